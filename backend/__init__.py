@@ -1,0 +1,3 @@
+"""IR to protobuf and files. Use `onnxlathe.emit` and `onnxlathe.save`."""
+
+__all__: list[str] = []

@@ -1,0 +1,62 @@
+"""Types and declarations to TypeProto and ValueInfoProto."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from ..ir.dims import INT64_MAX, Dim, dim_text
+from ..ir.types import Declaration, MapType, OpaqueType, OptionalType, SequenceType, TensorType, Type
+from ..ir.wire import bytes_field, int_field, text_field
+
+
+class TypeWriter:
+    """Encodes types. `names` are the sizes that have a name, which no formula may pass for."""
+
+    def __init__(self, names: Collection[str] = ()) -> None:
+        self._names = names
+        self._known: dict[Type, bytes] = {}
+
+    def _dim(self, dim: Dim) -> bytes:
+        if isinstance(dim, int):
+            return int_field(1, dim) if 0 <= dim <= INT64_MAX else b""
+        # An unknown may differ from one trip of a loop to the next, so it gets no name.
+        if not all(symbol.name for symbol in dim.symbols):
+            return b""
+        text = dim_text(dim)
+        return b"" if text in self._names and dim.atom not in dim.symbols else text_field(2, text)
+
+    def type(self, type_: Type) -> bytes:
+        if (encoded := self._known.get(type_)) is None:
+            encoded = self._known[type_] = self._encode(type_)
+        return encoded
+
+    def _element(self, field: int, type_: Type | None) -> bytes:
+        return b"" if type_ is None else bytes_field(field, self.type(type_))
+
+    def _encode(self, type_: Type) -> bytes:
+        match type_:
+            case SequenceType():
+                return bytes_field(4, self._element(1, type_.element))
+            case OptionalType():
+                return bytes_field(9, self._element(1, type_.element))
+            case MapType():
+                return bytes_field(5, int_field(1, type_.key) + self._element(2, type_.element))
+            case OpaqueType():
+                return bytes_field(7, text_field(1, type_.domain) + text_field(2, type_.name))
+        encoded = int_field(1, type_.dtype)
+        if type_.shape is not None:
+            encoded += bytes_field(2, b"".join([bytes_field(1, self._dim(dim)) for dim in type_.shape]))
+        return bytes_field(1 if isinstance(type_, TensorType) else 8, encoded)
+
+    def value_info(self, name: str | None, declared: Declaration) -> bytes:
+        encoded = declared.encoded
+        if encoded is None and declared.type is not None:
+            encoded = self.type(declared.type)
+        return text_field(1, name) + (b"" if encoded is None else bytes_field(2, encoded)) + declared.extra
+
+
+def is_complete(type_: Type | None) -> bool:
+    """Whether a type says enough to be written: all but the shape."""
+    if isinstance(type_, SequenceType | OptionalType | MapType):
+        return is_complete(type_.element)
+    return type_ is not None and (isinstance(type_, OpaqueType) or bool(type_.dtype))

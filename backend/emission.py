@@ -1,0 +1,49 @@
+"""`emit`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..ir.collector import collector_paused
+from ..ir.errors import OptionError, SaveError
+from ..ir.module import MAX_NESTING, Module
+from ..ir.wire import MAX_MESSAGE
+from .encoding import Encoder
+from .message import Message
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def require_module(module: object) -> None:
+    if not isinstance(module, Module):
+        raise OptionError(
+            f"expected a Module and got {type(module).__name__}; get one from `load` or `lower`"
+        )
+
+
+def encode_inline(module: Module) -> Message:
+    """The model with its weights in it. Inferred types are left out if they would outgrow the budget."""
+    with collector_paused():
+        message = Encoder(module).model()
+        if module.size_limit is not None and message.size > module.size_limit:
+            message = Encoder(module, inferred=False).model()
+    return message
+
+
+def emit(module: Module) -> ModelProto:
+    """The module as a ModelProto with its weights in it."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    require_module(module)
+    message = encode_inline(module)
+    if message.size > MAX_MESSAGE:
+        raise SaveError(
+            f"the model takes {message.size:,} bytes and a ModelProto holds 2 GiB; use `save`, "
+            "which writes the weights as external data"
+        )
+    try:
+        return onnx.ModelProto.FromString(bytes(message.to_bytes()))
+    except DecodeError:
+        raise SaveError(f"protobuf cannot read typed regions {MAX_NESTING} deep; flatten them") from None

@@ -1,0 +1,190 @@
+"""Module to wire format. Field numbers are those of onnx.proto."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+from ..ir.attributes import ELEMENT_KINDS, FIELDS, STRUCTURED_KINDS, Attribute, Kind
+from ..ir.core import Op, Region, Value
+from ..ir.dims import symbols
+from ..ir.errors import SaveError
+from ..ir.module import MAX_NESTING, Function, Import, Module
+from ..ir.tensor import SparseTensor, Tensor
+from ..ir.types import Declaration
+from ..ir.wire import FIXED32, bytes_field, int_field, text_field, varint
+from .declarations import TypeWriter, is_complete
+from .message import Message
+from .naming import Names
+from .tensors import Placement, sparse_message, tensor_message
+
+
+class Encoder:
+    """Encodes one module. `inferred` has inferred types written as value_info."""
+
+    def __init__(self, module: Module, place: Placement | None = None, *, inferred: bool = True) -> None:
+        self._module, self._place, self._inferred = module, place, inferred
+        sizes = (s for param in module.graph.params for dim in param.shape or () for s in symbols(dim))
+        self._types = TypeWriter({symbol.name for symbol in sizes if symbol.name})
+        self._names = Names(module, module.graph, module.opsets.get("", 0))
+        self._depth = 0
+        self._in_function = False
+
+    def model(self) -> Message:
+        module = self._module
+        message = Message(int_field(1, module.ir_version) if module.ir_version else b"", module.extra)
+        message.nest(7, self._graph(module.graph))
+        message.add(_imports(8, module.opsets, module.imports))
+        self._in_function = True
+        for function in module.functions.values():
+            self._names = Names(module, function.body, function.opsets.get("", 0))
+            message.nest(25, self._function(function))
+        return message
+
+    def _graph(self, region: Region) -> Message:
+        if self._depth > MAX_NESTING:
+            raise SaveError(
+                f"regions nest more than {MAX_NESTING} deep, which protobuf cannot read; flatten them"
+            )
+        names, message = self._names, Message()
+        self._nodes(1, region, message)
+        message.add(text_field(2, region.name if region.name or region.value_info is not None else "graph"))
+        stored = {value: data for value, data in region.initializers.items() if value not in names.inlined}
+        for value, data in stored.items():
+            if isinstance(data, SparseTensor):
+                message.nest(15, sparse_message(data, names.of[value]))
+            else:  # onnx.load does not look for external initializers inside functions
+                message.nest(
+                    5, tensor_message(data, names.of[value], None if self._in_function else self._place)
+                )
+        inputs = region.params
+        if self._module.ir_version < 4:
+            present = {*inputs, *stored}
+            inputs = list(dict.fromkeys([*(v for v in region.listed if v in present), *inputs, *stored]))
+        for value in inputs:
+            declared = value.declared
+            if declared is None or (
+                value.type is not declared.type and value not in stored and not self._module.normalized
+            ):
+                declared = Declaration(value.type, None, declared.extra if declared else b"")
+            message.add(bytes_field(11, self._types.value_info(names.of[value], declared)))
+        for name, port, value in zip(names.outputs[region], region.ports, region.outputs, strict=True):
+            declared = port.declared or Declaration(value.type if is_complete(value.type) else None)
+            message.add(bytes_field(12, self._types.value_info(name, declared)))
+        message.add(self._value_info(13, region) + region.extra)
+        return message
+
+    def _function(self, function: Function) -> Message:
+        names, body = self._names, function.body
+        message = Message(text_field(1, function.name))
+        message.add(b"".join([text_field(4, names.of[param]) for param in body.params]))
+        message.add(b"".join([text_field(5, name) for name in names.outputs[body]]))
+        message.add(b"".join([text_field(6, name) for name in function.attribute_names]))
+        for value, data in body.initializers.items():
+            if value not in names.inlined:
+                message.nest(7, self._constant(data, names.of[value]))
+        self._nodes(7, body, message)
+        message.add(_imports(9, function.opsets, function.imports) + text_field(10, function.domain))
+        place, self._place = self._place, None  # nor for external defaults
+        for name, attribute in function.defaults.items():
+            message.nest(11, self._attribute(name, attribute))
+        self._place = place
+        message.add(self._value_info(12, body) + text_field(13, function.overload) + function.extra)
+        return message
+
+    def _value_info(self, field: int, region: Region) -> bytes:
+        of, entries = self._names.of, []
+        if region.value_info is not None:
+            for value, declared in region.value_info:
+                if not isinstance(value, Value):
+                    entries.append(self._types.value_info(value, declared))
+                elif value in of:
+                    entries.append(self._types.value_info(of[value], declared))
+        elif self._depth < MAX_NESTING and not self._in_function:
+            returned = {"", *self._names.outputs[region]}
+            for result in (
+                result for op in region.ops for result in op.results if of[result] not in returned
+            ):
+                extra = result.declared.extra if result.declared else b""
+                # No runtime can work out the type that an op of an unknown domain gives.
+                needed = (
+                    result.declared is not None and result.producer is not None and result.producer.domain
+                )
+                if (self._inferred or needed) and is_complete(result.type):
+                    entries.append(self._types.value_info(of[result], Declaration(result.type, None, extra)))
+        return b"".join([bytes_field(field, entry) for entry in entries])
+
+    def _nodes(self, field: int, region: Region, message: Message) -> None:
+        for op in region.ops:
+            message.nest(field, self._node(op))
+        for value, name in self._names.copies[region]:
+            if value.tensor is not None and self._names.is_copied(value):
+                message.nest(field, self._constant(value.tensor, name))
+            else:
+                node = text_field(1, self._names.of[value]) + text_field(2, name) + text_field(4, "Identity")
+                message.add(bytes_field(field, node))
+
+    def _constant(self, data: Tensor | SparseTensor, name: str) -> Message:
+        node = Message(text_field(2, name), text_field(4, "Constant"))
+        if isinstance(data, Tensor):
+            node.nest(5, self._attribute("value", Attribute(Kind.TENSOR, data)))
+        else:
+            node.nest(5, self._attribute("sparse_value", Attribute(Kind.SPARSE_TENSOR, data)))
+        return node
+
+    def _node(self, op: Op) -> Message:
+        of = self._names.of
+        try:
+            fields = [text_field(1, of[operand]) for operand in op.operands]
+        except KeyError as missing:
+            raise SaveError(
+                f"{op.label} reads {missing}, which the module does not define; run `verify`"
+            ) from None
+        fields += [text_field(2, of[result]) for result in op.results]
+        domain = op.domain or (None if self._module.normalized else op.spelling)
+        fields += text_field(3, self._names.node(op)), text_field(4, op.op_type), text_field(7, domain)
+        message = Message(*fields, text_field(8, op.overload), op.extra)
+        for name, attribute in op.attributes.items():
+            message.nest(5, self._attribute(name, attribute))
+        return message
+
+    def _attribute(self, name: str, attribute: Attribute) -> Message:
+        kind, encoded = attribute.kind, attribute.encoded
+        if encoded is not None and kind not in STRUCTURED_KINDS:
+            return Message(text_field(1, name), encoded)
+        message = Message(text_field(1, name))
+        for item in attribute.items:
+            self._item(ELEMENT_KINDS.get(kind, kind), FIELDS[kind][1], item, message)
+        message.add(int_field(20, kind) + text_field(21, attribute.reference) if encoded is None else encoded)
+        return message
+
+    def _item(self, kind: Kind, field: int, item: Any, message: Message) -> None:
+        match kind:
+            case Kind.INT:
+                message.add(int_field(field, item))
+            case Kind.FLOAT:
+                message.add(varint(field << 3 | FIXED32) + struct.pack("<f", item))
+            case Kind.STRING:
+                message.add(text_field(field, item))
+            case Kind.TENSOR:
+                message.nest(field, tensor_message(item, None, self._place))
+            case Kind.SPARSE_TENSOR:
+                message.nest(field, sparse_message(item))
+            case Kind.TYPE_PROTO:
+                message.add(bytes_field(field, self._types.type(item)))
+            case Kind.GRAPH:
+                self._depth += 1
+                message.nest(field, self._graph(item))
+                self._depth -= 1
+
+
+def _imports(field: int, opsets: dict[str, int], written: list[Import]) -> bytes:
+    """Imports that did not change go back as the source wrote them."""
+    entries, done = [], set()
+    for domain, version, encoded in [*written, *((domain, None, b"") for domain in opsets)]:
+        if domain in opsets and opsets[domain] == version:
+            entries.append(encoded)
+        elif domain in opsets and domain not in done:
+            entries.append(text_field(1, domain) + int_field(2, opsets[domain]))
+        done.add(domain)
+    return b"".join([bytes_field(field, entry) for entry in entries])

@@ -1,0 +1,73 @@
+"""Laying out tensors in a data file."""
+
+from __future__ import annotations
+
+import attrs
+
+from ..ir.dtypes import INTEGERS
+from ..ir.module import Module
+from ..ir.storage import FileSpan
+from ..ir.tensor import Tensor
+from .encoding import Encoder
+from .message import Message
+
+PAGE = 4096
+# Shape inference cannot read external data, so small tensors, which may be shapes, stay inline.
+_EXTERNAL_FROM = 1024
+_MAY_BE_SHAPE = 16
+_TIGHT = 16
+_ALWAYS_PAGED = 1 << 20
+
+
+@attrs.define
+class Layout:
+    """Gives each large tensor an offset in the file at `location`."""
+
+    location: str
+    alignment: int = PAGE
+    offsets: dict[Tensor, int] = attrs.Factory(dict)
+    size: int = 0
+
+    def __call__(self, tensor: Tensor) -> dict[str, str] | None:
+        was_external = isinstance(tensor.storage, FileSpan) and tensor.storage.external
+        stays = was_external and tensor.size > _MAY_BE_SHAPE and tensor.dtype not in INTEGERS
+        if (tensor.nbytes < _EXTERNAL_FROM and not stays) or not tensor.readable:
+            return None
+        if tensor not in self.offsets:
+            step = PAGE if tensor.nbytes >= _ALWAYS_PAGED else self.alignment
+            self.offsets[tensor] = -(-self.size // step) * step
+            self.size = self.offsets[tensor] + tensor.nbytes
+        return {"location": self.location, "offset": str(self.offsets[tensor]), "length": str(tensor.nbytes)}
+
+    def contents(self) -> Message:
+        """The data file: the tensors with zeros between them."""
+        message = Message()
+        for tensor, offset in self.offsets.items():
+            message.add(bytes(offset - message.size))
+            message.parts.append(tensor)
+            message.size += tensor.nbytes
+        return message
+
+
+@attrs.frozen
+class Plan:
+    """How a model with a data file is encoded. The offsets do not depend on the file's name."""
+
+    module: Module
+    alignment: int
+    inferred: bool
+
+    def encode(self, location: str) -> tuple[Message, Layout]:
+        layout = Layout(location, self.alignment)
+        return Encoder(self.module, layout, inferred=self.inferred).model(), layout
+
+
+def plan_external(module: Module, location: str) -> tuple[Plan, Message, Layout]:
+    """Tensors start on a page, unless the padding would make external data outgrow the budget."""
+    limit = module.size_limit if module.external_data else None
+    for alignment, inferred in ((PAGE, True), (PAGE, False), (_TIGHT, True), (_TIGHT, False)):
+        plan = Plan(module, alignment, inferred)
+        model, layout = plan.encode(location)
+        if limit is None or model.size + layout.size <= limit:
+            break
+    return plan, model, layout

@@ -1,0 +1,41 @@
+"""An encoded message whose large payloads are not in memory yet."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from ..ir import wire
+from ..ir.tensor import Tensor
+
+Part: TypeAlias = bytes | Tensor
+
+
+class Message:
+    """Wire bytes with tensors between them, each standing for its raw bytes."""
+
+    __slots__ = ("parts", "size")
+
+    def __init__(self, *start: bytes) -> None:
+        self.parts: list[Part] = [b"".join(start)]
+        self.size = sum(map(len, start))
+
+    def add(self, data: bytes) -> None:
+        self.parts.append(data)
+        self.size += len(data)
+
+    def add_payload(self, field: int, tensor: Tensor) -> None:
+        self.add(wire.header(field, tensor.nbytes))
+        self.parts.append(tensor)
+        self.size += tensor.nbytes
+
+    def nest(self, field: int, inner: Message) -> None:
+        self.add(wire.header(field, inner.size))
+        self.parts += inner.parts
+        self.size += inner.size
+
+    def to_bytes(self) -> bytearray:
+        data = bytearray()
+        for part in self.parts:
+            for chunk in [part] if isinstance(part, bytes) else part.chunks():
+                data += chunk
+        return data

@@ -1,0 +1,178 @@
+"""`save`: at every moment the destination is the old model or the new one, whole."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import itertools
+import logging
+import os
+from collections.abc import Iterator
+
+from ..ir.attributes import STRUCTURED_KINDS
+from ..ir.collector import collector_paused
+from ..ir.dtypes import DType
+from ..ir.errors import SaveError
+from ..ir.module import Module
+from ..ir.storage import FileSpan, SourceFile, Unresolved
+from ..ir.tensor import Tensor
+from ..ir.wire import MAX_MESSAGE
+from .emission import emit, encode_inline, require_module
+from .layout import Layout, Plan, plan_external
+from .message import Message
+from .staging import Progress, staged
+
+_log = logging.getLogger("onnxlathe")
+# onnx.load goes by the extension, so a file with one of these must be text.
+_TEXT_FORMS = {
+    **dict.fromkeys((".json", ".onnxjson"), "json"),
+    **dict.fromkeys((".txtpb", ".textproto", ".prototxt", ".pbtxt"), "textproto"),
+    **dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt"),
+}
+
+
+def save(module: Module, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
+    """Write the module, streaming its weights, and replace `path` atomically.
+
+    Weights go to `path + ".data"` if `external_data` is True or, by default, if the source had
+    external data or the model takes more than 2 GiB.
+    """
+    write_files(module, path, external_data)
+
+
+def write_files(
+    module: Module, path: str | os.PathLike[str], external_data: bool | None, progress: Progress | None = None
+) -> list[str]:
+    """`save`, which also reports the bytes of each weight that it wrote and returns the paths."""
+    require_module(module)
+    path = os.fspath(path)
+    try:
+        check_destination(path)
+        _check_sources(module, path)
+        with collector_paused():
+            return _write(module, path, external_data, progress)
+    except OSError as failure:
+        remedy = (
+            "free some space" if failure.errno in (errno.ENOSPC, errno.EDQUOT) else "check the destination"
+        )
+        raise SaveError(f"{path}: cannot write ({failure.strerror or failure}); {remedy}") from None
+
+
+def check_destination(path: str) -> None:
+    """Raise for a destination that cannot become a model file."""
+    if not os.path.basename(path) or (os.path.exists(path) and not os.path.isfile(path)):
+        raise SaveError(f"{path}: this is a folder or a device; give the path of a file")
+    if not os.path.isdir(os.path.dirname(path) or os.curdir):
+        raise SaveError(f"{path}: its folder does not exist; create it first")
+
+
+def _entry(path: str) -> str:
+    """The directory entry that a rename onto `path` replaces: a link, never its target."""
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
+def _holds(file: SourceFile, path: str) -> bool:
+    """Whether replacing `path` takes the file away from the name that it was read under."""
+    return _entry(path) in (_entry(file.path), os.path.realpath(file.path))
+
+
+def _check_sources(module: Module, path: str) -> None:
+    if any(_holds(file, path) for file in module.files[1:]):
+        raise SaveError(f"{path}: this is the source's data file; choose another destination")
+    if not module.external_data or len(module.files) > 1:
+        return
+    for tensor in _tensors(module):
+        if isinstance(tensor.storage, Unresolved):
+            location = dict(tensor.storage.entries).get("location", "")
+            data = os.path.join(os.path.dirname(path), location)
+            if not os.path.isfile(data) or _entry(data) in (_entry(path), _entry(path + ".data")):
+                raise SaveError(
+                    f"{path}: the weights in '{location}' were not read; use `load` on the model's file"
+                )
+
+
+def _tensors(module: Module) -> Iterator[Tensor]:
+    for region in module.regions():
+        held = [
+            item
+            for op in region.ops
+            for a in op.attributes.values()
+            if a.kind in STRUCTURED_KINDS
+            for item in a.items
+        ]
+        yield from (item for item in [*region.initializers.values(), *held] if isinstance(item, Tensor))
+
+
+def _write(module: Module, path: str, external_data: bool | None, progress: Progress | None) -> list[str]:
+    message = None
+    if form := _TEXT_FORMS.get(os.path.splitext(path)[1].lower()):
+        if external_data:
+            raise SaveError(f"{path}: a text form holds its weights itself; write a .onnx file instead")
+        message = _as_text(module, form)
+    elif external_data is False or (external_data is None and not module.external_data):
+        message = encode_inline(module)
+        if message.size > MAX_MESSAGE and external_data is False:
+            raise SaveError(
+                f"{path}: {message.size:,} bytes do not fit in one file of 2 GiB; use external data"
+            )
+    if message is None or (message.size > MAX_MESSAGE and not form):
+        data_path = _data_path(module, path)
+        plan, message, layout = plan_external(module, os.path.basename(data_path))
+        if message.size > MAX_MESSAGE:
+            raise SaveError(f"{path}: the model exceeds 2 GiB even without its weights; split it")
+        if layout.offsets:
+            return [path, _write_pair(plan, message, layout, path, data_path, progress)]
+    with staged(path, message, progress) as model:
+        os.replace(model, path)
+    return [path]
+
+
+def _as_text(module: Module, form: str) -> Message:
+    import onnx.serialization
+
+    if form == "onnxtxt":
+        _log.warning("ONNX's text syntax drops some metadata and may round numbers; keep a .onnx file too")
+    return Message(onnx.serialization.registry.get(form).serialize_proto(emit(module)))
+
+
+def _data_path(module: Module, path: str) -> str:
+    """`path.data`, unless the source needs that file and stays."""
+    in_place = module.path is not None and _entry(module.path) == _entry(path)
+    needed = [] if in_place else module.files
+    names = itertools.chain([f"{path}.data"], (f"{path}.{count}.data" for count in itertools.count(1)))
+    return next(name for name in names if not any(_holds(file, name) for file in needed))
+
+
+def _write_pair(
+    plan: Plan, model: Message, layout: Layout, path: str, data_path: str, progress: Progress | None
+) -> str:
+    """Put a model and its data in place, and return where the data is."""
+    for file in plan.module.files:
+        if _holds(file, data_path):
+            file.hold()
+    with staged(data_path, layout.contents(), progress) as data, staged(path, model) as final:
+        if not (os.path.lexists(path) and os.path.lexists(data_path)):
+            os.replace(data, data_path)
+            os.replace(final, path)
+            return data_path
+        # The old model may need the old data, and two renames are not one step. So the new model
+        # first goes in with its data under another name, which frees the old one.
+        # The second copy is no hard link, since onnx.load rejects a file that has two names.
+        bridge = f"{path}.{os.urandom(4).hex()}.data"
+        whole = Tensor(DType.UINT8, (layout.size,), FileSpan(SourceFile(data), 0, layout.size))
+        copy = Message()
+        copy.parts.append(whole)
+        with (
+            staged(data_path, copy) as spare,
+            staged(path, plan.encode(os.path.basename(bridge))[0]) as first,
+        ):
+            try:
+                os.replace(spare, bridge)
+                os.replace(first, path)
+                os.replace(data, data_path)
+                os.replace(final, path)
+            finally:
+                if os.path.exists(first) or not os.path.exists(final):
+                    with contextlib.suppress(OSError):
+                        os.unlink(bridge)
+    return data_path

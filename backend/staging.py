@@ -1,0 +1,74 @@
+"""Writing a file beside its destination, so that one rename can put it in place."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import io
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+from ..ir.storage import FileSpan
+from ..ir.tensor import CHUNK
+from .message import Message
+
+Progress = Callable[[int], None]
+_SPLICE_FROM = 1 << 16
+_SPLICE_STEP = 64 * CHUNK
+
+
+@contextlib.contextmanager
+def staged(destination: str, message: Message, progress: Progress | None = None) -> Iterator[str]:
+    """Write the message to a new file and yield its path. Unless it was renamed, it is removed."""
+    path = os.path.join(os.path.dirname(destination), f".onnxlathe-{os.urandom(6).hex()}.tmp")
+    try:
+        with open(path, "xb", buffering=CHUNK) as file:
+            _write(file, message, progress)
+            file.flush()
+            if os.path.isfile(destination) and not os.path.islink(destination):
+                os.chmod(path, stat.S_IMODE(os.stat(destination).st_mode))
+                os.fsync(file.fileno())  # the old file is about to go, so the new one must be on disk
+        yield path
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+
+
+def _write(file: BinaryIO, message: Message, progress: Progress | None) -> None:
+    for part in message.parts:
+        if isinstance(part, bytes):
+            file.write(part)
+            continue
+        span = part.storage
+        if isinstance(span, bytes):
+            file.write(span)
+        elif not (isinstance(span, FileSpan) and span.length >= _SPLICE_FROM and _splice(file, span)):
+            file.writelines(part.chunks())
+        if progress is not None:
+            progress(part.nbytes)
+
+
+def _splice(file: BinaryIO, span: FileSpan) -> bool:
+    """Copy inside the kernel. False, with nothing written, where that is not supported."""
+    if sys.platform != "linux":
+        return False
+    file.flush()
+    done = 0
+
+    def send(source: io.FileIO) -> None:
+        nonlocal done
+        while done < span.length:
+            count = min(span.length - done, _SPLICE_STEP)
+            if not (sent := os.sendfile(file.fileno(), source.fileno(), span.offset + done, count)):
+                raise OSError(errno.EIO, f"{span.file.path} ends early")
+            done += sent
+
+    try:
+        span.file.use(send)
+    except OSError as failure:
+        if done or failure.errno not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+            raise
+    return done == span.length

@@ -1,0 +1,60 @@
+"""onnxlathe: lower ONNX models to an SSA IR, analyse and optimize them, and write them again."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .api import infer, optimize
+    from .backend.emission import emit
+    from .backend.saving import save
+    from .frontend.loading import load, lower
+    from .ir.errors import Error, ModelError, OptionError, RuleError, SaveError, VerifyError
+    from .passes.observer import Observer
+    from .passes.rule import kernel, module_pass, rule
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Error",
+    "ModelError",
+    "Observer",
+    "OptionError",
+    "RuleError",
+    "SaveError",
+    "VerifyError",
+    "__version__",
+    "emit",
+    "infer",
+    "kernel",
+    "load",
+    "lower",
+    "module_pass",
+    "optimize",
+    "rule",
+    "save",
+]
+
+# Each name is imported on first use, so that `--help` does not wait for NumPy.
+_HOMES = {
+    "api": ("infer", "optimize"),
+    "backend.emission": ("emit",),
+    "backend.saving": ("save",),
+    "frontend.loading": ("load", "lower"),
+    "ir.errors": ("Error", "ModelError", "OptionError", "RuleError", "SaveError", "VerifyError"),
+    "passes.observer": ("Observer",),
+    "passes.rule": ("kernel", "module_pass", "rule"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = found = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

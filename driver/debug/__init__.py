@@ -1,0 +1,1 @@
+"""Seeing what optimization did, and checking it."""

@@ -1,0 +1,75 @@
+"""Finding and checking the data files of a model."""
+
+from __future__ import annotations
+
+import ntpath
+import os
+import stat
+
+from ..ir.errors import ModelError
+from ..ir.storage import FileSpan, SourceFile
+
+# A model may have a file for each tensor. Beyond this many, a file is open only while it is read.
+_HELD_OPEN = 16
+
+
+class DataFiles:
+    """The data files beside one model."""
+
+    def __init__(self, model_path: str) -> None:
+        # A Hugging Face cache links both model and data into one folder of blobs, so a location is
+        # looked up beside the link, and may lead into the folder that the model really is in.
+        self._folder = os.path.dirname(model_path) or os.curdir
+        self._allowed = (os.path.realpath(self._folder), os.path.dirname(os.path.realpath(model_path)))
+        self.files: dict[str, SourceFile] = {}
+
+    def span(self, name: str, entries: dict[str, str], needed: int) -> FileSpan:
+        """Where the tensor's bytes are. `needed` is what its shape and type take."""
+        location = entries.get("location", "")
+        file = self.files.get(location) or self._open(name, location)
+        offset, length = (_number(name, entries, key) for key in ("offset", "length"))
+        offset = offset or 0
+        if offset + (length or needed) > file.size:
+            raise ModelError(
+                f"data file '{location}' is too short: it has {file.size:,} bytes, and tensor "
+                f"'{name}' ends at {offset + (length or needed):,}; fetch the file again"
+            )
+        return FileSpan(file, offset, length or needed, True)
+
+    def _open(self, name: str, location: str) -> SourceFile:
+        if not location or "\0" in location:
+            raise ModelError(f"external tensor '{name}' has no valid location; export the model again")
+        path = os.path.join(self._folder, location)
+        outside = os.path.isabs(location) or ntpath.splitdrive(location)[0]
+        outside = outside or os.path.normpath(location).split(os.sep)[0] == os.pardir
+        real = os.path.realpath(path)
+        if outside or not any(real.startswith(os.path.join(folder, "")) for folder in self._allowed):
+            raise ModelError(
+                f"the data of tensor '{name}' is at '{location}', which is absolute or outside the "
+                "model's folder; put the data beside the model and give a relative location"
+            )
+        try:
+            file = SourceFile(os.path.join(self._allowed[0], location))
+        except FileNotFoundError:
+            raise ModelError(f"data file '{location}' is missing; put it beside the model") from None
+        except OSError as failure:
+            raise ModelError(f"data file '{location}': {failure.strerror}; check the file") from None
+        if not stat.S_ISREG(file.status.st_mode):
+            raise ModelError(f"data file '{location}' is not a regular file; put the data there")
+        if len(self.files) < _HELD_OPEN:
+            file.hold()
+        if file.size < 1024 and file.read(0, file.size).startswith(LFS_POINTER):
+            raise ModelError(f"data file '{location}' is a Git LFS pointer; run `git lfs pull`")
+        self.files[location] = file
+        return file
+
+
+LFS_POINTER = b"version https://git-lfs"
+
+
+def _number(name: str, entries: dict[str, str], key: str) -> int | None:
+    if key not in entries:
+        return None
+    if not (entries[key].isascii() and entries[key].isdigit() and len(entries[key]) < 20):
+        raise ModelError(f"external tensor '{name}' has {key} '{entries[key]}'; export the model again")
+    return int(entries[key])

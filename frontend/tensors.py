@@ -1,0 +1,111 @@
+"""TensorProto to Tensor. The message is consumed."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import attrs
+import numpy as np
+
+from ..ir import wire
+from ..ir.dtypes import DType
+from ..ir.errors import ModelError
+from ..ir.storage import FileSpan, Unresolved
+from ..ir.tensor import SparseTensor, Storage, Tensor, pack, packed_size
+from .external import DataFiles
+from .messages import rest, take_text, text
+from .scanner import Scanner
+
+if TYPE_CHECKING:
+    from onnx import SparseTensorProto, TensorProto
+
+_EXTERNAL = 1
+_INT32_FIELD = ("int32_data", 5)
+_TYPED_FIELDS = {
+    DType.FLOAT: ("float_data", wire.FLOAT_DATA),
+    DType.COMPLEX64: ("float_data", wire.FLOAT_DATA),
+    DType.DOUBLE: ("double_data", wire.DOUBLE_DATA),
+    DType.COMPLEX128: ("double_data", wire.DOUBLE_DATA),
+    DType.INT64: ("int64_data", 7),
+    DType.UINT32: ("uint64_data", 11),
+    DType.UINT64: ("uint64_data", 11),
+}
+
+
+@attrs.define
+class TensorReader:
+    """Without `data_files`, external tensors keep their reference and cannot be read."""
+
+    scanner: Scanner | None = None
+    data_files: DataFiles | None = None
+    saw_external: bool = False
+
+    def dense(self, proto: TensorProto, name: str | None) -> Tensor:
+        dtype, shape = DType(proto.data_type), tuple(proto.dims)
+        name = name or text(proto.name)
+        if not dtype or min(shape, default=0) < 0:
+            raise ModelError(
+                f"tensor '{name}' has no element type or a negative size; export the model again"
+            )
+        needed = math.prod(shape) if dtype == DType.STRING else packed_size(dtype, math.prod(shape))
+        storage: Storage
+        typed = None
+        if proto.data_location == _EXTERNAL:
+            self.saw_external = True
+            entries = tuple((text(entry.key), text(entry.value)) for entry in proto.external_data)
+            storage = Unresolved(entries)
+            if self.data_files is not None:
+                storage = self.data_files.span(name, dict(entries), needed)
+                rest(proto, "external_data", "data_location", "raw_data")
+        elif dtype == DType.STRING:
+            storage = tuple(proto.string_data)
+            proto.ClearField("string_data")
+        elif proto.HasField("raw_data"):
+            storage = self._resolve(proto.raw_data)
+            proto.ClearField("raw_data")
+        else:
+            storage, typed = self._typed(proto, dtype)
+        if not isinstance(storage, Unresolved):
+            held = storage.length if isinstance(storage, FileSpan) else len(storage)
+            if held != needed and (dtype.bits or dtype == DType.STRING) and not proto.HasField("segment"):
+                unit = "strings" if dtype == DType.STRING else "bytes"
+                raise ModelError(
+                    f"tensor '{name}' holds {held:,} {unit}, but {dtype.short}{list(shape)} takes "
+                    f"{needed:,}; the file is damaged, so fetch or export it again"
+                )
+        return Tensor(dtype, shape, storage, typed, rest(proto, "dims", "data_type"))
+
+    def _resolve(self, payload: bytes) -> bytes | FileSpan:
+        return payload if self.scanner is None else self.scanner.resolve(payload)
+
+    def _typed(
+        self, proto: TensorProto, dtype: DType
+    ) -> tuple[bytes | FileSpan, tuple[int, bytes | FileSpan]]:
+        """The raw bytes, and the field as it is to be written again."""
+        field, number = _TYPED_FIELDS.get(dtype, _INT32_FIELD)
+        # The payload is cut from the wire, since Python floats would change a signalling NaN.
+        encoded, at, packed = proto.SerializeToString(), 0, b""
+        while at < len(encoded) and not packed:
+            found, wire_type, start, at = wire.read_field(encoded, at)
+            packed = encoded[start:at] if (found, wire_type) == (number, wire.LENGTH) else b""
+        raw = payload = self._resolve(packed)
+        if number not in (wire.FLOAT_DATA, wire.DOUBLE_DATA):
+            numbers = np.array(getattr(proto, field), np.uint64 if field == "uint64_data" else np.int64)
+            numbers = numbers.astype(f"<u{max(dtype.bits // 8, 1)}")
+            raw = bytes(pack(numbers, dtype)) if dtype.bits == 6 else numbers.tobytes()
+        proto.ClearField(field)
+        return raw, (number, payload)
+
+    def sparse(self, proto: SparseTensorProto, name: str | None) -> SparseTensor:
+        values = self.dense(proto.values, name) if proto.HasField("values") else None
+        indices = self.dense(proto.indices, name) if proto.HasField("indices") else None
+        return SparseTensor(values, indices, tuple(proto.dims), rest(proto, "values", "indices", "dims"))
+
+    def initializer(self, proto: TensorProto) -> tuple[str | None, Tensor]:
+        name = take_text(proto, "name")
+        return name, self.dense(proto, name)
+
+    def sparse_initializer(self, proto: SparseTensorProto) -> tuple[str | None, SparseTensor]:
+        name = take_text(proto.values, "name")
+        return name, self.sparse(proto, name)

@@ -1,0 +1,36 @@
+"""Which outer values each region uses."""
+
+from __future__ import annotations
+
+from ..core import ABSENT, Op, Region, Value
+from ..module import Module
+
+
+def captures(module: Module | Region) -> dict[Region, frozenset[Value]]:
+    """For every region, the values from outside it that it reads or returns, at any depth.
+
+    A region that captures nothing, such as the main graph, maps to the empty set.
+    """
+    found: dict[Region, dict[Value, None]] = {}
+    for root in module.roots if isinstance(module, Module) else [module]:
+        ordered_captures(root, found)
+    return {region: frozenset(values) for region, values in found.items()}
+
+
+def ordered_captures(region: Region, found: dict[Region, dict[Value, None]]) -> dict[Value, None]:
+    """A region's captures in order of first use. Those of nested regions are left in `found`."""
+    outer = found[region] = {}
+    for op in [*region.ops, region.terminator]:
+        for value in reads(op, found):
+            if value.region is not region:
+                outer[value] = None
+    return outer
+
+
+def reads(op: Op, found: dict[Region, dict[Value, None]] | None = None) -> list[Value]:
+    """The operands of an op and what its regions capture."""
+    values = [operand for operand in op.operands if operand is not ABSENT]
+    found = {} if found is None else found
+    for region in op.regions:
+        values += found[region] if region in found else ordered_captures(region, found)
+    return values

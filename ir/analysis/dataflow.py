@@ -1,0 +1,97 @@
+"""A NetworkX snapshot of what each value needs, and the questions asked of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from ..core import ABSENT, Op, Region, Value
+from ..errors import ModelError
+from .capture import reads
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+_CYCLE_SHOWN = 10
+
+
+def loop_states(op: Op) -> list[tuple[Value, Value, Value, Value]] | None:
+    """For a well-formed Loop or Scan, each state's (initial value, parameter, next value, result).
+
+    None for any other op. Scan before opset 9 has a batch axis and counts as another op.
+    """
+    if len(op.regions) != 1:
+        return None
+    body = op.regions[0]
+    if op.kind == "Loop" and len(op.operands) >= 2:
+        skip, count = 2, len(op.operands) - 2
+    elif op.kind == "Scan" and op.version >= 9:
+        skip, count = 0, len(op.operands) - op.attr("num_scan_inputs", 0)
+    else:
+        return None
+    outputs = body.outputs[skip // 2 :]
+    if len(body.params) != len(op.operands) or not 0 <= count <= len(outputs) == len(op.results):
+        return None
+    columns = op.operands[skip:], body.params[skip:], outputs, op.results
+    return list(zip(*(column[:count] for column in columns), strict=True))
+
+
+def is_branch(op: Op) -> bool:
+    """Whether this is a well-formed If."""
+    if op.kind != "If" or len(op.regions) != 2 or len(op.operands) != 1:
+        return False
+    return all(len(region.outputs) == len(op.results) and not region.params for region in op.regions)
+
+
+def _needs(op: Op) -> Iterator[tuple[object, object]]:
+    """Edges from an op or value to what it cannot do without."""
+    for result in op.results:
+        yield result, op
+    inputs = op.operands
+    if is_branch(op):
+        for region in op.regions:
+            yield from zip(op.results, region.outputs, strict=True)
+    elif (states := loop_states(op)) is not None:
+        body = op.regions[0]
+        for initial, param, following, result in states:
+            yield from ((result, param), (param, initial), (param, following))
+        if op.kind == "Loop":
+            inputs = [*op.operands[:2], body.outputs[0]]
+        else:
+            inputs = op.operands[len(states) :]
+        yield from zip(op.results, body.outputs[op.kind == "Loop" :], strict=True)
+    else:
+        inputs = [*inputs, *(output for region in op.regions for output in region.outputs)]
+    for value in inputs:
+        yield op, value
+
+
+def needed_by(roots: Iterable[object], ops: Iterable[Op]) -> set[Any]:
+    """The ops and values that the roots need, among `ops` and their operands."""
+    import networkx as nx
+
+    graph: nx.DiGraph[Any] = nx.DiGraph()
+    graph.add_node("outputs")
+    graph.add_edges_from(("outputs", root) for root in roots)
+    graph.add_edges_from(edge for op in ops for edge in _needs(op))
+    return set(nx.descendants(graph, "outputs")) - {ABSENT}
+
+
+def sort_region(region: Region) -> None:
+    """Put each op after those that it reads from, moving as little as possible."""
+    import networkx as nx
+
+    ops = region.ops
+    graph: nx.DiGraph[Op] = nx.DiGraph()
+    graph.add_nodes_from(ops)
+    graph.add_edges_from(
+        (v.producer, op) for op in ops for v in reads(op) if v.producer and v.region is region
+    )
+    try:
+        ordered = list(nx.lexicographical_topological_sort(graph, key=lambda op: op.order))
+    except nx.NetworkXUnfeasible:
+        cycle = [edge[0].label for edge in nx.find_cycle(graph)]
+        shown = " -> ".join(cycle[:_CYCLE_SHOWN]) + (" -> ..." if len(cycle) > _CYCLE_SHOWN else "")
+        raise ModelError(f"nodes form a cycle ({shown}); export the model again") from None
+    for op in ordered:
+        op.move_before(region.terminator)

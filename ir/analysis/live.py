@@ -1,0 +1,90 @@
+"""Which values matter, for how long, and how much memory they take together."""
+
+from __future__ import annotations
+
+import math
+
+import attrs
+
+from ..core import Op, Region, Value
+from ..module import Module
+from ..tensor import packed_size
+from ..types import static
+from .dataflow import needed_by
+
+
+@attrs.frozen
+class Liveness:
+    """The answer of `liveness`."""
+
+    live: frozenset[Value]
+    """The values that can reach an output."""
+    ops: frozenset[Op]
+    """The ops with a live result."""
+    ranges: dict[Value, tuple[int, int]]
+    """For each live value, the positions in its region's `ops` of its definition and last use.
+
+    Parameters and initializers start at -1, and outputs end at `len(region.ops)`.
+    """
+    peak_bytes: int
+    """The most bytes that live values of the main graph hold at once, initializers aside."""
+    unsized: frozenset[Value]
+    """The values that `peak_bytes` leaves out, because their shape is not a known constant."""
+
+
+def liveness(module: Module) -> Liveness:
+    """Trace the outputs back through operands, captures and loop-carried edges.
+
+    A captured value lives until the last op that captures it ends. Sizes come from the types
+    that values have now: `onnxlathe.infer` fills them in.
+    """
+    needed = needed_by((output for root in module.roots for output in root.outputs), module.walk())
+    live = frozenset(item for item in needed if isinstance(item, Value))
+    ops = frozenset(item for item in needed if isinstance(item, Op))
+    ranges: dict[Value, tuple[int, int]] = {}
+    for root in module.roots:
+        _measure(root, live, ops, ranges)
+    unsized: set[Value] = set()
+    peak = _peak(module.graph, ops, ranges, unsized)
+    return Liveness(live, ops, ranges, peak, frozenset(unsized))
+
+
+def _measure(
+    region: Region, live: frozenset[Value], ops: frozenset[Op], ranges: dict[Value, tuple[int, int]]
+) -> list[Value]:
+    """Fill in the ranges of a region's values, and return what its live ops capture."""
+    ranges.update((value, (-1, -1)) for value in [*region.params, *region.initializers] if value in live)
+    captured = []
+    for position, op in enumerate([*region.ops, region.terminator]):
+        if op not in ops and not op.is_terminator:
+            continue
+        inner = [value for nested in op.regions for value in _measure(nested, live, ops, ranges)]
+        for value in [*op.operands, *inner]:
+            if value in ranges and value.region is region:
+                ranges[value] = ranges[value][0], position
+            elif value in ranges:
+                captured.append(value)
+        ranges.update((result, (position, position)) for result in op.results if result in live)
+    return captured
+
+
+def _peak(
+    region: Region, ops: frozenset[Op], ranges: dict[Value, tuple[int, int]], unsized: set[Value]
+) -> int:
+    listed = region.ops
+    changes = [0] * (len(listed) + 3)
+    for value in region.values():
+        if value not in ranges or value in region.initializers or value.made_by("Constant"):
+            continue
+        if (shape := static(value.shape)) is None or not value.dtype.bits:
+            unsized.add(value)
+            continue
+        size, (first, last) = packed_size(value.dtype, math.prod(shape)), ranges[value]
+        changes[first + 1] += size
+        changes[last + 2] -= size
+    held = peak = changes[0]
+    for op, change in zip(listed, changes[1:], strict=False):
+        held += change
+        inside = (_peak(nested, ops, ranges, unsized) for nested in op.regions if op in ops)
+        peak = max(peak, held + max(inside, default=0))
+    return peak

@@ -1,0 +1,211 @@
+"""Bounds, comparisons, division, min and max of symbolic dimensions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from .dims import (
+    Atom,
+    Call,
+    Dim,
+    Expr,
+    Monomial,
+    Symbol,
+    Terms,
+    from_atom,
+    from_terms,
+    multiply_terms,
+    terms_of,
+)
+
+_CASE_DEPTH = 3
+_MAX_SHIFTED_DEGREE = 6
+
+
+def bounds(dim: Dim) -> tuple[int, int]:
+    """An interval that holds the dimension."""
+    if isinstance(dim, int):
+        return dim, dim
+    low = high = 0
+    for monomial, coefficient in dim.terms.items():
+        least = most = coefficient
+        for atom in monomial:
+            corners = (least * atom.low, least * atom.high, most * atom.low, most * atom.high)
+            least, most = min(corners), max(corners)
+        low, high = low + least, high + most
+    return low, high
+
+
+def at_least(a: Dim, b: Dim) -> bool:
+    """Whether a >= b is provable."""
+    if isinstance(b, int):
+        low, high = bounds(a)
+        if low >= b or high < b:
+            return low >= b
+    return _nonnegative(a - b, _CASE_DEPTH)
+
+
+def differ(a: Dim, b: Dim) -> bool:
+    """Whether a != b is provable."""
+    gap = a - b
+    return at_least(gap, 1) or at_least(-gap, 1)
+
+
+def _nonnegative(dim: Dim, depth: int) -> bool:
+    if isinstance(dim, int):
+        return dim >= 0
+    if bounds(dim)[0] >= 0 or _nonnegative_when_shifted(dim):
+        return True
+    for monomial, coefficient in dim.terms.items():
+        if depth and len(monomial) == 1 and isinstance(call := monomial[0], Call):
+            rest, (a, b) = from_terms({**dim.terms, monomial: 0}), call.arguments
+            if call.function == "floordiv":
+                if not isinstance(b, int):
+                    return False
+                numerator = a - (b - 1) if coefficient > 0 else a
+                return _nonnegative(rest * b + numerator * coefficient + (b - 1), depth - 1)
+            cases = (_nonnegative(rest + side * coefficient, depth - 1) for side in (a, b))
+            one_will_do = call.function == ("max" if coefficient > 0 else "min")
+            return any(cases) if one_will_do else all(cases)
+    return False
+
+
+def _nonnegative_when_shifted(dim: Expr) -> bool:
+    """Write each atom as its lower bound plus something; `2*n*n - n` then has no negative term."""
+    if not 1 < len(next(iter(dim.terms))) <= _MAX_SHIFTED_DEGREE:
+        return False
+    total: Terms = {}
+    for monomial, coefficient in dim.terms.items():
+        term: Terms = {(): coefficient}
+        for atom in monomial:
+            term = multiply_terms(term, {(atom,): 1, (): atom.low})
+        for part, amount in term.items():
+            total[part] = total.get(part, 0) + amount
+    return min(total.values()) >= 0
+
+
+def _commutative(function: str, a: Dim, b: Dim, low: int, high: int) -> Dim:
+    for inner, other in ((a, b), (b, a)):
+        call = inner.atom if isinstance(inner, Expr) else None
+        if isinstance(call, Call) and call.function == function and other in call.arguments:
+            return inner
+    if isinstance(a, int) or (isinstance(b, Expr) and b.key < a.key):
+        a, b = b, a
+    return from_atom(Call(function, a, b, low, high))
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    if at_least(a, b):
+        return b
+    if at_least(b, a):
+        return a
+    return _commutative("min", a, b, *map(min, bounds(a), bounds(b)))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    if at_least(a, b):
+        return a
+    if at_least(b, a):
+        return b
+    return _commutative("max", a, b, *map(max, bounds(a), bounds(b)))
+
+
+def broadcast(a: Dim, b: Dim) -> Dim:
+    """The size that a and b broadcast to, given that they do. Not max: 0 and 1 give 0."""
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    if isinstance(a, int) or isinstance(b, int):
+        return a if isinstance(a, int) else b
+    for one, other in ((a, b), (b, a)):
+        if bounds(one)[0] > 1 or _is_capped(other, one):
+            return one
+    (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
+    return _commutative("broadcast", a, b, max(min(a_low, b_low), 0), max(a_high, b_high))
+
+
+def _is_capped(dim: Expr, whole: Expr) -> bool:
+    """min(n, c) with c > 1 is 1 only if n is, so it never stretches n."""
+    call = dim.atom
+    if not isinstance(call, Call) or call.function != "min":
+        return False
+    return call.arguments[0] == whole and at_least(call.arguments[1], 2)
+
+
+def exact_quotient(a: Dim, b: Dim) -> Dim | None:
+    """The polynomial q with a == q * b, if there is one."""
+    if b == 0:
+        return None
+    lead, scale = next(iter(terms_of(b).items()))
+    quotient: Dim = 0
+    while a != 0:
+        monomial, coefficient = next(iter(terms_of(a).items()))
+        rest = _without(monomial, lead)
+        if rest is None or coefficient % scale:
+            return None
+        step = from_terms({rest: coefficient // scale})
+        quotient, a = quotient + step, a - step * b
+        if monomial in terms_of(a) and a != 0:
+            return None  # the product outgrew the size limit
+    return quotient
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    rest = list(monomial)
+    for atom in factors:
+        if atom not in rest:
+            return None
+        rest.remove(atom)
+    return tuple(rest)
+
+
+def floordiv(a: Dim, b: Dim) -> Dim:
+    """floor(a / b), for b > 0."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    if not isinstance(b, int):
+        if (quotient := exact_quotient(a, b)) is not None:
+            return quotient
+        low, high = bounds(a)
+        return from_atom(Call("floordiv", a, b, min(low, 0), max(high, 0)))
+    whole = from_terms({m: c // b for m, c in terms_of(a).items()})
+    rest = from_terms({m: c % b for m, c in terms_of(a).items()})
+    if isinstance(rest, int):
+        return whole
+    common = math.gcd(b, *(c for m, c in rest.terms.items() if m))
+    if common > 1:
+        return whole + floordiv(from_terms({m: c // common for m, c in rest.terms.items()}), b // common)
+    offset = rest.terms.get((), 0)
+    inner = rest - offset
+    if isinstance(inner, Expr) and isinstance(call := inner.atom, Call) and call.function == "floordiv":
+        numerator, divisor = call.arguments
+        if isinstance(divisor, int):
+            return whole + floordiv(numerator + offset * divisor, divisor * b)
+    low, high = bounds(rest)
+    return whole + from_atom(Call("floordiv", rest, b, low // b, high // b))
+
+
+def ceildiv(a: Dim, b: int) -> Dim:
+    return floordiv(a + (b - 1), b)
+
+
+def substitute(dim: Dim, values: Mapping[Atom, Dim]) -> Dim:
+    """The dimension with some atoms replaced, simplified anew."""
+    if isinstance(dim, int):
+        return dim
+    total: Dim = 0
+    for monomial, coefficient in dim.terms.items():
+        term: Dim = coefficient
+        for atom in monomial:
+            if atom in values or isinstance(atom, Symbol):
+                term = term * values.get(atom, from_atom(atom))
+            elif isinstance(atom, Call):
+                a, b = (substitute(argument, values) for argument in atom.arguments)
+                term = term * _FUNCTIONS[atom.function](a, b)
+        total = total + term
+    return total
+
+
+_FUNCTIONS = {"floordiv": floordiv, "min": minimum, "max": maximum, "broadcast": broadcast}

@@ -1,0 +1,98 @@
+"""Attributes of ops, and the table of those that later opsets turned into operands."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+import attrs
+
+
+class Kind(enum.IntEnum):
+    """What an attribute holds, numbered as in `AttributeProto.AttributeType`."""
+
+    UNDEFINED = 0
+    FLOAT = 1
+    INT = 2
+    STRING = 3
+    TENSOR = 4
+    GRAPH = 5
+    FLOATS = 6
+    INTS = 7
+    STRINGS = 8
+    TENSORS = 9
+    GRAPHS = 10
+    SPARSE_TENSOR = 11
+    SPARSE_TENSORS = 12
+    TYPE_PROTO = 13
+    TYPE_PROTOS = 14
+
+
+# The AttributeProto field that holds each kind: its name and number.
+FIELDS = {
+    Kind.FLOAT: ("f", 2),
+    Kind.INT: ("i", 3),
+    Kind.STRING: ("s", 4),
+    Kind.TENSOR: ("t", 5),
+    Kind.GRAPH: ("g", 6),
+    Kind.FLOATS: ("floats", 7),
+    Kind.INTS: ("ints", 8),
+    Kind.STRINGS: ("strings", 9),
+    Kind.TENSORS: ("tensors", 10),
+    Kind.GRAPHS: ("graphs", 11),
+    Kind.SPARSE_TENSOR: ("sparse_tensor", 22),
+    Kind.SPARSE_TENSORS: ("sparse_tensors", 23),
+    Kind.TYPE_PROTO: ("tp", 14),
+    Kind.TYPE_PROTOS: ("type_protos", 15),
+}
+ELEMENT_KINDS = {kind: Kind[kind.name[:-1]] for kind in Kind if kind.name.endswith("S")}
+REGION_KINDS = frozenset({Kind.GRAPH, Kind.GRAPHS})
+# These hold names or weights, so they are written from their value and never from `encoded`.
+STRUCTURED_KINDS = REGION_KINDS | {Kind.TENSOR, Kind.TENSORS, Kind.SPARSE_TENSOR, Kind.SPARSE_TENSORS}
+
+
+@attrs.frozen(eq=False)
+class Attribute:
+    """A value with its kind. Lists are tuples; text is `str`, with surrogates for stray bytes.
+
+    `reference` names the attribute of the enclosing function that stands in for the value.
+    `encoded` is the source's AttributeProto without its name and its structured value.
+    """
+
+    kind: Kind
+    value: Any
+    reference: str | None = None
+    encoded: bytes | None = None
+
+    @property
+    def items(self) -> tuple[Any, ...]:
+        """The value as a tuple, whether or not the kind is a list."""
+        if self.value is None:
+            return ()
+        return tuple(self.value) if self.kind in ELEMENT_KINDS else (self.value,)
+
+
+REDUCTIONS = tuple(
+    f"Reduce{name}" for name in "Sum Mean Max Min Prod L1 L2 LogSum LogSumExp SumSquare".split()
+)
+
+# (operator, attribute) -> (the opset from which it is an operand, that operand's position)
+MOVED: dict[tuple[str, str], tuple[int, int]] = {
+    **{(name, "axes"): (13 if name == "ReduceSum" else 18, 1) for name in REDUCTIONS},
+    ("Clip", "min"): (11, 1),
+    ("Clip", "max"): (11, 2),
+    ("Pad", "pads"): (11, 1),
+    ("Pad", "value"): (11, 2),
+    ("Pad", "axes"): (18, 3),
+    ("Reshape", "shape"): (5, 1),
+    ("Slice", "starts"): (10, 1),
+    ("Slice", "ends"): (10, 2),
+    ("Slice", "axes"): (10, 3),
+    ("Slice", "steps"): (10, 4),
+    ("Split", "split"): (13, 1),
+    ("Squeeze", "axes"): (13, 1),
+    ("TopK", "k"): (10, 1),
+    ("Unsqueeze", "axes"): (13, 1),
+}
+# These take the element type of the first operand; the others are int64.
+TYPED_LIKE_DATA = frozenset({("Clip", "min"), ("Clip", "max"), ("Pad", "value")})

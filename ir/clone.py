@@ -1,0 +1,76 @@
+"""Copying ops, as inlining does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import attrs
+
+from .attributes import REGION_KINDS, Attribute, Kind
+from .core import Op, Port, Region, Value
+from .tensor import SparseTensor, Tensor
+
+
+@attrs.define
+class Cloner:
+    """Copies ops. A value that is not in `values` is read as it is.
+
+    `arguments` resolves reference attributes; without it they are copied.
+    """
+
+    values: dict[Value, Value] = attrs.Factory(dict)
+    prefix: str = ""
+    arguments: Mapping[str, Attribute] | None = None
+
+    def _name(self, name: str | None) -> str | None:
+        return self.prefix + name if name else name
+
+    def _value(self, value: Value, home: Region | None = None) -> Value:
+        copy = Value(self._name(value.name), value.type, home=home, declared=value.declared)
+        copy.tensor = value.tensor if value.producer is None else None
+        self.values[value] = copy
+        return copy
+
+    def mapped(self, values: list[Value]) -> list[Value]:
+        return [self.values.get(value, value) for value in values]
+
+    def initializer(self, value: Value, data: Tensor | SparseTensor, region: Region) -> None:
+        region.add_initializer(self.values.get(value) or self._value(value), data)
+
+    def op(self, op: Op, anchor: Op) -> Op:
+        """Put a copy of `op` in front of `anchor`."""
+        attributes = {}
+        for name, attribute in op.attributes.items():
+            if attribute.reference is not None and self.arguments is not None:
+                if attribute.reference not in self.arguments:
+                    continue
+                attribute = self.arguments[attribute.reference]
+            if attribute.kind in REGION_KINDS and attribute.value is not None:
+                copies = tuple(self.region(region) for region in attribute.items)
+                attribute = attrs.evolve(
+                    attribute, value=copies[0] if attribute.kind == Kind.GRAPH else copies
+                )
+            attributes[name] = attribute
+        operands, results = self.mapped(op.operands), [self._value(result) for result in op.results]
+        copy = Op(op.op_type, operands, results, attributes, op.domain, op.version, self._name(op.name))
+        copy.overload, copy.extra = op.overload, op.extra
+        copy.move_before(anchor)
+        return copy
+
+    def body(self, region: Region, anchor: Op) -> list[Value]:
+        """Copy a region's initializers and ops in front of `anchor`, and return its outputs."""
+        assert anchor.region is not None
+        for value, data in region.initializers.items():
+            self.initializer(value, data, anchor.region)
+        for op in region.ops:
+            self.op(op, anchor)
+        return self.mapped(region.outputs)
+
+    def region(self, region: Region) -> Region:
+        for value in region.initializers:
+            self.values.pop(value, None)
+        copy = Region(region.name, extra=region.extra)
+        copy.params = [self._value(param, copy) for param in region.params]
+        ports = [Port(self._name(port.name), port.declared) for port in region.ports]
+        copy.set_outputs(self.body(region, copy.terminator), ports)
+        return copy

@@ -1,0 +1,376 @@
+"""Values, ops and regions: the three mutable classes of the IR."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from .attributes import MOVED, REGION_KINDS, Attribute
+from .dims import Dim
+from .dtypes import INTEGERS, Array, DType
+from .tensor import SparseTensor, Tensor
+from .types import Declaration, Shape, TensorType, Type, static
+
+if TYPE_CHECKING:
+    from .module import Function, Module
+
+# The newest standard opset whose operators onnxlathe knows. Ops of a later one are opaque.
+NEWEST_OPSET = 29
+# Integer tensors of up to this many elements are tracked element by element.
+MAX_ELEMENTS = 64
+TRACKED_TYPES = INTEGERS | {DType.BOOL}
+_ORDER_GAP = 1 << 20
+
+
+@attrs.define(eq=False, repr=False, weakref_slot=False)
+class Value:
+    """An SSA value: a result of an op, or a parameter or initializer of a region.
+
+    The name is a hint. `""` marks a result that the op omits.
+    """
+
+    name: str | None = None
+    type: Type | None = None
+    producer: Op | None = None
+    uses: dict[tuple[Op, int], None] = attrs.Factory(dict)
+    # The contents, where they are the same in every run.
+    tensor: Tensor | None = None
+    # The elements of a short integer tensor, in row-major order.
+    contents: tuple[Dim, ...] | None = None
+    # The one element that a tensor of any shape is filled with.
+    fill: Array | None = None
+    home: Region | None = None
+    declared: Declaration | None = None
+    kept: bool = False
+
+    @property
+    def region(self) -> Region | None:
+        """The region that defines the value; None once it is erased."""
+        return self.home if self.producer is None else self.producer.region
+
+    @property
+    def dtype(self) -> DType:
+        """The element type of a tensor, else `DType.UNDEFINED`."""
+        return self.type.dtype if type(self.type) is TensorType else DType.UNDEFINED
+
+    @property
+    def shape(self) -> Shape | None:
+        """The dimensions of a tensor whose rank is known."""
+        return self.type.shape if type(self.type) is TensorType else None
+
+    @property
+    def rank(self) -> int | None:
+        """The number of dimensions, if known."""
+        shape = self.shape
+        return None if shape is None else len(shape)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether this is an initializer that no input overrides."""
+        return self.producer is None and self.tensor is not None
+
+    @property
+    def users(self) -> list[Op]:
+        """The ops that read the value, each once. A region's outputs count as its terminator."""
+        return list(dict.fromkeys(op for op, _ in self.uses))
+
+    @property
+    def sole_user(self) -> Op | None:
+        """The op that holds the value's only use, so that the value goes when it does."""
+        return next(iter(self.uses))[0] if len(self.uses) == 1 and not self.kept else None
+
+    def made_by(self, *kinds: str) -> Op | None:
+        """The producer, if it is of one of these kinds."""
+        op = self.producer
+        return op if op is not None and op.kind in kinds else None
+
+    def elements(self) -> tuple[Dim, ...] | None:
+        """The elements of a short integer tensor, as far as they are tracked."""
+        tensor = self.tensor
+        if self.contents is None and tensor and tensor.dtype in TRACKED_TYPES and tensor.size <= MAX_ELEMENTS:
+            self.contents = tuple(map(int, tensor.array().ravel().tolist()))
+        return self.contents
+
+    def replace_uses(self, new: Value) -> None:
+        """Make every user, in any region, read `new` instead."""
+        for op, index in list(self.uses):
+            op.set_operand(index, new)
+
+    def __repr__(self) -> str:
+        return f"Value({self.name!r}, {self.type})"
+
+
+ABSENT = Value("")
+"""Stands for an omitted operand. Nothing is known about it, and it records no uses."""
+
+
+def kind_of(domain: str, op_type: str, version: int) -> str:
+    """The key under which rules are registered: `Add`, or `ai.graphcore::Scale`."""
+    if domain:
+        return f"{domain}::{op_type}"
+    return op_type if 0 < version <= NEWEST_OPSET else f"?{op_type}"
+
+
+@attrs.define(eq=False, repr=False, weakref_slot=False)
+class Op:
+    """One operation. `version` is the opset in force for its domain.
+
+    `kind` selects rules. An op that must stay as it is has a kind that starts with `?`.
+    """
+
+    op_type: str
+    operands: list[Value] = attrs.Factory(list)
+    results: list[Value] = attrs.Factory(list)
+    attributes: dict[str, Attribute] = attrs.Factory(dict)
+    domain: str = ""
+    version: int = 0
+    name: str | None = None
+    overload: str | None = None
+    # How the source wrote the standard domain: not at all, "" or "ai.onnx".
+    spelling: str | None = None
+    extra: bytes = b""
+    kind: str = attrs.field(init=False)
+    regions: tuple[Region, ...] = attrs.field(init=False, default=())
+    region: Region | None = attrs.field(init=False, default=None)
+    prev: Op = attrs.field(init=False)
+    next: Op = attrs.field(init=False)
+    # Grows along the region, so that two ops compare in O(1).
+    order: int = attrs.field(init=False, default=0)
+
+    def __attrs_post_init__(self) -> None:
+        self.kind = kind_of(self.domain, self.op_type, self.version)
+        self.prev = self.next = self
+        for index, operand in enumerate(self.operands):
+            if operand is not ABSENT:
+                operand.uses[self, index] = None
+        for result in self.results:
+            result.producer = self
+        for attribute in self.attributes.values():
+            if attribute.kind in REGION_KINDS:
+                self.regions += attribute.items
+            if attribute.reference is not None:
+                self.make_opaque()
+        for region in self.regions:
+            region.owner = self
+
+    @property
+    def result(self) -> Value:
+        """The first result."""
+        return self.results[0]
+
+    @property
+    def is_terminator(self) -> bool:
+        """Whether the operands are the outputs of a region."""
+        return self.kind == "?return"
+
+    @property
+    def label(self) -> str:
+        """How a message names the op."""
+        name = self.name or next((result.name for result in self.results if result.name), None)
+        return f"{self.op_type} '{name}'" if name else self.op_type
+
+    def make_opaque(self) -> None:
+        """Keep every rule away from this op."""
+        self.kind = f"?{self.op_type}"
+
+    def operand(self, index: int) -> Value:
+        """The operand at a position, or `ABSENT`."""
+        return self.operands[index] if index < len(self.operands) else ABSENT
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        """The value of an attribute, or the default."""
+        attribute = self.attributes.get(name)
+        return default if attribute is None else attribute.value
+
+    def argument(self, name: str) -> Value:
+        """The operand that was the attribute `name` in earlier opsets, or `ABSENT`."""
+        moved = MOVED.get((self.op_type, name))
+        return ABSENT if moved is None else self.operand(moved[1])
+
+    def has(self, name: str) -> bool:
+        """Whether `name` is given, as an attribute or as the operand that it became."""
+        return name in self.attributes or self.argument(name) is not ABSENT
+
+    def dims(self, name: str) -> tuple[Dim, ...] | None:
+        """Like `ints`, with symbolic elements."""
+        if name in self.attributes:
+            return self.attributes[name].items
+        return self.argument(name).elements()
+
+    def ints(self, name: str) -> tuple[int, ...] | None:
+        """The integers in an attribute or the operand that it became; None if absent or unknown."""
+        return static(self.dims(name))
+
+    def set_operand(self, index: int, value: Value) -> None:
+        """Read another value at one position."""
+        self.operands[index].uses.pop((self, index), None)
+        self.operands[index] = value
+        if value is not ABSENT:
+            value.uses[self, index] = None
+
+    def set_operands(self, values: Sequence[Value]) -> None:
+        """Read other values, any number of them."""
+        values = list(values)
+        for index, operand in enumerate(self.operands):
+            operand.uses.pop((self, index), None)
+        self.operands = values
+        for index, operand in enumerate(values):
+            if operand is not ABSENT:
+                operand.uses[self, index] = None
+
+    def move_before(self, anchor: Op) -> None:
+        """Put the op in front of another, in that one's region."""
+        self._unlink()
+        before = anchor.prev
+        self.region, self.prev, self.next = anchor.region, before, anchor
+        before.next = anchor.prev = self
+        low = 0 if before.is_terminator else before.order
+        if anchor.is_terminator:
+            self.order = low + _ORDER_GAP
+        elif anchor.order - low > 1:
+            self.order = (low + anchor.order) // 2
+        else:
+            self._spread(low)
+
+    def _spread(self, low: int) -> None:
+        """Renumber just enough ops from here on to open a gap: amortized O(log n)."""
+        run, stop = [self], self.next
+        while not stop.is_terminator and stop.order - low <= (len(run) + 1) ** 2:
+            run.append(stop)
+            stop = stop.next
+        step = _ORDER_GAP if stop.is_terminator else (stop.order - low) // (len(run) + 1)
+        for count, op in enumerate(run, 1):
+            op.order = low + count * step
+
+    def _unlink(self) -> None:
+        self.prev.next, self.next.prev = self.next, self.prev
+        self.prev = self.next = self
+        self.region = None
+
+    def erase(self) -> None:
+        """Remove the op with everything in its regions. Its results must be unused by then."""
+        for region in self.regions:
+            for op in region.ops:
+                op.erase()
+            region.terminator.set_operands(())
+            region.terminator.region = None
+            for value in [*region.params, *region.initializers]:
+                value.home = None
+        self.set_operands(())
+        self._unlink()
+
+    def ancestor_in(self, region: Region | None) -> Op | None:
+        """This op or the one around it that stands directly in `region`."""
+        op: Op | None = self
+        while op is not None and op.region is not region:
+            op = op.region.parent if op.region is not None else None
+        return op
+
+    def sees(self, value: Value) -> bool:
+        """Whether the value is defined before this op, here or in an enclosing region."""
+        region = value.region
+        here = None if region is None else self.ancestor_in(region)
+        if here is None:
+            return False
+        return value.producer is None or here.is_terminator or value.producer.order < here.order
+
+    def __repr__(self) -> str:
+        return f"Op({self.label})"
+
+
+@attrs.frozen
+class Port:
+    """The name and declaration of one output of a region."""
+
+    name: str | None = None
+    declared: Declaration | None = None
+
+
+@attrs.define(eq=False, repr=False, weakref_slot=False)
+class Region:
+    """A graph, subgraph or function body: parameters, initializers, ops in order, and outputs.
+
+    A parameter that is also among the initializers has a default and is not a constant.
+    """
+
+    name: str | None = None
+    params: list[Value] = attrs.Factory(list)
+    initializers: dict[Value, Tensor | SparseTensor] = attrs.Factory(dict)
+    ports: list[Port] = attrs.Factory(list)
+    # The source's value_info, in order. None has the inferred types written instead.
+    value_info: list[tuple[Value | str | None, Declaration]] | None = None
+    # Before IR 4 the inputs list the initializers too; this is their order in the source.
+    listed: list[Value] = attrs.Factory(list)
+    extra: bytes = b""
+    owner: Op | Function | Module | None = None
+    # Closes the ring of ops.
+    terminator: Op = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.terminator = Op("return")
+        self.terminator.region = self
+
+    @property
+    def ops(self) -> list[Op]:
+        """The ops in order, as a list that stays valid while the region is edited."""
+        ops, end = [], self.terminator
+        op = end.next
+        while op is not end:
+            ops.append(op)
+            op = op.next
+        return ops
+
+    @property
+    def outputs(self) -> list[Value]:
+        """The values that the region returns."""
+        return self.terminator.operands
+
+    @property
+    def parent(self) -> Op | None:
+        """The op that holds a nested region."""
+        return self.owner if isinstance(self.owner, Op) else None
+
+    @property
+    def root(self) -> Region:
+        """The main graph or function body that the region is part of."""
+        region = self
+        while (parent := region.parent) is not None and parent.region is not None:
+            region = parent.region
+        return region
+
+    def walk(self) -> list[Op]:
+        """The ops here and in nested regions, each before those that it holds."""
+        found = []
+        for op in self.ops:
+            found.append(op)
+            for region in op.regions:
+                found += region.walk()
+        return found
+
+    def regions(self) -> Iterator[Region]:
+        """This region and all in it, outermost first."""
+        yield self
+        for op in self.ops:
+            for region in op.regions:
+                yield from region.regions()
+
+    def values(self) -> list[Value]:
+        """The values defined directly in this region."""
+        results = [result for op in self.ops for result in op.results]
+        return [*dict.fromkeys([*self.params, *self.initializers]), *results]
+
+    def add_initializer(self, value: Value, data: Tensor | SparseTensor) -> None:
+        """Make `value` an initializer here, taking it from the region that held it."""
+        if value.home is not None:
+            value.home.initializers.pop(value, None)
+        value.home = self
+        self.initializers[value] = data
+
+    def set_outputs(self, values: Sequence[Value], ports: Sequence[Port]) -> None:
+        self.terminator.set_operands(values)
+        self.ports = list(ports)
+
+    def __repr__(self) -> str:
+        return f"Region({self.name!r})"

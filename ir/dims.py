@@ -1,0 +1,202 @@
+"""Symbolic integers: canonical polynomials over symbols and a few opaque functions.
+
+Two dimensions that compare equal are the same number in every run. Unequal ones may still be.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
+# Facts assume that one axis holds fewer than 2**31 elements, as exporters that cast sizes do.
+MAX_SIZE = 2**31 - 1
+INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+# An expression with more terms or a longer key is given up for a fresh unknown.
+MAX_TERMS, MAX_KEY = 32, 1024
+
+Dim: TypeAlias = "int | Expr"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+Terms: TypeAlias = "dict[Monomial, int]"
+
+_serials = itertools.count(1)
+
+
+class Atom:
+    """A factor of a monomial, known to lie in [low, high]."""
+
+    __slots__ = ("high", "key", "low")
+
+    def __init__(self, key: str, low: int, high: int) -> None:
+        self.key, self.low, self.high = key, low, high
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Atom) and self.key == other.key
+
+    def __lt__(self, other: Atom) -> bool:
+        return self.key < other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+class Symbol(Atom):
+    """A named size, or an unknown. `origin` is the (value, position) where it first appears."""
+
+    __slots__ = ("name", "origin", "serial")
+
+    def __init__(self, name: str | None, low: int, high: int) -> None:
+        self.name = name
+        self.serial = 0 if name else next(_serials)
+        self.origin: tuple[object, int] | None = None
+        super().__init__(repr(name) if name else f"?{self.serial:012}", low, high)
+
+
+class Call(Atom):
+    """`floordiv`, `min`, `max` or `broadcast` of two dimensions."""
+
+    __slots__ = ("arguments", "function")
+
+    def __init__(self, function: str, a: Dim, b: Dim, low: int, high: int) -> None:
+        self.function, self.arguments = function, (a, b)
+        super().__init__(f"{function}({_key(a)},{_key(b)})", low, high)
+
+
+class Expr:
+    """A dimension that is not a plain int. It supports `+`, `-` and `*`."""
+
+    __slots__ = ("key", "symbols", "terms")
+
+    def __init__(self, terms: Terms, key: str) -> None:
+        self.terms, self.key = terms, key
+        found: dict[Symbol, None] = {}
+        for atom in itertools.chain.from_iterable(terms):
+            if isinstance(atom, Symbol):
+                found[atom] = None
+            elif isinstance(atom, Call):
+                found.update((s, None) for a in atom.arguments for s in symbols(a))
+        self.symbols = tuple(found)
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom, if the expression is nothing else."""
+        if len(self.terms) == 1:
+            ((monomial, coefficient),) = self.terms.items()
+            if coefficient == 1 and len(monomial) == 1:
+                return monomial[0]
+        return None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __add__(self, other: Dim) -> Dim:
+        if other == 0:
+            return self
+        total = dict(self.terms)
+        for monomial, coefficient in terms_of(other).items():
+            total[monomial] = total.get(monomial, 0) + coefficient
+        return from_terms(total)
+
+    def __mul__(self, other: Dim) -> Dim:
+        return self if other == 1 else from_terms(multiply_terms(self.terms, terms_of(other)))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return 0 if self == other else self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __repr__(self) -> str:
+        return dim_text(self)
+
+
+def _key(dim: Dim) -> str:
+    return str(dim) if isinstance(dim, int) else dim.key
+
+
+def terms_of(dim: Dim) -> Terms:
+    return {(): dim} if isinstance(dim, int) else dim.terms
+
+
+def multiply_terms(a: Terms, b: Terms) -> Terms:
+    total: Terms = {}
+    for (left, m), (right, n) in itertools.product(a.items(), b.items()):
+        monomial = tuple(sorted(left + right)) if left and right else left or right
+        total[monomial] = total.get(monomial, 0) + m * n
+    return total
+
+
+def from_terms(terms: Terms) -> Dim:
+    """The canonical form: no zero terms, highest degree first, a constant as an int."""
+    kept = sorted(((m, c) for m, c in terms.items() if c), key=lambda term: (-len(term[0]), term[0]))
+    if not kept or not kept[0][0]:
+        return kept[0][1] if kept else 0
+    key = "+".join(["*".join([str(c), *[atom.key for atom in m]]) for m, c in kept])
+    if len(kept) > MAX_TERMS or len(key) > MAX_KEY:
+        return unknown(INT64_MIN, INT64_MAX)
+    return Expr(dict(kept), key)
+
+
+def from_atom(atom: Atom) -> Expr:
+    if len(atom.key) > MAX_KEY:
+        atom = Symbol(None, atom.low, atom.high)
+    return Expr({(atom,): 1}, "1*" + atom.key)
+
+
+def named(name: str) -> Expr:
+    """The size called `name`. Equal names are equal sizes."""
+    return from_atom(Symbol(name, 0, MAX_SIZE))
+
+
+def unknown(low: int = 0, high: int = MAX_SIZE) -> Expr:
+    """A fresh number, equal to nothing but itself."""
+    return from_atom(Symbol(None, low, high))
+
+
+def symbols(dim: Dim) -> tuple[Symbol, ...]:
+    return () if isinstance(dim, int) else dim.symbols
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    number, rest = 1, None
+    for dim in dims:
+        if isinstance(dim, int):
+            number *= dim
+        else:
+            rest = dim if rest is None else rest * dim
+    return number if rest is None else rest * number
+
+
+def dim_text(dim: Dim, label: Callable[[Symbol], str] = lambda s: s.name or "?") -> str:
+    """The dimension as people write it: `batch*seq + 1`."""
+    if isinstance(dim, int):
+        return str(dim)
+
+    def factor(atom: Atom, alone: bool) -> str:
+        if isinstance(atom, Symbol):
+            text = label(atom)
+            plain = not atom.name or text.replace(".", "_").isidentifier()
+            return text if plain or dim.atom else f"({text})"
+        assert isinstance(atom, Call)
+        a, b = (dim_text(argument, label) for argument in atom.arguments)
+        if atom.function != "floordiv":
+            return f"{atom.function}({a}, {b})"
+        a, b = (f"({side})" if " " in side or "*" in side else side for side in (a, b))
+        return f"{a}//{b}" if alone else f"({a}//{b})"
+
+    text = ""
+    for monomial, coefficient in dim.terms.items():
+        factors = [factor(atom, coefficient == 1 and len(monomial) == 1) for atom in monomial]
+        if abs(coefficient) != 1 or not factors:
+            factors.insert(0, str(abs(coefficient)))
+        sign = (" - " if text else "-") if coefficient < 0 else (" + " if text else "")
+        text += sign + "*".join(factors)
+    return text

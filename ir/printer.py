@@ -1,0 +1,173 @@
+"""The IR as text. It is for reading, and is not a stored format."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .analysis.capture import captures
+from .attributes import ELEMENT_KINDS, REGION_KINDS, Attribute, Kind
+from .core import ABSENT, Op, Region, Value
+from .dims import Symbol, dim_text
+from .errors import printable
+from .module import Module
+from .tensor import SparseTensor, Tensor
+from .types import MapType, OpaqueType, OptionalType, SequenceType, TensorType, Type, static
+
+_PLAIN_NAME = re.compile(r"[\w./:-]+", re.ASCII)
+_INLINE_ELEMENTS = 8
+_INLINE_TEXT = 80
+
+
+def _word(text: str) -> str:
+    return text if _PLAIN_NAME.fullmatch(text) else _quoted(text)
+
+
+def _quoted(text: str) -> str:
+    return '"' + printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+
+
+class Printer:
+    """Prints IR. One printer gives a value the same name each time, so its texts can be diffed."""
+
+    def __init__(self) -> None:
+        self._names: dict[Value, str] = {}
+        self._taken: dict[str, int] = {}
+        self._unknowns: dict[object, int] = {}
+        self._captures: Mapping[Region, Any] = {}
+        self._notes: Mapping[Value, str] = {}
+
+    def name(self, value: Value) -> str:
+        if value is ABSENT or value.name == "":
+            return "_"
+        if value not in self._names:
+            base = _word(value.name) if value.name else ""
+            count = self._taken[base] = self._taken.get(base, 0) + 1
+            self._names[value] = f"%{base}" if base and count == 1 else f"%{base}#{count}"
+        return self._names[value]
+
+    def _symbol(self, symbol: Symbol) -> str:
+        if symbol.name:
+            return _word(symbol.name)
+        if symbol.origin is None:
+            return "?"
+        return f"?{self._unknowns.setdefault(symbol.origin, len(self._unknowns) + 1)}"
+
+    def type(self, type_: Type | None) -> str:
+        match type_:
+            case None:
+                return "?"
+            case SequenceType():
+                return f"sequence<{self.type(type_.element)}>"
+            case OptionalType():
+                return f"optional<{self.type(type_.element)}>"
+            case MapType():
+                return f"map<{type_.key.short}, {self.type(type_.element)}>"
+            case OpaqueType():
+                return f"opaque<{_quoted(type_.domain)}, {_quoted(type_.name)}>"
+        shape = type_.shape
+        dims = "..." if shape is None else ", ".join(dim_text(dim, self._symbol) for dim in shape)
+        text = f"{type_.dtype.short}[{dims}]"
+        return text if isinstance(type_, TensorType) else f"sparse<{text}>"
+
+    def tensor(self, tensor: Tensor | SparseTensor) -> str:
+        if isinstance(tensor, SparseTensor):
+            return f"<sparse {list(tensor.shape)}, {tensor.values.size if tensor.values else 0} entries>"
+        type_ = self.type(TensorType(tensor.dtype, tensor.shape))
+        if not _is_small(tensor):
+            return f"{type_}<{tensor.nbytes:,} bytes>"
+        items = ", ".join(self._item(item) for item in tensor.array().ravel())
+        return f"{type_}{{{items}}}" if tensor.shape else f"{tensor.dtype.short}{{{items}}}"
+
+    def _item(self, item: Any) -> str:
+        if isinstance(item, bytes):
+            item = item.decode(errors="surrogateescape")
+        if isinstance(item, str):
+            return _quoted(item[:_INLINE_TEXT]) + ("..." if len(item) > _INLINE_TEXT else "")
+        if isinstance(item, Tensor | SparseTensor):
+            return self.tensor(item)
+        if isinstance(item, Type):
+            return self.type(item)
+        return str(np.float32(item) if isinstance(item, float) and type(item) is float else item)
+
+    def _attribute(self, attribute: Attribute) -> str:
+        if attribute.reference is not None:
+            return f"@{_word(attribute.reference)}"
+        if attribute.kind not in ELEMENT_KINDS:
+            return self._item(attribute.value)
+        items = attribute.items
+        limit = 2 * _INLINE_ELEMENTS if attribute.kind == Kind.INTS else _INLINE_ELEMENTS
+        if len(items) > limit:
+            return f"<{len(items):,} {attribute.kind.name.lower()}>"
+        return "[" + ", ".join(map(self._item, items)) + "]"
+
+    def operand(self, value: Value) -> str:
+        """Small constants stand where they are used."""
+        if value.is_constant and value.tensor and _is_small(value.tensor):
+            return self.tensor(value.tensor)
+        return self.name(value)
+
+    def _definition(self, value: Value) -> str:
+        return f"{self.name(value)}: {self.type(value.type)}"
+
+    def op(self, op: Op) -> str:
+        """One line for an op, without its regions."""
+        kind = f"{_word(op.domain)}::{_word(op.op_type)}" if op.domain else _word(op.op_type)
+        arguments = [self.operand(operand) for operand in op.operands]
+        for name, attribute in op.attributes.items():
+            if attribute.kind not in REGION_KINDS or attribute.reference:
+                arguments.append(f"{_word(name)}={self._attribute(attribute)}")
+        names = ", ".join(map(self.name, op.results))
+        types = ", ".join(self.type(result.type) for result in op.results)
+        line = f"{names} = {kind}({', '.join(arguments)}) : {types}"
+        contents = op.result.contents if len(op.results) == 1 else None
+        if contents and static(contents) is None and len(contents) <= _INLINE_ELEMENTS:
+            line += " = {" + ", ".join(dim_text(dim, self._symbol) for dim in contents) + "}"
+        notes = [self._notes[result] for result in op.results if result in self._notes]
+        return f"{line}  # {'; '.join(notes)}" if notes else line
+
+    def _region(self, head: str, region: Region, indent: str, lines: list[str]) -> None:
+        params = [
+            self._definition(p)
+            + (f" = {self.tensor(region.initializers[p])}" if p in region.initializers else "")
+            for p in region.params
+        ]
+        captured = sorted(self.name(v) for v in self._captures.get(region, ()) if self.operand(v)[0] == "%")
+        clause = f" captures({', '.join(captured)})" if captured else ""
+        lines.append(f"{indent}{head}({', '.join(params)}){clause} {{")
+        inner, is_param = indent + "  ", set(region.params)
+        for value, data in region.initializers.items():
+            if value not in is_param and (not value.uses or self.operand(value)[0] == "%"):
+                lines.append(f"{inner}{self.name(value)} = constant {self.tensor(data)}")
+        for op in region.ops:
+            lines.append(inner + self.op(op))
+            for name, attribute in op.attributes.items():
+                if attribute.kind in REGION_KINDS:
+                    for nested in attribute.items:
+                        self._region(_word(name), nested, inner + "  ", lines)
+        outputs = [self.operand(value) for value in region.outputs]
+        if isinstance(region.owner, Module):
+            for index, (port, value) in enumerate(zip(region.ports, region.outputs, strict=True)):
+                if port.name and outputs[index] != f"%{_word(port.name)}":
+                    outputs[index] = f"{self.operand(value)} as {_word(port.name)}"
+        lines += [f"{inner}return {', '.join(outputs)}".rstrip(), f"{indent}}}"]
+
+    def module(self, module: Module, notes: Mapping[Value, str] | None = None) -> str:
+        """The whole module. `notes` are comments on the lines that define values."""
+        self._captures, self._notes = captures(module), notes or {}
+        opsets = ", ".join(f"{_word(d) if d else 'opset'} {v}" for d, v in module.opsets.items())
+        lines = [f"# IR {module.ir_version}, {opsets}"]
+        self._region(f"graph {_word(module.graph.name or 'main')}", module.graph, "", lines)
+        for (domain, name, overload), function in module.functions.items():
+            title = f"{_word(domain)}::{_word(name)}" + (f":{_word(overload)}" if overload else "")
+            names = [*function.attribute_names, *function.defaults]
+            title += f"<{', '.join(map(_word, names))}>" if names else ""
+            self._region(f"function {title}", function.body, "", lines)
+        return "\n".join(lines)
+
+
+def _is_small(tensor: Tensor) -> bool:
+    return tensor.size <= _INLINE_ELEMENTS and tensor.readable

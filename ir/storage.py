@@ -1,0 +1,95 @@
+"""Where the bytes of a large tensor are while they are not in memory."""
+
+from __future__ import annotations
+
+import io
+import os
+import threading
+import weakref
+from collections.abc import Callable
+
+import attrs
+
+from .dtypes import Array
+from .errors import ModelError
+
+
+class SourceFile:
+    """A file that tensors point into.
+
+    While it is held open, its contents stay readable even after its path is replaced.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.status = os.stat(path)
+        self.size = self.status.st_size
+        self._held: io.FileIO | None = None
+        self._lock = threading.Lock()
+
+    def hold(self) -> io.FileIO:
+        """Open the file for as long as this object lives."""
+        if self._held is None:
+            self._held = self._open()
+            weakref.finalize(self, self._held.close)
+        return self._checked(self._held)
+
+    def _open(self) -> io.FileIO:
+        try:
+            return io.FileIO(self.path)
+        except OSError as failure:
+            raise ModelError(f"{self.path}: {failure.strerror}; load the model again") from None
+
+    def _checked(self, file: io.FileIO) -> io.FileIO:
+        now, then = os.fstat(file.fileno()), self.status
+        if (now.st_ino, now.st_size, now.st_mtime_ns) != (then.st_ino, then.st_size, then.st_mtime_ns):
+            raise ModelError(f"{self.path}: the file changed after it was loaded; load it again")
+        return file
+
+    def use(self, job: Callable[[io.FileIO], None]) -> None:
+        """Run a job on the open file, which is proven to be the one that was loaded."""
+        with self._lock:
+            if self._held is not None:
+                job(self._checked(self._held))
+            else:
+                with self._open() as file:
+                    job(self._checked(file))
+
+    def read(self, offset: int, length: int) -> bytearray:
+        data = bytearray(length)
+
+        def fill(file: io.FileIO) -> None:
+            file.seek(offset)
+            view = memoryview(data)
+            while view:
+                if not (count := file.readinto(view)):
+                    raise ModelError(f"{self.path}: the file ends early; fetch it again")
+                view = view[count:]
+
+        self.use(fill)
+        return data
+
+
+@attrs.frozen(eq=False)
+class FileSpan:
+    """Bytes in the model's file, or in one of its data files if `external`."""
+
+    file: SourceFile
+    offset: int
+    length: int
+    external: bool = False
+
+
+@attrs.frozen(eq=False)
+class Recipe:
+    """Contents computed on demand. `steps` counts the recipes that one evaluation runs."""
+
+    compute: Callable[[], Array]
+    steps: int = 1
+
+
+@attrs.frozen(eq=False)
+class Unresolved:
+    """External data whose folder is not known. `entries` are its keys and values."""
+
+    entries: tuple[tuple[str, str], ...]

@@ -1,0 +1,69 @@
+"""Protobuf's wire format, as far as is needed to step over weights and to splice them back in."""
+
+from __future__ import annotations
+
+VARINT, FIXED64, LENGTH, FIXED32 = 0, 1, 2, 5
+# A tag and a length or value take at most this many bytes.
+MAX_HEADER = 20
+MAX_MESSAGE = 2**31 - 1
+RAW_DATA, FLOAT_DATA, DOUBLE_DATA = 9, 4, 10
+
+_ONE_BYTE = [bytes([number]) for number in range(128)]
+
+
+def varint(number: int) -> bytes:
+    if 0 <= number < 128:
+        return _ONE_BYTE[number]
+    number &= 2**64 - 1
+    encoded = bytearray()
+    while number >= 128:
+        encoded.append(number & 127 | 128)
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)
+
+
+def int_field(field: int, number: int) -> bytes:
+    return varint(field << 3) + varint(number)
+
+
+def header(field: int, length: int) -> bytes:
+    return varint(field << 3 | LENGTH) + varint(length)
+
+
+def bytes_field(field: int, data: bytes) -> bytes:
+    return varint(field << 3 | LENGTH) + varint(len(data)) + data
+
+
+def text_field(field: int, text: str | None) -> bytes:
+    """Nothing for None. Bytes that were not UTF-8 go back as they came."""
+    return b"" if text is None else bytes_field(field, text.encode(errors="surrogateescape"))
+
+
+def _read_varint(data: bytes | bytearray, at: int) -> tuple[int, int]:
+    number = shift = 0
+    while shift < 70:
+        byte = data[at]
+        at += 1
+        number |= (byte & 127) << shift
+        if byte < 128:
+            return number, at
+        shift += 7
+    raise ValueError("a number is longer than ten bytes")
+
+
+def read_field(data: bytes | bytearray, at: int) -> tuple[int, int, int, int]:
+    """The field at a position: its number, wire type, and where its payload starts and ends.
+
+    Raises ValueError or IndexError on bytes that are no field.
+    """
+    tag, start = _read_varint(data, at)
+    wire_type = tag & 7
+    if wire_type == LENGTH:
+        length, start = _read_varint(data, start)
+        return tag >> 3, wire_type, start, start + length
+    if wire_type == VARINT:
+        return tag >> 3, wire_type, start, _read_varint(data, start)[1]
+    if wire_type in (FIXED32, FIXED64):
+        return tag >> 3, wire_type, start, start + (4 if wire_type == FIXED32 else 8)
+    raise ValueError(f"wire type {wire_type} is not supported")

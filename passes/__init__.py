@@ -1,0 +1,3 @@
+"""The optimizer. Use `onnxlathe.optimize`."""
+
+__all__: list[str] = []

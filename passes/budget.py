@@ -1,0 +1,74 @@
+"""How much the file may grow."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from ..ir.attributes import Kind
+from ..ir.core import Op, Value
+from ..ir.module import Module
+from ..ir.tensor import SparseTensor, Tensor
+
+_SHARE, _AT_LEAST = 0.01, 4096
+# About what the op that a constant replaces took, so that a constant this small is always free.
+FREE_BYTES = 64
+_CONE_LIMIT = 256
+
+
+def stored_bytes(data: Tensor | SparseTensor) -> int:
+    if isinstance(data, SparseTensor):
+        return sum(stored_bytes(part) for part in (data.values, data.indices) if part is not None)
+    return len(data.typed[1]) if data.typed and isinstance(data.typed[1], bytes) else data.nbytes
+
+
+def literal_bytes(op: Op) -> int:
+    """The bytes of data that a Constant op holds."""
+    if op.kind != "Constant":
+        return 0
+    total = 0
+    for attribute in op.attributes.values():
+        if attribute.kind in (Kind.TENSOR, Kind.SPARSE_TENSOR):
+            total += sum(map(stored_bytes, attribute.items))
+        else:
+            total += len(attribute.encoded) if attribute.encoded else 8 * len(attribute.items)
+    return total
+
+
+def freed_bytes(ops: Iterable[Op]) -> int:
+    """The bytes of the constants that go when these ops do, with the ops that only fed them constants."""
+    pending = list(dict.fromkeys(ops))
+    going, lost, total = set(pending), Counter[Value](), 0
+    while pending and len(going) < _CONE_LIMIT:
+        op = pending.pop()
+        total += literal_bytes(op)
+        for operand in op.operands:
+            lost[operand] += 1
+            if lost[operand] != len(operand.uses) or operand.kept:
+                continue
+            producer, home = operand.producer, operand.home
+            if producer is None and home is not None and operand.tensor is not None:
+                total += stored_bytes(home.initializers[operand])
+            elif producer and operand.tensor and producer not in going and len(producer.results) == 1:
+                going.add(producer)
+                pending.append(producer)
+    return total
+
+
+class Budget:
+    """Each rewrite pays for what it adds beyond what it frees. What one saves, no other may spend."""
+
+    def __init__(self, module: Module, threshold: int | None) -> None:
+        size = module.source_size
+        if size is None:
+            regions = list(module.regions())
+            size = sum(stored_bytes(data) for region in regions for data in region.initializers.values())
+        self.total = max(int(size * _SHARE), _AT_LEAST) if threshold is None else threshold
+        self.remaining = self.total
+
+    def allows(self, growth: int) -> bool:
+        return growth <= self.remaining + FREE_BYTES
+
+    def spend(self, growth: int) -> None:
+        if growth > FREE_BYTES:
+            self.remaining = max(self.remaining - growth, 0)

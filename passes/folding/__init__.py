@@ -1,0 +1,1 @@
+"""Constant folding: one rule over a table of kernels."""

@@ -1,0 +1,1 @@
+"""Rules that merge several ops into fewer, by family."""

@@ -1,0 +1,175 @@
+"""Running inference: afresh over a whole graph, or again for one op."""
+
+from __future__ import annotations
+
+import logging
+
+from ...ir.core import ABSENT, MAX_ELEMENTS, Op, Region, Value
+from ...ir.dims import Dim, Symbol, named, symbols, unknown
+from ...ir.errors import OptionError
+from ...ir.module import Module
+from ...ir.types import Shape, TensorType, Type, map_shapes, static
+from ..options import Options
+from . import control, elementwise, movement, networks, reshaping, sequences  # noqa: F401 (they register)
+from .facts import REGISTRY, Facts, Inferred, ShapeError, claim, simpler
+from .lattice import contradicts, sharpest
+
+_log = logging.getLogger("onnxlathe")
+# What a malformed op makes an inference function raise: a missing operand, or a wrong attribute.
+_MALFORMED = (IndexError, KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError)
+# Learning about an input starts the walk over, until this many times the graph was walked in vain.
+_RESTART_WORK = 2
+
+
+class Inference:
+    """The facts of one main graph or function body. A fact may assume that the model runs."""
+
+    def __init__(self, module: Module, root: Region, options: Options) -> None:
+        self._module, self._root = module, root
+        self._strict = bool(options.input_shapes)
+        self._forget = False
+        self._named: dict[str, Dim] = {}
+        # Cleared when one declared shape proves stale, which makes the rest suspect.
+        self._trust_declared = not options.input_shapes
+        # The ops that cannot run, with the reason.
+        self.failures: dict[Op, str] = {}
+        self.loop_depth = 0
+
+    def run(self, *, forget_constants: bool) -> None:
+        """Infer everything from the inputs' declarations."""
+        self._forget = forget_constants
+        for param in self._root.params:
+            declared = param.declared.type if param.declared else param.type
+            self.assign(param, Facts(map_shapes(declared, self._own_sizes)))
+        ops = self._root.ops
+        inputs = {s for param in self._root.params for dim in param.shape or () for s in symbols(dim)}
+        position, allowance = 0, _RESTART_WORK * len(ops) + 100
+        while position < len(ops):
+            op = ops[position]
+            learned = reshaping.learn(op) if op.kind == "Reshape" else ()
+            if position < allowance and not inputs.isdisjoint(learned):
+                position, allowance = 0, allowance - position
+                continue
+            self.infer(op)
+            position += 1
+        self._forget = False
+
+    def _own_sizes(self, shape: Shape) -> Shape:
+        """New symbols for each run, since a run narrows their bounds."""
+        return tuple(self._size(dim, True) for dim in shape)
+
+    def _size(self, dim: Dim, is_input: bool) -> Dim:
+        if isinstance(dim, int):
+            return dim
+        name = dim.atom.name if isinstance(dim.atom, Symbol) else None
+        if name is None or not is_input:
+            return unknown()
+        return self._named.setdefault(name, named(name))
+
+    def assign(self, value: Value, facts: Facts) -> None:
+        """Overwrite what is known about a value."""
+        value.type, value.contents, value.fill = facts.type, facts.contents, facts.fill
+        if facts.tensor is not None or self._forget:
+            value.tensor = facts.tensor
+        elif value.tensor is not None:
+            value.type = TensorType(value.tensor.dtype, value.tensor.shape)
+        claim(value, value.shape or ())
+        if facts.contents is not None:
+            claim(value, facts.contents, -MAX_ELEMENTS)
+
+    def region(self, region: Region) -> None:
+        for op in region.ops:
+            self.infer(op)
+
+    def infer(self, op: Op) -> None:
+        """Infer an op and its regions from nothing but its operands."""
+        if op.regions:
+            control.infer_regions(op, self)
+        for result, facts in zip(op.results, self._facts(op), strict=True):
+            self.assign(result, facts)
+
+    def update(self, op: Op) -> list[Value]:
+        """Infer an op again, and return the results that now know more. Facts only sharpen."""
+        return [r for r, facts in zip(op.results, self._facts(op), strict=True) if _sharpen(r, facts)]
+
+    def inherit(self, new: Value, old: Value) -> None:
+        """What is true of a value is true of its replacement."""
+        if new.tensor is None:
+            _sharpen(new, Facts(old.type, old.contents, old.fill, old.tensor))
+
+    def _facts(self, op: Op) -> list[Facts]:
+        inferred = self._call(op)
+        items = inferred if isinstance(inferred, list) else [inferred]
+        found = []
+        for index, result in enumerate(op.results):
+            item = items[index] if index < len(items) else None
+            facts = item if isinstance(item, Facts) else Facts(item)
+            if result.declared is not None or facts.type is None:
+                facts = self._with_declared(op, result, facts)
+            found.append(facts)
+        return found
+
+    def _call(self, op: Op) -> Inferred:
+        function = REGISTRY.get(op.kind)
+        if self.failures:
+            self.failures.pop(op, None)
+        try:
+            if function is not None:
+                return function(op)
+            if op.kind[0] != "?" and (not op.domain or op.domain.startswith("ai.onnx.ml")) and not op.regions:
+                from ..bridge import infer_types
+
+                return infer_types(op)
+        except ShapeError as failure:
+            if self._strict and op.region is self._module.graph:
+                raise OptionError(f"the input shapes do not fit {op.label}: {failure}; give others") from None
+            self.failures[op] = str(failure)
+        except _MALFORMED as failure:
+            _log.debug("%s is malformed and stays as it is (%r)", op.label, failure)
+            op.make_opaque()
+        return None
+
+    def _with_declared(self, op: Op, result: Value, facts: Facts) -> Facts:
+        """Declarations are often stale, so they count only where nothing can be inferred."""
+        declared = (
+            result.declared.type if result.declared else None if self._module.normalized else result.type
+        )
+        if declared is None:
+            return facts
+        if isinstance(facts.type, TensorType) and not facts.type.dtype and isinstance(declared, TensorType):
+            return facts._replace(type=TensorType(declared.dtype, facts.type.shape))
+        if facts.type is not None:
+            self._trust_declared = self._trust_declared and not contradicts(declared, facts.type)
+            return facts
+        return Facts(self.believed(declared, op))
+
+    def believed(self, declared: Type | None, op: Op) -> Type | None:
+        """What can be taken from the declaration of a value that an opaque op makes."""
+        dynamic = any(operand is not ABSENT and static(operand.shape) is None for operand in op.operands)
+
+        def believe(shape: Shape) -> Shape | None:
+            if op in self.failures:
+                return None
+            if self._trust_declared and not (dynamic and static(shape) is not None):
+                return tuple(self._size(dim, False) for dim in shape)
+            return tuple(unknown() for _ in shape)
+
+        return map_shapes(declared, believe)
+
+
+def _sharpen(value: Value, facts: Facts) -> bool:
+    changed = False
+    if facts.type != value.type and (type_ := sharpest(value.type, facts.type)) != value.type:
+        value.type, changed = type_, True
+        claim(value, value.shape or ())
+    old, new = value.contents, facts.contents
+    if new is not None and new != old:
+        merged = tuple(map(simpler, old, new)) if old is not None and len(old) == len(new) else new
+        if merged != old:
+            value.contents, changed = merged, True
+            claim(value, merged, -MAX_ELEMENTS)
+    if value.fill is None and facts.fill is not None:
+        value.fill, changed = facts.fill, True
+    if value.tensor is None and facts.tensor is not None:
+        value.tensor, changed = facts.tensor, True
+    return changed

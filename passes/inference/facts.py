@@ -1,0 +1,134 @@
+"""What inference says about a result, and the registry of per-operator functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from ...ir.arithmetic import at_least, bounds, differ
+from ...ir.core import MAX_ELEMENTS, TRACKED_TYPES, Op, Value
+from ...ir.dims import MAX_SIZE, Dim, product, unknown
+from ...ir.dtypes import INTEGER_RANGES, Array, DType
+from ...ir.tensor import Tensor
+from ...ir.types import Shape, TensorType, Type, static
+from ..matching import uniform
+
+
+class Facts(NamedTuple):
+    type: Type | None
+    contents: tuple[Dim, ...] | None = None
+    fill: Array | None = None
+    tensor: Tensor | None = None
+
+
+class ShapeError(Exception):
+    """The op cannot run on operands of these shapes."""
+
+
+# Facts or a type for the first result, or a list with one for each.
+Inferred: TypeAlias = Facts | Type | Sequence[Facts | Type | None] | None
+InferFunction: TypeAlias = Callable[[Op], Inferred]
+
+REGISTRY: dict[str, InferFunction] = {}
+
+
+def infers(*kinds: str) -> Callable[[InferFunction], InferFunction]:
+    def register(function: InferFunction) -> InferFunction:
+        REGISTRY.update(dict.fromkeys(kinds, function))
+        return function
+
+    return register
+
+
+def like(value: Value, shape: Sequence[Dim] | None) -> TensorType:
+    """A tensor of the value's element type."""
+    return TensorType(value.dtype, None if shape is None else tuple(shape))
+
+
+def moved(value: Value, shape: Sequence[Dim] | None, contents: Sequence[Dim] | None = None) -> Facts:
+    """A result whose elements all come from one operand, so that a fill carries over."""
+    tensor = value.tensor
+    fill = uniform(value) if tensor is not None and tensor.size == 1 else value.fill
+    return Facts(like(value, shape), None if contents is None else tuple(contents), fill)
+
+
+def unknowns(count: int | None) -> Shape | None:
+    return None if count is None else tuple(unknown() for _ in range(count))
+
+
+def any_number(dtype: DType) -> Dim:
+    return unknown(*INTEGER_RANGES.get(dtype, (0, 1)))
+
+
+def element_count(shape: Sequence[Dim] | None) -> int | None:
+    """The number of elements, if it is small enough to track them."""
+    sizes = static(None if shape is None else tuple(shape))
+    count = None if sizes is None else product(sizes)
+    return count if isinstance(count, int) and count <= MAX_ELEMENTS else None
+
+
+def elements(value: Value) -> tuple[Dim, ...] | None:
+    """The elements of a short integer tensor. Unknown ones get symbols, so that two reads agree."""
+    known = value.elements()
+    if known is None and value.dtype in TRACKED_TYPES and (count := element_count(value.shape)) is not None:
+        known = value.contents = tuple(any_number(value.dtype) for _ in range(count))
+        claim(value, known, -MAX_ELEMENTS)
+    return known
+
+
+def argument(op: Op, name: str) -> tuple[Dim, ...] | None:
+    """Like `Op.dims`, with symbols for the elements of an operand that nothing is known about."""
+    return op.dims(name) if name in op.attributes else elements(op.argument(name))
+
+
+def claim(value: Value, dims: Sequence[Dim], start: int = 0) -> None:
+    """Make `value` the origin of the unknowns that appear here first."""
+    for position, dim in enumerate(dims, start):
+        if not isinstance(dim, int):
+            for symbol in dim.symbols:
+                if symbol.origin is None:
+                    symbol.origin = value, position
+
+
+def fitted(dim: Dim, dtype: DType) -> Dim:
+    """The number if it cannot overflow the type, else an unknown."""
+    low, high = bounds(dim)
+    least, most = INTEGER_RANGES.get(dtype, (0, 1))
+    if least <= low and high <= most:
+        return dim
+    # A product of sizes counts the elements of some tensor, and no tensor overflows int64.
+    if dtype == DType.INT64 and not isinstance(dim, int):
+        modest = all(abs(coefficient) <= MAX_SIZE for coefficient in dim.terms.values())
+        if modest and all(symbol.low >= 0 and symbol.high <= MAX_SIZE for symbol in dim.symbols):
+            return dim
+    return any_number(dtype)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def unify(a: Dim, b: Dim) -> Dim:
+    """One of two dimensions that the op needs to be equal: the one that says more."""
+    if a == b:
+        return a
+    if differ(a, b):
+        raise ShapeError(f"sizes {a} and {b} must be equal")
+    return simpler(a, b)
+
+
+def simpler(a: Dim, b: Dim) -> Dim:
+    """Of two forms of one number, the one with older unknowns, then the shorter, then the first."""
+    if isinstance(a, int) or isinstance(b, int):
+        return a if isinstance(a, int) else b
+    first, second = ((max(s.serial for s in dim.symbols), len(dim.key)) for dim in (a, b))
+    return b if second < first else a
+
+
+def sized(dim: Dim) -> Dim:
+    """A computed size. A negative one means that the op fails."""
+    if at_least(-dim, 1):
+        raise ShapeError(f"a size would be {dim}")
+    return dim

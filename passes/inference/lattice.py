@@ -1,0 +1,63 @@
+"""Combining two types: where both hold, and where either does."""
+
+from __future__ import annotations
+
+
+import attrs
+
+from ...ir.core import Value
+from ...ir.dims import Expr, Symbol, unknown
+from ...ir.types import MapType, OptionalType, SequenceType, TensorType, Type, map_shapes
+from .facts import simpler
+
+_CONTAINERS = (SequenceType, OptionalType, MapType)
+
+
+def sharpest(old: Type | None, new: Type | None) -> Type | None:
+    """All that two types of one value say."""
+    if isinstance(old, TensorType) and isinstance(new, TensorType):
+        shape = new.shape if old.shape is None else old.shape
+        if old.shape is not None and new.shape is not None and len(old.shape) == len(new.shape):
+            shape = tuple(map(simpler, old.shape, new.shape))
+        return TensorType(old.dtype or new.dtype, shape)
+    if isinstance(old, _CONTAINERS) and isinstance(new, _CONTAINERS):
+        return attrs.evolve(old, element=sharpest(old.element, new.element))
+    return old or new
+
+
+def join(a: Type | None, b: Type | None) -> Type | None:
+    """What is true of a value that has one type or the other."""
+    if isinstance(a, TensorType) and isinstance(b, TensorType):
+        if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
+            return TensorType(a.dtype or b.dtype)
+        dims = (x if x == y else unknown() for x, y in zip(a.shape, b.shape, strict=True))
+        return TensorType(a.dtype or b.dtype, tuple(dims))
+    if isinstance(a, _CONTAINERS) and type(a) is type(b) and isinstance(b, _CONTAINERS):
+        return attrs.evolve(a, element=join(a.element, b.element))
+    if a is None or b is None:
+        return shapeless(a or b)
+    return a if a == b else None
+
+
+def shapeless(type_: Type | None) -> Type | None:
+    return map_shapes(type_, lambda _: None)
+
+
+def contradicts(declared: Type | None, inferred: Type | None) -> bool:
+    """Whether a declaration has another rank, or fixes a size that is another or follows an input."""
+    if isinstance(declared, _CONTAINERS) and isinstance(inferred, _CONTAINERS):
+        return contradicts(declared.element, inferred.element)
+    if not isinstance(declared, TensorType) or not isinstance(inferred, TensorType):
+        return False
+    if declared.shape is None or inferred.shape is None or declared.shape == inferred.shape:
+        return False
+    return len(declared.shape) != len(inferred.shape) or any(
+        isinstance(said, int) and said != found and (isinstance(found, int) or _is_input_size(found))
+        for said, found in zip(declared.shape, inferred.shape, strict=True)
+    )
+
+
+def _is_input_size(dim: Expr) -> bool:
+    symbol = dim.atom
+    origin = symbol.origin[0] if isinstance(symbol, Symbol) and symbol.origin else None
+    return isinstance(origin, Value) and origin.home is not None and origin.home.parent is None

@@ -1,0 +1,2 @@
+def learn(op):
+    return ()

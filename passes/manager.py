@@ -1,0 +1,135 @@
+"""Running the passes over a module."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from ..ir.collector import collector_paused
+from ..ir.errors import VerifyError
+from ..ir.module import Module
+from ..ir.verifier import verify
+from . import interface
+from .budget import Budget
+from .inference.engine import Inference
+from .observer import Rewrite
+from .options import Options
+from .pipeline import INLINE, SETTLE, plain, select
+from .rewriter import Rewriter
+from .rule import Pass, Rule
+from .worklist import RuleFailure, Worklist
+
+# Each round is linear in the graph. Real models settle in two or three.
+_MAX_ROUNDS = 64
+
+
+class PassManager:
+    """One run of the optimizer."""
+
+    def __init__(self, module: Module, options: Options) -> None:
+        self._module, self._options = module, options
+        self._passes = select(options)
+        self._budget = Budget(module, options.size_threshold)
+        self._worklist = Worklist(module, options)
+        self._builders: list[Rewriter] = []
+        self._active: list[Rule] = []
+        self._has_facts = False
+
+    def run(self) -> None:
+        module, options = self._module, self._options
+        with collector_paused():
+            interface.check(module, options)
+            for observer in options.observers:
+                observer.started(module)
+            with self._stage("prepare"):
+                interface.prepare(module, options)
+                if options.target_opset is not None:
+                    from .opset import raise_opset
+
+                    raise_opset(module, options.target_opset)
+            self._start()
+            for each in self._passes:
+                with self._stage(each.name):
+                    self._run_pass(each)
+            with self._stage(SETTLE):
+                self._settle()
+                interface.finish(module, options)
+            if module.source_size is not None and module.size_limit is None:
+                module.size_limit = module.source_size + self._budget.total
+            for observer in options.observers:
+                observer.finished(module)
+
+    @contextlib.contextmanager
+    def _stage(self, name: str) -> Iterator[None]:
+        for observer in self._options.observers:
+            observer.pass_started(name, self._module)
+        yield
+        if self._options.verify_each:
+            self._verify(name)
+        for observer in self._options.observers:
+            observer.pass_finished(name, self._module)
+
+    def _verify(self, name: str) -> None:
+        try:
+            verify(self._module)
+        except VerifyError as failure:
+            raise VerifyError(f"after pass {name}: {failure}") from None
+
+    def _start(self) -> None:
+        module = self._module
+        self._builders = [Rewriter(module, root, self._options, self._budget) for root in module.roots]
+        self._has_facts = False
+
+    def _live_builders(self) -> Iterator[Rewriter]:
+        """Those of functions that were removed are left out."""
+        roots = set(self._module.roots)
+        for build in self._builders:
+            if build.root in roots:
+                yield build
+                roots = roots if build.root is not self._module.graph else set(self._module.roots)
+
+    def _infer(self) -> None:
+        for build in self._live_builders():
+            inference = Inference(self._module, build.root, self._options)
+            inference.run(forget_constants=not self._has_facts)
+            build.reset(inference)
+        self._has_facts = True
+
+    def _run_pass(self, each: Pass) -> None:
+        if self._worklist.exhausted:
+            return
+        if each.needs_facts and not self._has_facts:
+            self._infer()
+        if each.function is not None:
+            self._run_function(each)
+        self._active += [rule for rule in each.rules if rule not in self._active]
+        growing = each.name == INLINE
+        # Inlining starts from the main graph, which then has no call left.
+        for build in self._builders[:1] if growing else self._live_builders():
+            self._worklist.run(build, self._active, each.rules, growing=growing)
+
+    def _run_function(self, each: Pass) -> None:
+        assert each.function is not None
+        number = self._worklist.count + 1
+        try:
+            each.function(self._module)
+        except Exception as failure:
+            raise RuleFailure(
+                each.name, None, number, f"raised {type(failure).__name__}: {failure}"
+            ) from failure
+        self._verify(each.name)
+        self._start()
+        self._worklist.count_rewrite(each.name, Rewrite(number, each.name, None))
+
+    def _settle(self) -> None:
+        """The last round sees what a second run would see, so that one changes nothing."""
+        worklist = self._worklist
+        skipped = SETTLE in map(plain, self._options.skip)
+        for _ in range(_MAX_ROUNDS):
+            before = worklist.count
+            self._infer()
+            for build in () if skipped else self._live_builders():
+                worklist.run(build, self._active, self._active)
+            if worklist.count == before:
+                return
+        raise worklist.cycle(worklist.count - before)

@@ -1,0 +1,46 @@
+"""The one hook through which dumps, timing, counts, provenance and bisection see a run."""
+
+from __future__ import annotations
+
+import attrs
+
+from ..ir.core import Op, Value
+from ..ir.module import Module
+
+
+@attrs.define
+class Rewrite:
+    """One numbered change. `op` is what the rule matched; a whole pass has none."""
+
+    number: int
+    rule: str
+    op: Op | None
+    created: list[Op] = attrs.Factory(list)
+    # Each op that went, with the operands that it had.
+    erased: list[tuple[Op, list[Value]]] = attrs.Factory(list)
+    # Each (old, new) whose uses moved.
+    replaced: list[tuple[Value, Value]] = attrs.Factory(list)
+    # The initializers that went.
+    dropped: list[Value] = attrs.Factory(list)
+
+
+class Observer:
+    """Override any of these and pass an instance to `optimize`. They must not change the module."""
+
+    def started(self, module: Module) -> None:
+        """Before the first pass."""
+
+    def pass_started(self, name: str, module: Module) -> None:
+        """Before each pass."""
+
+    def rewritten(self, rewrite: Rewrite, module: Module) -> None:
+        """After each rewrite."""
+
+    def refused(self, rule: str, op: Op, reason: str) -> None:
+        """A rule matched and held back. The same op may be reported again in a later pass."""
+
+    def pass_finished(self, name: str, module: Module) -> None:
+        """After each pass."""
+
+    def finished(self, module: Module) -> None:
+        """After the last pass."""

@@ -1,0 +1,19 @@
+"""Families of standard operators."""
+
+# One operand, and each element of the result depends on the same element of it alone.
+UNARY = frozenset(
+    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu
+    HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink
+    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""".split()
+)
+COMPARISONS = frozenset("Equal Greater GreaterOrEqual Less LessOrEqual".split())
+# Elementwise over operands that all broadcast against each other.
+BROADCASTING = COMPARISONS | frozenset(
+    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Max Mean Min Mod Mul Or Pow Sub Sum Where
+    Xor""".split()
+)
+COMMUTATIVE = frozenset("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Mul Or Xor".split())
+# The same elements in the same order under another shape.
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+# Before this opset, broadcasting is one-sided and set by attributes.
+NUMPY_BROADCASTING = 7

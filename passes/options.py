@@ -1,0 +1,72 @@
+"""The options of `optimize`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from ..ir.errors import OptionError
+from .observer import Observer
+from .rule import Kernel, Pass, Rule
+
+
+def _items(given: Any) -> tuple[Any, ...]:
+    """One name or object stands for a list of one."""
+    if given is None:
+        return ()
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+
+
+def _all(kinds: Any, what: str) -> Any:
+    def validate(_: object, field: attrs.Attribute[Any], items: tuple[Any, ...] | None) -> None:
+        for item in items or ():
+            if not isinstance(item, kinds):
+                raise OptionError(f"`{field.name}` takes {what}, not {item!r}")
+
+    return validate
+
+
+def _count(_: object, field: attrs.Attribute[Any], number: object) -> None:
+    if number is not None and (not isinstance(number, int) or isinstance(number, bool) or number < 0):
+        raise OptionError(f"`{field.name}` takes a whole number that is not negative, not {number!r}")
+
+
+_NAMES = _all(str, "names")
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    passes: tuple[str, ...] | None = attrs.field(
+        default=None, converter=attrs.converters.optional(_items), validator=_NAMES
+    )
+    skip: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
+    exact: bool = False
+    size_threshold: int | None = attrs.field(default=None, validator=_count)
+    target_opset: int | None = attrs.field(default=None, validator=_count)
+    input_shapes: Mapping[str, Sequence[int | str | None]] | None = None
+    inputs: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
+    outputs: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
+    keep: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
+    freeze_initializers: bool = False
+    keep_functions: bool = False
+    rules: tuple[Rule | Pass, ...] = attrs.field(
+        default=(), converter=_items, validator=_all(Rule | Pass, "what `@rule` and `@module_pass` make")
+    )
+    kernels: tuple[Kernel, ...] = attrs.field(
+        default=(), converter=_items, validator=_all(Kernel, "what `@kernel` makes")
+    )
+    observers: tuple[Observer, ...] = attrs.field(
+        default=(), converter=_items, validator=_all(Observer, "observers")
+    )
+    verify_each: bool = False
+    rewrite_limit: int | None = attrs.field(default=None, validator=_count)
+
+    @staticmethod
+    def of(given: Mapping[str, Any]) -> Options:
+        valid = attrs.fields_dict(Options)
+        for name in given:
+            if name not in valid:
+                raise OptionError(f"unknown option '{name}'; the options are {', '.join(sorted(valid))}")
+        return Options(**given)

@@ -1,0 +1,96 @@
+"""The passes in their order, and the choice among them."""
+
+from __future__ import annotations
+
+import attrs
+
+from ..ir.errors import OptionError
+from .folding import fold, sparse
+from .fusion import activations, algebra, attention, linear, normalization, padding, rotary, weights
+from .options import Options
+from .rule import Pass, Rule, rules_in
+from .rules import (
+    branches,
+    casts,
+    dead,
+    duplicates,
+    functions,
+    identities,
+    loops,
+    neutral,
+    reshapes,
+    sequences,
+    shape_values,
+    slices,
+    transposes,
+)
+
+INLINE, USER, SETTLE = "inline", "user-rules", "settle"
+
+# The rules of a pass stay in force through the later ones, for the ops that those touch.
+PASSES = (
+    Pass(INLINE, "Inline local functions.", rules_in(functions), needs_facts=False),
+    Pass("dead-code", "Remove what no output needs.", rules_in(dead), needs_facts=False),
+    Pass("fold", "Compute what is constant.", rules_in(fold, sparse)),
+    Pass("cleanup", "Remove neutral ops, and do equal work once.", rules_in(identities, duplicates)),
+    Pass(
+        "control-flow",
+        "Simplify If, Loop, Scan, sequences and optionals.",
+        rules_in(branches, loops, sequences),
+    ),
+    Pass(
+        "shapes",
+        "Remove shape arithmetic and needless data movement.",
+        rules_in(neutral, casts, reshapes, transposes, slices, shape_values),
+    ),
+    # Before algebra, which would take these patterns apart.
+    Pass(
+        "operators",
+        "Turn spelled-out operators into one op.",
+        rules_in(normalization, activations, rotary, attention),
+    ),
+    Pass("algebra", "Shorten chains of arithmetic.", rules_in(algebra)),
+    Pass(
+        "weights", "Merge neighbours into convolutions and linear layers.", rules_in(weights, padding, linear)
+    ),
+)
+SETTLE_DOC = "Infer afresh and run all chosen rules until none fires."
+_BEFORE_USER = 6
+
+
+def plain(name: str) -> str:
+    return name.strip().lower().replace("_", "-")
+
+
+def available(options: Options) -> list[Pass]:
+    """The built-in passes with the user's among them: after simplification, before the fusions."""
+    own = [item for item in options.rules if isinstance(item, Pass)]
+    if rules := tuple(item for item in options.rules if isinstance(item, Rule)):
+        own.append(Pass(USER, "Run the rules that the user gave.", rules))
+    return [*PASSES[:_BEFORE_USER], *own, *PASSES[_BEFORE_USER:]]
+
+
+def select(options: Options) -> list[Pass]:
+    """The passes to run, each with just the rules that may fire."""
+    passes = available(options)
+    by_name = {
+        plain(rule.name): attrs.evolve(each, name=rule.name, rules=(rule,))
+        for each in passes
+        for rule in each.rules
+    }
+    by_name |= {plain(each.name): each for each in passes}
+    for name in [*(options.passes or ()), *options.skip]:
+        if plain(name) not in by_name and plain(name) != SETTLE:
+            raise OptionError(
+                f"unknown pass or rule '{name}'; the passes are {', '.join(each.name for each in passes)}, "
+                f"{SETTLE}, and the rules are {', '.join(rule.name for each in passes for rule in each.rules)}"
+            )
+    skipped = {plain(name) for name in options.skip} | ({INLINE} if options.keep_functions else set())
+    skipped |= {plain(rule.name) for each in passes if plain(each.name) in skipped for rule in each.rules}
+    if options.passes is not None:
+        passes = [by_name[plain(name)] for name in options.passes if plain(name) != SETTLE]
+
+    def allowed(item: Pass | Rule) -> bool:
+        return plain(item.name) not in skipped and (item.exact or not options.exact)
+
+    return [attrs.evolve(each, rules=tuple(filter(allowed, each.rules))) for each in passes if allowed(each)]

@@ -1,0 +1,243 @@
+"""The builder that rules get. Every change goes through it, so it can queue what was touched."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from ..ir.builder import Builder
+from ..ir.core import ABSENT, Op, Region, Value
+from ..ir.dtypes import DType
+from ..ir.module import Module, opsets_of
+from ..ir.tensor import SMALL, Tensor
+from ..ir.types import TensorType
+from .budget import Budget, freed_bytes, literal_bytes, stored_bytes
+from .inference.engine import Inference
+from .observer import Rewrite
+from .options import Options
+
+T = TypeVar("T")
+
+
+class Rewriter(Builder):
+    """Builds in front of the op being visited, in one main graph or function body."""
+
+    def __init__(self, module: Module, root: Region, options: Options, budget: Budget) -> None:
+        super().__init__(root)
+        self.module, self.root, self.options, self.budget = module, root, options, budget
+        self._opsets = opsets_of(root)
+        self.inference: Inference | None = None
+        self.queue: deque[Op] = deque()
+        self.queued: set[Op] = set()
+        # Ops whose operands know more than they did when the op was last inferred.
+        self.stale: set[Op] = set()
+        # The name of the rule that is running, and the record of its rewrite if anyone observes.
+        self.rule = ""
+        self.record: Rewrite | None = None
+        self.created: dict[Op, None] = {}
+        self.new_constants: dict[Value, None] = {}
+        self.growth = 0
+        self._constants: dict[Hashable, Value] = {}
+        self._tables: dict[Hashable, Any] = {}
+
+    def reset(self, inference: Inference | None) -> None:
+        """Start over with new facts, which outdate every table."""
+        self.inference = inference
+        self.stale.clear()
+        self._tables.clear()
+
+    def table(self, make: Callable[[], T]) -> T:
+        """State that a rule keeps from one op to the next, made on first use."""
+        if make not in self._tables:
+            self._tables[make] = make()
+        found: T = self._tables[make]
+        return found
+
+    def at(self, op: Op) -> None:
+        """Build in front of this op from now on."""
+        self._anchor = op
+
+    def enqueue(self, op: Op, *, first: bool = False) -> None:
+        if op not in self.queued:
+            self.queued.add(op)
+            (self.queue.appendleft if first else self.queue.append)(op)
+
+    def touch(self, op: Op) -> None:
+        """Have an op inferred and visited again."""
+        if op.is_terminator:
+            if op.region is None or op.region.parent is None:
+                return
+            op = op.region.parent
+        self.stale.add(op)
+        self.enqueue(op)
+
+    def sharpened(self, value: Value) -> None:
+        for user, _ in value.uses:
+            self.touch(user)
+
+    def _insert(self, op: Op) -> None:
+        op.move_before(self._anchor)
+        self.adopt(op)
+
+    def adopt(self, op: Op) -> None:
+        """Take note of an op that was put into the module by other means, as a clone is."""
+        for each in [op, *(inner for region in op.regions for inner in region.walk())]:
+            if self.module.functions and self.module.callee(each):
+                each.make_opaque()
+            self.created[each] = None
+        if self.inference is not None:
+            self.inference.infer(op)
+
+    def constant(self, data: Any, dtype: DType | None = None, *, name: str | None = None) -> Value:
+        """A constant of the whole graph. An equal small one is reused."""
+        tensor = data if isinstance(data, Tensor) else Tensor.of(data, dtype)
+        value = Value(name, TensorType(tensor.dtype, tensor.shape), tensor=tensor)
+        if (twin := self.twin(value)) is not None:
+            return twin
+        self.root.add_initializer(value, tensor)
+        self.new_constants[value] = None
+        self.growth += stored_bytes(tensor)
+        return value
+
+    def twin(self, value: Value) -> Value | None:
+        """An equal small constant that every op sees. Without one, this one is remembered."""
+        tensor = value.tensor
+        if tensor is None or tensor.nbytes > SMALL:
+            return None
+        data = (
+            tensor.storage
+            if isinstance(tensor.storage, bytes | tuple)
+            else bytes(tensor.read(0, tensor.nbytes))
+        )
+        key = tensor.dtype, tensor.shape, data
+        found = self._constants.get(key)
+        if found is None or found is value or found.home is None:
+            self._constants[key] = value
+            return None
+        self.share(found)
+        return found
+
+    def share(self, constant: Value) -> None:
+        """Move a constant to where every op sees it."""
+        if constant.home is not None and constant.home is not self.root:
+            self.root.add_initializer(constant, constant.home.initializers[constant])
+
+    def affords(self, nbytes: int, going: Iterable[Op]) -> bool:
+        """Whether new constants of this size fit the budget, given the ops that the rewrite erases."""
+        return self.budget.allows(nbytes) or self.budget.allows(nbytes - freed_bytes(going))
+
+    def refuse(self, op: Op, reason: str) -> None:
+        """Tell the observers why the running rule leaves an op that it matched."""
+        for observer in self.options.observers:
+            observer.refused(self.rule, op, reason)
+
+    def learn(self, value: Value, tensor: Tensor) -> None:
+        """Record the contents of a result that stays an op, for the folds of its users."""
+        value.tensor, value.type = tensor, TensorType(tensor.dtype, tensor.shape)
+        self.sharpened(value)
+
+    def can_forward(self, value: Value) -> bool:
+        """Whether a value's uses may go to any other: an output may then need an Identity.
+
+        Identity takes sequences from opset 14 on, and optionals from 16 on.
+        """
+        if self.opset >= 16 or isinstance(value.type, TensorType | None):
+            return not value.kept
+        return not value.kept and not any(user.is_terminator for user, _ in value.uses)
+
+    def replace(self, old: Value, new: Value) -> None:
+        """Move all uses of `old`. A new value takes over its name and what is known about it."""
+        if old is new:
+            return
+        is_new = new in self.new_constants or (new.name is None and new.producer in self.created)
+        if is_new and not new.name and old.name and not old.kept:
+            new.name, new.declared = old.name, old.declared
+            if new.producer is not None and old.producer is not None:
+                new.producer.name = new.producer.name or old.producer.name
+        if is_new and self.inference is not None and new.region is old.region:
+            self.inference.inherit(new, old)
+        if self.record is not None:
+            self.record.replaced.append((old, new))
+        same = (
+            new.type == old.type
+            and new.tensor is old.tensor
+            and new.contents == old.contents
+            and new.fill is old.fill
+        )
+        for user, index in list(old.uses):
+            # The replacement may be built on the value that it replaces.
+            if user not in self.created or user.sees(new):
+                user.set_operand(index, new)
+                if same and not user.is_terminator:
+                    self.enqueue(user)
+                else:
+                    self.touch(user)
+
+    def replace_op(self, op: Op, values: Sequence[Value]) -> None:
+        """Replace each result, and erase the op with all that only it needed."""
+        for old, new in zip(op.results, values, strict=True):
+            if new is not ABSENT:
+                self.replace(old, new)
+        self.release([*op.results, *values])
+
+    def set_operands(self, op: Op, values: Sequence[Value]) -> None:
+        """Have an op read other values, and erase what it alone needed."""
+        before = op.operands
+        op.set_operands(values)
+        self.touch(op)
+        self.release(before)
+
+    def erase(self, op: Op) -> None:
+        """Erase an op whose results are unused, with all that only it needed."""
+        self.release(self._erase(op))
+
+    def release(self, values: Iterable[Value]) -> None:
+        """Erase those of the values that nothing uses any more, and so on up their operands."""
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            producer = value.producer
+            if value.uses or value.kept:
+                if len(value.uses) == 1 and value.tensor is None:
+                    self.enqueue(next(iter(value.uses))[0])
+            elif producer is None:
+                self._drop(value)
+            elif producer.region is None:
+                continue
+            elif is_dead(producer):
+                pending += self._erase(producer)
+            else:
+                self.enqueue(producer)
+
+    def _drop(self, value: Value) -> None:
+        home = value.home
+        if home is None or value not in home.initializers or (value.tensor is None and value in home.params):
+            return
+        self.growth -= stored_bytes(home.initializers.pop(value))
+        value.home = None
+        if self.record is not None:
+            self.record.dropped.append(value)
+
+    def _erase(self, op: Op) -> list[Value]:
+        """Erase one op, and return the values that lost a use."""
+        operands = list(op.operands)
+        gone = [op]
+        for region in op.regions:
+            gone += region.walk()
+            operands += [output for inner in region.regions() for output in inner.outputs]
+        for inner in gone[1:]:
+            operands += inner.operands
+        if self.record is not None:
+            self.record.erased += [(each, list(each.operands)) for each in gone]
+        self.growth -= literal_bytes(op)
+        op.erase()
+        return operands
+
+
+def is_dead(op: Op) -> bool:
+    """An op without results is there for some other effect, so it is never dead."""
+    for result in reversed(op.results):
+        if result.uses or result.kept:
+            return False
+    return bool(op.results)

@@ -1,0 +1,93 @@
+"""Rules, passes and kernels: the three things that users can add."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import attrs
+
+from ..ir.core import Op, Value
+from ..ir.errors import OptionError
+from ..ir.module import Module
+
+# Replacements for the op's results, True after an edit through the rewriter, or None for no match.
+Outcome: TypeAlias = Value | Sequence[Value] | bool | None
+RuleFunction: TypeAlias = Callable[[Op, Any], Outcome]
+
+# The kind of a region's terminator. A rule for it runs once on each region, after the region's ops.
+REGION = "?return"
+
+
+@attrs.frozen
+class Rule:
+    """A named rewrite. Make one with `@rule`."""
+
+    name: str
+    function: RuleFunction
+    kinds: tuple[str, ...]
+    exact: bool
+    since: int
+
+    @property
+    def doc(self) -> str:
+        return " ".join((self.function.__doc__ or "").split())
+
+
+def rule(*kinds: str, exact: bool = False, since: int = 1) -> Callable[[RuleFunction], Rule]:
+    """Make a rule of `function(op, build)`, which returns what replaces the op's results, or None.
+
+    `kinds` are operators such as `"Mul"` or `"my.domain::Op"`; without any it sees every op.
+    `exact` says that it keeps every bit, and `since` is the lowest standard opset that it is for.
+    """
+    if not all(isinstance(kind, str) for kind in kinds):
+        raise OptionError('`rule` takes the names of operators; write `@rule("Mul")` or `@rule()`')
+    return lambda function: Rule(function.__name__, function, kinds, exact, since)
+
+
+@attrs.frozen
+class Pass:
+    """A named stage: rules for the worklist, or a function that edits the module as it likes."""
+
+    name: str
+    doc: str
+    rules: tuple[Rule, ...] = ()
+    function: Callable[[Module], object] | None = None
+    exact: bool = True
+    needs_facts: bool = True
+
+
+def module_pass(*, exact: bool = False) -> Callable[[Callable[[Module], object]], Pass]:
+    """Make a pass of `function(module)`, which edits the module in place. It runs once."""
+    return lambda function: Pass(
+        function.__name__, " ".join((function.__doc__ or "").split()), (), function, exact
+    )
+
+
+@attrs.frozen
+class Kernel:
+    """How to compute an op from constants. Make one with `@kernel`."""
+
+    kind: str
+    function: Callable[..., Any]
+    exact: bool
+    since: int
+
+
+def kernel(kind: str, *, exact: bool = False, since: int = 1) -> Callable[[Callable[..., Any]], Kernel]:
+    """Make a kernel of `function(*arrays, **attributes)`, which returns an array for each result.
+
+    `exact` says that it gives a runtime's very bits; `since` is a version of the op's own domain.
+    """
+    return lambda function: Kernel(kind, function, exact, since)
+
+
+def rules_in(*modules: ModuleType) -> tuple[Rule, ...]:
+    """The rules that Python modules define, in the order in which they are written and tried."""
+    return tuple(
+        item
+        for module in modules
+        for item in vars(module).values()
+        if isinstance(item, Rule) and item.function.__module__ == module.__name__
+    )

@@ -1,0 +1,1 @@
+"""Simplifying rules, by family."""

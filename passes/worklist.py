@@ -1,0 +1,158 @@
+"""The driver that visits ops and applies rules until none fires."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+
+from ..ir.core import Op, Region, Value
+from ..ir.errors import Error, RuleError
+from ..ir.module import Module
+from .observer import Rewrite
+from .options import Options
+from .rewriter import Rewriter
+from .rule import REGION, Outcome, Rule
+
+# Rules that undo each other are stopped after this many rewrites for each op, and so many more.
+_REWRITES_PER_OP, _REWRITES_AT_LEAST = 20, 1000
+_RECENT = 50
+
+
+class RuleFailure(RuleError):
+    """A rule or pass raised. `number` is the number that its rewrite would have had."""
+
+    def __init__(self, rule: str, op: Op | None, number: int, cause: str) -> None:
+        where = f" on {op.label}" if op else ""
+        super().__init__(f"{rule}{where} {cause}; avoid it with --skip {rule}")
+        self.rule, self.op, self.number = rule, op, number
+
+
+class Worklist:
+    """Numbers the rewrites of one run, and stops at the limit."""
+
+    def __init__(self, module: Module, options: Options) -> None:
+        self._module, self._options = module, options
+        self.count = 0
+        self.keeps = bool(options.keep or module.pinned)
+        self._limit = options.rewrite_limit
+        self._allowance = 0
+        self._recent: deque[str] = deque(maxlen=_RECENT)
+
+    @property
+    def exhausted(self) -> bool:
+        return self.count == self._limit
+
+    def run(
+        self, build: Rewriter, active: Sequence[Rule], new: Sequence[Rule], *, growing: bool = False
+    ) -> None:
+        """Visit the ops that a `new` rule is for, and all that rewrites touch, with the `active` rules.
+
+        `growing` says that the rules add ops by design and have a limit of their own.
+        """
+        rules = _RulesByKind([rule for rule in active if rule.since <= max(build.opset, 1)])
+        seeds = _RulesByKind(new)
+        ops = _in_order(build.root, [])
+        self._allowance = -1 if growing else _REWRITES_AT_LEAST + _REWRITES_PER_OP * len(ops)
+        queue, queued, stale = build.queue, build.queued, build.stale
+        queue.extend([op for op in ops if seeds[op.kind] and op not in queued])
+        queued.update(queue)
+        while queue and self.count != self._limit:
+            op = queue.popleft()
+            queued.discard(op)
+            if op.region is None:
+                continue
+            if op in stale:
+                stale.discard(op)
+                for value in build.inference.update(op) if build.inference else ():
+                    build.sharpened(value)
+            if self.keeps and any(result.kept for result in op.results):
+                continue
+            build.at(op)
+            for rule in rules[op.kind]:
+                if self._try(rule, op, build):
+                    break
+
+    def _try(self, rule: Rule, op: Op, build: Rewriter) -> bool:
+        build.rule = rule.name
+        if self._options.observers:
+            build.record = Rewrite(self.count + 1, rule.name, op)
+        try:
+            outcome = rule.function(op, build)
+            if not outcome and not build.created and not build.new_constants:
+                return False
+            fired = _apply(outcome, op, build)
+        except Exception as failure:
+            _discard_unused(build)
+            if isinstance(failure, Error):
+                raise
+            raise RuleFailure(
+                rule.name, op, self.count + 1, f"raised {type(failure).__name__}: {failure}"
+            ) from failure
+        created = _discard_unused(build)
+        build.budget.spend(build.growth)
+        build.growth = 0
+        if not fired:
+            return False
+        if op.region is not None and not op.is_terminator:
+            build.enqueue(op)
+        for each in reversed(created):
+            build.enqueue(each, first=True)
+        if build.record is not None:
+            build.record.created = created
+        self.count_rewrite(rule.name, build.record)
+        return True
+
+    def count_rewrite(self, name: str, record: Rewrite | None) -> None:
+        self.count += 1
+        if record is not None:
+            for observer in self._options.observers:
+                observer.rewritten(record, self._module)
+        self._recent.append(name)
+        self._allowance -= 1
+        if not self._allowance:
+            raise self.cycle()
+
+    def cycle(self, last: int = _RECENT) -> RuleError:
+        names = ",".join(sorted(set(list(self._recent)[-last:])))
+        return RuleError(f"rules keep firing without settling: {names}; correct them, or use --skip on one")
+
+
+def _apply(outcome: Outcome, op: Op, build: Rewriter) -> bool:
+    if not outcome or outcome is True:
+        return bool(outcome)
+    values = [outcome] if isinstance(outcome, Value) else list(outcome)
+    if len(values) != len(op.results) or not all(isinstance(value, Value) for value in values):
+        raise TypeError(f"the rule must return None or {len(op.results)} value(s)")
+    if values == op.results:
+        return False
+    build.replace_op(op, values)
+    return True
+
+
+def _discard_unused(build: Rewriter) -> list[Op]:
+    """Erase what a rule built and did not use, and return the ops that stay."""
+    created = list(build.created)
+    build.release([*(result for op in created for result in op.results), *build.new_constants])
+    build.created.clear()
+    build.new_constants.clear()
+    return [op for op in created if op.region is not None]
+
+
+def _in_order(region: Region, found: list[Op]) -> list[Op]:
+    for op in region.ops:
+        found.append(op)
+        for inner in op.regions:
+            _in_order(inner, found)
+    found.append(region.terminator)
+    return found
+
+
+class _RulesByKind(dict[str, list[Rule]]):
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = rules
+
+    def __missing__(self, kind: str) -> list[Rule]:
+        self[kind] = [
+            rule for rule in self._rules if kind in rule.kinds or (not rule.kinds and kind != REGION)
+        ]
+        return self[kind]
