@@ -1,0 +1,131 @@
+"""Constant folding: one rule over the table of kernels."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+
+import numpy as np
+
+from ...ir.core import ABSENT, Op, Value
+from ...ir.dtypes import DType
+from ...ir.errors import Error, printable
+from ...ir.tensor import Tensor
+from ..effects import is_deterministic
+from ..rewriter import Rewriter
+from ..rule import rule
+from . import elementwise, indexing, movement, reductions  # noqa: F401 (they fill the table)
+from .evaluation import Evaluation, OverBudget, is_used
+from .limits import ledger_of
+from .reference import reference_entry
+from .table import TABLE, Entry, Refusal, always, never
+
+_log = logging.getLogger("onnxlathe")
+_LITERAL_TYPES = {
+    f"value_{name}{plural}": dtype
+    for name, dtype in (("int", DType.INT64), ("float", DType.FLOAT), ("string", DType.STRING))
+    for plural in ("", "s")
+}
+# Runtimes look for these around an op to run it in integers.
+_QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DequantizePacked"})
+
+
+@rule("Constant", exact=True)
+def constant_op(op: Op, build: Rewriter) -> Value | None:
+    """Constant(value) -> an initializer."""
+    if len(op.attributes) != 1 or len(op.results) != 1:
+        return None
+    ((name, attribute),) = op.attributes.items()
+    if name == "value" and isinstance(attribute.value, Tensor):
+        return build.constant(attribute.value) if attribute.value.readable else None
+    if name not in _LITERAL_TYPES:
+        return None
+    try:
+        tensor = Tensor.of(attribute.value, _LITERAL_TYPES[name])
+    except (TypeError, ValueError):
+        return None
+    return build.constant(tensor) if build.affords(tensor.nbytes, [op]) else None
+
+
+@rule(exact=True)
+def fold_constants(op: Op, build: Rewriter) -> list[Value] | None:
+    """op(constants) -> its results, if they fit the size threshold.
+
+    Random ops stay, and so do quantizers that feed other ops. In exact mode, only what gives a runtime's
+    very bits is computed.
+    """
+    for operand in op.operands:
+        if operand.tensor is None and operand is not ABSENT:
+            return None
+    return _fold(op, build)
+
+
+def _fold(op: Op, build: Rewriter) -> list[Value] | None:
+    if op.regions or op.kind == "Constant" or not any(map(is_used, op.results)):
+        return None
+    own = _user_entry(op, build) if build.options.kernels else None
+    entry = own or _builtin_entry(op, build)
+    if entry is None:
+        return None
+    if build.options.exact and not entry.exact(op):
+        build.refuse(op, "a runtime may round it differently")
+        return None
+    tensors = [result.tensor if is_used(result) else None for result in op.results]
+    if own or any(tensor is None and is_used(v) for v, tensor in zip(op.results, tensors, strict=True)):
+        tensors = _evaluate(op, entry, build, warn=own is not None)
+    return commit(op, tensors, build) if tensors else None
+
+
+def commit(op: Op, tensors: list[Tensor | None], build: Rewriter) -> list[Value] | None:
+    """Constants for the results. If the file cannot afford them, the op stays and later folds see them."""
+    nbytes = sum(tensor.nbytes for tensor in tensors if tensor is not None)
+    if build.affords(nbytes, [op]):
+        return [ABSENT if tensor is None else build.constant(tensor) for tensor in tensors]
+    build.refuse(op, str(OverBudget(nbytes)))
+    for result, tensor in zip(op.results, tensors, strict=True):
+        if tensor is not None and result.tensor is None:
+            build.learn(result, tensor)
+    return None
+
+
+def _evaluate(op: Op, entry: Entry, build: Rewriter, *, warn: bool) -> list[Tensor | None]:
+    failed, operands = ledger_of(build).failed, [operand.tensor for operand in op.operands]
+    if failed.get(op) == operands:
+        return []
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            return Evaluation(op, entry, build).results()
+    except OverBudget as refusal:
+        build.refuse(op, str(refusal))
+        return []
+    except Error:
+        raise
+    # A malformed op fails in many ways, and may well stand in a branch that never runs.
+    except Exception as failure:
+        reason = str(failure) if isinstance(failure, Refusal) else f"its kernel raised {failure!r}"
+    failed[op] = operands
+    build.refuse(op, reason)
+    _log.log(logging.WARNING if warn else logging.DEBUG, "%s", printable(f"{op.label} stays: {reason}"))
+    return []
+
+
+def _user_entry(op: Op, build: Rewriter) -> Entry | None:
+    kind = f"{op.domain}::{op.op_type}" if op.domain else op.op_type
+    fitting = [k for k in reversed(build.options.kernels) if k.kind == kind and k.since <= op.version]
+    if not fitting or (op.kind == op.op_type and not is_deterministic(op)):
+        return None
+    newest = max(fitting, key=lambda each: each.since)
+    return Entry(newest.function, always if newest.exact else never)
+
+
+def _builtin_entry(op: Op, build: Rewriter) -> Entry | None:
+    if not op.domain and not is_deterministic(op):
+        return None
+    if op.kind in _QUANTIZERS:
+        end = build.module.graph.terminator
+        if any(user is not end for result in op.results for user, _ in result.uses):
+            return None
+    for entry in TABLE.get(op.kind, ()):
+        if entry.since <= op.version and entry.accepts(op):
+            return entry
+    return reference_entry(op)

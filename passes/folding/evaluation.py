@@ -1,0 +1,161 @@
+"""Running one kernel: from an op with known operands to a tensor for each result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...ir.attributes import Kind
+from ...ir.core import Op, Value
+from ...ir.dtypes import Array, DType, dtype_of
+from ...ir.storage import Recipe
+from ...ir.tensor import SMALL, Tensor, packed_size
+from ...ir.types import TensorType, static
+from ..rewriter import Rewriter
+from .limits import MAX_GROWTH_BYTES, MAX_INTERMEDIATE_BYTES, ledger_of
+from .table import Entry, Plan, Refusal, require
+
+# An in-place hint of the first opsets, without effect on the result.
+_IGNORED = "consumed_inputs"
+_POINTER = 8
+
+
+class OverBudget(Refusal):
+    """Unlike other refusals, this may lapse: an operand can lose its other users."""
+
+    def __init__(self, nbytes: int) -> None:
+        super().__init__(f"its {nbytes:,} bytes would grow the file past the size threshold")
+
+
+def is_used(value: Value) -> bool:
+    return bool(value.uses) or value.kept
+
+
+class Evaluation:
+    """Every size is checked before anything of that size is allocated."""
+
+    def __init__(self, op: Op, entry: Entry, build: Rewriter) -> None:
+        self._op, self._entry, self._build = op, entry, build
+        self._operands = [operand.tensor for operand in op.operands]
+        self._sources = [tensor for tensor in self._operands if tensor is not None]
+        require(all(tensor.readable for tensor in self._sources), "an operand's data is not at hand")
+        self._operand_bytes = sum(tensor.nbytes for tensor in self._sources)
+        self._keywords = _keywords(op) | ({"outputs": len(op.results)} if entry.counted else {})
+
+    def results(self) -> list[Tensor | None]:
+        """None stands for a result that nothing reads."""
+        op, data = self._op, self._entry.data
+        inferred = [(v.dtype, shape) for v in op.results if (shape := static(v.shape)) is not None]
+        self._admit(sum(packed_size(dtype, math.prod(shape)) for dtype, shape in inferred))
+        unread = [t is not None and k < data and t.nbytes > SMALL for k, t in enumerate(self._operands)]
+        outcomes = self._call(unread)
+        used = [(k, result) for k, result in enumerate(op.results) if is_used(result)]
+        require(used[-1][0] < len(outcomes), "the kernel gives too few results")
+        for index, result in used:
+            _check_type(result, dtype_of(outcomes[index].dtype), outcomes[index].shape)
+        sizes = {index: self._size(outcomes[index]) for index, _ in used}
+        self._admit(sum(sizes.values()))
+
+        tensors: list[Tensor | None] = [None] * len(op.results)
+        for index, size in sizes.items():
+            outcome = outcomes[index]
+            if outcome.compute is None:
+                tensors[index] = self._sources[0].reshaped(outcome.shape)
+            elif outcome.lazy and size > SMALL and outcome.dtype.kind != "O":
+                tensors[index] = self._deferred(index, outcome)
+            else:
+                ledger_of(self._build).spend(outcome.work, size)
+                ledger_of(self._build).hold(size)
+                if any(unread):
+                    outcomes, unread = self._call(()), []
+                tensors[index] = Tensor.of(_force(outcomes[index]))
+        return tensors
+
+    def _admit(self, nbytes: int) -> None:
+        if nbytes > MAX_INTERMEDIATE_BYTES and not self._build.affords(nbytes, [self._op]):
+            raise OverBudget(nbytes)
+        require(nbytes <= self._operand_bytes + MAX_GROWTH_BYTES, f"its {nbytes:,} bytes are too many")
+
+    def _size(self, plan: Plan) -> int:
+        """For strings, a bound."""
+        count = math.prod(plan.shape)
+        if plan.dtype.kind != "O":
+            return packed_size(dtype_of(plan.dtype), count)
+        texts = [tensor.storage for tensor in self._sources if isinstance(tensor.storage, tuple)]
+        return count * (_POINTER + sum(max(map(len, items), default=0) for items in texts))
+
+    def _call(self, unread: Sequence[bool]) -> list[Plan]:
+        arrays, cost = [], 0
+        for index, tensor in enumerate(self._operands):
+            if tensor is not None and unread and unread[index]:
+                arrays.append(np.broadcast_to(np.zeros((), tensor.dtype.numpy), tensor.shape))
+                continue
+            if tensor is not None and tensor.nbytes > SMALL:
+                cost = tensor.nbytes * (tensor.storage.steps if isinstance(tensor.storage, Recipe) else 1)
+                ledger_of(self._build).spend(0, cost)
+            arrays.append(tensor and tensor.array())  # type: ignore[arg-type]
+        return _plans(self._entry.function(*arrays, **self._keywords))
+
+    def _deferred(self, index: int, plan: Plan) -> Tensor:
+        # The recipe outlives the run, so it holds neither the op nor the rewriter.
+        function, keywords = self._entry.function, self._keywords
+        present = [tensor is not None for tensor in self._operands]
+
+        def compute(*arrays: Array) -> Array:
+            given = iter(arrays)
+            operands = [next(given) if there else None for there in present]
+            return _force(_plans(function(*operands, **keywords))[index])
+
+        tensor = Tensor.derived(dtype_of(plan.dtype), plan.shape, compute, self._sources)
+        if not isinstance(tensor.storage, Recipe):
+            ledger_of(self._build).hold(tensor.nbytes)
+        return tensor
+
+
+def _keywords(op: Op) -> dict[str, Any]:
+    found = {}
+    for name, attribute in op.attributes.items():
+        require(attribute.reference is None, f"attribute {name} is set by the function's caller")
+        if attribute.kind == Kind.TENSOR:
+            require(attribute.value.readable, f"the data of attribute {name} is not at hand")
+            found[name] = attribute.value.array()
+        elif attribute.kind == Kind.TENSORS:
+            found[name] = tuple(tensor.array() for tensor in attribute.value)
+        elif name != _IGNORED or op.domain:
+            found[name] = attribute.value
+    return found
+
+
+def _plans(outcome: Any) -> list[Plan]:
+    if isinstance(outcome, Plan):
+        return [outcome]
+    require(outcome is not None, "the kernel declines")
+    items = outcome if isinstance(outcome, list | tuple) else [outcome]
+    return [item if isinstance(item, Plan) else _done(np.asarray(item)) for item in items]
+
+
+def _done(array: Array) -> Plan:
+    return Plan(array.shape, array.dtype, lambda: array, lazy=False)
+
+
+def _force(plan: Plan) -> Array:
+    assert plan.compute is not None
+    array = np.asarray(plan.compute(), plan.dtype)
+    require(array.shape == plan.shape, "the kernel gives another shape than it planned")
+    return array
+
+
+def _check_type(result: Value, dtype: DType, shape: tuple[int, ...]) -> None:
+    require(min(shape, default=0) >= 0, "a size is negative")
+    known = result.shape
+    agrees = (
+        isinstance(result.type, TensorType | None)
+        and result.dtype in (dtype, DType.UNDEFINED)
+        and (known is None or len(known) == len(shape))
+        and all(a == b for a, b in zip(known or (), shape, strict=False) if isinstance(a, int))
+    )
+    if not agrees:
+        raise Refusal(f"the kernel gives {dtype.short}{list(shape)}, which is not the result's type")

@@ -1,0 +1,57 @@
+"""What folding may cost in memory and time, whatever the size budget allows."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+
+from ...ir.core import Op
+from ...ir.tensor import SMALL, Tensor
+from ..budget import Budget
+from ..rewriter import Rewriter
+from .table import require
+
+# A result that is too large for the file is still known to later folds up to this size.
+MAX_INTERMEDIATE_BYTES = 64 << 20
+# One fold may exceed its operands by this much, however large the size threshold is.
+MAX_GROWTH_BYTES = 1 << 30
+# The results that are computed at once and held, beyond the size of the model's own weights.
+MAX_HELD_BYTES = 256 << 20
+# Multiplications in one fold, and those together with the bytes read in a whole run.
+MAX_WORK = 1 << 31
+MAX_TOTAL_WORK = 1 << 34
+# onnx's reference evaluator loops in Python, so it gets far less: elements, and inner steps.
+MAX_REFERENCE_ELEMENTS = 1 << 18
+MAX_REFERENCE_WORK = 1 << 22
+# A run may read the model's own weights this many times, on top of MAX_TOTAL_WORK.
+_READS = 16
+
+
+class Ledger:
+    """What one run has spent on folding, and the folds that it need not try again."""
+
+    def __init__(self, model_bytes: int) -> None:
+        self._memory = MAX_HELD_BYTES + model_bytes
+        self._work = MAX_TOTAL_WORK + _READS * model_bytes
+        self.failed: dict[Op, Sequence[Tensor | None]] = {}
+
+    def hold(self, nbytes: int) -> None:
+        if nbytes > SMALL:
+            require(nbytes <= self._memory, "the folded constants would take too much memory")
+            self._memory -= nbytes
+
+    def spend(self, work: int, nbytes: int) -> None:
+        require(work <= MAX_WORK, f"it takes {work:,} operations")
+        if work + nbytes > SMALL:
+            require(work + nbytes <= self._work, "folding has used up its share of time")
+            self._work -= work + nbytes
+
+
+_LEDGERS: weakref.WeakKeyDictionary[Budget, Ledger] = weakref.WeakKeyDictionary()
+
+
+def ledger_of(build: Rewriter) -> Ledger:
+    """A run has one budget, which outlives the rewriter's tables."""
+    if build.budget not in _LEDGERS:
+        _LEDGERS[build.budget] = Ledger(build.module.source_size or 0)
+    return _LEDGERS[build.budget]
