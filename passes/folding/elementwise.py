@@ -215,6 +215,17 @@ def bit_shift(a: Array, b: Array, *, direction: str) -> Plan:
     return mapped(checked, "iu", a, b, lazy=False)
 
 
+@folds("BitShift", since=28, exact=always, data=2)
+def unbounded_bit_shift(a: Array, b: Array, *, direction: str) -> Plan:
+    """NumPy, too, leaves only the sign of a right shift when the count is negative or too large."""
+    return mapped({"LEFT": np.left_shift, "RIGHT": np.right_shift}[direction], "iu", a, b)
+
+
+@folds("StringConcat", exact=always)
+def string_concat(a: Array, b: Array) -> Plan:
+    return mapped(np.add, "O", a, b)
+
+
 @folds("PRelu", since=7, data=2)
 def parametric_relu(x: Array, slope: Array) -> Plan:
     return mapped(lambda x, slope: np.where(x < 0, x * slope, x), "fiu", x, slope)
@@ -248,13 +259,13 @@ def where(condition: Array, a: Array, b: Array) -> Plan:
     return Plan(shape, common_type(a, b), lambda: np.where(condition, a, b))
 
 
-def _target(op: Op) -> DType:
+def cast_target(op: Op) -> DType:
     to = op.operand(1).dtype if op.kind == "CastLike" else op.attr("to", 0)
     return DType.__members__.get(to, DType.UNDEFINED) if isinstance(to, str) else DType(to)
 
 
 def _is_plain_cast(op: Op) -> bool:
-    return op.operand(0).dtype in _CASTABLE and _target(op) in _CASTABLE
+    return op.operand(0).dtype in _CASTABLE and cast_target(op) in _CASTABLE
 
 
 def _converted(x: Array, dtype: np.dtype[Any]) -> Plan:
@@ -272,7 +283,7 @@ def _converted(x: Array, dtype: np.dtype[Any]) -> Plan:
 
 
 def _rounds_once(op: Op) -> bool:
-    return op.operand(0).dtype != DType.DOUBLE or _target(op) not in (DType.FLOAT16, DType.BFLOAT16)
+    return op.operand(0).dtype != DType.DOUBLE or cast_target(op) not in (DType.FLOAT16, DType.BFLOAT16)
 
 
 @folds("Cast", exact=_rounds_once, data=1, accepts=_is_plain_cast)

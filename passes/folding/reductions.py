@@ -183,8 +183,9 @@ def gemm(
     transB: int = 0,
     broadcast: int = 0,
 ) -> Plan:
-    require(a.ndim == b.ndim == 2 and is_float(a.dtype), "the operands are not float matrices")
-    a, b = a.T if transA else a, b.T if transB else b
+    """From opset 29 on, `a` may have any rank."""
+    require(b.ndim == 2 and is_float(a.dtype), "the operands are not float matrices")
+    a, b = a.mT if transA and a.ndim > 1 else a, b.T if transB else b
     plan = matmul(a, b)
 
     def compute() -> Any:
