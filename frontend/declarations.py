@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..ir.dims import Dim, named, unknown
+from ..ir.dims import Dim, named, names_a_size, unknown
 from ..ir.dtypes import DType
 from ..ir.types import (
     Declaration,
@@ -20,14 +20,6 @@ from .messages import rest, take_text, text
 
 if TYPE_CHECKING:
     from onnx import TypeProto, ValueInfoProto
-
-# Exporters write these for a size that they do not know. Two of them need not be equal.
-_PLACEHOLDERS = frozenset("none null nan unk unknown undefined dynamic dyn any n/a".split())
-
-
-def names_a_size(name: str) -> bool:
-    name = name.strip().lower()
-    return any(c.isalpha() for c in name) and name not in _PLACEHOLDERS
 
 
 class TypeReader:
@@ -64,7 +56,7 @@ class TypeReader:
                 tensor = getattr(proto, which)
                 dims = tuple(
                     self._dim(dim.dim_value if dim.HasField("dim_value") else None, text(dim.dim_param))
-                    for dim in tensor.shape.dim
+                    for dim in tensor.shape.dim[:]
                 )
                 made = TensorType if which == "tensor_type" else SparseTensorType
                 return made(DType(tensor.elem_type), dims if tensor.HasField("shape") else None)

@@ -151,6 +151,15 @@ def from_atom(atom: Atom) -> Expr:
     return Expr({(atom,): 1}, "1*" + atom.key)
 
 
+# Exporters write these for a size that they do not know. Two of them need not be equal.
+_PLACEHOLDERS = frozenset("none null nan unk unknown undefined dynamic dyn any n/a".split())
+
+
+def names_a_size(name: str) -> bool:
+    name = name.strip().lower()
+    return any(c.isalpha() for c in name) and name not in _PLACEHOLDERS
+
+
 def named(name: str) -> Expr:
     """The size called `name`. Equal names are equal sizes."""
     return from_atom(Symbol(name, 0, MAX_SIZE))

@@ -9,7 +9,7 @@ from ..backend.declarations import TypeWriter, is_complete
 from ..backend.encoding import Encoder
 from ..backend.tensors import tensor_message
 from ..frontend.declarations import TypeReader
-from ..ir.core import ABSENT, Op, Port, Region, Value
+from ..ir.core import ABSENT, NEWEST_OPSET, Op, Port, Region, Value
 from ..ir.dims import Dim, named, unknown
 from ..ir.module import Module, ir_version_for, opsets_of
 from ..ir.tensor import SMALL, Tensor
@@ -80,3 +80,12 @@ def _small_tensor(value: Value) -> Tensor | None:
         return value.tensor if value.tensor.nbytes <= SMALL else None
     numbers, shape = static(value.contents), static(value.shape)
     return None if numbers is None or shape is None else Tensor.of(numbers, value.dtype).reshaped(shape)
+
+
+def same_schema(op: Op, version: int) -> bool:
+    """Whether another opset selects the same definition of the op."""
+    try:
+        ours, theirs = (onnx.defs.get_schema(op.op_type, v, op.domain) for v in (op.version, version))
+    except onnx.defs.SchemaError:
+        return False
+    return ours.since_version == theirs.since_version and version <= NEWEST_OPSET

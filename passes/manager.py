@@ -38,7 +38,6 @@ class PassManager:
     def run(self) -> None:
         module, options = self._module, self._options
         with collector_paused():
-            interface.check(module, options)
             for observer in options.observers:
                 observer.started(module)
             with self._stage("prepare"):

@@ -40,6 +40,7 @@ class Rewriter(Builder):
         self.growth = 0
         self._constants: dict[Hashable, Value] = {}
         self._tables: dict[Hashable, Any] = {}
+        self._lasting: dict[Hashable, Any] = {}
 
     def reset(self, inference: Inference | None) -> None:
         """Start over with new facts, which outdate every table."""
@@ -47,11 +48,12 @@ class Rewriter(Builder):
         self.stale.clear()
         self._tables.clear()
 
-    def table(self, make: Callable[[], T]) -> T:
-        """State that a rule keeps from one op to the next, made on first use."""
-        if make not in self._tables:
-            self._tables[make] = make()
-        found: T = self._tables[make]
+    def table(self, make: Callable[[], T], *, lasting: bool = False) -> T:
+        """State that a rule keeps from one op to the next. A `lasting` one outlives the facts."""
+        tables = self._lasting if lasting else self._tables
+        if make not in tables:
+            tables[make] = make()
+        found: T = tables[make]
         return found
 
     def at(self, op: Op) -> None:
@@ -103,7 +105,7 @@ class Rewriter(Builder):
     def twin(self, value: Value) -> Value | None:
         """An equal small constant that every op sees. Without one, this one is remembered."""
         tensor = value.tensor
-        if tensor is None or tensor.nbytes > SMALL:
+        if tensor is None or (tensor.nbytes > SMALL and tensor.dtype != DType.STRING):
             return None
         data = (
             tensor.storage

@@ -1,0 +1,191 @@
+"""If, Loop and Scan: branches are joined, and loop state goes to a fixed point."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ...ir.analysis.dataflow import is_branch, loop_states
+from ...ir.arithmetic import at_least, maximum
+from ...ir.core import ABSENT, Op, Region, Value
+from ...ir.dims import Dim, symbols, unknown
+from ...ir.dtypes import DType
+from ...ir.types import OptionalType, SequenceType, TensorType, Type, map_shapes
+from .facts import Facts, Inferred, axis_of, elements, infers, like
+from .lattice import join, shapeless
+
+if TYPE_CHECKING:
+    from .engine import Inference
+
+# Each try infers the whole body, nested loops included. Past these, state has no shape.
+_MAX_TRIES, _MAX_LOOP_DEPTH = 4, 3
+
+
+def _declared(value: Value) -> Type | None:
+    return value.declared.type if value.declared else value.type
+
+
+def infer_regions(op: Op, inference: Inference) -> None:
+    """Give the parameters of an op's regions their types, and infer the regions."""
+    states = loop_states(op)
+    if states is None:
+        for region in op.regions:
+            for param in region.params:
+                inference.assign(param, Facts(shapeless(_declared(param))))
+            inference.region(region)
+        return
+    body = op.regions[0]
+    for param, type_ in _other_params(op, len(states)):
+        inference.assign(param, Facts(type_, (unknown(),) if op.kind == "Loop" and type_ == _COUNTER else None))
+    types = [_as_declared(initial.type, param) for initial, param, _, _ in states]
+    widened: set[Dim] = set()
+    inference.loop_depth += 1
+    for tries_left in reversed(range(_MAX_TRIES if inference.loop_depth <= _MAX_LOOP_DEPTH else 1)):
+        types = types if tries_left else [shapeless(type_) for type_ in types]
+        for (_, param, _, _), type_ in zip(states, types, strict=True):
+            inference.assign(param, Facts(type_))
+        inference.region(body)
+        before, types = types, [_widen(param.type, following.type, widened) for _, param, following, _ in states]
+        if types == before:
+            break
+    inference.loop_depth -= 1
+
+
+_COUNTER = TensorType(DType.INT64, ())
+
+
+def _as_declared(initial: Type | None, param: Value) -> Type | None:
+    """A body may take as optional what comes in plain."""
+    declared = shapeless(_declared(param))
+    known = type(initial) is type(declared) or declared is None
+    return initial if known and initial != TensorType(DType.UNDEFINED) else declared
+
+
+def _other_params(op: Op, state_count: int) -> list[tuple[Value, Type | None]]:
+    params = op.regions[0].params
+    if op.kind == "Loop":
+        # onnxruntime passes scalars or vectors of one element, whichever the body declares.
+        counter = _declared(params[0])
+        shape = counter.shape if isinstance(counter, TensorType) and counter.shape in ((), (1,)) else None
+        return [(params[0], TensorType(DType.INT64, shape)), (params[1], TensorType(DType.BOOL))]
+    found: list[tuple[Value, Type | None]] = []
+    axes = op.attr("scan_input_axes") or (0,) * len(params)
+    for param, scanned, axis in zip(params[state_count:], op.operands[state_count:], axes, strict=False):
+        shape = scanned.shape
+        if not shape or not -len(shape) <= axis < len(shape):
+            found.append((param, shapeless(_declared(param))))
+        else:
+            found.append((param, like(scanned, shape[: axis % len(shape)] + shape[axis % len(shape) + 1 :])))
+    return found
+
+
+def _widen(current: Type | None, following: Type | None, widened: set[Dim]) -> Type | None:
+    """The type that also covers the next trip. `widened` are the sizes that already cover anything."""
+    if isinstance(current, SequenceType | OptionalType):
+        inner = following.element if isinstance(following, type(current)) else None
+        return type(current)(_widen(current.element, inner, widened))
+    if not isinstance(current, TensorType) or current.shape is None:
+        return current
+    if not isinstance(following, TensorType) or following.shape is None or len(following.shape) != len(current.shape):
+        return shapeless(current)
+    pairs = zip(current.shape, following.shape, strict=True)
+    shape = tuple(a if a == b or a in widened else unknown() for a, b in pairs)
+    widened.update(new for new, old in zip(shape, current.shape, strict=True) if new is not old)
+    return TensorType(current.dtype, shape)
+
+
+def _outside(type_: Type | None, op: Op) -> Type | None:
+    """Without the unknowns of the body, which stand for another number on each trip."""
+
+    def is_outer(origin: tuple[object, int] | None) -> bool:
+        value = origin[0] if origin else None
+        return isinstance(value, Value) and value.region is not None and op.ancestor_in(value.region) is not None
+
+    def keep(dim: Dim) -> Dim:
+        return dim if all(is_outer(symbol.origin) for symbol in symbols(dim)) else unknown()
+
+    return map_shapes(type_, lambda shape: tuple(map(keep, shape)))
+
+
+def _is_true(value: Value) -> bool:
+    return value.elements() == (1,)
+
+
+def trip_count(op: Op) -> Dim | None:
+    """How often a Loop's body runs, if the count alone ends it."""
+    count, condition, body = elements(op.operands[0]), op.operands[1], op.regions[0]
+    if condition.elements() == (0,) or (count and at_least(0, count[0])):
+        return 0
+    going = body.outputs[0]
+    while (copy := going.made_by("Identity")) is not None:
+        going = copy.operands[0]
+    if not enters_if_counted(op):
+        return None
+    if count == (1,) or (going.elements() == (0,) and condition is not ABSENT and runs_once(op)):
+        return 1
+    return maximum(count[0], 0) if count and (going is body.params[1] or _is_true(going)) else None
+
+
+def enters_if_counted(op: Op) -> bool:
+    return op.operands[1] is ABSENT or _is_true(op.operands[1])
+
+
+def _scan_length(op: Op, state_count: int) -> Dim:
+    shape = op.operands[state_count].shape
+    return shape[axis_of((op.attr("scan_input_axes") or (0,))[0], len(shape))] if shape else unknown()
+
+
+def runs_once(op: Op) -> bool:
+    """Whether the body of a well-formed Loop or Scan provably runs at least once."""
+    if op.kind == "Scan":
+        shape = op.operands[len(op.operands) - op.attr("num_scan_inputs")].shape
+        axis = (op.attr("scan_input_axes") or (0,))[0]
+        return shape is not None and -len(shape) <= axis < len(shape) and at_least(shape[axis], 1)
+    count = op.operands[0].elements()
+    return enters_if_counted(op) and (op.operands[0] is ABSENT or bool(count and at_least(count[0], 1)))
+
+
+@infers("Loop", "Scan")
+def _loop(op: Op) -> Inferred:
+    states = loop_states(op)
+    if states is None:
+        return None
+    body, is_loop = op.regions[0], op.kind == "Loop"
+    found = [_outside(_final_type(param, following), op) for _, param, following, _ in states]
+    trips = trip_count(op) if is_loop else _scan_length(op, len(states))
+    trips = unknown() if trips is None else trips
+    axes = op.attr("scan_output_axes") or (0,) * len(op.results)
+    for output, axis in zip(body.outputs[is_loop + len(states) :], axes, strict=False):
+        row = _outside(output.type, op)
+        # What shape no rows have is up to the runtime.
+        if isinstance(row, TensorType) and row.shape is not None and (not is_loop or runs_once(op)):
+            axis = axis_of(axis, len(row.shape) + 1)
+            found.append(TensorType(row.dtype, (*row.shape[:axis], trips, *row.shape[axis:])))
+        else:
+            found.append(like(output, None))
+    return found
+
+
+def _final_type(param: Value, following: Value) -> Type | None:
+    plain_again = isinstance(param.type, OptionalType) and not isinstance(following.type, OptionalType)
+    return shapeless(following.type) if plain_again else param.type
+
+
+def taken_branch(op: Op) -> Region | None:
+    """The region of a well-formed If that its condition provably selects."""
+    condition = op.operands[0].elements()
+    if condition not in ((0,), (1,)):
+        return None
+    region: Region | None = op.attr("then_branch" if condition == (1,) else "else_branch")
+    return region
+
+
+@infers("If")
+def _if(op: Op) -> Inferred:
+    if not is_branch(op):
+        return None
+    taken = taken_branch(op)
+    first, second = (taken, taken) if taken else op.regions
+    return [
+        Facts(join(a.type, b.type), a.elements() if a.type == b.type and a.elements() == b.elements() else None)
+        for a, b in zip(first.outputs, second.outputs, strict=True)
+    ]

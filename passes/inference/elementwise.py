@@ -1,0 +1,203 @@
+"""Elementwise ops and reductions, with arithmetic on the elements of short integer tensors."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...ir.arithmetic import at_least, broadcast, differ, exact_quotient, floordiv, maximum, minimum
+from ...ir.attributes import REDUCTIONS
+from ...ir.core import TRACKED_TYPES, Op, Value
+from ...ir.dims import Dim, unknown
+from ...ir.dtypes import DType
+from ...ir.types import Shape, TensorType
+from ..matching import reduced_axes
+from ..operators import BROADCASTING, COMPARISONS, NUMPY_BROADCASTING, UNARY
+from .facts import (
+    Facts,
+    Inferred,
+    ShapeError,
+    any_number,
+    argument,
+    as_array,
+    axis_of,
+    element_count,
+    elements,
+    fitted,
+    infers,
+    like,
+    unknowns,
+)
+
+
+def broadcast_shapes(shapes: Sequence[Shape | None]) -> Shape | None:
+    total: Shape = ()
+    for shape in shapes:
+        if shape is None:
+            return None
+        long, short = (total, shape) if len(total) >= len(shape) else (shape, total)
+        lead = len(long) - len(short)
+        total = long if long[lead:] == short else long[:lead] + tuple(map(_broadcast, long[lead:], short))
+    return total
+
+
+def _broadcast(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int) and isinstance(b, int) and a != b and 1 not in (a, b):
+        raise ShapeError(f"sizes {a} and {b} do not broadcast")
+    return broadcast(a, b)
+
+
+def _decide(true: bool, false: bool) -> int | None:
+    return 1 if true else 0 if false else None
+
+
+def _at_least(a: Dim, b: Dim) -> int | None:
+    return _decide(at_least(a, b), at_least(b - 1, a))
+
+
+def _divide(a: Dim, b: Dim) -> Dim | None:
+    """Integer Div truncates toward zero, which is the floor only for operands of one sign."""
+    if b == 0:
+        return None
+    if (quotient := exact_quotient(a, b)) is not None:
+        return quotient
+    signs = [1 if at_least(side, 0) else -1 if at_least(-side, 0) else 0 for side in (a, b)]
+    return floordiv(a * signs[0], b * signs[1]) * (signs[0] * signs[1]) if all(signs) else None
+
+
+def _remainder(a: Dim, b: Dim) -> Dim | None:
+    """Both of Mod's modes agree where no operand is negative."""
+    return a - floordiv(a, b) * b if b != 0 and at_least(a, 0) and at_least(b, 0) else None
+
+
+def _choose(condition: Dim, a: Dim, b: Dim) -> Dim | None:
+    return a if condition == 1 or a == b else b if condition == 0 else None
+
+
+def _logical(absorbing: int) -> Callable[[Dim, Dim], Dim | None]:
+    def combine(a: Dim, b: Dim) -> Dim | None:
+        return absorbing if absorbing in (a, b) else b if isinstance(a, int) else a if isinstance(b, int) else None
+
+    return combine
+
+
+# None is a result that cannot be told.
+_ON_ELEMENTS: dict[str, Callable[..., Dim | None]] = {
+    "Abs": lambda a: maximum(a, -a),
+    "Add": operator.add,
+    "And": _logical(0),
+    "Div": _divide,
+    "Equal": lambda a, b: _decide(a == b, differ(a, b)),
+    "Greater": lambda a, b: _at_least(a - 1, b),
+    "GreaterOrEqual": _at_least,
+    "Less": lambda a, b: _at_least(b - 1, a),
+    "LessOrEqual": lambda a, b: _at_least(b, a),
+    "Max": lambda *items: functools.reduce(maximum, items),
+    "Min": lambda *items: functools.reduce(minimum, items),
+    "Mod": _remainder,
+    "Mul": operator.mul,
+    "Neg": operator.neg,
+    "Not": lambda a: 1 - a,
+    "Or": _logical(1),
+    "Relu": lambda a: maximum(a, 0),
+    "Sub": operator.sub,
+    "Where": _choose,
+}
+
+
+def _compute(function: Callable[..., Dim | None] | None, operands: Sequence[Value], type_: TensorType) -> Facts:
+    if function is None or type_.dtype not in TRACKED_TYPES or (count := element_count(type_.shape)) is None:
+        return Facts(type_)
+    columns: list[Sequence[Dim]] = []
+    for operand in operands:
+        if (items := elements(operand)) is None:
+            return Facts(type_)
+        if len(items) not in (1, count):
+            shape: Any = type_.shape
+            items = tuple(np.broadcast_to(as_array(operand, items), shape).flat)
+        columns.append(items if len(items) == count else items * count)
+    found = map(function, *columns)
+    return Facts(type_, tuple(any_number(type_.dtype) if d is None else fitted(d, type_.dtype) for d in found))
+
+
+@infers(*UNARY - {"Cast", "Identity"})
+def _unary(op: Op) -> Inferred:
+    (x,) = op.operands
+    if op.kind in ("IsInf", "IsNaN"):
+        return TensorType(DType.BOOL, x.shape)
+    return _compute(_ON_ELEMENTS.get(op.kind), [x], x.type if type(x.type) is TensorType else like(x, None))
+
+
+@infers("Identity")
+def _identity(op: Op) -> Inferred:
+    (x,) = op.operands
+    return Facts(x.type, elements(x), x.fill)
+
+
+@infers(*BROADCASTING)
+def _broadcasting(op: Op) -> Inferred:
+    operands = op.operands
+    if op.kind in COMPARISONS:
+        dtype = DType.BOOL
+    elif op.kind == "Pow":
+        dtype = operands[0].dtype
+    else:
+        dtype = operands[-1].dtype or operands[op.kind == "Where"].dtype
+    if op.version < NUMPY_BROADCASTING:
+        return TensorType(dtype, operands[0].shape)
+    type_ = TensorType(dtype, broadcast_shapes([operand.shape for operand in operands]))
+    return _compute(_ON_ELEMENTS.get(op.kind), operands, type_)
+
+
+@infers("Cast", "CastLike")
+def _cast(op: Op) -> Inferred:
+    x, to = op.operands[0], op.attr("to")
+    dtype = op.operands[1].dtype if op.kind == "CastLike" else DType[to] if isinstance(to, str) else DType(int(to))
+    if dtype == DType.BOOL and x.dtype != DType.BOOL:
+        return _compute(lambda a: _decide(differ(a, 0), a == 0), [x], TensorType(dtype, x.shape))
+    return _compute(lambda a: a, [x], TensorType(dtype, x.shape))
+
+
+_FOLDS: dict[str, Callable[[Dim, Dim], Dim]] = {
+    "ReduceMax": maximum,
+    "ReduceMin": minimum,
+    "ReduceProd": operator.mul,
+    "ReduceSum": operator.add,
+}
+
+
+def _reduced(shape: Shape, axes: Sequence[int], keep: bool) -> Shape:
+    return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape) if keep or axis not in axes)
+
+
+@infers(*REDUCTIONS)
+def _reduce(op: Op) -> Inferred:
+    x, keep, axes = op.operands[0], op.attr("keepdims", 1), reduced_axes(op)
+    if x.shape is None or axes is None:
+        return like(x, unknowns(x.rank) if keep else None)
+    shape = _reduced(x.shape, axes, keep)
+    if op.kind in _FOLDS and len(axes) == x.rank and (items := x.elements()):
+        return Facts(like(x, shape), (fitted(functools.reduce(_FOLDS[op.kind], items), x.dtype),))
+    return like(x, shape)
+
+
+@infers("ArgMax", "ArgMin")
+def _arg_reduce(op: Op) -> Inferred:
+    shape = op.operands[0].shape
+    if shape is not None:
+        shape = _reduced(shape, [axis_of(op.attr("axis", 0), len(shape))], op.attr("keepdims", 1))
+    return TensorType(DType.INT64, shape)
+
+
+@infers("TopK")
+def _top_k(op: Op) -> Inferred:
+    x, count = op.operands[0], argument(op, "k")
+    shape = x.shape
+    if shape is not None:
+        axis = axis_of(op.attr("axis", -1), len(shape))
+        shape = (*shape[:axis], count[0] if count else unknown(), *shape[axis + 1 :])
+    return [like(x, shape), TensorType(DType.INT64, shape)]

@@ -40,6 +40,8 @@ class Inference:
         self._forget = forget_constants
         for param in self._root.params:
             declared = param.declared.type if param.declared else param.type
+            # Each call of a function may pass other types.
+            declared = declared if self._root is self._module.graph else None
             self.assign(param, Facts(map_shapes(declared, self._own_sizes)))
         ops = self._root.ops
         inputs = {s for param in self._root.params for dim in param.shape or () for s in symbols(dim)}

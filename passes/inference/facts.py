@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from ...ir.arithmetic import at_least, bounds, differ
 from ...ir.core import MAX_ELEMENTS, TRACKED_TYPES, Op, Value
 from ...ir.dims import MAX_SIZE, Dim, product, unknown
@@ -74,6 +76,11 @@ def elements(value: Value) -> tuple[Dim, ...] | None:
         known = value.contents = tuple(any_number(value.dtype) for _ in range(count))
         claim(value, known, -MAX_ELEMENTS)
     return known
+
+
+def as_array(value: Value, items: Sequence[Dim]) -> Array:
+    """The elements in the value's shape, for NumPy to move about."""
+    return np.array(items, object).reshape(static(value.shape) or ())
 
 
 def argument(op: Op, name: str) -> tuple[Dim, ...] | None:

@@ -1,0 +1,233 @@
+"""Ops that select, join and reorder elements."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...ir.arithmetic import ceildiv, floordiv
+from ...ir.core import ABSENT, Op, Value
+from ...ir.dims import Dim, unknown
+from ...ir.dtypes import DType
+from ...ir.types import Shape, TensorType, static
+from ..matching import normal_axes, permutation
+from ..slicing import sliced_axes, windows
+from .facts import (
+    Facts,
+    Inferred,
+    ShapeError,
+    argument,
+    as_array,
+    axis_of,
+    element_count,
+    elements,
+    infers,
+    like,
+    moved,
+    sized,
+    unify,
+    unknowns,
+)
+
+
+def _with(shape: Shape, axis: int, *dims: Dim) -> Shape:
+    return (*shape[:axis], *dims, *shape[axis + 1 :])
+
+
+@infers("Transpose")
+def _transpose(op: Op) -> Inferred:
+    x, perm = op.operands[0], permutation(op)
+    if perm is None or x.shape is None:
+        return moved(x, None if perm is None else unknowns(len(perm)))
+    if len(perm) != len(x.shape):
+        raise ShapeError(f"perm {list(perm)} does not fit rank {len(x.shape)}")
+    items = x.elements()
+    return moved(x, [x.shape[axis] for axis in perm], items and list(as_array(x, items).transpose(perm).flat))
+
+
+@infers("Concat")
+def _concat(op: Op) -> Inferred:
+    parts = op.operands
+    first = next((part for part in parts if part.dtype), parts[0])
+    shapes = [part.shape for part in parts if part.shape is not None]
+    if not shapes:
+        return like(first, None)
+    if len(set(map(len, shapes))) > 1:
+        raise ShapeError("the operands differ in rank")
+    axis = axis_of(op.attr("axis", 1), len(shapes[0]))
+    columns = list(zip(*shapes, strict=True))
+    length = functools.reduce(lambda a, b: a + b, columns[axis]) if len(shapes) == len(parts) else unknown()
+    shape = tuple(length if i == axis else functools.reduce(unify, column) for i, column in enumerate(columns))
+    if element_count(shape) is None:
+        return like(first, shape)
+    known = [items for part in parts if (items := elements(part)) is not None]
+    if len(known) < len(parts):
+        return like(first, shape)
+    if axis == 0:
+        return Facts(like(first, shape), tuple(item for items in known for item in items))
+    return Facts(like(first, shape), tuple(np.concatenate(list(map(as_array, parts, known)), axis).flat))
+
+
+def split_sizes(op: Op, size: Dim) -> Sequence[Dim] | None:
+    """The size of each part of a Split."""
+    count = len(op.results)
+    if op.has("split"):
+        sizes = argument(op, "split")
+        return sizes if sizes is not None and len(sizes) == count else None
+    if "num_outputs" not in op.attributes:
+        return [floordiv(size, count)] * count
+    chunk = ceildiv(size, count)
+    return [*[chunk] * (count - 1), size - chunk * (count - 1)]
+
+
+@infers("Split")
+def _split(op: Op) -> Inferred:
+    x = op.operands[0]
+    if x.shape is None:
+        return [moved(x, None)] * len(op.results)
+    axis = axis_of(op.attr("axis", 0), len(x.shape))
+    sizes = split_sizes(op, x.shape[axis]) or [unknown() for _ in op.results]
+    lengths, items = static(tuple(sizes)), x.elements() if x.rank == 1 else None
+    if lengths is not None and op.has("split"):
+        unify(sum(lengths), x.shape[axis])
+    found, start = [], 0
+    for size in sizes:
+        part = None
+        if items is not None and lengths is not None and isinstance(size, int):
+            part, start = items[start : start + size], start + size
+        found.append(moved(x, _with(x.shape, axis, sized(size)), part))
+    return found
+
+
+@infers("Slice")
+def _slice(op: Op) -> Inferred:
+    x = op.operands[0]
+    for name in ("starts", "ends"):
+        argument(op, name)
+    if x.shape is None or (cut := windows(op)) is None:
+        axes = sliced_axes(op, x.shape)
+        return moved(x, x.shape and [d if axes and i not in axes else unknown() for i, d in enumerate(x.shape)])
+    shape, index = list(x.shape), {}
+    for axis, window in cut.items():
+        first, shape[axis] = window.span(x.shape[axis]) or (unknown(), unknown())
+        if isinstance(first, int) and (count := element_count([shape[axis]])) is not None:
+            index[axis] = [first + window.step * position for position in range(count)]
+    if len(index) < len(cut) or (items := elements(x)) is None:
+        return moved(x, shape)
+    array = as_array(x, items)
+    for axis, positions in index.items():
+        array = array.take(np.array(positions, np.int64), axis)
+    return moved(x, shape, list(array.flat))
+
+
+@infers("Gather")
+def _gather(op: Op) -> Inferred:
+    x, indices = op.operands
+    if x.shape is None or indices.shape is None:
+        return moved(x, None)
+    axis = axis_of(op.attr("axis", 0), len(x.shape))
+    shape, size = _with(x.shape, axis, *indices.shape), x.shape[axis]
+    positions = static(indices.elements())
+    if positions is None or not isinstance(size, int):
+        return moved(x, shape)
+    if not all(-size <= position < size for position in positions):
+        raise ShapeError(f"an index is out of range for size {size}")
+    if element_count(shape) is None or (items := elements(x)) is None:
+        return moved(x, shape)
+    if len(x.shape) == 1:
+        return moved(x, shape, [items[position] for position in positions])
+    return moved(x, shape, list(as_array(x, items).take(np.array(positions, np.int64), axis).flat))
+
+
+@infers("GatherElements")
+def _gather_elements(op: Op) -> Inferred:
+    return moved(op.operands[0], op.operands[1].shape)
+
+
+@infers("GatherND")
+def _gather_nd(op: Op) -> Inferred:
+    x, indices = op.operands
+    if x.shape is None or not indices.shape or not isinstance(depth := indices.shape[-1], int):
+        return moved(x, None)
+    return moved(x, indices.shape[:-1] + x.shape[op.attr("batch_dims", 0) + depth :])
+
+
+@infers("NonZero")
+def _non_zero(op: Op) -> Inferred:
+    return TensorType(DType.INT64, (op.operands[0].rank or unknown(), unknown()))
+
+
+@infers("Tile")
+def _tile(op: Op) -> Inferred:
+    x, repeats = op.operands[0], elements(op.operands[1])
+    if x.shape is None or repeats is None or op.version < 6:
+        return moved(x, unknowns(x.rank))
+    if len(repeats) != len(x.shape):
+        raise ShapeError(f"{len(repeats)} repeats do not fit rank {len(x.shape)}")
+    return moved(x, [size * sized(count) for size, count in zip(x.shape, repeats, strict=True)])
+
+
+@infers("Pad")
+def _pad(op: Op) -> Inferred:
+    x, pads = op.operands[0], argument(op, "pads")
+    axes = normal_axes(op.ints("axes") if op.has("axes") else range(x.rank or 0), x.rank)
+    if x.shape is None or pads is None or axes is None:
+        return like(x, unknowns(x.rank))
+    if len(pads) != 2 * len(axes):
+        raise ShapeError(f"{len(pads)} pads do not fit {len(axes)} axes")
+    shape = list(x.shape)
+    for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
+        shape[axis] = sized(shape[axis] + before + after)
+    return like(x, shape)
+
+
+def _scaled(size: Dim, scale: float) -> Dim:
+    if isinstance(size, int) and math.isfinite(scale):
+        # Runtimes multiply in different precisions, so the size is known only where they agree.
+        wide = math.floor(size * scale)
+        return wide if wide == np.floor(np.float32(size) * np.float32(scale)) else unknown()
+    if scale >= 1 and scale.is_integer():
+        return size * int(scale)
+    return floordiv(size, int(1 / scale)) if scale in (0.5, 0.25, 0.125) else unknown()
+
+
+def resize_scales(op: Op) -> Value:
+    """The operand that holds the scales, which Resize leaves empty when it is given sizes."""
+    return op.operand(2 if op.kind == "Resize" and op.version >= 11 else 1)
+
+
+@infers("Resize", "Upsample")
+def _resize(op: Op) -> Inferred:
+    x, sizes, scales = op.operands[0], op.operand(3), resize_scales(op).tensor
+    axes = normal_axes(op.attr("axes", range(x.rank or 0)), x.rank)
+    if x.shape is None or axes is None:
+        return like(x, unknowns(x.rank))
+    factors = scales.array().ravel().tolist() if scales and scales.size == len(axes) else op.attr("scales")
+    found: Sequence[Dim] | None = None
+    if sizes is not ABSENT and sizes.shape != (0,):
+        found = elements(sizes) if op.attr("keep_aspect_ratio_policy", "stretch") == "stretch" else None
+    elif factors and op.attr("coordinate_transformation_mode") != "tf_crop_and_resize":
+        found = [_scaled(x.shape[axis], factor) for axis, factor in zip(axes, factors, strict=False)]
+    changed = dict(zip(axes, found if found and len(found) == len(axes) else [unknown() for _ in axes], strict=True))
+    return like(x, [changed.get(axis, size) for axis, size in enumerate(x.shape)])
+
+
+@infers("DepthToSpace", "SpaceToDepth")
+def _blocks(op: Op) -> Inferred:
+    x, block = op.operands[0], op.attr("blocksize")
+    if x.shape is None or len(x.shape) != 4:
+        return like(x, None)
+    batch, channels, *sides = x.shape
+    if op.kind == "DepthToSpace":
+        return like(x, [batch, floordiv(channels, block * block), *(side * block for side in sides)])
+    return like(x, [batch, channels * (block * block), *(floordiv(side, block) for side in sides)])
+
+
+@infers("ai.onnx.ml::ArrayFeatureExtractor")
+def _extract_features(op: Op) -> Inferred:
+    """A vector gives one row, though onnx's own inference says that it gives a vector."""
+    x = op.operands[0]
+    return like(x, (*x.shape[:-1], unknown()) if x.shape and len(x.shape) > 1 else None)

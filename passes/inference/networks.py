@@ -1,0 +1,215 @@
+"""The layers of neural networks."""
+
+from __future__ import annotations
+
+from ...ir.arithmetic import ceildiv, floordiv
+from ...ir.core import ABSENT, Op
+from ...ir.dims import Dim, unknown
+from ...ir.dtypes import DType
+from ...ir.types import Shape, TensorType, static
+from .elementwise import broadcast_shapes
+from .facts import Inferred, ShapeError, axis_of, elements, infers, like, sized, unify, unknowns
+
+_SAME_SHAPE = """Clip CumProd CumSum GroupNormalization Hardmax InstanceNormalization LRN LogSoftmax
+    LpNormalization MeanVarianceNormalization PRelu ReverseSequence RotaryEmbedding Scatter ScatterElements
+    ScatterND Softmax Trilu""".split()
+
+
+@infers(*_SAME_SHAPE)
+def _same_shape(op: Op) -> Inferred:
+    return like(op.operands[0], op.operands[0].shape)
+
+
+@infers("Bernoulli", "EyeLike", "RandomNormalLike", "RandomUniformLike")
+def _shaped_like(op: Op) -> Inferred:
+    return TensorType(DType(op.attr("dtype", op.operands[0].dtype)), op.operands[0].shape)
+
+
+@infers("ai.onnx.ml::Scaler")
+def _scaler(op: Op) -> Inferred:
+    return TensorType(DType.FLOAT, op.operands[0].shape)
+
+
+@infers("Dropout")
+def _dropout(op: Op) -> Inferred:
+    x = op.operands[0]
+    return [like(x, x.shape), TensorType(DType.BOOL if op.version >= 10 else x.dtype, x.shape)]
+
+
+@infers("BatchNormalization")
+def _batch_norm(op: Op) -> Inferred:
+    x, _, _, mean, _ = op.operands
+    if x.shape and mean.shape and len(x.shape) > 1:
+        unify(x.shape[1], mean.shape[0])
+    return [like(x, x.shape), *[like(mean, mean.shape)] * 4]
+
+
+@infers("LayerNormalization")
+def _layer_norm(op: Op) -> Inferred:
+    x = op.operands[0]
+    axis = axis_of(op.attr("axis", -1), len(x.shape)) if x.shape else 0
+    statistics = x.shape and x.shape[:axis] + (1,) * (len(x.shape) - axis)
+    return [like(x, x.shape), *[TensorType(DType(op.attr("stash_type", 1)), statistics)] * 2]
+
+
+@infers("RMSNormalization")
+def _rms_norm(op: Op) -> Inferred:
+    return like(op.operands[1], op.operands[0].shape)
+
+
+@infers("QuantizeLinear")
+def _quantize(op: Op) -> Inferred:
+    zero = op.operand(2)
+    dtype = DType(op.attr("output_dtype") or DType.UINT8) if zero is ABSENT else zero.dtype
+    return TensorType(dtype, op.operands[0].shape)
+
+
+@infers("DequantizeLinear")
+def _dequantize(op: Op) -> Inferred:
+    return TensorType(DType(op.attr("output_dtype") or op.operands[1].dtype), op.operands[0].shape)
+
+
+@infers("DynamicQuantizeLinear")
+def _dynamic_quantize(op: Op) -> Inferred:
+    return [TensorType(DType.UINT8, op.operands[0].shape), TensorType(DType.FLOAT, ()), TensorType(DType.UINT8, ())]
+
+
+@infers("MatMul", "MatMulInteger")
+def _matmul(op: Op) -> Inferred:
+    left, right = op.operands[:2]
+    dtype = DType.INT32 if op.kind == "MatMulInteger" else left.dtype or right.dtype
+    a, b = left.shape, right.shape
+    if not a or not b:
+        return TensorType(dtype)
+    unify(a[-1], b[-2:][0])
+    batch = broadcast_shapes([a[:-2], b[:-2]]) or ()
+    return TensorType(dtype, batch + a[-2:-1] + (b[-1:] if len(b) > 1 else ()))
+
+
+@infers("Gemm")
+def _gemm(op: Op) -> Inferred:
+    sides = []
+    for operand, flag in zip(op.operands, ("transA", "transB"), strict=False):
+        shape = (unknown(), unknown()) if operand.shape is None else operand.shape
+        if len(shape) != 2:
+            if op.version >= 29:
+                return like(operand, None)
+            raise ShapeError(f"an operand has rank {len(shape)}, not 2")
+        sides.append(shape[::-1] if op.attr(flag, 0) else shape)
+    unify(sides[0][1], sides[1][0])
+    return TensorType(op.operands[0].dtype or op.operands[1].dtype, (sides[0][0], sides[1][1]))
+
+
+def _windows(op: Op, sizes: Shape, kernel: tuple[int, ...] | None) -> list[Dim]:
+    """The spatial sizes after a convolution or pool."""
+    count = len(sizes)
+    if kernel is None:
+        return [unknown() for _ in sizes]
+    if len(kernel) != count:
+        raise ShapeError(f"a kernel of {len(kernel)} axes does not fit {count} spatial axes")
+    strides, dilations = (op.attr(name) or (1,) * count for name in ("strides", "dilations"))
+    mode = op.attr("auto_pad", "NOTSET") or "NOTSET"
+    pads = (op.attr("pads") if mode == "NOTSET" else None) or (0,) * (2 * count)
+    found = []
+    for axis, size in enumerate(sizes):
+        stride, extent = strides[axis], (kernel[axis] - 1) * dilations[axis] + 1
+        padding = pads[axis] + pads[axis + count]
+        if op.kind == "ConvTranspose":
+            extra = (op.attr("output_padding") or (0,) * count)[axis]
+            # Runtimes disagree on the size that SAME padding gives here.
+            found.append(unknown() if mode.startswith("SAME") else sized((size - 1) * stride + extra + extent - padding))
+        elif mode.startswith("SAME"):
+            found.append(ceildiv(size, stride) if dilations[axis] == 1 and not op.attr("ceil_mode") else unknown())
+        else:
+            found.append(_steps(op, size + padding - extent, stride, size + pads[axis]))
+    return found
+
+
+def _steps(op: Op, room: Dim, stride: int, end: Dim) -> Dim:
+    if isinstance(room, int) and room < 0:
+        if op.kind == "Conv":
+            raise ShapeError("the kernel is larger than the padded input")
+        return unknown()
+    if not op.attr("ceil_mode") or stride == 1:
+        return floordiv(room, stride) + 1
+    # Whether a last window that starts in the padding counts depends on the opset and the runtime.
+    steps = ceildiv(room, stride)
+    return steps + 1 if isinstance(steps, int) and isinstance(end, int) and steps * stride < end else unknown()
+
+
+@infers("Conv", "ConvInteger", "ConvTranspose")
+def _conv(op: Op) -> Inferred:
+    x, weight = op.operands[:2]
+    dtype = DType.INT32 if op.kind == "ConvInteger" else x.dtype or weight.dtype
+    shape, filters = x.shape or unknowns(weight.rank), weight.shape or unknowns(x.rank)
+    if not shape or not filters:
+        return TensorType(dtype)
+    if len(shape) != len(filters) or len(shape) < 3:
+        raise ShapeError(f"an input of rank {len(shape)} does not fit weights of rank {len(filters)}")
+    grouped = filters[1] * op.attr("group", 1)
+    taken, given = (filters[0], grouped) if op.kind == "ConvTranspose" else (grouped, filters[0])
+    unify(shape[1], taken)
+    fixed = op.attr("output_shape")
+    sizes = fixed[2 - len(shape) :] if fixed else _windows(op, shape[2:], op.attr("kernel_shape") or static(filters[2:]))
+    return TensorType(dtype, (shape[0], given, *sizes))
+
+
+@infers("AveragePool", "LpPool", "MaxPool")
+def _pool(op: Op) -> Inferred:
+    x = op.operands[0]
+    shape = x.shape and (*x.shape[:2], *_windows(op, x.shape[2:], op.attr("kernel_shape")))
+    return [like(x, shape), TensorType(DType.INT64, shape)]
+
+
+@infers("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool")
+def _global_pool(op: Op) -> Inferred:
+    x = op.operands[0]
+    return like(x, x.shape and x.shape[:2] + (1,) * (len(x.shape) - 2))
+
+
+@infers("GRU", "LSTM", "RNN")
+def _recurrent(op: Op) -> Inferred:
+    x, state = op.operands[0], op.operand(5)
+    for operand in (x, state, op.operand(6)):
+        if operand.rank not in (None, 3):
+            raise ShapeError(f"an operand has rank {operand.rank}, not 3")
+    first, second, _ = x.shape or (unknown(), unknown(), 0)
+    directions, hidden = 2 if op.attr("direction") == "bidirectional" else 1, op.attr("hidden_size") or unknown()
+    if op.attr("layout", 0):
+        return [like(x, (first, second, directions, hidden)), *[like(x, (first, directions, hidden))] * 2]
+    return [like(x, (first, directions, second, hidden)), *[like(x, (directions, second, hidden))] * 2]
+
+
+@infers("Attention")
+def _attention(op: Op) -> Inferred:
+    query, _, value = op.operands[:3]
+    shape = None
+    if query.shape and value.shape and len(query.shape) == len(value.shape):
+        width = value.shape[-1]
+        if len(query.shape) == 3:
+            width = floordiv(width, op.attr("kv_num_heads")) * op.attr("q_num_heads")
+        shape = (*query.shape[:-1], width)
+    return [like(query, shape), *(like(source, unknowns(4)) for source in (query, value, query))]
+
+
+@infers("STFT")
+def _stft(op: Op) -> Inferred:
+    signal, step, window, length = op.operands[0], elements(op.operands[1]), op.operand(2), elements(op.operand(3))
+    frame = length[0] if length else window.shape[0] if window.shape else None
+    if not signal.shape or frame is None or not step:
+        return like(signal, unknowns(4))
+    bins = floordiv(frame, 2) + 1 if op.attr("onesided", 1) else frame
+    return like(signal, (signal.shape[0], floordiv(signal.shape[1] - frame, step[0]) + 1, bins, 2))
+
+
+@infers("Einsum")
+def _einsum(op: Op) -> Inferred:
+    first = op.operands[0]
+    terms, arrow, output = op.attr("equation").replace(" ", "").partition("->")
+    if not arrow or "." in terms:
+        return like(first, None)
+    sizes: dict[str, list[Shape]] = {}
+    for term, operand in zip(terms.split(","), op.operands, strict=True):
+        for letter, size in zip(term, operand.shape or [unknown() for _ in term], strict=True):
+            sizes.setdefault(letter, []).append((size,))
+    return like(first, [(broadcast_shapes(sizes[letter]) or (unknown(),))[0] for letter in output])

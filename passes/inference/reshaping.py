@@ -1,2 +1,202 @@
-def learn(op):
-    return ()
+"""Ops that make, read or change a shape and leave the elements alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...ir.arithmetic import at_least, ceildiv, differ, exact_quotient, floordiv, maximum
+from ...ir.core import TRACKED_TYPES, Op, Value
+from ...ir.dims import Dim, Symbol, product, unknown
+from ...ir.dtypes import DType
+from ...ir.tensor import Tensor
+from ...ir.types import Shape, TensorType, static
+from .elementwise import broadcast_shapes
+from .facts import (
+    Facts,
+    Inferred,
+    ShapeError,
+    argument,
+    as_array,
+    axis_of,
+    element_count,
+    elements,
+    fitted,
+    infers,
+    moved,
+    sized,
+    unify,
+)
+
+_LITERAL_TYPES = {"int": DType.INT64, "float": DType.FLOAT, "string": DType.STRING}
+
+
+@infers("Constant")
+def _constant(op: Op) -> Inferred:
+    ((name, attribute),) = op.attributes.items()
+    data = attribute.value
+    if name == "sparse_value":
+        return TensorType(data.values.dtype, data.shape)
+    if name != "value":
+        data = Tensor.of(data, _LITERAL_TYPES[name.removeprefix("value_").removesuffix("s")])
+    return Facts(TensorType(data.dtype, data.shape), tensor=data if data.readable else None)
+
+
+@infers("Shape")
+def _shape(op: Op) -> Inferred:
+    shape = op.operands[0].shape
+    if shape is None:
+        return TensorType(DType.INT64, (unknown(),))
+    dims = shape[op.attr("start", 0) : op.attr("end")]
+    return Facts(TensorType(DType.INT64, (len(dims),)), dims)
+
+
+@infers("Size")
+def _size(op: Op) -> Inferred:
+    shape = op.operands[0].shape
+    return Facts(TensorType(DType.INT64, ()), None if shape is None else (fitted(product(shape), DType.INT64),))
+
+
+def _same_elements(x: Value, shape: Sequence[Dim] | None) -> Facts:
+    return moved(x, shape, None if element_count(shape) is None else elements(x))
+
+
+def _copies_same(entry: Dim, position: int, source: Shape | None) -> bool:
+    """Whether an entry that is 0 in some run copies a size that is 0 too, or makes the op fail."""
+    if source is None:
+        return False
+    return position >= len(source) or entry == source[position] or exact_quotient(source[position], entry) is not None
+
+
+def entry_size(target: Shape, position: int, source: Shape | None, allow_zero: bool) -> Dim | None:
+    """The size that one entry of a Reshape's target stands for, where a 0 copies and a -1 solves."""
+    entry = target[position]
+    if entry == 0 and not allow_zero:
+        return source[position] if source is not None and position < len(source) else None
+    if at_least(entry, 0 if allow_zero else 1):
+        return entry
+    if source is None or not at_least(entry, 0):
+        return None
+    if _copies_same(entry, position, source):
+        return entry
+    # If the entry is 0 the source is empty, and with the other sizes positive no copy can make it fit.
+    others = [source[i] if e == 0 and i < len(source) else e for i, e in enumerate(target) if i != position]
+    empties = exact_quotient(product(source), entry) is not None
+    return entry if empties and all(at_least(other, 1) for other in others) else None
+
+
+@infers("Reshape")
+def _reshape(op: Op) -> Inferred:
+    x, target = op.operands[0], argument(op, "shape")
+    if target is None:
+        return moved(x, None)
+    found = [entry_size(target, i, x.shape, op.attr("allowzero", 0)) for i in range(len(target))]
+    known = [dim for dim in found if dim is not None]
+    if x.shape is not None and len(known) >= len(target) - 1:
+        total, rest = product(x.shape), product(known)
+        if len(known) == len(target):
+            if isinstance(total, int) and isinstance(rest, int) and total != rest:
+                raise ShapeError(f"{list(x.shape)} cannot be reshaped to {known}")
+        elif rest != 0 and (target[found.index(None)] == -1 or at_least(rest, 1)):
+            if isinstance(total, int) and isinstance(rest, int) and total % rest:
+                raise ShapeError(f"{list(x.shape)} cannot be reshaped to {list(target)}")
+            found[found.index(None)] = floordiv(total, rest)
+    return _same_elements(x, [unknown() if dim is None else dim for dim in found])
+
+
+def learn(op: Op) -> list[Symbol]:
+    """Raise the bounds that a Reshape which always runs proves: beside a -1, no size is 0."""
+    target, source = op.dims("shape"), op.operand(0).shape
+    if target is None or -1 not in target or op.attr("allowzero", 0):
+        return []
+    learned = []
+    for position in range(len(target)):
+        size = entry_size(target, position, source, False)
+        if size is not None and not isinstance(size, int) and len(size.terms) == 1:
+            for atom in next(iter(size.terms)):
+                if isinstance(atom, Symbol) and atom.low == 0:
+                    atom.low = 1
+                    learned.append(atom)
+    return learned
+
+
+@infers("Flatten")
+def _flatten(op: Op) -> Inferred:
+    x, axis = op.operands[0], op.attr("axis", 1)
+    if x.shape is None:
+        return moved(x, (1 if axis == 0 else unknown(), unknown()))
+    axis = axis if axis == len(x.shape) else axis_of(axis, len(x.shape))
+    return _same_elements(x, (product(x.shape[:axis]), product(x.shape[axis:])))
+
+
+@infers("Squeeze")
+def _squeeze(op: Op) -> Inferred:
+    x, axes = op.operands[0], op.ints("axes")
+    # With an empty list of axes, onnxruntime squeezes every axis and the specification none.
+    if x.shape is None or (op.has("axes") and not axes):
+        return moved(x, None)
+    if axes is None:
+        decided = all(dim == 1 or differ(dim, 1) for dim in x.shape)
+        return _same_elements(x, [dim for dim in x.shape if dim != 1] if decided else None)
+    gone = {axis_of(axis, len(x.shape)) for axis in axes}
+    for axis in gone:
+        unify(x.shape[axis], 1)
+    return _same_elements(x, [dim for axis, dim in enumerate(x.shape) if axis not in gone])
+
+
+@infers("Unsqueeze")
+def _unsqueeze(op: Op) -> Inferred:
+    x, axes = op.operands[0], op.ints("axes")
+    if x.shape is None or axes is None:
+        return moved(x, None)
+    shape = list(x.shape)
+    for axis in sorted(axis_of(axis, len(x.shape) + len(axes)) for axis in axes):
+        shape.insert(axis, 1)
+    return _same_elements(x, shape)
+
+
+@infers("Expand")
+def _expand(op: Op) -> Inferred:
+    x = op.operands[0]
+    shape = broadcast_shapes([x.shape, _sizes(op.operands[1])])
+    if element_count(shape) is None or (items := x.elements()) is None:
+        return moved(x, shape)
+    return moved(x, shape, list(np.broadcast_to(as_array(x, items), static(shape) or ()).flat))
+
+
+def _sizes(value: Value) -> Shape | None:
+    items = elements(value)
+    return None if items is None else tuple(map(sized, items))
+
+
+@infers("ConstantOfShape")
+def _constant_of_shape(op: Op) -> Inferred:
+    tensor: Tensor = op.attr("value") or Tensor.of(0, DType.FLOAT)
+    shape = _sizes(op.operands[0])
+    type_, count = TensorType(tensor.dtype, shape), element_count(shape)
+    if not tensor.readable:
+        return type_
+    fill = tensor.array().reshape(())
+    return Facts(type_, (int(fill),) * count if count is not None and tensor.dtype in TRACKED_TYPES else None, fill)
+
+
+@infers("Range")
+def _range(op: Op) -> Inferred:
+    dtype = op.operands[0].dtype or op.operands[1].dtype
+    start, limit, delta = map(elements, op.operands)
+    if start and limit and delta and isinstance(step := delta[0], int) and step:
+        span = limit[0] - start[0]
+        count = maximum(ceildiv(span if step > 0 else -span, abs(step)), 0)
+        tracked = element_count([count])
+        items = None if tracked is None else tuple(start[0] + index * step for index in range(tracked))
+        return Facts(TensorType(dtype, (count,)), items)
+    numbers = [v.tensor.array().reshape(()) for v in op.operands if v.tensor and v.tensor.size == 1]
+    if len(numbers) == 3 and dtype in (DType.FLOAT, DType.DOUBLE):
+        with np.errstate(all="ignore"):
+            ratios = float((numbers[1] - numbers[0]) / numbers[2]), float((numbers[1] - np.float64(numbers[0])) / numbers[2])
+        # Runtimes divide in different precisions, so the count is known only where they agree.
+        if all(map(math.isfinite, ratios)) and math.ceil(ratios[0]) == math.ceil(ratios[1]):
+            return TensorType(dtype, (max(math.ceil(ratios[0]), 0),))
+    return TensorType(dtype, (unknown(),))

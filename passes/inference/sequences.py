@@ -1,0 +1,91 @@
+"""Sequences and optionals.
+
+The elements of a sequence may differ in size, so only the constant sizes of its element type count.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from ...ir.core import ABSENT, Op, Value
+from ...ir.dims import unknown
+from ...ir.dtypes import DType
+from ...ir.types import OptionalType, SequenceType, TensorType, Type, map_shapes
+from .facts import Facts, Inferred, axis_of, infers, like
+from .lattice import join
+
+
+def _one_of(type_: Type | None) -> Type | None:
+    return map_shapes(type_, lambda shape: tuple(dim if isinstance(dim, int) else unknown() for dim in shape))
+
+
+def _element(sequence: Value) -> Type | None:
+    return _one_of(sequence.type.element) if isinstance(sequence.type, SequenceType) else None
+
+
+@infers("SequenceConstruct")
+def _construct(op: Op) -> Inferred:
+    return SequenceType(_one_of(functools.reduce(join, [operand.type for operand in op.operands])))
+
+
+@infers("SequenceEmpty")
+def _empty(op: Op) -> Inferred:
+    return SequenceType(TensorType(DType(op.attr("dtype", DType.FLOAT))))
+
+
+@infers("SequenceInsert")
+def _insert(op: Op) -> Inferred:
+    return SequenceType(join(_element(op.operands[0]), op.operands[1].type))
+
+
+@infers("SequenceErase")
+def _erase(op: Op) -> Inferred:
+    return SequenceType(_element(op.operands[0]))
+
+
+@infers("SequenceAt")
+def _at(op: Op) -> Inferred:
+    return _element(op.operands[0])
+
+
+@infers("SequenceLength")
+def _length(op: Op) -> Inferred:
+    return Facts(TensorType(DType.INT64, ()), (unknown(),))
+
+
+@infers("SplitToSequence")
+def _split(op: Op) -> Inferred:
+    x = op.operands[0]
+    if x.shape is None:
+        return SequenceType(like(x, None))
+    axis, keep = axis_of(op.attr("axis", 0), len(x.shape)), op.attr("keepdims", 1)
+    if op.operand(1) is not ABSENT and not keep and op.operand(1).rank != 1:
+        return SequenceType(like(x, None))  # onnxruntime heeds keepdims here, the specification does not
+    middle = (unknown(),) if op.operand(1) is not ABSENT else (1,) * keep
+    return SequenceType(_one_of(like(x, (*x.shape[:axis], *middle, *x.shape[axis + 1 :]))))
+
+
+@infers("ConcatFromSequence")
+def _concat(op: Op) -> Inferred:
+    element = _element(op.operands[0])
+    if not isinstance(element, TensorType) or element.shape is None:
+        return element
+    shape, new = element.shape, op.attr("new_axis", 0)
+    axis = axis_of(op.attr("axis"), len(shape) + new)
+    return TensorType(element.dtype, (*shape[:axis], unknown(), *shape[axis + 1 - new :]))
+
+
+@infers("Optional")
+def _optional(op: Op) -> Inferred:
+    return OptionalType(_one_of(op.attr("type")) if op.operand(0) is ABSENT else op.operands[0].type)
+
+
+@infers("OptionalGetElement")
+def _get(op: Op) -> Inferred:
+    type_ = op.operands[0].type
+    return type_.element if isinstance(type_, OptionalType) else type_
+
+
+@infers("OptionalHasElement")
+def _has(op: Op) -> Inferred:
+    return TensorType(DType.BOOL, ())
