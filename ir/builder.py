@@ -131,7 +131,7 @@ class Builder:
                 value = self.constant([value] if name == "k" else value, dtype)
             inputs += [ABSENT] * (moved[1] + 1 - len(inputs))
             inputs[moved[1]] = value
-        while inputs and inputs[-1] is ABSENT:
+        while inputs and inputs[-1] is ABSENT and kind != "Loop":  # whose two first operands are required
             inputs.pop()
         op = Op(op_type, inputs, [Value() for _ in range(count)], made, domain, version)
         self._insert(op)

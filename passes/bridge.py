@@ -35,7 +35,7 @@ def single_op_model(op: Op) -> onnx.ModelProto:
     graph.set_outputs(returned, [Port(result.name) for result in returned])
     standard = opsets_of(op.region).get("", 1) if op.region else 1
     module = Module(graph, {"": standard, op.domain: op.version}, max(ir_version_for(standard), 4))
-    return onnx.ModelProto.FromString(bytes(Encoder(module).model().to_bytes()))
+    return onnx.ModelProto.FromString(Encoder(module).model().to_bytes())
 
 
 def infer_types(op: Op) -> list[Type | None]:
@@ -52,7 +52,7 @@ def infer_types(op: Op) -> list[Type | None]:
         if (type_ := map_shapes(operand.type, lambda shape: tuple(map(rename, shape)))) is not None:
             types[f"i{index}"] = onnx.TypeProto.FromString(writer.type(type_))
         if (tensor := _small_tensor(operand)) is not None:
-            data[f"i{index}"] = onnx.TensorProto.FromString(bytes(tensor_message(tensor).to_bytes()))
+            data[f"i{index}"] = onnx.TensorProto.FromString(tensor_message(tensor).to_bytes())
     model = single_op_model(op)
     try:
         schema = onnx.defs.get_schema(op.op_type, op.version, op.domain)

@@ -35,8 +35,11 @@ def literal_bytes(op: Op) -> int:
     return total
 
 
-def freed_bytes(ops: Iterable[Op]) -> int:
-    """The bytes of the constants that go when these ops do, with the ops that only fed them constants."""
+def released_bytes(ops: Iterable[Op]) -> tuple[int, int]:
+    """The bytes of the constants that go when these ops do, and of the largest that they read and leave.
+
+    Ops that only fed them constants go too.
+    """
     pending = list(dict.fromkeys(ops))
     going, lost, total = set(pending), Counter[Value](), 0
     while pending and len(going) < _CONE_LIMIT:
@@ -52,7 +55,8 @@ def freed_bytes(ops: Iterable[Op]) -> int:
             elif producer and operand.tensor and producer not in going and len(producer.results) == 1:
                 going.add(producer)
                 pending.append(producer)
-    return total
+    left = (value.tensor.nbytes for value, count in lost.items() if value.tensor and count < len(value.uses))
+    return total, max(left, default=0)
 
 
 class Budget:
@@ -64,9 +68,12 @@ class Budget:
             regions = list(module.regions())
             size = sum(stored_bytes(data) for region in regions for data in region.initializers.values())
         self.total = max(int(size * _SHARE), _AT_LEAST) if threshold is None else threshold
-        self.remaining = self.total
+        self.remaining, self._is_default = self.total, threshold is None
 
-    def allows(self, growth: int) -> bool:
+    def allows(self, growth: int, largest_left: int = 0) -> bool:
+        """A second copy of a weight saves one op, so by default it gets a quarter of the budget at most."""
+        if self._is_default and min(growth, largest_left) > self.total // 4:
+            return False
         return growth <= self.remaining + FREE_BYTES
 
     def spend(self, growth: int) -> None:

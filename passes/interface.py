@@ -50,7 +50,12 @@ def prepare(module: Module, options: Options) -> None:
 def _mark_kept(region: Region, module: Module, kept: set[Value]) -> None:
     for value in region.values():
         value.kept = value in kept or value.name in module.pinned
-        if value.declared is None and value.type is not None and not module.normalized and not value.is_constant:
+        if (
+            value.declared is None
+            and value.type is not None
+            and not module.normalized
+            and not value.is_constant
+        ):
             value.declared = Declaration(value.type)
         if value.name in module.pinned and value.producer is None:
             value.tensor = None  # training may update it, and an annotation needs it to stay in use
@@ -63,7 +68,9 @@ def _checked_shapes(given: object) -> dict[str, Sequence[int | str | None]]:
     for name, dims in (given or {}).items():
         is_list = isinstance(dims, Sequence | np.ndarray) and not isinstance(dims, str)
         if not is_list or not all(isinstance(dim, int | np.integer | str | None) for dim in dims):
-            raise OptionError(f"the shape of '{name}' must be a list of sizes and names, such as [1, 3, \"h\", \"w\"]")
+            raise OptionError(
+                f'the shape of \'{name}\' must be a list of sizes and names, such as [1, 3, "h", "w"]'
+            )
         shapes[name] = [_size(dim) for dim in dims]
     return shapes
 
@@ -87,9 +94,13 @@ def _set_shapes(graph: Region, shapes: Mapping[str, Sequence[int | str | None]])
         old_shape = old.shape if isinstance(old, TensorType) else None
         if old_shape is not None and len(old_shape) != len(dims):
             reader = f", as {param.users[0].label} reads it" if param.uses else ""
-            raise OptionError(f"input '{name}' has rank {len(old_shape)}{reader}; give that many sizes, not {len(dims)}")
+            raise OptionError(
+                f"input '{name}' has rank {len(old_shape)}{reader}; give that many sizes, not {len(dims)}"
+            )
         default = graph.initializers.get(param)
-        if default is not None and any(isinstance(d, int) and d != e for d, e in zip(dims, default.shape, strict=False)):
+        if default is not None and any(
+            isinstance(d, int) and d != e for d, e in zip(dims, default.shape, strict=False)
+        ):
             raise OptionError(f"input '{name}' has a default of shape {list(default.shape)}; give that shape")
         for was, now in zip(old_shape or (), new.shape or (), strict=False):
             if not isinstance(was, int) and all(symbol.name for symbol in symbols(now)):
@@ -98,11 +109,16 @@ def _set_shapes(graph: Region, shapes: Mapping[str, Sequence[int | str | None]])
     follows = {was: sizes.pop() for was, sizes in bound.items() if len(sizes) == 1}
     for param in graph.params:
         if param.name not in shapes and any(dim in follows for dim in param.shape or ()):
-            _declare(param, map_shapes(param.type, lambda shape: tuple(follows.get(dim, dim) for dim in shape)))
+            _declare(
+                param, map_shapes(param.type, lambda shape: tuple(follows.get(dim, dim) for dim in shape))
+            )
 
 
 def _declare(value: Value, type_: Type | None) -> None:
-    value.type, value.declared = type_, Declaration(type_, None, value.declared.extra if value.declared else b"")
+    value.type, value.declared = (
+        type_,
+        Declaration(type_, None, value.declared.extra if value.declared else b""),
+    )
 
 
 def _freeze(graph: Region) -> None:

@@ -16,12 +16,14 @@ from .rules import (
     duplicates,
     functions,
     identities,
+    layout,
     loops,
     neutral,
     reshapes,
     sequences,
     shape_values,
     slices,
+    static_shapes,
     transposes,
 )
 
@@ -31,7 +33,7 @@ INLINE, USER, SETTLE = "inline", "user-rules", "settle"
 PASSES = (
     Pass(INLINE, "Inline local functions.", rules_in(functions), needs_facts=False),
     Pass("dead-code", "Remove what no output needs.", rules_in(dead), needs_facts=False),
-    Pass("fold", "Compute what is constant.", rules_in(fold, sparse)),
+    Pass("fold", "Compute what is constant.", rules_in(fold, sparse, static_shapes)),
     Pass("cleanup", "Remove neutral ops, and do equal work once.", rules_in(identities, duplicates)),
     Pass(
         "control-flow",
@@ -49,7 +51,9 @@ PASSES = (
         "Turn spelled-out operators into one op.",
         rules_in(normalization, activations, rotary, attention),
     ),
-    Pass("algebra", "Shorten chains of arithmetic.", rules_in(algebra)),
+    Pass(
+        "algebra", "Shorten chains of arithmetic, and cancel Transposes across it.", rules_in(layout, algebra)
+    ),
     Pass(
         "weights", "Merge neighbours into convolutions and linear layers.", rules_in(weights, padding, linear)
     ),

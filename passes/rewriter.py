@@ -11,8 +11,8 @@ from ..ir.core import ABSENT, Op, Region, Value
 from ..ir.dtypes import DType
 from ..ir.module import Module, opsets_of
 from ..ir.tensor import SMALL, Tensor
-from ..ir.types import TensorType
-from .budget import Budget, freed_bytes, literal_bytes, stored_bytes
+from ..ir.types import OptionalType, SequenceType, TensorType
+from .budget import FREE_BYTES, Budget, literal_bytes, released_bytes, stored_bytes
 from .inference.engine import Inference
 from .observer import Rewrite
 from .options import Options
@@ -127,7 +127,10 @@ class Rewriter(Builder):
 
     def affords(self, nbytes: int, going: Iterable[Op]) -> bool:
         """Whether new constants of this size fit the budget, given the ops that the rewrite erases."""
-        return self.budget.allows(nbytes) or self.budget.allows(nbytes - freed_bytes(going))
+        if nbytes <= FREE_BYTES:
+            return True
+        freed, largest_left = released_bytes(going)
+        return self.budget.allows(nbytes - freed, largest_left)
 
     def refuse(self, op: Op, reason: str) -> None:
         """Tell the observers why the running rule leaves an op that it matched."""
@@ -142,9 +145,13 @@ class Rewriter(Builder):
     def can_forward(self, value: Value) -> bool:
         """Whether a value's uses may go to any other: an output may then need an Identity.
 
-        Identity takes sequences from opset 14 on, and optionals from 16 on.
+        Identity takes sequences from opset 14 on, optionals from 16 on, and never a map.
         """
-        if self.opset >= 16 or isinstance(value.type, TensorType | None):
+        type_, since = value.type, 1
+        for container, opset in ((OptionalType, 16), (SequenceType, 14)):
+            if isinstance(type_, container):
+                type_, since = type_.element, max(since, opset)
+        if isinstance(type_, TensorType) and self.opset >= since:
             return not value.kept
         return not value.kept and not any(user.is_terminator for user, _ in value.uses)
 

@@ -29,7 +29,9 @@ def _full_type(name: str, value: Value) -> Type:
     if value.rank is None and value.declared and isinstance(type_, TensorType | None):
         type_ = map_shapes(value.declared.type, lambda shape: tuple(unknown() for _ in shape))
     if type_ is None or (isinstance(type_, TensorType) and (not type_.dtype or type_.shape is None)):
-        raise OptionError(f"the type or rank of '{name}' cannot be inferred; cut elsewhere, or give input shapes")
+        raise OptionError(
+            f"the type or rank of '{name}' cannot be inferred; cut elsewhere, or give input shapes"
+        )
     return type_
 
 
@@ -54,12 +56,16 @@ def cut(module: Module, options: Options, shapes: Mapping[str, Sequence[int | st
     inputs, outputs = _named(module, options.inputs), _named(module, options.outputs)
     Inference(module, graph, options).run(forget_constants=True)
     types = {
-        name: tensor_type(value.dtype, shapes[name]) if name in shapes and value.dtype else _full_type(name, value)
+        name: tensor_type(value.dtype, shapes[name])
+        if name in shapes and value.dtype
+        else _full_type(name, value)
         for name, value in inputs.items()
     }
     for name, value in inputs.items():
         if name in shapes and value.rank not in (None, len(shapes[name])):
-            raise OptionError(f"'{name}' has rank {value.rank}; give that many sizes, not {len(shapes[name])}")
+            raise OptionError(
+                f"'{name}' has rank {value.rank}; give that many sizes, not {len(shapes[name])}"
+            )
     ports = [Port(name, Declaration(_full_type(name, value))) for name, value in outputs.items()]
     if outputs:
         graph.set_outputs(list(outputs.values()), ports)

@@ -35,7 +35,9 @@ def infer_regions(op: Op, inference: Inference) -> None:
         return
     body = op.regions[0]
     for param, type_ in _other_params(op, len(states)):
-        inference.assign(param, Facts(type_, (unknown(),) if op.kind == "Loop" and type_ == _COUNTER else None))
+        inference.assign(
+            param, Facts(type_, (unknown(),) if op.kind == "Loop" and type_ == _COUNTER else None)
+        )
     types = [_as_declared(initial.type, param) for initial, param, _, _ in states]
     widened: set[Dim] = set()
     inference.loop_depth += 1
@@ -44,7 +46,10 @@ def infer_regions(op: Op, inference: Inference) -> None:
         for (_, param, _, _), type_ in zip(states, types, strict=True):
             inference.assign(param, Facts(type_))
         inference.region(body)
-        before, types = types, [_widen(param.type, following.type, widened) for _, param, following, _ in states]
+        before, types = (
+            types,
+            [_widen(param.type, following.type, widened) for _, param, following, _ in states],
+        )
         if types == before:
             break
     inference.loop_depth -= 1
@@ -85,7 +90,11 @@ def _widen(current: Type | None, following: Type | None, widened: set[Dim]) -> T
         return type(current)(_widen(current.element, inner, widened))
     if not isinstance(current, TensorType) or current.shape is None:
         return current
-    if not isinstance(following, TensorType) or following.shape is None or len(following.shape) != len(current.shape):
+    if (
+        not isinstance(following, TensorType)
+        or following.shape is None
+        or len(following.shape) != len(current.shape)
+    ):
         return shapeless(current)
     pairs = zip(current.shape, following.shape, strict=True)
     shape = tuple(a if a == b or a in widened else unknown() for a, b in pairs)
@@ -98,7 +107,9 @@ def _outside(type_: Type | None, op: Op) -> Type | None:
 
     def is_outer(origin: tuple[object, int] | None) -> bool:
         value = origin[0] if origin else None
-        return isinstance(value, Value) and value.region is not None and op.ancestor_in(value.region) is not None
+        return (
+            isinstance(value, Value) and value.region is not None and op.ancestor_in(value.region) is not None
+        )
 
     def keep(dim: Dim) -> Dim:
         return dim if all(is_outer(symbol.origin) for symbol in symbols(dim)) else unknown()
@@ -186,6 +197,8 @@ def _if(op: Op) -> Inferred:
     taken = taken_branch(op)
     first, second = (taken, taken) if taken else op.regions
     return [
-        Facts(join(a.type, b.type), a.elements() if a.type == b.type and a.elements() == b.elements() else None)
+        Facts(
+            join(a.type, b.type), a.elements() if a.type == b.type and a.elements() == b.elements() else None
+        )
         for a, b in zip(first.outputs, second.outputs, strict=True)
     ]

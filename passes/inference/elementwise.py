@@ -80,7 +80,15 @@ def _choose(condition: Dim, a: Dim, b: Dim) -> Dim | None:
 
 def _logical(absorbing: int) -> Callable[[Dim, Dim], Dim | None]:
     def combine(a: Dim, b: Dim) -> Dim | None:
-        return absorbing if absorbing in (a, b) else b if isinstance(a, int) else a if isinstance(b, int) else None
+        return (
+            absorbing
+            if absorbing in (a, b)
+            else b
+            if isinstance(a, int)
+            else a
+            if isinstance(b, int)
+            else None
+        )
 
     return combine
 
@@ -109,7 +117,9 @@ _ON_ELEMENTS: dict[str, Callable[..., Dim | None]] = {
 }
 
 
-def _compute(function: Callable[..., Dim | None] | None, operands: Sequence[Value], type_: TensorType) -> Facts:
+def _compute(
+    function: Callable[..., Dim | None] | None, operands: Sequence[Value], type_: TensorType
+) -> Facts:
     if function is None or type_.dtype not in TRACKED_TYPES or (count := element_count(type_.shape)) is None:
         return Facts(type_)
     columns: list[Sequence[Dim]] = []
@@ -121,7 +131,9 @@ def _compute(function: Callable[..., Dim | None] | None, operands: Sequence[Valu
             items = tuple(np.broadcast_to(as_array(operand, items), shape).flat)
         columns.append(items if len(items) == count else items * count)
     found = map(function, *columns)
-    return Facts(type_, tuple(any_number(type_.dtype) if d is None else fitted(d, type_.dtype) for d in found))
+    return Facts(
+        type_, tuple(any_number(type_.dtype) if d is None else fitted(d, type_.dtype) for d in found)
+    )
 
 
 @infers(*UNARY - {"Cast", "Identity"})
@@ -156,7 +168,13 @@ def _broadcasting(op: Op) -> Inferred:
 @infers("Cast", "CastLike")
 def _cast(op: Op) -> Inferred:
     x, to = op.operands[0], op.attr("to")
-    dtype = op.operands[1].dtype if op.kind == "CastLike" else DType[to] if isinstance(to, str) else DType(int(to))
+    dtype = (
+        op.operands[1].dtype
+        if op.kind == "CastLike"
+        else DType[to]
+        if isinstance(to, str)
+        else DType(int(to))
+    )
     if dtype == DType.BOOL and x.dtype != DType.BOOL:
         return _compute(lambda a: _decide(differ(a, 0), a == 0), [x], TensorType(dtype, x.shape))
     return _compute(lambda a: a, [x], TensorType(dtype, x.shape))

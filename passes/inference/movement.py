@@ -60,7 +60,9 @@ def _concat(op: Op) -> Inferred:
     axis = axis_of(op.attr("axis", 1), len(shapes[0]))
     columns = list(zip(*shapes, strict=True))
     length = functools.reduce(lambda a, b: a + b, columns[axis]) if len(shapes) == len(parts) else unknown()
-    shape = tuple(length if i == axis else functools.reduce(unify, column) for i, column in enumerate(columns))
+    shape = tuple(
+        length if i == axis else functools.reduce(unify, column) for i, column in enumerate(columns)
+    )
     if element_count(shape) is None:
         return like(first, shape)
     known = [items for part in parts if (items := elements(part)) is not None]
@@ -109,7 +111,9 @@ def _slice(op: Op) -> Inferred:
         argument(op, name)
     if x.shape is None or (cut := windows(op)) is None:
         axes = sliced_axes(op, x.shape)
-        return moved(x, x.shape and [d if axes and i not in axes else unknown() for i, d in enumerate(x.shape)])
+        return moved(
+            x, x.shape and [d if axes and i not in axes else unknown() for i, d in enumerate(x.shape)]
+        )
     shape, index = list(x.shape), {}
     for axis, window in cut.items():
         first, shape[axis] = window.span(x.shape[axis]) or (unknown(), unknown())
@@ -211,7 +215,9 @@ def _resize(op: Op) -> Inferred:
         found = elements(sizes) if op.attr("keep_aspect_ratio_policy", "stretch") == "stretch" else None
     elif factors and op.attr("coordinate_transformation_mode") != "tf_crop_and_resize":
         found = [_scaled(x.shape[axis], factor) for axis, factor in zip(axes, factors, strict=False)]
-    changed = dict(zip(axes, found if found and len(found) == len(axes) else [unknown() for _ in axes], strict=True))
+    changed = dict(
+        zip(axes, found if found and len(found) == len(axes) else [unknown() for _ in axes], strict=True)
+    )
     return like(x, [changed.get(axis, size) for axis, size in enumerate(x.shape)])
 
 

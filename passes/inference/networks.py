@@ -71,7 +71,11 @@ def _dequantize(op: Op) -> Inferred:
 
 @infers("DynamicQuantizeLinear")
 def _dynamic_quantize(op: Op) -> Inferred:
-    return [TensorType(DType.UINT8, op.operands[0].shape), TensorType(DType.FLOAT, ()), TensorType(DType.UINT8, ())]
+    return [
+        TensorType(DType.UINT8, op.operands[0].shape),
+        TensorType(DType.FLOAT, ()),
+        TensorType(DType.UINT8, ()),
+    ]
 
 
 @infers("MatMul", "MatMulInteger")
@@ -117,9 +121,15 @@ def _windows(op: Op, sizes: Shape, kernel: tuple[int, ...] | None) -> list[Dim]:
         if op.kind == "ConvTranspose":
             extra = (op.attr("output_padding") or (0,) * count)[axis]
             # Runtimes disagree on the size that SAME padding gives here.
-            found.append(unknown() if mode.startswith("SAME") else sized((size - 1) * stride + extra + extent - padding))
+            found.append(
+                unknown()
+                if mode.startswith("SAME")
+                else sized((size - 1) * stride + extra + extent - padding)
+            )
         elif mode.startswith("SAME"):
-            found.append(ceildiv(size, stride) if dilations[axis] == 1 and not op.attr("ceil_mode") else unknown())
+            found.append(
+                ceildiv(size, stride) if dilations[axis] == 1 and not op.attr("ceil_mode") else unknown()
+            )
         else:
             found.append(_steps(op, size + padding - extent, stride, size + pads[axis]))
     return found
@@ -134,7 +144,9 @@ def _steps(op: Op, room: Dim, stride: int, end: Dim) -> Dim:
         return floordiv(room, stride) + 1
     # Whether a last window that starts in the padding counts depends on the opset and the runtime.
     steps = ceildiv(room, stride)
-    return steps + 1 if isinstance(steps, int) and isinstance(end, int) and steps * stride < end else unknown()
+    return (
+        steps + 1 if isinstance(steps, int) and isinstance(end, int) and steps * stride < end else unknown()
+    )
 
 
 @infers("Conv", "ConvInteger", "ConvTranspose")
@@ -150,7 +162,11 @@ def _conv(op: Op) -> Inferred:
     taken, given = (filters[0], grouped) if op.kind == "ConvTranspose" else (grouped, filters[0])
     unify(shape[1], taken)
     fixed = op.attr("output_shape")
-    sizes = fixed[2 - len(shape) :] if fixed else _windows(op, shape[2:], op.attr("kernel_shape") or static(filters[2:]))
+    sizes = (
+        fixed[2 - len(shape) :]
+        if fixed
+        else _windows(op, shape[2:], op.attr("kernel_shape") or static(filters[2:]))
+    )
     return TensorType(dtype, (shape[0], given, *sizes))
 
 
@@ -174,7 +190,10 @@ def _recurrent(op: Op) -> Inferred:
         if operand.rank not in (None, 3):
             raise ShapeError(f"an operand has rank {operand.rank}, not 3")
     first, second, _ = x.shape or (unknown(), unknown(), 0)
-    directions, hidden = 2 if op.attr("direction") == "bidirectional" else 1, op.attr("hidden_size") or unknown()
+    directions, hidden = (
+        2 if op.attr("direction") == "bidirectional" else 1,
+        op.attr("hidden_size") or unknown(),
+    )
     if op.attr("layout", 0):
         return [like(x, (first, second, directions, hidden)), *[like(x, (first, directions, hidden))] * 2]
     return [like(x, (first, directions, second, hidden)), *[like(x, (directions, second, hidden))] * 2]
@@ -194,7 +213,12 @@ def _attention(op: Op) -> Inferred:
 
 @infers("STFT")
 def _stft(op: Op) -> Inferred:
-    signal, step, window, length = op.operands[0], elements(op.operands[1]), op.operand(2), elements(op.operand(3))
+    signal, step, window, length = (
+        op.operands[0],
+        elements(op.operands[1]),
+        op.operand(2),
+        elements(op.operand(3)),
+    )
     frame = length[0] if length else window.shape[0] if window.shape else None
     if not signal.shape or frame is None or not step:
         return like(signal, unknowns(4))

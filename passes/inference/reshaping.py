@@ -56,7 +56,9 @@ def _shape(op: Op) -> Inferred:
 @infers("Size")
 def _size(op: Op) -> Inferred:
     shape = op.operands[0].shape
-    return Facts(TensorType(DType.INT64, ()), None if shape is None else (fitted(product(shape), DType.INT64),))
+    return Facts(
+        TensorType(DType.INT64, ()), None if shape is None else (fitted(product(shape), DType.INT64),)
+    )
 
 
 def _same_elements(x: Value, shape: Sequence[Dim] | None) -> Facts:
@@ -67,7 +69,11 @@ def _copies_same(entry: Dim, position: int, source: Shape | None) -> bool:
     """Whether an entry that is 0 in some run copies a size that is 0 too, or makes the op fail."""
     if source is None:
         return False
-    return position >= len(source) or entry == source[position] or exact_quotient(source[position], entry) is not None
+    return (
+        position >= len(source)
+        or entry == source[position]
+        or exact_quotient(source[position], entry) is not None
+    )
 
 
 def entry_size(target: Shape, position: int, source: Shape | None, allow_zero: bool) -> Dim | None:
@@ -179,7 +185,9 @@ def _constant_of_shape(op: Op) -> Inferred:
     if not tensor.readable:
         return type_
     fill = tensor.array().reshape(())
-    return Facts(type_, (int(fill),) * count if count is not None and tensor.dtype in TRACKED_TYPES else None, fill)
+    return Facts(
+        type_, (int(fill),) * count if count is not None and tensor.dtype in TRACKED_TYPES else None, fill
+    )
 
 
 @infers("Range")
@@ -195,7 +203,10 @@ def _range(op: Op) -> Inferred:
     numbers = [v.tensor.array().reshape(()) for v in op.operands if v.tensor and v.tensor.size == 1]
     if len(numbers) == 3 and dtype in (DType.FLOAT, DType.DOUBLE):
         with np.errstate(all="ignore"):
-            ratios = float((numbers[1] - numbers[0]) / numbers[2]), float((numbers[1] - np.float64(numbers[0])) / numbers[2])
+            ratios = (
+                float((numbers[1] - numbers[0]) / numbers[2]),
+                float((numbers[1] - np.float64(numbers[0])) / numbers[2]),
+            )
         # Runtimes divide in different precisions, so the count is known only where they agree.
         if all(map(math.isfinite, ratios)) and math.ceil(ratios[0]) == math.ceil(ratios[1]):
             return TensorType(dtype, (max(math.ceil(ratios[0]), 0),))

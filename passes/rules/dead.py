@@ -36,7 +36,9 @@ def remove_results(op: Op, positions: Collection[int]) -> list[Value]:
     released = [*op.operands, *(output for region in op.regions for output in region.outputs)]
     gone_states = {position for position in positions if position < states}
     for region in op.regions:
-        region.set_outputs(_without(region.outputs, positions, is_loop), _without(region.ports, positions, is_loop))
+        region.set_outputs(
+            _without(region.outputs, positions, is_loop), _without(region.ports, positions, is_loop)
+        )
         region.params = _without(region.params, gone_states, 2 * is_loop)
     op.set_operands(_without(op.operands, gone_states, 2 * is_loop))
     op.results = _without(op.results, positions)
@@ -80,7 +82,9 @@ def unused_loop_results(op: Op, build: Rewriter) -> bool:
     for each in [op, *inside]:
         if each in needed and (positions := _unneeded(each, needed)):
             released += remove_results(each, positions)
-    build.release([*released, *(result for inner in inside if inner not in needed for result in inner.results)])
+    build.release(
+        [*released, *(result for inner in inside if inner not in needed for result in inner.results)]
+    )
     return True
 
 
@@ -118,7 +122,10 @@ def unused_functions(op: Op, build: Rewriter) -> bool:
         for function in map(module.callee, pending.pop().walk()):
             if function is not None and function not in called:
                 called.add(function)
-                pending += [function.body, *(r for a in function.defaults.values() for r in a.items if isinstance(r, Region))]
+                pending += [
+                    function.body,
+                    *(r for a in function.defaults.values() for r in a.items if isinstance(r, Region)),
+                ]
     unused = [key for key, f in module.functions.items() if f not in called and f.name not in module.pinned]
     for key in unused:
         del module.functions[key]

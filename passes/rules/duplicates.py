@@ -94,7 +94,9 @@ def _key(op: Op, numbers: dict[Value, int]) -> Hashable:
     operands: Hashable = tuple([numbers.get(v, v) for v in op.operands] if numbers else op.operands)
     if op.kind in COMMUTATIVE and op.version >= NUMPY_BROADCASTING and not numbers:
         operands = frozenset(op.operands)
-    attributes = op.attributes and frozenset([(n, _attribute_key(a, numbers)) for n, a in op.attributes.items()])
+    attributes = op.attributes and frozenset(
+        [(n, _attribute_key(a, numbers)) for n, a in op.attributes.items()]
+    )
     return op.kind, operands, attributes or None, tuple([result.name == "" for result in op.results])
 
 

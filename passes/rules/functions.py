@@ -58,7 +58,9 @@ def _obstacle(op: Op, function: Function, build: Rewriter) -> str | None:
         return "the regions would nest too deeply"
     if len(op.operands) > len(function.body.params) or len(op.results) > len(function.body.outputs):
         return "the call has more operands or results than the function"
-    if any(attribute.kind in REGION_KINDS for attribute in [*op.attributes.values(), *function.defaults.values()]):
+    if any(
+        attribute.kind in REGION_KINDS for attribute in [*op.attributes.values(), *function.defaults.values()]
+    ):
         return "the call passes a graph"
     for inner in function.body.walk():
         version = module.opsets.get(inner.domain, inner.version)

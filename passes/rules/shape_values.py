@@ -1,0 +1,222 @@
+"""Computing each shape value once, and from the cheapest source."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import attrs
+
+from ...ir.core import Op, Value
+from ...ir.dims import Dim
+from ...ir.dtypes import DType
+from ...ir.types import Shape, Type, static
+from ..rewriter import Rewriter
+from ..rule import rule
+
+# How many ops a rewrite looks back over, and how many sources it tries for each number.
+_MAX_CONE, _MAX_SOURCES = 48, 6
+_MAX_LENGTH = 16
+
+
+@attrs.define
+class _Known:
+    """The shape values seen so far. Entries may have been erased, or be out of an op's sight."""
+
+    equal: dict[tuple[Type | None, Shape], list[Value]] = attrs.Factory(dict)
+    holding: dict[Dim, list[Value]] = attrs.Factory(dict)
+    inputs: dict[Dim, Value] | None = None
+
+    def add(self, value: Value, items: Shape) -> None:
+        lists = [self.equal.setdefault((value.type, items), [])]
+        if value.dtype == DType.INT64 and value.rank in (0, 1):
+            lists += [self.holding.setdefault(item, []) for item in items if not isinstance(item, int)]
+        for values in lists:
+            if value not in values:
+                values[:] = [*[v for v in values if v.region is not None][: _MAX_SOURCES - 1], value]
+
+    def input_with(self, size: Dim, build: Rewriter) -> Value | None:
+        if self.inputs is None:
+            self.inputs = {dim: param for param in reversed(build.root.params) for dim in param.shape or ()}
+        return self.inputs.get(size)
+
+
+def _symbolic(op: Op) -> Shape | None:
+    items = op.results[0].contents if len(op.results) == 1 else None
+    return items if items and static(items) is None else None
+
+
+@rule(exact=True)
+def equal_shape_values(op: Op, build: Rewriter) -> Value | None:
+    """A shape value whose elements provably equal those of an earlier one -> the earlier one."""
+    if (items := _symbolic(op)) is None:
+        return None
+    known, result = build.table(_Known), op.result
+    for twin in [*op.operands[:1], *known.equal.get((result.type, items), ())]:
+        if twin.contents == items and twin.type == result.type and op.sees(twin):
+            return twin
+    known.add(result, items)
+    return None
+
+
+class _Plan(NamedTuple):
+    """A way to compute a value: its number of ops, the values that it reads, and how to build it."""
+
+    cost: int
+    reads: tuple[Value, ...]
+    make: Callable[[], Value]
+
+
+def _cone(op: Op, staying: Iterable[Value] = ()) -> list[Op]:
+    """The ops that go with this one, if the `staying` values are still read."""
+    cone, lost = [op], Counter(dict.fromkeys(staying, -1))
+    for member in cone:
+        for operand in member.operands:
+            lost[operand] += 1
+            producer = operand.producer
+            if (
+                producer
+                and lost[operand] == len(operand.uses)
+                and len(producer.results) == 1
+                and not operand.kept
+            ):
+                cone += [producer] if len(cone) < _MAX_CONE else []
+    return cone
+
+
+def _find(run: Shape, shape: Shape | None) -> int | None:
+    starts = range(len(shape or ()) - len(run) + 1)
+    return next((start for start in starts if shape and shape[start : start + len(run)] == run), None)
+
+
+@attrs.define
+class _Planner:
+    """Finds plans among the tensors and shape values that an op sees."""
+
+    build: Rewriter
+    tensors: list[Value]
+    values: list[Value]
+
+    def plans(self, items: Shape, rank: int) -> Iterator[_Plan]:
+        yield from self._direct(items, rank)
+        if rank and (joined := self._joined(items)) is not None:
+            yield joined
+
+    def _direct(self, items: Shape, rank: int) -> Iterator[_Plan]:
+        for value in self.values:
+            if value.contents == items and value.rank == rank:
+                yield self._plan(0, value, lambda v: v)
+        for tensor in self.tensors if rank else ():
+            if (plan := self._shape_of(tensor, items)) is not None:
+                yield plan
+        for value in self.values:
+            if (plan := self._gather(value, items, rank) or self._affine(value, items, rank)) is not None:
+                yield plan
+
+    def _plan(self, cost: int, source: Value, make: Callable[[Value], Value]) -> _Plan:
+        return _Plan(cost, (source,), lambda: make(source))
+
+    def _ints(self, numbers: Iterable[Dim], rank: int) -> Value:
+        numbers = list(numbers)
+        return self.build.constant(numbers if rank else numbers[0], DType.INT64)
+
+    def _shape_of(self, tensor: Value, items: Shape) -> _Plan | None:
+        start = _find(items, tensor.shape)
+        if start is None or (self.build.opset < 15 and items != tensor.shape):
+            return None
+        end = None if start + len(items) == tensor.rank else start + len(items)
+        return self._plan(1, tensor, lambda x: self.build.op("Shape", x, start=start or None, end=end))
+
+    def _gather(self, value: Value, items: Shape, rank: int) -> _Plan | None:
+        held = value.contents or ()
+        if value.rank != 1 or not all(item in held for item in items):
+            return None
+        return self._plan(
+            1, value, lambda v: self.build.op("Gather", v, self._ints(map(held.index, items), rank))
+        )
+
+    def _affine(self, value: Value, items: Shape, rank: int) -> _Plan | None:
+        """items = value * scales + offsets. A single number broadcasts to any length."""
+        held = value.contents or ()
+        if len(held) not in (1, len(items)) or (value.rank and not rank) or self.build.opset < 7:
+            return None
+        pairs = list(zip(items, held * (len(items) // len(held)), strict=True))
+        scales = [_scale(item, source) for item, source in pairs]
+        offsets = static(
+            tuple(item - source * scale for (item, source), scale in zip(pairs, scales, strict=True))
+        )
+        if offsets is None:
+            return None
+        steps = [("Mul", scales)] * (set(scales) != {1}) + [("Add", list(offsets))] * any(offsets)
+
+        def make(result: Value) -> Value:
+            for kind, numbers in steps:
+                result = self.build.op(kind, result, self._ints(numbers, rank))
+            return result
+
+        return self._plan(len(steps), value, make) if steps else None
+
+    def _joined(self, items: Shape) -> _Plan | None:
+        """Concat of the longest runs that are constant, at hand, or one op away."""
+        pieces: list[_Plan] = []
+        while items:
+            for length in reversed(range(1, len(items) + bool(pieces))):
+                if (piece := self._piece(items[:length])) is not None:
+                    break
+            else:
+                return None
+            pieces.append(piece)
+            items = items[length:]
+        reads = tuple(value for piece in pieces for value in piece.reads)
+        cost = 1 + sum(piece.cost for piece in pieces)
+        return _Plan(
+            cost, reads, lambda: self.build.op("Concat", *(piece.make() for piece in pieces), axis=0)
+        )
+
+    def _piece(self, run: Shape) -> _Plan | None:
+        if static(run) is not None:
+            return _Plan(0, (), lambda: self._ints(run, 1))
+        for value in self.values:
+            if value.contents == run and value.rank == 1:
+                return self._plan(0, value, lambda v: v)
+        if isinstance(run[0], int) or isinstance(run[-1], int):
+            return None
+        return next((plan for plan in self._direct(run, 1) if plan.cost == 1), None)
+
+
+def _scale(item: Dim, source: Dim) -> int:
+    """The factor that makes the source's leading term that of the item."""
+    if isinstance(source, int):
+        return 1
+    lead, coefficient = next(iter(source.terms.items()))
+    return 0 if isinstance(item, int) else item.terms.get(lead, 0) // coefficient
+
+
+@rule(exact=True)
+def cheapest_shape_source(op: Op, build: Rewriter) -> Value | None:
+    """A shape value -> the same numbers by fewer ops: a part of a Shape, a Gather, a Concat or a*n + b."""
+    items, result = _symbolic(op), op.results[0] if op.results else None
+    if items is None or result is None or result.dtype != DType.INT64 or result.rank not in (0, 1):
+        return None
+    if len(items) > _MAX_LENGTH or len(cone := _cone(op)) < 2:
+        return None
+    known = build.table(_Known)
+    sizes = [item for item in dict.fromkeys(items) if not isinstance(item, int)]
+    nearby = [operand for member in cone for operand in member.operands]
+    values = [*(value for size in sizes for value in known.holding.get(size, ())), *nearby]
+    values = [
+        v
+        for v in dict.fromkeys(values)
+        if v.contents and v.dtype == DType.INT64 and v.rank in (0, 1) and op.sees(v)
+    ]
+    tensors = [known.input_with(size, build) for size in sizes]
+    tensors += [shape.operands[0] for value in values if (shape := value.made_by("Shape"))]
+    planner = _Planner(
+        build, [tensor for tensor in dict.fromkeys(tensors) if tensor], [v for v in values if not v.tensor]
+    )
+    best, most = None, 0
+    for plan in planner.plans(items, result.rank):
+        if len(cone) - plan.cost > most and (saved := len(_cone(op, plan.reads)) - plan.cost) > most:
+            best, most = plan, saved
+    return best.make() if best else None

@@ -1,0 +1,67 @@
+"""Chains of Transposes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...ir.builder import Builder
+from ...ir.core import Op, Value
+from ...ir.dims import Dim
+from ...ir.types import Shape
+from ..matching import permutation
+from ..operators import RESHAPES
+from ..rewriter import Rewriter
+from ..rule import rule
+from .reshapes import keeps_order
+
+
+def transposed(build: Builder, x: Value, perm: Sequence[int]) -> Value:
+    return x if list(perm) == sorted(perm) else build.op("Transpose", x, perm=list(perm))
+
+
+@rule("Transpose", exact=True)
+def neutral_transpose(op: Op, build: Rewriter) -> Value | None:
+    """A Transpose that moves no axis, or only swaps axes of size 1 -> its operand."""
+    x, perm = op.operands[0], permutation(op)
+    stays = perm is not None and list(perm) == sorted(perm)
+    return x if stays or (keeps_order(op) and x.shape == op.result.shape) else None
+
+
+@rule("Transpose", exact=True)
+def transpose_chain(op: Op, build: Rewriter) -> Value | None:
+    """Transpose(Transpose(x, p), q) -> Transpose(x, p[q]), or x."""
+    inner = op.operands[0].made_by("Transpose")
+    first, second = inner and permutation(inner), permutation(op)
+    if inner is None or first is None or second is None or len(first) != len(second):
+        return None
+    return transposed(build, inner.operands[0], [first[axis] for axis in second])
+
+
+def _groups(fine: Shape, coarse: Shape) -> list[range] | None:
+    """For each coarse axis, the run of fine axes that it merges."""
+    groups, start = [], 0
+    for size in coarse:
+        stop = start
+        merged: Dim = 1
+        while merged != size and stop < len(fine):
+            merged, stop = merged * fine[stop], stop + 1
+        if merged != size:
+            return None
+        groups.append(range(start, stop))
+        start = stop
+    return groups if start == len(fine) else None
+
+
+@rule(*RESHAPES, exact=True)
+def transpose_of_merged_axes(op: Op, build: Rewriter) -> Value | None:
+    """Merging axes, a Transpose, and parting them again -> one Transpose."""
+    middle = op.operands[0].made_by("Transpose")
+    first = middle.operands[0].made_by(*RESHAPES) if middle and middle.result.sole_user else None
+    if middle is None or first is None:
+        return None
+    x, coarse, outer = first.operands[0], first.result.shape, permutation(middle)
+    groups = None if x.shape is None or coarse is None else _groups(x.shape, coarse)
+    if x.shape is None or groups is None or outer is None or len(outer) != len(groups):
+        return None
+    perm = [axis for group in outer for axis in groups[group]]
+    return transposed(build, x, perm) if tuple(x.shape[axis] for axis in perm) == op.result.shape else None

@@ -1,0 +1,98 @@
+"""Transposes that cancel across elementwise ops.
+
+This runs after the spelled-out operators are matched, since it moves their axes.
+"""
+
+from __future__ import annotations
+
+import heapq
+
+from ...ir.core import ABSENT, Op, Value
+from ...ir.tensor import SMALL
+from ..matching import permutation
+from ..operators import BROADCASTING, COMPARISONS, UNARY
+from ..rewriter import Rewriter
+from ..rule import rule
+from .transposes import transposed
+
+_ELEMENTWISE = UNARY | BROADCASTING | {"Clip"}
+_BASIC = COMPARISONS | frozenset(
+    "Abs Add And Cast Ceil Div Floor Mul Neg Not Or Relu Sqrt Sub Where Xor".split()
+)
+_MAX_OPS = 64
+
+
+def _cluster(op: Op, rank: int) -> tuple[list[Op], list[Value]]:
+    """The elementwise ops, last first, that only `op` needs; and the values that they read."""
+    members: list[Op] = []
+    inside, leaves, seen = {op}, [], set[Value]()
+    pending = [(0, 0, op.operands[0])]
+    while pending:
+        value = heapq.heappop(pending)[2]  # latest first, so that all its users are decided
+        producer = value.producer
+        movable = producer is not None and producer.kind in _ELEMENTWISE and producer.region is op.region
+        private = movable and not value.kept and all(user in inside for user, _ in value.uses)
+        if producer is None or not private or value.rank != rank or len(members) == _MAX_OPS:
+            leaves.append(value)
+            continue
+        members.append(producer)
+        inside.add(producer)
+        for operand in producer.operands:
+            if operand is not ABSENT and operand not in seen:
+                seen.add(operand)
+                heapq.heappush(
+                    pending, (-operand.producer.order if operand.producer else 0, len(seen), operand)
+                )
+    return members, leaves
+
+
+def _is_scalar(value: Value) -> bool:
+    return value.shape is not None and all(size == 1 for size in value.shape)
+
+
+def _extra_transposes(leaf: Value, perm: tuple[int, ...], inside: set[Op]) -> int | None:
+    """How many more Transposes there are once the leaf is read in the new layout. None if it cannot be."""
+    if _is_scalar(leaf) or (leaf.tensor is not None and leaf.tensor.nbytes <= SMALL):
+        return 0
+    if leaf.rank != len(perm):
+        return None
+    producer = leaf.made_by("Transpose")
+    first = producer and permutation(producer)
+    if first is None:
+        return 1
+    stays = [first[axis] for axis in perm] != sorted(perm)
+    return stays - (not leaf.kept and all(user in inside for user, _ in leaf.uses))
+
+
+def _in_layout(leaf: Value, perm: tuple[int, ...], build: Rewriter) -> Value:
+    if _is_scalar(leaf):
+        return leaf
+    if leaf.tensor is not None and leaf.tensor.nbytes <= SMALL:
+        padded = (1,) * (len(perm) - len(leaf.tensor.shape)) + leaf.tensor.shape
+        return build.constant(leaf.tensor.array().reshape(padded).transpose(perm), leaf.dtype)
+    producer = leaf.made_by("Transpose")
+    first = producer and permutation(producer)
+    if producer is None or first is None:
+        return transposed(build, leaf, perm)
+    return transposed(build, producer.operands[0], [first[axis] for axis in perm])
+
+
+@rule("Transpose", exact=True, since=7)
+def transpose_across_elementwise(op: Op, build: Rewriter) -> Value | None:
+    """Transpose(f(Transpose(x), c)) -> f(x, transposed c), for elementwise f, if fewer Transposes remain."""
+    perm = permutation(op)
+    members, leaves = _cluster(op, len(perm)) if perm else ([], [])
+    # The vector and scalar code of a transcendental function may round differently.
+    if perm is None or not members or (build.options.exact and any(m.kind not in _BASIC for m in members)):
+        return None
+    inside = set(members)
+    costs = [_extra_transposes(leaf, perm, inside) for leaf in leaves]
+    if None in costs or sum(cost or 0 for cost in costs) > 0:
+        return None
+    if not build.affords(sum(leaf.tensor.nbytes for leaf in leaves if leaf.tensor), members):
+        return None
+    moved = {leaf: _in_layout(leaf, perm, build) for leaf in leaves} | {ABSENT: ABSENT}
+    for member in reversed(members):
+        operands = [moved[operand] for operand in member.operands]
+        moved[member.result] = build.op(member.kind, *operands, **member.attributes)
+    return moved[op.operands[0]]
