@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..ir.collector import collector_paused
 from ..ir.errors import OptionError, SaveError
-from ..ir.module import MAX_NESTING, Module
+from ..ir.module import Module
 from ..ir.wire import MAX_MESSAGE
 from .encoding import Encoder
 from .message import Message
@@ -34,7 +34,6 @@ def encode_inline(module: Module) -> Message:
 def emit(module: Module) -> ModelProto:
     """The module as a ModelProto with its weights in it."""
     import onnx
-    from google.protobuf.message import DecodeError
 
     require_module(module)
     message = encode_inline(module)
@@ -43,7 +42,4 @@ def emit(module: Module) -> ModelProto:
             f"the model takes {message.size:,} bytes and a ModelProto holds 2 GiB; use `save`, "
             "which writes the weights as external data"
         )
-    try:
-        return onnx.ModelProto.FromString(bytes(message.to_bytes()))
-    except DecodeError:
-        raise SaveError(f"protobuf cannot read typed regions {MAX_NESTING} deep; flatten them") from None
+    return onnx.ModelProto.FromString(message.to_bytes())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from typing import Any
 
@@ -12,11 +13,15 @@ from ..ir.errors import SaveError
 from ..ir.module import MAX_NESTING, Function, Import, Module
 from ..ir.tensor import SparseTensor, Tensor
 from ..ir.types import Declaration
-from ..ir.wire import FIXED32, bytes_field, int_field, text_field, varint
+from ..ir.wire import FIXED32, MAX_MESSAGE, bytes_field, int_field, text_field, varint
 from .declarations import TypeWriter, is_complete
 from .message import Message
 from .naming import Names
 from .tensors import Placement, sparse_message, tensor_message
+
+# From this depth on, whether protobuf can read a model depends on the types in its innermost regions.
+_NEAR_LIMIT = MAX_NESTING - 4
+_TOO_DEEP = f"regions nest deeper than protobuf can read, which is about {MAX_NESTING - 1}; flatten them"
 
 
 class Encoder:
@@ -27,7 +32,8 @@ class Encoder:
         sizes = (s for param in module.graph.params for dim in param.shape or () for s in symbols(dim))
         self._types = TypeWriter({symbol.name for symbol in sizes if symbol.name})
         self._names = Names(module, module.graph, module.opsets.get("", 0))
-        self._depth = 0
+        self._attributes: dict[tuple[str, Attribute], bytes] = {}
+        self._depth = self._deepest = 0
         self._in_function = False
 
     def model(self) -> Message:
@@ -39,13 +45,14 @@ class Encoder:
         for function in module.functions.values():
             self._names = Names(module, function.body, function.opsets.get("", 0))
             message.nest(25, self._function(function))
+        if self._deepest >= _NEAR_LIMIT and message.size <= MAX_MESSAGE:
+            _check_readable(message)
         return message
 
     def _graph(self, region: Region) -> Message:
         if self._depth > MAX_NESTING:
-            raise SaveError(
-                f"regions nest more than {MAX_NESTING} deep, which protobuf cannot read; flatten them"
-            )
+            raise SaveError(_TOO_DEEP)
+        self._deepest = max(self._deepest, self._depth)
         names, message = self._names, Message()
         self._nodes(1, region, message)
         message.add(text_field(2, region.name if region.name or region.value_info is not None else "graph"))
@@ -63,9 +70,7 @@ class Encoder:
             inputs = list(dict.fromkeys([*(v for v in region.listed if v in present), *inputs, *stored]))
         for value in inputs:
             declared = value.declared
-            if declared is None or (
-                value.type is not declared.type and value not in stored and not self._module.normalized
-            ):
+            if declared is None or (region is self._module.graph and self._was_retyped(value, declared)):
                 declared = Declaration(value.type, None, declared.extra if declared else b"")
             message.add(bytes_field(11, self._types.value_info(names.of[value], declared)))
         for name, port, value in zip(names.outputs[region], region.ports, region.outputs, strict=True):
@@ -73,6 +78,12 @@ class Encoder:
             message.add(bytes_field(12, self._types.value_info(name, declared)))
         message.add(self._value_info(13, region) + region.extra)
         return message
+
+    def _was_retyped(self, param: Value, declared: Declaration) -> bool:
+        """Whether the user gave an input another type. Inference only tells its unknown sizes apart."""
+        if self._module.normalized or param.type is None or param in self._module.graph.initializers:
+            return False
+        return declared.type is None or self._types.type(param.type) != self._types.type(declared.type)
 
     def _function(self, function: Function) -> Message:
         names, body = self._names, function.body
@@ -116,8 +127,10 @@ class Encoder:
 
     def _nodes(self, field: int, region: Region, message: Message) -> None:
         for op in region.ops:
-            message.nest(field, self._node(op))
+            self._node(field, op, message)
         for value, name in self._names.copies[region]:
+            if value not in self._names.of:
+                raise SaveError(f"output '{name}' is {value}, which the module does not define; run `verify`")
             if value.tensor is not None and self._names.is_copied(value):
                 message.nest(field, self._constant(value.tensor, name))
             else:
@@ -132,21 +145,30 @@ class Encoder:
             node.nest(5, self._attribute("sparse_value", Attribute(Kind.SPARSE_TENSOR, data)))
         return node
 
-    def _node(self, op: Op) -> Message:
-        of = self._names.of
-        try:
-            fields = [text_field(1, of[operand]) for operand in op.operands]
-        except KeyError as missing:
-            raise SaveError(
-                f"{op.label} reads {missing}, which the module does not define; run `verify`"
-            ) from None
-        fields += [text_field(2, of[result]) for result in op.results]
+    def _node(self, field: int, op: Op, parent: Message) -> None:
+        of, fields = self._names.of, []
+        for operand in op.operands:
+            if operand not in of:
+                raise SaveError(f"{op.label} reads {operand}, which the module does not define; run `verify`")
+            fields.append(text_field(1, of[operand]))
+        for result in op.results:
+            fields.append(text_field(2, of[result]))
         domain = op.domain or (None if self._module.normalized else op.spelling)
-        fields += text_field(3, self._names.node(op)), text_field(4, op.op_type), text_field(7, domain)
-        message = Message(*fields, text_field(8, op.overload), op.extra)
-        for name, attribute in op.attributes.items():
-            message.nest(5, self._attribute(name, attribute))
-        return message
+        fields += text_field(3, self._names.node(op)), _operator(op.op_type, domain, op.overload), op.extra
+        if op.attributes and any(each.kind in STRUCTURED_KINDS for each in op.attributes.values()):
+            message = Message(*fields)
+            for name, attribute in op.attributes.items():
+                message.nest(5, self._attribute(name, attribute))
+            parent.nest(field, message)
+        else:
+            fields += map(self._plain_attribute, op.attributes.items())
+            parent.add(bytes_field(field, b"".join(fields)))
+
+    def _plain_attribute(self, entry: tuple[str, Attribute]) -> bytes:
+        """Ops share equal attributes, so each is encoded once."""
+        if entry not in self._attributes:
+            self._attributes[entry] = bytes_field(5, self._attribute(*entry).to_bytes())
+        return self._attributes[entry]
 
     def _attribute(self, name: str, attribute: Attribute) -> Message:
         kind, encoded = attribute.kind, attribute.encoded
@@ -173,9 +195,28 @@ class Encoder:
             case Kind.TYPE_PROTO:
                 message.add(bytes_field(field, self._types.type(item)))
             case Kind.GRAPH:
+                names = self._names
+                if item.owner is None:  # the default of a function's attribute, which is a scope of its own
+                    self._names = Names(self._module, item, names.opset)
                 self._depth += 1
                 message.nest(field, self._graph(item))
                 self._depth -= 1
+                self._names = names
+
+
+@functools.lru_cache(maxsize=1024)
+def _operator(op_type: str, domain: str | None, overload: str | None) -> bytes:
+    return text_field(4, op_type) + text_field(7, domain) + text_field(8, overload)
+
+
+def _check_readable(message: Message) -> None:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        onnx.ModelProto.FromString(message.to_bytes())
+    except DecodeError:
+        raise SaveError(_TOO_DEEP) from None
 
 
 def _imports(field: int, opsets: dict[str, int], written: list[Import]) -> bytes:

@@ -44,8 +44,7 @@ class Layout:
         message = Message()
         for tensor, offset in self.offsets.items():
             message.add(bytes(offset - message.size))
-            message.parts.append(tensor)
-            message.size += tensor.nbytes
+            message.add_raw(tensor)
         return message
 
 

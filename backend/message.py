@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from typing import TypeAlias
 
 from ..ir import wire
@@ -23,19 +24,24 @@ class Message:
         self.parts.append(data)
         self.size += len(data)
 
-    def add_payload(self, field: int, tensor: Tensor) -> None:
-        self.add(wire.header(field, tensor.nbytes))
+    def add_raw(self, tensor: Tensor) -> None:
         self.parts.append(tensor)
         self.size += tensor.nbytes
+
+    def add_payload(self, field: int, tensor: Tensor) -> None:
+        self.add(wire.header(field, tensor.nbytes))
+        self.add_raw(tensor)
 
     def nest(self, field: int, inner: Message) -> None:
         self.add(wire.header(field, inner.size))
         self.parts += inner.parts
         self.size += inner.size
 
-    def to_bytes(self) -> bytearray:
-        data = bytearray()
+    def to_bytes(self) -> bytes:
+        buffer = io.BytesIO()
         for part in self.parts:
-            for chunk in [part] if isinstance(part, bytes) else part.chunks():
-                data += chunk
-        return data
+            if isinstance(part, bytes):
+                buffer.write(part)
+            else:
+                buffer.writelines(part.chunks())
+        return buffer.getvalue()

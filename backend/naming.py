@@ -20,7 +20,7 @@ class Names:
     """
 
     def __init__(self, module: Module, root: Region, opset: int) -> None:
-        self._unique, self._opset, self._root = module.normalized, opset, root
+        self._unique, self.opset, self._root = module.normalized, opset, root
         self.of: dict[Value, str] = {ABSENT: ""}
         self.outputs: dict[Region, list[str]] = {}
         # The outputs that need a node of their own: (the value, the name that the node gives it).
@@ -49,25 +49,26 @@ class Names:
                 return name
 
     def _define(self, value: Value, region: Region) -> None:
+        name = value.name
         if value in self.of:
             return
-        name = value.name
         if name == "" and not value.uses:
             self.of[value] = ""
             return
-        if not name or not self._is_free(name, value, region):
+        if not name or (name in self._visible and not self._may_hide(name, value, region)):
             name = self._fresh(name or (value.producer.op_type if value.producer else "const"))
         self.of[value], self._visible[name] = name, value
 
-    def _is_free(self, name: str, value: Value, region: Region) -> bool:
-        holder = self._visible.get(name)
-        if holder is None:
-            return True
+    def _may_hide(self, name: str, value: Value, region: Region) -> bool:
+        holder = self._visible[name]
         if self._unique or holder.region is region:
             return False
         if value.producer is not None:
-            return holder not in self._defined
-        return holder not in (self._captures.get(region) or ordered_captures(region, self._captures))
+            # onnxruntime does not always accept a name that comes again later, so none is added.
+            return holder.name == name and holder not in self._defined
+        if region not in self._captures:
+            ordered_captures(region, self._captures)
+        return holder not in self._captures[region]
 
     def node(self, op: Op) -> str | None:
         """onnxruntime rejects two nodes of one name."""
@@ -84,9 +85,7 @@ class Names:
     def is_copied(self, value: Value) -> bool:
         """Constant has held every type only since opset 9."""
         tensor = value.tensor
-        return (
-            value.is_constant and tensor is not None and tensor.nbytes <= _COPIED_BYTES and self._opset >= 9
-        )
+        return value.is_constant and tensor is not None and tensor.nbytes <= _COPIED_BYTES and self.opset >= 9
 
     def _can_return(self, value: Value, region: Region, as_lowered: bool) -> bool:
         """Runtimes mishandle a subgraph or function that returns anything but distinct results."""
@@ -98,7 +97,7 @@ class Names:
 
     def _region(self, region: Region) -> None:
         is_root = region is self._root
-        scoped = [] if self._unique else self._values[region]
+        scoped = [] if self._unique or is_root else self._values[region]
         outer = {value.name: self._visible.get(value.name) for value in scoped if value.name}
         for param in region.params:
             self._define(param, region)

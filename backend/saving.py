@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import itertools
 import logging
@@ -12,7 +11,7 @@ from collections.abc import Iterator
 from ..ir.attributes import STRUCTURED_KINDS
 from ..ir.collector import collector_paused
 from ..ir.dtypes import DType
-from ..ir.errors import SaveError
+from ..ir.errors import OptionError, SaveError
 from ..ir.module import Module
 from ..ir.storage import FileSpan, SourceFile, Unresolved
 from ..ir.tensor import Tensor
@@ -20,7 +19,7 @@ from ..ir.wire import MAX_MESSAGE
 from .emission import emit, encode_inline, require_module
 from .layout import Layout, Plan, plan_external
 from .message import Message
-from .staging import Progress, staged
+from .staging import Progress, discard, staged
 
 _log = logging.getLogger("onnxlathe")
 # onnx.load goes by the extension, so a file with one of these must be text.
@@ -45,10 +44,12 @@ def write_files(
 ) -> list[str]:
     """`save`, which also reports the bytes of each weight that it wrote and returns the paths."""
     require_module(module)
-    path = os.fspath(path)
+    if not isinstance(path, str | os.PathLike):
+        raise OptionError(f"expected a path and got {type(path).__name__}; for a ModelProto, use `emit`")
+    path = os.fsdecode(path)
     try:
         check_destination(path)
-        _check_sources(module, path)
+        _check_sources(module, path, external_data is False)
         with collector_paused():
             return _write(module, path, external_data, progress)
     except OSError as failure:
@@ -60,6 +61,8 @@ def write_files(
 
 def check_destination(path: str) -> None:
     """Raise for a destination that cannot become a model file."""
+    if "\0" in path:
+        raise SaveError(f"{path}: no path holds a NUL; choose another destination")
     if not os.path.basename(path) or (os.path.exists(path) and not os.path.isfile(path)):
         raise SaveError(f"{path}: this is a folder or a device; give the path of a file")
     if not os.path.isdir(os.path.dirname(path) or os.curdir):
@@ -76,7 +79,7 @@ def _holds(file: SourceFile, path: str) -> bool:
     return _entry(path) in (_entry(file.path), os.path.realpath(file.path))
 
 
-def _check_sources(module: Module, path: str) -> None:
+def _check_sources(module: Module, path: str, inline: bool) -> None:
     if any(_holds(file, path) for file in module.files[1:]):
         raise SaveError(f"{path}: this is the source's data file; choose another destination")
     if not module.external_data or len(module.files) > 1:
@@ -85,7 +88,7 @@ def _check_sources(module: Module, path: str) -> None:
         if isinstance(tensor.storage, Unresolved):
             location = dict(tensor.storage.entries).get("location", "")
             data = os.path.join(os.path.dirname(path), location)
-            if not os.path.isfile(data) or _entry(data) in (_entry(path), _entry(path + ".data")):
+            if inline or not os.path.isfile(data) or _entry(data) in (_entry(path), _entry(path + ".data")):
                 raise SaveError(
                     f"{path}: the weights in '{location}' were not read; use `load` on the model's file"
                 )
@@ -108,7 +111,7 @@ def _write(module: Module, path: str, external_data: bool | None, progress: Prog
     if form := _TEXT_FORMS.get(os.path.splitext(path)[1].lower()):
         if external_data:
             raise SaveError(f"{path}: a text form holds its weights itself; write a .onnx file instead")
-        message = _as_text(module, form)
+        message = _as_text(module, form, path)
     elif external_data is False or (external_data is None and not module.external_data):
         message = encode_inline(module)
         if message.size > MAX_MESSAGE and external_data is False:
@@ -121,58 +124,82 @@ def _write(module: Module, path: str, external_data: bool | None, progress: Prog
         if message.size > MAX_MESSAGE:
             raise SaveError(f"{path}: the model exceeds 2 GiB even without its weights; split it")
         if layout.offsets:
-            return [path, _write_pair(plan, message, layout, path, data_path, progress)]
+            _write_pair(plan, message, layout, path, data_path, progress)
+            return [path, data_path]
     with staged(path, message, progress) as model:
         os.replace(model, path)
     return [path]
 
 
-def _as_text(module: Module, form: str) -> Message:
+def _as_text(module: Module, form: str, path: str) -> Message:
     import onnx.serialization
 
     if form == "onnxtxt":
         _log.warning("ONNX's text syntax drops some metadata and may round numbers; keep a .onnx file too")
-    return Message(onnx.serialization.registry.get(form).serialize_proto(emit(module)))
+    model = emit(module)
+    try:
+        return Message(onnx.serialization.registry.get(form).serialize_proto(model))
+    except Exception as failure:  # each printer has errors of its own
+        raise SaveError(
+            f"{path}: this text form cannot hold the model ({type(failure).__name__}); write a .onnx file"
+        ) from failure
 
 
 def _data_path(module: Module, path: str) -> str:
-    """`path.data`, unless the source needs that file and stays."""
+    """`path.data`, unless a source that stays needs that file."""
     in_place = module.path is not None and _entry(module.path) == _entry(path)
-    needed = [] if in_place else module.files
+
+    def is_free(name: str) -> bool:
+        if os.path.isdir(name):
+            return False
+        # Where the source is a link, the model that it points to stays, and may need the same data.
+        if in_place and (os.path.islink(name) or not os.path.islink(path)):
+            return True
+        return not any(_holds(file, name) for file in module.files)
+
     names = itertools.chain([f"{path}.data"], (f"{path}.{count}.data" for count in itertools.count(1)))
-    return next(name for name in names if not any(_holds(file, name) for file in needed))
+    return next(filter(is_free, names))
 
 
 def _write_pair(
     plan: Plan, model: Message, layout: Layout, path: str, data_path: str, progress: Progress | None
-) -> str:
-    """Put a model and its data in place, and return where the data is."""
-    for file in plan.module.files:
+) -> None:
+    """Put a model and its data in place."""
+    for file in plan.module.files[1:]:
         if _holds(file, data_path):
             file.hold()
-    with staged(data_path, layout.contents(), progress) as data, staged(path, model) as final:
-        if not (os.path.lexists(path) and os.path.lexists(data_path)):
+    with (
+        staged(data_path, layout.contents(), progress, replaces=path) as data,
+        staged(path, model) as final,
+    ):
+        if os.path.lexists(path) and os.path.lexists(data_path):
+            _replace_pair(plan, data, final, path, data_path)
+            return
+        try:
             os.replace(data, data_path)
             os.replace(final, path)
-            return data_path
-        # The old model may need the old data, and two renames are not one step. So the new model
-        # first goes in with its data under another name, which frees the old one.
-        # The second copy is no hard link, since onnx.load rejects a file that has two names.
-        bridge = f"{path}.{os.urandom(4).hex()}.data"
-        whole = Tensor(DType.UINT8, (layout.size,), FileSpan(SourceFile(data), 0, layout.size))
-        copy = Message()
-        copy.parts.append(whole)
-        with (
-            staged(data_path, copy) as spare,
-            staged(path, plan.encode(os.path.basename(bridge))[0]) as first,
-        ):
-            try:
-                os.replace(spare, bridge)
-                os.replace(first, path)
-                os.replace(data, data_path)
-                os.replace(final, path)
-            finally:
-                if os.path.exists(first) or not os.path.exists(final):
-                    with contextlib.suppress(OSError):
-                        os.unlink(bridge)
-    return data_path
+        finally:
+            if os.path.exists(final) and not os.path.exists(data):
+                discard(data_path)
+
+
+def _replace_pair(plan: Plan, data: str, final: str, path: str, data_path: str) -> None:
+    """The old model may need the old data, and two renames are not one step.
+
+    So the new model first goes in with its data under another name, which frees the old one. That
+    second copy is no hard link, since onnx.load rejects a file that has two names.
+    """
+    bridge, written, copy = f"{path}.{os.urandom(4).hex()}.data", SourceFile(data), Message()
+    copy.add_raw(Tensor(DType.UINT8, (written.size,), FileSpan(written, 0, written.size)))
+    with (
+        staged(data_path, copy, replaces=path) as spare,
+        staged(path, plan.encode(os.path.basename(bridge))[0]) as first,
+    ):
+        try:
+            os.replace(spare, bridge)
+            os.replace(first, path)
+            os.replace(data, data_path)
+            os.replace(final, path)
+        finally:
+            if os.path.exists(first) or not os.path.exists(final):
+                discard(bridge)

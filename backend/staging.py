@@ -21,20 +21,32 @@ _SPLICE_STEP = 64 * CHUNK
 
 
 @contextlib.contextmanager
-def staged(destination: str, message: Message, progress: Progress | None = None) -> Iterator[str]:
-    """Write the message to a new file and yield its path. Unless it was renamed, it is removed."""
+def staged(
+    destination: str, message: Message, progress: Progress | None = None, *, replaces: str | None = None
+) -> Iterator[str]:
+    """Write the message to a new file and yield its path. Unless it was renamed, it is removed.
+
+    The file takes the permissions of the destination or else of `replaces`, the model it is data for.
+    """
     path = os.path.join(os.path.dirname(destination), f".onnxlathe-{os.urandom(6).hex()}.tmp")
+    old = next((name for name in (destination, replaces) if name and os.path.isfile(name)), None)
     try:
         with open(path, "xb", buffering=CHUNK) as file:
+            if old is not None and not os.path.islink(old):
+                with contextlib.suppress(OSError):  # some file systems have no permissions
+                    os.chmod(path, stat.S_IMODE(os.stat(old).st_mode))
             _write(file, message, progress)
             file.flush()
-            if os.path.isfile(destination) and not os.path.islink(destination):
-                os.chmod(path, stat.S_IMODE(os.stat(destination).st_mode))
+            if old is not None:
                 os.fsync(file.fileno())  # the old file is about to go, so the new one must be on disk
         yield path
     finally:
-        with contextlib.suppress(OSError):
-            os.unlink(path)
+        discard(path)
+
+
+def discard(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
 
 
 def _write(file: BinaryIO, message: Message, progress: Progress | None) -> None:

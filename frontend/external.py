@@ -40,8 +40,8 @@ class DataFiles:
         if not location or "\0" in location:
             raise ModelError(f"external tensor '{name}' has no valid location; export the model again")
         path = os.path.join(self._folder, location)
-        outside = os.path.isabs(location) or ntpath.splitdrive(location)[0]
-        outside = outside or os.path.normpath(location).split(os.sep)[0] == os.pardir
+        absolute = os.path.isabs(location) or ntpath.splitdrive(location)[0]
+        outside = absolute or os.path.normpath(location).split(os.sep)[0] == os.pardir
         real = os.path.realpath(path)
         if outside or not any(real.startswith(os.path.join(folder, "")) for folder in self._allowed):
             raise ModelError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import codecs
 import re
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 HEAD = 512
 _NOT_MODELS = {
     LFS_POINTER: "this is a Git LFS pointer, not the model; run `git lfs pull`",
-    b"PK\x03\x04": "this is a zip archive or PyTorch checkpoint; unpack it, or export it with torch.onnx.export",
+    b"PK\x03\x04": "this is a zip archive or PyTorch checkpoint; unpack it, or use torch.onnx.export",
     b"\x80\x02": "this is a pickle or PyTorch checkpoint; export it with torch.onnx.export",
     b"\x80\x04\x95": "this is a pickle or PyTorch checkpoint; export it with torch.onnx.export",
     b"\x1f\x8b": "this is a gzip archive; unpack it first",
@@ -25,8 +25,8 @@ _NOT_MODELS = {
     b"GGUF": "this is a GGUF file; export the model to ONNX instead",
 }
 _HTML = re.compile(r"\s*<(!doctype|html|head|body|\?xml|!--)", re.IGNORECASE)
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
-_COMMENT = re.compile(r"^\s*#.*$", re.MULTILINE)
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_COMMENT = re.compile(r"^[ \t]*#.*$", re.MULTILINE)
 _TEXTPROTO = re.compile(r"\s*\w+\s*[:{]")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"|#.*|[(){}]')
 _CAUSE_SHOWN = 200
@@ -41,19 +41,20 @@ def is_text(head: bytes) -> bool:
             raise ModelError(cause)
     if head[0] == 0x08:  # ir_version, which every writer puts first
         return False
-    decoded = head.decode(json.detect_encoding(head), errors="replace")
-    if _HTML.match(decoded):
-        raise ModelError("this is an HTML page, not a model; download the raw file")
-    return not _CONTROL.search(decoded)
+    return head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or not _CONTROL.search(head)
 
 
 def parse_text(data: bytes) -> ModelProto:
     """Parse JSON, textproto or ONNX's own syntax."""
+    import json
+
     from google.protobuf import json_format, text_format
 
     form = "text"
     try:
         source = data.decode(json.detect_encoding(data))
+        if _HTML.match(source):
+            raise ModelError("this is an HTML page, not a model; download the raw file")
         code = _COMMENT.sub("", source).lstrip()
         if code.startswith("{"):
             form = "JSON"
@@ -71,6 +72,7 @@ def parse_text(data: bytes) -> ModelProto:
     except Exception as failure:  # each parser has errors of its own, the one in C++ several
         reason = failure.args[0] if failure.args and isinstance(failure.args[0], bytes) else str(failure)
         reason = " ".join((reason.decode(errors="replace") if isinstance(reason, bytes) else reason).split())
+        reason = re.sub(r"Failed to parse \w+ field: ", "", reason)  # once for each level; the path follows
         raise ModelError(f"not a valid model in {form} ({reason[:_CAUSE_SHOWN]}); correct the file") from None
 
 

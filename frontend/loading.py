@@ -24,6 +24,10 @@ from .tensors import TensorReader
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+# A file of up to this size is read whole, and is not kept open.
+_READ_WHOLE = 1 << 20
+_DAMAGED = "the file is truncated, damaged or no ONNX model; fetch or export it again"
+
 
 def lower(model: ModelProto) -> Module:
     """The module for a ModelProto, which is left as it is.
@@ -33,11 +37,13 @@ def lower(model: ModelProto) -> Module:
     copy = new_model()
     if not isinstance(model, type(copy)):
         raise OptionError(f"expected a ModelProto and got {type(model).__name__}; for a file, use `load`")
+    size = None
+    with contextlib.suppress(EncodeError):  # above 2 GiB
+        size = model.ByteSize()  # which serializes, so it comes before the copies
     copy.CopyFrom(model)
     with collector_paused():
         module = Lowering(TensorReader()).module(copy)
-    with contextlib.suppress(EncodeError):  # above 2 GiB
-        module.source_size = model.ByteSize()
+    module.source_size = size
     return module
 
 
@@ -48,7 +54,9 @@ def load(path: str | os.PathLike[str], *, external_data: bool = True) -> Module:
     """
     if not isinstance(path, str | os.PathLike):
         raise OptionError(f"expected a path and got {type(path).__name__}; for a ModelProto, use `lower`")
-    name = os.fspath(path)
+    name = os.fsdecode(path)
+    if "\0" in name:
+        raise ModelError(f"{name}: no path holds a NUL; to read bytes, parse them with onnx and use `lower`")
     try:
         with collector_paused():
             return _load(name, DataFiles(name) if external_data else None)
@@ -65,8 +73,9 @@ def _load(path: str, data_files: DataFiles | None) -> Module:
     if not stat.S_ISREG(file.status.st_mode):
         what = "a folder" if stat.S_ISDIR(file.status.st_mode) else "not a regular file"
         raise ModelError(f"this is {what}; give the path of a model file")
-    file.hold()
-    if is_text(bytes(file.read(0, min(HEAD, file.size)))):
+    with open(file.path, "rb") as start:
+        head = start.read(HEAD)
+    if is_text(head):
         proto = parse_text(bytes(file.read(0, file.size)))
         size, module = proto.ByteSize(), Lowering(TensorReader(None, data_files)).module(proto)
     else:
@@ -78,14 +87,16 @@ def _load(path: str, data_files: DataFiles | None) -> Module:
 
 
 def _lower_binary(file: SourceFile, data_files: DataFiles | None) -> Module:
-    scanner = Scanner(file)
-    # The scanner gives up on anything unusual, and protobuf's parser then has the last word.
-    with contextlib.suppress(ValueError):
-        module = Lowering(TensorReader(scanner, data_files)).module(_parse(scanner.strip()))
-        scanner.finish()
-        return module
+    if file.size > _READ_WHOLE:
+        file.hold()
+        scanner = Scanner(file)
+        # The scanner gives up on anything unusual, and protobuf's parser then has the last word.
+        with contextlib.suppress(ValueError):
+            module = Lowering(TensorReader(scanner, data_files)).module(_parse(scanner.strip()))
+            scanner.finish()
+            return module
     if file.size > wire.MAX_MESSAGE:
-        raise ModelError("the file is damaged or no ONNX model; fetch or export it again")
+        raise ModelError(_DAMAGED)
     return Lowering(TensorReader(None, data_files)).module(_parse(bytes(file.read(0, file.size))))
 
 
@@ -98,7 +109,5 @@ def _parse(data: bytes) -> ModelProto:
             raise ModelError(
                 f"subgraphs nest more than {MAX_NESTING - 1} deep; flatten the control flow"
             ) from None
-        raise ModelError(
-            "the file is truncated, damaged or no ONNX model; fetch or export it again"
-        ) from None
+        raise ModelError(_DAMAGED) from None
     return proto

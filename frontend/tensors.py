@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from onnx import SparseTensorProto, TensorProto
 
 _EXTERNAL = 1
+# NumPy's limits, the second of which binds even an empty array.
+_MAX_RANK, _MAX_ELEMENTS = 64, 2**58
 _INT32_FIELD = ("int32_data", 5)
 _TYPED_FIELDS = {
     DType.FLOAT: ("float_data", wire.FLOAT_DATA),
@@ -42,12 +44,14 @@ class TensorReader:
     saw_external: bool = False
 
     def dense(self, proto: TensorProto, name: str | None) -> Tensor:
-        dtype, shape = DType(proto.data_type), tuple(proto.dims)
+        dtype, shape = DType(proto.data_type), tuple(proto.dims[:])
         name = name or text(proto.name)
         if not dtype or min(shape, default=0) < 0:
             raise ModelError(
                 f"tensor '{name}' has no element type or a negative size; export the model again"
             )
+        if len(shape) > _MAX_RANK or (0 in shape and math.prod(filter(None, shape)) > _MAX_ELEMENTS):
+            raise ModelError(f"tensor '{name}' has a shape that no array can have; export the model again")
         needed = math.prod(shape) if dtype == DType.STRING else packed_size(dtype, math.prod(shape))
         storage: Storage
         typed = None
@@ -91,7 +95,7 @@ class TensorReader:
             packed = encoded[start:at] if (found, wire_type) == (number, wire.LENGTH) else b""
         raw = payload = self._resolve(packed)
         if number not in (wire.FLOAT_DATA, wire.DOUBLE_DATA):
-            numbers = np.array(getattr(proto, field), np.uint64 if field == "uint64_data" else np.int64)
+            numbers = np.array(getattr(proto, field)[:], np.uint64 if field == "uint64_data" else np.int64)
             numbers = numbers.astype(f"<u{max(dtype.bits // 8, 1)}")
             raw = bytes(pack(numbers, dtype)) if dtype.bits == 6 else numbers.tobytes()
         proto.ClearField(field)

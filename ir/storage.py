@@ -38,7 +38,9 @@ class SourceFile:
         try:
             return io.FileIO(self.path)
         except OSError as failure:
-            raise ModelError(f"{self.path}: {failure.strerror}; load the model again") from None
+            raise ModelError(
+                f"{self.path}: {failure.strerror}; check the file and load the model again"
+            ) from None
 
     def _checked(self, file: io.FileIO) -> io.FileIO:
         now, then = os.fstat(file.fileno()), self.status

@@ -21,6 +21,7 @@ SMALL = 4096
 CHUNK = 1 << 20
 _MAX_RECIPE_STEPS = 32
 _SAMPLE = 64
+_TILE = 128
 
 
 @attrs.define(eq=False, repr=False)
@@ -113,7 +114,11 @@ class Tensor:
     def chunks(self) -> Iterator[Buffer]:
         """The raw bytes in pieces of `CHUNK`, so that a stored tensor is never in memory whole."""
         total = self.nbytes
-        whole = self.read(0, total) if isinstance(self.storage, Recipe) else None
+        array = self.array() if isinstance(self.storage, Recipe) else None
+        if array is not None and array.ndim == 2 and not array.flags.c_contiguous and self.dtype.bits >= 8:
+            yield from _transposed_chunks(array, self.dtype)
+            return
+        whole = None if array is None else pack(array, self.dtype)
         for start in range(0, total, CHUNK):
             length = min(CHUNK, total - start)
             yield self.read(start, length) if whole is None else whole[start : start + length]
@@ -162,6 +167,20 @@ def pack(array: Array, dtype: DType) -> memoryview:
         bits = np.unpackbits(flat[:, None], axis=1, count=dtype.bits, bitorder="little")
         flat = np.packbits(bits, bitorder="little")
     return flat.data
+
+
+def _transposed_chunks(matrix: Array, dtype: DType) -> Iterator[Buffer]:
+    """Reorder a few rows at a time and in tiles: no second copy of the matrix, and few cache misses."""
+    rows, columns = matrix.shape
+    step, left_over = max(4 * CHUNK // max(columns * matrix.itemsize, 1), 1), b""
+    for row in range(0, rows, step):
+        slab = np.empty((min(step, rows - row), columns), matrix.dtype)
+        for column in range(0, columns, _TILE):
+            slab[:, column : column + _TILE] = matrix[row : row + step, column : column + _TILE]
+        data = memoryview(left_over + pack(slab, dtype))
+        end = len(data) if row + step >= rows else len(data) - len(data) % CHUNK
+        yield from (data[start : start + CHUNK] for start in range(0, end, CHUNK))
+        left_over = bytes(data[end:])
 
 
 def _unpack(data: Buffer, dtype: DType, count: int) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .attributes import REGION_KINDS
 from .core import ABSENT, Op, Region, Value
 from .errors import VerifyError
 from .module import Module
@@ -50,6 +51,11 @@ class _Checker:
             if op.region is not region or op.prev.next is not op or not ordered:
                 raise VerifyError(f"{op.label} is not linked into its region")
             self.read(op)
+            held = [
+                item for each in op.attributes.values() if each.kind in REGION_KINDS for item in each.items
+            ]
+            if set(held) != set(op.regions):
+                raise VerifyError(f"the graph attributes of {op.label} are not its regions; build a new op")
             for inner in op.regions:
                 if inner.owner is not op:
                     raise VerifyError(f"a region of {op.label} belongs to another op")

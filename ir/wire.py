@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 VARINT, FIXED64, LENGTH, FIXED32 = 0, 1, 2, 5
 # A tag and a length or value take at most this many bytes.
 MAX_HEADER = 20
@@ -27,29 +29,35 @@ def int_field(field: int, number: int) -> bytes:
     return varint(field << 3) + varint(number)
 
 
+@functools.lru_cache(maxsize=4096)
 def header(field: int, length: int) -> bytes:
     return varint(field << 3 | LENGTH) + varint(length)
 
 
 def bytes_field(field: int, data: bytes) -> bytes:
-    return varint(field << 3 | LENGTH) + varint(len(data)) + data
+    return header(field, len(data)) + data
 
 
 def text_field(field: int, text: str | None) -> bytes:
     """Nothing for None. Bytes that were not UTF-8 go back as they came."""
-    return b"" if text is None else bytes_field(field, text.encode(errors="surrogateescape"))
+    if text is None:
+        return b""
+    data = text.encode("utf-8", "surrogateescape")
+    return header(field, len(data)) + data
 
 
-def _read_varint(data: bytes | bytearray, at: int) -> tuple[int, int]:
+def _read_varint(data: bytes | bytearray, at: int, bits: int) -> tuple[int, int]:
+    if data[at] < 128:
+        return data[at], at + 1
     number = shift = 0
-    while shift < 70:
+    while shift < bits:
         byte = data[at]
         at += 1
         number |= (byte & 127) << shift
         if byte < 128:
             return number, at
         shift += 7
-    raise ValueError("a number is longer than ten bytes")
+    raise ValueError("a number is too long")
 
 
 def read_field(data: bytes | bytearray, at: int) -> tuple[int, int, int, int]:
@@ -57,13 +65,13 @@ def read_field(data: bytes | bytearray, at: int) -> tuple[int, int, int, int]:
 
     Raises ValueError or IndexError on bytes that are no field.
     """
-    tag, start = _read_varint(data, at)
+    tag, start = _read_varint(data, at, 32)
     wire_type = tag & 7
     if wire_type == LENGTH:
-        length, start = _read_varint(data, start)
+        length, start = _read_varint(data, start, 64)
         return tag >> 3, wire_type, start, start + length
     if wire_type == VARINT:
-        return tag >> 3, wire_type, start, _read_varint(data, start)[1]
+        return tag >> 3, wire_type, start, _read_varint(data, start, 64)[1]
     if wire_type in (FIXED32, FIXED64):
         return tag >> 3, wire_type, start, start + (4 if wire_type == FIXED32 else 8)
     raise ValueError(f"wire type {wire_type} is not supported")

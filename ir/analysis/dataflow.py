@@ -23,10 +23,10 @@ def loop_states(op: Op) -> list[tuple[Value, Value, Value, Value]] | None:
     if len(op.regions) != 1:
         return None
     body = op.regions[0]
-    if op.kind == "Loop" and len(op.operands) >= 2:
+    if op.kind == "Loop" and len(op.operands) >= 2 and body.outputs:
         skip, count = 2, len(op.operands) - 2
-    elif op.kind == "Scan" and op.version >= 9:
-        skip, count = 0, len(op.operands) - op.attr("num_scan_inputs", 0)
+    elif op.kind == "Scan" and op.version >= 9 and isinstance(scanned := op.attr("num_scan_inputs"), int):
+        skip, count = 0, len(op.operands) - max(scanned, 0)
     else:
         return None
     outputs = body.outputs[skip // 2 :]
@@ -55,11 +55,9 @@ def _needs(op: Op) -> Iterator[tuple[object, object]]:
         body = op.regions[0]
         for initial, param, following, result in states:
             yield from ((result, param), (param, initial), (param, following))
-        if op.kind == "Loop":
-            inputs = [*op.operands[:2], body.outputs[0]]
-        else:
-            inputs = op.operands[len(states) :]
-        yield from zip(op.results, body.outputs[op.kind == "Loop" :], strict=True)
+        is_loop = op.kind == "Loop"
+        inputs = [*op.operands[:2], body.outputs[0]] if is_loop else op.operands[len(states) :]
+        yield from zip(op.results, body.outputs[is_loop:], strict=True)
     else:
         inputs = [*inputs, *(output for region in op.regions for output in region.outputs)]
     for value in inputs:

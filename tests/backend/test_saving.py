@@ -1,0 +1,186 @@
+"""Where the weights go, and models of any size."""
+
+import os
+import resource
+import stat
+import tracemalloc
+
+import numpy as np
+import onnx
+import pytest
+from harness import assert_equivalent, assert_same, make_feeds, parse, run
+from onnx import TensorProto
+from sample_files import (
+    contents,
+    graph,
+    model,
+    point,
+    weighted,
+    weights_everywhere,
+    weights_of,
+    write_external,
+)
+
+import onnxlathe
+from onnxlathe.backend import emission, saving, staging
+from onnxlathe.ir import Builder, DType, Module, Tensor
+
+
+def references(path):
+    stored = onnx.load(path, load_external_data=False).graph.initializer
+    return [{entry.key: entry.value for entry in tensor.external_data} for tensor in stored]
+
+
+@pytest.mark.parametrize("external_source", [False, True])
+@pytest.mark.parametrize("choice", [None, False, True])
+def test_external_in_gives_external_out(tmp_path, external_source, choice):
+    source, path, out = weighted(width=1000), tmp_path / "m.onnx", tmp_path / "out.onnx"
+    (write_external if external_source else onnx.save)(source, path)
+    onnxlathe.save(onnxlathe.load(path), out, external_data=choice)
+    assert weights_of(out) == weights_of(path)
+    if external_source if choice is None else choice:
+        places = [(each["location"], each["offset"]) for each in references(out)]
+        assert places == [("out.onnx.data", offset) for offset in ("0", "4096", "8192")]
+    else:
+        assert onnx.load(out) == source
+        assert "out.onnx.data" not in contents(tmp_path)
+
+
+@pytest.mark.parametrize("location", ["all", "one{}"])
+@pytest.mark.parametrize("options", [None, {}, {"keep_functions": True}], ids=str)
+def test_weights_in_subgraphs_functions_and_constants(tmp_path, location, options):
+    source, out = weights_everywhere(), tmp_path / "out" / "out.onnx"
+    out.parent.mkdir()
+    module = onnxlathe.load(write_external(source, tmp_path / "m.onnx", location))
+    assert onnxlathe.emit(module) == source
+    onnxlathe.save(module if options is None else onnxlathe.optimize(module, **options), out)
+    onnx.checker.check_model(out)
+    assert out.stat().st_size < 2 * 8192
+    assert_equivalent(source, onnx.load(out))
+    for feeds in (make_feeds(source, trial) for trial in range(2)):
+        assert_same(run(source, feeds), run(out, feeds))
+
+
+@pytest.fixture
+def few_descriptors():
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 50, limits[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_more_data_files_than_may_be_open(tmp_path, few_descriptors):
+    path = write_external(weighted(300), tmp_path / "m.onnx", "w{}")
+    onnxlathe.save(onnxlathe.optimize(onnxlathe.load(path)), tmp_path / "out.onnx")
+    assert weights_of(tmp_path / "out.onnx") == weights_of(path)
+
+
+def test_more_small_modules_than_files_may_be_open(tmp_path, few_descriptors):
+    onnx.save(weighted(), tmp_path / "m.onnx")
+    modules = [onnxlathe.load(tmp_path / "m.onnx") for _ in range(200)]
+    assert onnxlathe.emit(modules[-1]) == weighted()
+
+
+def test_a_result_too_large_for_one_file_gets_a_data_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(saving, "MAX_MESSAGE", 20_000)
+    monkeypatch.setattr(emission, "MAX_MESSAGE", 20_000)
+    onnxlathe.save(onnxlathe.lower(weighted()), tmp_path / "m.onnx")
+    assert sorted(contents(tmp_path)) == ["m.onnx", "m.onnx.data"]
+    assert_equivalent(weighted(), onnx.load(tmp_path / "m.onnx"))
+
+
+def test_five_gibibytes_are_not_read(tmp_path):
+    size = 5 * 2**30
+    with open(tmp_path / "data", "wb") as data:
+        data.seek(size)
+        data.write(np.arange(2, dtype=np.float32).tobytes())
+    huge = point(TensorProto(name="huge", data_type=2, dims=[size]), location="data")
+    last = point(TensorProto(name="y", data_type=1, dims=[2]), location="data", offset=size)
+    (tmp_path / "m.onnx").write_bytes(model(graph([], "", "y", [huge, last])).SerializeToString())
+    module = onnxlathe.load(tmp_path / "m.onnx")
+    assert "5,368,709,120 bytes" in str(module)
+    with pytest.raises(onnxlathe.SaveError, match="use `save`"):
+        onnxlathe.emit(module)
+    with pytest.raises(onnxlathe.SaveError, match="use external data"):
+        onnxlathe.save(module, tmp_path / "out.onnx", external_data=False)
+    assert run(onnxlathe.emit(onnxlathe.optimize(module)), {})[0].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin"])
+@pytest.mark.parametrize("external", [False, True])
+def test_weights_are_streamed(tmp_path, monkeypatch, external, platform):
+    onnx.save(weighted(2, width=3_000_001), tmp_path / "m.onnx")
+    monkeypatch.setattr(staging.sys, "platform", platform)
+    tracemalloc.start()
+    try:
+        onnxlathe.save(onnxlathe.load(tmp_path / "m.onnx"), tmp_path / "out.onnx", external_data=external)
+        assert tracemalloc.get_traced_memory()[1] < 6_000_000
+    finally:
+        tracemalloc.stop()
+    assert weights_of(tmp_path / "out.onnx") == weights_of(tmp_path / "m.onnx")
+
+
+def test_a_recipe_runs_once_when_it_is_written(tmp_path):
+    runs, module = [], Module.empty(opset=18)
+    build = Builder(module)
+    ones = Tensor.derived(DType.FLOAT, (600_000,), lambda: runs.append(1) or np.ones(600_000), [])
+    build.output(build.constant(ones), "y")
+    assert not runs
+    onnxlathe.save(module, tmp_path / "m.onnx")
+    assert runs == [1]
+    assert run(tmp_path / "m.onnx", {})[0].sum() == 600_000
+
+
+def test_shapes_stay_inline(tmp_path):
+    source = parse("g (float[2, 3] x) => (float[6] y) <int64[1] s = {6}> { y = Reshape(x, s) }")
+    source.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.array([6]), "s"))
+    onnxlathe.save(onnxlathe.load(write_external(source, tmp_path / "m.onnx")), tmp_path / "out.onnx")
+    assert references(tmp_path / "out.onnx") == [{}]
+
+
+def test_references_that_were_not_read(tmp_path):
+    path = write_external(weighted(), tmp_path / "m.onnx")
+    module = onnxlathe.lower(onnx.load(path, load_external_data=False))
+    onnxlathe.save(module, tmp_path / "beside.onnx")
+    assert weights_of(tmp_path / "beside.onnx") == weights_of(path)
+    (tmp_path / "sub").mkdir()
+    for name, choice in [
+        ("sub/m.onnx", None),
+        ("m.onnx", None),
+        ("inline.onnx", False),
+        ("m.onnx.data", None),
+    ]:
+        with pytest.raises(onnxlathe.SaveError, match="were not read"):
+            onnxlathe.save(module, tmp_path / name, external_data=choice)
+
+
+@pytest.mark.parametrize("name", ["m.json", "m.txtpb", "m.onnxtxt", "m.pb", "m"])
+@pytest.mark.filterwarnings("ignore:.*experimental")
+def test_the_extension_chooses_the_form(tmp_path, name):
+    onnxlathe.save(onnxlathe.lower(weighted(width=4)), tmp_path / name)
+    assert_equivalent(weighted(width=4), onnx.load(tmp_path / name))
+    assert_equivalent(weighted(width=4), onnxlathe.emit(onnxlathe.load(tmp_path / name)))
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("", "folder"),
+        ("new/", "folder"),
+        ("new/m.onnx", "create it"),
+        ("a\0", "NUL"),
+        ("m.json", "text form"),
+    ],
+)
+def test_bad_destination(tmp_path, name, cause):
+    with pytest.raises(onnxlathe.SaveError, match=cause):
+        onnxlathe.save(onnxlathe.lower(weighted()), f"{tmp_path}/{name}", external_data=True)
+    assert not contents(tmp_path)
+
+
+def test_permissions_stay(tmp_path):
+    path = tmp_path / "m.onnx"
+    onnx.save(weighted(), path)
+    path.chmod(0o600)
+    onnxlathe.save(onnxlathe.load(path), path, external_data=True)
+    assert [stat.S_IMODE(each.stat().st_mode) for each in tmp_path.iterdir()] == [0o600, 0o600]
