@@ -1,0 +1,138 @@
+import onnx
+import pytest
+from harness import check, op_types, parse
+
+import onnxlathe
+
+NUMBERS = {
+    "zero": 0, "half": 0.5, "one": 1, "two": 2, "three": 3, "six": 6, "sixth": 0.166667, "fifth": 0.2,
+    "root2": 1.4142135, "short": 1.41421, "inverse": 0.70710678, "slope": 0.7978845608, "cubic": 0.044715,
+    "both": 0.0356774081, "off": 1.415, "nearly": 0.500001, "quick": 1.702, "far": -1000000,
+}  # fmt: skip
+
+
+def model(body, dtype="float", result="n,8"):
+    constants = ", ".join(f"{dtype} {name} = {{{value}}}" for name, value in NUMBERS.items())
+    constants += f", {dtype}[1] threes = {{3}}, {dtype}[1,1,1] deep = {{1}}"
+    return f"""g ({dtype}[n,8] u, {dtype}[n,8] w) => ({dtype}[{result}] y) <{constants}> {{
+        x = Mul(u, u) X = Sub(x, w) {body} }}"""
+
+
+def left(body, **options):
+    """The operators after those that make a wide-ranging X."""
+    shape = {key: options.pop(key) for key in ("dtype", "result") if key in options}
+    return " ".join(op_types(check(model(body, **shape), **options))[2:])
+
+
+ERF = "d = Div(X, root2) e = Erf(d) p = Add(e, one) "
+TANH = "t = Tanh(a) p = Add(one, t) h = Mul(X, half) y = Mul(h, p)"
+
+
+@pytest.mark.parametrize(
+    ("body", "expect"),
+    [
+        (ERF + "m = Mul(X, p) y = Mul(m, half)", "Gelu"),
+        (ERF + "m = Mul(half, p) y = Mul(m, X)", "Gelu"),
+        (ERF + "m = Div(X, two) y = Mul(p, m)", "Gelu"),
+        (ERF.replace("root2", "short") + "m = Mul(X, p) y = Mul(m, half)", "Gelu"),
+        ("d = Mul(inverse, X) e = Erf(d) p = Add(one, e) m = Mul(half, X) y = Mul(m, p)", "Gelu"),
+        (ERF + "m = Mul(X, p) y = Mul(m, fifth)", "Gelu Mul"),
+        (ERF + "m = Mul(X, p) y = Mul(m, nearly)", "Gelu Mul"),
+        (ERF + "k = Mul(X, w) m = Mul(k, p) y = Mul(m, half)", "Gelu Mul"),
+        ("c = Pow(X, three) k = Mul(c, cubic) s = Add(X, k) a = Mul(s, slope) " + TANH, "Gelu"),
+        ("q = Mul(X, X) c = Mul(q, X) k = Mul(cubic, c) s = Add(k, X) a = Mul(slope, s) " + TANH, "Gelu"),
+        ("k = Mul(X, cubic) q = Mul(k, X) s = Add(q, one) l = Mul(X, slope) a = Mul(l, s) " + TANH, "Gelu"),
+        ("q = Pow(X, two) k = Mul(q, both) s = Add(k, slope) a = Mul(X, s) " + TANH, "Gelu"),
+    ],
+)
+def test_gelu(body, expect):
+    assert left(body, opset=20) == expect
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        ERF.replace("root2", "off") + "m = Mul(X, p) y = Mul(m, half)",
+        ERF.replace("one", "two") + "m = Mul(X, p) y = Mul(m, half)",
+        ERF + "m = Mul(w, p) y = Mul(m, half)",
+        ERF + "m = Div(p, X) y = Mul(m, half)",
+        ERF + "m = Mul(X, p) k = Mul(m, half) y = Add(k, e)",
+        "c = Pow(X, two) k = Mul(c, cubic) s = Add(X, k) a = Mul(s, slope) " + TANH,
+        "c = Pow(w, three) k = Mul(c, cubic) s = Add(X, k) a = Mul(s, slope) " + TANH,
+    ],
+)
+def test_gelu_lookalikes_stay(body):
+    left(body, opset=20, stays="gelu")
+
+
+def test_gelu_needs_its_opset_a_kernel_and_constants_that_do_not_broadcast():
+    body = ERF + "m = Mul(X, p) y = Mul(m, half)"
+    left(body, opset=19, stays="gelu")
+    left(body.replace("one", "deep"), opset=20, result="1,n,8", stays="gelu")
+    body = "c = Pow(X, three) k = Mul(c, cubic) s = Add(X, k) a = Mul(s, slope) " + TANH
+    left(body, opset=20, dtype="double", stays="gelu")
+
+
+def test_gelu_in_half_precision():
+    body = ERF.replace("X", "x") + "m = Mul(x, p) y = Mul(m, half)"
+    source = parse(f"g (float16[n,8] x) => (float16[n,8] y) {{ {body} }}", 20)
+    for name in ("root2", "one", "half"):
+        source.graph.initializer.append(onnx.helper.make_tensor(name, 10, [], [NUMBERS[name]]))
+    check(source, "Gelu")
+
+
+def test_a_kept_value_survives():
+    source = parse(model(ERF + "m = Mul(X, p) y = Mul(m, half)"), 20)
+    for name in "epm":
+        result = onnxlathe.optimize(source, keep=name)
+        assert any(name in node.output for node in result.graph.node)
+
+
+CLIP = "a = Add(X, threes) c = Clip(a, zero, six) "
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "expect"),
+    [
+        (CLIP + "y = Div(c, six)", 12, "HardSigmoid"),
+        (CLIP + "y = Mul(sixth, c)", 14, "HardSigmoid"),
+        ("m = Mul(X, fifth) a = Add(m, half) y = Clip(a, zero, one)", 12, "HardSigmoid"),
+        ("a = Add(X, three) c = Clip<min=0.0, max=6.0>(a) y = Div(c, six)", 10, "HardSigmoid"),
+        ("a = Add(X, three) r = Relu(a) c = Min(r, six) y = Div(c, six)", 13, "HardSigmoid"),
+        (CLIP + "m = Mul(X, c) y = Div(m, six)", 12, "HardSigmoid Mul"),
+        (CLIP + "m = Mul(X, c) y = Div(m, six)", 14, "HardSwish"),
+        (CLIP + "m = Div(X, six) y = Mul(c, m)", 22, "HardSwish"),
+        (CLIP + "m = Mul(X, c) y = Mul(m, quick)", 14, "HardSwish Mul"),
+        ("h = HardSigmoid<alpha=0.1666667>(X) y = Mul(h, X)", 14, "HardSwish"),
+        ("h = HardSigmoid(X) y = Mul(h, X)", 14, "HardSigmoid Mul"),
+        ("h = HardSigmoid<alpha=0.1666667, beta=0.4>(X) y = Mul(h, X)", 14, "HardSigmoid Mul"),
+        ("s = Sigmoid(X) y = Mul(X, s)", 24, "Swish"),
+        ("a = Mul(X, quick) s = Sigmoid(a) y = Mul(s, X)", 24, "Swish"),
+        ("s = Sigmoid(X) y = Mul(X, s)", 23, "Sigmoid Mul"),
+        ("s = Sigmoid(X) y = Mul(X, s)", 25, "Sigmoid Mul"),
+        ("s = Sigmoid(X) y = Mul(w, s)", 24, "Sigmoid Mul"),
+        ("a = Add(X, one) s = Sigmoid(a) y = Mul(X, s)", 24, "Add Sigmoid Mul"),
+    ],
+)
+def test_gates(body, opset, expect):
+    assert left(body, opset=opset) == expect
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Clip(X, zero, one)",
+        "a = Add(X, three) y = Clip(a, zero, six)",
+        "a = Add(X, three) c = Clip(a, one, six) y = Div(c, six)",
+        "a = Add(X, far) c = Clip(a, zero, six) y = Div(c, six)",
+        "a = Mul(X, X) c = Clip(a, zero, six) y = Div(c, six)",
+        CLIP + "y = Div(six, c)",
+        CLIP + "d = Div(c, six) y = Add(d, c)",
+    ],
+)
+def test_hard_sigmoid_lookalikes_stay(body):
+    left(body, opset=14, stays="hard_sigmoid")
+
+
+def test_hard_sigmoid_has_no_kernel_for_doubles():
+    left(CLIP + "y = Div(c, six)", opset=14, dtype="double", stays="hard_sigmoid")
