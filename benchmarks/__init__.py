@@ -1,0 +1,1 @@
+"""`pytest benchmarks` times each stage; `python -m benchmarks` compares with other optimizers."""
