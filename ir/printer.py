@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,12 +30,24 @@ def _quoted(text: str) -> str:
     return '"' + printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
 
 
+class Line(NamedTuple):
+    """One line of IR. `code` is what `subject` does, and `facts` is what is known about it."""
+
+    subject: object
+    code: str
+    facts: str = ""
+
+    def __str__(self) -> str:
+        return self.code + self.facts
+
+
 class Printer:
     """Prints IR. One printer gives a value the same name each time, so its texts can be diffed."""
 
     def __init__(self) -> None:
         self._names: dict[Value, str] = {}
         self._taken: dict[str, int] = {}
+        self._holders: dict[str, Value] = {}
         self._unknowns: dict[object, int] = {}
         self._captures: Mapping[Region, Any] = {}
         self._notes: Mapping[Value, str] = {}
@@ -45,8 +57,13 @@ class Printer:
             return "_"
         if value not in self._names:
             base = _word(value.name) if value.name else ""
-            count = self._taken[base] = self._taken.get(base, 0) + 1
-            self._names[value] = f"%{base}" if base and count == 1 else f"%{base}#{count}"
+            holder = self._holders.get(base)
+            # A replacement takes over the name of the value that went.
+            if base and (holder is None or holder.region is None):
+                self._holders[base], self._names[value] = value, f"%{base}"
+            else:
+                count = self._taken[base] = self._taken.get(base, 1 if base else 0) + 1
+                self._names[value] = f"%{base}#{count}"
         return self._names[value]
 
     def _symbol(self, symbol: Symbol) -> str:
@@ -113,7 +130,7 @@ class Printer:
     def _definition(self, value: Value) -> str:
         return f"{self.name(value)}: {self.type(value.type)}"
 
-    def op(self, op: Op) -> str:
+    def line(self, op: Op, indent: str = "") -> Line:
         """One line for an op, without its regions."""
         kind = f"{_word(op.domain)}::{_word(op.op_type)}" if op.domain else _word(op.op_type)
         arguments = [self.operand(operand) for operand in op.operands]
@@ -121,15 +138,21 @@ class Printer:
             if attribute.kind not in REGION_KINDS or attribute.reference:
                 arguments.append(f"{_word(name)}={self._attribute(attribute)}")
         names = ", ".join(map(self.name, op.results))
-        types = ", ".join(self.type(result.type) for result in op.results)
-        line = f"{names} = {kind}({', '.join(arguments)}) : {types}"
+        types = [result.type for result in op.results]
+        facts = " : " + ", ".join(map(self.type, types)) if any(types) else ""
         contents = op.result.contents if len(op.results) == 1 else None
         if contents and static(contents) is None and len(contents) <= _INLINE_ELEMENTS:
-            line += " = {" + ", ".join(dim_text(dim, self._symbol) for dim in contents) + "}"
-        notes = [self._notes[result] for result in op.results if result in self._notes]
-        return f"{line}  # {'; '.join(notes)}" if notes else line
+            facts += " = {" + ", ".join(dim_text(dim, self._symbol) for dim in contents) + "}"
+        return Line(op, f"{indent}{names} = {kind}({', '.join(arguments)})", facts + self._note(op.results))
 
-    def _region(self, head: str, region: Region, indent: str, lines: list[str]) -> None:
+    def op(self, op: Op) -> str:
+        return str(self.line(op))
+
+    def _note(self, values: list[Value]) -> str:
+        notes = [self._notes[value] for value in values if value in self._notes]
+        return f"  # {'; '.join(notes)}" if notes else ""
+
+    def _region(self, head: str, region: Region, indent: str, lines: list[Line]) -> None:
         params = [
             self._definition(p)
             + (f" = {self.tensor(region.initializers[p])}" if p in region.initializers else "")
@@ -137,13 +160,14 @@ class Printer:
         ]
         captured = sorted(self.name(v) for v in self._captures.get(region, ()) if self.operand(v)[0] == "%")
         clause = f" captures({', '.join(captured)})" if captured else ""
-        lines.append(f"{indent}{head}({', '.join(params)}){clause} {{")
+        opening = f"{indent}{head}({', '.join(params)}){clause} {{"
+        lines.append(Line(region, opening, self._note(region.params)))
         inner, is_param = indent + "  ", set(region.params)
         for value, data in region.initializers.items():
             if value not in is_param and (not value.uses or self.operand(value)[0] == "%"):
-                lines.append(f"{inner}{self.name(value)} = constant {self.tensor(data)}")
+                lines.append(Line(data, f"{inner}{self.name(value)} = constant {self.tensor(data)}"))
         for op in region.ops:
-            lines.append(inner + self.op(op))
+            lines.append(self.line(op, inner))
             for name, attribute in op.attributes.items():
                 if attribute.kind in REGION_KINDS:
                     for nested in attribute.items:
@@ -153,20 +177,24 @@ class Printer:
             for index, (port, value) in enumerate(zip(region.ports, region.outputs, strict=True)):
                 if port.name and outputs[index] != f"%{_word(port.name)}":
                     outputs[index] = f"{self.operand(value)} as {_word(port.name)}"
-        lines += [f"{inner}return {', '.join(outputs)}".rstrip(), f"{indent}}}"]
+        lines.append(Line(region.terminator, f"{inner}return {', '.join(outputs)}".rstrip()))
+        lines.append(Line(region, f"{indent}}}"))
 
-    def module(self, module: Module, notes: Mapping[Value, str] | None = None) -> str:
+    def lines(self, module: Module, notes: Mapping[Value, str] | None = None) -> list[Line]:
         """The whole module. `notes` are comments on the lines that define values."""
         self._captures, self._notes = captures(module), notes or {}
         opsets = ", ".join(f"{_word(d) if d else 'opset'} {v}" for d, v in module.opsets.items())
-        lines = [f"# IR {module.ir_version}, {opsets}"]
+        lines = [Line(module, f"# IR {module.ir_version}, {opsets}")]
         self._region(f"graph {_word(module.graph.name or 'main')}", module.graph, "", lines)
         for (domain, name, overload), function in module.functions.items():
             title = f"{_word(domain)}::{_word(name)}" + (f":{_word(overload)}" if overload else "")
             names = [*function.attribute_names, *function.defaults]
             title += f"<{', '.join(map(_word, names))}>" if names else ""
             self._region(f"function {title}", function.body, "", lines)
-        return "\n".join(lines)
+        return lines
+
+    def module(self, module: Module, notes: Mapping[Value, str] | None = None) -> str:
+        return "\n".join(map(str, self.lines(module, notes)))
 
 
 def _is_small(tensor: Tensor) -> bool:

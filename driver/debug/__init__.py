@@ -1,1 +1,13 @@
-"""Seeing what optimization did, and checking it."""
+"""Seeing what optimization did, and checking it. docs/debugging.md is the manual.
+
+`Dumps`, `Explain`, `Report` and `Stats` are observers: pass them as `optimize(..., observers=[...])`.
+"""
+
+from .bisection import Culprit, bisect
+from .checking import Verdict, check
+from .dumps import Dumps
+from .explain import Explain
+from .report import Report
+from .stats import Stats
+
+__all__ = ["Culprit", "Dumps", "Explain", "Report", "Stats", "Verdict", "bisect", "check"]

@@ -1,0 +1,51 @@
+"""`onnxlathe bisect IN`."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from pathlib import Path
+
+import attrs
+
+from ..debug import Culprit, bisect
+from ..debug.bisection import inputs_path
+from ..frontend.loading import load
+from ..ir.errors import printable
+from . import settings
+from .terminal import Bar, print_json
+
+
+def run(args: argparse.Namespace) -> int:
+    module = load(args.input)
+    path = args.output or f"{Path(args.input).stem}.repro.onnx"
+    needed = [*(file.path for file in module.files), *(args.test_data or ()), *(args.plugin or ())]
+    for written in (path, inputs_path(path)):
+        settings.refuse_overwrite(written, "the reproducer", needed)
+    options = settings.options(args, module)
+    with Bar(True) as bar:
+        bar.begin("bisecting")
+        culprit = bisect(
+            args.input, reproducer=path, test_data=args.test_data, rtol=args.rtol, atol=args.atol, **options
+        )
+    if args.json:
+        print_json({"input": args.input, "culprit": culprit and attrs.asdict(culprit)})
+    elif culprit is None:
+        print("The check passes after all rewrites, so there is nothing to find.")
+    else:
+        print(culprit, *map(printable, _advice(args, culprit)), sep="\n")
+    return int(culprit is not None)
+
+
+def _advice(args: argparse.Namespace, culprit: Culprit) -> list[str]:
+    if culprit.reproducer is None or culprit.rule is None:
+        return []
+    words = ["onnxlathe", culprit.reproducer, "--passes", culprit.rule, *["--exact"] * args.exact]
+    words += [word for plugin in args.plugin or () for word in ("--plugin", plugin)]
+    for name in ("size_threshold", "rtol", "atol"):
+        if getattr(args, name) is not None:
+            words += [f"--{name.replace('_', '-')}", str(getattr(args, name))]
+    words += ["--check", *(["--test-data", culprit.test_data] if culprit.test_data else [])]
+    if culprit.reproduces:
+        return [f"Reproduce it with: {shlex.join(words)}"]
+    return [f"The rewrite's ops, which pass on their own, are in {culprit.reproducer}: {shlex.join(words)}"]

@@ -1,0 +1,83 @@
+"""`onnxlathe diff A B`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from typing import Any
+
+import attrs
+
+from ..frontend.loading import load
+from ..ir.errors import ModelError
+from ..tables import table
+from .summary import comparison, figures, interface
+from .terminal import Bar, print_json
+
+
+def run(args: argparse.Namespace) -> int:
+    a, b = (_facts(path, args.check) for path in (args.input, args.other))
+    verdict, differences = None, _differences(a, b)
+    if args.check:
+        from ..debug.checking import Reference
+        from ..debug.runtime import RunError, Runner
+
+        with Bar(True) as bar:
+            bar.begin("checking")
+            reference = Reference(args.input, args.test_data, args.rtol, args.atol)
+            verdict = reference.judge(args.other)
+            bar.begin("timing")
+            for side in (a, b) if reference.cases else ():
+                with contextlib.suppress(RunError):
+                    side["latency_seconds"] = Runner(side["path"], optimized=True).latency(
+                        reference.cases[0][0]
+                    )
+    if args.json:
+        check = None if verdict is None else attrs.asdict(verdict)
+        print_json({"a": a, "b": b, "interface_differences": differences, "check": check})
+    else:
+        rows = [
+            ("Interface", "A", "B"),
+            *((d["what"], d["a"] or "absent", d["b"] or "absent") for d in differences),
+        ]
+        print(table("<<", [("A:", args.input), ("B:", args.other)]), end="\n\n")
+        print(table("<<<", rows) if differences else "The interfaces are the same.", end="\n\n")
+        print(comparison(("A", "B"), a, b))
+        if verdict is not None:
+            print(f"\nCheck: {verdict}")
+        if a["latency_seconds"] and b["latency_seconds"]:
+            print(
+                f"Latency: A {a['latency_seconds'] * 1000:,.3f} ms, B {b['latency_seconds'] * 1000:,.3f} ms"
+            )
+    return int(verdict is not None and verdict.status == "failed")
+
+
+def _facts(path: str, needs_data: bool) -> dict[str, Any]:
+    """Without its data files a model can still be compared, though not by size."""
+    try:
+        module = load(path)
+        nbytes = module.source_size
+    except ModelError:
+        if needs_data:
+            raise
+        module, nbytes = load(path, external_data=False), None
+    return {"path": path} | interface(module) | figures(module, nbytes) | {"latency_seconds": None}
+
+
+def _differences(a: dict[str, Any], b: dict[str, Any]) -> list[dict[str, Any]]:
+    first, second = _entries(a), _entries(b)
+    for side in ("input", "output"):
+        orders = [[str(port["name"]) for port in facts[f"{side}s"]] for facts in (a, b)]
+        if sorted(orders[0]) == sorted(orders[1]):
+            first[f"{side} order"], second[f"{side} order"] = (", ".join(order) for order in orders)
+    pairs = ((what, first.get(what), second.get(what)) for what in first | second)
+    return [{"what": what, "a": x, "b": y} for what, x, y in pairs if x != y]
+
+
+def _entries(facts: dict[str, Any]) -> dict[str, str]:
+    entries = {"IR version": str(facts["ir_version"])}
+    entries |= {f"opset {domain}": str(version) for domain, version in facts["opsets"].items()}
+    entries |= {
+        f"input {p['name']}": p["type"] + " with a default" * p["has_default"] for p in facts["inputs"]
+    }
+    return entries | {f"output {port['name']}": port["type"] for port in facts["outputs"]}

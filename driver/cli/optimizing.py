@@ -1,0 +1,119 @@
+"""`onnxlathe IN OUT`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from ..api import optimize
+from ..backend.saving import check_destination, write_files
+from ..frontend.loading import load
+from ..ir.core import ABSENT, TRACKED_TYPES
+from ..ir.errors import RuleError, printable
+from ..ir.module import Module
+from ..passes.options import Options
+from ..passes.pipeline import SETTLE, SETTLE_DOC, available, select
+from ..passes.worklist import RuleFailure
+from ..tables import plural, table
+from . import settings
+from .plugins import load_plugins
+from .summary import comparison, figures
+from .terminal import Bar, print_json
+from .watching import Watchers
+
+if TYPE_CHECKING:
+    from ..debug import Verdict
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.list_passes:
+        return _list_passes(args)
+    start, destination = time.perf_counter(), args.destination
+    module = load(args.input)
+    if destination is not None:
+        check_destination(destination)
+    options = settings.options(args, module) | {"verify_each": args.verify_each}
+    watchers, before = Watchers(args, module, options), figures(module, module.source_size)
+    written: list[str] = []
+    with Bar(not args.quiet and not watchers.prints) as bar:
+        bar.begin("optimizing", len(select(Options.of(options))) + 2)
+        try:
+            optimize(module, observers=[*watchers.observers, *[bar] * bar.enabled], **options)
+        except RuleFailure as failure:
+            raise RuleError(f"{failure}, or get a reproducer from `onnxlathe bisect`") from failure
+        verdict = _check(args, module, options, bar) if args.check else None
+        failed = verdict is not None and verdict.status == "failed"
+        watchers.write_report()
+        if destination is not None and not failed:
+            bar.begin("writing", module.source_size)
+            external = args.save_as_external_data or (False if args.inline_data else None)
+            written = write_files(module, destination, external, bar.advance)
+    after = figures(module, sum(map(os.path.getsize, written)) if written else None)
+    seconds, hints = time.perf_counter() - start, _hints(module)
+    if args.json:
+        check = None if verdict is None else attrs.asdict(verdict)
+        head = {"input": args.input, "written": written, "seconds": round(seconds, 3), "check": check}
+        print_json(head | {"before": before, "after": after, "hints": hints} | watchers.data())
+    else:
+        lines = [] if verdict is None or failed else [f"Check: {verdict}"]
+        lines.append(f"Wrote {' and '.join(written) or 'nothing'} in {seconds:.2f} s.")
+        summary = [comparison(("Before", "After"), before, after), "\n".join(map(printable, lines + hints))]
+        if parts := watchers.texts() + ([] if args.quiet else summary):
+            print("\n\n".join(parts), flush=True)
+    if failed:
+        remedy = "`onnxlathe bisect` with the same flags names the rewrite"
+        print(f"onnxlathe: error: check {verdict}; {remedy}", file=sys.stderr)
+    elif verdict is not None and not verdict and args.quiet:
+        print(f"onnxlathe: warning: {verdict}", file=sys.stderr)
+    return int(failed)
+
+
+def _check(args: argparse.Namespace, module: Module, options: dict[str, Any], bar: Bar) -> Verdict:
+    from ..debug.checking import Reference
+
+    bar.begin("checking")
+    # The destination's disk must hold the model anyway, and the temporary folder may be small.
+    scratch = None if args.destination is None else os.path.dirname(args.destination) or os.curdir
+    return Reference(args.input, args.test_data, args.rtol, args.atol, options, scratch).judge(module)
+
+
+def _hints(module: Module) -> list[str]:
+    """Overridable initializers are in the way where an op, a shape or a normalization could fold."""
+    graph = module.graph
+    defaults = {param for param in graph.params if param in graph.initializers}
+    blocking = any(
+        value.dtype in TRACKED_TYPES
+        or op.kind == "BatchNormalization"
+        or all(each is ABSENT or each.tensor is not None or each in defaults for each in op.operands)
+        for value in defaults
+        for op in value.users
+        if not op.is_terminator
+    )
+    hint = f"{plural(len(defaults), 'initializer')} can be overridden as inputs, which blocks folding"
+    return [f"{hint}; --freeze-initializers makes them constants."] if blocking else []
+
+
+def _list_passes(args: argparse.Namespace) -> int:
+    passes: list[dict[str, Any]] = [
+        {
+            "name": each.name,
+            "doc": each.doc,
+            "rules": [{"name": rule.name, "doc": rule.doc, "exact": rule.exact} for rule in each.rules],
+        }
+        for each in available(Options.of(load_plugins(args.plugin or ())))
+    ]
+    passes.append({"name": SETTLE, "doc": SETTLE_DOC, "rules": []})
+    if args.json:
+        print_json({"passes": passes})
+        return 0
+    rows = []
+    for each in passes:
+        rows.append((each["name"], "", each["doc"]))
+        rows += [(f"  {r['name']}", "exact" * r["exact"], r["doc"]) for r in each["rules"]]
+    print(table("<<<", rows))
+    return 0

@@ -1,0 +1,60 @@
+"""From parsed flags to modules and the options of `optimize`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from ..api import infer, optimize
+from ..frontend.loading import load
+from ..ir.errors import OptionError
+from ..ir.module import Module
+from . import values
+from .plugins import load_plugins
+
+_AS_GIVEN = "exact freeze_initializers keep_functions rewrite_limit size_threshold target_opset".split()
+
+
+def options(args: argparse.Namespace, module: Module) -> dict[str, Any]:
+    """The model tells where a name with a comma or colon in it ends."""
+    chosen = {name: getattr(args, name) for name in _AS_GIVEN} | load_plugins(args.plugin or ())
+    chosen |= {"passes": args.passes and values.names(args.passes), "skip": values.names(args.skip)}
+    for name in ("inputs", "outputs", "keep"):
+        chosen[name] = tensor_names(getattr(args, name), module)
+    return chosen | {"input_shapes": _input_shapes(args.input_shapes, module, chosen["inputs"])}
+
+
+def tensor_names(words: list[str] | None, module: Module) -> list[str]:
+    if not words:
+        return []
+    known = {value.name for region in module.regions() for value in region.values()}
+    return values.names(words, (known | {op.name for op in module.walk()}) - {""})
+
+
+def _input_shapes(words: list[str] | None, module: Module, cut_at: list[str]) -> Any:
+    if not words:
+        return None
+    graph = module.graph
+    ranks = {
+        param.name: param.rank for param in graph.params if param.name and param not in graph.initializers
+    }
+    try:
+        return values.shapes(words, ranks | dict.fromkeys(name for name in cut_at if name not in ranks))
+    except argparse.ArgumentTypeError as failure:
+        raise OptionError(f"--input-shapes: {failure}") from None
+
+
+def load_to_view(args: argparse.Namespace) -> Module:
+    """The model with its types inferred. Its data files need not be there."""
+    module = load(args.input, external_data=False)
+    if args.input_shapes:
+        return optimize(module, passes=(), input_shapes=_input_shapes(args.input_shapes, module, []))
+    return infer(module)
+
+
+def refuse_overwrite(path: str, what: str, needed: Iterable[str | None]) -> None:
+    """A by-product must not take the place of a file that the command reads or writes."""
+    if os.path.realpath(path) in {os.path.realpath(each) for each in needed if each}:
+        raise OptionError(f"{path}: {what} would replace a file that is needed; give it another path")

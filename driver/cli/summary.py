@@ -1,0 +1,49 @@
+"""The facts about a model that several commands show."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..ir.module import Module
+from ..ir.printer import Printer
+from ..tables import change, operators, side_by_side, size_text, table
+
+
+def figures(module: Module, nbytes: int | None) -> dict[str, Any]:
+    counts = operators(module)
+    return {"ops": sum(counts.values()), "bytes": nbytes, "operators": counts}
+
+
+def interface(module: Module) -> dict[str, Any]:
+    """The inputs and outputs as declared, or as inferred where a declaration gives no shape."""
+    graph, printer = module.graph, Printer()
+    inputs = [
+        {"name": param.name, "type": printer.type(param.type), "has_default": param in graph.initializers}
+        for param in graph.params
+    ]
+    outputs = []
+    for port, value in zip(graph.ports, graph.outputs, strict=True):
+        declared = port.declared.type if port.declared else None
+        type_ = value.type if getattr(declared, "shape", None) is None and value.type else declared
+        outputs.append({"name": port.name, "type": printer.type(type_)})
+    opsets = {domain or "ai.onnx": version for domain, version in module.opsets.items()}
+    return {"ir_version": module.ir_version, "opsets": opsets, "inputs": inputs, "outputs": outputs}
+
+
+def comparison(titles: tuple[str, str], first: dict[str, Any], second: dict[str, Any]) -> str:
+    """The `figures` of two models as a table."""
+    counts = side_by_side(first["operators"], second["operators"])
+    totals = [("All ops", first["ops"], second["ops"])]
+    for name, a, b in counts:
+        if name == "Constant":
+            totals.append(("Without Constant", first["ops"] - a, second["ops"] - b))
+    rows: list[tuple[str | int, ...]] = [("Operator", *titles, "Change")]
+    rows += [(*row, change(*row[1:])) for row in counts]
+    rows += [("",) * 4, *((*row, _percent(*row[1:])) for row in totals)]
+    if None not in (sizes := (first["bytes"], second["bytes"])):
+        rows.append(("Size", *map(size_text, sizes), _percent(*sizes)))
+    return table("<>>>", rows)
+
+
+def _percent(before: int, after: int) -> str:
+    return f"{after / before - 1:+.1%}" if before and before != after else ""

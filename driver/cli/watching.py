@@ -1,0 +1,66 @@
+"""The observers that the debugging flags ask for."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import TYPE_CHECKING, Any
+
+from ..backend.saving import check_destination
+from ..ir.module import Module
+from ..passes.observer import Observer
+from ..passes.options import Options
+from ..passes.pipeline import plain, select
+from . import settings, values
+from .terminal import Highlighted
+
+if TYPE_CHECKING:
+    from ..debug import Explain, Report, Stats
+
+
+class Watchers:
+    """Without such a flag there is no observer, and `onnxlathe.debug` is not even imported."""
+
+    def __init__(self, args: argparse.Namespace, module: Module, options: dict[str, Any]) -> None:
+        self._args = args
+        self._stats: Stats | None = None
+        self._report: Report | None = None
+        self._stories: list[Explain] = []
+        self.observers: list[Observer] = []
+        dumping = args.print_after or args.print_after_all or args.print_changed or args.dump_dir is not None
+        self.prints = bool(dumping) and args.dump_dir is None
+        if not (dumping or args.stats or args.json or args.explain or args.report is not None):
+            return
+        from .. import debug
+
+        if args.report is not None:
+            check_destination(args.report)
+            needed = [args.destination, *(file.path for file in module.files)]
+            settings.refuse_overwrite(args.report, "the report", needed)
+            self._report = debug.Report()
+        self._stats = self._report or debug.Stats()
+        self._stories = [debug.Explain(name) for name in settings.tensor_names(args.explain, module)]
+        # The clock comes first, so that a pass's time leaves out the others' work after it.
+        self.observers = [self._stats, *self._stories]
+        if dumping:
+            after = values.names(args.print_after)
+            select(Options.of(options | {"skip": [name for name in after if plain(name) != "prepare"]}))
+            stream = Highlighted(sys.stderr if args.json else sys.stdout)
+            dumps = debug.Dumps(
+                stream if self.prints else args.dump_dir,
+                after=after if after and not args.print_after_all else None,
+                changed=args.print_changed,
+                format=args.dump_format or "text",
+            )
+            self.observers.append(dumps)
+
+    def write_report(self) -> None:
+        if self._report is not None:
+            self._report.write(self._args.report)
+
+    def texts(self) -> list[str]:
+        return [str(each) for each in [*[self._stats] * self._args.stats, *self._stories]]
+
+    def data(self) -> dict[str, Any]:
+        stats = self._stats.to_dict() if self._stats else {}
+        return stats | {"explain": [story.to_dict() for story in self._stories]}

@@ -1,0 +1,78 @@
+"""Accounting: time and ops for each pass, the rules that fired, and those that held back."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from typing import Any
+
+from ..ir.core import Op
+from ..ir.module import Module
+from ..passes.observer import Observer, Rewrite
+from ..tables import change, table
+
+_REFUSALS_SHOWN = 20
+
+
+class Stats(Observer):
+    """Counts what one run did. `str` gives tables, and `to_dict` the same as JSON data."""
+
+    def __init__(self) -> None:
+        self._reset(0)
+
+    def _reset(self, ops: int) -> None:
+        self._passes: list[dict[str, Any]] = []
+        self._rules = Counter[str]()
+        self._refusals: dict[tuple[str, Op], str] = {}
+        self._ops, self._rewrites, self._since = ops, 0, 0.0
+
+    def started(self, module: Module) -> None:
+        self._reset(len(module.walk()))
+
+    def pass_started(self, name: str, module: Module) -> None:
+        self._rewrites, self._since = 0, time.perf_counter()
+
+    def rewritten(self, rewrite: Rewrite, module: Module) -> None:
+        self._rules[rewrite.rule] += 1
+        self._rewrites += 1
+
+    def refused(self, rule: str, op: Op, reason: str) -> None:
+        self._refusals[rule, op] = reason
+
+    def pass_finished(self, name: str, module: Module) -> None:
+        seconds = round(time.perf_counter() - self._since, 6)
+        before, self._ops = self._ops, len(module.walk())
+        self._passes.append(
+            {
+                "name": name,
+                "seconds": seconds,
+                "ops_before": before,
+                "ops_after": self._ops,
+                "rewrites": self._rewrites,
+            }
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """`passes` in order, `rules` with their counts, and `refused` for the ops that are still there."""
+        refused = [
+            {"rule": rule, "op": op.label, "reason": reason}
+            for (rule, op), reason in self._refusals.items()
+            if op.region is not None
+        ]
+        passes = [dict(each) for each in self._passes]
+        return {"passes": passes, "rules": dict(self._rules.most_common()), "refused": refused}
+
+    def __str__(self) -> str:
+        passes = [
+            (p["name"], f"{p['seconds'] * 1000:,.1f}", p["rewrites"], after, change(p["ops_before"], after))
+            for p in self._passes
+            for after in [p["ops_after"]]
+        ]
+        parts = [table("<>>>>", [("Pass", "ms", "Rewrites", "Ops", "Change"), *passes])]
+        if self._rules:
+            parts.append(table("<>", [("Rule", "Fired"), *self._rules.most_common()]))
+        if refused := [tuple(each.values()) for each in self.to_dict()["refused"]]:
+            parts.append(table("<<<", [("Refused by", "Op", "Reason"), *refused[:_REFUSALS_SHOWN]]))
+            if len(refused) > _REFUSALS_SHOWN:
+                parts[-1] += f"\nand {len(refused) - _REFUSALS_SHOWN:,} more, which --json lists"
+        return "\n\n".join(parts)

@@ -1,0 +1,49 @@
+"""Figures about a module, and their layout as plain text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from .ir.analysis import operator_counts
+from .ir.errors import printable
+from .ir.module import Module
+
+
+def operators(module: Module) -> dict[str, int]:
+    """How many ops of each operator the module holds, the most frequent first."""
+    counts = operator_counts(module, reachable=False)
+    named = {f"{domain}::{name}" if domain else name: count for (domain, name), count in counts.items()}
+    return dict(sorted(named.items(), key=lambda item: (-item[1], item[0])))
+
+
+def side_by_side(before: Mapping[str, int], after: Mapping[str, int]) -> list[tuple[str, int, int]]:
+    """Each operator with its two counts."""
+    rows = [(name, before.get(name, 0), after.get(name, 0)) for name in {**before, **after}]
+    return sorted(rows, key=lambda row: (-max(row[1:]), row[0]))
+
+
+def change(before: int, after: int) -> str:
+    return "" if before == after else f"{after - before:+,}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def size_text(nbytes: int) -> str:
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if nbytes >> shift:
+            return f"{nbytes / (1 << shift):,.1f} {unit}"
+    return f"{nbytes} B"
+
+
+def table(align: str, rows: Iterable[Sequence[str | int]]) -> str:
+    """Rows in columns, with `<` or `>` in `align` for each. Text from a model is escaped."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    )
