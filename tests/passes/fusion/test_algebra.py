@@ -1,0 +1,201 @@
+import itertools
+
+import numpy as np
+import pytest
+from harness import check, op_types
+from layer_models import model
+
+SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, -0.5, 1.0, 2.5, -7.0, 9.0]
+
+
+def on(values, body, left=None, dtype="float", opset=18, **options):
+    feeds = [{"x": np.array(values, {"float": np.float32}.get(dtype, dtype))}]
+    return check(model(f"x[{len(values)}]", body, opset, dtype), left, feeds=feeds, **options)
+
+
+STEPS = ["Mul({}, W[4])", "Div({}, #3)", "Add(W[4], {})", "Sub({}, #2)", "Sub(#1, {})"]
+
+
+@pytest.mark.parametrize("steps", list(itertools.product(STEPS, repeat=3)))
+def test_any_chain_of_constants_takes_two_ops(steps):
+    body = f"a = {steps[0].format('x')}; b = {steps[1].format('a')}; y = {steps[2].format('b')}"
+    assert len(op_types(check(model("x[n,4]", body)))) <= 2
+
+
+@pytest.mark.parametrize(
+    ("values", "body"),
+    [
+        ([1e-30], "a = Mul(x, #1e30); y = Mul(a, #1e30)"),
+        ([1e30], "a = Mul(x, #1e-30); y = Mul(a, #1e-30)"),
+        ([1e20], "a = Mul(x, #1e30); y = Div(a, #1e30)"),
+        ([1, 1e38], "a = Mul(x, #[1,1e-30]); y = Mul(a, #[1,1e-30])"),
+        (SPECIAL, "a = Mul(x, #inf); y = Mul(a, #2)"),
+        (SPECIAL, "a = Mul(x, #2); y = Div(a, #0)"),
+        ([3e38], "a = Mul(x, #2); y = Mul(a, #0)"),
+        ([0.3, 1.7], "a = Add(x, #12582912); y = Sub(a, #12582912)"),
+        ([1.0], "a = Sub(#1, x); b = Add(a, #1e-8); y = Log(b)"),
+        ([0, 1], "a = Mul(x, #2); b = Sub(#2, a); y = Mul(b, #-3e38)"),
+        ([1, 2], "a = Mul(x, #2); b = Mul(a, #3); y = Max(a, b)"),
+    ],
+)
+def test_constants_stay_apart(values, body):
+    on(values, body, stays="constant_chain affine_after_weights affine_before_weights")
+
+
+def test_constant_chain():
+    body = "a = Mul(x, W[4]); b = Add(a, #2); c = Div(b, #3); y = Sub(c, W[4])"
+    check(model("x[n,4]", body), "Mul Add", fires="constant_chain")
+
+
+def test_constants_are_not_spread_against_each_other():
+    check(model("x[3,4]", "a = Mul(x, W[3,1]); y = Mul(a, W[4])"), "Mul Mul")
+
+
+def test_half_floats_are_not_reassociated():
+    on([1.0], "a = Add(x, #3); y = Add(a, #5)", "Add Add", "float16")
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        *(
+            (f"a = {first}; y = {second}", None)
+            for first in ("Add(x, #7)", "Sub(x, #7)", "Sub(#7, x)")
+            for second in ("Add(#2147483647, a)", "Sub(a, #3)", "Sub(#3, a)")
+        ),
+        ("a = Mul(x, #70000); y = Mul(#70000, a)", "Mul"),
+        ("a = Div(x, #2); y = Mul(a, #2)", "Div Mul"),
+        ("a = Add(x, #2); y = Mul(a, #2)", "Add Mul"),
+    ],
+)
+def test_integer_chain(body, left):
+    result = on([-5, 0, 9], body, left, "int32", exact=True)
+    assert left or len(op_types(result)) == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("a = Neg(x); b = Neg(a); y = Exp(b)", "Exp"),
+        ("a = IsNaN(x); b = Not(a); y = Not(b)", "IsNaN"),
+        ("a = Abs(x); y = Abs(a)", "Abs"),
+        ("a = Relu(x); y = Relu(a)", "Relu"),
+        ("a = Sign(x); y = Sign(a)", "Sign"),
+        ("a = Floor(x); b = Ceil(a); y = Round(b)", "Floor"),
+        ("a = Floor(x); y = Abs(a)", "Floor Abs"),
+        ("a = Neg(x); y = Abs(a)", "Abs"),
+        ("a = Exp(x); y = Max(a, a)", "Exp"),
+        ("a = IsNaN(x); y = And(a, a)", "IsNaN"),
+        ("a = IsNaN(x); y = Xor(a, a)", "IsNaN Xor"),
+        ("a = Neg(x); y = Add(a, #2)", "Sub"),
+        ("a = Neg(x); y = Sub(#2, a)", "Add"),
+        ("a = Neg(x); y = Sub(a, #2)", "Neg Sub"),
+        ("a = Less(x, #1); y = Not(a)", "Less Not"),
+    ],
+)
+def test_exact_identities(body, left):
+    on(SPECIAL, body, left, exact=True)
+
+
+@pytest.mark.parametrize("comparison", ["Less", "Greater", "LessOrEqual", "GreaterOrEqual"])
+def test_negated_comparison(comparison):
+    on([0, 1, 2], f"a = {comparison}(x, #1); y = Not(a)", dtype="int64", fires="negated_comparison")
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("e = Exp(x); r = Reciprocal(e); y = Mul(r, x)", "Exp Div"),
+        ("e = Exp(x); r = Div(#1, e); y = Mul(x, r)", "Exp Div"),
+        ("e = Exp(x); r = Div(#2, e); y = Mul(x, r)", "Exp Div Mul"),
+        ("r = Reciprocal(x); m = Mul(x, r); y = Max(m, r)", "Reciprocal Mul Max"),
+    ],
+)
+def test_multiply_by_reciprocal(body, left):
+    on(SPECIAL, body, left)
+
+
+CLAMPS = [
+    "Relu({})",
+    "Clip({}, #-1, #1)",
+    "Clip({}, #2, #3)",
+    "Clip({}, #3, #-2)",
+    "Clip({}, , #6)",
+    "Min({}, #6)",
+    "Max(#-1, {})",
+]
+
+
+@pytest.mark.parametrize(("first", "second"), list(itertools.product(CLAMPS, repeat=2)))
+def test_two_clamps_are_one(first, second):
+    assert len(op_types(on(SPECIAL, f"a = {first.format('x')}; y = {second.format('a')}"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "dtype", "opset", "left"),
+    [
+        ("a = Relu(x); y = Clip<min=-1.0, max=6.0>(a)", "float", 10, "Clip"),
+        ("a = Max(x, #0); y = Min(a, #6)", "int64", 13, "Clip"),
+        ("a = Max(x, #0); y = Min(a, #6)", "float16", 13, "Clip"),
+        ("a = Max(x, #0); y = Min(a, #6)", "double", 11, "Max Min"),
+        ("a = Relu(x); y = Min(a, #nan)", "float", 18, "Relu Min"),
+        ("a = Relu(x); y = Min(a, #[1,2,3])", "float", 18, "Relu Min"),
+        ("a = Relu(x); y = Min(a, P[1,1])", "float", 18, "Relu Min"),
+        ("a = Relu(x); b = Min(a, #6); y = Sub(a, b)", "float", 18, "Relu Min Sub"),
+    ],
+)
+def test_clamp_chain(body, dtype, opset, left):
+    on([-5, 1, 9], body, left, dtype, opset)
+
+
+TRUE, FALSE = "c = Less(#1, #2)", "c = Less(#2, #1)"
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        (f"{TRUE}; w = Where(c, x, z); y = Exp(w)", "Exp"),
+        (f"{FALSE}; w = Where(c, z, x); y = Exp(w)", "Exp"),
+        (f"{FALSE}; y = Where(c, x, z)", "Where"),
+        ("w = Where(b, x, x); y = Exp(w)", "Exp"),
+        ("y = Where(b, z, z)", "Where"),
+        ("c = Not(b); y = Where(c, x, z)", "Where"),
+        ("c = Not(b); w = Where(c, x, z); f = Cast<to=1>(c); y = Add(w, f)", "Not Where Cast Add"),
+    ],
+)
+def test_where(body, left):
+    check(model("x[n,3] z[3] bool b[n,3]", body), left)
+
+
+def test_exact_mode_keeps_the_sign_of_a_zero_that_where_picks():
+    on(SPECIAL, "n = IsNaN(x); c = Not(n); y = Where(c, x, #1)", "IsNaN Not Where", exact=True)
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "fires"),
+    [
+        ("r = ReduceSum<keepdims=0>(x, @[1]); y = Unsqueeze(r, @[-2])", 18, True),
+        ("r = ReduceMean<keepdims=0, axes=[2,0]>(x); y = Unsqueeze<axes=[0,2]>(r)", 11, True),
+        ("r = ReduceMax<keepdims=0>(x); y = Reshape(r, @[1,1,1])", 18, True),
+        ("r = ReduceL2(x, @[-1]); y = Squeeze(r, @[2])", 18, True),
+        ("r = ArgMax<keepdims=0, axis=1>(x); y = Unsqueeze(r, @[1])", 18, True),
+        ("r = ReduceSum<keepdims=0>(x, @[1]); y = Unsqueeze(r, @[2])", 18, False),
+        ("r = ReduceSum(x, @[1,2]); y = Squeeze(r, @[2])", 18, False),
+        ("r = ReduceSum<keepdims=0>(x, @[1]); u = Unsqueeze(r, @[1]); y = Add(u, r)", 18, False),
+    ],
+)
+def test_reduction_keepdims(body, opset, fires):
+    expectation = {"fires" if fires else "stays": "reduction_keepdims"}
+    check(model("x[2,3,4]", body, opset), exact=True, **expectation)
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "left"),
+    [
+        ("s = Softmax(x); y = Log(s)", 11, "LogSoftmax"),
+        ("s = Softmax<axis=1>(x); y = Log(s)", 18, "LogSoftmax"),
+        ("s = Softmax(x); l = Log(s); y = Mul(l, s)", 18, "Softmax Log Mul"),
+    ],
+)
+def test_log_of_softmax(body, opset, left):
+    check(model("x[n,3,4]", body, opset), left)

@@ -1,0 +1,66 @@
+import pytest
+from harness import check
+from layer_models import model
+
+IMAGE = "x[n,2,6,7]"
+PADS = "@[0,0,1,0,0,0,1,1]"
+ZEROS, LOWEST = f"p = Pad(x, {PADS})", f"p = Pad(x, {PADS}, #-inf)"
+CONV = "y = Conv(p, W[3,2,3,3])"
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "left"),
+    [
+        (f"{ZEROS}; {CONV}", 18, "Conv"),
+        (f"p = Pad<pads=[0,0,1,2,0,0,3,4]>(x); {CONV}", 10, "Conv"),
+        (f"p = Pad(x, @[1,2], #0, @[-1]); {CONV}", 18, "Conv"),
+        (f"{ZEROS}; y = Conv<pads=[1,2,0,1], strides=[2,2], dilations=[2,1]>(p, W[3,2,3,3])", 18, "Conv"),
+        (f'{ZEROS}; y = Conv<auto_pad="VALID">(p, W[3,2,3,3])', 18, "Conv"),
+        (f"{ZEROS}; y = AveragePool<kernel_shape=[3,3], strides=[2,2]>(p)", 18, "AveragePool"),
+        (
+            f"{ZEROS}; y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(p)",
+            19,
+            "AveragePool",
+        ),
+        (f"{ZEROS}; y = LpPool<kernel_shape=[3,3]>(p)", 18, "LpPool"),
+        (f"{LOWEST}; y = MaxPool<kernel_shape=[3,3], pads=[1,0,0,1]>(p)", 18, "MaxPool"),
+        (
+            f"r = Relu(x); p = Pad(r, {PADS}); y = MaxPool<kernel_shape=[3,3], strides=[2,2]>(p)",
+            18,
+            "Relu MaxPool",
+        ),
+        (
+            f"{ZEROS}; a = Conv(p, W[2,2,3,3]); b = AveragePool<kernel_shape=[3,3]>(p); y = Mul(a, b)",
+            18,
+            "Conv AveragePool Mul",
+        ),
+    ],
+)
+def test_pad_into_window(body, opset, left):
+    check(model(IMAGE, body, opset), left, fires="pad_into_window")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"p = Pad(x, {PADS}, #2); {CONV}",
+        f"p = Pad(x, {PADS}, v); {CONV}",
+        f'p = Pad<mode="edge">(x, {PADS}); {CONV}',
+        f"p = Pad(x, @[0,0,-1,1,0,0,0,1]); {CONV}",
+        f"p = Pad(x, @[1,0,1,1,0,0,1,1]); {CONV}",
+        "p = Pad(x, @[0,1,0,0,0,0,0,0]); y = Conv(p, W[3,3,3,3])",
+        "p = Pad(x, @[0,0,1,0,0,0,0,0]); y = Conv(W[1,2,9,9], p)",
+        f'{ZEROS}; y = Conv<auto_pad="SAME_UPPER">(p, W[3,2,3,3])',
+        f"{ZEROS}; y = ConvTranspose(p, W[2,2,3,3])",
+        f"{ZEROS}; c = Conv(p, W[2,2,1,1]); y = Mul(c, p)",
+        f"{ZEROS}; y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(p)",
+        f"{ZEROS}; y = AveragePool<kernel_shape=[2,2], strides=[7,7], ceil_mode=1>(p)",
+        f"{ZEROS}; y = AveragePool<kernel_shape=[1,3]>(p)",
+        f"{ZEROS}; y = MaxPool<kernel_shape=[3,3]>(p)",
+        f"{LOWEST}; y = MaxPool<kernel_shape=[2,2], pads=[1,0,0,0]>(p)",
+        f"{LOWEST}; y = MaxPool<kernel_shape=[2,2], dilations=[7,1]>(p)",
+        f"{LOWEST}; m, y = MaxPool<kernel_shape=[3,3]>(p)",
+    ],
+)
+def test_pad_stays(body):
+    check(model("x[1,2,6,7] v[]", body), stays="pad_into_window")
