@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from typing import NamedTuple
 
 from ...ir.arithmetic import at_least
 from ...ir.core import Op, Value
 from ...ir.dtypes import DType
+from ...ir.types import static
 from ..matching import broadcasts_into, normal_axes, number, permutation
 from ..operators import RESHAPES
 from ..rewriter import Rewriter
 from ..rule import rule
-from .formulas import build_before, inner, is_moderate, outer, scaled, substitute
-from .masks import Step, plan_mask
-from .views import View, earliest
+from .formulas import build_before, inner, is_moderate, outer, position, scaled, substitute
+from .masks import Mask, Step, plan_mask
+from .views import View, earliest, ordered
 
 _MAX_MASKS, _MAX_FACTORS = 3, 3
+# How many users of a mask are looked at, which keeps the search linear in the graph.
+_MAX_SHARING = 256
 _SWAP_HEADS = (0, 2, 1, 3)
 
 
@@ -65,6 +70,74 @@ def _unscaled(value: Value) -> View:
     return earliest(value, *([axis] for axis in range(value.rank or 0))) or View(value, (), 1)
 
 
+def _will_pack(q: Value, keys: Value, v: Value, result: Value) -> bool:
+    """Whether the four Transposes around an attention go when it takes three dimensions."""
+    merge = outer(result, "Transpose")
+    if merge is None or permutation(merge) != _SWAP_HEADS:
+        return False
+    layouts = (q, [2], [1, 3]), (keys, [3], [1, 2]), (v, [2], [1, 3])
+    return all(
+        inner(x, "Transpose")
+        and static(tuple((x.shape or ())[axis] for axis in hidden))
+        and earliest(x, [0], length, hidden, scaling=False)
+        for x, length, hidden in layouts
+    )
+
+
+class _Match(NamedTuple):
+    """An attention that ends in `value`. Fusing it saves `saved` ops, before those that the mask takes."""
+
+    value: Value
+    q: Value
+    k: Value
+    v: Value
+    # The permutation that the keys still need, if they are only at hand transposed.
+    swap: list[int] | None
+    scale: float
+    mask: Mask | None
+    saved: int
+    # Whether the two are the same on all inputs, empty tensors and NaN scores included.
+    is_proven: bool
+
+
+def _match(softmax: Op) -> _Match | None:
+    guard = _nan_guard(softmax.result)
+    weights = guard or softmax.result
+    mix, found = outer(weights, "MatMul"), _scores(softmax.operands[0])
+    if mix is None or found is None or mix.operands[0] is not weights:
+        return None
+    (q, keys), v, (_, factors, steps) = found[0].operands, mix.operands[1], found
+    rank = q.rank or 0
+    if not _fit(q, keys, v) or normal_axes([softmax.attr("axis", -1)], rank) != (rank - 1,):
+        return None
+    swap = [*range(rank - 2), rank - 1, rank - 2]
+    transposed = earliest(keys, *([axis] for axis in swap))
+    queries, k = _unscaled(q), transposed or _unscaled(keys)
+    scale = math.prod(factors) * queries.factor * k.factor
+    mask = plan_mask(steps, queries.source, v, guarded=guard is not None) if steps else None
+    if scale < 0 or not is_moderate(scale) or (steps and mask is None):
+        return None
+    saved = 2 + len(factors) + 2 * (guard is not None) - (transposed is None)
+    saved += inner(keys, "Transpose") is not None or (k.source is not keys and keys.sole_user is not None)
+    saved += 4 * _will_pack(q, keys, v, mix.result)
+    filled = all(at_least(size, 1) for value in (q, v) for size in value.shape or ())
+    hides_nan = guard is not None or any(step.op.kind == "Where" for step in steps)
+    pending = None if transposed else swap
+    return _Match(
+        mix.result, queries.source, k.source, v, pending, scale, mask, saved, filled and not hides_nan
+    )
+
+
+def _sharing(found: _Match, mask: Mask) -> list[_Match]:
+    """An attention and the others that its very mask serves, in order."""
+    last = mask.steps[-1]
+    users = (user for user, _ in itertools.islice(last.others[0].uses, _MAX_SHARING))
+    alike = (u for u in users if u is not last.op and u.kind == last.op.kind and u.region is last.op.region)
+    matches = (_match(softmax) for user in alike if (softmax := outer(user.result, "Softmax")))
+    same = [each for each in matches if each and each.mask and each.mask.key == mask.key]
+    return sorted([found, *same], key=lambda each: position(each.value))
+
+
 @rule("Softmax", since=23)
 def attention(op: Op, build: Rewriter) -> bool:
     """Softmax(Q @ Transpose(K) * c + mask) @ V -> Attention(Q, K, V, mask), for floats.
@@ -72,46 +145,33 @@ def attention(op: Op, build: Rewriter) -> bool:
     onnxruntime's Attention rejects empty tensors, and passes on an infinite or NaN score that a Where
     would hide. Where either cannot be ruled out, this fires only if a target opset is given.
     """
-    guard = _nan_guard(op.result)
-    weights = guard or op.result
-    mix, found = outer(weights, "MatMul"), _scores(op.operands[0])
-    if mix is None or found is None or mix.operands[0] is not weights:
+    found = _match(op)
+    if found is None:
         return False
-    (q, keys), v, (_, factors, steps) = found[0].operands, mix.operands[1], found
-    rank = q.rank or 0
-    if not _fit(q, keys, v) or normal_axes([op.attr("axis", -1)], rank) != (rank - 1,):
-        return False
-    swap = [*range(rank - 2), rank - 1, rank - 2]
-    transposed = earliest(keys, *([axis] for axis in swap))
-    queries, k = _unscaled(q), transposed or _unscaled(keys)
-    scale = math.prod(factors) * queries.factor * k.factor
-    mask = plan_mask(steps, queries.source, v, guarded=guard is not None) if steps else None
-    if scale < 0 or not is_moderate(scale) or (steps and mask is None):
-        return False
-    saved = 2 + len(factors) + 2 * (guard is not None) + (keys.sole_user is not None and k.source is not keys)
-    if (mask.extra_ops if mask else 0) + (transposed is None) > saved:
-        build.refuse(op, "Attention would take more ops to prepare the mask than it saves")
-        return False
-    filled = all(at_least(size, 1) for value in (q, v) for size in value.shape or ())
-    hides_nan = guard is not None or any(step.op.kind == "Where" for step in steps)
-    if (hides_nan or not filled) and build.options.target_opset is None:
+    trusting = build.options.target_opset is not None
+    if not (found.is_proven or trusting):
         build.refuse(
             op, "Attention differs on empty tensors and NaN scores; give a target opset to accept that"
         )
         return False
-    build_before(build, mix.result)
-    heads = 1 if rank == 3 else None
-    fused = build.op(
-        "Attention",
-        queries.source,
-        k.source if transposed else build.op("Transpose", k.source, perm=swap),
-        v,
-        mask.build(build, q.dtype) if mask else None,
-        scale=scale,
-        q_num_heads=heads,
-        kv_num_heads=heads,
-    )
-    return substitute(build, mix.result, fused)
+    group = [found]
+    if found.mask and found.mask.extra_ops(1) > found.saved:
+        group = [each for each in _sharing(found, found.mask) if each.is_proven or trusting]
+    if found.mask and found.mask.extra_ops(len(group)) > sum(each.saved for each in group):
+        build.refuse(op, "Attention would take more ops to prepare the mask than it saves")
+        return False
+    build_before(build, group[0].value)
+    mask = group[0].mask.build(build) if group[0].mask else None
+    # Backwards, since one attention's result may be the next one's operand.
+    for each in reversed(group):
+        build_before(build, each.value)
+        k = each.k if each.swap is None else build.op("Transpose", each.k, perm=each.swap)
+        heads = 1 if each.q.rank == 3 else None
+        fused = build.op(
+            "Attention", each.q, k, each.v, mask, scale=each.scale, q_num_heads=heads, kv_num_heads=heads
+        )
+        substitute(build, each.value, fused)
+    return True
 
 
 def _is_plain(op: Op) -> bool:
@@ -121,8 +181,8 @@ def _is_plain(op: Op) -> bool:
 
 def _unrepeated(value: Value) -> Value | None:
     """The [batch, heads, 1, length, size] or [batch, 1, length, size] whose heads a value repeats."""
-    reshape = value.made_by(*RESHAPES)
-    wide = value if reshape is None else reshape.operands[0]
+    views = ordered(value, range(4), scaling=False)
+    wide = views[0].source if views else value
     repeat = wide.made_by("Expand", "Tile")
     if repeat is None or value.shape is None or wide.shape is None or wide.rank not in (4, 5):
         return None

@@ -86,6 +86,11 @@ def build_before(build: Rewriter, value: Value) -> None:
     build.at(value.producer)
 
 
+def position(value: Value) -> int:
+    """A key that sorts the results of one region's ops."""
+    return value.producer.order if value.producer else 0
+
+
 class Product(NamedTuple):
     """value = coefficient * each factor to its power, which `ops` ops compute."""
 

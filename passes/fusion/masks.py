@@ -8,7 +8,7 @@ the mean of the values. Left-padded batches have such rows, so the mask is adjus
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import attrs
 import numpy as np
@@ -16,13 +16,14 @@ import numpy as np
 from ...ir.core import Op, Value
 from ...ir.dtypes import INTEGER_RANGES, DType
 from ...ir.types import Shape
-from ..matching import broadcasts_into, number
+from ..matching import number
 from ..operators import RESHAPES
 from ..rewriter import Rewriter
 from .views import size_ops, sizes_of
 
 _DEPTH = 8
 _ANY = -math.inf, math.inf
+_LARGEST = float(np.finfo(np.float32).max)
 _SELECTIONS = (*RESHAPES, "Expand", "Gather", "Slice", "Tile", "Transpose")
 # Adding a score to a float this low does not change it, so adding it is as good as selecting it.
 _ABSORBING = -1e30
@@ -33,25 +34,26 @@ _HIDING = -1e9
 def _interval(value: Value, depth: int = _DEPTH) -> tuple[float, float]:
     """Bounds on the elements that are not NaN."""
     op, dtype = value.producer, value.dtype
-    if (constant := number(value)) is not None:
-        return _hull([constant])
     if dtype == DType.BOOL:
         return 0, 1
     if dtype in INTEGER_RANGES:
         return INTEGER_RANGES[dtype]
-    if value.tensor is not None and value.tensor.size and dtype in (DType.FLOAT, DType.FLOAT16):
+    if dtype != DType.FLOAT:
+        return _ANY
+    if (constant := number(value)) is not None:
+        return _hull([constant])
+    if value.tensor is not None and value.tensor.size:
         array = value.tensor.array()
         return _hull([float(array.min()), float(array.max())])
     if op is None or not depth:
         return _ANY
-    if op.kind in _SELECTIONS or (op.kind == "Cast" and dtype == DType.FLOAT):
+    if op.kind in _SELECTIONS or op.kind == "Cast":
         return _interval(op.operands[0], depth - 1)
     if op.kind not in ("Where", "Add", "Sub", "Mul"):
         return _ANY
     a, b = (_interval(operand, depth - 1) for operand in op.operands[-2:])
     low, high = _combined(op.kind, a, b)
-    largest = float(np.finfo(np.float16 if dtype == DType.FLOAT16 else np.float32).max)
-    return low if low >= -largest else -math.inf, high if high <= largest else math.inf
+    return low if low >= -_LARGEST else -math.inf, high if high <= _LARGEST else math.inf
 
 
 def _combined(kind: str, a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
@@ -88,13 +90,20 @@ class Mask:
     adds_heads: bool
 
     @property
-    def extra_ops(self) -> int:
-        """The ops that `build` takes, less the steps, which go."""
-        adjusting = self.raises_lowest + 3 * self.keeps_nan + self.adds_heads
-        return adjusting + self.expands * (1 + size_ops(*self.extent)) - (self.steps[0].op.kind == "Add")
+    def key(self) -> Hashable:
+        """What the masks that build the same operand have in common."""
+        steps = tuple((step.index if step.op.kind == "Where" else None, *step.others) for step in self.steps)
+        sizes = tuple((axis, (value.shape or ())[axis]) for value, axis in self.extent)
+        return steps, sizes, self.keeps_nan
 
-    def build(self, build: Rewriter, dtype: DType) -> Value:
-        mask = None
+    def extra_ops(self, users: int) -> int:
+        """The ops that `build` takes, less the steps of so many attentions, which go."""
+        joining = len(self.steps) - (self.steps[0].op.kind == "Add")
+        adjusting = self.raises_lowest + 3 * self.keeps_nan + self.adds_heads
+        return joining + adjusting + self.expands * (1 + size_ops(*self.extent)) - users * len(self.steps)
+
+    def build(self, build: Rewriter) -> Value:
+        mask, dtype = None, DType.FLOAT
         for step in self.steps:
             other = step.others[-1]
             if step.op.kind == "Add":
@@ -121,18 +130,17 @@ class Mask:
 def plan_mask(steps: Sequence[Step], q: Value, v: Value, *, guarded: bool) -> Mask | None:
     """How to make one mask of the steps, innermost first. `guarded` says that NaN rows become zeros."""
     assert q.shape is not None and v.shape is not None
+    # The product with the values leaves the masks' last size no choice but their length or 1.
+    if (steps[-1].op.result.shape or ())[:-1] != q.shape[:-1]:
+        return None
     shapes: list[Shape] = []
     bounds = 0.0, 0.0
     for step in steps:
-        for operand in step.others:
-            # The product with the values leaves the last size no choice but theirs or 1.
-            if operand.shape is None or not broadcasts_into(operand.shape[:-1], q.shape[:-1]):
-                return None
-            shapes.append(operand.shape)
+        shapes += [operand.shape or () for operand in step.others]
         if step.op.kind == "Where" and not _can_be_added(step.others[-1], alone=len(steps) == 1):
             return None
         bounds = _combined(step.op.kind, bounds, _interval(step.others[-1]))
-    rank, lowest = max(map(len, shapes)), float(np.finfo(q.dtype.numpy).min)
+    rank, lowest = max(map(len, shapes)), -_LARGEST
     has_lowest, has_void_row = bounds[0] <= lowest, bounds[0] < lowest
     if has_lowest and len(steps) == 1 and steps[0].op.kind == "Add" and (known := steps[0].others[0].tensor):
         array = np.atleast_1d(known.array())

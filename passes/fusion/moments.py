@@ -59,17 +59,31 @@ def normalizations(root: Op) -> list[Normalized]:
     if padded is None or moment is None or deviation is None:
         return []
     axes, power = moment[1], -1 if exponent == 0.5 else 1
-    difference = deviation.made_by("Sub")
-    if difference is not None and _mean(difference.operands[1]) != (difference.operands[0], axes):
-        difference = None
-    x = deviation if difference is None else difference.operands[0]
-    bare = Normalized(root.result, x, axes, padded[1], centered=difference is not None)
-    products = list(products_around(root.result, deviation))
-    found = [each for whole in products if (each := _times(bare, whole, {deviation: 1, root.result: power}))]
-    if not found and difference is not None:
+    centering = _centering(deviation, axes)
+    x = deviation if centering is None else centering.operands[0]
+    bare = Normalized(root.result, x, axes, padded[1], centered=centering is not None)
+    # The numerator may have a mean of its own, spelled otherwise than that of the variance.
+    numerators = [x]
+    if centering is not None:
+        subtractions = (user for user in x.users if user.kind == "Sub" and user.operands[0] is x)
+        numerators = [user.result for user in subtractions if _centering(user.result, axes)]
+    products = list(products_around(root.result, *numerators))
+    found = [
+        norm
+        for whole in products
+        for numerator in numerators
+        if (norm := _times(bare, whole, {numerator: 1, root.result: power}))
+    ]
+    if not found and centering is not None:
         rate = _times(bare, products[-1], {root.result: power})
-        return _distributed(rate, difference.operands[1]) if rate else []
+        return _distributed(rate, centering.operands[1]) if rate else []
     return [step for each in found for step in with_shift(each)]
+
+
+def _centering(value: Value, axes: tuple[int, ...]) -> Op | None:
+    """The producer of a value that is x - mean(x)."""
+    op = value.made_by("Sub")
+    return op if op is not None and _mean(op.operands[1]) == (op.operands[0], axes) else None
 
 
 def _times(bare: Normalized, whole: Product, known: dict[Value, int]) -> Normalized | None:

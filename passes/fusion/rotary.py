@@ -11,14 +11,14 @@ from ...ir.dtypes import DType
 from ...ir.types import Shape
 from ..rewriter import Rewriter
 from ..rule import rule
-from .formulas import build_before, inner, substitute
+from .formulas import build_before, inner, position, substitute
 from .rotations import Rotation, has_one_angle_per_pair, joined, part, rotation, width
 from .views import size_ops, sizes_of
 
 
 def _length_axis(found: Rotation) -> int | None:
     """The axis of x along which the angles change. They must be the same for all heads."""
-    shape = found.x.shape or ()
+    shape = found.value.shape or ()
     if len(shape) == 3:
         return 1
     for heads, length in ((1, 2), (2, 1)) if len(shape) == 4 else ():
@@ -34,7 +34,7 @@ def _size(shape: Shape, axis: int) -> object:
 
 def _key(found: Rotation) -> tuple[object, ...] | None:
     """What rotations that can share their tables have in common."""
-    axis, shape = _length_axis(found), found.x.shape or ()
+    axis, shape = _length_axis(found), found.value.shape or ()
     if axis is None:
         return None
     extent = len(shape), axis, shape[0], shape[axis]
@@ -46,17 +46,17 @@ def _siblings(found: Rotation) -> list[Rotation]:
     ends = dict.fromkeys(times.result.sole_user for times in found.sin.users if times.kind == "Mul")
     key = _key(found)
     same = [each for end in ends if end and (each := rotation(end)) and _key(each) == key]
-    return sorted(same, key=lambda each: each.value.producer.order if each.value.producer else 0)
+    return sorted(same, key=lambda each: position(each.value))
 
 
 def _heads_axis(table: Value, found: Rotation, axis: int) -> int | None:
     """The axis of a table that stands for the heads, if it has one."""
     heads = -1 - axis
-    return heads if found.x.rank == 4 and (table.rank or 0) >= -heads else None
+    return heads if found.value.rank == 4 and (table.rank or 0) >= -heads else None
 
 
 def _needs_expand(table: Value, found: Rotation, axis: int) -> bool:
-    shape, full = table.shape or (), found.x.shape or ()
+    shape, full = table.shape or (), found.value.shape or ()
     return len(shape) != len(full) or (shape[0], shape[axis]) != (full[0], full[axis])
 
 
@@ -88,10 +88,13 @@ def _table(build: Rewriter, table: Value, found: Rotation, axis: int) -> Value:
 
 def _rotate(build: Rewriter, found: Rotation, axis: int, tables: list[Value]) -> Value:
     x, interleaved = found.x, 1 if found.interleaved else None
-    if axis == 2 or x.rank == 3:
-        heads = 1 if x.rank == 3 else None
+    shape = found.value.shape or ()
+    if axis == 2 or len(shape) == 3:
+        if x.rank != len(shape):
+            x = build.op("Reshape", x, shape=[*[0] * (len(shape) - 1), shape[-1]])
+        heads = 1 if len(shape) == 3 else None
         return build.op("RotaryEmbedding", x, *tables, interleaved=interleaved, num_heads=heads)
-    _, _, count, size = x.shape or ()
+    _, _, count, size = shape
     packed = build.op("Reshape", x, shape=[0, 0, count * size])
     rotated = build.op("RotaryEmbedding", packed, *tables, interleaved=interleaved, num_heads=count)
     return build.op("Reshape", rotated, shape=[0, 0, count, size])
@@ -108,7 +111,7 @@ def rotary_embedding(op: Op, build: Rewriter) -> bool:
     if found is None or axis is None or not has_one_angle_per_pair(found):
         return False
     group = _siblings(found)
-    each_takes = 3 if found.x.rank == 4 and axis == 1 else 1
+    each_takes = 3 if found.value.rank == 4 and axis == 1 else 1
     if sum(each.ops - each_takes for each in group) <= _table_ops(found, axis):
         build.refuse(op, "RotaryEmbedding would take as many ops to prepare its tables as it saves")
         return False

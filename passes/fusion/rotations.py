@@ -8,7 +8,7 @@ import numpy as np
 
 from ...ir.core import Op, Value
 from ...ir.types import static
-from ..matching import broadcasts_into, either_order, normal_axes, permutation
+from ..matching import either_order, normal_axes, permutation
 from ..operators import RESHAPES, UNARY
 from .formulas import inner, outer, scaled
 
@@ -18,7 +18,8 @@ _MAX_STEPS = 12
 class Rotation(NamedTuple):
     """`value` is x with pairs of its last axis rotated, which `ops` ops compute.
 
-    The tables have an element for each pair, or for each element of x if they are `doubled`.
+    The pairs of x may still have an axis of their own. The tables have an element for each pair,
+    or for each element of x if they are `doubled`.
     """
 
     value: Value
@@ -74,6 +75,26 @@ def _paired(first: Value, second: Value, interleaved: bool) -> Value | None:
     every = range(total)
     expected = (every[::2], every[1::2]) if interleaved else (every[: total // 2], every[total // 2 :])
     return a[0] if (a[1], b[1]) == expected else None
+
+
+def _column(value: Value) -> tuple[Value, int] | None:
+    """The [..., 2] that a value is a column of, and which."""
+    if (
+        (op := value.made_by("Gather"))
+        and op.operands[1].rank == 0
+        and (index := static(op.operands[1].elements()))
+    ):
+        found = (op.operands[0], index[0] % 2) if _is_last(op.attr("axis", 0), op.operands[0]) else None
+    else:
+        cut = part(op.operands[0]) if (op := value.made_by(*RESHAPES)) else None
+        found = (cut[0], cut[1][0]) if cut and len(cut[1]) == 1 else None
+    return found if found and value.shape is not None and found[0].shape == (*value.shape, 2) else None
+
+
+def _unbound(first: Value, second: Value) -> Value | None:
+    """The [..., 2] whose two columns these are."""
+    found = _column(first)
+    return found[0] if found and found[1] == 0 and _column(second) == (found[0], 1) else None
 
 
 def _stacked(value: Value) -> tuple[Value, Value] | None:
@@ -162,7 +183,7 @@ def _by_whole_tables(op: Op) -> Rotation | None:
         for candidate, sin in either_order(times) if times else ():
             turn = _quarter_turn(candidate)
             cos = _other_factor(straight, turn[0]) if turn else None
-            if turn and cos:
+            if turn and cos and turn[0].shape == op.result.shape:
                 return Rotation(op.result, turn[0], cos, sin, turn[1], True, 9 if turn[1] else 6)
     return None
 
@@ -179,21 +200,22 @@ def _by_half_tables(op: Op) -> Rotation | None:
         return None
     for a, cos in either_order(left):
         for b, sin in either_order(right):
-            x = _paired(a, b, pairs[2])
+            x = _paired(a, b, pairs[2]) or (_unbound(a, b) if pairs[2] else None)
             if x and any(
                 _other_factor(p, a) is sin and _other_factor(q, b) is cos for p, q in either_order(total)
             ):
-                return Rotation(whole.result, x, cos, sin, pairs[2], False, 11 if pairs[2] else 8)
+                ops = 11 if pairs[2] else 8
+                fits = a.shape is not None and a.shape == op.result.shape
+                return Rotation(whole.result, x, cos, sin, pairs[2], False, ops) if fits else None
     return None
 
 
 def rotation(op: Op) -> Rotation | None:
     """The rotation that an Add ends or a Sub is part of. Its tables do not broadcast x."""
     found = _by_whole_tables(op) if op.kind == "Add" else _by_half_tables(op) if op.kind == "Sub" else None
-    if found is None or found.value.kept or found.x.shape is None or not (total := width(found.x)):
+    if found is None or found.value.kept or not (total := width(found.value)):
         return None
-    shape = (*found.x.shape[:-1], total if found.doubled else total // 2)
-    fits = all(width(t) == shape[-1] and broadcasts_into(t.shape, shape) for t in (found.cos, found.sin))
+    fits = width(found.cos) == width(found.sin) == (total if found.doubled else total // 2)
     return found if fits else None
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...ir.core import Value
@@ -62,18 +63,25 @@ def _views(value: Value, sizes: Shape) -> Iterator[View]:
             return
 
 
-def earliest(value: Value, *groups: Sequence[int], scaling: bool = True) -> View | None:
-    """The earliest value that is this one with its axes so ordered and merged.
+def ordered(value: Value, axes: Iterable[int], *, scaling: bool = True) -> list[View]:
+    """The values, earliest first, that hold this one's elements with its axes in the given order.
 
-    With `scaling`, the two may also differ by a positive factor.
+    With `scaling`, they may also differ from it by a positive factor.
     """
     sizes = value.shape
     if sizes is None or 0 in sizes:
-        return None
-    order = tuple(axis for group in groups for axis in group if sizes[axis] != 1)
-    shape = tuple(product(sizes[axis] for axis in group) for group in groups)
-    found = [view for view in _views(value, sizes) if view.order == order and view.source.shape == shape]
-    return next((view for view in reversed(found) if scaling or view.factor == 1), None)
+        return []
+    order = tuple(axis for axis in axes if sizes[axis] != 1)
+    return [view for view in _views(value, sizes) if view.order == order and (scaling or view.factor == 1)][
+        ::-1
+    ]
+
+
+def earliest(value: Value, *groups: Sequence[int], scaling: bool = True) -> View | None:
+    """The first of the `ordered` values in which each group of axes is one axis."""
+    views = ordered(value, itertools.chain(*groups), scaling=scaling)
+    shape = tuple(product((value.shape or ())[axis] for axis in group) for group in groups) if views else None
+    return next((view for view in views if view.source.shape == shape), None)
 
 
 def size_ops(*axes: tuple[Value, int]) -> int:

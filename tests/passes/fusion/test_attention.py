@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from harness import check, op_types
+from harness import check, make_feeds, op_types, parse
 
 LOWEST = np.finfo(np.float32).min
 CONSTANTS = """float c = {0.5}, float minus = {-0.5}, float zero = {0}, float one = {1}, float void = {-inf},
@@ -125,6 +125,16 @@ def test_a_mask_that_takes_more_ops_than_are_saved():
     check(text, opset=23, target_opset=23, stays="attention")
 
 
+def test_layers_share_the_ops_that_prepare_their_mask():
+    layer = "sN = MatMul(qM, t) mN = Add(sN, mask) pN = Softmax(mN) qN = MatMul(pN, v) "
+    body = "".join(layer.replace("N", str(n + 1)).replace("qM", f"q{n}") for n in range(5)) + "y = Neg(q5)"
+    text = model(body, "float[2,4,l,2] q0, float[2,4,2,n] t, float[2,4,n,2] v, float[n] mask", "2,4,l,2")
+    source = parse(text, 23)
+    result = check(source, target_opset=23, feeds=[make_feeds(source, 0)])
+    assert op_types(result).count("Attention") == 5
+    assert len(op_types(result)) < len(op_types(source))
+
+
 def repeat(name, axis="two", times="twice"):
     return f"X5 = Unsqueeze(X0, {axis}) Xe = Expand(X5, {times}) X = Reshape(Xe, flat) ".replace("X", name)
 
@@ -163,6 +173,17 @@ def test_packed_grouped_and_rotated_heads():
     body += "q = RotaryEmbedding(q0, cos, sin) k0 = RotaryEmbedding(k1, cos, sin) "
     body += repeat("k") + repeat("v") + SCORES + MERGE
     check(model(body, inputs, "2,3,8"), "RotaryEmbedding RotaryEmbedding Attention", opset=23)
+
+
+def test_the_transposes_that_go_pay_for_the_mask():
+    body = (
+        split("q", "a")
+        + split("k", "b")
+        + split("v", "d")
+        + SCORES.replace("Mul(r, c)", "Add(r, mask)")
+        + MERGE
+    )
+    check(model(body, PACKED + ", float[3,5] mask", "2,3,8"), "Mul ReduceMax Sub Add Attention", opset=23)
 
 
 def test_heads_that_are_split_otherwise_stay():

@@ -32,6 +32,7 @@ def model(body, shape="b,3,4", result=None, inputs="", dtype="float"):
         (UNIT.replace("Pow(d, two)", "Mul(d, d)").replace("var, eps", "eps, var") + AFFINE, ""),
         (UNIT.replace("q = Pow(d,", "d2 = Sub(x, mean) q = Pow(d2,") + AFFINE, ""),
         (UNIT.replace("var = ReduceMean(q, last)", "s = ReduceSum(q, last) var = Div(s, four)") + AFFINE, ""),
+        (CENTER + SPREAD + "s = ReduceSum(x, last) a = Div(s, four) e = Sub(x, a) y = Div(e, sd)", ""),
         (CENTER + SPREAD + "r = Div(one, sd) n = Mul(r, d) " + AFFINE, ""),
         (CENTER + SPREAD + "k = Mul(gamma, d) m = Div(k, sd) y = Add(m, beta)", ""),
         (CENTER + SPREAD + "r = Reciprocal(sd) k = Mul(r, gamma) y = Mul(d, k)", ""),

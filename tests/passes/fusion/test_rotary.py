@@ -3,12 +3,16 @@ from harness import check, op_types
 
 CONSTANTS = """int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] i4 = {4}, int64[1] i9 = {99},
     int64[1] last = {-1}, int64[4] flat = {0,0,0,4}, int64[5] twice = {1,1,1,1,2},
+    int64[5] paired = {0,0,0,2,2}, int64 zero = {0}, int64 one = {1},
     float[3,4] even = {1,2,1,2, 3,4,3,4, 5,6,5,6}, float[3,4] odd = {1,2,1,2, 3,4,3,4, 5,6,5,7}"""
 DOUBLED = "e = Concat<axis=-1>(f, f) cos = Cos(e) sin = Sin(e) "
 REPEATED = "u = Unsqueeze(f, last) w = Expand(u, twice) e = Reshape(w, flat) cos = Cos(e) sin = Sin(e) "
 SINGLE = "cos = Cos(f) sin = Sin(f) "
 HALVES = "Xa = Slice(X, i0, i2, last) Xb = Slice(X, i2, i9, last) "
 ALTERNATE = "Xa = Slice(X, i0, i9, last, i2) Xb = Slice(X, i1, i9, last, i2) "
+GATHERED = "Xr = Reshape(X, paired) Xa = Gather<axis=4>(Xr, zero) Xb = Gather<axis=-1>(Xr, one) "
+UNBOUND = """Xr = Reshape(X, paired) Xm, Xn = Split<axis=-1, num_outputs=2>(Xr)
+    Xa = Squeeze(Xm, last) Xb = Squeeze(Xn, last) """
 JOIN = "Xj = Concat<axis=-1>(Xp, Xq) "
 STACK = (
     "Xu = Unsqueeze(Xp, last) Xv = Unsqueeze(Xq, last) Xw = Concat<axis=-1>(Xu, Xv) Xj = Reshape(Xw, flat) "
@@ -37,6 +41,8 @@ def model(tables, body, shape="b,2,s,4", angles="1,1,s,2", names="qk"):
         (REPEATED, ALTERNATE + TURN + STACK + SUM),
         (SINGLE, pairs(HALVES, JOIN)),
         (SINGLE, pairs(ALTERNATE, STACK)),
+        (SINGLE, pairs(GATHERED, STACK)),
+        (SINGLE, pairs(UNBOUND, STACK)),
     ],
 )
 @pytest.mark.parametrize(
@@ -50,6 +56,11 @@ def test_forms(tables, body, shape, angles):
 @pytest.mark.parametrize(("shape", "angles"), [("b,2,s,4", "s,2"), ("b,s,4", "1,s,2"), ("2,3,3,4", "3,1,2")])
 def test_tables_of_lower_rank(shape, angles):
     check(model(DOUBLED, ROTATE, shape, angles, "qkrt"), opset=23, fires="rotary_embedding")
+
+
+def test_tables_cut_from_a_longer_one():
+    tables = "n = Shape<start=2, end=3>(q) k3 = Slice(even, i0, n, i0) cos = Cos(k3) sin = Sin(k3) "
+    check(model(tables, ROTATE, angles="1", names="qkr"), opset=23, fires="rotary_embedding")
 
 
 def test_constant_tables():
@@ -77,6 +88,11 @@ def test_constant_tables():
         model(DOUBLED, ROTATE).replace("float", "double"),
         model(SINGLE, pairs(HALVES, JOIN).replace("Mul(Xa, sin)", "Mul(Xa, cos)")),
         model(SINGLE, pairs(HALVES, STACK)),
+        model(SINGLE, pairs(GATHERED, JOIN)),
+        model(SINGLE, pairs(GATHERED.replace("axis=4", "axis=3"), STACK)),
+        model(DOUBLED, ROTATE, "1,2,s,4", "3,1,s,2")
+        .replace("[1,2,s,4] qy", "[3,2,s,4] qy")
+        .replace("[1,2,s,4] ky", "[3,2,s,4] ky"),
         model(SINGLE, pairs(ALTERNATE, JOIN)),
     ],
 )
