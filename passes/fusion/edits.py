@@ -11,6 +11,7 @@ import numpy as np
 
 from ...ir.core import ABSENT, Op, Value
 from ...ir.tensor import SMALL, Tensor
+from ..budget import released_bytes
 from ..rewriter import Rewriter
 from .affine import Affine, is_moderate
 
@@ -63,7 +64,7 @@ def _freed(value: Value) -> int:
     """The bytes that go when a constant loses one use."""
     if value.tensor is None or value.sole_user is None:
         return 0
-    return value.tensor.nbytes if value.producer is None else freed_bytes([value.producer])
+    return value.tensor.nbytes if value.producer is None else released_bytes([value.producer])[0]
 
 
 def can_replace(build: Rewriter, root: Op, pairs: Sequence[tuple[Value, Tensor]]) -> bool:
