@@ -23,6 +23,10 @@ _IGNORED = "consumed_inputs"
 _POINTER = 8
 
 
+class Declined(Refusal):
+    """A refusal that is no one's fault, so it gets no warning."""
+
+
 class OverBudget(Refusal):
     """Unlike other refusals, this may lapse: an operand can lose its other users."""
 
@@ -50,6 +54,7 @@ class Evaluation:
         op, data = self._op, self._entry.data
         inferred = [(v.dtype, shape) for v in op.results if (shape := static(v.shape)) is not None]
         self._admit(sum(packed_size(dtype, math.prod(shape)) for dtype, shape in inferred))
+        require(self._operand_bytes <= ledger_of(self._build).operand_limit, "its operands are too large")
         unread = [t is not None and k < data and t.nbytes > SMALL for k, t in enumerate(self._operands)]
         outcomes = self._call(unread)
         used = [(k, result) for k, result in enumerate(op.results) if is_used(result)]
@@ -62,8 +67,10 @@ class Evaluation:
         tensors: list[Tensor | None] = [None] * len(op.results)
         for index, size in sizes.items():
             outcome = outcomes[index]
+            if size > SMALL:
+                ledger_of(self._build).spend(0, sum(map(_recomputed, self._sources)))
             if outcome.compute is None:
-                tensors[index] = self._sources[0].reshaped(outcome.shape)
+                tensors[index] = self._held(self._sources[0].reshaped(outcome.shape))
             elif outcome.lazy and size > SMALL and outcome.dtype.kind != "O":
                 tensors[index] = self._deferred(index, outcome)
             else:
@@ -88,15 +95,14 @@ class Evaluation:
         return count * (_POINTER + sum(max(map(len, items), default=0) for items in texts))
 
     def _call(self, unread: Sequence[bool]) -> list[Plan]:
-        arrays, cost = [], 0
+        arrays: list[Array | None] = []
         for index, tensor in enumerate(self._operands):
             if tensor is not None and unread and unread[index]:
                 arrays.append(np.broadcast_to(np.zeros((), tensor.dtype.numpy), tensor.shape))
                 continue
             if tensor is not None and tensor.nbytes > SMALL:
-                cost = tensor.nbytes * (tensor.storage.steps if isinstance(tensor.storage, Recipe) else 1)
-                ledger_of(self._build).spend(0, cost)
-            arrays.append(tensor and tensor.array())  # type: ignore[arg-type]
+                ledger_of(self._build).spend(0, tensor.nbytes + _recomputed(tensor))
+            arrays.append(None if tensor is None else tensor.array())
         return _plans(self._entry.function(*arrays, **self._keywords))
 
     def _deferred(self, index: int, plan: Plan) -> Tensor:
@@ -109,10 +115,18 @@ class Evaluation:
             operands = [next(given) if there else None for there in present]
             return _force(_plans(function(*operands, **keywords))[index])
 
-        tensor = Tensor.derived(dtype_of(plan.dtype), plan.shape, compute, self._sources)
-        if not isinstance(tensor.storage, Recipe):
+        return self._held(Tensor.derived(dtype_of(plan.dtype), plan.shape, compute, self._sources))
+
+    def _held(self, tensor: Tensor) -> Tensor:
+        """The end of a long chain of recipes is computed at once."""
+        if isinstance(tensor.storage, bytes) and tensor.storage is not self._sources[0].storage:
             ledger_of(self._build).hold(tensor.nbytes)
         return tensor
+
+
+def _recomputed(tensor: Tensor) -> int:
+    """About how many bytes are written each time that a recipe is read."""
+    return tensor.nbytes * tensor.storage.steps if isinstance(tensor.storage, Recipe) else 0
 
 
 def _keywords(op: Op) -> dict[str, Any]:
@@ -132,7 +146,8 @@ def _keywords(op: Op) -> dict[str, Any]:
 def _plans(outcome: Any) -> list[Plan]:
     if isinstance(outcome, Plan):
         return [outcome]
-    require(outcome is not None, "the kernel declines")
+    if outcome is None:
+        raise Declined("the kernel declines")
     items = outcome if isinstance(outcome, list | tuple) else [outcome]
     return [item if isinstance(item, Plan) else _done(np.asarray(item)) for item in items]
 

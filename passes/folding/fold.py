@@ -15,7 +15,7 @@ from ..effects import is_deterministic
 from ..rewriter import Rewriter
 from ..rule import rule
 from . import elementwise, indexing, movement, reductions  # noqa: F401 (they fill the table)
-from .evaluation import Evaluation, OverBudget, is_used
+from .evaluation import Declined, Evaluation, OverBudget, is_used
 from .limits import ledger_of
 from .reference import reference_entry
 from .table import TABLE, Entry, Refusal, always, never
@@ -103,6 +103,7 @@ def _evaluate(op: Op, entry: Entry, build: Rewriter, *, warn: bool) -> list[Tens
     # A malformed op fails in many ways, and may well stand in a branch that never runs.
     except Exception as failure:
         reason = str(failure) if isinstance(failure, Refusal) else f"its kernel raised {failure!r}"
+        warn = warn and not isinstance(failure, Declined)
     failed[op] = operands
     build.refuse(op, reason)
     _log.log(logging.WARNING if warn else logging.DEBUG, "%s", printable(f"{op.label} stays: {reason}"))

@@ -15,6 +15,8 @@ from .table import require
 MAX_INTERMEDIATE_BYTES = 64 << 20
 # One fold may exceed its operands by this much, however large the size threshold is.
 MAX_GROWTH_BYTES = 1 << 30
+# The operands of one fold are in memory together. They may exceed the model's own size by this much.
+MAX_OPERAND_BYTES = 256 << 20
 # The results that are computed at once and held, beyond the size of the model's own weights.
 MAX_HELD_BYTES = 256 << 20
 # Multiplications in one fold, and those together with the bytes read in a whole run.
@@ -31,6 +33,7 @@ class Ledger:
     """What one run has spent on folding, and the folds that it need not try again."""
 
     def __init__(self, model_bytes: int) -> None:
+        self.operand_limit = MAX_OPERAND_BYTES + model_bytes
         self._memory = MAX_HELD_BYTES + model_bytes
         self._work = MAX_TOTAL_WORK + _READS * model_bytes
         self.failed: dict[Op, Sequence[Tensor | None]] = {}

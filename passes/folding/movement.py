@@ -97,7 +97,12 @@ def size_of(x: Array) -> Array:
 
 
 def _gathered(view: Array) -> Array:
-    """A transposed view in row-major order. NumPy's own copy misses the cache on every element."""
+    """A transposed view in row-major order. NumPy's own copy misses the cache on every element.
+
+    A matrix stays a view, since `Tensor.chunks` reorders it in tiles without a second copy.
+    """
+    if view.ndim == 2:
+        return view
     inner = min(range(view.ndim), key=lambda axis: (view.shape[axis] == 1, abs(view.strides[axis])))
     if inner == view.ndim - 1 or min(view.shape[inner], view.shape[-1]) < _BLOCK:
         return view

@@ -133,6 +133,7 @@ def _log_softmax(x: Array, axis: int) -> Any:
 
 
 def _hardmax(x: Array, axis: int) -> Any:
+    require(not np.isnan(x).any(), "runtimes disagree on NaN")
     result = np.zeros_like(x)
     np.put_along_axis(result, np.argmax(x, axis, keepdims=True), 1, axis)
     return result
@@ -141,9 +142,7 @@ def _hardmax(x: Array, axis: int) -> Any:
 def _normalizer(kind: str, function: Callable[[Array, int], Any]) -> None:
     def checked(x: Array, axis: int) -> Any:
         require(is_float(x.dtype), "the operator is not defined for this type")
-        wide = x.astype(np.float64)
-        require(np.isfinite(wide.max(axis)).all(), "runtimes disagree on a row without a finite peak")
-        return function(wide, axis)
+        return function(x.astype(np.float64), axis)
 
     @folds(kind, since=13, data=1)
     def along_axis(x: Array, *, axis: int = -1) -> Plan:

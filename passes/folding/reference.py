@@ -21,6 +21,8 @@ from .table import ALL, Entry, Plan, Predicate, always, is_float, require
 
 _WINDOW = "auto_pad dilations kernel_shape pads strides"
 _RECURRENT = "direction hidden_size layout"
+# Reflecting a point into the image takes a step for each width that it lies outside.
+_MAX_GRID = 16
 _SMALL_INTEGERS = {DType.INT4: (-8, 7), DType.UINT4: (0, 15), DType.INT2: (-2, 1), DType.UINT2: (0, 3)}
 
 
@@ -71,20 +73,28 @@ def _few_operands(count: int) -> Predicate:
     return lambda op: all(operand is ABSENT for operand in op.operands[count:])
 
 
-def _plain_pool(op: Op) -> bool:
-    """With automatic pads or `ceil_mode`, the two place windows differently once other options join in."""
-    automatic = op.attr("auto_pad", "NOTSET") != "NOTSET"
-    dilated = any(step != 1 for step in op.attr("dilations", ()))
-    if automatic and (dilated or op.attr("ceil_mode")):
-        return False
-    kernel, strides = op.attr("kernel_shape"), op.attr("strides", ())
-    if (automatic or op.attr("ceil_mode")) and any(s > k for s, k in zip(strides, kernel, strict=False)):
-        return False
-    return op.operand(0).dtype in WIDE_FLOATS and len(op.results) == 1
-
-
 def _plain_convolution(op: Op) -> bool:
     return op.attr("auto_pad", "NOTSET") == "NOTSET" or not any(d != 1 for d in op.attr("dilations", ()))
+
+
+def _plain_pool(op: Op) -> bool:
+    """The two differ on a window that hangs over the end, and on automatic pads that would be negative."""
+    skips = any(s > k for s, k in zip(op.attr("strides", ()), op.attr("kernel_shape"), strict=False))
+    if op.attr("ceil_mode") or (skips and op.attr("auto_pad", "NOTSET") != "NOTSET"):
+        return False
+    return _plain_convolution(op) and op.operand(0).dtype in WIDE_FLOATS and len(op.results) == 1
+
+
+def _hides_mask(op: Op) -> bool:
+    """Where the masked scores are a result, onnxruntime has the lowest float for minus infinity."""
+    masked = op.attr("is_causal") or op.operand(3).dtype == DType.BOOL or op.operand(6) is not ABSENT
+    return not (masked and len(op.results) > 3 and op.attr("qk_matmul_output_mode") == 2)
+
+
+def _plain_sampling(op: Op) -> bool:
+    if op.attr("mode") == "cubic" and op.attr("padding_mode") == "border":
+        return False
+    return min(_shape(op.operand(0))[2:]) > 1 and bool(np.abs(_array(op, 1)).max() <= _MAX_GRID)
 
 
 def _plain_resize(op: Op) -> bool:
@@ -156,7 +166,8 @@ ALLOWED = {
         23,
         "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale "
         "softcap softmax_precision",
-        work=_products,
+        _hides_mask,
+        _products,
         any_number=True,
     ),
     "AveragePool": Allowed(7, f"{_WINDOW} ceil_mode count_include_pad", _plain_pool, _windows),
@@ -193,7 +204,7 @@ ALLOWED = {
     "GridSample": Allowed(
         20,
         "align_corners mode padding_mode",
-        lambda op: min(_shape(op.operand(0))[2:]) > 1 and bool(np.abs(_array(op, 1)).max() <= 16),
+        _plain_sampling,
         lambda op: _linear(op) * 4 ** len(_shape(op.result)),
     ),
     "GroupNormalization": Allowed(21, "epsilon num_groups stash_type"),
