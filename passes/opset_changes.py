@@ -180,10 +180,10 @@ def scan_without_batch(op: Op, edit: Editor) -> Steps:
     """Every operand had a batch axis, which an outer Scan now walks."""
     edit.require(op.operand(0) is ABSENT, "it has sequence lengths")
     yield
-    inner, operands, attributes = edit.subgraph("batch"), op.operands[1:], dict(op.attributes)
-    attributes["scan_input_directions"] = attributes.pop("directions", None)  # type: ignore[assignment]
+    inner, operands = edit.subgraph("batch"), op.operands[1:]
+    edit.update(directions=None, scan_input_directions=op.attributes.get("directions"))
     params = [inner.input(f"item{index}", None) for index in range(len(operands))]
-    for result in inner.multi("Scan", len(op.results), *params, **attributes):
+    for result in inner.multi("Scan", len(op.results), *params, **op.attributes):
         inner.output(result)
     edit.substitute(
         edit.multi("Scan", len(op.results), *operands, body=inner.region, num_scan_inputs=len(params))

@@ -193,9 +193,8 @@ def power(a: Array, b: Array, *, broadcast: int = 0, axis: int | None = None) ->
     require(_is_of(a.dtype, "fi") and _is_of(b.dtype, "fiu"), "the operator is not defined for this type")
 
     def compute() -> Any:
-        if is_float(a.dtype) and a.dtype == b.dtype:
-            return np.power(widened(a), widened(b))
-        result = np.asarray(np.power(a.astype(np.float64), b.astype(np.float64)))
+        # `np.power` takes a square root for 0.5, which differs at minus zero and minus infinity.
+        result = np.asarray(np.float_power(widened(a), widened(b)))
         if is_float(a.dtype):
             return result
         require((result == np.trunc(result)).all(), "the power of an integer is not whole")
@@ -282,16 +281,17 @@ def _converted(x: Array, dtype: np.dtype[Any]) -> Plan:
     return Plan(x.shape, dtype, None if x.dtype == dtype else compute, not truncates)
 
 
-def _rounds_once(op: Op) -> bool:
-    return op.operand(0).dtype != DType.DOUBLE or cast_target(op) not in (DType.FLOAT16, DType.BFLOAT16)
+def _is_not_to_half(op: Op) -> bool:
+    """onnxruntime skips the rounding where it computes the next op in float32 anyway."""
+    return cast_target(op) not in (DType.FLOAT16, DType.BFLOAT16)
 
 
-@folds("Cast", exact=_rounds_once, data=1, accepts=_is_plain_cast)
+@folds("Cast", exact=_is_not_to_half, data=1, accepts=_is_plain_cast)
 def cast(x: Array, *, to: int | str, saturate: int = 1, round_mode: str = "up") -> Plan:
     """`saturate` and `round_mode` concern the 8-bit floats alone."""
     return _converted(x, (DType[to] if isinstance(to, str) else DType(to)).numpy)
 
 
-@folds("CastLike", exact=_rounds_once, data=2, accepts=_is_plain_cast)
+@folds("CastLike", exact=_is_not_to_half, data=2, accepts=_is_plain_cast)
 def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Plan:
     return _converted(x, like.dtype)

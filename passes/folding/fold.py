@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 
 from ...ir.core import ABSENT, Op, Value
-from ...ir.dtypes import DType
+from ...ir.dtypes import FLOATS, DType
 from ...ir.errors import Error, printable
 from ...ir.tensor import Tensor
 from ..effects import is_deterministic
@@ -28,6 +28,8 @@ _LITERAL_TYPES = {
 }
 # Runtimes look for these around an op to run it in integers.
 _QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DequantizePacked"})
+# onnxruntime repacks these operands where they are initializers, and then sums in another order.
+_PREPACKED = {"MatMul": (1,), "Gemm": (1,), "LSTM": (1, 2), "GRU": (1, 2), "ConvTranspose": (1,)}
 
 
 @rule("Constant", exact=True)
@@ -52,7 +54,7 @@ def fold_constants(op: Op, build: Rewriter) -> list[Value] | None:
     """op(constants) -> its results, if they fit the size threshold.
 
     Random ops stay, and so do quantizers that feed other ops. In exact mode, only what gives a runtime's
-    very bits is computed.
+    very bits is computed, and the last op before the weights of a matrix product stays.
     """
     for operand in op.operands:
         if operand.tensor is None and operand is not ABSENT:
@@ -76,12 +78,19 @@ def _fold(op: Op, build: Rewriter) -> list[Value] | None:
     return commit(op, tensors, build) if tensors else None
 
 
+def _is_prepacked(value: Value) -> bool:
+    return value.dtype in FLOATS and any(index in _PREPACKED.get(user.kind, ()) for user, index in value.uses)
+
+
 def commit(op: Op, tensors: list[Tensor | None], build: Rewriter) -> list[Value] | None:
-    """Constants for the results. If the file cannot afford them, the op stays and later folds see them."""
+    """Constants for the results. Where the op has to stay, later folds still see their contents."""
     nbytes = sum(tensor.nbytes for tensor in tensors if tensor is not None)
-    if build.affords(nbytes, [op]):
+    if build.options.exact and op.kind != "Constant" and any(map(_is_prepacked, op.results)):
+        build.refuse(op, "a runtime rounds differently once these weights are an initializer")
+    elif build.affords(nbytes, [op]):
         return [ABSENT if tensor is None else build.constant(tensor) for tensor in tensors]
-    build.refuse(op, str(OverBudget(nbytes)))
+    else:
+        build.refuse(op, str(OverBudget(nbytes)))
     for result, tensor in zip(op.results, tensors, strict=True):
         if tensor is not None and result.tensor is None:
             build.learn(result, tensor)

@@ -42,7 +42,7 @@ def _along(x: Array, indices: Array, axis: int) -> Array:
     positions = _positions(indices, x.shape[axis])
     if not positions.size:
         return positions
-    grid = list(np.indices(indices.shape, sparse=True))
+    grid: list[Array] = list(np.indices(indices.shape, sparse=True))
     grid[axis] = positions
     return np.asarray(np.ravel_multi_index(tuple(grid), x.shape))
 

@@ -171,7 +171,8 @@ def split_parts(
 
 @moves("Slice")
 def slice_of(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Plan:
-    count, index = len(ints(starts)), [slice(None)] * x.ndim
+    count = len(ints(starts))
+    index: list[Any] = [slice(None)] * x.ndim
     axes = distinct_axes(list(range(count)) if axes is None else axes, x.ndim)
     steps = [1] * count if steps is None else ints(steps)
     for axis, start, end, step in zip(axes, ints(starts), ints(ends), steps, strict=True):

@@ -58,6 +58,16 @@ def test_quantizers_stay_in_front_of_other_ops():
     check(text, "QuantizeLinear DequantizeLinear Mul", opset=21)
 
 
+@pytest.mark.parametrize("product", ["MatMul", "Gemm"])
+def test_exact_mode_does_not_turn_computed_weights_into_an_initializer(product):
+    model = parse(
+        f"g (float[1,600] x) => (float[1,40] y) {{ n = Neg(w)  s = Mul(n, n)  y = {product}(x, s) }}"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(sample(600, 40), "w"))
+    check(model, f"Mul {product}", exact=True)
+    check(model, product)
+
+
 RAMP = "<float a = {0}, float b = {5000}, float c = {1}, int64[1] i = {4321}>"
 
 
