@@ -6,6 +6,8 @@ import functools
 import struct
 from typing import Any
 
+import attrs
+
 from ..ir.attributes import ELEMENT_KINDS, FIELDS, STRUCTURED_KINDS, Attribute, Kind
 from ..ir.core import Op, Region, Value
 from ..ir.dims import symbols
@@ -132,7 +134,8 @@ class Encoder:
             if value not in self._names.of:
                 raise SaveError(f"output '{name}' is {value}, which the module does not define; run `verify`")
             if value.tensor is not None and self._names.is_copied(value):
-                message.nest(field, self._constant(value.tensor, name))
+                # Without the name that the tensor may have had as an attribute.
+                message.nest(field, self._constant(attrs.evolve(value.tensor, extra=b""), name))
             else:
                 node = text_field(1, self._names.of[value]) + text_field(2, name) + text_field(4, "Identity")
                 message.add(bytes_field(field, node))

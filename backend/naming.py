@@ -27,7 +27,11 @@ class Names:
         self.copies: dict[Region, list[tuple[Value, str]]] = {}
         regions = list(root.regions())
         self._values = {region: region.values() for region in regions}
-        self._hints = {value.name for values in self._values.values() for value in values}
+        # These need no name, and must not take that of the output that they become.
+        self._only_returned = {value for value in root.initializers if self._is_only_returned(value)}
+        self._hints = {
+            v.name for values in self._values.values() for v in values if v not in self._only_returned
+        }
         self._taken = self._hints | {port.name for region in regions for port in region.ports}
         self._reserved = module.reserved
         self._suffixes: dict[str, int] = {}
@@ -39,6 +43,10 @@ class Names:
         copied = Counter(value for copies in self.copies.values() for value, _ in copies)
         # Constants whose every use is a node of their own, so that no initializer is left to write.
         self.inlined = {v for v, n in copied.items() if n == len(v.uses) and self.is_copied(v) and not v.kept}
+
+    def _is_only_returned(self, value: Value) -> bool:
+        returned = all(user.is_terminator and user.region is not self._root for user, _ in value.uses)
+        return self._unique and returned and bool(value.uses) and self.is_copied(value) and not value.kept
 
     def _fresh(self, hint: str) -> str:
         while True:
@@ -52,7 +60,7 @@ class Names:
         name = value.name
         if value in self.of:
             return
-        if name == "" and not value.uses:
+        if (name == "" and not value.uses) or value in self._only_returned:
             self.of[value] = ""
             return
         if not name or (name in self._visible and not self._may_hide(name, value, region)):

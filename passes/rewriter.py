@@ -95,6 +95,10 @@ class Rewriter(Builder):
         """A constant of the whole graph. An equal small one is reused."""
         tensor = data if isinstance(data, Tensor) else Tensor.of(data, dtype)
         value = Value(name, TensorType(tensor.dtype, tensor.shape), tensor=tensor)
+        # The model's own constants come first, so that a second run keeps their names.
+        for own in () if self._constants else list(self.root.initializers):
+            if own.uses and not own.kept:
+                self.twin(own)
         if (twin := self.twin(value)) is not None:
             return twin
         self.root.add_initializer(value, tensor)
@@ -175,13 +179,11 @@ class Rewriter(Builder):
             and new.fill is old.fill
         )
         for user, index in list(old.uses):
-            # The replacement may be built on the value that it replaces.
-            if user not in self.created or user.sees(new):
-                user.set_operand(index, new)
-                if same and not user.is_terminator:
-                    self.enqueue(user)
-                else:
-                    self.touch(user)
+            user.set_operand(index, new)
+            if same and not user.is_terminator:
+                self.enqueue(user)
+            else:
+                self.touch(user)
 
     def replace_op(self, op: Op, values: Sequence[Value]) -> None:
         """Replace each result, and erase the op with all that only it needed."""

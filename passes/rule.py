@@ -20,7 +20,7 @@ RuleFunction: TypeAlias = Callable[[Op, Any], Outcome]
 REGION = "?return"
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Rule:
     """A named rewrite. Make one with `@rule`."""
 

@@ -17,7 +17,7 @@ from .transposes import transposed
 
 _ELEMENTWISE = UNARY | BROADCASTING | {"Clip"}
 _BASIC = COMPARISONS | frozenset(
-    "Abs Add And Cast Ceil Div Floor Mul Neg Not Or Relu Sqrt Sub Where Xor".split()
+    "Abs Add And Cast Ceil Div Floor Mul Neg Not Or Relu Sqrt Sub Xor".split()
 )
 _MAX_OPS = 64
 
@@ -57,7 +57,7 @@ def _extra_transposes(leaf: Value, perm: tuple[int, ...], inside: set[Op]) -> in
     if leaf.rank != len(perm):
         return None
     producer = leaf.made_by("Transpose")
-    first = producer and permutation(producer)
+    first = permutation(producer) if producer else None
     if first is None:
         return 1
     stays = [first[axis] for axis in perm] != sorted(perm)
@@ -71,7 +71,7 @@ def _in_layout(leaf: Value, perm: tuple[int, ...], build: Rewriter) -> Value:
         padded = (1,) * (len(perm) - len(leaf.tensor.shape)) + leaf.tensor.shape
         return build.constant(leaf.tensor.array().reshape(padded).transpose(perm), leaf.dtype)
     producer = leaf.made_by("Transpose")
-    first = producer and permutation(producer)
+    first = permutation(producer) if producer else None
     if producer is None or first is None:
         return transposed(build, leaf, perm)
     return transposed(build, producer.operands[0], [first[axis] for axis in perm])
@@ -82,7 +82,8 @@ def transpose_across_elementwise(op: Op, build: Rewriter) -> Value | None:
     """Transpose(f(Transpose(x), c)) -> f(x, transposed c), for elementwise f, if fewer Transposes remain."""
     perm = permutation(op)
     members, leaves = _cluster(op, len(perm)) if perm else ([], [])
-    # The vector and scalar code of a transcendental function may round differently.
+    # The vector and scalar code of a transcendental function may round differently, and those of Where
+    # differ in the sign of a zero.
     if perm is None or not members or (build.options.exact and any(m.kind not in _BASIC for m in members)):
         return None
     inside = set(members)

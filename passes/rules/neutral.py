@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...ir.core import ABSENT, Op, Value
+from ...ir.core import ABSENT, TRACKED_TYPES, Op, Value
 from ...ir.dtypes import NATIVE, DType
 from ...ir.types import Shape, static
 from ..inference.elementwise import broadcast_shapes
@@ -92,8 +92,10 @@ def _unexpanded(value: Value) -> tuple[Value | None, Shape | None]:
 @rule(*sorted(BROADCASTING), exact=True, since=8)
 def implied_expand(op: Op, build: Rewriter) -> bool:
     """f(Expand(x), y) -> f(x, y), if f's own broadcasting gives the same shape; likewise for a fill."""
-    # Pow and Mod take other code paths for a scalar, which round differently.
-    if op.result.shape is None or (build.options.exact and op.kind in ("Pow", "Mod")):
+    # A scalar takes another code path, which may round differently or pick the other of 0.0 and -0.0.
+    picks = op.kind in ("Max", "Min", "Where") and op.result.dtype not in TRACKED_TYPES
+    varies = picks or op.kind in ("Pow", "Mod")
+    if op.result.shape is None or (build.options.exact and varies):
         return False
     for index, operand in enumerate(op.operands[:8]):
         source, shape = _unexpanded(operand)

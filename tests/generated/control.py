@@ -1,0 +1,268 @@
+"""Recipes for If, Loop, Scan, sequences and local functions, and the growing of a scope."""
+
+import contextlib
+
+import numpy as np
+from generated import arithmetic, layers, movement
+from generated.operands import (
+    any_size,
+    axis_of,
+    comparison,
+    formula,
+    same_size,
+    scalar,
+    size_of,
+)
+from generated.scope import Rejected, Scope, onnx_type, require
+from onnx import helper
+
+_MAX_DEPTH = 3
+
+
+def grow(s, steps):
+    """Apply random recipes. Each program favours a few, so that they meet each other."""
+    recipes, shares = zip(*s.program.recipes.items(), strict=True)
+    for _ in range(3 * steps):
+        with contextlib.suppress(Rejected):
+            s.offer(s.random.choices(recipes, shares)[0](s, s.pick()))
+            steps -= 1
+        if steps <= 0:
+            return
+
+
+def _inner(s, live):
+    require(s.depth < _MAX_DEPTH and live)
+    return Scope(s.program, live, s)
+
+
+def _returned(s, value):
+    """onnxruntime needs each output of a subgraph to be a result of its own."""
+    if value.used or not s.nodes or value.name not in s.nodes[-1].output:
+        value = s.op("Identity", value)
+    s.read(value)
+    return value
+
+
+def _like(s, x, same_shape):
+    """A value that can stand where x does."""
+
+    def fits(y):
+        alike = y.dtype == x.dtype and y.rank == x.rank
+        return alike and (not same_shape or all(same_size(s, x, i, y, i) for i in range(x.rank)))
+
+    return s.pick(fits)
+
+
+def _condition(s):
+    roll = s.random.random()
+    if roll < 0.2:
+        return s.constant(s.one(True, False), bool)
+    if roll < 0.6:
+        return scalar(
+            s,
+            comparison(s, formula(s, 1), formula(s, 1) if s.chance(0.3) else s.constant([s.one(0, 1, 2, 3)])),
+        )
+    flag = s.pick(lambda value: value.dtype == bool and value.rank == 0)
+    return s.op("Not", flag) if s.chance(0.3) else flag
+
+
+def branch(s, x):
+    condition, scopes, graphs = _condition(s), [], []
+    models = [x, *(s.pick() for _ in range(s.one(0, 0, 1, 2)))]
+    for side in (True, False):
+        taken = {trial for trial in s.live if condition.data[trial].item() == side}
+        inner = _inner(s, s.live)
+        grow(inner, s.one(0, 1, 2, 3))
+        if side:
+            models[0] = inner.pick()
+            if not any((y.dtype, y.rank) == (models[0].dtype, models[0].rank) for y in s.pool):
+                models[0] = x
+        outputs = [_returned(inner, _like(inner, model, s.chance(0.3) and model is x)) for model in models]
+        inner.reached_in(taken)
+        scopes.append(inner)
+        graphs.append(inner.graph([], [output.info() for output in outputs]))
+    results = s.multi(
+        "If", len(models), condition, then_branch=graphs[0], else_branch=graphs[1], inner=scopes
+    )
+    return [s.offer(result) for result in results][-1]
+
+
+def squeeze_if_one(s, x):
+    """How PyTorch exports `squeeze(axis)` of a dynamic size, and an op that takes only one of the ranks."""
+    axis = axis_of(s, x.rank)
+    is_one = scalar(s, s.op("Equal", size_of(s, x, axis), [1]))
+    scopes = [_inner(s, s.live), _inner(s, s.live)]
+    kept = _returned(scopes[1], x)
+    squeezed = scopes[0].assume("Squeeze", x, axes=[axis])
+    graphs = [
+        scope.graph([], [x.info(name=name)])
+        for scope, name in zip(scopes, (squeezed, kept.name), strict=True)
+    ]
+    scopes[1].reached_in({t for t in s.live if not is_one.data[t]})
+    y = s.multi("If", 1, is_one, then_branch=graphs[0], else_branch=graphs[1], inner=scopes)[0]
+    if s.chance(0.5):
+        return s.op("Flatten", y, axis=s.one(0, 1, -1))
+    rank = y.first.ndim
+    return (
+        s.op("Transpose", y, perm=s.random.sample(range(rank), rank))
+        if s.chance(0.6)
+        else s.op("Concat", y, x, axis=0)
+    )
+
+
+def _parameter(inner, value, data=None):
+    # Later trips may bring rounded state.
+    known = inner.define(data or dict(value.data), value.dtype, value.is_float)
+    return inner.offer(known)
+
+
+def _next_state(inner, initial, param, same_shape):
+    """Unchanged, reset, grown, or anything of its type. Only the first trip is known, so later ones
+    repeat few ops."""
+    roll = inner.random.random()
+    if param.is_sequence:
+        return inner.op("SequenceInsert", param, inner.pick(lambda y: y.dtype == param.dtype))
+    if roll < 0.25:
+        return inner.one(param, param, initial)
+    if roll < 0.45 and param.rank and not same_shape:
+        axis = axis_of(inner, param.rank)
+        return (
+            inner.op("Concat", param, initial, axis=axis) if roll < 0.38 else movement.transpose(inner, param)
+        )
+    following = _like(inner, param, same_shape or inner.chance(0.7))
+    # Repeated trips must not let a rounded value grow.
+    return inner.op("Tanh", following) if following.rounded and following.dtype != np.float16 else following
+
+
+def _body(inner, states, params, same_shape):
+    grow(inner, inner.one(1, 2, 3))
+    pairs = zip(states, params, strict=True)
+    outputs = [_returned(inner, _next_state(inner, state, param, same_shape)) for state, param in pairs]
+    return outputs + [_returned(inner, inner.pick()) for _ in range(inner.one(0, 1, 1, 2) or not states)]
+
+
+def loop(s, x):
+    count = (
+        scalar(s, s.op("Min", any_size(s), [3]))
+        if s.opset >= 12 and s.chance(0.4)
+        else s.constant(s.one(0, 1, 1, 2, 3))
+    )
+    enters = s.one(lambda s: None, lambda s: s.constant(True, bool), _condition)(s)
+    states = [x, s.pick(), s.pick()][: s.one(0, 1, 1, 2, 3)]
+    if s.opset >= 14 and s.chance(0.15):
+        states.append(s.op("SequenceEmpty", dtype=onnx_type(x.dtype)))
+    inner = _inner(s, s.live)
+    counter, going = (
+        inner.define(dict.fromkeys(s.live, array), array.dtype) for array in (np.array(0), np.array(True))
+    )
+    inner.offer(counter)
+    if s.chance(0.4):
+        inner.sizes.append(inner.op("Unsqueeze", counter, axes=[0]))
+    params = [_parameter(inner, state) for state in states]
+    outputs = _body(inner, states, params, False)
+    # Without a condition to start with, the specification ignores the body's, and onnxruntime does not.
+    goes_on = _condition(inner) if enters and s.chance(0.3) else going
+    inputs = [counter.info(()), going.info(()), *(param.info() for param in params)]
+    body = inner.graph(inputs, [output.info() for output in [_returned(inner, goes_on), *outputs]])
+    inner.reached_in({t for t in s.live if count.data[t] > 0 and (not enters or enters.data[t].item())})
+    results = s.multi("Loop", len(outputs), count, enters, *states, body=body, inner=[inner])
+    return [s.op("SequenceLength", r) if r.is_sequence else s.offer(r) for r in results][-1]
+
+
+def scan(s, x):
+    axis, backward = axis_of(s, x.rank), s.one(0, 0, 1)
+    if s.chance(0.25):
+        x = s.op("Slice", x, [0], [1], [axis])
+    states = [s.pick() for _ in range(s.one(0, 1, 2))]
+    inner = _inner(s, {trial for trial in s.live if x.data[trial].shape[axis]})
+    params = [_parameter(inner, state) for state in states]
+    row = _parameter(inner, x, {t: np.asarray(x.data[t].take(-backward, axis)) for t in inner.live})
+    outputs = _body(inner, states, params, True)
+    rows = outputs[len(states) :]
+    results = s.multi(
+        "Scan",
+        len(outputs),
+        *states,
+        x,
+        body=inner.graph([param.info() for param in [*params, row]], [output.info() for output in outputs]),
+        num_scan_inputs=1,
+        scan_input_axes=[axis],
+        scan_input_directions=[backward],
+        scan_output_axes=[axis_of(s, each.rank + 1) for each in rows] if rows and s.chance(0.5) else None,
+        scan_output_directions=[s.one(0, 1) for _ in rows] if rows and s.chance(0.5) else None,
+        inner=[inner],
+    )
+    return [s.offer(result) for result in results][-1]
+
+
+def sequence(s, x):
+    roll = s.random.random()
+    if roll < 0.4:
+        axis = axis_of(s, x.rank)
+        chunks = s.one(None, None, 1, 2, [1, (x.shape[axis] or 2) - 1])
+        keep = s.one(0, 1) if chunks is None else None
+        items = s.op("SplitToSequence", x, chunks and s.constant(chunks), axis=axis, keepdims=keep)
+    elif roll < 0.55:
+        items = s.op("SequenceInsert", s.op("SequenceEmpty", dtype=onnx_type(x.dtype)), x)
+    else:
+        items = s.op("SequenceConstruct", x, *(_like(s, x, s.chance(0.7)) for _ in range(s.one(0, 1, 2))))
+    for _ in range(s.one(0, 0, 1, 2)):
+        at = s.constant(s.one(0, 1, -1, -2)) if s.chance(0.6) else None
+        items = (
+            s.op("SequenceInsert", items, _like(s, x, True), at)
+            if s.chance(0.6)
+            else s.op("SequenceErase", items, at)
+        )
+    if s.chance(0.3):
+        s.offer(s.op("SequenceLength", items))
+    if s.chance(0.5):
+        return s.op("SequenceAt", items, s.constant(s.one(0, 0, 1, -1, -2)))
+    stacks = s.one(0, 1)
+    return s.op("ConcatFromSequence", items, axis=axis_of(s, x.rank + stacks), new_axis=stacks)
+
+
+def optional(s, x):
+    """The optional itself is never run alone, since onnxruntime returns it as its contents."""
+    require(s.opset >= 15)
+    wrapped, has = s.program.name(), s.chance(0.3)
+    data = {trial: np.array(True) if has else x.data[trial] for trial in s.live}
+    result = s.define(data, bool if has else x.dtype, x.rounded and not has)
+    s.nodes.append(helper.make_node("Optional", [s.read(x)], [wrapped]))
+    s.nodes.append(
+        helper.make_node("OptionalHasElement" if has else "OptionalGetElement", [wrapped], [result.name])
+    )
+    return result
+
+
+def function(s, x):
+    require(s.depth < _MAX_DEPTH)
+    arguments = [x, s.pick()][: s.one(1, 2)]
+    inner = Scope(s.program, s.live, depth=s.depth + 1)
+    params = [_parameter(inner, argument) for argument in arguments]
+    grow(inner, s.one(1, 2, 3))
+    outputs = [_returned(inner, inner.pick()).name for _ in range(s.one(1, 1, 2))]
+    given = [a for node in inner.nodes for a in node.attribute if a.name in ("axis", "perm", "alpha", "to")][
+        :1
+    ]
+    passed = {"given": helper.get_attribute_value(given[0])} if given else {}
+    for attribute in given:
+        attribute.CopyFrom(helper.make_attribute_ref(attribute.name, attribute.type, ref_attr_name="given"))
+    defaults = [helper.make_attribute("given", passed.pop("given"))] if passed and s.chance(0.4) else []
+    name, inputs = s.program.name("f"), [param.name for param in params]
+    s.program.functions.append(
+        helper.make_function(
+            "local", name, inputs, outputs, inner.nodes, s.program.imports(), list(passed), defaults
+        )
+    )
+    results = s.multi(f"local.{name}", len(outputs), *arguments, **passed)
+    if s.chance(0.3):
+        s.offer(s.multi(f"local.{name}", len(outputs), s.op("Identity", x), *arguments[1:], **passed)[0])
+    return [s.offer(result) for result in results][-1]
+
+
+RECIPES = (
+    movement.RECIPES
+    | arithmetic.RECIPES
+    | layers.RECIPES
+    | {branch: 6, squeeze_if_one: 2, loop: 6, scan: 3, sequence: 4, optional: 1, function: 2}
+)

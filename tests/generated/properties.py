@@ -1,0 +1,101 @@
+"""What must hold for every valid program."""
+
+import contextlib
+import logging
+
+import numpy as np
+import onnx
+from generated.scope import ORDINARY, SPECIAL
+from harness import assert_same, session
+from reality import contradictions
+
+import onnxlathe
+from onnxlathe.ir import verify
+
+
+class Fired(onnxlathe.Observer):
+    def __init__(self):
+        self.rules = []
+
+    def rewritten(self, rewrite, module):
+        self.rules.append(rewrite.rule)
+
+
+class _NothingMalformed(logging.Handler):
+    def emit(self, record):
+        assert "is malformed" not in record.getMessage(), record.getMessage()
+
+
+@contextlib.contextmanager
+def _nothing_malformed():
+    log, handler = logging.getLogger("onnxlathe"), _NothingMalformed()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def reference_results(case):
+    """The source's results in each trial that it runs in; none if onnx or onnxruntime rejects it."""
+    results = {}
+    with contextlib.suppress(Exception):
+        onnx.checker.check_model(case.model, full_check=True)
+        source = session(case.model)
+        for trial, feeds in case.feeds.items():
+            with contextlib.suppress(Exception):
+                results[trial] = source.run(None, feeds)
+    return results
+
+
+def check_facts(case, results):
+    """Inferred types, shapes and contents are true, and a symbol is one number in a run."""
+    module = onnxlathe.infer(onnxlathe.lower(case.model))
+    values = [v for region in module.graph.regions() for v in region.values() if not v.is_constant]
+    pairs = [
+        (value, case.values[value.name]) for value in values if value.dtype and value.name in case.values
+    ]
+    for trial in results.keys() - {SPECIAL}:
+        computed = [
+            (v, known.data[trial]) for v, known in pairs if trial in known.data and known.scope.runs_in(trial)
+        ]
+        assert not (false := list(contradictions(computed))), f"trial {trial}: {false}"
+
+
+def check_round_trip(case, results):
+    module = onnxlathe.lower(case.model)
+    verify(module)
+    assert onnxlathe.emit(module) == case.model, "the round trip changes the model"
+
+
+def check_optimized(case, results, **options):
+    """Returns the names of the rules that fired."""
+    fired, exact, options = Fired(), options.get("exact", False), case.options | options
+    module = onnxlathe.optimize(onnxlathe.lower(case.model), observers=[fired], **options)
+    verify(module)
+    result = onnxlathe.emit(module)
+    onnx.checker.check_model(result, full_check=True)
+    optimized = session(result)
+    trials = results.keys() if exact else results.keys() - {SPECIAL}
+    # A target opset is the user's consent to Attention, which onnxruntime does not run on empty tensors.
+    for trial in trials & ORDINARY if "attention" in fired.rules and "target_opset" in options else trials:
+        assert_same(results[trial], optimized.run(None, case.feeds[trial]), exact)
+    if "rewrite_limit" not in options:
+        assert onnxlathe.optimize(result, **options) == result, "a second run changes the model"
+    return fired.rules
+
+
+def check_exact(case, results):
+    return check_optimized(case, results, exact=True)
+
+
+PROPERTIES = (check_round_trip, check_facts, check_optimized, check_exact)
+
+
+def check(case, results, properties=PROPERTIES):
+    """Returns the names of the rules that fired."""
+    with _nothing_malformed(), np.errstate(all="ignore"):
+        return {rule for each in properties for rule in each(case, results) or ()}
