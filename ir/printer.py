@@ -20,6 +20,7 @@ from .types import MapType, OpaqueType, OptionalType, SequenceType, TensorType, 
 _PLAIN_NAME = re.compile(r"[\w./:-]+", re.ASCII)
 _INLINE_ELEMENTS = 8
 _INLINE_TEXT = 80
+_WEIGHTS_LISTED = 4
 
 
 def _word(text: str) -> str:
@@ -152,13 +153,24 @@ class Printer:
         notes = [self._notes[value] for value in values if value in self._notes]
         return f"  # {'; '.join(notes)}" if notes else ""
 
+    def _captured(self, region: Region) -> list[str]:
+        """Small constants stand where they are used, and many weights would hide the rest."""
+        values = [value for value in self._captures.get(region, ()) if self.operand(value)[0] == "%"]
+        weights = sum(value.is_constant for value in values)
+        if weights <= _WEIGHTS_LISTED:
+            return sorted(map(self.name, values))
+        return [
+            *sorted(self.name(value) for value in values if not value.is_constant),
+            f"{weights} constants",
+        ]
+
     def _region(self, head: str, region: Region, indent: str, lines: list[Line]) -> None:
         params = [
             self._definition(p)
             + (f" = {self.tensor(region.initializers[p])}" if p in region.initializers else "")
             for p in region.params
         ]
-        captured = sorted(self.name(v) for v in self._captures.get(region, ()) if self.operand(v)[0] == "%")
+        captured = self._captured(region)
         clause = f" captures({', '.join(captured)})" if captured else ""
         opening = f"{indent}{head}({', '.join(params)}){clause} {{"
         lines.append(Line(region, opening, self._note(region.params)))

@@ -12,6 +12,7 @@ from ..ir.attributes import REGION_KINDS
 from ..ir.core import Region, Value
 from ..ir.errors import printable
 from ..ir.module import Module
+from ..ir.types import static
 from ..passes.budget import literal_bytes, stored_bytes
 from ..tables import operators, plural, size_text, table
 from .settings import load_to_view
@@ -30,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.json:
         print_json({"input": args.input} | _facts(module))
     else:
-        print(_text(args.input, _facts(module)))
+        print(_text(args.input, _facts(module), any(static(p.shape) is None for p in module.graph.params)))
     return 0
 
 
@@ -67,7 +68,7 @@ def _nested(region: Region, depth: int, captured: dict[Region, frozenset[Value]]
                 yield from _nested(inner, depth + 1, captured)
 
 
-def _text(path: str, facts: dict[str, Any]) -> str:
+def _text(path: str, facts: dict[str, Any], dynamic: bool) -> str:
     opsets = ", ".join(f"{domain} {version}" for domain, version in facts["opsets"].items())
     dead = f", {facts['dead_ops']:,} of them dead" if facts["dead_ops"] else ""
     regions = []
@@ -90,7 +91,8 @@ def _text(path: str, facts: dict[str, Any]) -> str:
     }
     peak = size_text(facts["peak_live_bytes"])
     if unsized := facts["unsized_values"]:
-        peak = f"at least {peak}, without {plural(unsized, 'value')} of unknown size (try --input-shapes)"
+        peak = f"at least {peak}, without {plural(unsized, 'value')} of unknown size"
+        peak += " (try --input-shapes)" * dynamic
     return "\n\n".join(
         [
             printable(f"{path}: IR {facts['ir_version']}, {opsets}"),

@@ -67,6 +67,8 @@ def run(args: argparse.Namespace) -> int:
             print("\n\n".join(parts), flush=True)
     if failed:
         remedy = "`onnxlathe bisect` with the same flags names the rewrite"
+        if verdict is not None and verdict.output is not None and not args.exact:
+            remedy += ", and --exact rules out rounding"
         print(f"onnxlathe: error: check {verdict}; {remedy}", file=sys.stderr)
     elif verdict is not None and not verdict and args.quiet:
         print(f"onnxlathe: warning: {verdict}", file=sys.stderr)

@@ -20,6 +20,7 @@ from .inputs import NoInputs, TestData
 from .runtime import Feeds, Model, RunError, Runner, module_of, onnxruntime
 
 _RTOL, _HALF_RTOL, _ATOL_AT_LEAST = 1e-4, 1e-2, 1e-6
+_PLAUSIBLE = 1e9
 _TOO_NEW = re.compile(r"official support for domain|Unsupported model IR version|under development")
 # The options that change what a model takes and gives.
 _INTERFACE = ("inputs", "outputs", "input_shapes")
@@ -111,7 +112,7 @@ class Reference:
 
     @staticmethod
     def _generate(module: Module, runner: Runner) -> list[Feeds]:
-        """Two sets that the model takes. NaN would hide a difference, so finite outputs are preferred."""
+        """Two sets that the model takes. NaN hides differences and overflow makes them, so both are avoided."""
         chosen: list[Feeds] = []
         failures = []
         for draws in inputs.candidates(module):
@@ -123,7 +124,11 @@ class Reference:
                     failures.append(failure)
                     continue
                 running.append(feeds)
-                if all(np.isfinite(a).all() for a in _arrays(outputs) if a.dtype.kind in "fc"):
+                if all(
+                    (np.abs(a) < np.float32(_PLAUSIBLE)).all()
+                    for a in _arrays(outputs)
+                    if a.dtype.kind in "fc"
+                ):
                     running = [feeds]
                     break
             chosen += running[:1]

@@ -25,6 +25,7 @@ TestData: TypeAlias = "Given | Sequence[Given] | None"
 _MAX_DYNAMIC_ELEMENTS, _MAX_ELEMENTS = 1 << 22, 1 << 28
 # An input with this few elements is often a length, a scale or a switch, which must not be near 0.
 _FEW = 4
+_TAMEST = 4
 
 
 class NoInputs(Error):
@@ -132,7 +133,7 @@ def _shapes(params: list[Value], sizes: _Sizes) -> list[tuple[int, ...]]:
 
 
 def _draws(params: list[Value], shapes: list[tuple[int, ...]], trial: int) -> Iterator[Feeds]:
-    for tameness in range(4):
+    for tameness in range(_TAMEST + 1):
         random = np.random.default_rng(trial)
         yield {
             str(param.name): _wrapped(
@@ -151,7 +152,7 @@ def _wrapped(type_: Type | None, array: Array) -> Any:
 def _values(
     dtype: DType, shape: tuple[int, ...], random: np.random.Generator, trial: int, tameness: int
 ) -> Array:
-    """Integers go from 0..7 over 0..1 and all 1 to all 0; floats turn positive on the way."""
+    """Integers go from 0..7 over 0..1 and all 1 to all 0; floats turn small, then positive."""
     count = math.prod(shape)
     alternating = (np.arange(min(count, _FEW)) + trial) % 2 == 0
     data: Array
@@ -160,12 +161,13 @@ def _values(
     elif dtype == DType.BOOL:
         data = alternating if count <= _FEW else random.random(count) < 0.5
     elif dtype in INTEGERS:
-        low, high = ((int(count <= _FEW), 7), (int(count <= _FEW), 1), (1, 1), (0, 0))[tameness]
+        least = int(count <= _FEW)
+        low, high = ((least, 7), (least, 1), (least, 1), (1, 1), (0, 0))[tameness]
         data = random.integers(low, high, count, endpoint=True)
-    elif tameness >= 2:
+    elif tameness > 2:
         data = random.uniform(0.25, 1, count)
     elif count <= _FEW:
         data = random.uniform(0.5, 1.5, count) * np.where(alternating, 1, -1)
     else:
-        data = random.standard_normal(count, np.float32)
+        data = random.standard_normal(count, np.float32) * (0.1 if tameness == 2 else 1)
     return data.astype(dtype.numpy).reshape(shape)

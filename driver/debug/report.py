@@ -15,7 +15,7 @@ from .changes import History
 from .stats import Stats
 
 # These keep the page of a large model to a few megabytes.
-_DIFF_LINES, _LINE_LENGTH, _TABLE_ROWS = 2000, 400, 200
+_DIFF_LINES, _LINE_LENGTH, _TABLE_ROWS = 8000, 400, 200
 _OPEN_UP_TO = 40
 _TAGS = {"+": "ins", "-": "del", "@": "i"}
 _HEAD = """<!doctype html>
@@ -117,7 +117,8 @@ def _table(texts: int, head: Sequence[str], rows: Sequence[Sequence[str | int]])
 
 
 def _chart(counts: list[tuple[str, int, int]]) -> str:
-    most = max((max(before, after) for _, before, after in counts), default=1)
+    """Constant gets no bar: an exporter writes thousands, which would dwarf the ops that do work."""
+    most = max((max(pair) for name, *pair in counts if name != "Constant"), default=1)
     sides = ("before", "after")
     legend = " ".join(f'<span class="bar key {side}"></span> {side}' for side in sides)
     rows = [
@@ -127,6 +128,7 @@ def _chart(counts: list[tuple[str, int, int]]) -> str:
         bars = "".join(
             f'<span class="bar {side}" style="width: {max(100 * count / most, bool(count)):.1f}%"></span>'
             for side, count in zip(sides, pair, strict=True)
+            if name != "Constant"
         )
         rows.append(_row("td", 1, (name, *pair, change(*pair))) + f"<td>{bars}</td>")
     return "<table>" + "\n".join(rows) + "</table>"

@@ -6,6 +6,7 @@ import os
 import re
 import statistics
 import tempfile
+import textwrap
 import time
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -39,7 +40,8 @@ class RunError(Error):
     """onnxruntime rejects a model or its inputs."""
 
     def __init__(self, failure: Exception) -> None:
-        super().__init__(_NOISE.sub("", " ".join(str(failure).split())).strip()[:_CAUSE_SHOWN].rstrip("."))
+        cause = _NOISE.sub("", " ".join(str(failure).split())).rstrip(".")
+        super().__init__(textwrap.shorten(cause, _CAUSE_SHOWN, placeholder=" ..."))
 
 
 def onnxruntime() -> Any:
@@ -62,6 +64,8 @@ class Runner:
         options.log_severity_level = 4
         if not optimized:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            # Packed weights take another path through GEMM, so folding one would change the rounding.
+            options.add_session_config_entry("session.disable_prepacking", "1")
         with tempfile.TemporaryDirectory(
             prefix=".onnxlathe-", dir=scratch, ignore_cleanup_errors=True
         ) as folder:
