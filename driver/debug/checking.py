@@ -112,7 +112,7 @@ class Reference:
 
     @staticmethod
     def _generate(module: Module, runner: Runner) -> list[Feeds]:
-        """Two sets that the model takes. NaN hides differences and overflow makes them, so both are avoided."""
+        """Two sets that the model takes, if possible without NaN or overflow in its outputs."""
         chosen: list[Feeds] = []
         failures = []
         for draws in inputs.candidates(module):
