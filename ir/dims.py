@@ -175,13 +175,14 @@ def symbols(dim: Dim) -> tuple[Symbol, ...]:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    number, rest = 1, None
+    number = 1
+    rest: Dim = 1
     for dim in dims:
         if isinstance(dim, int):
             number *= dim
         else:
-            rest = dim if rest is None else rest * dim
-    return number if rest is None else rest * number
+            rest = dim * rest
+    return rest * number
 
 
 def dim_text(dim: Dim, label: Callable[[Symbol], str] = lambda s: s.name or "?") -> str:

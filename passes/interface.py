@@ -64,7 +64,7 @@ def _mark_kept(region: Region, module: Module, kept: set[Value]) -> None:
 def _checked_shapes(given: object) -> dict[str, Sequence[int | str | None]]:
     if given is not None and not isinstance(given, Mapping):
         raise OptionError('`input_shapes` takes a mapping, such as {"x": [1, 3, "h", "w"]}')
-    shapes = {}
+    shapes: dict[str, Sequence[int | str | None]] = {}
     for name, dims in (given or {}).items():
         is_list = isinstance(dims, Sequence | np.ndarray) and not isinstance(dims, str)
         if not is_list or not all(isinstance(dim, int | np.integer | str | None) for dim in dims):

@@ -124,11 +124,15 @@ class PassManager:
         """The last round sees what a second run would see, so that one changes nothing."""
         worklist = self._worklist
         skipped = SETTLE in map(plain, self._options.skip)
-        for _ in range(_MAX_ROUNDS):
+        for left in reversed(range(_MAX_ROUNDS)):
             before = worklist.count
+            if left == _MAX_ROUNDS // 2:
+                size = len(self._module.walk())
             self._infer()
             for build in () if skipped else self._live_builders():
                 worklist.run(build, self._active, self._active)
             if worklist.count == before:
                 return
-        raise worklist.cycle(worklist.count - before)
+        # Rules that undo each other make no headway. A long chain of loops may gain one loop a round.
+        if len(self._module.walk()) + _MAX_ROUNDS // 2 > size:
+            raise worklist.cycle(worklist.count - before)

@@ -80,14 +80,14 @@ def select(options: Options) -> list[Pass]:
     by_name = {
         plain(rule.name): attrs.evolve(each, name=rule.name, rules=(rule,))
         for each in passes
-        for rule in each.rules
+        for rule in (each.rules if options.passes or options.skip else ())
     }
     by_name |= {plain(each.name): each for each in passes}
     for name in [*(options.passes or ()), *options.skip]:
         if plain(name) not in by_name and plain(name) != SETTLE:
             raise OptionError(
                 f"unknown pass or rule '{name}'; the passes are {', '.join(each.name for each in passes)}, "
-                f"{SETTLE}, and the rules are {', '.join(rule.name for each in passes for rule in each.rules)}"
+                f"{SETTLE}, and the rules are {', '.join(r.name for each in passes for r in each.rules)}"
             )
     skipped = {plain(name) for name in options.skip} | ({INLINE} if options.keep_functions else set())
     skipped |= {plain(rule.name) for each in passes if plain(each.name) in skipped for rule in each.rules}

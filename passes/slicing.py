@@ -28,8 +28,8 @@ class Window(NamedTuple):
         start, end = _position(self.start, size), _position(self.end, size)
         if start is None or end is None:
             return None
-        start = maximum(start, 0)
-        return start, ceildiv(maximum(minimum(end, size) - start, 0), self.step)
+        start, end = maximum(start, 0), minimum(end, size)
+        return start, ceildiv(size if end - start == size else maximum(end - start, 0), self.step)
 
     def _backward(self, size: Dim) -> tuple[Dim, Dim] | None:
         start, end, step = self

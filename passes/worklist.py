@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ..ir.core import Op, Region, Value
 from ..ir.errors import Error, RuleError
 from ..ir.module import Module
+from .effects import computes_packed_weights
 from .observer import Rewrite
 from .options import Options
 from .rewriter import Rewriter
@@ -67,6 +68,10 @@ class Worklist:
                     build.sharpened(value)
             if self.keeps and any(result.kept for result in op.results):
                 continue
+            if self._options.exact and computes_packed_weights(op):
+                build.rule = "exact"
+                build.refuse(op, "a runtime rounds differently once these weights are an initializer")
+                continue
             build.at(op)
             for rule in rules[op.kind]:
                 if self._try(rule, op, build):
@@ -88,10 +93,13 @@ class Worklist:
             raise RuleFailure(
                 rule.name, op, self.count + 1, f"raised {type(failure).__name__}: {failure}"
             ) from failure
+        waiting = len(build.queue)
         created = _discard_unused(build)
         build.budget.spend(build.growth)
         build.growth = 0
         if not fired:
+            while len(build.queue) > waiting:  # nothing changed, so nothing is due again
+                build.queued.discard(build.queue.pop())
             return False
         if op.region is not None and not op.is_terminator:
             build.enqueue(op)
@@ -125,6 +133,8 @@ def _apply(outcome: Outcome, op: Op, build: Rewriter) -> bool:
         raise TypeError(f"the rule must return None or {len(op.results)} value(s)")
     if values == op.results:
         return False
+    if any(operand.producer is op for built in build.created for operand in built.operands):
+        raise ValueError("new ops stand in front of the op, so they cannot read its results")
     build.replace_op(op, values)
     return True
 

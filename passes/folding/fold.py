@@ -8,7 +8,6 @@ import warnings
 import numpy as np
 
 from ...ir.core import ABSENT, Op, Value
-from ...ir.dtypes import FLOATS, DType
 from ...ir.errors import Error, printable
 from ...ir.tensor import Tensor
 from ..effects import is_deterministic
@@ -21,32 +20,17 @@ from .reference import reference_entry
 from .table import TABLE, Entry, Refusal, always, never
 
 _log = logging.getLogger("onnxlathe")
-_LITERAL_TYPES = {
-    f"value_{name}{plural}": dtype
-    for name, dtype in (("int", DType.INT64), ("float", DType.FLOAT), ("string", DType.STRING))
-    for plural in ("", "s")
-}
 # Runtimes look for these around an op to run it in integers.
 _QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DequantizePacked"})
-# onnxruntime repacks these operands where they are initializers, and then sums in another order.
-_PREPACKED = {"MatMul": (1,), "Gemm": (1,), "LSTM": (1, 2), "GRU": (1, 2), "ConvTranspose": (1,)}
 
 
 @rule("Constant", exact=True)
 def constant_op(op: Op, build: Rewriter) -> Value | None:
     """Constant(value) -> an initializer."""
-    if len(op.attributes) != 1 or len(op.results) != 1:
+    tensor = op.result.tensor if len(op.results) == 1 else None
+    if tensor is None or not ("value" in op.attributes or build.affords(tensor.nbytes, [op])):
         return None
-    ((name, attribute),) = op.attributes.items()
-    if name == "value" and isinstance(attribute.value, Tensor):
-        return build.constant(attribute.value) if attribute.value.readable else None
-    if name not in _LITERAL_TYPES:
-        return None
-    try:
-        tensor = Tensor.of(attribute.value, _LITERAL_TYPES[name])
-    except (TypeError, ValueError):
-        return None
-    return build.constant(tensor) if build.affords(tensor.nbytes, [op]) else None
+    return build.constant(tensor)
 
 
 @rule(exact=True)
@@ -78,19 +62,12 @@ def _fold(op: Op, build: Rewriter) -> list[Value] | None:
     return commit(op, tensors, build) if tensors else None
 
 
-def _is_prepacked(value: Value) -> bool:
-    return value.dtype in FLOATS and any(index in _PREPACKED.get(user.kind, ()) for user, index in value.uses)
-
-
 def commit(op: Op, tensors: list[Tensor | None], build: Rewriter) -> list[Value] | None:
     """Constants for the results. Where the op has to stay, later folds still see their contents."""
     nbytes = sum(tensor.nbytes for tensor in tensors if tensor is not None)
-    if build.options.exact and op.kind != "Constant" and any(map(_is_prepacked, op.results)):
-        build.refuse(op, "a runtime rounds differently once these weights are an initializer")
-    elif build.affords(nbytes, [op]):
+    if build.affords(nbytes, [op]):
         return [ABSENT if tensor is None else build.constant(tensor) for tensor in tensors]
-    else:
-        build.refuse(op, str(OverBudget(nbytes)))
+    build.refuse(op, str(OverBudget(nbytes)))
     for result, tensor in zip(op.results, tensors, strict=True):
         if tensor is not None and result.tensor is None:
             build.learn(result, tensor)

@@ -70,8 +70,8 @@ def _other_params(op: Op, state_count: int) -> list[tuple[Value, Type | None]]:
     if op.kind == "Loop":
         # onnxruntime passes scalars or vectors of one element, whichever the body declares.
         counter = _declared(params[0])
-        shape = counter.shape if isinstance(counter, TensorType) and counter.shape in ((), (1,)) else None
-        return [(params[0], TensorType(DType.INT64, shape)), (params[1], TensorType(DType.BOOL))]
+        single = counter.shape if isinstance(counter, TensorType) and counter.shape in ((), (1,)) else None
+        return [(params[0], TensorType(DType.INT64, single)), (params[1], TensorType(DType.BOOL))]
     found: list[tuple[Value, Type | None]] = []
     axes = op.attr("scan_input_axes") or (0,) * len(params)
     for param, scanned, axis in zip(params[state_count:], op.operands[state_count:], axes, strict=False):

@@ -13,9 +13,9 @@ from ...ir.arithmetic import at_least, broadcast, differ, exact_quotient, floord
 from ...ir.attributes import REDUCTIONS
 from ...ir.core import TRACKED_TYPES, Op, Value
 from ...ir.dims import Dim, unknown
-from ...ir.dtypes import DType
+from ...ir.dtypes import FLOATS, INTEGERS, DType
 from ...ir.types import Shape, TensorType
-from ..matching import reduced_axes
+from ..matching import number, reduced_axes
 from ..operators import BROADCASTING, COMPARISONS, NUMPY_BROADCASTING, UNARY
 from .facts import (
     Facts,
@@ -175,6 +175,9 @@ def _cast(op: Op) -> Inferred:
         if isinstance(to, str)
         else DType(int(to))
     )
+    whole = number(x) if x.tensor and x.tensor.size == 1 and x.dtype in FLOATS and dtype in INTEGERS else None
+    if isinstance(whole, float) and whole.is_integer():
+        return Facts(TensorType(dtype, x.shape), (fitted(int(whole), dtype),))
     if dtype == DType.BOOL and x.dtype != DType.BOOL:
         return _compute(lambda a: _decide(differ(a, 0), a == 0), [x], TensorType(dtype, x.shape))
     return _compute(lambda a: a, [x], TensorType(dtype, x.shape))

@@ -11,14 +11,16 @@ from ...ir.module import Module
 from ...ir.types import Shape, TensorType, Type, map_shapes, static
 from ..options import Options
 from . import control, elementwise, movement, networks, reshaping, sequences  # noqa: F401 (they register)
-from .facts import REGISTRY, Facts, Inferred, ShapeError, claim, simpler
+from .facts import REGISTRY, Facts, Inferred, RankError, ShapeError, claim, simpler
 from .lattice import contradicts, sharpest
+from .learning import TEACHERS, learn
 
 _log = logging.getLogger("onnxlathe")
 # What a malformed op makes an inference function raise: a missing operand, or a wrong attribute.
 _MALFORMED = (IndexError, KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError)
 # Learning about an input starts the walk over, until this many times the graph was walked in vain.
 _RESTART_WORK = 2
+_LOOKAHEAD = 96
 
 
 class Inference:
@@ -32,7 +34,7 @@ class Inference:
         # Cleared when one declared shape proves stale, which makes the rest suspect.
         self._trust_declared = not options.input_shapes
         # The ops that cannot run, with the reason.
-        self.failures: dict[Op, str] = {}
+        self.failures: dict[Op, ShapeError] = {}
         self.loop_depth = 0
 
     def run(self, *, forget_constants: bool) -> None:
@@ -48,7 +50,7 @@ class Inference:
         position, allowance = 0, _RESTART_WORK * len(ops) + 100
         while position < len(ops):
             op = ops[position]
-            learned = reshaping.learn(op) if op.kind == "Reshape" else ()
+            learned = learn(op) if op.kind in TEACHERS else ()
             if position < allowance and not inputs.isdisjoint(learned):
                 position, allowance = 0, allowance - position
                 continue
@@ -99,9 +101,33 @@ class Inference:
         if new.tensor is None:
             _sharpen(new, Facts(old.type, old.contents, old.fill, old.tensor))
 
+    def would_fail(self, op: Op, results: list[Value]) -> bool:
+        """Whether an op that follows in the region gets the wrong rank if `op` gives these results."""
+        ops, following, room = [], op.next, _LOOKAHEAD
+        while not following.is_terminator and (room := room - _weight(following, room)) >= 0:
+            ops.append(following)
+            following = following.next
+        values = [*op.results, *(result for each in ops for result in each.results)]
+        values += [v for each in ops for outer in each.regions for r in outer.regions() for v in r.values()]
+        saved = [(value.type, value.contents, value.fill) for value in values]
+        state = self.failures, self._strict, self._trust_declared
+        self.failures, self._strict = {}, False
+        try:
+            for result, value in zip(op.results, results, strict=True):
+                result.type = value.type
+            for each in ops:
+                self.infer(each)
+                if isinstance(self.failures.get(each), RankError):
+                    return True
+            return False
+        finally:
+            self.failures, self._strict, self._trust_declared = state
+            for value, facts in zip(values, saved, strict=True):
+                value.type, value.contents, value.fill = facts
+
     def _facts(self, op: Op) -> list[Facts]:
         inferred = self._call(op)
-        items = inferred if isinstance(inferred, list) else [inferred]
+        items: list[Facts | Type | None] = inferred if isinstance(inferred, list) else [inferred]
         found = []
         for index, result in enumerate(op.results):
             item = items[index] if index < len(items) else None
@@ -125,7 +151,7 @@ class Inference:
         except ShapeError as failure:
             if self._strict and op.region is self._module.graph:
                 raise OptionError(f"the input shapes do not fit {op.label}: {failure}; give others") from None
-            self.failures[op] = str(failure)
+            self.failures[op] = failure
         except _MALFORMED as failure:
             _log.debug("%s is malformed and stays as it is (%r)", op.label, failure)
             op.make_opaque()
@@ -157,6 +183,16 @@ class Inference:
             return tuple(unknown() for _ in shape)
 
         return map_shapes(declared, believe)
+
+
+def _weight(op: Op, limit: int) -> int:
+    """The number of ops in an op, counted no further than the limit."""
+    count = 1
+    for region in op.regions:
+        inner = region.terminator.next
+        while not inner.is_terminator and count <= limit:
+            count, inner = count + _weight(inner, limit - count), inner.next
+    return count
 
 
 def _sharpen(value: Value, facts: Facts) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,8 +27,12 @@ class ShapeError(Exception):
     """The op cannot run on operands of these shapes."""
 
 
+class RankError(ShapeError):
+    """The op cannot run on operands of these ranks, whatever their sizes."""
+
+
 # Facts or a type for the first result, or a list with one for each.
-Inferred: TypeAlias = Facts | Type | Sequence[Facts | Type | None] | None
+Inferred: TypeAlias = Facts | Type | list[Any] | None
 InferFunction: TypeAlias = Callable[[Op], Inferred]
 
 REGISTRY: dict[str, InferFunction] = {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 import attrs
 
 from ...ir.core import Value

@@ -18,6 +18,7 @@ from ..slicing import sliced_axes, windows
 from .facts import (
     Facts,
     Inferred,
+    RankError,
     ShapeError,
     argument,
     as_array,
@@ -43,7 +44,7 @@ def _transpose(op: Op) -> Inferred:
     if perm is None or x.shape is None:
         return moved(x, None if perm is None else unknowns(len(perm)))
     if len(perm) != len(x.shape):
-        raise ShapeError(f"perm {list(perm)} does not fit rank {len(x.shape)}")
+        raise RankError(f"perm {list(perm)} does not fit rank {len(x.shape)}")
     items = x.elements()
     return moved(x, [x.shape[axis] for axis in perm], items and list(as_array(x, items).transpose(perm).flat))
 

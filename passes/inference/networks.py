@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ...ir.arithmetic import ceildiv, floordiv
+from ...ir.arithmetic import at_least, ceildiv, floordiv, maximum
 from ...ir.core import ABSENT, Op
 from ...ir.dims import Dim, unknown
 from ...ir.dtypes import DType
 from ...ir.types import Shape, TensorType, static
 from .elementwise import broadcast_shapes
-from .facts import Inferred, ShapeError, axis_of, elements, infers, like, sized, unify, unknowns
+from .facts import Inferred, RankError, ShapeError, axis_of, elements, infers, like, sized, unify, unknowns
 
 _SAME_SHAPE = """Clip CumProd CumSum GroupNormalization Hardmax InstanceNormalization LRN LogSoftmax
     LpNormalization MeanVarianceNormalization PRelu ReverseSequence RotaryEmbedding Scatter ScatterElements
@@ -98,7 +98,7 @@ def _gemm(op: Op) -> Inferred:
         if len(shape) != 2:
             if op.version >= 29:
                 return like(operand, None)
-            raise ShapeError(f"an operand has rank {len(shape)}, not 2")
+            raise RankError(f"an operand has rank {len(shape)}, not 2")
         sides.append(shape[::-1] if op.attr(flag, 0) else shape)
     unify(sides[0][1], sides[1][0])
     return TensorType(op.operands[0].dtype or op.operands[1].dtype, (sides[0][0], sides[1][1]))
@@ -131,15 +131,22 @@ def _windows(op: Op, sizes: Shape, kernel: tuple[int, ...] | None) -> list[Dim]:
                 ceildiv(size, stride) if dilations[axis] == 1 and not op.attr("ceil_mode") else unknown()
             )
         else:
-            found.append(_steps(op, size + padding - extent, stride, size + pads[axis]))
+            found.append(_steps(op, size, padding - extent, stride, pads[axis]))
     return found
 
 
-def _steps(op: Op, room: Dim, stride: int, end: Dim) -> Dim:
+def _steps(op: Op, size: Dim, slack: int, stride: int, before: int) -> Dim:
+    """How many windows fit. `slack` is the padding less one window; an empty axis is an error."""
+    room, least_room, end = size + slack, 1 + slack, size + before
     if isinstance(room, int) and room < 0:
         if op.kind == "Conv":
             raise ShapeError("the kernel is larger than the padded input")
         return unknown()
+    if op.kind.endswith("Pool") and stride > 1 and not at_least(room, 0):
+        # onnxruntime pools a window that does not quite fit, as its division rounds toward zero.
+        if least_room <= -stride:
+            return unknown()
+        room = maximum(room, 0)
     if not op.attr("ceil_mode") or stride == 1:
         return floordiv(room, stride) + 1
     # Whether a last window that starts in the padding counts depends on the opset and the runtime.
@@ -157,7 +164,7 @@ def _conv(op: Op) -> Inferred:
     if not shape or not filters:
         return TensorType(dtype)
     if len(shape) != len(filters) or len(shape) < 3:
-        raise ShapeError(f"an input of rank {len(shape)} does not fit weights of rank {len(filters)}")
+        raise RankError(f"an input of rank {len(shape)} does not fit weights of rank {len(filters)}")
     grouped = filters[1] * op.attr("group", 1)
     taken, given = (filters[0], grouped) if op.kind == "ConvTranspose" else (grouped, filters[0])
     unify(shape[1], taken)
@@ -188,7 +195,7 @@ def _recurrent(op: Op) -> Inferred:
     x, state = op.operands[0], op.operand(5)
     for operand in (x, state, op.operand(6)):
         if operand.rank not in (None, 3):
-            raise ShapeError(f"an operand has rank {operand.rank}, not 3")
+            raise RankError(f"an operand has rank {operand.rank}, not 3")
     first, second, _ = x.shape or (unknown(), unknown(), 0)
     directions, hidden = (
         2 if op.attr("direction") == "bidirectional" else 1,

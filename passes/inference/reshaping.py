@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ir.arithmetic import at_least, ceildiv, differ, exact_quotient, floordiv, maximum
 from ...ir.core import TRACKED_TYPES, Op, Value
-from ...ir.dims import Dim, Symbol, product, unknown
+from ...ir.dims import Dim, product, unknown
 from ...ir.dtypes import DType
 from ...ir.tensor import Tensor
 from ...ir.types import Shape, TensorType, static
@@ -110,22 +110,6 @@ def _reshape(op: Op) -> Inferred:
                 raise ShapeError(f"{list(x.shape)} cannot be reshaped to {list(target)}")
             found[found.index(None)] = floordiv(total, rest)
     return _same_elements(x, [unknown() if dim is None else dim for dim in found])
-
-
-def learn(op: Op) -> list[Symbol]:
-    """Raise the bounds that a Reshape which always runs proves: beside a -1, no size is 0."""
-    target, source = op.dims("shape"), op.operand(0).shape
-    if target is None or -1 not in target or op.attr("allowzero", 0):
-        return []
-    learned = []
-    for position in range(len(target)):
-        size = entry_size(target, position, source, False)
-        if size is not None and not isinstance(size, int) and len(size.terms) == 1:
-            for atom in next(iter(size.terms)):
-                if isinstance(atom, Symbol) and atom.low == 0:
-                    atom.low = 1
-                    learned.append(atom)
-    return learned
 
 
 @infers("Flatten")

@@ -33,6 +33,19 @@ def constant_condition(op: Op, build: Rewriter) -> list[Value] | None:
 
 
 @rule("If", exact=True)
+def only_viable_branch(op: Op, build: Rewriter) -> list[Value] | None:
+    """If -> one branch, when the other gives a rank on which an op that follows must fail."""
+    if not is_branch(op) or build.inference is None:
+        return None
+    first, second = op.regions
+    pairs = zip(first.outputs, second.outputs, strict=True)
+    if all(a.rank is None or b.rank is None or a.rank == b.rank for a, b in pairs):
+        return None
+    viable = [region for region in op.regions if not build.inference.would_fail(op, region.outputs)]
+    return splice(viable[0], op, build) if len(viable) == 1 and can_splice(viable[0], op, build) else None
+
+
+@rule("If", exact=True)
 def same_in_both_branches(op: Op, build: Rewriter) -> list[Value] | None:
     """A result for which both branches return one outer value -> that value."""
     if not is_branch(op):

@@ -22,7 +22,7 @@ def holds(wide: DType, narrow: DType) -> bool:
         return False
     low, high = INTEGER_RANGES[narrow]
     if wide in FLOATS:
-        return high < 2 ** _FORMATS[wide][0]
+        return high < 1 << _FORMATS[wide][0]
     return wide in INTEGERS and INTEGER_RANGES[wide][0] <= low and high <= INTEGER_RANGES[wide][1]
 
 

@@ -16,9 +16,7 @@ from ..rule import rule
 from .transposes import transposed
 
 _ELEMENTWISE = UNARY | BROADCASTING | {"Clip"}
-_BASIC = COMPARISONS | frozenset(
-    "Abs Add And Cast Ceil Div Floor Mul Neg Not Or Relu Sqrt Sub Xor".split()
-)
+_BASIC = COMPARISONS | frozenset("Abs Add And Cast Ceil Div Floor Mul Neg Not Or Relu Sqrt Sub Xor".split())
 _MAX_OPS = 64
 
 

@@ -17,6 +17,7 @@ from ..rewriter import Rewriter
 from ..rule import rule
 
 Plan: TypeAlias = Callable[[Builder, Value], Value]
+_MAX_USERS = 8
 
 
 def constant_target(source: Shape | None, shape: Shape, solved: int | None = None) -> list[int] | None:
@@ -116,7 +117,10 @@ def reshape_chain(op: Op, build: Rewriter) -> Value | None:
     source = inner.operands[0]
     if source.shape is not None and source.shape == op.result.shape:
         return source
-    if inner.result.sole_user is not op and (op.kind != "Reshape" or inner.kind == "Transpose"):
+    # Where the first op stays for another user, only a Reshape gains: it may then equal a sibling.
+    uses = inner.result.uses
+    goes = len(uses) <= _MAX_USERS and all(index == 0 and keeps_order(user) for user, index in uses)
+    if not goes and (op.kind != "Reshape" or inner.kind == "Transpose"):
         return None
     plan = reshape_plan(source.shape, op.result.shape, build.opset, _solved(op))
     return plan(build, source) if plan else _with_same_target(op, source, build)

@@ -76,8 +76,8 @@ def known_element(op: Op, build: Rewriter) -> Value | None:
         return None
     x, axis, keeps = split.operands[0], split.attr("axis", 0), split.attr("keepdims", 1)
     if split.operand(1) is ABSENT:
-        (at,) = index.elements() or ()
-        return build.op("Gather", x, build.constant([at] if keeps else at, DType.INT64), axis=axis)
+        (row,) = index.elements() or ()
+        return build.op("Gather", x, build.constant([row] if keeps else row, DType.INT64), axis=axis)
     ends = _chunk_ends(split) if keeps or split.operands[1].rank == 1 else None
     if ends is None or (at := _position(index, len(ends), 0)) is None:
         return None

@@ -10,8 +10,9 @@ import attrs
 
 from ...ir.core import Op, Value
 from ...ir.dims import Dim
-from ...ir.dtypes import DType
-from ...ir.types import Shape, Type, static
+from ...ir.dtypes import NATIVE, DType
+from ...ir.types import Shape, TensorType, Type, static
+from ..operators import RESHAPES
 from ..rewriter import Rewriter
 from ..rule import rule
 
@@ -35,6 +36,9 @@ class _Known:
         for values in lists:
             if value not in values:
                 values[:] = [*[v for v in values if v.region is not None][: _MAX_SOURCES - 1], value]
+
+    def vectors(self, items: Shape) -> list[Value]:
+        return self.equal.get((TensorType(DType.INT64, (len(items),)), items), [])
 
     def input_with(self, size: Dim, build: Rewriter) -> Value | None:
         if self.inputs is None:
@@ -79,6 +83,7 @@ def _cone(op: Op, staying: Iterable[Value] = ()) -> list[Op]:
                 producer
                 and lost[operand] == len(operand.uses)
                 and len(producer.results) == 1
+                and producer.kind != "Constant"
                 and not operand.kept
             ):
                 cone += [producer] if len(cone) < _MAX_CONE else []
@@ -204,7 +209,9 @@ def cheapest_shape_source(op: Op, build: Rewriter) -> Value | None:
     known = build.table(_Known)
     sizes = [item for item in dict.fromkeys(items) if not isinstance(item, int)]
     nearby = [operand for member in cone for operand in member.operands]
-    values = [*(value for size in sizes for value in known.holding.get(size, ())), *nearby]
+    ends = (run for cut in range(1, len(items)) for run in (items[:cut], items[cut:]))
+    values = [value for run in ends for value in known.vectors(run)]
+    values += [*(value for size in sizes for value in known.holding.get(size, ())), *nearby]
     values = [
         v
         for v in dict.fromkeys(values)
@@ -220,3 +227,15 @@ def cheapest_shape_source(op: Op, build: Rewriter) -> Value | None:
         if len(cone) - plan.cost > most and (saved := len(_cone(op, plan.reads)) - plan.cost) > most:
             best, most = plan, saved
     return best.make() if best else None
+
+
+@rule(*RESHAPES, "Expand", "Transpose", "Slice", "Gather", "Tile", exact=True, since=9)
+def refill(op: Op, build: Rewriter) -> Value | None:
+    """Reshaping or slicing a filled tensor -> ConstantOfShape, if its shape is at hand and ops are saved."""
+    result = op.result
+    if result.fill is None or result.shape is None or result.dtype not in NATIVE:
+        return None
+    for shape in build.table(_Known).vectors(result.shape):
+        if shape.contents == result.shape and op.sees(shape) and len(_cone(op, [shape])) > 1:
+            return build.op("ConstantOfShape", shape, value=result.fill.reshape(1))
+    return None

@@ -145,7 +145,7 @@ def slices_to_split(op: Op, build: Rewriter) -> bool:
 def squeezed_slice(op: Op, build: Rewriter) -> Value | None:
     """Squeeze(x[i : i + 1]) -> Gather(x, i)."""
     inner = op.operands[0].made_by("Slice") if op.operands[0].sole_user else None
-    run = inner and _run(inner)
+    run = _run(inner) if inner else None
     if inner is None or run is None or not isinstance(run[1], int) or run[2] != 1:
         return None
     if normal_axes(op.ints("axes"), inner.result.rank) != run[:1]:

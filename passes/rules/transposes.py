@@ -12,7 +12,7 @@ from ..matching import permutation
 from ..operators import RESHAPES
 from ..rewriter import Rewriter
 from ..rule import rule
-from .reshapes import keeps_order
+from .reshapes import keeps_order, reshape_plan
 
 
 def transposed(build: Builder, x: Value, perm: Sequence[int]) -> Value:
@@ -31,7 +31,7 @@ def neutral_transpose(op: Op, build: Rewriter) -> Value | None:
 def transpose_chain(op: Op, build: Rewriter) -> Value | None:
     """Transpose(Transpose(x, p), q) -> Transpose(x, p[q]), or x."""
     inner = op.operands[0].made_by("Transpose")
-    first, second = inner and permutation(inner), permutation(op)
+    first, second = permutation(inner) if inner else None, permutation(op)
     if inner is None or first is None or second is None or len(first) != len(second):
         return None
     return transposed(build, inner.operands[0], [first[axis] for axis in second])
@@ -54,14 +54,19 @@ def _groups(fine: Shape, coarse: Shape) -> list[range] | None:
 
 @rule(*RESHAPES, exact=True)
 def transpose_of_merged_axes(op: Op, build: Rewriter) -> Value | None:
-    """Merging axes, a Transpose, and parting them again -> one Transpose."""
+    """Reshape, Transpose, and a Reshape that parts axes -> one Transpose, after one Reshape at most."""
     middle = op.operands[0].made_by("Transpose")
     first = middle.operands[0].made_by(*RESHAPES) if middle and middle.result.sole_user else None
     if middle is None or first is None:
         return None
-    x, coarse, outer = first.operands[0], first.result.shape, permutation(middle)
-    groups = None if x.shape is None or coarse is None else _groups(x.shape, coarse)
-    if x.shape is None or groups is None or outer is None or len(outer) != len(groups):
+    fine, coarse, outer = op.result.shape, middle.result.shape, permutation(middle)
+    groups = None if fine is None or coarse is None else _groups(fine, coarse)
+    if fine is None or groups is None or outer is None or len(outer) != len(groups):
         return None
-    perm = [axis for group in outer for axis in groups[group]]
-    return transposed(build, x, perm) if tuple(x.shape[axis] for axis in perm) == op.result.shape else None
+    # The result's axes, in the order that they have before the Transpose.
+    axes = [axis for _, group in sorted(zip(outer, groups, strict=True)) for axis in group]
+    x, shape = first.operands[0], tuple(fine[axis] for axis in axes)
+    plan = reshape_plan(x.shape, shape, build.opset)
+    if plan is None or (x.shape != shape and not first.result.sole_user):
+        return None
+    return transposed(build, plan(build, x), [axes.index(axis) for axis in range(len(axes))])
