@@ -102,7 +102,7 @@ def squeeze_if_one(s, x):
     y = s.multi("If", 1, is_one, then_branch=graphs[0], else_branch=graphs[1], inner=scopes)[0]
     if s.chance(0.5):
         return s.op("Flatten", y, axis=s.one(0, 1, -1))
-    rank = y.first.ndim
+    require(rank := y.first.ndim)
     return (
         s.op("Transpose", y, perm=s.random.sample(range(rank), rank))
         if s.chance(0.6)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import check
+from harness import check, parse, run
 
 import onnxlathe
 
@@ -45,3 +45,24 @@ def test_exact_mode_keeps_the_path_that_decides_the_sign_of_a_zero(rule, body):
     feeds = [{"x": np.full((9, 9), -0.0, np.float32), "row": np.full((1, 6), -0.0, np.float32)}]
     check(model, stays=rule, feeds=feeds, exact=True)
     check(model, fires=rule, feeds=feeds)
+
+
+def test_a_long_chain_of_loops_is_no_cycle_of_rules():
+    """The state of each loop gets its shape only after the one before it is simplified."""
+    step = """s{0} = Shape(v{0}) f{0} = Cast <to = 1> (s{0}) w{0} = Floor(f{0}) t{0} = Cast <to = 7> (w{0})
+        r{0} = Reshape(v{0}, t{0})
+        v{1} = Loop(n, "", r{0}) <body = b (int64 i, bool c, float[] p) => (bool d, float[] q) {{
+            d = Identity(c) q = Neg(p)
+        }}>"""
+    steps = " ".join(step.format(index, index + 1) for index in range(100))
+    result = onnxlathe.optimize(parse(f"g (float[2] v0, int64 n) => (float[?] v100) {{ {steps} }}"))
+    assert run(result, {"v0": np.array([1, 2], np.float32), "n": np.array(1)})[0].tolist() == [-1, -2]
+
+
+def test_constant_ops_that_stay_are_no_saving_for_a_shape_value():
+    model = """g (float[n] x) => (int64[2] y) {
+        one = Constant <value = int64[1] {1}> ()
+        s = Shape(x)
+        y = Concat <axis = 0> (one, s)
+    }"""
+    check(model, stays="cheapest_shape_source", passes=["dead-code", "shapes"])
