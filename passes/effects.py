@@ -45,7 +45,7 @@ def is_deterministic(op: Op) -> bool:
         return is_inference_dropout(op)
     if op.kind not in _DETERMINISTIC and not op.kind.startswith("ai.onnx.ml::"):
         return False
-    return all(is_deterministic(inner) for region in op.regions for inner in region.ops)
+    return not op.regions or all(is_deterministic(inner) for region in op.regions for inner in region.ops)
 
 
 # The operands that onnxruntime packs ahead of time when they are initializers.

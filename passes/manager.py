@@ -95,7 +95,7 @@ class PassManager:
         self._has_facts = True
 
     def _run_pass(self, each: Pass) -> None:
-        if self._worklist.exhausted:
+        if self._worklist.exhausted or (each.name == INLINE and not self._module.functions):
             return
         if each.needs_facts and not self._has_facts:
             self._infer()
@@ -113,9 +113,7 @@ class PassManager:
         try:
             each.function(self._module)
         except Exception as failure:
-            raise RuleFailure(
-                each.name, None, number, f"raised {type(failure).__name__}: {failure}"
-            ) from failure
+            raise RuleFailure(each.name, None, number, failure) from failure
         self._verify(each.name)
         self._start()
         self._worklist.count_rewrite(each.name, Rewrite(number, each.name, None))

@@ -6,7 +6,7 @@ import attrs
 
 from ..ir.errors import OptionError
 from .folding import fold, sparse
-from .fusion import activations, algebra, attention, linear, normalization, padding, rotary, weights
+from .fusion import activations, algebra, attention, linear, normalization, padding, rotary, siblings, weights
 from .options import Options
 from .rule import Pass, Rule, rules_in
 from .rules import (
@@ -42,9 +42,10 @@ PASSES = (
     ),
     Pass(
         "shapes",
-        "Remove shape arithmetic and needless data movement.",
-        rules_in(neutral, casts, reshapes, transposes, slices, shape_values),
+        "Remove needless data movement, and make computed shapes constant.",
+        rules_in(neutral, casts, reshapes, transposes, slices),
     ),
+    Pass("shape-values", "Compute the remaining shapes once, and cheaply.", rules_in(shape_values)),
     # Before algebra, which would take these patterns apart.
     Pass(
         "operators",
@@ -57,9 +58,11 @@ PASSES = (
     Pass(
         "weights", "Merge neighbours into convolutions and linear layers.", rules_in(weights, padding, linear)
     ),
+    # Last, so that scales reach the narrow weights first.
+    Pass("siblings", "Compute linear layers that share an input as one.", rules_in(siblings)),
 )
 SETTLE_DOC = "Infer afresh and run all chosen rules until none fires."
-_BEFORE_USER = 6
+_BEFORE_USER = 1 + [each.name for each in PASSES].index("shape-values")
 
 
 def plain(name: str) -> str:

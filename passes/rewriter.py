@@ -29,7 +29,8 @@ class Rewriter(Builder):
         self._opsets = opsets_of(root)
         self.inference: Inference | None = None
         self.queue: deque[Op] = deque()
-        self.queued: set[Op] = set()
+        # For each op in the queue, whether a rewrite touched it.
+        self.queued: dict[Op, bool] = {}
         # Ops whose operands know more than they did when the op was last inferred.
         self.stale: set[Op] = set()
         # The name of the rule that is running, and the record of its rewrite if anyone observes.
@@ -62,8 +63,8 @@ class Rewriter(Builder):
 
     def enqueue(self, op: Op, *, first: bool = False) -> None:
         if op not in self.queued:
-            self.queued.add(op)
             (self.queue.appendleft if first else self.queue.append)(op)
+        self.queued[op] = True
 
     def touch(self, op: Op) -> None:
         """Have an op inferred and visited again."""

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from ..ir.core import Op, Region, Value
-from ..ir.errors import Error, RuleError
+from ..ir.errors import ModelError, RuleError
 from ..ir.module import Module
 from .effects import computes_packed_weights
 from .observer import Rewrite
@@ -22,9 +22,9 @@ _RECENT = 50
 class RuleFailure(RuleError):
     """A rule or pass raised. `number` is the number that its rewrite would have had."""
 
-    def __init__(self, rule: str, op: Op | None, number: int, cause: str) -> None:
+    def __init__(self, rule: str, op: Op | None, number: int, cause: Exception) -> None:
         where = f" on {op.label}" if op else ""
-        super().__init__(f"{rule}{where} {cause}; avoid it with --skip {rule}")
+        super().__init__(f"{rule}{where} raised {type(cause).__name__}: {cause}; avoid it with --skip {rule}")
         self.rule, self.op, self.number = rule, op, number
 
 
@@ -38,6 +38,8 @@ class Worklist:
         self._limit = options.rewrite_limit
         self._allowance = 0
         self._recent: deque[str] = deque(maxlen=_RECENT)
+        # The ops of one root, which stay listed until the next rewrite.
+        self._listed: tuple[tuple[Region, int] | None, list[Op]] = None, []
 
     @property
     def exhausted(self) -> bool:
@@ -46,60 +48,71 @@ class Worklist:
     def run(
         self, build: Rewriter, active: Sequence[Rule], new: Sequence[Rule], *, growing: bool = False
     ) -> None:
-        """Visit the ops that a `new` rule is for, and all that rewrites touch, with the `active` rules.
+        """Try the `new` rules on every op, and all `active` ones on the ops that rewrites touch.
 
         `growing` says that the rules add ops by design and have a limit of their own.
         """
-        rules = _RulesByKind([rule for rule in active if rule.since <= max(build.opset, 1)])
-        seeds = _RulesByKind(new)
-        ops = _in_order(build.root, [])
+        opset = max(build.opset, 1)
+        every, fresh = (
+            _RulesByKind([rule for rule in given if rule.since <= opset]) for given in (active, new)
+        )
+        if self._listed[0] != (build.root, self.count):
+            self._listed = (build.root, self.count), _in_order(build.root, [])
+        ops = self._listed[1]
         self._allowance = -1 if growing else _REWRITES_AT_LEAST + _REWRITES_PER_OP * len(ops)
         queue, queued, stale = build.queue, build.queued, build.stale
-        queue.extend([op for op in ops if seeds[op.kind] and op not in queued])
-        queued.update(queue)
+        seeds = [op for op in ops if fresh[op.kind] and op not in queued]
+        queue.extend(seeds)
+        queued.update(dict.fromkeys(seeds, False))
+        guarded = self.keeps or self._options.exact
         while queue and self.count != self._limit:
             op = queue.popleft()
-            queued.discard(op)
+            touched = queued.pop(op)
             if op.region is None:
                 continue
             if op in stale:
                 stale.discard(op)
                 for value in build.inference.update(op) if build.inference else ():
                     build.sharpened(value)
-            if self.keeps and any(result.kept for result in op.results):
-                continue
-            if self._options.exact and computes_packed_weights(op):
-                build.rule = "exact"
-                build.refuse(op, "a runtime rounds differently once these weights are an initializer")
-                continue
-            build.at(op)
-            for rule in rules[op.kind]:
-                if self._try(rule, op, build):
-                    break
+            if not (guarded and self._is_held(op, build)):
+                self._visit(op, (every if touched else fresh)[op.kind], build)
 
-    def _try(self, rule: Rule, op: Op, build: Rewriter) -> bool:
-        build.rule = rule.name
-        if self._options.observers:
-            build.record = Rewrite(self.count + 1, rule.name, op)
-        try:
-            outcome = rule.function(op, build)
-            if not outcome and not build.created and not build.new_constants:
-                return False
-            fired = _apply(outcome, op, build)
-        except Exception as failure:
-            _discard_unused(build)
-            if isinstance(failure, Error):
-                raise
-            raise RuleFailure(
-                rule.name, op, self.count + 1, f"raised {type(failure).__name__}: {failure}"
-            ) from failure
+    def _is_held(self, op: Op, build: Rewriter) -> bool:
+        if self._options.exact and computes_packed_weights(op):
+            build.rule = "exact"
+            build.refuse(op, "a runtime rounds differently once these weights are an initializer")
+            return True
+        return any(result.kept for result in op.results)
+
+    def _visit(self, op: Op, rules: list[Rule], build: Rewriter) -> None:
+        """Try the rules in turn, until one fires."""
+        build.at(op)
+        observed = self._options.observers
+        for rule in rules:
+            build.rule = rule.name
+            if observed:
+                build.record = Rewrite(self.count + 1, rule.name, op)
+            try:
+                outcome = rule.function(op, build)
+                if not outcome and not build.created and not build.new_constants:
+                    continue
+                fired = _apply(outcome, op, build)
+            except Exception as failure:
+                _discard_unused(build)
+                if isinstance(failure, ModelError):  # weights that cannot be read are no fault of the rule
+                    raise
+                raise RuleFailure(rule.name, op, self.count + 1, failure) from failure
+            if self._conclude(fired, op, build):
+                return
+
+    def _conclude(self, fired: bool, op: Op, build: Rewriter) -> bool:
         waiting = len(build.queue)
         created = _discard_unused(build)
         build.budget.spend(build.growth)
         build.growth = 0
         if not fired:
             while len(build.queue) > waiting:  # nothing changed, so nothing is due again
-                build.queued.discard(build.queue.pop())
+                del build.queued[build.queue.pop()]
             return False
         if op.region is not None and not op.is_terminator:
             build.enqueue(op)
@@ -107,7 +120,7 @@ class Worklist:
             build.enqueue(each, first=True)
         if build.record is not None:
             build.record.created = created
-        self.count_rewrite(rule.name, build.record)
+        self.count_rewrite(build.rule, build.record)
         return True
 
     def count_rewrite(self, name: str, record: Rewrite | None) -> None:
@@ -141,6 +154,8 @@ def _apply(outcome: Outcome, op: Op, build: Rewriter) -> bool:
 
 def _discard_unused(build: Rewriter) -> list[Op]:
     """Erase what a rule built and did not use, and return the ops that stay."""
+    if not build.created and not build.new_constants:
+        return []
     created = list(build.created)
     build.release([*(result for op in created for result in op.results), *build.new_constants])
     build.created.clear()

@@ -91,13 +91,28 @@ def _region_key(region: Region, numbers: dict[Value, int]) -> Hashable:
 
 
 def _key(op: Op, numbers: dict[Value, int]) -> Hashable:
-    operands: Hashable = tuple([numbers.get(v, v) for v in op.operands] if numbers else op.operands)
-    if op.kind in COMMUTATIVE and op.version >= NUMPY_BROADCASTING and not numbers:
+    operands: Hashable
+    if numbers:
+        operands = tuple([numbers.get(operand, operand) for operand in op.operands])
+    elif op.kind in COMMUTATIVE and op.version >= NUMPY_BROADCASTING:
         operands = frozenset(op.operands)
-    attributes = op.attributes and frozenset(
-        [(n, _attribute_key(a, numbers)) for n, a in op.attributes.items()]
-    )
-    return op.kind, operands, attributes or None, tuple([result.name == "" for result in op.results])
+    else:
+        operands = tuple(op.operands)
+    attributes = None
+    if op.attributes:
+        attributes = frozenset([(name, _attribute_key(a, numbers)) for name, a in op.attributes.items()])
+    results = op.results
+    return op.kind, operands, attributes, len(results) == 1 or tuple([r.name == "" for r in results])
+
+
+def _may_have_twin(op: Op) -> bool:
+    """A twin reads the same values, so there is none if only this op captures one of them."""
+    for region in op.regions:
+        for operand in region.terminator.next.operands:
+            outer = operand is not ABSENT and operand.region is not region
+            if outer and all(user.ancestor_in(op.region) is op for user, _ in operand.uses):
+                return False
+    return True
 
 
 class _Seen(dict[tuple[Region | None, Hashable], Op]):
@@ -107,7 +122,7 @@ class _Seen(dict[tuple[Region | None, Hashable], Op]):
 @rule(exact=True)
 def common_subexpression(op: Op, build: Rewriter) -> list[Value] | None:
     """An op that repeats one of its own or an enclosing region -> that op's results."""
-    if op.kind == "Constant" or not is_deterministic(op):
+    if op.kind == "Constant" or (op.regions and not _may_have_twin(op)) or not is_deterministic(op):
         return None
     seen, key = build.table(_Seen), _key(op, {})
     place: Op | None = op

@@ -12,7 +12,7 @@ from ...ir.core import Op, Value
 from ...ir.dims import Dim
 from ...ir.dtypes import NATIVE, DType
 from ...ir.types import Shape, TensorType, Type, static
-from ..operators import RESHAPES
+from ..operators import RESHAPES, SHAPE_ARITHMETIC
 from ..rewriter import Rewriter
 from ..rule import rule
 
@@ -51,7 +51,7 @@ def _symbolic(op: Op) -> Shape | None:
     return items if items and static(items) is None else None
 
 
-@rule(exact=True)
+@rule(*SHAPE_ARITHMETIC, exact=True)
 def equal_shape_values(op: Op, build: Rewriter) -> Value | None:
     """A shape value whose elements provably equal those of an earlier one -> the earlier one."""
     if (items := _symbolic(op)) is None:
@@ -198,7 +198,7 @@ def _scale(item: Dim, source: Dim) -> int:
     return 0 if isinstance(item, int) else item.terms.get(lead, 0) // coefficient
 
 
-@rule(exact=True)
+@rule(*SHAPE_ARITHMETIC, exact=True)
 def cheapest_shape_source(op: Op, build: Rewriter) -> Value | None:
     """A shape value -> the same numbers by fewer ops: a part of a Shape, a Gather, a Concat or a*n + b."""
     items, result = _symbolic(op), op.results[0] if op.results else None

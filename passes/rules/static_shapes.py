@@ -5,6 +5,7 @@ from __future__ import annotations
 from ...ir.core import ABSENT, Op, Value
 from ...ir.tensor import Tensor
 from ...ir.types import static
+from ..operators import SHAPE_ARITHMETIC
 from ..rewriter import Rewriter
 from ..rule import rule
 
@@ -16,10 +17,10 @@ def _tensor(value: Value) -> Tensor | None:
     return Tensor.of(numbers, value.dtype).reshaped(shape)
 
 
-@rule(exact=True)
+@rule(*SHAPE_ARITHMETIC, exact=True)
 def known_elements(op: Op, build: Rewriter) -> list[Value] | None:
     """A static part of a Shape or Size, or arithmetic or a comparison on one -> a constant."""
-    if len(op.results) == 1 and op.result.contents is None:
+    if len(op.results) == 1 and static(op.results[0].contents) is None:
         return None
     tensors = [_tensor(result) for result in op.results]
     if not any(tensors) or not build.affords(sum(tensor.nbytes for tensor in tensors if tensor), [op]):
