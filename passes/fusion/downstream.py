@@ -36,6 +36,8 @@ def _arithmetic(op: Op, index: int, affine: Affine) -> Step | None:
     if affine.shifts and not can_sum(affine.shift * own[1].scale, own[1].shift):
         return None
     shift = -affine.shift if op.kind == "Sub" else affine.shift
+    if op.kind == "Sub" and index == 1 and (affine.scale == -1).all():
+        return Edit(op, {0: Affine(1, shift)}, kind="Add"), Affine()
     return Edit(op, {1 - index: Affine(1 / affine.scale, shift / affine.scale)}), affine.linear
 
 

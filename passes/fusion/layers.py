@@ -100,7 +100,7 @@ def _gemm(op: Op, scale: Array, axis: int, on_bias: Affine) -> Edit | None:
             return None
     beta, addend = op.attr("beta", 1.0), op.operand(2)
     bias: Mapping[int, Affine | Tensor] | None = {}
-    if as_attribute and addend is not ABSENT and not on_bias.shifts and on_bias.scales:
+    if as_attribute and addend is not ABSENT and beta and not on_bias.shifts and on_bias.scales:
         attributes["beta"] = beta * float(on_bias.scale)
     elif not on_bias.is_identity:
         attributes["beta"] = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ...ir.arithmetic import at_least
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import IEEE_FLOATS
 from ...ir.tensor import Tensor
@@ -11,6 +12,7 @@ from ..matching import broadcasts_into, either_order, permutation
 from ..operators import NUMPY_BROADCASTING, RESHAPES
 from ..rewriter import Rewriter
 from ..rule import rule
+from ..rules.reshapes import reshape_plan
 from .edits import can_replace, rebuild
 from .layers import is_matrix_product
 
@@ -62,17 +64,24 @@ def transpose_into_gemm(op: Op, build: Rewriter) -> bool:
 
 @rule(*RESHAPES, since=NUMPY_BROADCASTING)
 def flattened_gemm_to_matmul(op: Op, build: Rewriter) -> Value | None:
-    """Reshape(Gemm(Reshape(x, [-1, K]), w, b), [..., N]) -> x @ w + b, where x is [..., K]."""
+    """Reshape(Gemm(Reshape(x, [-1, K]), w, b), [..., N]) -> x @ w + b, where x is [..., K].
+    Another x is reshaped to that, if this saves an op or a computed target."""
     gemm = _sole_product(op.operands[0], op)
     flatten = gemm.operands[0].made_by(*RESHAPES) if gemm else None
     if gemm is None or flatten is None or gemm.attr("transA", 0) or gemm.attr("alpha", 1.0) != 1:
         return None
-    x, weight, bias = flatten.operands[0], gemm.operands[1], gemm.operand(2)
-    if x.shape is None or len(x.shape) < 3 or weight.shape is None or len(weight.shape) != 2:
+    x, weight, bias, shape = flatten.operands[0], gemm.operands[1], gemm.operand(2), op.result.shape
+    if shape is None or len(shape) < 3 or weight.shape is None or len(weight.shape) != 2:
         return None
     inner, columns = weight.shape[:: -1 if gemm.attr("transB", 0) else 1]
-    if x.shape[-1] != inner or op.result.shape != (*x.shape[:-1], columns):
+    rows = (*shape[:-1], inner)
+    plan = reshape_plan(x.shape, rows, build.opset)
+    if plan is None or shape[-1] != columns:
         return None
+    if x.shape != rows:
+        gains = bias is ABSENT or (op.operand(1).producer is not None and not gemm.attr("transB", 0))
+        if not gains or not at_least(columns, 1) or flatten.result.sole_user is None:
+            return None
     if bias is not ABSENT and (gemm.attr("beta", 1.0) != 1 or not broadcasts_into(bias.shape, (1, columns))):
         return None
     if gemm.attr("transB", 0):
@@ -82,5 +91,5 @@ def flattened_gemm_to_matmul(op: Op, build: Rewriter) -> Value | None:
         if not can_replace(build, op, [(weight, turned)]):
             return None
         weight = build.constant(turned)
-    product = build.op("MatMul", x, weight)
+    product = build.op("MatMul", plan(build, x), weight)
     return product if bias is ABSENT else build.op("Add", product, bias)

@@ -37,8 +37,16 @@ def _sum(op: Op, affine: Affine) -> Iterator[Edit]:
         yield Edit(op, {index: Affine(affine.scale, shift), 1 - index: affine.linear})
 
 
+def _is_integer_product(value: Value) -> bool:
+    """Quantization magnifies other rounding to whole steps, so its scales take only powers of two."""
+    cast = value.made_by("Cast")
+    return cast is not None and cast.operands[0].made_by("MatMulInteger", "ConvInteger") is not None
+
+
 def _product(op: Op, affine: Affine) -> Iterator[Edit]:
     """One factor takes the scale. A shift passes only a constant factor."""
+    if any(map(_is_integer_product, op.operands)) and (np.abs(np.frexp(affine.scale)[0]) != 0.5).any():
+        return
     for index in (1, 0):
         factor = coefficients(op.operands[index]) if op.operands[index].tensor is not None else None
         if factor is None:

@@ -60,6 +60,11 @@ def test_flattened_gemm_to_matmul(body, left):
     check(model("x[n,m,4]", f"{body}; {BACK}"), left)
 
 
+def test_merged_heads_lose_their_computed_target():
+    body = f"{FLAT}; g = Gemm(f, W[4,3], W[3]); {BACK}"
+    check(model("x[n,m,2,2]", body), "Reshape MatMul Add")
+
+
 @pytest.mark.parametrize(
     "body",
     [

@@ -93,7 +93,7 @@ def test_a_map_enters_the_layer_after_it(inputs, layer, channels, left, mapping)
         (IMAGE, f"{CONV}; s = Mul(x, c); y = Mul(s, W[4,1,1])", "Conv Mul"),
         (
             IMAGE,
-            "a = Conv(x, W[1,4,1,1]); b = Conv<group=1, strides=[1,1]>(x, W[3,4,3,3]); p = Pad(b, @[0,0,1,1,0,0,1,1]);"
+            "a = Conv(x, W[1,4,1,1]); b = Conv(x, W[3,4,3,3]); p = Pad(b, @[0,0,1,1,0,0,1,1]);"
             "c = Concat<axis=1>(a, p); y = Mul(c, #2)",
             "Conv Conv Pad Concat",
         ),
@@ -154,7 +154,8 @@ def test_the_scale_of_attention_scores_reaches_the_queries():
         (IMAGE, f"{CONV}; p = MaxPool<kernel_shape=[2,2]>(c); y = Mul(p, #-2)"),
         (
             IMAGE,
-            f"{CONV}; p = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(c); y = Add(p, #2)",
+            f"{CONV}; p = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(c);"
+            "y = Add(p, #2)",
         ),
         (IMAGE, f"{CONV}; p = Pad(c, @[0,0,1,1,0,0,1,1]); y = Add(p, #2)"),
         (IMAGE, f"{CONV}; p = Pad(c, @[0,0,1,1,0,0,1,1], #1); y = Mul(p, #2)"),
@@ -193,7 +194,7 @@ def test_a_map_stays_after(inputs, body):
         ),
         (
             IMAGE,
-            "s = Mul(x, #2); a = Conv(s, W[4,4,1,1]); b = Conv<group=4>(s, W[4,1,1,1]); y = Mul(a, b)",
+            "s = Mul(x, #2); a = Conv(s, W[4,4,1,1]); b = Conv(s, W[4,4,1,1]); y = Mul(a, b)",
             "Conv Conv Mul",
         ),
         (ROWS, "s = Mul(x, #3); t = Add(s, #1); y = HardSigmoid(t)", "HardSigmoid"),
@@ -280,7 +281,8 @@ def test_no_name_survives_with_other_numbers():
 
 
 def test_a_layer_is_not_pulled_into_a_branch():
-    branches = "then_branch = t () => (float[n,4,5,6] p) { p = Mul(c, #2) }, else_branch = e () => (float[n,4,5,6] q) { q = Abs(x) }"
+    branches = """then_branch = t () => (float[n,4,5,6] p) { p = Mul(c, #2) },
+        else_branch = e () => (float[n,4,5,6] q) { q = Abs(x) }"""
     check(model(f"{IMAGE} bool b[]", f"{CONV}; y = If(b) <{branches}>"), stays=AFTER)
 
 
@@ -350,3 +352,9 @@ def test_a_long_chain_is_searched_no_further_than_a_limit():
     steps = "; ".join(f"t{i + 1} = LeakyRelu(t{i})" for i in range(2000))
     source = model(ROWS, f"t0 = MatMul(x, W[4,4]); {steps}; y = Mul(t2000, #2)")
     assert op_types(onnxlathe.optimize(source))[-1] == "Mul"
+
+
+@pytest.mark.parametrize(("factor", "expectation"), [(0.125, "fires"), (0.3, "stays")])
+def test_a_quantized_layer_takes_only_a_power_of_two(factor, expectation):
+    body = f"i = MatMulInteger(x, w); c = Cast<to=1>(i); m = Mul(c, W[3]); y = Mul(m, #{factor})"
+    check(model("uint8 x[2,4] uint8 w[4,3]", body), **{expectation: "constant_chain"})
