@@ -46,6 +46,24 @@ def only_viable_branch(op: Op, build: Rewriter) -> list[Value] | None:
 
 
 @rule("If", exact=True)
+def failing_branch(op: Op, build: Rewriter) -> list[Value] | None:
+    """If -> one branch, when the other holds an op that cannot run on its shapes.
+
+    Once those shapes are plain to see, runtimes would refuse to load the model.
+    """
+    failures = build.inference.failures if build.inference else None
+    if not failures or not is_branch(op):
+        return None
+    # onnxruntime lets an empty operand of Concat have any shape, and one of Gemm be a vector.
+    viable = [
+        region
+        for region in op.regions
+        if not any(inner in failures and inner.kind not in ("Concat", "Gemm") for inner in region.ops)
+    ]
+    return splice(viable[0], op, build) if len(viable) == 1 and can_splice(viable[0], op, build) else None
+
+
+@rule("If", exact=True)
 def same_in_both_branches(op: Op, build: Rewriter) -> list[Value] | None:
     """A result for which both branches return one outer value -> that value."""
     if not is_branch(op):

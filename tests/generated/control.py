@@ -90,6 +90,7 @@ def branch(s, x):
 def squeeze_if_one(s, x):
     """How PyTorch exports `squeeze(axis)` of a dynamic size, and an op that takes only one of the ranks."""
     axis = axis_of(s, x.rank)
+    require(x.shape[axis] in (1, None) or s.chance(0.2))  # else onnx may see that the Squeeze fails
     is_one = scalar(s, s.op("Equal", size_of(s, x, axis), [1]))
     scopes = [_inner(s, s.live), _inner(s, s.live)]
     kept = _returned(scopes[1], x)
@@ -179,6 +180,8 @@ def scan(s, x):
     row = _parameter(inner, x, {t: np.asarray(x.data[t].take(-backward, axis)) for t in inner.live})
     outputs = _body(inner, states, params, True)
     rows = outputs[len(states) :]
+    # onnxruntime crashes on moving an axis of an empty tensor.
+    movable = rows and all(array.size for each in rows for array in each.data.values())
     results = s.multi(
         "Scan",
         len(outputs),
@@ -188,7 +191,7 @@ def scan(s, x):
         num_scan_inputs=1,
         scan_input_axes=[axis],
         scan_input_directions=[backward],
-        scan_output_axes=[axis_of(s, each.rank + 1) for each in rows] if rows and s.chance(0.5) else None,
+        scan_output_axes=[axis_of(s, each.rank + 1) for each in rows] if movable and s.chance(0.5) else None,
         scan_output_directions=[s.one(0, 1) for _ in rows] if rows and s.chance(0.5) else None,
         inner=[inner],
     )

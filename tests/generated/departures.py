@@ -13,8 +13,10 @@ def departs(kind, attributes, *operands):
     if kind.startswith(("Reduce", "Arg")):
         return not x.size  # it keeps or drops other axes than the specification says
     if kind == "Scan":
-        scanned = operands[-attributes["num_scan_inputs"]]
-        return not scanned.shape[attributes.get("scan_input_axes", [0])[0]]  # no trips
+        # It has no shape for the results of no trips, and crashes on moving an axis of an empty tensor.
+        return not operands[-1].size
+    if kind == "TopK":
+        return not operands[1].all()  # it takes a k of zero
     if kind == "Loop":
         # The scan outputs of no trips take their shape from declarations.
         has_rows = len(attributes["body"].output) > len(operands) - 1
@@ -29,7 +31,9 @@ def departs(kind, attributes, *operands):
         # Where no window fits, it rounds their number up to one.
         padding = np.reshape(attributes.get("pads", [0, 0]), (2, -1)).sum(0)
         return (x.shape[2:] + padding < attributes["kernel_shape"]).any()
-    if kind == "Concat":
+    if kind == "ConcatFromSequence" and attributes["new_axis"]:
+        return len({each.shape for each in x}) > 1  # as for Concat
+    if kind.startswith("Concat"):
         # It does not compare the other sizes of an empty operand.
-        return _differ_beside(operands, attributes["axis"])
+        return _differ_beside(operands if kind == "Concat" else x, attributes["axis"])
     return False

@@ -11,8 +11,6 @@ from generated.operands import numbers
 from generated.scope import SPECIAL, TRIALS, Program, Scope
 from onnx import numpy_helper
 
-from onnxlathe.passes.pipeline import PASSES
-
 _DTYPES = (
     *[np.float32] * 7,
     np.float64,
@@ -104,7 +102,7 @@ def _options(s):
         {"keep_functions": True},
         {"size_threshold": 0},
         {"target_opset": max(s.opset, s.one(13, 18, 21, 23))},
-        {"passes": s.random.sample([each.name for each in PASSES], 4)},
+        {"skip": s.one("fold", "cleanup", "shapes", "operators", "algebra", "dead-code")},
     )
 
 

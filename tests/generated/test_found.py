@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import check, parse, run
+from harness import check, op_types, parse, run
 
 import onnxlathe
 
@@ -52,11 +52,11 @@ def test_a_long_chain_of_loops_is_no_cycle_of_rules():
     step = """s{0} = Shape(v{0}) f{0} = Cast <to = 1> (s{0}) w{0} = Floor(f{0}) t{0} = Cast <to = 7> (w{0})
         r{0} = Reshape(v{0}, t{0})
         v{1} = Loop(n, "", r{0}) <body = b (int64 i, bool c, float[] p) => (bool d, float[] q) {{
-            d = Identity(c) q = Neg(p)
+            d = Identity(c) q = Relu(p)
         }}>"""
     steps = " ".join(step.format(index, index + 1) for index in range(100))
     result = onnxlathe.optimize(parse(f"g (float[2] v0, int64 n) => (float[?] v100) {{ {steps} }}"))
-    assert run(result, {"v0": np.array([1, 2], np.float32), "n": np.array(1)})[0].tolist() == [-1, -2]
+    assert run(result, {"v0": np.array([-1, 2], np.float32), "n": np.array(1)})[0].tolist() == [0, 2]
 
 
 def test_constant_ops_that_stay_are_no_saving_for_a_shape_value():
@@ -66,3 +66,24 @@ def test_constant_ops_that_stay_are_no_saving_for_a_shape_value():
         y = Concat <axis = 0> (one, s)
     }"""
     check(model, stays="cheapest_shape_source", passes=["dead-code", "shapes"])
+
+
+def _with_branch(branch):
+    """Only folding shows that r is [2, 3]."""
+    return f"""g (float[2, 3] x, bool c) => (float[?] y) <float[2] k = {{1, 1}}, int64[1] a = {{0}}> {{
+        s = Shape(x) f = Cast <to = 1> (s) m = Mul(f, k) t = Cast <to = 7> (m) r = Reshape(x, t)
+        y = If(c) <then_branch = yes () => (float[] p) {{ {branch} }},
+                   else_branch = no () => (float[] q) {{ q = ReduceSum <keepdims = 0> (r, a) }}>
+    }}"""
+
+
+def test_a_branch_that_cannot_run_does_not_keep_the_model_from_loading():
+    feeds = [{"x": np.ones((2, 3), np.float32), "c": np.array(False)}]
+    check(_with_branch("p = Squeeze(r, a)"), "ReduceSum", fires="failing_branch", feeds=feeds)
+    check(_with_branch("p = ReduceMax <keepdims = 0> (r, a)"), stays="failing_branch")
+
+
+def test_a_branch_stays_that_onnxruntime_runs_against_the_specification():
+    branch = """e = Slice(r, a, a, a) w = Transpose(r) j = Concat <axis = 0> (e, w)
+        p = ReduceMax <keepdims = 0> (j, a)"""
+    assert "If" in op_types(onnxlathe.optimize(parse(_with_branch(branch))))

@@ -31,7 +31,7 @@ def test_every_property_holds():
         phases=[Phase.generate],
         suppress_health_check=[HealthCheck.too_slow],
     )
-    @given(st.integers(0, 2**32 - 1))
+    @given(st.binary(min_size=7, max_size=7).map(int.from_bytes))
     def holds(number):
         case = generate(number)
         results = reference_results(case)
