@@ -116,7 +116,8 @@ def test_a_map_moves_up(inputs, body, left):
 
 
 def test_a_scale_passes_a_spelled_out_rotation():
-    body = """q = MatMul(x, W[4,4]); a = Slice(q, @[0], @[2], @[2]); b = Slice(q, @[2], @[4], @[2]); m = Neg(b);
+    body = """q = MatMul(x, W[4,4]); a = Slice(q, @[0], @[2], @[2]); b = Slice(q, @[2], @[4], @[2]);
+        m = Neg(b);
         r = Concat<axis=2>(m, a); u = Mul(q, c); v = Mul(r, s); t = Add(u, v); y = Mul(t, #0.25)"""
     result = check(model("x[n,3,4] c[3,4] s[3,4]", body), fires=AFTER)
     assert op_types(result).count("Mul") == 2
