@@ -163,9 +163,11 @@ def loop(s, x):
     outputs = _body(inner, states, params, False)
     # Without a condition to start with, the specification ignores the body's, and onnxruntime does not.
     goes_on = _condition(inner) if enters and s.chance(0.3) else going
+    if enters and s.chance(0.2):  # a while loop
+        count, goes_on = None, inner.op("Less", counter, inner.constant(s.one(0, 1, 2)))
     inputs = [counter.info(()), going.info(()), *(param.info() for param in params)]
     body = inner.graph(inputs, [output.info() for output in [_returned(inner, goes_on), *outputs]])
-    inner.reached_in({t for t in s.live if count.data[t] > 0 and (not enters or enters.data[t].item())})
+    inner.reached_in({t for t in s.live if all(each.data[t].item() > 0 for each in (count, enters) if each)})
     results = s.multi("Loop", len(outputs), count, enters, *states, body=body, inner=[inner])
     return [s.op("SequenceLength", r) if r.is_sequence else s.offer(r) for r in results][-1]
 
@@ -218,6 +220,8 @@ def sequence(s, x):
         )
     if s.chance(0.3):
         s.offer(s.op("SequenceLength", items))
+    if not s.depth and s.chance(0.1):
+        s.program.sequences.append(items)
     if s.chance(0.5):
         return s.op("SequenceAt", items, s.constant(s.one(0, 0, 1, -1, -2)))
     stacks = s.one(0, 1)

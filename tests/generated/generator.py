@@ -120,7 +120,7 @@ def generate(seed):
     grow(s, source.randint(1, 3) if is_network else source.randint(2, 6))
     made = list(dict.fromkeys(s.pool[len(inputs) :] or s.pool))
     outputs = [value for value in made if value is made[-1] or s.chance(0.1 if value.used else 0.85)]
-    graph = s.graph([info for _, info in inputs], [value.info([None] * value.rank) for value in outputs])
+    graph = s.graph([info for _, info in inputs], [value.output() for value in outputs + s.program.sequences])
     if s.chance(0.2):
         _reuse_names(graph, {})
     model = s.program.model(graph)

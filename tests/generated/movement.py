@@ -300,6 +300,30 @@ def data_dependent(s, x):
     return s.sizes[-1]
 
 
+def indexed(s, x):
+    axis = axis_of(s, x.rank)
+    zeros = filled(s, s.op("Shape", x), np.int64, s.one(0, -1))
+    match s.one("elements", "rows", "scatter", "compress", "triangle", "sum", "blocks", "one hot", "einsum"):
+        case "elements":
+            return s.op("GatherElements", x, zeros, axis=axis)
+        case "rows":
+            return s.op("GatherND", x, s.constant(np.zeros((2, s.random.randint(1, x.rank)))))
+        case "scatter":
+            return s.op("ScatterElements", x, zeros, filled(s, s.op("Shape", x), x.dtype, 1), axis=axis)
+        case "compress":
+            return s.op("Compress", x, s.constant([1, 0][: s.one(1, 2)], bool), axis=s.one(axis, None))
+        case "triangle":
+            return s.op("Trilu", x, s.constant(s.one(0, 1, -1)), upper=s.one(0, 1))
+        case "sum":
+            return s.op("CumSum", x, s.constant(axis), reverse=s.one(0, 1), exclusive=s.one(0, 1))
+        case "blocks":
+            return s.op(s.one("DepthToSpace", "SpaceToDepth"), x, blocksize=2)
+        case "one hot":
+            return s.op("OneHot", zeros, scalar(s, any_size(s)), s.constant([0, 1], x.dtype), axis=axis)
+    letters = "abcde"[: x.rank]
+    return s.op("Einsum", x, x, equation=f"{letters},{letters}->{letters[1:][:: s.one(1, -1)]}")
+
+
 def constant(s, x):
     """The start of a chain that folds."""
     return s.constant(
@@ -310,7 +334,7 @@ def constant(s, x):
 RECIPES = {
     **dict.fromkeys([reshape, from_sizes], 7),
     **dict.fromkeys([transpose, expand, slice_, concat, twice, reshape_back], 4),
-    **dict.fromkeys([unsqueeze, squeeze, slice_twice, pad, constant], 3),
+    **dict.fromkeys([indexed, unsqueeze, squeeze, slice_twice, pad, constant], 3),
     **dict.fromkeys([flatten, slice_tiles, select, gather, split, shape, data_dependent], 2),
     **dict.fromkeys([tile, resize, scatter, pad_twice, reshape_filled, merged_transpose], 1),
 }

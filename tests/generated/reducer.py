@@ -40,7 +40,7 @@ def _variant(case, outputs=None, cut=None):
     graph = model.graph
     if outputs:
         del graph.output[:]
-        graph.output.extend(value.info([None] * value.rank) for value in outputs)
+        graph.output.extend(value.output() for value in outputs)
     if cut:
         _keep(graph.node, lambda node: cut[0].name not in node.output)
         graph.input.extend(value.info(value.shape) for value in cut)

@@ -62,6 +62,9 @@ class Known:
     def is_float(self):
         return self.dtype.kind == "f"
 
+    def output(self):
+        return self.info(None if self.is_sequence else [None] * self.rank)
+
     def info(self, shape=None, name=None):
         make = helper.make_tensor_sequence_value_info if self.is_sequence else helper.make_tensor_value_info
         return make(name or self.name, onnx_type(self.dtype), shape)
@@ -77,6 +80,8 @@ class Program:
     def __init__(self, random, opset, recipes=None):
         self.random, self.opset, self.recipes = random, opset, recipes
         self.values, self.functions = {}, []
+        # Those that the main graph returns.
+        self.sequences = []
         # The trials in which onnxruntime departs from the specification.
         self.excluded = set()
         self._numbers = itertools.count()
@@ -173,7 +178,15 @@ class Scope:
         array = np.asarray(data).astype(dtype)
         value = self.define(dict.fromkeys(TRIALS, array), dtype)
         value.is_constant, tensor = True, numpy_helper.from_array(array, value.name)
-        if self.in_function or self.chance(0.15):
+        if array.ndim and array.any() and array.dtype == np.float32 and self.chance(0.02):
+            (positions,) = array.ravel().nonzero()
+            parts = (
+                numpy_helper.from_array(array.ravel()[positions], value.name),
+                numpy_helper.from_array(positions),
+            )
+            sparse = helper.make_sparse_tensor(*parts, array.shape)
+            self.nodes.append(helper.make_node("Constant", [], [value.name], sparse_value=sparse))
+        elif self.in_function or self.chance(0.15):
             self.nodes.append(helper.make_node("Constant", [], [value.name], value=tensor))
         else:
             self.initializers.append(tensor)

@@ -87,3 +87,11 @@ def test_a_branch_stays_that_onnxruntime_runs_against_the_specification():
     branch = """e = Slice(r, a, a, a) w = Transpose(r) j = Concat <axis = 0> (e, w)
         p = ReduceMax <keepdims = 0> (j, a)"""
     assert "If" in op_types(onnxlathe.optimize(parse(_with_branch(branch))))
+
+
+def test_an_empty_input_that_becomes_an_output_stays_one():
+    model = """g (int64[0] x) => (int64[?] y) <int64 first = {0}> {
+        s = SequenceConstruct(x, x)
+        y = SequenceAt(s, first)
+    }"""
+    check(model, "Identity")
