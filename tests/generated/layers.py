@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from generated.arithmetic import affine
-from generated.movement import concat, pad, reshape, slice_, split, transpose
+from generated.movement import alike, concat, pad, reshape, slice_, split, transpose
 from generated.operands import (
     INT64_MAX,
     axes_of,
@@ -123,6 +123,33 @@ def linear(s, x):
     if x.rank != 2:
         y = s.op("Reshape", y, vector(s, [*(entry(s, x, axis) for axis in range(x.rank - 1)), columns]))
     return _maps(s, y)
+
+
+def _integer_layer(s, x, columns):
+    weight = s.constant(numbers(s.random, (x.shape[-1], columns), np.int8), np.int8)
+    zero = s.one(None, s.constant(s.one(0, 0, 1), np.int8), s.constant([1] * columns, np.int8))
+    y = cast(s, s.op("MatMulInteger", x, weight, s.constant(1, np.uint8), zero), np.float32)
+    return s.op("Mul", y, s.constant(np.full(s.one([], [columns]), s.one(0.001, 0.002)), np.float32))
+
+
+def siblings(s, x):
+    """Several layers on one input."""
+    x = _rows(s, x)
+    inner, dtype, kind = x.shape[-1], x.dtype, s.one("MatMul", "Gemm" if x.rank == 2 else "MatMul", "integer")
+    if kind == "integer":
+        x, dtype = cast(s, s.op("Abs", x), np.uint8), np.float32
+    layers = []
+    for _ in range(s.one(2, 3)):
+        columns = s.one(2, 2, 4, 3)
+        if kind == "integer":
+            y = _integer_layer(s, x, columns)
+        else:
+            addend = _bias(s, s.one([columns], []), dtype) if kind == "Gemm" else None
+            y = s.op(kind, x, weights(s, (inner, columns), dtype), addend)
+        layers.append(
+            s.op("Add", y, weights(s, s.one([columns], [columns], [1]), dtype)) if s.chance(0.7) else y
+        )
+    return alike(s, layers)
 
 
 def _swapped(s, x):
@@ -263,6 +290,7 @@ RECIPES = {
     convolution: 8,
     pool: 3,
     linear: 6,
+    siblings: 3,
     attention: 3,
     normalization: 4,
     activation: 4,

@@ -220,7 +220,17 @@ def concat(s, x):
     return s.op("Concat", joined, x, axis=s.one(axis, axis, 0)) if s.chance(0.25) else joined
 
 
-def split(s, x):
+def alike(s, parts):
+    """Do the same to each part, or to most."""
+    for _ in range(s.one(0, 1, 1, 2)):
+        recipe, state = s.one(reshape, transpose, unsqueeze, flatten, split), s.random.getstate()
+        for index in range(s.chance(0.15), len(parts)):
+            s.random.setstate(state)
+            parts[index] = recipe(s, parts[index])
+    return [s.offer(part) for part in parts][-1]
+
+
+def split(s, x, follow=False):
     axis = axis_of(s, x.rank)
     size, count = x.shape[axis], s.one(1, 2, 2, 3)
     if size and s.chance(0.6):
@@ -232,7 +242,11 @@ def split(s, x):
         parts = s.multi("Split", count, x, axis=axis, num_outputs=count if s.opset >= 18 else None)
     if s.chance(0.4):
         return s.op("Concat", *parts[:: s.one(1, 1, -1)], axis=s.one(axis, axis, 0))
-    return [s.offer(part) for part in parts][-1]
+    return alike(s, parts) if follow else [s.offer(part) for part in parts][-1]
+
+
+def split_alike(s, x):
+    return split(s, x, follow=True)
 
 
 def pad(s, x):
@@ -334,7 +348,7 @@ def constant(s, x):
 RECIPES = {
     **dict.fromkeys([reshape, from_sizes], 7),
     **dict.fromkeys([transpose, expand, slice_, concat, twice, reshape_back], 4),
-    **dict.fromkeys([indexed, unsqueeze, squeeze, slice_twice, pad, constant], 3),
+    **dict.fromkeys([indexed, split_alike, unsqueeze, squeeze, slice_twice, pad, constant], 3),
     **dict.fromkeys([flatten, slice_tiles, select, gather, split, shape, data_dependent], 2),
     **dict.fromkeys([tile, resize, scatter, pad_twice, reshape_filled, merged_transpose], 1),
 }

@@ -17,7 +17,7 @@ def numbers(random, shape, dtype):
 
 
 def weights(s, shape, dtype):
-    return s.constant(numbers(s.random, shape, np.float64) * s.one(0.5, 0.3), dtype)
+    return s.constant(numbers(s.random, shape, np.float64) * s.one(0.5, 0.3), dtype, sparse=s.chance(0.02))
 
 
 def axis_of(s, rank):

@@ -174,18 +174,18 @@ class Scope:
         require(fitting)
         return fitting[-1] if self.chance(0.6) else self.random.choice(fitting)
 
-    def constant(self, data, dtype=np.int64):
+    def constant(self, data, dtype=np.int64, sparse=False):
         array = np.asarray(data).astype(dtype)
         value = self.define(dict.fromkeys(TRIALS, array), dtype)
         value.is_constant, tensor = True, numpy_helper.from_array(array, value.name)
-        if array.ndim and array.any() and array.dtype == np.float32 and self.chance(0.02):
+        if sparse and array.ndim and array.any():
             (positions,) = array.ravel().nonzero()
             parts = (
                 numpy_helper.from_array(array.ravel()[positions], value.name),
                 numpy_helper.from_array(positions),
             )
-            sparse = helper.make_sparse_tensor(*parts, array.shape)
-            self.nodes.append(helper.make_node("Constant", [], [value.name], sparse_value=sparse))
+            stored = helper.make_sparse_tensor(*parts, array.shape)
+            self.nodes.append(helper.make_node("Constant", [], [value.name], sparse_value=stored))
         elif self.in_function or self.chance(0.15):
             self.nodes.append(helper.make_node("Constant", [], [value.name], value=tensor))
         else:
