@@ -14,7 +14,7 @@ from .dtypes import DType
 from .errors import OptionError
 from .module import Module, opsets_of
 from .tensor import SparseTensor, Tensor
-from .types import TensorType, Type
+from .types import Declaration, TensorType, Type
 
 _LIST_KINDS = {element: kind for kind, element in ELEMENT_KINDS.items()}
 
@@ -88,7 +88,9 @@ class Builder:
 
     def output(self, value: Value, name: str | None = None, type: Type | None = None) -> None:
         """Add an output to the region. ONNX needs a type on those of the main graph."""
-        value.type = type or value.type
+        if type is not None and value.producer is not None:
+            value.type, value.declared = type, Declaration(type)
+        value.type = value.type or type
         region = self.region
         region.set_outputs([*region.outputs, value], [*region.ports, Port(name or value.name)])
 

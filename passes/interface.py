@@ -125,6 +125,7 @@ def _freeze(graph: Region) -> None:
     for param in graph.params:
         if isinstance(data := graph.initializers.get(param), Tensor):
             param.type, param.tensor = TensorType(data.dtype, data.shape), data if data.readable else None
+            param.contents = None
     graph.params = [param for param in graph.params if param not in graph.initializers]
 
 

@@ -33,7 +33,7 @@ INLINE, USER, SETTLE = "inline", "user-rules", "settle"
 PASSES = (
     Pass(INLINE, "Inline local functions.", rules_in(functions), needs_facts=False),
     Pass("dead-code", "Remove what no output needs.", rules_in(dead), needs_facts=False),
-    Pass("fold", "Compute what is constant.", rules_in(fold, sparse, static_shapes)),
+    Pass("fold", "Compute what is constant.", rules_in(static_shapes, fold, sparse)),
     Pass("cleanup", "Remove neutral ops, and do equal work once.", rules_in(identities, duplicates)),
     Pass(
         "control-flow",

@@ -40,7 +40,8 @@ def is_branch(op: Op) -> bool:
     """Whether this is a well-formed If."""
     if op.kind != "If" or len(op.regions) != 2 or len(op.operands) != 1:
         return False
-    return all(len(region.outputs) == len(op.results) and not region.params for region in op.regions)
+    a, b = op.regions
+    return len(a.outputs) == len(b.outputs) == len(op.results) and not (a.params or b.params)
 
 
 def _needs(op: Op) -> Iterator[tuple[object, object]]:

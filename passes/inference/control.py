@@ -198,7 +198,7 @@ def _if(op: Op) -> Inferred:
     first, second = (taken, taken) if taken else op.regions
     return [
         Facts(
-            join(a.type, b.type), a.elements() if a.type == b.type and a.elements() == b.elements() else None
+            join(a.type, b.type), a.elements() if a.elements() == b.elements() and a.type == b.type else None
         )
         for a, b in zip(first.outputs, second.outputs, strict=True)
     ]

@@ -141,7 +141,8 @@ def _unary(op: Op) -> Inferred:
     (x,) = op.operands
     if op.kind in ("IsInf", "IsNaN"):
         return TensorType(DType.BOOL, x.shape)
-    return _compute(_ON_ELEMENTS.get(op.kind), [x], x.type if type(x.type) is TensorType else like(x, None))
+    type_ = x.type if type(x.type) is TensorType else like(x, None)
+    return _compute(_ON_ELEMENTS.get(op.kind), [x], type_) if type_.dtype in TRACKED_TYPES else type_
 
 
 @infers("Identity")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 
 from ...ir.core import ABSENT, MAX_ELEMENTS, Op, Region, Value
-from ...ir.dims import Dim, Symbol, named, symbols, unknown
+from ...ir.dims import INT64_MAX, Dim, Symbol, named, symbols, unknown
 from ...ir.errors import OptionError
 from ...ir.module import Module
 from ...ir.types import Shape, TensorType, Type, map_shapes, static
@@ -21,6 +21,7 @@ _MALFORMED = (IndexError, KeyError, TypeError, ValueError, AttributeError, ZeroD
 # Learning about an input starts the walk over, until this many times the graph was walked in vain.
 _RESTART_WORK = 2
 _LOOKAHEAD = 96
+_MAX_RANK = 64
 
 
 class Inference:
@@ -127,6 +128,8 @@ class Inference:
 
     def _facts(self, op: Op) -> list[Facts]:
         inferred = self._call(op)
+        if type(inferred) is TensorType and len(op.results) == 1 and op.results[0].declared is None:
+            return [_bounded(Facts(inferred))]
         items: list[Facts | Type | None] = inferred if isinstance(inferred, list) else [inferred]
         found = []
         for index, result in enumerate(op.results):
@@ -134,7 +137,7 @@ class Inference:
             facts = item if isinstance(item, Facts) else Facts(item)
             if result.declared is not None or facts.type is None:
                 facts = self._with_declared(op, result, facts)
-            found.append(facts)
+            found.append(_bounded(facts))
         return found
 
     def _call(self, op: Op) -> Inferred:
@@ -183,6 +186,18 @@ class Inference:
             return tuple(unknown() for _ in shape)
 
         return map_shapes(declared, believe)
+
+
+def _bounded(facts: Facts) -> Facts:
+    """A chain of ops can double a rank, or square a size, at each step. No tensor is like that."""
+    type_ = facts.type
+    if type(type_) is TensorType and type_.shape:
+        if len(type_.shape) > _MAX_RANK:
+            return Facts(TensorType(type_.dtype), tensor=facts.tensor)
+        for dim in type_.shape:
+            if isinstance(dim, int) and dim > INT64_MAX:
+                return Facts(TensorType(type_.dtype))
+    return facts
 
 
 def _weight(op: Op, limit: int) -> int:

@@ -26,6 +26,8 @@ def sharpest(old: Type | None, new: Type | None) -> Type | None:
 
 def join(a: Type | None, b: Type | None) -> Type | None:
     """What is true of a value that has one type or the other."""
+    if a is b:
+        return a
     if isinstance(a, TensorType) and isinstance(b, TensorType):
         if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
             return TensorType(a.dtype or b.dtype)

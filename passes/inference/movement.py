@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -59,8 +60,13 @@ def _concat(op: Op) -> Inferred:
     if len(set(map(len, shapes))) > 1:
         raise ShapeError("the operands differ in rank")
     axis = axis_of(op.attr("axis", 1), len(shapes[0]))
-    columns = list(zip(*shapes, strict=True))
-    length = functools.reduce(lambda a, b: a + b, columns[axis]) if len(shapes) == len(parts) else unknown()
+    counts = Counter(shapes)
+    columns = list(zip(*counts, strict=True))
+    length = (
+        sum(shape[axis] * count for shape, count in counts.items())
+        if len(shapes) == len(parts)
+        else unknown()
+    )
     shape = tuple(
         length if i == axis else functools.reduce(unify, column) for i, column in enumerate(columns)
     )

@@ -8,7 +8,8 @@ from harness import check
 
 import onnxlathe
 
-MODEL = """g (float[n,k] x, float[n,2] z) => (float[n,2] y, int64[2] s) <float[3,2] w = {1,2,3,4,5,6}, float one = {1}> {
+MODEL = """g (float[n,k] x, float[n,2] z) => (float[n,2] y, int64[2] s) <float[3,2] w = {1,2,3,4,5,6},
+    float one = {1}> {
   [layer] m = MatMul(x, w)  same = Mul(m, one)  r = Relu(same)  y = Sub(r, z)  s = Shape(y) }"""
 
 
@@ -86,7 +87,8 @@ def test_a_cut_computes_the_inner_tensor():
 
 
 def test_a_kept_tensor_stays_under_its_name_even_if_nothing_reads_it():
-    text = "g (float[n] x) => (float[n] y) <float one = {1}> { a = Sin(x) b = Mul(a, one) spare = Cos(x) y = Identity(b) }"
+    text = """g (float[n] x) => (float[n] y) <float one = {1}> { a = Sin(x) b = Mul(a, one) spare = Cos(x)
+        y = Identity(b) }"""
     result = check(text, "Sin Mul Cos Identity", keep=["b", "spare"])
     assert [node.output[0] for node in result.graph.node] == ["a", "b", "spare", "y"]
 
@@ -110,3 +112,9 @@ def test_tensors_that_annotations_name_stay():
 def test_minus_one_in_a_declaration_gives_what_an_unknown_size_gives():
     text = "g (float[{0},2] x) => (float[1,{0}] y) {{ r = Flatten<axis = 0>(x) y = Sin(r) }}"
     assert onnxlathe.optimize(harness.parse(text.format(-1))) == check(text.format("?"))
+
+
+def test_frozen_integers_are_known_after_input_shapes_were_checked():
+    text = "g (float[n,3] x, int64[2] to = {3,2}) => (float[?,?] y) { r = Reshape(x, to) y = Sin(r) }"
+    result = onnxlathe.optimize(harness.parse(text), freeze_initializers=True, input_shapes={"x": [2, 3]})
+    assert shapes(result.graph.output) == {"y": [3, 2]}

@@ -137,3 +137,13 @@ def test_exact_mode_leaves_computed_weights_which_a_runtime_would_pack():
     weight = np.random.default_rng(0).standard_normal((8, 600), np.float32)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
     check(model, "Transpose MatMul", exact=True)
+
+
+def test_an_output_that_a_user_pass_declares_keeps_its_type():
+    @onnxlathe.module_pass()
+    def expose(module):
+        build, (x,) = Builder(module), module.graph.params
+        build.output(build.op("com.microsoft::Gelu", x), "extra", x.type)
+
+    result = onnxlathe.optimize(harness.parse(MODEL), rules=[expose])
+    assert result.graph.output[1].type.tensor_type.elem_type == onnx.TensorProto.FLOAT

@@ -1,11 +1,9 @@
 """The folding rules: Constant, the budget, the limits, quantizers and users' kernels."""
 
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import pytest
+from capped import optimize_capped
 from harness import check, op_types, parse
 from single_op import folded, one_op, sample
 
@@ -143,27 +141,11 @@ BOMBS = [
 ]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and VmHWM")
 def test_a_tiny_model_of_a_huge_constant_stays_tiny(tmp_path):
-    for index, (constants, body) in enumerate(BOMBS):
-        model = parse(f"g () => (float y) <{HUGE}{constants}> {{ {body} }}")
+    models = [parse(f"g () => (float y) <{HUGE}{constants}> {{ {body} }}") for constants, body in BOMBS]
+    for model in models:
         model.graph.output[0].ClearField("type")
-        onnx.save(model, tmp_path / f"{index}.onnx")
-    code = """if True:
-        import os, resource, sys
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
-        import onnxlathe
-        class Strict(onnxlathe.Observer):
-            def refused(self, rule, op, reason):
-                assert "MemoryError" not in reason, op
-        for path in sys.argv[1:]:
-            onnxlathe.save(onnxlathe.optimize(onnxlathe.load(path), observers=[Strict()]), path + ".out")
-            assert os.path.getsize(path + ".out") < 10000, path
-        peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
-        assert int(peak.split()[1]) < 400_000, peak
-    """
-    subprocess.run([sys.executable, "-c", code, *tmp_path.iterdir()], check=True)
+    assert max(result.ByteSize() for result in optimize_capped(models, tmp_path)) < 10000
 
 
 X = np.float32([1, 2])

@@ -82,8 +82,10 @@ def test_node_tests(caplog):
 
 
 _CHECKED = set(
-    """Add And Cast Concat Constant ConstantOfShape Conv ConvTranspose Div Equal Exp Expand Flatten Gather Gemm
-    Greater Identity LayerNormalization Less MatMul Max Min Mul Neg NonZero Not Pow Range Reciprocal Relu Reshape Shape
+    """Add And Cast Concat Constant ConstantOfShape Conv ConvTranspose Div Equal Exp Expand Flatten Gather
+       Gemm
+    Greater Identity LayerNormalization Less MatMul Max Min Mul Neg NonZero Not Pow Range Reciprocal Relu
+    Reshape Shape
     Size Slice Softmax Split Sqrt Squeeze Sub Tile Transpose Unsqueeze Where""".split()
 )
 

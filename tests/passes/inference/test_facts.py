@@ -65,7 +65,8 @@ def test_value_info_is_left_out_where_it_would_outgrow_the_budget():
 
 def test_stale_declarations_are_ignored_and_corrected():
     model = harness.parse(
-        "g (float[n,4] x) => (int64[2] s, float[1,4] y) <float[1,4] r> { r = Relu(x) s = Shape(r) y = Neg(r) }"
+        """g (float[n,4] x) => (int64[2] s, float[1,4] y) <float[1,4] r> { r = Relu(x) s = Shape(r)
+           y = Neg(r) }"""
     )
     result = harness.check(model)
     assert result.graph.output[1].type.tensor_type.shape.dim[0].dim_param == "n"

@@ -90,13 +90,15 @@ def model(body, x="float[n,4,6]", opset=18):
         ("transpose_chain", "a = Transpose<perm = [1,2,0]>(x) y = Transpose(a)", "Transpose"),
         (
             "transpose_of_merged_axes",
-            """a = Flatten<axis = 2>(x) t = Transpose(a) s = Shape<end = 1>(x) c = Concat<axis = 0>([6], s, [4])
+            """a = Flatten<axis = 2>(x) t = Transpose(a) s = Shape<end = 1>(x)
+               c = Concat<axis = 0>([6], s, [4])
                y = Reshape(t, c)""",
             "Transpose",
         ),
         (
             "transpose_across_elementwise",
-            "t = Transpose<perm = [0,2,1]>(x) k = Cast<to = 1>([1,2,3,4]) a = Mul(t, k) r = Tanh(a) y = Transpose<perm = [0,2,1]>(r)",
+            """t = Transpose<perm = [0,2,1]>(x) k = Cast<to = 1>([1,2,3,4]) a = Mul(t, k) r = Tanh(a)
+               y = Transpose<perm = [0,2,1]>(r)""",
             "Mul Tanh",
         ),
         ("constant_slice_bounds", "s = Shape<end = 1>(x) y = Slice(x, [1], s)", "Slice"),
@@ -132,13 +134,16 @@ def model(body, x="float[n,4,6]", opset=18):
         ("cheapest_shape_source", "r = Sin(x) s = Shape(r) d = Gather(s, i0) y = Unsqueeze(d, [0])", "Shape"),
         (
             "cheapest_shape_source",
-            "s = Shape<end = 1>(x) a = Add(s, [1]) b = Mul(a, [2]) c = Sub(b, [2]) y = Concat<axis = 0>([0], c, s)",
+            """s = Shape<end = 1>(x) a = Add(s, [1]) b = Mul(a, [2]) c = Sub(b, [2])
+               y = Concat<axis = 0>([0], c, s)""",
             "Shape Mul",
         ),
         (
             "refill",
-            """t = Transpose(x) u = Shape(t) s = Shape(z) v = Concat<axis = 0>(u, [1]) e = Expand(t, u) w = Reshape(x, v)
-               f = ConstantOfShape<value = float[1] {3}>(u) g = Unsqueeze(f, [3]) y = Concat<axis = 3>(w, g)""",
+            """t = Transpose(x) u = Shape(t) s = Shape(z) v = Concat<axis = 0>(u, [1]) e = Expand(t, u)
+               w = Reshape(x, v)
+               f = ConstantOfShape<value = float[1] {3}>(u) g = Unsqueeze(f, [3])
+               y = Concat<axis = 3>(w, g)""",
             None,
         ),
     ],
@@ -169,7 +174,8 @@ def test_fires(rule, body, left):
         ("reshape_chain", "t = Transpose<perm = [0,2,1]>(x) y = Flatten(t)"),
         (
             "constant_reshape_target",
-            "a = Shape<end = 1>(z) b = Shape<end = 1>(x) t = Concat<axis = 0>([24], a, b) u = Unsqueeze(z, [1]) p = Mul(u, x) y = Reshape<allowzero = 1>(p, t)",
+            """a = Shape<end = 1>(z) b = Shape<end = 1>(x) t = Concat<axis = 0>([24], a, b)
+               u = Unsqueeze(z, [1]) p = Mul(u, x) y = Reshape<allowzero = 1>(p, t)""",
         ),
         ("neutral_transpose", "a = Slice(x, [0], [4], [2]) y = Transpose<perm = [0,2,1]>(a)"),
         (
@@ -212,7 +218,8 @@ def test_stays(rule, body):
 
 
 def test_a_minus_one_is_not_put_beside_a_size_that_may_be_zero():
-    body = "s = Shape(x) a = Gather(s, [0]) b = Gather(s, [1]) c = Mul(b, [6]) t = Concat<axis = 0>(a, [1], c) y = Reshape<allowzero = 1>(x, t)"
+    body = """s = Shape(x) a = Gather(s, [0]) b = Gather(s, [1]) c = Mul(b, [6])
+        t = Concat<axis = 0>(a, [1], c) y = Reshape<allowzero = 1>(x, t)"""
     result = harness.check(model(body, "float[n,k,6]"))
     assert all(-1 not in onnx.numpy_helper.to_array(tensor) for tensor in result.graph.initializer)
 
@@ -224,6 +231,7 @@ def test_a_minus_one_of_the_source_proves_the_sizes_beside_it():
 
 
 def test_attribute_forms_of_old_opsets():
-    body = """a = Slice<starts = [0], ends = [2], axes = [1]>(x) b = Slice<starts = [2], ends = [4], axes = [1]>(x)
+    body = """a = Slice<starts = [0], ends = [2], axes = [1]>(x)
+        b = Slice<starts = [2], ends = [4], axes = [1]>(x)
               c = Sub(a, b) u = Unsqueeze<axes = [0]>(c) y = Unsqueeze<axes = [0]>(u)"""
     harness.check(model(body, opset=9), "Split Sub Unsqueeze")

@@ -17,7 +17,8 @@ def with_weights(*arrays):
 
 
 def test_unused_ops_initializers_functions_and_opsets_go():
-    text = "g (float[2] x) => (float[2] y) <float w = {2}, float u = {3}> { a = Mul(x, w) b = local.f(a) y = Sin(x) }"
+    text = """g (float[2] x) => (float[2] y) <float w = {2}, float u = {3}> { a = Mul(x, w) b = local.f(a)
+        y = Sin(x) }"""
     model = harness.parse(text + FUNCTION.format("f", "Cos"), local=1, other=3)
     result = check(
         model,
@@ -58,7 +59,8 @@ def test_equal_constants_become_one_and_a_last_element_tells_them_apart(rows):
 
 
 def test_commutative_operands_match_in_either_order():
-    text = "g (float[2] x, float[2] z) => (float[4] y) {{ a = {0}(x, z) b = {0}(z, x) y = Concat<axis = 0>(a, b) }}"
+    text = """g (float[2] x, float[2] z) => (float[4] y) {{ a = {0}(x, z) b = {0}(z, x)
+        y = Concat<axis = 0>(a, b) }}"""
     check(text.format("Mul"), "Mul Concat")
     check(text.format("Sub"), "Sub Sub Concat")
 

@@ -11,7 +11,8 @@ def model(call, *functions, opset=18, outputs="float[n] y"):
     return harness.parse(text, local=1)
 
 
-LEAKY = "f <slope, base: float = 3.0> (v) => (r) { k = Constant<value_float: float = @base>() a = LeakyRelu<alpha: float = @slope>(v) r = Sub(a, k) }"
+LEAKY = """f <slope, base: float = 3.0> (v) => (r) { k = Constant<value_float: float = @base>()
+    a = LeakyRelu<alpha: float = @slope>(v) r = Sub(a, k) }"""
 
 
 def test_attributes_come_from_the_call_the_default_or_nowhere():

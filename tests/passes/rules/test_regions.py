@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from harness import check
 
-CONSTANTS = """bool go = {1}, bool stop = {0}, int64 i0 = {0}, int64 i1 = {1}, int64 i2 = {2}, int64 back = {-1},
+CONSTANTS = """bool go = {1}, bool stop = {0}, int64 i0 = {0}, int64 i1 = {1}, int64 i2 = {2},
+    int64 back = {-1},
   int64[1] axis = {0}, int64[1] one = {1}, int64[2] sizes = {1,2}"""
 
 
@@ -105,7 +106,9 @@ PAIR = "s = SequenceConstruct(x, z)"
             "unused_loop_results",  # state that feeds itself through the state of an inner loop
             loop(
                 "n, go, x, z",
-                "s2, u2 = Loop(n, go, s, u) <body = c (int64 j, bool e, float[3] a, float[3] b) => (bool e2, float[3] a2, float[3] b2) { e2 = Identity(e) a2 = Sin(a) b2 = Sub(b, a) }>",
+                """s2, u2 = Loop(n, go, s, u)
+                   <body = c (int64 j, bool e, float[3] a, float[3] b) => (bool e2, float[3] a2, float[3]
+                   b2) { e2 = Identity(e) a2 = Sin(a) b2 = Sub(b, a) }>""",
                 "y, w",
                 "su",
             ),
@@ -123,7 +126,8 @@ PAIR = "s = SequenceConstruct(x, z)"
         ),
         (
             "known_element",
-            "s = SplitToSequence(x, sizes) a = SequenceAt(s, i0) b = SequenceAt(s, i1) y = Concat<axis = 0>(b, a)",
+            """s = SplitToSequence(x, sizes) a = SequenceAt(s, i0) b = SequenceAt(s, i1)
+               y = Concat<axis = 0>(b, a)""",
             "Split Concat",
         ),
         ("known_element", "s = SplitToSequence<keepdims = 0>(q) y = SequenceAt(s, back)", "Gather"),
