@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...ir.core import Op
-from ...ir.dtypes import NATIVE, Array, DType
+from ...ir.dtypes import FLOATS, NATIVE, Array, DType
 from .table import (
     ALL,
     Plan,
@@ -251,7 +251,8 @@ def clip_by_attributes(x: Array, *, min: float = -_FLOAT_MAX, max: float = _FLOA
     return mapped(lambda x: np.minimum(np.maximum(x, min), max), "fiu", x)
 
 
-@folds("Where", exact=always, data=3)
+# onnxruntime's Where may turn -0.0 into 0.0.
+@folds("Where", exact=lambda op: op.operand(1).dtype not in FLOATS or ordered(op), data=3)
 def where(condition: Array, a: Array, b: Array) -> Plan:
     require(condition.dtype == _BOOL, "the condition is not boolean")
     shape = np.broadcast_shapes(condition.shape, a.shape, b.shape)

@@ -15,7 +15,10 @@ from onnxlathe.ir import verify
 
 class Fired(onnxlathe.Observer):
     def __init__(self):
-        self.rules = []
+        self.rules, self.over_budget = [], False
+
+    def refused(self, rule, op, reason):
+        self.over_budget |= "would grow" in reason
 
     def rewritten(self, rewrite, module):
         self.rules.append(rewrite.rule)
@@ -90,8 +93,9 @@ def check_optimized(case, results, **options):
                 continue
             raise
         assert_same(results[trial], got, exact)
-    if "rewrite_limit" not in options:
-        assert onnxlathe.optimize(result, **options) == result, "a second run changes the model"
+    if "rewrite_limit" not in options and onnxlathe.optimize(result, **options) != result:
+        # Each run has a size budget of its own, so a second may afford what the first could not.
+        assert fired.over_budget and options.get("size_threshold") != 0, "a second run changes the model"
     return fired.rules
 
 

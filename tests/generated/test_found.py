@@ -95,3 +95,11 @@ def test_an_empty_input_that_becomes_an_output_stays_one():
         y = SequenceAt(s, first)
     }"""
     check(model, "Identity")
+
+
+def test_exact_mode_leaves_a_where_that_picks_a_negative_zero():
+    model = """g () => (float[2] y) <bool[2] c = {1, 1}, float[2] a = {-0.0, 1}, float[2] b = {2, 3}> {
+        y = Where(c, a, b)
+    }"""
+    check(model, "Where", exact=True)
+    check(model.replace("-0.0", "0.0"), "", exact=True)
