@@ -14,6 +14,7 @@ _SHARE, _AT_LEAST = 0.01, 4096
 # About what the op that a constant replaces took, so that a constant this small is always free.
 FREE_BYTES = 64
 _CONE_LIMIT = 256
+_NODE_OVERHEAD = 12
 
 
 def stored_bytes(data: Tensor | SparseTensor) -> int:
@@ -33,6 +34,11 @@ def literal_bytes(op: Op) -> int:
         else:
             total += len(attribute.encoded) if attribute.encoded else 8 * len(attribute.items)
     return total
+
+
+def node_bytes(op: Op) -> int:
+    """A low estimate of an op's bytes in the file, without the names that a replacement takes over."""
+    return _NODE_OVERHEAD + len(op.extra) + sum([len(operand.name or "") for operand in op.operands])
 
 
 def released_bytes(ops: Iterable[Op]) -> tuple[int, int]:
@@ -60,7 +66,10 @@ def released_bytes(ops: Iterable[Op]) -> tuple[int, int]:
 
 
 class Budget:
-    """Each rewrite pays for what it adds beyond what it frees. What one saves, no other may spend."""
+    """No one rewrite may grow the file by more than `total`, and nor may all of them together.
+
+    What one saves, later ones may spend. So a run seldom leaves anything for a second run's budget.
+    """
 
     def __init__(self, module: Module, threshold: int | None) -> None:
         size = module.source_size
@@ -74,8 +83,7 @@ class Budget:
         """A second copy of a weight saves one op, so by default it gets a quarter of the budget at most."""
         if self._is_default and min(growth, largest_left) > self.total // 4:
             return False
-        return growth <= self.remaining + FREE_BYTES
+        return growth <= max(min(self.remaining, self.total), 0) + FREE_BYTES
 
     def spend(self, growth: int) -> None:
-        if growth > FREE_BYTES:
-            self.remaining = max(self.remaining - growth, 0)
+        self.remaining -= growth

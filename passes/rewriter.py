@@ -12,7 +12,7 @@ from ..ir.dtypes import DType
 from ..ir.module import Module, opsets_of
 from ..ir.tensor import SMALL, Tensor
 from ..ir.types import OptionalType, SequenceType, TensorType
-from .budget import FREE_BYTES, Budget, literal_bytes, released_bytes, stored_bytes
+from .budget import FREE_BYTES, Budget, literal_bytes, node_bytes, released_bytes, stored_bytes
 from .inference.engine import Inference
 from .observer import Rewrite
 from .options import Options
@@ -89,6 +89,7 @@ class Rewriter(Builder):
             if self.module.functions and self.module.callee(each):
                 each.make_opaque()
             self.created[each] = None
+            self.growth += node_bytes(each)
         if self.inference is not None:
             self.inference.infer(op)
 
@@ -242,7 +243,7 @@ class Rewriter(Builder):
             operands += inner.operands
         if self.record is not None:
             self.record.erased += [(each, list(each.operands)) for each in gone]
-        self.growth -= literal_bytes(op)
+        self.growth -= literal_bytes(op) + node_bytes(op)
         op.erase()
         return operands
 

@@ -108,7 +108,7 @@ class Worklist:
     def _conclude(self, fired: bool, op: Op, build: Rewriter) -> bool:
         waiting = len(build.queue)
         created = _discard_unused(build)
-        build.budget.spend(build.growth)
+        build.budget.spend(0 if self._allowance < 0 else build.growth)  # inlining has a limit of its own
         build.growth = 0
         if not fired:
             while len(build.queue) > waiting:  # nothing changed, so nothing is due again

@@ -18,8 +18,7 @@ from .learning import TEACHERS, learn
 _log = logging.getLogger("onnxlathe")
 # What a malformed op makes an inference function raise: a missing operand, or a wrong attribute.
 _MALFORMED = (IndexError, KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError)
-# Learning about an input starts the walk over, until this many times the graph was walked in vain.
-_RESTART_WORK = 2
+_EARLY = 100
 _LOOKAHEAD = 96
 _MAX_RANK = 64
 
@@ -48,16 +47,25 @@ class Inference:
             self.assign(param, Facts(map_shapes(declared, self._own_sizes)))
         ops = self._root.ops
         inputs = {s for param in self._root.params for dim in param.shape or () for s in symbols(dim)}
-        position, allowance = 0, _RESTART_WORK * len(ops) + 100
-        while position < len(ops):
-            op = ops[position]
-            learned = learn(op) if op.kind in TEACHERS else ()
-            if position < allowance and not inputs.isdisjoint(learned):
-                position, allowance = 0, allowance - position
-                continue
-            self.infer(op)
-            position += 1
+        # What is learned about an input also helps the ops before. Early on, the walk starts over at once.
+        allowance = len(ops) // 2 + _EARLY
+        while (learned_at := self._walk(ops, inputs, allowance)) is not None:
+            if learned_at >= allowance:
+                self._walk(ops, set(), 0)
+                break
+            allowance -= learned_at + 1
         self._forget = False
+
+    def _walk(self, ops: list[Op], inputs: set[Symbol], stop_before: int) -> int | None:
+        """Infer the ops in order, and return the position of the last that taught something about an input."""
+        learned_at = None
+        for position, op in enumerate(ops):
+            self.infer(op)
+            if op.kind in TEACHERS and op.results and not inputs.isdisjoint(learn(op)):
+                learned_at = position
+                if position < stop_before:
+                    break
+        return learned_at
 
     def _own_sizes(self, shape: Shape) -> Shape:
         """New symbols for each run, since a run narrows their bounds."""

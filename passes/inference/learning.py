@@ -2,40 +2,52 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Iterator
 
+from ...ir.arithmetic import at_least, bounds, substitute
 from ...ir.core import Op
-from ...ir.dims import Dim, Symbol
+from ...ir.dims import Dim, Expr, Symbol, unknown
 from .reshaping import entry_size
 
-TEACHERS = frozenset({"Pad", "Reshape"})
+TEACHERS = frozenset({"Conv", "Pad", "Reshape"})
+# A lower bound is sought this far above the one that is known.
+_REACH = 1 << 16
 
 
 def _lower_bounds(op: Op) -> Iterator[tuple[Dim | None, int]]:
-    source = op.operand(0).shape
-    if op.kind == "Pad":
-        # A Pad cannot crop more than there is.
-        pads = op.dims("pads")
-        if source and pads and len(pads) == 2 * len(source) and not op.has("axes"):
-            yield from ((size + pads[axis] + pads[axis + len(source)], 0) for axis, size in enumerate(source))
+    shape = op.result.shape or ()
+    if op.kind == "Pad":  # it cannot crop more than there is
+        yield from ((size, 0) for size in shape)
+    elif op.kind == "Conv":  # its kernel fits at least once
+        yield from ((size, 1) for size in shape[2:] if not op.attr("auto_pad", "").startswith("SAME"))
     elif (target := op.dims("shape")) is not None and not op.attr("allowzero", 0):
         # Beside a -1 no size is 0, and past the operand's rank a 0 has nothing to copy.
+        source = op.operands[0].shape
         first = 0 if -1 in target else len(target if source is None else source)
         for position in range(first, len(target)):
             yield entry_size(target, position, source, False), 1
 
 
+def _first_possible(size: Expr, least: int, symbol: Symbol) -> int:
+    """A number below which the symbol leaves the size under `least`, whatever the other symbols are."""
+
+    def is_possible(highest: int) -> bool:
+        number = unknown(symbol.low, highest) if highest > symbol.low else highest
+        return bounds(substitute(size, {symbol: number}))[1] >= least
+
+    if symbol.low < 0 or is_possible(symbol.low):
+        return symbol.low
+    return symbol.low + bisect.bisect(range(symbol.low, symbol.low + _REACH), False, key=is_possible)
+
+
 def learn(op: Op) -> list[Symbol]:
-    """Raise the lower bounds that the op proves, and return the symbols that gained."""
+    """Raise the lower bounds that an inferred op proves, and return the symbols that gained."""
     learned = []
     for size, least in _lower_bounds(op):
-        if size is None or isinstance(size, int):
-            continue
-        offset = size.terms.get((), 0)
-        (monomial, coefficient), *others = (term for term in size.terms.items() if term[0])
-        if not others and coefficient > 0 and offset < least:  # then no factor can be 0
-            for atom in monomial:
-                if isinstance(atom, Symbol) and atom.low == 0:
-                    atom.low = 1
-                    learned.append(atom)
+        if isinstance(size, Expr) and not at_least(size, least):
+            for symbol in size.symbols:
+                if symbol.low < (low := _first_possible(size, least, symbol)) <= symbol.high:
+                    symbol.low = low
+                    learned.append(symbol)
     return learned

@@ -81,7 +81,8 @@ def entry_size(target: Shape, position: int, source: Shape | None, allow_zero: b
     entry = target[position]
     if entry == 0 and not allow_zero:
         return source[position] if source is not None and position < len(source) else None
-    if at_least(entry, 0 if allow_zero else 1):
+    # Beside a -1, no other entry can be one.
+    if at_least(entry, 0 if allow_zero else 1) or (allow_zero and entry != -1 and -1 in target):
         return entry
     if source is None or not at_least(entry, 0):
         return None

@@ -90,3 +90,15 @@ def test_a_pool_over_less_than_one_window(kernel, stride):
     pool = f"y = MaxPool<kernel_shape = [{kernel}], strides = [{stride}]>(x)"
     model = harness.parse(f"g (float[1,1,n] x) => (float[1,1,?] y) {{ {pool} }}")
     assert false_facts(model, [{"x": np.ones((1, 1, size), np.float32)} for size in range(1, 8)]) == []
+
+
+def test_a_convolution_proves_its_input_long_enough_for_arithmetic_before_it():
+    model = harness.parse("""g (float[1,1,n] x, float[1,1,5] w) => (float[?] y)
+        <int64[1] five = {5}, int64[1] two = {2}, int64[1] one = {1}> {
+        s = Shape<start = 2>(x) a = Sub(s, five) h = Div(a, two) size = Add(h, one)
+        c = Conv<strides = [2]>(x, w) y = Reshape(c, size) }""")
+    feeds = [
+        {"x": np.ones((1, 1, n), np.float32), "w": np.ones((1, 1, 5), np.float32)} for n in (5, 6, 7, 12)
+    ]
+    harness.check(model, "Conv Reshape", feeds=feeds, stays="cheapest_shape_source")
+    assert false_facts(model, feeds) == []
