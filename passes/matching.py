@@ -10,7 +10,7 @@ from ..ir.core import Op, Value
 from ..ir.dtypes import NATIVE, Array, DType
 from ..ir.storage import Recipe
 from ..ir.tensor import SMALL
-from ..ir.types import Shape
+from ..ir.types import Shape, static
 
 
 def uniform(value: Value) -> Array | None:
@@ -91,3 +91,12 @@ def permutation(op: Op) -> tuple[int, ...] | None:
     if perm is None:
         return None if rank is None else tuple(reversed(range(rank)))
     return perm if sorted(perm) == list(range(len(perm))) else None
+
+
+def sections(op: Op, parts: Sequence[Value], whole: Value) -> tuple[int, tuple[int, ...]] | None:
+    """The axis of a Concat or Split, and the sizes of the parts along it, if none is empty."""
+    axes = normal_axes([op.attr("axis", 0)], whole.rank)
+    if axes is None or any(part.rank != whole.rank for part in parts):
+        return None
+    sizes = static(tuple((part.shape or ())[axes[0]] for part in parts))
+    return None if sizes is None or 0 in sizes else (axes[0], sizes)

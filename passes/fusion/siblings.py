@@ -13,8 +13,8 @@ from ...ir.core import ABSENT, Op, Value
 from ...ir.dims import product
 from ...ir.dtypes import NATIVE
 from ...ir.tensor import Tensor
-from ...ir.types import Shape, static
-from ..matching import either_order, normal_axes, permutation
+from ...ir.types import Shape
+from ..matching import either_order, permutation, sections
 from ..operators import NUMPY_BROADCASTING, RESHAPES
 from ..rewriter import Rewriter
 from ..rule import rule
@@ -180,13 +180,7 @@ def _split_into(
 
 
 def _sections(op: Op) -> tuple[int, tuple[int, ...]] | None:
-    """The axis of a Split and the sizes of its parts, if they are known and none is empty."""
-    rank = op.operands[0].rank
-    axes = normal_axes([op.attr("axis", 0)], rank)
-    if axes is None or any(part.rank != rank or part.kept for part in op.results):
-        return None
-    sizes = static(tuple((part.shape or ())[axes[0]] for part in op.results))
-    return None if sizes is None or 0 in sizes else (axes[0], sizes)
+    return None if any(part.kept for part in op.results) else sections(op, op.results, op.operands[0])
 
 
 def _follower(part: Value, *kinds: str) -> Op | None:
@@ -230,10 +224,10 @@ def transpose_before_split(op: Op, build: Rewriter) -> bool:
     perms = {permutation(user) for user in users}
     if not 1 < len(users) == len(op.results) or len(perms) > 1 or (perm := perms.pop()) is None:
         return False
-    if (sections := _sections(op)) is None or sections[0] not in perm:
+    if (found := _sections(op)) is None or found[0] not in perm:
         return False
     whole = build.op("Transpose", op.operands[0], perm=perm)
-    _split_into(build, whole, perm.index(sections[0]), sections[1], [user.result for user in users])
+    _split_into(build, whole, perm.index(found[0]), found[1], [user.result for user in users])
     return True
 
 
@@ -249,9 +243,9 @@ def reshape_before_split(op: Op, build: Rewriter) -> bool:
     Other parts are reshaped back, where that still leaves fewer ops."""
     users = {part: user for part in op.results if (user := _follower(part, *RESHAPES)) and user.result.shape}
     whole = op.operands[0].shape
-    if len(users) < 2 or whole is None or (sections := _sections(op)) is None:
+    if len(users) < 2 or whole is None or (found := _sections(op)) is None:
         return False
-    axis, sizes = sections
+    axis, sizes = found
     frames = Counter(f for part, user in users.items() for f in _frames(whole, axis, user.result.shape or ()))
     inner = product(whole[axis + 1 :])
     for (before, after), count in frames.most_common(2):

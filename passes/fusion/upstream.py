@@ -10,8 +10,7 @@ import numpy as np
 
 from ...ir.core import Op, Value
 from ...ir.dtypes import Array
-from ...ir.types import static
-from ..matching import broadcasts_into, normal_axes
+from ..matching import broadcasts_into, sections
 from ..rewriter import Rewriter
 from . import layers
 from .affine import Affine, can_sum, coefficients, is_inference_norm, is_invertible
@@ -78,21 +77,12 @@ def _matmul(op: Op, affine: Affine) -> Iterator[Edit]:
             yield Edit(op, {index: affine})
 
 
-def _sections(op: Op, parts: Sequence[Value], whole: Value) -> tuple[int, tuple[int, ...]] | None:
-    """The axis of a Concat or Split, and the sizes of the parts along it."""
-    axes = normal_axes([op.attr("axis", 0)], whole.rank)
-    if axes is None or any(part.rank != whole.rank for part in parts):
-        return None
-    sizes = static(tuple((part.shape or ())[axes[0]] for part in parts))
-    return None if sizes is None or 0 in sizes else (axes[0], sizes)
-
-
 def _concat(op: Op, affine: Affine) -> Iterator[Edit]:
     rank = op.result.rank or 0
     if not affine.shape or op.attr("axis", 0) % rank not in affine.varying(rank):
         yield Edit(op, dict.fromkeys(range(len(op.operands)), affine))
-    elif (sections := _sections(op, op.operands, op.result)) is not None:
-        axis, sizes = sections
+    elif (found := sections(op, op.operands, op.result)) is not None:
+        axis, sizes = found
 
         def part(index: int) -> Affine:
             span = range(sum(sizes[:index]), sum(sizes[: index + 1]))
@@ -105,8 +95,8 @@ def _split(op: Op, affines: Sequence[Affine]) -> Iterator[Edit]:
     whole = op.operands[0]
     if not affines[0].shape and all(affines[0].equals(each) for each in affines):
         yield Edit(op, {0: affines[0]})
-    elif (sections := _sections(op, op.results, whole)) is not None:
-        (axis, sizes), rank = sections, whole.rank or 0
+    elif (found := sections(op, op.results, whole)) is not None:
+        (axis, sizes), rank = found, whole.rank or 0
         vectors = [vector for each in affines if (vector := each.along(axis, rank))]
 
         def joined(parts: Sequence[Array]) -> Array:

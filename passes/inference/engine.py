@@ -57,7 +57,7 @@ class Inference:
         self._forget = False
 
     def _walk(self, ops: list[Op], inputs: set[Symbol], stop_before: int) -> int | None:
-        """Infer the ops in order, and return the position of the last that taught something about an input."""
+        """Infer the ops in order, and return the position of the last that taught about an input."""
         learned_at = None
         for position, op in enumerate(ops):
             self.infer(op)

@@ -17,7 +17,7 @@ from ..rewriter import Rewriter
 from ..rule import rule
 
 # How many ops a rewrite looks back over, and how many sources it tries for each number.
-_MAX_CONE, _MAX_SOURCES = 48, 6
+_MAX_CONE, _MAX_SOURCES, _MAX_TENSORS = 48, 6, 2
 _MAX_LENGTH = 16
 
 
@@ -27,7 +27,7 @@ class _Known:
 
     equal: dict[tuple[Type | None, Shape], list[Value]] = attrs.Factory(dict)
     holding: dict[Dim, list[Value]] = attrs.Factory(dict)
-    inputs: dict[Dim, Value] | None = None
+    tensors: dict[Dim, list[Value]] | None = None
 
     def add(self, value: Value, items: Shape) -> None:
         lists = [self.equal.setdefault((value.type, items), [])]
@@ -40,10 +40,18 @@ class _Known:
     def vectors(self, items: Shape) -> list[Value]:
         return self.equal.get((TensorType(DType.INT64, (len(items),)), items), [])
 
-    def input_with(self, size: Dim, build: Rewriter) -> Value | None:
-        if self.inputs is None:
-            self.inputs = {dim: param for param in reversed(build.root.params) for dim in param.shape or ()}
-        return self.inputs.get(size)
+    def tensors_with(self, size: Dim, build: Rewriter) -> list[Value]:
+        """The first few tensors that have an axis of this size, inputs before all."""
+        if self.tensors is None:
+            self.tensors = {}
+            for value in [*build.root.params, *(result for op in build.root.walk() for result in op.results)]:
+                for dim in value.shape or ():
+                    if (
+                        not isinstance(dim, int)
+                        and len(found := self.tensors.setdefault(dim, [])) < _MAX_TENSORS
+                    ):
+                        found.append(value)
+        return self.tensors.get(size, [])
 
 
 def _symbolic(op: Op) -> Shape | None:
@@ -217,11 +225,9 @@ def cheapest_shape_source(op: Op, build: Rewriter) -> Value | None:
         for v in dict.fromkeys(values)
         if v.contents and v.dtype == DType.INT64 and v.rank in (0, 1) and op.sees(v)
     ]
-    tensors = [known.input_with(size, build) for size in sizes]
+    tensors = [tensor for size in sizes for tensor in known.tensors_with(size, build) if op.sees(tensor)]
     tensors += [shape.operands[0] for value in values if (shape := value.made_by("Shape"))]
-    planner = _Planner(
-        build, [tensor for tensor in dict.fromkeys(tensors) if tensor], [v for v in values if not v.tensor]
-    )
+    planner = _Planner(build, list(dict.fromkeys(tensors)), [v for v in values if not v.tensor])
     best, most = None, 0
     for plan in planner.plans(items, result.rank):
         if len(cone) - plan.cost > most and (saved := len(_cone(op, plan.reads)) - plan.cost) > most:

@@ -139,6 +139,12 @@ def model(body, x="float[n,4,6]", opset=18):
             "Shape Mul",
         ),
         (
+            "cheapest_shape_source",
+            """c = Concat<axis = 0>(x, z) s = Size(x) t = Size(z) d = Squeeze([24], [0]) a = Add(s, t)
+               h = Div(a, d) u = Unsqueeze(h, [0]) e = Cast<to = 1>(u) y = Sub(c, e)""",
+            "Concat Shape Cast Sub",
+        ),
+        (
             "refill",
             """t = Transpose(x) u = Shape(t) s = Shape(z) v = Concat<axis = 0>(u, [1]) e = Expand(t, u)
                w = Reshape(x, v)
