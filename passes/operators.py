@@ -16,12 +16,13 @@ BROADCASTING = COMPARISONS | frozenset(
 COMMUTATIVE = frozenset("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Mul Or Xor".split())
 # The same elements in the same order under another shape.
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
-# The ops whose results inference can track element by element.
+# The ops whose results inference can track element by element. Identity is left out: it may be the
+# one that an output needs, which a second run must leave as it is.
 SHAPE_ARITHMETIC = (
     *RESHAPES,
     *sorted(COMPARISONS),
     *"""Abs Add And Cast CastLike Concat ConstantOfShape Div Expand
-    Gather Identity If Max Min Mod Mul Neg Not Or Range ReduceMax ReduceMin ReduceProd ReduceSum Relu Shape
+    Gather If Max Min Mod Mul Neg Not Or Range ReduceMax ReduceMin ReduceProd ReduceSum Relu Shape
     Size Slice Split Sub Transpose Where""".split(),
 )
 # Before this opset, broadcasting is one-sided and set by attributes.

@@ -17,8 +17,7 @@ def _tensor(value: Value) -> Tensor | None:
     return Tensor.of(numbers, value.dtype).reshaped(shape)
 
 
-# An Identity may be the one that an output needs, which a second run must leave as it is.
-@rule(*(kind for kind in SHAPE_ARITHMETIC if kind != "Identity"), exact=True)
+@rule(*SHAPE_ARITHMETIC, exact=True)
 def known_elements(op: Op, build: Rewriter) -> list[Value] | None:
     """A static part of a Shape or Size, or arithmetic or a comparison on one -> a constant."""
     if len(op.results) == 1 and static(op.results[0].contents) is None:

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from generated.scope import onnx_type, require
+from generated.scope import SPECIAL, onnx_type, require
 from onnx import numpy_helper
 
 INT64_MAX = 2**63 - 1
@@ -76,14 +76,9 @@ def cast(s, x, dtype):
     dtype = np.dtype(dtype)
     require(not x.rounded or dtype in (np.float32, np.float64))
     # onnxruntime drops a round trip through float16, so only what that holds exactly goes in.
-    require(
-        dtype != np.float16
-        or all(
-            np.array_equal(a, a.clip(-2048, 2048) // 0.25 / 4)
-            for t, a in x.data.items()
-            if t < 5 and a.dtype.kind != "b" and a.dtype.itemsize > 1
-        )
-    )
+    if dtype == np.float16 and x.dtype.itemsize > 1:
+        finite = (array for trial, array in x.data.items() if trial != SPECIAL)
+        require(all(np.array_equal(array, array.clip(-2048, 2048) // 0.25 / 4) for array in finite))
     return s.op("Cast", x, to=onnx_type(dtype))
 
 

@@ -103,3 +103,11 @@ def test_exact_mode_leaves_a_where_that_picks_a_negative_zero():
     }"""
     check(model, "Where", exact=True)
     check(model.replace("-0.0", "0.0"), "", exact=True)
+
+
+def test_a_second_run_keeps_the_order_of_returned_inputs():
+    model = """g (bool c, float[4] x) => (bool d, float[4] y) <int64[0] scalar = {}> {
+        d = Reshape(c, scalar)
+        y = Transpose(x)
+    }"""
+    check(model, "Identity Identity", skip="cleanup")
