@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from ...ir.analysis.dataflow import is_branch
 from ...ir.core import ABSENT, Op, Region, Value
+from ..effects import is_deterministic
 from ..inference.control import taken_branch
 from ..rewriter import Rewriter
 from ..rule import rule
+from .duplicates import same_regions
 
 
 def splice(region: Region, op: Op, build: Rewriter) -> list[Value]:
@@ -73,6 +75,14 @@ def same_in_both_branches(op: Op, build: Rewriter) -> list[Value] | None:
         a if a is b and result.uses and build.can_forward(result) else ABSENT for result, a, b in columns
     ]
     return values if any(value is not ABSENT for value in values) else None
+
+
+@rule("If", exact=True)
+def equal_branches(op: Op, build: Rewriter) -> list[Value] | None:
+    """If whose branches do the same -> one of them."""
+    if not is_branch(op) or not same_regions(*op.regions) or not is_deterministic(op):
+        return None
+    return splice(op.regions[0], op, build) if can_splice(op.regions[0], op, build) else None
 
 
 @rule("If", exact=True)

@@ -105,6 +105,11 @@ def _key(op: Op, numbers: dict[Value, int]) -> Hashable:
     return op.kind, operands, attributes, len(results) == 1 or tuple([r.name == "" for r in results])
 
 
+def same_regions(a: Region, b: Region) -> bool:
+    """Whether two regions do the same, but for the names of their own values."""
+    return a.terminator.next.kind == b.terminator.next.kind and _region_key(a, {}) == _region_key(b, {})
+
+
 def _may_have_twin(op: Op) -> bool:
     """A twin reads the same values, so there is none if only this op captures one of them."""
     for region in op.regions:

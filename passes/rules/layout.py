@@ -1,4 +1,4 @@
-"""Transposes that cancel across elementwise ops.
+"""Transposes and reshapes that cancel across elementwise ops.
 
 This runs after the spelled-out operators are matched, since it moves their axes.
 """
@@ -10,9 +10,10 @@ import heapq
 from ...ir.core import ABSENT, Op, Value
 from ...ir.tensor import SMALL
 from ..matching import permutation
-from ..operators import BROADCASTING, COMPARISONS, UNARY
+from ..operators import BROADCASTING, COMPARISONS, RESHAPES, UNARY
 from ..rewriter import Rewriter
 from ..rule import rule
+from .reshapes import reshape_plan
 from .transposes import transposed
 
 _ELEMENTWISE = UNARY | BROADCASTING | {"Clip"}
@@ -95,3 +96,49 @@ def transpose_across_elementwise(op: Op, build: Rewriter) -> Value | None:
         operands = [moved[operand] for operand in member.operands]
         moved[member.result] = build.op(member.kind, *operands, **member.attributes)
     return moved[op.operands[0]]
+
+
+@rule(*sorted(BROADCASTING), exact=True, since=7)
+def elementwise_of_transposes(op: Op, build: Rewriter) -> Value | None:
+    """f(Transpose(x, p), Transpose(y, p)) -> Transpose(f(x, y), p), for elementwise f."""
+    first = op.operand(0).made_by("Transpose") or op.operand(1).made_by("Transpose")
+    perm = permutation(first) if first else None
+    if perm is None or op.result.rank != len(perm) or (build.options.exact and op.kind not in _BASIC):
+        return None
+    sources = {}
+    for operand in op.operands:
+        inner = operand.made_by("Transpose") if operand.sole_user and operand.region is op.region else None
+        if inner is not None and permutation(inner) == perm:
+            sources[operand] = inner.operands[0]
+        elif not _is_scalar(operand):
+            return None
+    if len(sources) < 2:
+        return None
+    operands = [sources.get(operand, operand) for operand in op.operands]
+    return transposed(build, build.op(op.kind, *operands, **op.attributes), perm)
+
+
+@rule(*RESHAPES, exact=True, since=5)
+def reshape_across_unary(op: Op, build: Rewriter) -> Value | None:
+    """Reshape(f(Reshape(x))) -> f(Reshape(x)) or f(x), for elementwise f of one operand."""
+    chain: list[Op] = []
+    value = op.operands[0]
+    while (
+        value.sole_user
+        and (inner := value.made_by(*UNARY))
+        and inner.region is op.region
+        and len(chain) < _MAX_OPS
+    ):
+        chain.append(inner)
+        value = inner.operands[0]
+    first = value.made_by(*RESHAPES)
+    if not chain or first is None:
+        return None
+    x = first.operands[0]
+    plan = reshape_plan(x.shape, op.result.shape, build.opset)
+    if plan is None or (x.shape != op.result.shape and not value.sole_user):
+        return None
+    value = plan(build, x)
+    for inner in reversed(chain):
+        value = build.op(inner.kind, value, **inner.attributes)
+    return value

@@ -151,7 +151,8 @@ def test_an_output_that_a_user_pass_declares_keeps_its_type():
 
 @pytest.mark.parametrize(("spare", "left"), [(0, "Expand Sub Sub"), (3000, "Sub Sub")])
 def test_folds_share_the_budget_and_may_spend_what_was_saved(spare, left):
-    model = harness.parse("""g (float[700] x) => (float[700] y) <float a = {2}, float b = {3}, int64[1] n = {700}> {
+    model = harness.parse("""g (float[700] x) => (float[700] y)
+       <float a = {2}, float b = {3}, int64[1] n = {700}> {
         p = Expand(a, n) q = Expand(b, n) r = Sub(p, x) y = Sub(q, r) }""")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(spare, np.uint8), "unused"))
     result = onnxlathe.optimize(model, passes=["dead-code", "fold"])

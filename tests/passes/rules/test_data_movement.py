@@ -101,6 +101,17 @@ def model(body, x="float[n,4,6]", opset=18):
                y = Transpose<perm = [0,2,1]>(r)""",
             "Mul Tanh",
         ),
+        (
+            "elementwise_of_transposes",
+            "s = Sin(x) a = Transpose(x) b = Transpose(s) y = Max(a, half, b)",
+            "Sin Max Transpose",
+        ),
+        (
+            "reshape_across_unary",
+            "a = Unsqueeze(x, [1]) s = Sin(a) c = Cos(s) y = Squeeze(c, [1])",
+            "Sin Cos",
+        ),
+        ("reshape_across_unary", "a = Unsqueeze(x, [1]) s = Sin(a) y = Flatten(s)", "Reshape Sin"),
         ("constant_slice_bounds", "s = Shape<end = 1>(x) y = Slice(x, [1], s)", "Slice"),
         ("slice_chain", "a = Slice(x, [1], [6], [2], [2]) y = Slice(a, [1,1], [3,3], [-1,1])", "Slice"),
         ("slice_chain", "a = Slice(x, [1], [-1]) y = Slice(a, [1], [-1])", "Slice"),
@@ -195,6 +206,21 @@ def test_fires(rule, body, left):
         ),
         ("transpose_across_elementwise", "a = Sin(x) y = Transpose(a)"),
         ("constant_slice_bounds", "s = Shape<end = 1>(x) a = Sub(s, [2]) y = Slice(x, a, s)"),
+        ("elementwise_of_transposes", "a = Transpose(x) y = Sub(a, half)"),
+        (
+            "elementwise_of_transposes",
+            """r = ReduceMax(x) a = Transpose(x) s = Sub(x, r) b = Transpose(s) d = Sub(a, b)
+               y = Concat<axis = 0>(d, a)""",
+        ),
+        (
+            "elementwise_of_transposes",
+            "q = Slice(x, [0], [4], [2]) a = Transpose<perm = [1,2,0]>(q) b = Transpose(q) y = Sub(a, b)",
+        ),
+        ("reshape_across_unary", "a = Unsqueeze(x, [1]) s = Softmax(a) y = Squeeze(s, [1])"),
+        (
+            "reshape_across_unary",
+            "a = Unsqueeze(x, [1]) s = Sin(a) q = Squeeze(s, [1]) m = ReduceMax(s) y = Sub(q, m)",
+        ),
         ("slice_chain", "a = Slice(x, [-2], [9]) y = Slice(a, [1], [2])"),
         ("slice_chain", "a = Slice(x, [0], [2]) y = Slice(a, [0], [-1])"),
         ("slice_chain", "a = Slice(x, [5], [0], [2], [-1]) y = Slice(a, [1], [3], [2])"),

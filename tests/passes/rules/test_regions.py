@@ -49,6 +49,7 @@ PAIR = "s = SequenceConstruct(x, z)"
             "Cos",
         ),
         ("same_in_both_branches", "a = Sin(x)" + branch("c", "p = Identity(a)", "r = Identity(a)"), "Sin"),
+        ("equal_branches", branch("c", "a = Sin(x) p = Neg(a)", "b = Sin(x) r = Neg(b)"), "Sin Neg"),
         ("negated_condition", "e = Not(c)" + branch("e", "p = Sin(x)", "r = Cos(x)"), "If Cos Sin"),
         (
             "common_subexpression",
@@ -163,7 +164,12 @@ def test_fires(rule, body, left):
         ("constant_condition", "t = Size(q) e = Greater(t, i0)" + branch("e", "p = Sin(x)", "r = Cos(x)")),
         ("same_in_both_branches", branch("c", "p = Identity(x)", "r = Identity(z)")),
         ("only_viable_branch", SQUEEZE_IF_ONE + "m = ReduceMax<keepdims = 0>(v) y = Add(x, m)"),
-        ("common_subexpression", branch("c", "p = Sin(x)", "r = Sin(x)")),
+        ("common_subexpression", branch("c", "p = Sin(x)", "a = Sin(x) r = Neg(a)")),
+        ("equal_branches", branch("c", "p = Sin(x)", "r = Sin(z)")),
+        (
+            "equal_branches",
+            branch("c", "a = RandomUniformLike(x) p = Floor(a)", "b = RandomUniformLike(x) r = Floor(b)"),
+        ),
         ("constant_state", loop("n, go, x, z", "s2 = Identity(u) u2 = Identity(s)", "y, w", "su")),
         ("constant_state", loop("n, go, x", "s2 = Identity(z)")),
         ("hoist_invariants", loop("n, go, x", "a = Gather(q, i1) s2 = Sub(s, a)")),
