@@ -148,7 +148,8 @@ def _unary(op: Op) -> Inferred:
 @infers("Identity")
 def _identity(op: Op) -> Inferred:
     (x,) = op.operands
-    return Facts(x.type, elements(x), x.fill)
+    # The Identity that an output needs must not make an empty operand constant in a second run.
+    return Facts(x.type, x.elements() if 0 in (x.shape or ()) else elements(x), x.fill)
 
 
 @infers(*BROADCASTING)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...ir.arithmetic import at_least
 from ...ir.core import ABSENT, TRACKED_TYPES, Op, Value
 from ...ir.dtypes import NATIVE, DType
 from ...ir.types import Shape, static
@@ -89,6 +90,13 @@ def _unexpanded(value: Value) -> tuple[Value | None, Shape | None]:
     return None, () if value.producer and value.fill is not None and value.dtype in NATIVE else None
 
 
+def _may_hide_zero_divisor(op: Op) -> bool:
+    """onnxruntime refuses an integer divisor of zero even if the result is empty."""
+    if op.kind not in ("Div", "Mod") or op.result.dtype not in TRACKED_TYPES or number(op.operands[1]):
+        return False
+    return not all(at_least(size, 1) for size in op.result.shape or ())
+
+
 @rule(*sorted(BROADCASTING), exact=True, since=8)
 def implied_expand(op: Op, build: Rewriter) -> bool:
     """f(Expand(x), y) -> f(x, y), if f's own broadcasting gives the same shape; likewise for a fill."""
@@ -99,7 +107,7 @@ def implied_expand(op: Op, build: Rewriter) -> bool:
         return False
     for index, operand in enumerate(op.operands[:8]):
         source, shape = _unexpanded(operand)
-        if shape is None:
+        if shape is None or (index and _may_hide_zero_divisor(op)):
             continue
         shapes = [shape if position == index else other.shape for position, other in enumerate(op.operands)]
         if broadcast_shapes(shapes) == op.result.shape:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import attrs
 
 from ...ir.core import Op, Value
-from ...ir.dims import Dim
+from ...ir.dims import INT64_MAX, Dim
 from ...ir.dtypes import NATIVE, DType
 from ...ir.types import Shape, TensorType, Type, static
 from ..operators import RESHAPES, SHAPE_ARITHMETIC
@@ -159,7 +159,7 @@ class _Planner:
         offsets = static(
             tuple(item - source * scale for (item, source), scale in zip(pairs, scales, strict=True))
         )
-        if offsets is None:
+        if offsets is None or any(abs(number) > INT64_MAX for number in (*offsets, *scales)):
             return None
         steps = [("Mul", scales)] * (set(scales) != {1}) + [("Add", list(offsets))] * any(offsets)
 

@@ -111,3 +111,27 @@ def test_a_second_run_keeps_the_order_of_returned_inputs():
         y = Transpose(x)
     }"""
     check(model, "Identity Identity", skip="cleanup")
+
+
+def test_an_empty_value_that_is_returned_twice_stays_computed():
+    model = """g (bool[n] x) => (bool[?] a, bool[?] b) <int64[1] none = {0}, int64[1] one = {1}> {
+        a = Expand(x, none)
+        b = Expand(a, one)
+    }"""
+    check(model, "Expand Identity", feeds=[{"x": np.array([True])}])
+
+
+def test_a_shape_value_with_the_least_integer_needs_no_offset_beyond_int64():
+    model = """g (float[3, m] x) => (int64[2] y)
+        <int64[1] one = {1}, int64[1] two = {2}, int64[1] least = {-9223372036854775807}> {
+        s = Shape(x) m = Slice(s, one, two) d = Sub(m, two)
+        y = Concat <axis = 0> (least, d)
+    }"""
+    assert run(check(model, opset=13), {"x": np.zeros((3, 5), np.float32)})[0].tolist() == [1 - 2**63, 3]
+
+
+@pytest.mark.parametrize("kind", ["Div", "Mod"])
+def test_a_divisor_of_zero_stays_expanded_to_nothing(kind):
+    model = f"g (int64[n] x, int64[1] d) => (int64[?] y) {{ s = Shape(x) e = Expand(d, s) y = {kind}(x, e) }}"
+    check(model, stays="implied_expand", feeds=[{"x": np.zeros(0, np.int64), "d": np.array([0])}])
+    check(model.replace("[n]", "[2]"), kind, feeds=[{"x": np.array([7, 8]), "d": np.array([3])}])
