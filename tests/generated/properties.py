@@ -2,11 +2,12 @@
 
 import contextlib
 import logging
+import re
 
 import numpy as np
 import onnx
 from generated.scope import ORDINARY, SPECIAL
-from harness import assert_same, session
+from harness import assert_same, op_types, session
 from reality import contradictions
 
 import onnxlathe
@@ -84,8 +85,10 @@ def check_optimized(case, results, **options):
     try:
         optimized = session(result)
     except Exception as failure:
-        # onnxruntime has no Relu for int64, and finds the body that stands in for it under some opsets only.
-        if "target_opset" in options and "implementation for Relu(14)" in str(failure):
+        # onnxruntime lacks some kernels, such as Relu for int64, and finds the function body that stands in
+        # for one under some opsets only.
+        lacking = re.search(r"Could not find an implementation for (\w+)", str(failure))
+        if "target_opset" in options and lacking and lacking[1] in op_types(case.model):
             return fired.rules
         raise
     trials = results.keys() if exact else results.keys() - {SPECIAL}

@@ -213,7 +213,6 @@ class Scope:
         require(kind not in _ROUNDING or all(value.dtype != np.float16 for value in given))
         # A later trip of a loop might divide an integer by zero, which ends the process.
         require(kind not in ("Div", "Mod") or not self.depth or given[1].is_float or given[1].is_constant)
-        require(kind != "HardSigmoid" or given[0].dtype == np.float32)  # it has no other after opset 21
         domain, _, op_type = kind.rpartition(".")
         names = [self.program.name() for _ in range(count)]
         inputs = [value.name if value else "" for value in operands]

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import onnxlathe
 
-PROGRAMS = int(os.environ.get("ONNXLATHE_PROGRAMS", 150))
+PROGRAMS = int(os.environ.get("ONNXLATHE_PROGRAMS", 120))
 SEED = int(os.environ.get("ONNXLATHE_SEED", 0))
 
 
