@@ -27,6 +27,13 @@ def can_splice(region: Region, op: Op, build: Rewriter) -> bool:
     return distinct or all(map(build.can_forward, op.results))
 
 
+def must_fail(region: Region, build: Rewriter) -> bool:
+    """Whether the region holds an op that cannot run on its shapes."""
+    failures = build.inference.failures if build.inference else None
+    # onnxruntime lets an empty operand of Concat have any shape, and one of Gemm be a vector.
+    return bool(failures and any(op in failures and op.kind not in ("Concat", "Gemm") for op in region.ops))
+
+
 @rule("If", exact=True)
 def constant_condition(op: Op, build: Rewriter) -> list[Value] | None:
     """If on a condition that is constant or follows from shapes -> the branch that it takes."""
@@ -53,16 +60,10 @@ def failing_branch(op: Op, build: Rewriter) -> list[Value] | None:
 
     Once those shapes are plain to see, runtimes would refuse to load the model.
     """
-    failures = build.inference.failures if build.inference else None
-    if not failures or not is_branch(op):
+    viable = [region for region in op.regions if not must_fail(region, build)]
+    if len(viable) != 1 or not is_branch(op):
         return None
-    # onnxruntime lets an empty operand of Concat have any shape, and one of Gemm be a vector.
-    viable = [
-        region
-        for region in op.regions
-        if not any(inner in failures and inner.kind not in ("Concat", "Gemm") for inner in region.ops)
-    ]
-    return splice(viable[0], op, build) if len(viable) == 1 and can_splice(viable[0], op, build) else None
+    return splice(viable[0], op, build) if can_splice(viable[0], op, build) else None
 
 
 @rule("If", exact=True)

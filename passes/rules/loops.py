@@ -15,16 +15,24 @@ from ..matching import broadcasts_into, permutation
 from ..operators import BROADCASTING, UNARY
 from ..rewriter import Rewriter
 from ..rule import rule
-from .branches import can_splice, splice
+from .branches import can_splice, must_fail, splice
 
 
 @rule("Loop", "Scan", exact=True)
 def constant_state(op: Op, build: Rewriter) -> bool:
     """State that each trip passes on unchanged -> its initial value, captured."""
-    changed = []
-    for initial, param, following, result in loop_states(op) or ():
-        unchanged = following is param or following is initial
+    states, changed = loop_states(op) or [], []
+    pending = list(range(len(states)))
+    while pending:
+        position = pending.pop()
+        initial, param, _, result = states[position]
+        end, skipped = op.regions[0].terminator, op.kind == "Loop"
+        unchanged = end.operands[position + skipped] in (param, initial)
         if unchanged and (param.uses or result.uses) and isinstance(param.type, TensorType):
+            # A state that this one is passed on to may now be unchanged too.
+            pending += [
+                i - skipped for user, i in param.uses if user is end and 0 <= i - skipped < len(states)
+            ]
             build.replace(param, initial)
             build.replace(result, initial)
             changed.append(result)
@@ -73,9 +81,11 @@ def _declared_shape(value: Value) -> tuple[int, ...] | None:
 
 @rule("Loop", exact=True)
 def no_trips(op: Op, build: Rewriter) -> list[Value] | None:
-    """A Loop that never runs -> its initial state, and no rows where their shape is declared."""
+    """A Loop that never runs, or cannot -> its initial state, and no rows where their shape is declared."""
     states = loop_states(op)
-    if states is None or trip_count(op) != 0 or not _keeps_kinds(op, build):
+    if states is None or not (trip_count(op) == 0 or must_fail(op.regions[0], build)):
+        return None
+    if not _keeps_kinds(op, build):
         return None
     body, rows = op.regions[0], []
     for port, output in list(zip(body.ports, body.outputs, strict=True))[1 + len(states) :]:

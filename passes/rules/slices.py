@@ -177,7 +177,10 @@ def _same_axis(a: Op, b: Op) -> bool:
 
 
 def _is_absorbed(value: Value, outer: Op) -> bool:
+    """A wide Concat stays, or each link of a growing chain would copy all operands before it."""
     inner = value.made_by("Concat")
+    if inner is not None and len(inner.operands) > _MAX_SIBLINGS:
+        return False
     return bool(
         inner and value.sole_user is outer and inner.region is outer.region and _same_axis(inner, outer)
     )

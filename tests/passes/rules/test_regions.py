@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from harness import check
 
+import onnxlathe
+
 CONSTANTS = """bool go = {1}, bool stop = {0}, int64 i0 = {0}, int64 i1 = {1}, int64 i2 = {2},
     int64 back = {-1},
   int64[1] axis = {0}, int64[1] one = {1}, int64[2] sizes = {1,2}"""
@@ -198,3 +200,17 @@ def test_two_equal_sequences_stay_apart_where_identity_cannot_take_one():
     text = graph("a = SequenceConstruct(x) b = SequenceConstruct(x)", "seq(float[3]) a, seq(float[3]) b")
     check(text, "SequenceConstruct SequenceConstruct", opset=13)
     check(text, "SequenceConstruct Identity", opset=14)
+
+
+def test_a_loop_that_cannot_run_does_not_keep_the_result_from_loading():
+    body = "l = Shape(z) t = Add(l, one) w = Reshape(z, t) m = ReduceMax(w) s2 = Sub(s, m)"
+    text = graph(loop("n, go, x", body, "a") + "y = Sin(a)")
+    feeds = harness.make_feeds(harness.parse(text), 0) | {"n": np.array(0)}
+    check(text, "Sin", fires="no_trips", feeds=[feeds])
+
+
+def test_state_that_is_passed_along_unchanged_goes_in_one_rewrite():
+    body = loop("n, go, x, x, x", "s2 = Identity(s) u2 = Identity(s) v2 = Identity(u)", "a, b, w", "suv")
+    fired = harness.Fired()
+    result = onnxlathe.optimize(harness.parse(graph(body + "y = Sin(w)")), observers=[fired])
+    assert (harness.op_types(result), fired.rules.count("constant_state")) == (["Sin"], 1)
