@@ -26,7 +26,7 @@ class TypeReader:
     """Reads types. Most of a model's types repeat, so each distinct one is read once."""
 
     def __init__(self) -> None:
-        self._known: dict[bytes, Type | None] = {}
+        self._known: dict[bytes, Declaration] = {}
         self._unknowns = 0
 
     def declaration(self, proto: ValueInfoProto) -> tuple[str | None, Declaration]:
@@ -34,13 +34,12 @@ class TypeReader:
         name = take_text(proto, "name")
         if not proto.HasField("type"):
             return name, Declaration(None, None, rest(proto))
-        encoded = proto.type.SerializeToString()
-        if (type_ := self._known.get(encoded)) is None:
-            before = self._unknowns
-            type_ = self.type(proto.type)
+        if (declared := self._known.get(key := proto.SerializeToString())) is None:
+            before, type_ = self._unknowns, self.type(proto.type)
+            declared = Declaration(type_, proto.type.SerializeToString(), rest(proto, "type"))
             if self._unknowns == before:
-                self._known[encoded] = type_
-        return name, Declaration(type_, encoded, rest(proto, "type"))
+                self._known[key] = declared
+        return name, declared
 
     def _dim(self, value: int | None, name: str) -> Dim:
         if value is not None and value >= 0:

@@ -8,6 +8,7 @@ Repeated fields are read as `field[:]`, which takes half as long as iterating ov
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -105,20 +106,21 @@ class Lowering:
         return value
 
     def _graph(self, proto: GraphProto) -> Region:
+        # A slice of a repeated field is quicker to walk than the field, even when it is empty.
         if len(self._scopes) > MAX_NESTING:
             raise ModelError(f"subgraphs nest more than {MAX_NESTING} deep; flatten the control flow")
         region = Region(take_text(proto, "name"))
         self._scopes.append({})
-        for info in proto.input:
+        for info in proto.input[:]:
             name, declared = self._types.declaration(info)
             param = self._define(name, region)
             param.type, param.declared = declared.type, declared
             region.params.append(param)
         inputs = dict(self._scopes[-1])
         stored: list[tuple[str | None, Tensor | SparseTensor]] = [
-            *map(self._tensors.initializer, proto.initializer)
+            *map(self._tensors.initializer, proto.initializer[:])
         ]
-        stored += map(self._tensors.sparse_initializer, proto.sparse_initializer)
+        stored += map(self._tensors.sparse_initializer, proto.sparse_initializer[:])
         for name, data in stored:
             param_with_default = inputs.pop(name or "", None)
             value = param_with_default or self._define(name, region)
@@ -128,8 +130,8 @@ class Lowering:
         if self._ir_version < 4:
             region.listed = region.params
             region.params = [value for value in region.listed if value not in region.initializers]
-        outputs = [Port(*self._types.declaration(info)) for info in proto.output]
-        for annotation in proto.quantization_annotation:
+        outputs = [Port(*self._types.declaration(info)) for info in proto.output[:]]
+        for annotation in proto.quantization_annotation[:]:
             self._pinned.update(_strings(annotation))
         self._body(region, proto, outputs)
         region.extra = rest(
@@ -159,7 +161,7 @@ class Lowering:
         for node, made in zip(nodes, results, strict=True):
             self._op(node, made).move_before(region.terminator)
         region.value_info = []
-        for info in proto.value_info:
+        for info in proto.value_info[:]:
             name, declared = self._types.declaration(info)
             value = scope.get(name or "")
             region.value_info.append((value or name, declared))
@@ -172,7 +174,7 @@ class Lowering:
         self._names.update(self._scopes.pop())
 
     def _op(self, proto: NodeProto, results: list[Value]) -> Op:
-        op_type = text(proto.op_type)
+        op_type = sys.intern(text(proto.op_type))  # each pass looks it up
         operands = [self._read(name, op_type) if name else ABSENT for name in proto.input[:]]
         attributes = {}
         if given := proto.attribute[:]:
@@ -196,7 +198,7 @@ class Lowering:
         key = None if kind in REGION_KINDS or not kind else proto.SerializeToString()
         if key is not None and (found := self._attributes.get(key)):
             return found
-        name = take_text(proto, "name") or ""
+        name = sys.intern(take_text(proto, "name") or "")
         if not kind:
             present = {field.name for field, _ in proto.ListFields()}
             kind = next((kind for kind, (field, _) in FIELDS.items() if field in present), kind)

@@ -41,7 +41,7 @@ def at_least(a: Dim, b: Dim) -> bool:
     """Whether a >= b is provable."""
     if isinstance(b, int):
         low, high = bounds(a)
-        if low >= b or high < b:
+        if low >= b or high < b or (isinstance(a, Expr) and isinstance(a.atom, Symbol)):
             return low >= b
     return _nonnegative(a - b, _CASE_DEPTH)
 

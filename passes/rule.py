@@ -16,7 +16,8 @@ from ..ir.module import Module
 Outcome: TypeAlias = Value | Sequence[Value] | bool | None
 RuleFunction: TypeAlias = Callable[[Op, Any], Outcome]
 
-# The kind of a region's terminator. A rule for it runs once on each region, after the region's ops.
+# The kind of a region's terminator. A rule for it runs after the region's ops, on each main graph,
+# function body, and subgraph that has initializers.
 REGION = "?return"
 
 

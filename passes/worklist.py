@@ -38,8 +38,8 @@ class Worklist:
         self._limit = options.rewrite_limit
         self._allowance = 0
         self._recent: deque[str] = deque(maxlen=_RECENT)
-        # The ops of one root, which stay listed until the next rewrite.
-        self._listed: tuple[tuple[Region, int] | None, list[Op]] = None, []
+        # The ops of one root and their kinds, which stay listed until the next rewrite.
+        self._listed: tuple[tuple[Region, int] | None, list[Op], list[str]] = None, [], []
 
     @property
     def exhausted(self) -> bool:
@@ -57,11 +57,12 @@ class Worklist:
             _RulesByKind([rule for rule in given if rule.since <= opset]) for given in (active, new)
         )
         if self._listed[0] != (build.root, self.count):
-            self._listed = (build.root, self.count), _in_order(build.root, [])
-        ops = self._listed[1]
+            ops = _in_order(build.root, [])
+            self._listed = (build.root, self.count), ops, [op.kind for op in ops]
+        _, ops, kinds = self._listed
         self._allowance = -1 if growing else _REWRITES_AT_LEAST + _REWRITES_PER_OP * len(ops)
         queue, queued, stale = build.queue, build.queued, build.stale
-        seeds = [op for op in ops if fresh[op.kind] and op not in queued]
+        seeds = [op for op, kind in zip(ops, kinds, strict=True) if fresh[kind] and op not in queued]
         queue.extend(seeds)
         queued.update(dict.fromkeys(seeds, False))
         guarded = self.keeps or self._options.exact
@@ -168,7 +169,8 @@ def _in_order(region: Region, found: list[Op]) -> list[Op]:
         found.append(op)
         for inner in op.regions:
             _in_order(inner, found)
-    found.append(region.terminator)
+    if region.initializers or region.parent is None:
+        found.append(region.terminator)
     return found
 
 

@@ -101,7 +101,8 @@ def _reshape(op: Op) -> Inferred:
         return moved(x, None)
     found = [entry_size(target, i, x.shape, op.attr("allowzero", 0)) for i in range(len(target))]
     known = [dim for dim in found if dim is not None]
-    if x.shape is not None and len(known) >= len(target) - 1:
+    is_checkable = len(known) == len(target) and static(x.shape) is not None
+    if x.shape is not None and (is_checkable or len(known) == len(target) - 1):
         total, rest = product(x.shape), product(known)
         if len(known) == len(target):
             if isinstance(total, int) and isinstance(rest, int) and total != rest:

@@ -44,7 +44,7 @@ def constant_condition(op: Op, build: Rewriter) -> list[Value] | None:
 @rule("If", exact=True)
 def only_viable_branch(op: Op, build: Rewriter) -> list[Value] | None:
     """If -> one branch, when the other gives a rank on which an op that follows must fail."""
-    if not is_branch(op) or build.inference is None:
+    if all(result.shape is not None for result in op.results) or not is_branch(op) or build.inference is None:
         return None
     first, second = op.regions
     pairs = zip(first.outputs, second.outputs, strict=True)
