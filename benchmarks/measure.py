@@ -20,7 +20,7 @@ SOURCE = "source"
 TOLERANCE = 2e-4
 GROWTH_SIZES = (5_000, 50_000)
 _LEVELS = {"off": ort.GraphOptimizationLevel.ORT_DISABLE_ALL, "on": ort.GraphOptimizationLevel.ORT_ENABLE_ALL}
-_LATENCY_SECONDS = 0.4
+_LATENCY_SECONDS, _LATENCY_TURNS = 0.4, 5
 
 
 def nodes(body):
@@ -64,28 +64,32 @@ def timed(job, *arguments, clock=time.perf_counter):
     return clock() - start, answer
 
 
-def run(path, feed_sets):
-    """Session creation time and latency at each level, and the (name, output) pairs with none."""
-    row, outputs = {}, []
-    smallest = min(feed_sets, key=lambda feeds: sum(array.size for array in feeds.values()))
-    for name, level in _LEVELS.items():
-        options = ort.SessionOptions()
-        options.graph_optimization_level, options.log_severity_level = level, 4
-        options.intra_op_num_threads = 1
-        row[f"session_{name}"], session = timed(ort.InferenceSession, str(path), options)
-        names = [output.name for output in session.get_outputs()]
-        if name == "off":
-            outputs = [
-                pair for feeds in feed_sets for pair in zip(names, session.run(None, feeds), strict=True)
-            ]
-        else:
-            session.run(None, smallest)
-        times = []
-        while sum(times) < _LATENCY_SECONDS:
-            times.append(timed(session.run, None, smallest)[0])
-        row[f"latency_{name}"] = min(times) * 1000
-        del session
-    return row, outputs
+def open_session(path, level):
+    options = ort.SessionOptions()
+    options.graph_optimization_level, options.log_severity_level = _LEVELS[level], 4
+    options.intra_op_num_threads = 1
+    return ort.InferenceSession(str(path), options)
+
+
+def outputs_of(path, feed_sets):
+    """The (name, output) pairs, with onnxruntime's optimizations off."""
+    session = open_session(path, "off")
+    names = [output.name for output in session.get_outputs()]
+    return [pair for feeds in feed_sets for pair in zip(names, session.run(None, feeds), strict=True)]
+
+
+def time_in_turns(paths, feeds, rows):
+    """Add session creation time and latency. The models take turns, so a machine's drift hits all alike."""
+    for level in _LEVELS:
+        sessions, times = {}, {name: [] for name in paths}
+        for name, path in paths.items():
+            rows[name][f"session_{level}"], sessions[name] = timed(open_session, path, level)
+            sessions[name].run(None, feeds)
+        while len(times[SOURCE]) < _LATENCY_TURNS or sum(times[SOURCE]) < _LATENCY_SECONDS:
+            for name, session in sessions.items():
+                times[name].append(timed(session.run, None, feeds)[0])
+        for name in paths:
+            rows[name][f"latency_{level}"] = statistics.median(times[name]) * 1000
 
 
 def judge(expected, actual, tolerances):
@@ -103,12 +107,12 @@ def judge(expected, actual, tolerances):
 def measure_model(source, tools, repeats=1):
     """Yield (name, figures) for the source and each tool. A wrong or missing result has `failed`."""
     feed_sets, (described, domains) = feeds_of(source), describe(source)
-    timings, expected = run(source, feed_sets)
-    yield SOURCE, described | timings
-    for tool in tools:
-        row = {}
-        with tempfile.TemporaryDirectory() as folder:
-            result, runs = Path(folder, "result.onnx"), []
+    expected = outputs_of(source, feed_sets)
+    rows, correct = {SOURCE: described}, {SOURCE: source}
+    with tempfile.TemporaryDirectory() as folder:
+        for tool in tools:
+            row = rows[tool] = {}
+            result, runs = Path(tempfile.mkdtemp(dir=folder), "result.onnx"), []
             try:
                 for _ in range(repeats):
                     for file in result.parent.iterdir():
@@ -121,11 +125,13 @@ def measure_model(source, tools, repeats=1):
                     if added := used - domains:
                         raise RuntimeError(f"adds operators of {', '.join(sorted(added))}")
                     onnx.checker.check_model(result)
-                    timings, actual = run(result, feed_sets)
-                    row |= timings | judge(expected, actual, tolerances_of(source))
+                    row |= judge(expected, outputs_of(result, feed_sets), tolerances_of(source))
+                    correct[tool] = result
             except Exception as failure:  # the checker, onnxruntime and each tool have errors of their own
                 row["failed"] = " ".join(str(failure).split())[:160]
-        yield tool, row
+        smallest = min(feed_sets, key=lambda feeds: sum(array.size for array in feeds.values()))
+        time_in_turns(correct, smallest, rows)
+    yield from rows.items()
 
 
 def measure_growth(family, sizes=GROWTH_SIZES):
