@@ -27,6 +27,11 @@ def can_splice(region: Region, op: Op, build: Rewriter) -> bool:
     return distinct or all(map(build.can_forward, op.results))
 
 
+def _inline_sole(regions: list[Region], op: Op, build: Rewriter) -> list[Value] | None:
+    """Inline the one branch that is left to choose, if it is one and can be."""
+    return splice(regions[0], op, build) if len(regions) == 1 and can_splice(regions[0], op, build) else None
+
+
 def must_fail(region: Region, build: Rewriter) -> bool:
     """Whether the region holds an op that cannot run on its shapes."""
     failures = build.inference.failures if build.inference else None
@@ -38,7 +43,7 @@ def must_fail(region: Region, build: Rewriter) -> bool:
 def constant_condition(op: Op, build: Rewriter) -> list[Value] | None:
     """If on a condition that is constant or follows from shapes -> the branch that it takes."""
     region = taken_branch(op) if is_branch(op) else None
-    return splice(region, op, build) if region and can_splice(region, op, build) else None
+    return _inline_sole([region], op, build) if region else None
 
 
 @rule("If", exact=True)
@@ -51,7 +56,7 @@ def only_viable_branch(op: Op, build: Rewriter) -> list[Value] | None:
     if all(a.rank is None or b.rank is None or a.rank == b.rank for a, b in pairs):
         return None
     viable = [region for region in op.regions if not build.inference.would_fail(op, region.outputs)]
-    return splice(viable[0], op, build) if len(viable) == 1 and can_splice(viable[0], op, build) else None
+    return _inline_sole(viable, op, build)
 
 
 @rule("If", exact=True)
@@ -61,9 +66,7 @@ def failing_branch(op: Op, build: Rewriter) -> list[Value] | None:
     Once those shapes are plain to see, runtimes would refuse to load the model.
     """
     viable = [region for region in op.regions if not must_fail(region, build)]
-    if len(viable) != 1 or not is_branch(op):
-        return None
-    return splice(viable[0], op, build) if can_splice(viable[0], op, build) else None
+    return _inline_sole(viable, op, build) if is_branch(op) else None
 
 
 @rule("If", exact=True)
@@ -83,7 +86,7 @@ def equal_branches(op: Op, build: Rewriter) -> list[Value] | None:
     """If whose branches do the same -> one of them."""
     if not is_branch(op) or not same_regions(*op.regions) or not is_deterministic(op):
         return None
-    return splice(op.regions[0], op, build) if can_splice(op.regions[0], op, build) else None
+    return _inline_sole([op.regions[0]], op, build)
 
 
 @rule("If", exact=True)
