@@ -10,7 +10,6 @@ from collections.abc import Callable
 
 import attrs
 
-from .dtypes import Array
 from .errors import ModelError
 
 
@@ -80,14 +79,6 @@ class FileSpan:
     offset: int
     length: int
     external: bool = False
-
-
-@attrs.frozen(eq=False)
-class Recipe:
-    """Contents computed on demand. `steps` counts the recipes that one evaluation runs."""
-
-    compute: Callable[[], Array]
-    steps: int = 1
 
 
 @attrs.frozen(eq=False)

@@ -11,7 +11,8 @@ import numpy as np
 
 from .dtypes import Array, DType, dtype_of
 from .errors import ModelError
-from .storage import FileSpan, Recipe, Unresolved
+from .recipe import Recipe
+from .storage import FileSpan, Unresolved
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
 Storage: TypeAlias = bytes | tuple[bytes, ...] | FileSpan | Recipe | Unresolved

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..ir.core import Op, Value
 from ..ir.dtypes import NATIVE, Array, DType
-from ..ir.storage import Recipe
+from ..ir.recipe import Recipe
 from ..ir.tensor import SMALL
 from ..ir.types import Shape, static
 

@@ -11,7 +11,7 @@ import numpy as np
 from ...ir.attributes import Kind
 from ...ir.core import Op, Value
 from ...ir.dtypes import Array, DType, dtype_of
-from ...ir.storage import Recipe
+from ...ir.recipe import Recipe
 from ...ir.tensor import SMALL, Tensor, packed_size
 from ...ir.types import TensorType, static
 from ..rewriter import Rewriter

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 
 from ...ir.attributes import REGION_KINDS, Attribute, Kind
 from ...ir.core import ABSENT, Op, Region, Value
-from ...ir.storage import Recipe
+from ...ir.recipe import Recipe
 from ...ir.tensor import CHUNK, SMALL, Tensor
 from ..effects import is_deterministic
 from ..operators import COMMUTATIVE, NUMPY_BROADCASTING

@@ -8,7 +8,7 @@ from harness import check, op_types, parse
 from single_op import folded, one_op, sample
 
 import onnxlathe
-from onnxlathe.ir.storage import Recipe
+from onnxlathe.ir.recipe import Recipe
 from onnxlathe.passes.folding import limits
 from onnxlathe.passes.rule import kernel
 
