@@ -10,9 +10,12 @@ from ..ir.wire import bytes_field, int_field, text_field
 
 
 class TypeWriter:
-    """Encodes types. `names` are the sizes that have a name, which no formula may pass for."""
+    """Encodes types. `names` are the sizes that have a name, which no formula may pass for.
 
-    def __init__(self, names: Collection[str] = ()) -> None:
+    With None for `names`, only static sizes are written.
+    """
+
+    def __init__(self, names: Collection[str] | None = ()) -> None:
         self._names = names
         self._known: dict[Type, bytes] = {}
 
@@ -20,7 +23,7 @@ class TypeWriter:
         if isinstance(dim, int):
             return int_field(1, dim) if 0 <= dim <= INT64_MAX else b""
         # An unknown may differ from one trip of a loop to the next, so it gets no name.
-        if not all(symbol.name for symbol in dim.symbols):
+        if self._names is None or not all(symbol.name for symbol in dim.symbols):
             return b""
         text = dim_text(dim)
         return b"" if text in self._names and dim.atom not in dim.symbols else text_field(2, text)

@@ -30,9 +30,11 @@ class Encoder:
     """Encodes one module. `inferred` has inferred types written as value_info."""
 
     def __init__(self, module: Module, place: Placement | None = None, *, inferred: bool = True) -> None:
-        self._module, self._place, self._inferred = module, place, inferred
+        self._module, self._place = module, place
+        self._inferred = inferred and module.value_info_mode != "none"
         sizes = (s for param in module.graph.params for dim in param.shape or () for s in symbols(dim))
         self._types = TypeWriter({symbol.name for symbol in sizes if symbol.name})
+        self._inner_types = self._types if module.value_info_mode == "all" else TypeWriter(None)
         self._names = Names(module, module.graph, module.opsets.get("", 0))
         self._attributes: dict[tuple[str, Attribute], bytes] = {}
         self._depth = self._deepest = 0
@@ -124,7 +126,8 @@ class Encoder:
                     result.declared is not None and result.producer is not None and result.producer.domain
                 )
                 if (self._inferred or needed) and is_complete(result.type):
-                    entries.append(self._types.value_info(of[result], Declaration(result.type, None, extra)))
+                    declared = Declaration(result.type, None, extra)
+                    entries.append(self._inner_types.value_info(of[result], declared))
         return b"".join([bytes_field(field, entry) for entry in entries])
 
     def _nodes(self, field: int, region: Region, message: Message) -> None:

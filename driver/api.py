@@ -23,8 +23,8 @@ def optimize(model: ModelProto, **options: Any) -> ModelProto: ...
 def optimize(model: Module | ModelProto, **options: Any) -> Module | ModelProto:
     """Optimize a module in place and return it, or return an optimized copy of a ModelProto.
 
-    The options are `passes`, `skip`, `exact`, `size_threshold`, `target_opset`, `input_shapes`,
-    `inputs`, `outputs`, `keep`, `freeze_initializers`, `keep_functions`, `rules`, `kernels`,
+    The options are `passes`, `skip`, `enable`, `exact`, `size_threshold`, `target_opset`, `input_shapes`,
+    `inputs`, `outputs`, `keep`, `freeze_initializers`, `keep_functions`, `value_info`, `rules`, `kernels`,
     `observers`, `verify_each` and `rewrite_limit`. docs/python.md describes them.
     """
     chosen = Options.of(options)

@@ -44,7 +44,7 @@ def prepare(module: Module, options: Options) -> None:
     for region in module.regions():
         region.value_info = None
         _mark_kept(region, module, kept)
-    module.normalized, module.imports = True, []
+    module.normalized, module.imports, module.value_info_mode = True, [], options.value_info
 
 
 def _mark_kept(region: Region, module: Module, kept: set[Value]) -> None:

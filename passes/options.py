@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 
 from ..ir.errors import OptionError
+from ..ir.module import VALUE_INFO_MODES
 from .observer import Observer
 from .rule import Kernel, Pass, Rule
 
@@ -33,6 +34,11 @@ def _count(_: object, field: attrs.Attribute[Any], number: object) -> None:
         raise OptionError(f"`{field.name}` takes a whole number that is not negative, not {number!r}")
 
 
+def _value_info(_: object, field: attrs.Attribute[Any], mode: object) -> None:
+    if mode not in VALUE_INFO_MODES:
+        raise OptionError(f"`{field.name}` takes one of {', '.join(VALUE_INFO_MODES)}, not {mode!r}")
+
+
 _NAMES = _all(str, "names")
 
 
@@ -42,6 +48,7 @@ class Options:
         default=None, converter=attrs.converters.optional(_items), validator=_NAMES
     )
     skip: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
+    enable: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
     exact: bool = False
     size_threshold: int | None = attrs.field(default=None, validator=_count)
     target_opset: int | None = attrs.field(default=None, validator=_count)
@@ -51,6 +58,7 @@ class Options:
     keep: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
     freeze_initializers: bool = False
     keep_functions: bool = False
+    value_info: str = attrs.field(default="static", validator=_value_info)
     rules: tuple[Rule | Pass, ...] = attrs.field(
         default=(), converter=_items, validator=_all(Rule | Pass, "what `@rule` and `@module_pass` make")
     )

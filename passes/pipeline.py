@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 import attrs
 
 from ..ir.errors import OptionError
 from .folding import fold, sparse
 from .fusion import activations, algebra, attention, linear, normalization, padding, rotary, siblings, weights
 from .options import Options
-from .rule import Pass, Rule, rules_in
+from .rule import Off, Pass, Rule, rules_in
 from .rules import (
     branches,
     casts,
@@ -59,7 +61,12 @@ PASSES = (
         "weights", "Merge neighbours into convolutions and linear layers.", rules_in(weights, padding, linear)
     ),
     # Last, so that scales reach the narrow weights first.
-    Pass("siblings", "Compute linear layers that share an input as one.", rules_in(siblings)),
+    Pass(
+        "siblings",
+        "Compute linear layers that share an input as one.",
+        rules_in(siblings),
+        off=Off("the Split is slower in onnxruntime, and quantization recipes look for each layer's name"),
+    ),
 )
 SETTLE_DOC = "Infer afresh and run all chosen rules until none fires."
 _BEFORE_USER = 1 + [each.name for each in PASSES].index("shape-values")
@@ -78,26 +85,40 @@ def available(options: Options) -> list[Pass]:
 
 
 def select(options: Options) -> list[Pass]:
-    """The passes to run, each with just the rules that may fire."""
+    """The passes to run, each with just the rules that may fire. An enabled rule has no `off` any more."""
     passes = available(options)
     by_name = {
         plain(rule.name): attrs.evolve(each, name=rule.name, rules=(rule,))
         for each in passes
-        for rule in (each.rules if options.passes or options.skip else ())
+        for rule in (each.rules if options.passes or options.skip or options.enable else ())
     }
     by_name |= {plain(each.name): each for each in passes}
-    for name in [*(options.passes or ()), *options.skip]:
+    for name in [*(options.passes or ()), *options.skip, *options.enable]:
         if plain(name) not in by_name and plain(name) != SETTLE:
             raise OptionError(
                 f"unknown pass or rule '{name}'; the passes are {', '.join(each.name for each in passes)}, "
                 f"{SETTLE}, and the rules are {', '.join(r.name for each in passes for r in each.rules)}"
             )
-    skipped = {plain(name) for name in options.skip} | ({INLINE} if options.keep_functions else set())
-    skipped |= {plain(rule.name) for each in passes if plain(each.name) in skipped for rule in each.rules}
+    skipped = _with_their_rules([*options.skip, *[INLINE] * options.keep_functions], passes)
+    enabled = _with_their_rules(options.enable, passes) | set(map(plain, options.passes or ()))
     if options.passes is not None:
         passes = [by_name[plain(name)] for name in options.passes if plain(name) != SETTLE]
 
     def allowed(item: Pass | Rule) -> bool:
         return plain(item.name) not in skipped and (item.exact or not options.exact)
 
-    return [attrs.evolve(each, rules=tuple(filter(allowed, each.rules))) for each in passes if allowed(each)]
+    def chosen_rules(each: Pass) -> Iterator[Rule]:
+        runs = each.off is None or plain(each.name) in enabled
+        for rule in filter(allowed, each.rules):
+            if plain(rule.name) in enabled:
+                yield attrs.evolve(rule, off=None) if rule.off else rule
+            elif runs and (rule.off is None or rule.off.partly):
+                yield rule
+
+    chosen = (attrs.evolve(each, rules=tuple(chosen_rules(each))) for each in passes if allowed(each))
+    return [each for each in chosen if each.rules or each.off is None]
+
+
+def _with_their_rules(names: Iterable[str], passes: list[Pass]) -> set[str]:
+    found = set(map(plain, names))
+    return found | {plain(rule.name) for each in passes if plain(each.name) in found for rule in each.rules}

@@ -21,6 +21,17 @@ RuleFunction: TypeAlias = Callable[[Op, Any], Outcome]
 REGION = "?return"
 
 
+@attrs.frozen
+class Off:
+    """Why a rule or pass waits until the user enables it.
+
+    A rule that is only `partly` off runs, and asks `build.is_enabled` before the form in question.
+    """
+
+    reason: str
+    partly: bool = False
+
+
 @attrs.frozen(eq=False)
 class Rule:
     """A named rewrite. Make one with `@rule`."""
@@ -30,6 +41,7 @@ class Rule:
     kinds: tuple[str, ...]
     exact: bool
     since: int
+    off: Off | None = None
 
     @property
     def doc(self) -> str:
@@ -47,6 +59,11 @@ def rule(*kinds: str, exact: bool = False, since: int = 1) -> Callable[[RuleFunc
     return lambda function: Rule(function.__name__, function, kinds, exact, since)
 
 
+def off_by_default(reason: str, *, partly: bool = False) -> Callable[[Rule], Rule]:
+    """Mark a rule that saves ops at the cost of speed or portability."""
+    return lambda marked: attrs.evolve(marked, off=Off(reason, partly))
+
+
 @attrs.frozen
 class Pass:
     """A named stage: rules for the worklist, or a function that edits the module as it likes."""
@@ -57,6 +74,7 @@ class Pass:
     function: Callable[[Module], object] | None = None
     exact: bool = True
     needs_facts: bool = True
+    off: Off | None = None
 
 
 def module_pass(*, exact: bool = False) -> Callable[[Callable[[Module], object]], Pass]:
