@@ -17,6 +17,7 @@ from ..ir.storage import FileSpan, SourceFile, Unresolved
 from ..ir.tensor import Tensor
 from ..ir.wire import MAX_MESSAGE
 from .emission import emit, encode_inline, require_module
+from .identity import same_entry
 from .layout import Layout, Plan, plan_external
 from .message import Message
 from .staging import Progress, discard, staged
@@ -69,14 +70,9 @@ def check_destination(path: str) -> None:
         raise SaveError(f"{path}: its folder does not exist; create it first")
 
 
-def _entry(path: str) -> str:
-    """The directory entry that a rename onto `path` replaces: a link, never its target."""
-    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-
-
 def _holds(file: SourceFile, path: str) -> bool:
     """Whether replacing `path` takes the file away from the name that it was read under."""
-    return _entry(path) in (_entry(file.path), os.path.realpath(file.path))
+    return same_entry(path, file.path) or same_entry(path, os.path.realpath(file.path))
 
 
 def _check_sources(module: Module, path: str, inline: bool) -> None:
@@ -88,7 +84,12 @@ def _check_sources(module: Module, path: str, inline: bool) -> None:
         if isinstance(tensor.storage, Unresolved):
             location = dict(tensor.storage.entries).get("location", "")
             data = os.path.join(os.path.dirname(path), location)
-            if inline or not os.path.isfile(data) or _entry(data) in (_entry(path), _entry(path + ".data")):
+            if (
+                inline
+                or not os.path.isfile(data)
+                or same_entry(data, path)
+                or same_entry(data, f"{path}.data")
+            ):
                 raise SaveError(
                     f"{path}: the weights in '{location}' were not read; use `load` on the model's file"
                 )
@@ -147,7 +148,7 @@ def _as_text(module: Module, form: str, path: str) -> Message:
 
 def _data_path(module: Module, path: str) -> str:
     """`path.data`, unless a source that stays needs that file."""
-    in_place = module.path is not None and _entry(module.path) == _entry(path)
+    in_place = module.path is not None and same_entry(module.path, path)
 
     def is_free(name: str) -> bool:
         if os.path.isdir(name):

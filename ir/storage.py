@@ -26,12 +26,20 @@ class SourceFile:
         self._held: io.FileIO | None = None
         self._lock = threading.Lock()
 
-    def hold(self) -> io.FileIO:
-        """Open the file for as long as this object lives."""
-        if self._held is None:
-            self._held = self._open()
-            weakref.finalize(self, self._held.close)
-        return self._checked(self._held)
+    def hold(self) -> None:
+        """Keep the file open until `close`, or for as long as this object lives."""
+        with self._lock:
+            if self._held is None:
+                self._held = self._open()
+                weakref.finalize(self, self._held.close)
+            self._checked(self._held)
+
+    def close(self) -> None:
+        """Let go of the file, so that Windows can delete it. Each later read opens it by its path."""
+        with self._lock:
+            if self._held is not None:
+                self._held.close()
+                self._held = None
 
     def _open(self) -> io.FileIO:
         try:
