@@ -7,11 +7,16 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Building IR allocates much and frees little, so each collection would walk it for nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    """Building IR allocates much and frees little, so each collection would walk it for nothing.
+
+    Only a run that finds the collector on touches it, so runs that overlap in threads leave it as it
+    was. The pause ends with that run: a count of runs would never let a busy server collect.
+    """
+    if not gc.isenabled():
+        yield
+        return
     try:
+        gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
