@@ -206,7 +206,7 @@ class Lowering:
         if kind and reference is None:
             field = FIELDS[kind][0]
             if kind in ELEMENT_KINDS:
-                value = tuple(self._item(ELEMENT_KINDS[kind], item) for item in getattr(proto, field)[:])
+                value = self._items(ELEMENT_KINDS[kind], getattr(proto, field)[:])
             elif kind not in STRUCTURED_KINDS or proto.HasField(field):
                 value = self._item(kind, getattr(proto, field))
             if kind in STRUCTURED_KINDS:
@@ -215,6 +215,15 @@ class Lowering:
         if key is not None and len(key) <= SMALL:
             self._attributes[key] = made
         return made
+
+    def _items(self, kind: Kind, items: list[Any]) -> tuple[Any, ...]:
+        """A tree ensemble has lists of millions, so numbers and repeated strings take no call each."""
+        if kind in (Kind.INT, Kind.FLOAT):
+            return tuple(items)
+        if kind == Kind.STRING:
+            decoded = {item: text(item) for item in set(items)}
+            return tuple([decoded[item] for item in items])
+        return tuple([self._item(kind, item) for item in items])
 
     def _item(self, kind: Kind, item: Any) -> Any:
         match kind:

@@ -25,6 +25,9 @@ _LEADS_TO = {
 }
 # Packed floats are the same bytes as raw_data. The value is the size of one.
 _PAYLOADS = {wire.RAW_DATA: 1, wire.FLOAT_DATA: 4, wire.DOUBLE_DATA: 8}
+# Lists that take a field for each element: floats, ints, strings and string_data. A message that has one
+# holds no payload, and stepping through the list would take far longer than parsing it.
+_LISTS = {"attribute": (7, 8, 9), "tensor": (6,)}
 _WINDOW = 1 << 16
 _MAX_DEPTH = 110
 _PLACE = struct.Struct("<QQ")
@@ -73,11 +76,13 @@ class Scanner:
         if depth > _MAX_DEPTH:
             raise ValueError("messages nest too deeply")
         parts: list[bytes | bytearray] = []
-        copied, leads_to = at, _LEADS_TO[kind]
+        copied, leads_to, lists = at, _LEADS_TO[kind], _LISTS.get(kind, ())
         while at < limit:
             number, wire_type, start, end = self._field(at)
             if end > limit:
                 raise ValueError("a field is longer than its message")
+            if number in lists:
+                break
             if wire_type == wire.LENGTH and end - start > self._threshold:
                 inner = None
                 if number in leads_to:

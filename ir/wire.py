@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-VARINT, FIXED64, LENGTH, FIXED32 = 0, 1, 2, 5
+VARINT, FIXED64, LENGTH, GROUP, GROUP_END, FIXED32 = 0, 1, 2, 3, 4, 5
 # A tag and a length or value take at most this many bytes.
 MAX_HEADER = 20
 MAX_MESSAGE = 2**31 - 1
@@ -74,4 +74,19 @@ def read_field(data: bytes | bytearray, at: int) -> tuple[int, int, int, int]:
         return tag >> 3, wire_type, start, _read_varint(data, start, 64)[1]
     if wire_type in (FIXED32, FIXED64):
         return tag >> 3, wire_type, start, start + (4 if wire_type == FIXED32 else 8)
-    raise ValueError(f"wire type {wire_type} is not supported")
+    if wire_type == GROUP:
+        return tag >> 3, wire_type, start, _skip_group(data, start)
+    raise ValueError(f"no field starts with wire type {wire_type}")
+
+
+def _skip_group(data: bytes | bytearray, at: int) -> int:
+    """The position after the tag that closes a group. ONNX has no groups, but unknown fields may."""
+    depth = 1
+    while depth:
+        tag, after = _read_varint(data, at, 32)
+        if tag & 7 in (GROUP, GROUP_END):
+            depth += 1 if tag & 7 == GROUP else -1
+            at = after
+        else:
+            at = read_field(data, at)[3]
+    return at

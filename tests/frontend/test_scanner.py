@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper
-from sample_files import weight, weighted, weights_everywhere
+from sample_files import messages, weight, weighted, weights_everywhere
 
 import onnxlathe
 from onnxlathe.frontend import loading
@@ -129,6 +129,52 @@ RAW = wire.bytes_field(wire.RAW_DATA, bytes(range(32)))
 def test_unusual_payloads(agree, payload):
     tensor = TensorProto(name="odd", data_type=1, dims=[8]).SerializeToString() + payload
     assert agree(SAMPLE + wire.bytes_field(7, wire.bytes_field(5, tensor)))
+
+
+# Field 100 as a group, which holds a group, and a field that has the number of float_data.
+GROUP = b"\xa3\x06" + b"\x0b\x08\x01\x0c" + FLOATS + b"\xa4\x06"
+
+
+def test_a_group_is_one_field():
+    assert wire.read_field(GROUP + RAW, 0) == (100, wire.GROUP, 2, len(GROUP))
+    with pytest.raises(IndexError):
+        wire.read_field(GROUP[:-2], 0)
+
+
+@pytest.mark.parametrize("size", [0, 1])
+def test_an_unknown_group_in_every_message(agree, size):
+    source = onnx.ModelProto.FromString(SAMPLE)
+    source.graph.initializer.append(helper.make_tensor("listed", 1, [size], [2] * size))
+    for message in list(messages(source)):
+        message.MergeFromString(GROUP)
+    assert onnx.ModelProto.FromString(agree(source.SerializeToString())) == source
+
+
+def test_a_model_with_groups_is_streamed_and_optimized(tmp_path):
+    source = weighted(2, width=200_000)
+    for message in list(messages(source)):
+        message.MergeFromString(GROUP)
+    onnx.save(source, tmp_path / "m.onnx")
+    module = onnxlathe.load(tmp_path / "m.onnx")
+    assert [type(tensor.storage) for tensor in module.graph.initializers.values()] == [FileSpan] * 2
+    result = onnxlathe.emit(onnxlathe.optimize(module, target_opset=21))
+    assert result.opset_import[0].version == 21
+    assert result.SerializeToString().endswith(GROUP)
+
+
+def test_long_lists_are_not_stepped_through(tmp_path, monkeypatch):
+    count, steps, read_field = 200_000, [], wire.read_field
+    lists = {"floats": [0.5] * count, "ints": [7] * count, "strings": [b"a", b"\xff"] * count}
+    source = weighted(1)
+    source.graph.node.append(helper.make_node("Forest", [], ["f"], domain="local", **lists))
+    source.graph.initializer.append(helper.make_tensor("words", TensorProto.STRING, [count], [b"w"] * count))
+    onnx.save(source, tmp_path / "m.onnx")
+    monkeypatch.setattr(wire, "read_field", lambda data, at: steps.append(at) or read_field(data, at))
+    module = onnxlathe.load(tmp_path / "m.onnx")
+    assert len(steps) < 100
+    values = [each.value for each in module.value("f").producer.attributes.values()]
+    assert values == [(0.5,) * count, (7,) * count, ("a", "\udcff") * count]
+    assert onnxlathe.emit(module) == source
 
 
 def test_large_weights_stay_in_the_file(tmp_path):
