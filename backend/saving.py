@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import errno
+import gc
 import itertools
 import logging
 import os
+import re
 from collections.abc import Iterator
 
 from ..ir.attributes import STRUCTURED_KINDS
@@ -13,12 +15,13 @@ from ..ir.collector import collector_paused
 from ..ir.dtypes import DType
 from ..ir.errors import OptionError, SaveError
 from ..ir.module import Module
-from ..ir.storage import FileSpan, SourceFile, Unresolved
+from ..ir.storage import FileSpan, SourceFile, Unresolved, link_chain
 from ..ir.tensor import Tensor
 from ..ir.wire import MAX_MESSAGE
 from .emission import emit, encode_inline, require_module
-from .identity import same_entry
+from .identity import same_entry, same_file
 from .layout import Layout, Plan, plan_external
+from .locking import folder_locked
 from .message import Message
 from .staging import Progress, discard, staged
 
@@ -28,6 +31,11 @@ _TEXT_FORMS = {
     **dict.fromkeys((".json", ".onnxjson"), "json"),
     **dict.fromkeys((".txtpb", ".textproto", ".prototxt", ".pbtxt"), "textproto"),
     **dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt"),
+}
+_DESCRIPTOR_FOLDER = r"/dev/fd|/proc/\d+(/task/\d+)?/fd"
+_REMEDIES: dict[int | None, str] = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "free some space"),
+    errno.EACCES: "check the permissions, and close any program that has the file open",
 }
 
 
@@ -54,9 +62,7 @@ def write_files(
         with collector_paused():
             return _write(module, path, external_data, progress)
     except OSError as failure:
-        remedy = (
-            "free some space" if failure.errno in (errno.ENOSPC, errno.EDQUOT) else "check the destination"
-        )
+        remedy = _REMEDIES.get(failure.errno, "check the destination")
         raise SaveError(f"{path}: cannot write ({failure.strerror or failure}); {remedy}") from None
 
 
@@ -64,15 +70,27 @@ def check_destination(path: str) -> None:
     """Raise for a destination that cannot become a model file."""
     if "\0" in path:
         raise SaveError(f"{path}: no path holds a NUL; choose another destination")
-    if not os.path.basename(path) or (os.path.exists(path) and not os.path.isfile(path)):
-        raise SaveError(f"{path}: this is a folder or a device; give the path of a file")
+    if not os.path.basename(path) or _is_special(path):
+        raise SaveError(f"{path}: this is a folder, a device or a stream; give the path of a file")
+    if path.lower().endswith(".ort"):
+        raise SaveError(
+            f"{path}: onnxruntime reads a .ort file as its own format; write a .onnx file and convert "
+            "it with `python -m onnxruntime.tools.convert_onnx_models_to_ort`"
+        )
     if not os.path.isdir(os.path.dirname(path) or os.curdir):
         raise SaveError(f"{path}: its folder does not exist; create it first")
 
 
+def _is_special(path: str) -> bool:
+    """Whether the path leads to no regular file, or to a descriptor, whatever that is redirected to."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        return True
+    return any(re.fullmatch(_DESCRIPTOR_FOLDER, os.path.dirname(name)) for name in link_chain(path))
+
+
 def _holds(file: SourceFile, path: str) -> bool:
     """Whether replacing `path` takes the file away from the name that it was read under."""
-    return same_entry(path, file.path) or same_entry(path, os.path.realpath(file.path))
+    return any(same_entry(path, name) for name in link_chain(file.path))
 
 
 def _check_sources(module: Module, path: str, inline: bool) -> None:
@@ -127,8 +145,8 @@ def _write(module: Module, path: str, external_data: bool | None, progress: Prog
         if layout.offsets:
             _write_pair(plan, message, layout, path, data_path, progress)
             return [path, data_path]
-    with staged(path, message, progress) as model:
-        os.replace(model, path)
+    with staged(path, message, progress) as model, folder_locked(path):
+        _replace(module, model, path)
     return [path]
 
 
@@ -151,7 +169,7 @@ def _data_path(module: Module, path: str) -> str:
     in_place = module.path is not None and same_entry(module.path, path)
 
     def is_free(name: str) -> bool:
-        if os.path.isdir(name):
+        if _is_special(name):
             return False
         # Where the source is a link, the model that it points to stays, and may need the same data.
         if in_place and (os.path.islink(name) or not os.path.islink(path)):
@@ -160,6 +178,18 @@ def _data_path(module: Module, path: str) -> str:
 
     names = itertools.chain([f"{path}.data"], (f"{path}.{count}.data" for count in itertools.count(1)))
     return next(filter(is_free, names))
+
+
+def _replace(module: Module, new: str, path: str) -> None:
+    """Rename `new` onto `path`. Windows refuses while that file is open, as a source of the module is."""
+    try:
+        os.replace(new, path)
+    except PermissionError:
+        gc.collect()  # a module that was dropped holds its files until it is collected
+        for file in module.files:
+            if same_file(file.path, path):
+                file.detach(os.path.dirname(path) or os.curdir)
+        os.replace(new, path)
 
 
 def _write_pair(
@@ -172,13 +202,14 @@ def _write_pair(
     with (
         staged(data_path, layout.contents(), progress, replaces=path) as data,
         staged(path, model) as final,
+        folder_locked(path),
     ):
         if os.path.lexists(path) and os.path.lexists(data_path):
             _replace_pair(plan, data, final, path, data_path)
             return
         try:
-            os.replace(data, data_path)
-            os.replace(final, path)
+            _replace(plan.module, data, data_path)
+            _replace(plan.module, final, path)
         finally:
             if os.path.exists(final) and not os.path.exists(data):
                 discard(data_path)
@@ -198,9 +229,9 @@ def _replace_pair(plan: Plan, data: str, final: str, path: str, data_path: str) 
     ):
         try:
             os.replace(spare, bridge)
-            os.replace(first, path)
-            os.replace(data, data_path)
-            os.replace(final, path)
+            _replace(plan.module, first, path)
+            _replace(plan.module, data, data_path)
+            _replace(plan.module, final, path)
         finally:
             if os.path.exists(first) or not os.path.exists(final):
                 discard(bridge)

@@ -26,15 +26,15 @@ def staged(
 ) -> Iterator[str]:
     """Write the message to a new file and yield its path. Unless it was renamed, it is removed.
 
-    The file takes the permissions of the destination or else of `replaces`, the model it is data for.
+    The file takes the owner and permissions of the destination or else of `replaces`, the model it is
+    data for.
     """
     path = os.path.join(os.path.dirname(destination), f".onnxlathe-{os.urandom(6).hex()}.tmp")
     old = next((name for name in (destination, replaces) if name and os.path.isfile(name)), None)
     try:
         with open(path, "xb", buffering=CHUNK) as file:
             if old is not None and not os.path.islink(old):
-                with contextlib.suppress(OSError):  # some file systems have no permissions
-                    os.chmod(path, stat.S_IMODE(os.stat(old).st_mode))
+                _copy_access(os.stat(old), file.fileno())
             _write(file, message, progress)
             file.flush()
             if old is not None:
@@ -42,6 +42,20 @@ def staged(
         yield path
     finally:
         discard(path)
+
+
+def _copy_access(old: os.stat_result, descriptor: int) -> None:
+    """Each step may be refused: only root gives files away, and some file systems have no permissions.
+
+    On Windows a file inherits from its folder, and a read-only one could not be discarded.
+    """
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.fchown(descriptor, -1, old.st_gid)
+        with contextlib.suppress(OSError):
+            os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+        with contextlib.suppress(OSError):
+            os.fchown(descriptor, old.st_uid, -1)
 
 
 def discard(path: str) -> None:

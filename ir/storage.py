@@ -13,6 +13,19 @@ import attrs
 from .errors import ModelError
 
 
+def link_chain(path: str) -> list[str]:
+    """The path and each one that its links lead through, with their folders resolved."""
+    chain: list[str] = []
+    while True:
+        folder = os.path.realpath(os.path.dirname(path))
+        path = os.path.join(folder, os.path.basename(path))
+        if path in chain:
+            return chain
+        chain.append(path)
+        if os.path.islink(path):
+            path = os.path.join(folder, os.readlink(path))
+
+
 class SourceFile:
     """A file that tensors point into.
 
@@ -24,6 +37,7 @@ class SourceFile:
         self.status = os.stat(path)
         self.size = self.status.st_size
         self._held: io.FileIO | None = None
+        self._detached = False
         self._lock = threading.Lock()
 
     def hold(self) -> None:
@@ -39,7 +53,23 @@ class SourceFile:
         with self._lock:
             if self._held is not None:
                 self._held.close()
-                self._held = None
+                self._held, self._detached = None, False
+
+    def detach(self, folder: str) -> None:
+        """Hold a private copy in `folder` instead of the file, which Windows can then replace."""
+        import shutil
+        import tempfile
+
+        with self._lock:
+            if self._held is None or self._detached:
+                return
+            with tempfile.TemporaryFile(dir=folder, prefix=".onnxlathe-", suffix=".tmp") as copy:
+                self._checked(self._held).seek(0)
+                shutil.copyfileobj(self._held, copy)
+                copy.flush()
+                original, self._held, self._detached = self._held, io.FileIO(os.dup(copy.fileno())), True
+            weakref.finalize(self, self._held.close)
+            original.close()
 
     def _open(self) -> io.FileIO:
         try:
@@ -50,6 +80,8 @@ class SourceFile:
             ) from None
 
     def _checked(self, file: io.FileIO) -> io.FileIO:
+        if self._detached:
+            return file
         now, then = os.fstat(file.fileno()), self.status
         if (now.st_ino, now.st_size, now.st_mtime_ns) != (then.st_ino, then.st_size, then.st_mtime_ns):
             raise ModelError(f"{self.path}: the file changed after it was loaded; load it again")

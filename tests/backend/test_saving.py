@@ -170,12 +170,52 @@ def test_the_extension_chooses_the_form(tmp_path, name):
         ("new/m.onnx", "create it"),
         ("a\0", "NUL"),
         ("m.json", "text form"),
+        ("m.ort", "write a .onnx file"),
+        ("m.ORT", "write a .onnx file"),
     ],
 )
 def test_bad_destination(tmp_path, name, cause):
     with pytest.raises(onnxlathe.SaveError, match=cause):
         onnxlathe.save(onnxlathe.lower(weighted()), f"{tmp_path}/{name}", external_data=True)
     assert not contents(tmp_path)
+
+
+@pytest.mark.parametrize("folder", ["/dev/fd", "/proc/self/fd", "/proc/thread-self/fd"])
+def test_a_link_to_a_stream_that_is_redirected_to_a_file(tmp_path, folder):
+    with open(tmp_path / "caught", "wb") as stream:
+        (tmp_path / "stdout").symlink_to(f"{folder}/{stream.fileno()}")
+        (tmp_path / "out").symlink_to("stdout")
+        (tmp_path / "m.onnx.data").symlink_to("stdout")
+        for name in ("stdout", "out"):
+            with pytest.raises(onnxlathe.SaveError, match="a stream"):
+                onnxlathe.save(onnxlathe.lower(weighted()), tmp_path / name)
+        onnxlathe.save(onnxlathe.lower(weighted()), tmp_path / "m.onnx", external_data=True)
+    assert references(tmp_path / "m.onnx")[0]["location"] == "m.onnx.1.data"
+    assert all((tmp_path / name).is_symlink() for name in ("stdout", "out", "m.onnx.data"))
+
+
+def test_a_link_to_itself_is_replaced(tmp_path):
+    (tmp_path / "m.onnx").symlink_to("m.onnx")
+    onnxlathe.save(onnxlathe.lower(weighted()), tmp_path / "m.onnx")
+    assert onnx.load(tmp_path / "m.onnx") == weighted()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.parametrize("may_give_away", [True, False])
+def test_owner_and_group_stay(tmp_path, monkeypatch, may_give_away):
+    path, fchown = tmp_path / "m.onnx", os.fchown
+    onnx.save(weighted(), path)
+    os.chown(path, 1234, 5678)
+
+    def change(descriptor, owner, group):
+        if owner != -1 and not may_give_away:
+            raise PermissionError
+        fchown(descriptor, owner, group)
+
+    monkeypatch.setattr(os, "fchown", change)
+    onnxlathe.save(onnxlathe.load(path), path, external_data=True)
+    owners = [(each.stat().st_uid, each.stat().st_gid) for each in tmp_path.iterdir()]
+    assert owners == [(1234 if may_give_away else 0, 5678)] * 2
 
 
 def test_permissions_stay(tmp_path):
