@@ -5,12 +5,14 @@ from __future__ import annotations
 import ntpath
 import os
 import stat
+from pathlib import PurePath
 
 from ..ir.errors import ModelError
-from ..ir.storage import FileSpan, SourceFile
+from ..ir.storage import FileSpan, SourceFile, link_chain
 
 # A model may have a file for each tensor. Beyond this many, a file is open only while it is read.
 _HELD_OPEN = 16
+_STORE_MARKER = ".huggingface-shared-blobs"
 
 
 class DataFiles:
@@ -20,7 +22,7 @@ class DataFiles:
         # A Hugging Face cache links both model and data into one folder of blobs, so a location is
         # looked up beside the link, and may lead into the folder that the model really is in.
         self._folder = os.path.dirname(model_path) or os.curdir
-        self._allowed = (os.path.realpath(self._folder), os.path.dirname(os.path.realpath(model_path)))
+        self._allowed = (os.path.realpath(self._folder), os.path.dirname(_resolved(model_path)))
         self.files: dict[str, SourceFile] = {}
 
     def span(self, name: str, entries: dict[str, str], needed: int) -> FileSpan:
@@ -42,8 +44,7 @@ class DataFiles:
         path = os.path.join(self._folder, location)
         absolute = os.path.isabs(location) or ntpath.splitdrive(location)[0]
         outside = absolute or os.path.normpath(location).split(os.sep)[0] == os.pardir
-        real = os.path.realpath(path)
-        if outside or not any(real.startswith(os.path.join(folder, "")) for folder in self._allowed):
+        if outside or not self._contains(_resolved(path)):
             raise ModelError(
                 f"the data of tensor '{name}' is at '{location}', which is absolute or outside the "
                 "model's folder; put the data beside the model and give a relative location"
@@ -62,6 +63,26 @@ class DataFiles:
             raise ModelError(f"data file '{location}' is a Git LFS pointer; run `git lfs pull`")
         self.files[location] = file
         return file
+
+    def _contains(self, path: str) -> bool:
+        """Folders are compared by identity, since a link may spell its target in another case."""
+        parents = filter(os.path.isdir, PurePath(path).parents)
+        return any(os.path.samefile(parent, folder) for parent in parents for folder in self._allowed)
+
+
+def _resolved(path: str) -> str:
+    """The real path, except that a file in a Hugging Face cache counts as its repository's blob.
+
+    `CACHE/REPOSITORY/blobs/NAME` may be a link to `CACHE/blobs/PREFIX/HASH`, a store for all repositories.
+    """
+    real = os.path.realpath(path)
+    store = PurePath(real).parent.parent
+    if os.path.isfile(store / _STORE_MARKER):
+        for link in link_chain(path)[:-1]:
+            blobs = PurePath(link).parent
+            if blobs.name == "blobs" and blobs.parent.parent / "blobs" == store:
+                return link
+    return real
 
 
 LFS_POINTER = b"version https://git-lfs"
