@@ -37,6 +37,7 @@ class PassManager:
 
     def run(self) -> None:
         module, options = self._module, self._options
+        source_opset = module.opsets.get("", 0)
         with collector_paused():
             for observer in options.observers:
                 observer.started(module)
@@ -53,6 +54,10 @@ class PassManager:
             with self._stage(SETTLE):
                 self._settle()
                 interface.finish(module, options)
+            if options.target_opset is not None:
+                from .opset_gaps import warn_of_missing_kernels
+
+                warn_of_missing_kernels(module, source_opset)
             if module.source_size is not None and module.size_limit is None:
                 module.size_limit = module.source_size + self._budget.total
             for observer in options.observers:

@@ -2,17 +2,21 @@
 
 import collections
 import itertools
+import re
 import subprocess
 import sys
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from harness import assert_equivalent, assert_same, check, make_feeds, op_types, parse, run
 
 import onnxlathe
 from onnxlathe.ir import verify
 from onnxlathe.ir.core import NEWEST_OPSET
+from onnxlathe.ir.dtypes import DType
+from onnxlathe.passes import opset_gaps
 from onnxlathe.passes.opset import raise_opset
 from onnxlathe.passes.opset_changes import CHANGES
 
@@ -293,3 +297,82 @@ def test_no_change_in_the_schema_history_is_missed():
         and new.since_version not in [change.at for change in CHANGES.get(name, ())]
     }
     assert missed == SAME_MEANING
+
+
+@pytest.mark.parametrize(
+    ("body", "type_", "source", "target", "warning"),
+    [
+        ("y = RandomNormalLike(x)", "float", 17, 23, "RandomNormalLike at opset 23, so it cannot load"),
+        ("y = RandomNormalLike(x)", "float", 17, 22, "choose the target opset 21"),
+        ("y = RandomNormalLike(x)", "float", 17, 21, None),
+        ("y = RandomNormalLike(x)", "float", 22, 23, None),
+        ("unused = RandomNormalLike(x)  y = Abs(x)", "float", 17, 23, None),
+        ("n = Neg(x)  y = Relu(n)", "int64", 18, 19, "Relu on int64 at opset 19"),
+        ("n = Neg(x)  y = Relu(n)", "int32", 18, 19, None),
+        ("y = Abs(x)", "float", 18, opset_gaps.NEWEST_IN_RUNTIME + 1, "loads no model of opset"),
+    ],
+)
+def test_a_lost_kernel_is_reported(caplog, monkeypatch, body, type_, source, target, warning):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    onnxlathe.optimize(parse(graph(body, f"{type_}[2]", f"{type_}[2]"), opset=source), target_opset=target)
+    assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+
+
+ANY_ATTRIBUTE = {"INT": 1, "INTS": [1, 1], "FLOAT": 1.0, "FLOATS": [1.0], "STRING": "a", "STRINGS": ["a"]}
+PROBED_TYPES = [DType(number) for number in (*range(1, 14), 16)]
+
+
+def runtime_loads(op_type, dtype, opset):
+    """Whether onnxruntime finds a way to run the op. None if the op is malformed, which tells nothing."""
+    schema, wanted = onnx.defs.get_schema(op_type, opset), f"tensor({dtype.name.lower()})"
+    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    operands = [each for each in schema.inputs if each.option.name != "Optional"]
+    first = (operands or schema.outputs)[0].type_str
+    required = {name: ANY_ATTRIBUTE.get(a.type.name) for name, a in schema.attributes.items() if a.required}
+    if schema.deprecated or wanted not in allowed.get(first, [first]) or None in required.values():
+        return None
+    inputs = []
+    for operand in operands:
+        choices = allowed.get(operand.type_str, [operand.type_str])
+        chosen = next(
+            each for each in (wanted, "tensor(float)", "tensor(int64)", *choices) if each in choices
+        )
+        if not chosen.startswith("tensor"):
+            return None
+        inputs.append(onnx.helper.make_tensor_value_info(operand.name, DType[chosen[7:-1].upper()], None))
+    results = [f"{each.name}_out" for each in schema.outputs if each.option.name != "Optional"] or ["out"]
+    node = onnx.helper.make_node(op_type, [each.name for each in inputs], results, **required)
+    body = onnx.helper.make_graph([node], "g", inputs, [onnx.ValueInfoProto(name=name) for name in results])
+    model = onnx.helper.make_model(body, opset_imports=[onnx.helper.make_opsetid("", opset)], ir_version=10)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    try:
+        onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=0)
+    except Exception as failure:
+        return (
+            False
+            if re.search("NOT_IMPLEMENTED|bound to different types|official support", str(failure))
+            else None
+        )
+    return True
+
+
+def test_the_table_of_lost_kernels_is_that_of_onnxruntime():
+    newest, schemas = opset_gaps.NEWEST_IN_RUNTIME, collections.defaultdict(list)
+    assert [runtime_loads("Abs", DType.FLOAT, opset) for opset in (newest, newest + 1)] == [True, False]
+    for schema in onnx.defs.get_all_schemas_with_history():
+        if not schema.domain:
+            schemas[schema.name].append(schema)
+    wrong = set()
+    for (name, history), dtype in itertools.product(schemas.items(), PROBED_TYPES):
+        changes = {max(schema.since_version, 7) for schema in history}
+        has_body = any(schema.has_function or schema.has_context_dependent_function for schema in history)
+        opsets = [opset for opset in range(min(changes), newest + 1) if has_body or opset in changes]
+        known = [
+            (opset, loads) for opset in opsets if (loads := runtime_loads(name, dtype, opset)) is not None
+        ]
+        for (source, before), (target, after) in itertools.combinations(known, 2):
+            if before and opset_gaps.is_lost(name, dtype, source, target) == after:
+                wrong.add((name, dtype.name, target))
+    assert not wrong
