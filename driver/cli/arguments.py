@@ -46,7 +46,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     for (attribute, _, _), path in zip(command.files, files, strict=False):
         setattr(args, attribute, path)
     if "check" in args:
-        args.check |= bool(args.test_data) or args.rtol is not None or args.atol is not None
+        settings = (args.test_data, args.rtol, args.atol, args.custom_ops)
+        args.check |= args.require_check or any(each is not None for each in settings)
     if name == "optimize":
         _settle_output(parser, args)
     if not getattr(args, "list_passes", False):

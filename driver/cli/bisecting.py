@@ -20,13 +20,20 @@ def run(args: argparse.Namespace) -> int:
     module = load(args.input)
     path = args.output or f"{Path(args.input).stem}.repro.onnx"
     needed = [*(file.path for file in module.files), *(args.test_data or ()), *(args.plugin or ())]
+    needed += args.custom_ops or ()
     for written in (path, inputs_path(path)):
         settings.refuse_overwrite(written, "the reproducer", needed)
     options = settings.options(args, module)
     with Bar(True) as bar:
         bar.begin("bisecting")
         culprit = bisect(
-            args.input, reproducer=path, test_data=args.test_data, rtol=args.rtol, atol=args.atol, **options
+            args.input,
+            reproducer=path,
+            test_data=args.test_data,
+            rtol=args.rtol,
+            atol=args.atol,
+            custom_ops=args.custom_ops,
+            **options,
         )
     if args.json:
         print_json({"input": args.input, "culprit": culprit and attrs.asdict(culprit)})
@@ -37,14 +44,19 @@ def run(args: argparse.Namespace) -> int:
     return int(culprit is not None)
 
 
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
 def _advice(args: argparse.Namespace, culprit: Culprit) -> list[str]:
     if culprit.reproducer is None or culprit.rule is None:
         return []
     words = ["onnxlathe", culprit.reproducer, "--passes", culprit.rule, *["--exact"] * args.exact]
-    words += [word for plugin in args.plugin or () for word in ("--plugin", plugin)]
-    for name in ("size_threshold", "rtol", "atol"):
+    for name in ("enable", "plugin", "custom_ops"):
+        words += [word for each in getattr(args, name) or () for word in (_flag(name), each)]
+    for name in ("value_info", "size_threshold", "rtol", "atol"):
         if getattr(args, name) is not None:
-            words += [f"--{name.replace('_', '-')}", str(getattr(args, name))]
+            words += [_flag(name), str(getattr(args, name))]
     words += ["--check", *(["--test-data", culprit.test_data] if culprit.test_data else [])]
     if culprit.reproduces:
         return [f"Reproduce it with: {shlex.join(words)}"]

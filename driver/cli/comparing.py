@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from ..frontend.loading import load
-from ..ir.errors import ModelError
+from ..ir.errors import ModelError, OptionError
 from ..tables import table
 from .summary import comparison, figures, interface
 from .terminal import Bar, print_json
@@ -20,18 +20,18 @@ def run(args: argparse.Namespace) -> int:
     verdict, differences = None, _differences(a, b)
     if args.check:
         from ..debug.checking import Reference
-        from ..debug.runtime import RunError, Runner
+        from ..debug.runtime import RunError
 
         with Bar(True) as bar:
             bar.begin("checking")
-            reference = Reference(args.input, args.test_data, args.rtol, args.atol)
+            reference = Reference(
+                args.input, args.test_data, args.rtol, args.atol, custom_ops=args.custom_ops
+            )
             verdict = reference.judge(args.other)
             bar.begin("timing")
             for side in (a, b) if reference.cases else ():
-                with contextlib.suppress(RunError):
-                    side["latency_seconds"] = Runner(side["path"], optimized=True).latency(
-                        reference.cases[0][0]
-                    )
+                with contextlib.suppress(RunError), reference.runner(side["path"], optimized=True) as runner:
+                    side["latency_seconds"] = runner.latency(reference.cases[0][0])
     if args.json:
         check = None if verdict is None else attrs.asdict(verdict)
         print_json({"a": a, "b": b, "interface_differences": differences, "check": check})
@@ -49,6 +49,8 @@ def run(args: argparse.Namespace) -> int:
             print(
                 f"Latency: A {a['latency_seconds'] * 1000:,.3f} ms, B {b['latency_seconds'] * 1000:,.3f} ms"
             )
+    if verdict is not None and verdict.status == "not checked" and args.require_check:
+        raise OptionError(f"--require-check is not met: {verdict.detail}")
     return int(verdict is not None and verdict.status == "failed")
 
 

@@ -44,6 +44,7 @@ _REWRITES = (
     Flag("--exact", None, "run only rewrites that keep every bit"),
     Flag("--passes", "NAME", "run just these passes or rules, in this order", True),
     Flag("--skip", "NAME", "leave out these passes or rules", True),
+    Flag("--enable", "NAME", "also run these passes or rules, which are off by default", True),
     Flag(
         "--size-threshold",
         "SIZE",
@@ -58,18 +59,29 @@ _REWRITES = (
     ),
     Flag("--rewrite-limit", "N", "stop after N rewrites", extra={"type": values.count}),
 )
+_VALUE_INFO = Flag(
+    "--value-info",
+    "{static,all,none}",
+    "which inner tensors get their type written (default: static)",
+    extra={"choices": ("static", "all", "none")},
+)
 _CHECK = Flag("--check", None, "run both models in onnxruntime and compare their outputs")
-_TOLERANCES = (
-    Flag("--test-data", "FILE.npz", "inputs to check on (default: generated at two sizes)", True),
+_CHECKING = (
+    Flag("--require-check", None, "check, and fail if the models cannot be checked"),
+    Flag("--test-data", "FILE.npz", "inputs to check on (default: generated at several sizes)", True),
     Flag("--rtol", "X", "relative tolerance (default: 1e-4)", extra={"type": values.tolerance}),
     Flag(
         "--atol", "X", "absolute tolerance (default: scaled to each output)", extra={"type": values.tolerance}
+    ),
+    Flag(
+        "--custom-ops", "LIBRARY", "register a custom-op library with onnxruntime", extra={"action": "append"}
     ),
 )
 _OUTPUT = (
     Flag("-o --output", "OUT", "another way to give OUT"),
     Flag("--save-as-external-data", None, "write the weights to OUT.data"),
     Flag("--inline-data", None, "write the weights into OUT"),
+    _VALUE_INFO,
     _JSON,
     Flag("-q --quiet", None, "print no summary"),
 )
@@ -99,7 +111,7 @@ COMMANDS = {
             "output": _OUTPUT,
             "the model's interface": _INTERFACE,
             "rewrites": _REWRITES,
-            "checking": (_CHECK, *_TOLERANCES),
+            "checking": (_CHECK, *_CHECKING),
             "debugging": _DEBUGGING,
         },
     ),
@@ -119,7 +131,7 @@ COMMANDS = {
         "diff A B",
         "Compare two models: interface, operators and, with --check, results and latency.",
         (("input", "A", "the model that counts as right"), ("other", "B", "the model to compare with it")),
-        {"flags": (_CHECK, *_TOLERANCES, _JSON, _TRACEBACK)},
+        {"flags": (_CHECK, *_CHECKING, _JSON, _TRACEBACK)},
     ),
     "bisect": Command(
         "bisect IN",
@@ -128,6 +140,7 @@ COMMANDS = {
         {
             "output": (
                 Flag("-o --output", "FILE", "the reproducer (default: NAME.repro.onnx)"),
+                _VALUE_INFO,
                 _JSON,
                 _TRACEBACK,
             ),
@@ -135,7 +148,7 @@ COMMANDS = {
             "rewrites": _REWRITES,
             "checking": (
                 Flag("--check", None, "implied, so that a failed command can be pasted"),
-                *_TOLERANCES,
+                *_CHECKING,
             ),
         },
     ),

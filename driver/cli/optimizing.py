@@ -18,6 +18,7 @@ from ..ir.errors import RuleError, printable
 from ..ir.module import Module
 from ..passes.options import Options
 from ..passes.pipeline import SETTLE, SETTLE_DOC, available, select
+from ..passes.rule import Pass, Rule
 from ..passes.worklist import RuleFailure
 from ..tables import plural, table
 from . import settings
@@ -47,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
         except RuleFailure as failure:
             raise RuleError(f"{failure}, or get a reproducer from `onnxlathe bisect`") from failure
         verdict = _check(args, module, options, bar) if args.check else None
-        failed = verdict is not None and verdict.status == "failed"
+        failed = verdict is not None and (not verdict if args.require_check else verdict.status == "failed")
         watchers.write_report()
         if destination is not None and not failed:
             bar.begin("writing", module.source_size)
@@ -65,14 +66,22 @@ def run(args: argparse.Namespace) -> int:
         summary = [comparison(("Before", "After"), before, after), "\n".join(map(printable, lines + hints))]
         if parts := watchers.texts() + ([] if args.quiet else summary):
             print("\n\n".join(parts), flush=True)
-    if failed:
+    if verdict is not None:
+        _complain(args, verdict)
+    return int(failed)
+
+
+def _complain(args: argparse.Namespace, verdict: Verdict) -> None:
+    """Anything short of a full pass reaches the user, even one who asked for quiet."""
+    if verdict.status == "failed":
         remedy = "`onnxlathe bisect` with the same flags names the rewrite"
-        if verdict is not None and verdict.output is not None and not args.exact:
+        if verdict.output is not None and not args.exact:
             remedy += ", and --exact rules out rounding"
         print(f"onnxlathe: error: check {verdict}; {remedy}", file=sys.stderr)
-    elif verdict is not None and not verdict and args.quiet:
-        print(f"onnxlathe: warning: {verdict}", file=sys.stderr)
-    return int(failed)
+    elif not verdict and args.require_check:
+        print(f"onnxlathe: error: --require-check is not met: {printable(verdict.detail)}", file=sys.stderr)
+    elif args.quiet and (not verdict or verdict.skipped):
+        print(f"onnxlathe: warning: {'check ' * bool(verdict)}{verdict}", file=sys.stderr)
 
 
 def _check(args: argparse.Namespace, module: Module, options: dict[str, Any], bar: Bar) -> Verdict:
@@ -81,7 +90,8 @@ def _check(args: argparse.Namespace, module: Module, options: dict[str, Any], ba
     bar.begin("checking")
     # The destination's disk must hold the model anyway, and the temporary folder may be small.
     scratch = None if args.destination is None else os.path.dirname(args.destination) or os.curdir
-    return Reference(args.input, args.test_data, args.rtol, args.atol, options, scratch).judge(module)
+    reference = Reference(args.input, args.test_data, args.rtol, args.atol, options, scratch, args.custom_ops)
+    return reference.judge(module)
 
 
 def _hints(module: Module) -> list[str]:
@@ -102,20 +112,26 @@ def _hints(module: Module) -> list[str]:
 
 def _list_passes(args: argparse.Namespace) -> int:
     passes: list[dict[str, Any]] = [
-        {
-            "name": each.name,
-            "doc": each.doc,
-            "rules": [{"name": rule.name, "doc": rule.doc, "exact": rule.exact} for rule in each.rules],
-        }
-        for each in available(Options.of(load_plugins(args.plugin or ())))
+        _entry(each) | {"rules": [_entry(rule) | {"exact": rule.exact} for rule in each.rules]}
+        for each in [*available(Options.of(load_plugins(args.plugin or ()))), Pass(SETTLE, SETTLE_DOC)]
     ]
-    passes.append({"name": SETTLE, "doc": SETTLE_DOC, "rules": []})
     if args.json:
         print_json({"passes": passes})
         return 0
     rows = []
     for each in passes:
-        rows.append((each["name"], "", each["doc"]))
-        rows += [(f"  {r['name']}", "exact" * r["exact"], r["doc"]) for r in each["rules"]]
+        rows += [_row("", each), *(_row("  ", rule) for rule in each["rules"])]
     print(table("<<<", rows))
     return 0
+
+
+def _entry(item: Pass | Rule) -> dict[str, Any]:
+    return {"name": item.name, "doc": item.doc, "off": item.off and attrs.asdict(item.off)}
+
+
+def _row(indent: str, entry: dict[str, Any]) -> tuple[str, str, str]:
+    marks, doc = ["exact"] * entry.get("exact", False), entry["doc"]
+    if off := entry["off"]:
+        marks.append("partly off" if off["partly"] else "off")
+        doc += f" (Needs --enable: {off['reason']})"
+    return indent + entry["name"], ", ".join(marks), doc

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Iterable
 from typing import Any
 
 from ..api import infer, optimize
+from ..backend.identity import same_file
 from ..frontend.loading import load
 from ..ir.errors import OptionError
 from ..ir.module import Module
@@ -21,6 +21,9 @@ def options(args: argparse.Namespace, module: Module) -> dict[str, Any]:
     """The model tells where a name with a comma or colon in it ends."""
     chosen = {name: getattr(args, name) for name in _AS_GIVEN} | load_plugins(args.plugin or ())
     chosen |= {"passes": args.passes and values.names(args.passes), "skip": values.names(args.skip)}
+    chosen["enable"] = values.names(args.enable)
+    if args.value_info is not None:
+        chosen["value_info"] = args.value_info
     for name in ("inputs", "outputs", "keep"):
         chosen[name] = tensor_names(getattr(args, name), module)
     return chosen | {"input_shapes": _input_shapes(args.input_shapes, module, chosen["inputs"])}
@@ -56,5 +59,5 @@ def load_to_view(args: argparse.Namespace) -> Module:
 
 def refuse_overwrite(path: str, what: str, needed: Iterable[str | None]) -> None:
     """A by-product must not take the place of a file that the command reads or writes."""
-    if os.path.realpath(path) in {os.path.realpath(each) for each in needed if each}:
+    if any(same_file(path, each) for each in needed if each):
         raise OptionError(f"{path}: {what} would replace a file that is needed; give it another path")

@@ -27,15 +27,16 @@ from ..tables import plural
 from .changes import aligned
 from .checking import Reference, Verdict
 from .inputs import TestData
+from .narrow import widened
 from .reproducer import cuts
-from .runtime import Feeds, module_of
+from .runtime import Feeds, Libraries, module_of, opened
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 _LINES_SHOWN = 40
 # The options that say how rules behave. The others were spent on the model that is cut.
-_KEPT_OPTIONS = ("exact", "kernels", "rules", "size_threshold")
+_KEPT_OPTIONS = ("enable", "exact", "kernels", "rules", "size_threshold", "value_info")
 
 
 @attrs.frozen(kw_only=True)
@@ -77,6 +78,7 @@ def bisect(
     test_data: TestData = None,
     rtol: float | None = None,
     atol: float | None = None,
+    custom_ops: Libraries = None,
     **options: Any,
 ) -> Culprit | None:
     """Search the rewrites of `optimize(source, **options)` for the first that fails `check` or raises.
@@ -88,7 +90,11 @@ def bisect(
         raise OptionError("bisection optimizes the source many times; give its path or a ModelProto")
     if reproducer is not None:
         check_destination(os.fspath(reproducer))
-    found = _Search(source, options, lambda model, data, given: Reference(model, data, rtol, atol, given))
+    found = _Search(
+        source,
+        options,
+        lambda model, data, given: Reference(model, data, rtol, atol, given, None, custom_ops),
+    )
     return found.run(test_data, None if reproducer is None else os.fspath(reproducer))
 
 
@@ -202,7 +208,7 @@ class _Search:
         ops = module.walk()
         smallest = None
         for cut, data in itertools.chain(
-            cuts(module, [ops[i] for i in witness.involved], feeds), [(module, feeds)]
+            cuts(module, [ops[i] for i in witness.involved], feeds, reference.runner), [(module, feeds)]
         ):
             reproduces, data = self._try_alone(witness.rule, cut, data)
             if reproduces or smallest is None:
@@ -222,7 +228,8 @@ class _Search:
             reference = self.reference_for(path, data, options)
             data = next((feeds for feeds, _ in reference.cases), data)
             try:
-                verdict = _judge(reference, optimize(module_of(path), passes=rule, **options))
+                with opened(path) as module:
+                    verdict = _judge(reference, optimize(module, passes=rule, **options))
             except RuleFailure:
                 return True, data
             return verdict.status == "failed", reference.failing or data
@@ -251,7 +258,8 @@ def _write(cut: Module, data: Feeds | None, path: str) -> str | None:
         with zipfile.ZipFile(inputs_path(path), "w") as archive:
             for name, array in data.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                    np.lib.format.write_array(entry, array.astype(str) if array.dtype == object else array)
+                    plain = array.astype(str) if array.dtype == object else widened(array)
+                    np.lib.format.write_array(entry, plain)
     except OSError as failure:
         raise SaveError(f"{inputs_path(path)}: cannot write ({failure.strerror}); check the path") from None
     return inputs_path(path)

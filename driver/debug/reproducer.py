@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -22,7 +22,9 @@ from .runtime import Feeds, RunError, Runner
 _DEPTHS = (0, 1, 2, 4, 8)
 
 
-def cuts(module: Module, ops: list[Op], feeds: Feeds | None) -> Iterator[tuple[Module, Feeds | None]]:
+def cuts(
+    module: Module, ops: list[Op], feeds: Feeds | None, start: Callable[[Module], Runner]
+) -> Iterator[tuple[Module, Feeds | None]]:
     """Ever larger models around `ops`, each with the values that reach it on `feeds` where known.
 
     The values in a subgraph cannot be observed, so its ops are tried alone first, and then within
@@ -37,7 +39,7 @@ def cuts(module: Module, ops: list[Op], feeds: Feeds | None) -> Iterator[tuple[M
             if all(value.type is not None for value in _boundary(chosen)):
                 yield _extract(module, chosen, {}), None
     choices = list(_widening(graph, ops))
-    known = _observe(module, [value for chosen in choices for value in _boundary(chosen)], feeds)
+    known = _observe(module, [value for chosen in choices for value in _boundary(chosen)], feeds, start)
     for chosen in choices:
         boundary = _boundary(chosen)
         cut = _extract(module, chosen, known)
@@ -78,7 +80,9 @@ def _boundary(ops: list[Op]) -> list[Value]:
     return [value for value in _needed(ops) if not _is_stored(value)]
 
 
-def _observe(module: Module, values: Iterable[Value], feeds: Feeds | None) -> dict[Value, np.ndarray]:
+def _observe(
+    module: Module, values: Iterable[Value], feeds: Feeds | None, start: Callable[[Module], Runner]
+) -> dict[Value, np.ndarray]:
     """The tensors that these values of the main graph hold in one run."""
     graph, names = module.graph, {value: f"observed {index}" for index, value in enumerate(values)}
     if feeds is None or not names:
@@ -87,8 +91,8 @@ def _observe(module: Module, values: Iterable[Value], feeds: Feeds | None) -> di
     graph.set_outputs(list(names), [Port(name) for name in names.values()])
     found: Feeds = {}
     try:
-        with contextlib.suppress(RunError):
-            found = Runner(module).run(feeds)
+        with contextlib.suppress(RunError), start(module) as runner:
+            found = runner.run(feeds)
     finally:
         graph.set_outputs(outputs, ports)
     return {value: found[name] for value, name in names.items() if isinstance(found.get(name), np.ndarray)}

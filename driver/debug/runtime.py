@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import statistics
 import tempfile
 import textwrap
+import threading
 import time
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from ..backend.saving import save
 from ..frontend.formats import HEAD, is_text
 from ..frontend.loading import load, lower
 from ..ir.builder import make_attribute
+from ..ir.dtypes import Array, DType
 from ..ir.errors import Error, OptionError
 from ..ir.module import Module
 from ..passes.effects import is_inference_dropout
+from .narrow import from_runtime, is_narrow, is_narrow_array, to_runtime
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 Model: TypeAlias = "str | os.PathLike[str] | Module | ModelProto"
 Feeds: TypeAlias = dict[str, Any]
+# A set of inputs, and the outputs for it.
+Case: TypeAlias = tuple[Feeds, Feeds]
+Libraries: TypeAlias = "str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None"
 
 _RANDOM = frozenset(
     "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
@@ -32,16 +42,21 @@ _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
     r"|\S+\.(?:cc|h):\d+ [^()]*\(.*?\)(?: const)?(?: \[with .*?\])? "
 )
-_CAUSE_SHOWN = 300
+_CAUSE_SHOWN, _SHAPES_SHOWN = 300, 4
 _TIMED_RUNS, _TIMED_SECONDS = 30, 2.0
 
 
 class RunError(Error):
     """onnxruntime rejects a model or its inputs."""
 
-    def __init__(self, failure: Exception) -> None:
-        cause = _NOISE.sub("", " ".join(str(failure).split())).rstrip(".")
-        super().__init__(textwrap.shorten(cause, _CAUSE_SHOWN, placeholder=" ..."))
+
+class TooSlow(RunError):
+    """A run was stopped."""
+
+
+def _cause(failure: Exception) -> str:
+    cause = _NOISE.sub("", " ".join(str(failure).split())).rstrip(".")
+    return textwrap.shorten(cause, _CAUSE_SHOWN, placeholder=" ...")
 
 
 def onnxruntime() -> Any:
@@ -53,39 +68,87 @@ def onnxruntime() -> Any:
 
 
 class Runner:
-    """One model in onnxruntime, by default with the runtime's own optimizer off.
+    """One model in onnxruntime for a `with` block, by default with the runtime's own optimizer off.
 
     Random ops get one seed, in a temporary copy, so that a model and its rewrite draw alike.
+    `module` is the runner's own copy of the model.
     """
 
-    def __init__(self, model: Model, scratch: str | None = None, *, optimized: bool = False) -> None:
-        runtime = onnxruntime()
-        options = runtime.SessionOptions()
-        options.log_severity_level = 4
-        if not optimized:
-            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            # Packed weights take another path through GEMM, so folding one would change the rounding.
-            options.add_session_config_entry("session.disable_prepacking", "1")
-        with tempfile.TemporaryDirectory(
-            prefix=".onnxlathe-", dir=scratch, ignore_cleanup_errors=True
-        ) as folder:
-            path, self.is_random = _runnable(model, folder)
-            try:
-                self._session = runtime.InferenceSession(
-                    path, options, ["CPUExecutionProvider"], enable_fallback=0
-                )
-            except Exception as failure:  # its errors share no base class
-                raise RunError(failure) from None
-        inputs = [*self._session.get_inputs(), *self._session.get_overridable_initializers()]
-        self._inputs = {each.name for each in inputs}
+    def __init__(
+        self,
+        model: Model,
+        scratch: str | None = None,
+        custom_ops: Libraries = None,
+        *,
+        optimized: bool = False,
+    ) -> None:
+        self._runtime = onnxruntime()
+        options = _session_options(self._runtime, custom_ops, optimized)
+        with contextlib.ExitStack() as stack:
+            folder = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix=".onnxlathe-", dir=scratch, ignore_cleanup_errors=True)
+            )
+            path = _as_file(model, folder)
+            self.module = stack.enter_context(opened(path))
+            self.is_random = _seed(self.module)
+            with open(path, "rb") as file:
+                if self.is_random or is_text(file.read(HEAD)):
+                    save(self.module, path := os.path.join(folder, "seeded.onnx"))
+            self._open(path, options)
+            self._stack = stack.pop_all()
 
-    def run(self, feeds: Feeds) -> Feeds:
-        """The outputs by name. Feeds for inputs that the model lacks are passed over."""
+    def _open(self, path: str, options: Any) -> None:
         try:
-            results = self._session.run(None, {name: feeds[name] for name in feeds.keys() & self._inputs})
+            session = self._runtime.InferenceSession(
+                path, options, ["CPUExecutionProvider"], enable_fallback=0
+            )
+        except Exception as failure:  # its errors share no base class
+            cause = _cause(failure)
+        else:
+            self._session: Any = session
+            self._inputs = {
+                each.name for each in session.get_inputs() + session.get_overridable_initializers()
+            }
+            self._outputs = [each.name for each in session.get_outputs()]
+            self._narrow = [each.name for each in session.get_outputs() if is_narrow(_dtype(each.type))]
+            return
+        # Raised out here, since the first error's traceback holds the session, and that holds files.
+        raise RunError(cause)
+
+    def __enter__(self) -> Runner:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Windows cannot delete or replace a file that a session has mapped."""
+        self._session = None
+        self._stack.close()
+
+    def run(self, feeds: Feeds, seconds: float | None = None) -> Feeds:
+        """The outputs by name. Feeds for inputs that the model lacks are passed over."""
+        options = self._runtime.RunOptions()
+        options.log_severity_level = 4
+        timer = threading.Timer(seconds or 0, setattr, (options, "terminate", True))
+        try:
+            if seconds is not None:
+                timer.start()
+            return self._run({name: feeds[name] for name in feeds.keys() & self._inputs}, options)
         except Exception as failure:
-            raise RunError(failure) from None
-        return {info.name: result for info, result in zip(self._session.get_outputs(), results, strict=True)}
+            cause = _cause(failure)
+        finally:
+            timer.cancel()
+        raise TooSlow(f"it takes over {seconds:g} s") if options.terminate else RunError(cause)
+
+    def _run(self, feeds: Feeds, options: Any) -> Feeds:
+        """onnxruntime gives narrow types only as OrtValues, and sequences and maps only as Python's."""
+        outputs: Feeds = {}
+        if plain := [name for name in self._outputs if name not in self._narrow]:
+            given = {n: to_runtime(self._runtime, a) if is_narrow_array(a) else a for n, a in feeds.items()}
+            outputs.update(zip(plain, self._session.run(plain, given, options), strict=True))
+        if self._narrow:
+            given = {name: to_runtime(self._runtime, array) for name, array in feeds.items()}
+            values = self._session.run_with_ort_values(self._narrow, given, options)
+            outputs.update(zip(self._narrow, map(from_runtime, values), strict=True))
+        return {name: outputs[name] for name in self._outputs}
 
     def latency(self, feeds: Feeds) -> float:
         """The median seconds of a run, after one to warm up."""
@@ -104,13 +167,72 @@ def module_of(model: Model) -> Module:
     return load(model) if isinstance(model, str | os.PathLike) else lower(model)
 
 
-def _runnable(model: Model, folder: str) -> tuple[str, bool]:
-    """A binary file of the model, and whether it is random. The user's own file tests the reader too."""
+@contextlib.contextmanager
+def opened(model: Model) -> Iterator[Module]:
+    """The model as a module. Files that are opened for it are closed afterwards."""
+    module = module_of(model)
+    try:
+        yield module
+    finally:
+        if module is not model:
+            close(module)
+
+
+def close(module: Module) -> None:
+    for file in module.files:
+        file.close()
+
+
+def arrays_in(output: Any) -> Iterator[Array]:
+    """The tensors of an output, which may be a sequence, a map or an empty optional."""
+    if isinstance(output, list | dict):
+        for item in output.values() if isinstance(output, dict) else output:
+            yield from arrays_in(item)
+    elif output is not None:
+        yield np.asarray(output)
+
+
+def shapes_text(shapes: Mapping[str, Sequence[int]]) -> str:
+    shown = [f"{name}{list(shape)}" for name, shape in shapes.items()]
+    return ", ".join(shown[:_SHAPES_SHOWN]) + ", ..." * (len(shown) > _SHAPES_SHOWN)
+
+
+def _session_options(runtime: Any, custom_ops: Libraries, optimized: bool) -> Any:
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4
+    if not optimized:
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # Packed weights take another path through GEMM, so folding one would change the rounding.
+        options.add_session_config_entry("session.disable_prepacking", "1")
+    for library in [custom_ops] if isinstance(custom_ops, str | os.PathLike) else custom_ops or ():
+        if not os.path.isfile(library):
+            raise OptionError(f"{os.fspath(library)}: no such file; check the path of the custom-op library")
+        try:
+            # A bare name would be sought on the system's library path.
+            options.register_custom_ops_library(os.path.abspath(library))
+        except Exception as failure:
+            raise OptionError(
+                f"{os.fspath(library)}: onnxruntime cannot register it ({_cause(failure)}); "
+                "give a shared library that exports RegisterCustomOps"
+            ) from None
+    return options
+
+
+def _dtype(type_text: str) -> DType | None:
+    """The element type of onnxruntime's `tensor(bfloat16)`."""
+    return DType.__members__.get(type_text.removeprefix("tensor(").removesuffix(")").upper())
+
+
+def _as_file(model: Model, folder: str) -> str:
+    """The user's own file is used where there is one, which tests the reader too."""
     if isinstance(model, str | os.PathLike):
-        path = os.fspath(model)
-    else:
-        save(module_of(model), path := os.path.join(folder, "model.onnx"))
-    module = load(path)
+        return os.fspath(model)
+    save(module_of(model), path := os.path.join(folder, "model.onnx"))
+    return path
+
+
+def _seed(module: Module) -> bool:
+    """Give each random op a seed, and tell whether there is any."""
     random = [
         op
         for op in module.walk()
@@ -118,7 +240,4 @@ def _runnable(model: Model, folder: str) -> tuple[str, bool]:
     ]
     for op in random:
         op.attributes.setdefault("seed", make_attribute(1 if op.kind == "Dropout" else 1.0))
-    with open(path, "rb") as file:
-        if random or is_text(file.read(HEAD)):
-            save(module, path := os.path.join(folder, "seeded.onnx"))
-    return path, bool(random)
+    return bool(random)

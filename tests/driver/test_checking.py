@@ -1,14 +1,21 @@
 """`--check` and `debug.check`."""
 
 import json
+import os
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from harness import parse
 
+import onnxlathe
 from onnxlathe.debug import check
+from onnxlathe.debug.checking import Reference
+from onnxlathe.ir.collector import collector_paused
 
 SCALED = "g (float[n, 4] x) => (float[n, 4] y) <float c = {%s}> { m = Mul(x, c)  y = Relu(m) }"
 
@@ -101,7 +108,7 @@ def test_failures_say_what_differs(source, result, detail):
     ],
 )
 def test_generated_inputs_make_models_run(cli, write, text):
-    assert "passed (equal outputs on 2 sets of generated inputs)" in cli(f"{write(text)} --check").out
+    assert "passed (equal outputs on 3 sets of generated inputs)" in cli(f"{write(text)} --check").out
 
 
 def test_inputs_on_which_a_model_explodes_are_passed_over():
@@ -133,3 +140,64 @@ def test_a_missing_onnxruntime_says_how_to_install_it(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "pip install onnxruntime" in cli("model.onnx out.onnx --check", 1).err
     assert not Path("out.onnx").exists()
+
+
+def test_a_required_check_that_cannot_run_writes_nothing(cli, write):
+    write("g (float[2] x) => (float[2] y) { y = d.Op(x) }", d=1)
+    for line in ("in.onnx out.onnx", "diff in.onnx in.onnx"):
+        assert "--require-check is not met: onnxruntime cannot load" in cli(f"{line} --require-check", 1).err
+    assert not Path("out.onnx").exists()
+    assert "Check: passed" in cli("model.onnx out.onnx --require-check").out
+
+
+@pytest.mark.skipif(not shutil.which("cc") or sys.platform == "win32", reason="needs a C compiler")
+def test_custom_ops(cli, write):
+    source = Path(__file__).with_name("custom_op.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "ops.so", source], check=True)
+    text = """g (float[n] x) => (float[n] y) <float c = {-2}> {
+        t = test.ops.Twice(x)  m = Mul(t, c)  y = Relu(m) }"""
+    write(text, **{"test.ops": 1})
+    assert "give its library with --custom-ops" in cli("in.onnx --check").out
+    assert "Check: passed" in cli("in.onnx out.onnx --custom-ops ops.so").out
+    assert "Latency" in cli("diff in.onnx out.onnx --custom-ops ops.so").out
+    plain = parse(text.replace("test.ops.Twice(x)", "Add(x, x)"))
+    assert check("in.onnx", plain, custom_ops=Path("ops.so")).difference == 0
+    found = cli("bisect in.onnx --plugin examples/wrong_rule.py --custom-ops ops.so --enable siblings", 1).out
+    again = found.partition("Reproduce it with: onnxlathe ")[2]
+    assert "--enable siblings --plugin examples/wrong_rule.py --custom-ops ops.so" in again
+    assert "check failed" in cli(again, 1).err
+
+
+@pytest.mark.parametrize(
+    ("path", "message"), [("none.so", "no such file"), ("model.onnx", "cannot register")]
+)
+def test_a_bad_custom_op_library_is_an_error(cli, path, message):
+    error = cli(f"model.onnx out.onnx --custom-ops {path}", 1).err
+    assert error.startswith(f"onnxlathe: error: {path}: ")
+    assert message in error
+    assert error.count("\n") == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("external", [False, True])
+def test_a_check_lets_go_of_files_before_it_deletes_them(weighty, folder, monkeypatch, external):
+    """Windows cannot delete or replace a file that is open or mapped."""
+
+    def held():
+        descriptors = [os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()]
+        return [
+            each for each in descriptors + Path("/proc/self/maps").read_text().split() if str(folder) in each
+        ]
+
+    onnx.save(weighty, "in.onnx", save_as_external_data=external)
+    module, remove, when_deleted = onnxlathe.load("in.onnx"), shutil.rmtree, []
+
+    def watched(path, **options):
+        when_deleted.append([each for each in held() if os.path.basename(path) in each])
+        remove(path, **options)
+
+    monkeypatch.setattr(shutil, "rmtree", watched)
+    before = held()
+    with collector_paused():
+        assert Reference("in.onnx", scratch=str(folder)).judge(module)
+        assert (when_deleted, held()) == ([[], []], before)

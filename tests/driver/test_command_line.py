@@ -266,3 +266,24 @@ def test_every_flag_is_documented():
     assert [
         name for flag in flags for name in flag.names.split() if not re.search(rf"[` ]{name}[` ]", page)
     ] == []
+
+
+def test_what_is_off_by_default_is_marked_and_can_be_enabled(cli):
+    passes = {each["name"]: each for each in json.loads(cli("--list-passes --json").out)["passes"]}
+    assert (passes["fold"]["off"], passes["siblings"]["off"]["partly"]) == (None, False)
+    assert re.search(r"^siblings +off .*Needs --enable", cli("--list-passes").out, re.M)
+    assert "siblings" not in cli("model.onnx --stats").out
+    assert "siblings" in cli("--enable siblings model.onnx --stats").out
+
+
+def test_value_info(cli):
+    cli("model.onnx all.onnx --value-info all")
+    cli("model.onnx none.onnx --value-info none")
+    assert onnx.load("all.onnx").graph.value_info
+    assert not onnx.load("none.onnx").graph.value_info
+    assert "invalid choice" in cli("model.onnx out.onnx --value-info some", 2).err
+
+
+def test_a_by_product_does_not_replace_the_source_under_another_name(cli):
+    os.link("model.onnx", "other.html")
+    assert "would replace a file that is needed" in cli("model.onnx --report other.html", 1).err

@@ -1,0 +1,76 @@
+"""Whether two outputs agree."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..ir.dtypes import Array
+from ..tables import plural
+from .narrow import widened
+from .runtime import arrays_in
+
+_RTOL, _NARROW_RTOL, _ATOL_AT_LEAST = 1e-4, 1e-2, 1e-6
+# Elements are compared this many at a time, since each takes several float64 temporaries.
+_PIECE = 1 << 20
+
+
+class Tolerance(NamedTuple):
+    """None is the default for an output's type and magnitude."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+    def differ(self, want: Any, got: Any) -> tuple[str, float | None]:
+        """What is wrong with an output, if anything, and the largest difference."""
+        if _structure(want) != _structure(got):
+            return f"is {_structure(got)[:80]} instead of {_structure(want)[:80]}", None
+        largest = 0.0
+        for a, b in zip(arrays_in(want), arrays_in(got), strict=True):
+            if widened(a).dtype.kind not in "biufc":
+                if not np.array_equal(a, b):
+                    return f"has {np.count_nonzero(a != b):,} of {a.size:,} elements changed", None
+                continue
+            count, gap, is_finite = self._mismatches(a.ravel(), b.ravel())
+            largest = max(largest, gap)
+            if count:
+                where = f"in {count:,} of {plural(a.size, 'element')}"
+                if not is_finite:
+                    return f"differs {where}, with NaN or infinity on one side", None
+                return f"differs by up to {largest:.3g} {where}", largest
+        return "", largest
+
+    def _mismatches(self, want: Array, got: Array) -> tuple[int, float, bool]:
+        """How many elements are wrong, the largest finite difference, and whether theirs all are finite."""
+        rtol = self.rtol if self.rtol is not None else _NARROW_RTOL if want.itemsize < 4 else _RTOL
+        want, got = widened(want), widened(got)
+        is_float, wide = want.dtype.kind in "fc", np.result_type(want, np.float64)
+        count, largest, is_finite = 0, 0.0, True
+        with np.errstate(all="ignore"):
+            atol = _scaled_atol(want, rtol) if self.atol is None and is_float else self.atol or 0.0
+            for start in range(0, want.size, _PIECE):
+                a, b = want[start : start + _PIECE], got[start : start + _PIECE]
+                x, y = a.astype(wide), b.astype(wide)
+                wrong = ~np.isclose(y, x, rtol, atol, equal_nan=True) if is_float else a != b
+                gaps = np.abs(x - y)
+                count += int(np.count_nonzero(wrong))
+                largest = max(largest, float(gaps.max(initial=0, where=np.isfinite(gaps))))
+                is_finite = is_finite and bool(np.isfinite(gaps[wrong]).all())
+        return count, largest, is_finite
+
+
+def _scaled_atol(want: Array, rtol: float) -> float:
+    """An element near zero is often a difference of large ones, and has their rounding."""
+    magnitudes = np.abs(want[np.isfinite(want)].astype(np.result_type(want, np.float32), copy=False))
+    typical = float(np.quantile(magnitudes, 0.9, overwrite_input=True)) if magnitudes.size else 0.0
+    return max(rtol * typical, _ATOL_AT_LEAST)
+
+
+def _structure(output: Any) -> str:
+    """All of an output but its elements: a tensor, a sequence, a map, or an empty optional."""
+    if isinstance(output, list):
+        return f"[{', '.join(map(_structure, output))}]"
+    if isinstance(output, dict):
+        return f"a map of {list(output)}"
+    return f"{output.dtype}{list(output.shape)}" if isinstance(output, np.ndarray) else type(output).__name__

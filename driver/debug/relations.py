@@ -1,0 +1,132 @@
+"""How the dynamic dimensions of a model's inputs depend on each other.
+
+All of it is a guess, to be tried in the runtime: a wrong one costs a run, and never a verdict.
+"""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import operator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+from ..ir.arithmetic import floordiv, substitute
+from ..ir.core import Op, Value
+from ..ir.dims import Atom, Call, Dim, Expr, Symbol, from_atom, named, symbols, terms_of
+from ..ir.module import Module
+from ..ir.types import Shape
+from ..passes.operators import BROADCASTING
+
+# Each dependent dimension, in terms of the free ones.
+Relations: TypeAlias = "dict[Atom, Dim]"
+Equation: TypeAlias = "tuple[Dim, Dim]"
+
+_ARITHMETIC: dict[type, Callable[[Dim, Dim], Dim]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+}
+_LONGEST_FORMULA = 200
+_PAST, _TOTAL = re.compile("past|cache", re.I), re.compile("total", re.I)
+_MOST_SUMS = 4
+
+
+def symbols_in(shapes: Sequence[Shape]) -> list[Symbol]:
+    return list(dict.fromkeys(symbol for shape in shapes for dim in shape for symbol in symbols(dim)))
+
+
+def formula(symbol: Symbol) -> Dim | None:
+    """What a name such as `past + seq` or `(h - 1)//2` spells."""
+    if not symbol.name or symbol.name.isidentifier() or len(symbol.name) > _LONGEST_FORMULA:
+        return None
+    try:
+        return _term(ast.parse(symbol.name.strip(), mode="eval").body)
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _term(node: ast.expr) -> Dim:
+    match node:
+        case ast.Name(name):
+            return named(name)
+        case ast.Constant(int(number)):
+            return number
+        case ast.BinOp(left, ast.FloorDiv() | ast.Div(), ast.Constant(int(divisor))) if divisor > 0:
+            return floordiv(_term(left), divisor)
+        case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
+            return _ARITHMETIC[type(sign)](_term(left), _term(right))
+    raise ValueError("not a formula")
+
+
+def pasts(params: Sequence[Value], sizes: Sequence[Symbol]) -> set[Symbol]:
+    """The lengths of caches: named so, or those of inputs that a Concat extends into an output."""
+    found = {size for size in sizes if _PAST.search(size.name or "") and formula(size) is None}
+    for param in params:
+        for op in param.users:
+            is_kept = op.kind == "Concat" and any(user.is_terminator for user in op.result.users)
+            if is_kept and op.operands[0] is param and param.shape:
+                found.update(symbols(param.shape[op.attr("axis", 0) % len(param.shape)]))
+    return found
+
+
+def readings(module: Module, shapes: Sequence[Shape], past: set[Symbol]) -> list[Relations]:
+    """The ways to relate the inputs' dimensions, likeliest first. The module must be inferred."""
+    sizes = symbols_in(shapes)
+    batches = set(symbols_in([shape[:1] for shape in shapes if len(shape) > 1]))
+    spelled: Relations = {}
+    for size in sizes:
+        if (dim := formula(size)) is not None:
+            spelled[size] = dim
+    equations = list(dict.fromkeys(pair for op in module.walk() for pair in _equations(op)))
+    forced = _solved(equations, set(sizes), {})
+    # Exporters name a mask over old and new tokens `total`, or `past + 1` whatever the new ones number.
+    totals = [size for size in sizes if _TOTAL.search(size.name or "") and size not in past | set(spelled)]
+    totals += [size for size in sizes if any(spelled.get(size) == from_atom(old) + 1 for old in past)]
+    news = [size for size in sizes if size not in {*past, *batches, *totals, *spelled}]
+    sums = itertools.product([size for size in sizes if size in past], news) if totals else ()
+    found = [
+        spelled | dict.fromkeys(totals, from_atom(old) + from_atom(new))
+        for old, new in itertools.islice(sums, _MOST_SUMS)
+    ]
+    found += [_solved(equations, set(sizes), spelled), spelled | forced, spelled, {}]
+    # A model may need two lengths to agree for a reason that inference does not see.
+    lengths = [size for size in sizes if size not in batches]
+    return [*found, {size: from_atom(lengths[0]) for size in lengths[1:]}]
+
+
+def _equations(op: Op) -> Iterator[Equation]:
+    """Pairs of dimensions that are equal in an ordinary run, where neither is 1."""
+    shapes = [operand.shape for operand in op.operands if operand.shape]
+    for a, b in itertools.pairwise(shapes):
+        if op.kind in BROADCASTING:
+            yield from zip(reversed(a), reversed(b), strict=False)
+        elif op.kind == "MatMul":
+            yield a[-1], b[-2:][0]
+        elif op.kind == "Concat":
+            axis = op.attr("axis", 0) % len(a)
+            yield from (pair for index, pair in enumerate(zip(a, b, strict=False)) if index != axis)
+
+
+def _solved(equations: list[Equation], sizes: set[Symbol], known: Relations) -> Relations:
+    """Add each equation that gives one input dimension as a sum of others."""
+    for a, b in equations:
+        if a == b or a == 1 or b == 1:
+            continue
+        a, b = (substitute(_uncut(side), known) for side in (a, b))
+        for side, other in ((b, a), (a, b)):
+            size = side.atom if isinstance(side, Expr) else None
+            is_sum = other != 0 and all(count > 0 for count in terms_of(other).values())
+            if size in sizes and size is not None and is_sum and set(symbols(other)) <= sizes - {size}:
+                known = {key: substitute(dim, {size: other}) for key, dim in known.items()} | {size: other}
+                break
+    return known
+
+
+def _uncut(dim: Dim) -> Dim:
+    """Of `min(mask, past + seq)`, which a slice makes, the lone dimension that was cut."""
+    if isinstance(dim, Expr) and isinstance(call := dim.atom, Call) and call.function == "min":
+        lone = [each for each in call.arguments if isinstance(each, Expr) and isinstance(each.atom, Symbol)]
+        return lone[0] if lone else dim
+    return dim
