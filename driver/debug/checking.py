@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 from collections.abc import Mapping
@@ -21,6 +22,8 @@ from .runtime import Case, Feeds, Libraries, Model, RunError, Runner, onnxruntim
 
 _TOO_NEW = re.compile(r"official support for domain|Unsupported model IR version|under development")
 _UNKNOWN_OP = re.compile("is not a registered function/op")
+# Differences within this factor are of the same order.
+_ALIKE = 3
 # The options that change what a model takes and gives.
 _INTERFACE = ("inputs", "outputs", "input_shapes")
 
@@ -125,7 +128,22 @@ class Reference:
         verdict = self._compare(result)
         if verdict.output is not None and not self._repeats:
             return Verdict("not checked", "the outputs of the source differ from run to run")
+        if verdict.output is not None and verdict.difference:
+            noise = self._noise.get(verdict.output, 0.0)
+            if noise * _ALIKE >= verdict.difference:
+                hint = f"onnxruntime's own optimizer moves it by up to {noise:.3g}, so this may be rounding"
+                return attrs.evolve(verdict, detail=f"{verdict.detail}; {hint}")
         return verdict
+
+    @functools.cached_property
+    def _noise(self) -> dict[str, float]:
+        """How far each output moves under another optimizer. It explains a failure, and never excuses one."""
+        noise: dict[str, float] = {}
+        with contextlib.suppress(RunError), self.runner(self._source, optimized=True) as runner:
+            for feeds, expected in self.cases:
+                for name, got in runner.run(feeds).items():
+                    noise[name] = max(noise.get(name, 0.0), Tolerance().differ(expected[name], got)[1] or 0.0)
+        return noise
 
     @functools.cached_property
     def _repeats(self) -> bool:

@@ -37,6 +37,10 @@ def symbols_in(shapes: Sequence[Shape]) -> list[Symbol]:
     return list(dict.fromkeys(symbol for shape in shapes for dim in shape for symbol in symbols(dim)))
 
 
+def batches_in(shapes: Sequence[Shape]) -> set[Symbol]:
+    return set(symbols_in([shape[:1] for shape in shapes if len(shape) > 1]))
+
+
 def formula(symbol: Symbol) -> Dim | None:
     """What a name such as `past + seq` or `(h - 1)//2` spells."""
     if not symbol.name or symbol.name.isidentifier() or len(symbol.name) > _LONGEST_FORMULA:
@@ -74,7 +78,7 @@ def pasts(params: Sequence[Value], sizes: Sequence[Symbol]) -> set[Symbol]:
 def readings(module: Module, shapes: Sequence[Shape], past: set[Symbol]) -> list[Relations]:
     """The ways to relate the inputs' dimensions, likeliest first. The module must be inferred."""
     sizes = symbols_in(shapes)
-    batches = set(symbols_in([shape[:1] for shape in shapes if len(shape) > 1]))
+    batches = batches_in(shapes)
     spelled: Relations = {}
     for size in sizes:
         if (dim := formula(size)) is not None:
@@ -93,7 +97,11 @@ def readings(module: Module, shapes: Sequence[Shape], past: set[Symbol]) -> list
     found += [_solved(equations, set(sizes), spelled), spelled | forced, spelled, {}]
     # A model may need two lengths to agree for a reason that inference does not see.
     lengths = [size for size in sizes if size not in batches]
-    return [*found, {size: from_atom(lengths[0]) for size in lengths[1:]}]
+    found.append({size: from_atom(lengths[0]) for size in lengths[1:]})
+    # A recurrent state has its batch on an inner axis.
+    outer = symbols_in([shape[:1] + shape[-1:] for shape in shapes])
+    batch = next((from_atom(size) for size in sizes if size in batches), 1)
+    return [*found, {size: batch for size in sizes if size not in outer}]
 
 
 def _equations(op: Op) -> Iterator[Equation]:

@@ -14,7 +14,7 @@ from ..ir.core import Value
 from ..ir.dims import Atom, Dim, Symbol, unknown
 from ..ir.module import Module
 from ..ir.types import Shape
-from .relations import Relations, pasts, readings, symbols_in
+from .relations import Relations, batches_in, pasts, readings, symbols_in
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 
@@ -114,17 +114,19 @@ class Planner:
 
     def _numbers(self, sizes: Sizes, relations: Relations) -> dict[Atom, Dim]:
         numbers: dict[Atom, Dim] = {}
+        batches = batches_in(self._shapes)
         steps = itertools.count(0, sizes.step)
         for shape in sorted(self._shapes, key=len, reverse=True):
             related = [substitute(dim, relations) for dim in shape]
             batch = symbols_in([tuple(related[:1])]) if len(shape) > 1 else []
+            borrowed = batches - set(symbols_in([shape]))
             axes = [size for size in symbols_in([shape[bool(batch) :]]) if size not in self._past]
             for size in symbols_in([tuple(related)]):
                 if size in numbers:
                     continue
                 if size in self._past:
                     number = sizes.past
-                elif size in batch:
+                elif size in batch or size in borrowed:
                     number = sizes.batch
                 elif len(axes) > 1:
                     number = sizes.columns if size == axes[-1] else sizes.rows

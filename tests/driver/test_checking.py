@@ -62,6 +62,15 @@ def test_tolerances():
     assert check(source, off, rtol=1e-2)
 
 
+def test_a_failure_says_when_rounding_could_explain_it():
+    text = """g (float[1, 1, n] x) => (float[1, 1, n] y) <float[1, 1, 1] w = {%s}, float[1, 1] c = {%s}> {
+        h = Conv(x, w)  y = Mul(h, c) }"""
+    source = parse(text % (0.3, 0.7))
+    close, far = (check(source, parse(text % (w, 1)), rtol=0, atol=0) for w in (0.21, 0.22))
+    assert (close.status, far.status) == ("failed", "failed")
+    assert ("may be rounding" in close.detail, "may be rounding" in far.detail) == (True, False)
+
+
 def test_exact_mode_is_checked_without_tolerance(cli, write):
     Path("p.py").write_text("""import onnxlathe
 @onnxlathe.rule("Mul", exact=True)

@@ -67,6 +67,15 @@ def test_images_get_large_awkward_sizes_and_room_for_their_kernels():
     assert shapes(model) == [[(2, 1, 25, 6)], [(3, 1, 28, 9)], [(1, 1, 375, 500)]]
 
 
+def test_a_state_gets_the_batch_on_its_inner_axis():
+    model = parse(
+        """g (float[?, ?] x, float[1, ?, 1] state) => (float[?, ?] y) <int64[1] zero = {0}> {
+        s = Squeeze(state, zero)  both = com.microsoft.Gelu(s)  y = Concat <axis = 1> (both, x) }""",
+        **{"com.microsoft": 1},
+    )
+    assert shapes(model) == [[(2, 5), (1, 2, 1)], [(3, 8), (1, 3, 1)], [(1, 521), (1, 1, 1)]]
+
+
 def test_a_fault_from_512_tokens_on_is_found():
     text = """g (float[1, n] x) => (float[1, n] y) <int64 limit = {%d}> {
         n = Size(x)  short = Less(n, limit)  m = Neg(x)  y = Where(short, x, m) }"""
