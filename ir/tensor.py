@@ -9,10 +9,13 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
+from . import pieces, recipe, windows
 from .dtypes import Array, DType, dtype_of
 from .errors import ModelError
+from .pieces import Piece
 from .recipe import Recipe
 from .storage import FileSpan, Unresolved
+from .windows import Window
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
 Storage: TypeAlias = bytes | tuple[bytes, ...] | FileSpan | Recipe | Unresolved
@@ -22,7 +25,7 @@ SMALL = 4096
 CHUNK = 1 << 20
 _MAX_RECIPE_STEPS = 32
 _SAMPLE = 64
-_TILE = 128
+_MINOR = 16
 
 
 @attrs.define(eq=False, repr=False)
@@ -51,18 +54,62 @@ class Tensor:
     def derived(
         dtype: DType, shape: tuple[int, ...], compute: Callable[..., Array], sources: Sequence[Tensor]
     ) -> Tensor:
-        """`compute(*arrays of sources)`, put off until it is needed if it is large."""
+        """`compute(*arrays of sources)`, put off until it is needed if it is large, and then done whole."""
 
         def evaluate() -> Array:
             with np.errstate(all="ignore"):
                 array = np.asarray(compute(*(source.array() for source in sources)))
                 return array.astype(dtype.numpy, copy=False).reshape(shape)
 
-        steps = 1 + sum(s.storage.steps for s in sources if isinstance(s.storage, Recipe))
-        tensor = Tensor(dtype, shape, Recipe(evaluate, steps))
-        if dtype == DType.STRING or tensor.nbytes <= SMALL or steps > _MAX_RECIPE_STEPS:
-            return Tensor.of(evaluate())
-        return tensor
+        return Tensor(dtype, shape, Recipe(evaluate, _steps(sources)))._settled()
+
+    @staticmethod
+    def pieced(dtype: DType, shape: tuple[int, ...], piece: Piece, sources: Sequence[Tensor]) -> Tensor:
+        """The tensor whose windows are `piece(window, *sources)`. A large one is never in memory whole."""
+
+        if 0 in shape:
+            return Tensor.of(np.empty(shape, dtype.numpy))
+        steps, small = _steps(sources), min(math.prod(shape) // _MINOR, recipe.PIECE)
+        # One small source that is evaluated whole must not force that on a large result.
+        sources = [s if s.piecewise or s.size > small else Tensor.of(s.array()) for s in sources]
+
+        def evaluate(window: Window) -> Array:
+            with np.errstate(all="ignore"):
+                array = np.asarray(piece(window, *sources), dtype.numpy)
+            sizes = windows.shape_of(window)
+            return array if array.shape == sizes else np.broadcast_to(array, sizes)
+
+        if all(source.piecewise for source in sources):
+            made = Recipe.over(
+                evaluate, steps, piece, [s.storage for s in sources if isinstance(s.storage, Recipe)]
+            )
+        else:
+            made = Recipe(lambda: evaluate(windows.whole(shape)), steps)
+        return Tensor(dtype, shape, made)._settled()
+
+    def _settled(self) -> Tensor:
+        """A recipe is evaluated at once if it is small or the end of a long chain."""
+        if self.dtype == DType.STRING or self.nbytes <= SMALL or self.steps > _MAX_RECIPE_STEPS:
+            return Tensor.of(self._computed())
+        return self
+
+    def _computed(self) -> Array:
+        assert isinstance(self.storage, Recipe)
+        if not self.storage.piecewise:
+            return self.storage.compute()
+        return self.storage.window([range(size) for size in self.shape], self.dtype.numpy)
+
+    @property
+    def steps(self) -> int:
+        """The recipes that one evaluation runs."""
+        return self.storage.steps if isinstance(self.storage, Recipe) else 0
+
+    @property
+    def piecewise(self) -> bool:
+        """Whether a window costs what its own size does, and not what the tensor's does."""
+        if isinstance(self.storage, Recipe):
+            return self.storage.piecewise
+        return self.dtype.bits >= 8 and not isinstance(self.storage, tuple)
 
     @property
     def size(self) -> int:
@@ -94,7 +141,7 @@ class Tensor:
         if not self.readable:
             raise ModelError("a tensor's data is not at hand; load the model from its file")
         if isinstance(self.storage, Recipe):
-            array = self.storage.compute().view()
+            array = self._computed().view()
         elif isinstance(self.storage, tuple):
             array = np.array(self.storage, object).reshape(self.shape)
         else:
@@ -103,6 +150,38 @@ class Tensor:
         if array.nbytes <= SMALL:
             self._array = array
         return array
+
+    def window(self, window: Window) -> Array:
+        """The elements at every combination of the positions given for each axis. Do not write to them."""
+        storage, sizes = self.storage, windows.shape_of(window)
+        if 0 in sizes:
+            return np.empty(sizes, self.dtype.numpy)
+        if self.piecewise and isinstance(storage, Recipe):
+            return storage.window(window, self.dtype.numpy)
+        large = bool(sizes) and self.nbytes > SMALL
+        if large and isinstance(storage, FileSpan) and self.piecewise and self.readable:
+            return windows.read(storage, self.dtype.numpy, self.shape, window)
+        return windows.select(self.array(), window)
+
+    def row_blocks(self) -> Iterator[tuple[slice, Array]]:
+        """`(rows, self.array()[rows])` for a few positions of axis 0 at a time, and at least one."""
+        count, width = self.shape[0], max(math.prod(self.shape[1:]), 1)
+        band, step = max(self._band // width, 1), max(recipe.PIECE // width, 1)
+        for first in range(0, count, band):
+            rows = np.arange(first, min(first + band, count))
+            array = self.window((rows, *windows.whole(self.shape[1:])))
+            for start in range(0, len(rows), step):
+                stop = min(start + step, len(rows))
+                yield slice(first + start, first + stop), array[start:stop].copy()
+            del array
+
+    @property
+    def _band(self) -> int:
+        """The elements to take at once when all are read in order."""
+        if not self.piecewise or self.dtype.bits < 8:
+            return self.size
+        transposed = isinstance(self.storage, Recipe) and self.storage.transposed
+        return recipe.BAND * 8 // self.dtype.bits if transposed else recipe.PIECE
 
     def read(self, start: int, length: int) -> Buffer:
         """Part of the raw bytes."""
@@ -113,16 +192,28 @@ class Tensor:
         return whole[start : start + length]
 
     def chunks(self) -> Iterator[Buffer]:
-        """The raw bytes in pieces of `CHUNK`, so that a stored tensor is never in memory whole."""
-        total = self.nbytes
-        array = self.array() if isinstance(self.storage, Recipe) else None
-        if array is not None and array.ndim == 2 and not array.flags.c_contiguous and self.dtype.bits >= 8:
-            yield from _transposed_chunks(array, self.dtype)
+        """The raw bytes in parts of `CHUNK`. A stored or piecewise tensor is never in memory whole."""
+        if not isinstance(self.storage, Recipe):
+            total = self.nbytes
+            yield from (self.read(start, min(CHUNK, total - start)) for start in range(0, total, CHUNK))
             return
-        whole = None if array is None else pack(array, self.dtype)
-        for start in range(0, total, CHUNK):
-            length = min(CHUNK, total - start)
-            yield self.read(start, length) if whole is None else whole[start : start + length]
+        pending, band = bytearray(), self._band
+        for box in windows.slabs(self.shape, band):
+            ranges = [range(cut.start, cut.stop) for cut in box]
+            data = pack(
+                self.array() if band >= self.size else self.storage.window(ranges, self.dtype.numpy),
+                self.dtype,
+            )
+            while data:
+                room = CHUNK - len(pending)
+                pending += data[:room]
+                data = data[room:]
+                if len(pending) == CHUNK:
+                    yield pending
+                    pending = bytearray()
+            del data
+        if pending:
+            yield pending
 
     def sample(self) -> bytes:
         """The first bytes of a stored tensor: enough to tell most tensors apart."""
@@ -131,7 +222,7 @@ class Tensor:
     def reshaped(self, shape: tuple[int, ...]) -> Tensor:
         """The same bytes under another shape."""
         if isinstance(self.storage, Recipe):
-            return Tensor.derived(self.dtype, shape, lambda array: array, [self])
+            return Tensor.pieced(self.dtype, shape, pieces.Reshaping(shape), [self])
         return Tensor(self.dtype, shape, self.storage, self.typed)
 
     def __repr__(self) -> str:
@@ -162,7 +253,10 @@ def _encoded(item: object) -> bytes:
 
 def pack(array: Array, dtype: DType) -> memoryview:
     """The raw_data of an array. Elements below a byte fill the low bits first."""
-    native = np.ascontiguousarray(array, None if array.dtype.isnative else dtype.numpy)
+    native = array
+    if not (array.flags.c_contiguous and array.dtype.isnative):
+        native = np.empty(array.shape, array.dtype if array.dtype.isnative else dtype.numpy)
+        windows.assign(native, array)
     flat = native.reshape(-1).view(np.uint8)
     if dtype.bits < 8:
         bits = np.unpackbits(flat[:, None], axis=1, count=dtype.bits, bitorder="little")
@@ -170,18 +264,8 @@ def pack(array: Array, dtype: DType) -> memoryview:
     return flat.data
 
 
-def _transposed_chunks(matrix: Array, dtype: DType) -> Iterator[Buffer]:
-    """Reorder a few rows at a time and in tiles: no second copy of the matrix, and few cache misses."""
-    rows, columns = matrix.shape
-    step, left_over = max(4 * CHUNK // max(columns * matrix.itemsize, 1), 1), b""
-    for row in range(0, rows, step):
-        slab = np.empty((min(step, rows - row), columns), matrix.dtype)
-        for column in range(0, columns, _TILE):
-            slab[:, column : column + _TILE] = matrix[row : row + step, column : column + _TILE]
-        data = memoryview(left_over + pack(slab, dtype))
-        end = len(data) if row + step >= rows else len(data) - len(data) % CHUNK
-        yield from (data[start : start + CHUNK] for start in range(0, end, CHUNK))
-        left_over = bytes(data[end:])
+def _steps(sources: Sequence[Tensor]) -> int:
+    return 1 + sum(source.steps for source in sources)
 
 
 def _unpack(data: Buffer, dtype: DType, count: int) -> Array:

@@ -9,8 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ...ir import pieces
 from ...ir.core import Op
 from ...ir.dtypes import FLOATS, NATIVE, Array, DType
+from ...ir.tensor import Tensor
+from ...ir.windows import Window
 from .table import (
     ALL,
     Plan,
@@ -41,14 +44,25 @@ def _is_of(dtype: np.dtype[Any], kinds: str) -> bool:
     return "f" in kinds if is_float(dtype) else dtype.kind != "f" and dtype.kind in kinds
 
 
+def _elementwise(function: Callable[..., Any], dtype: Any, *operands: Array, lazy: bool = True) -> Plan:
+    """`function` over the op's first operands, which may have gained axes of size 1."""
+    shapes, over_windows = [operand.shape for operand in operands], pieces.elementwise(function)
+
+    def piece(window: Window, *sources: Tensor) -> Any:
+        pairs = zip(sources, shapes, strict=False)
+        return over_windows(window, *(t if t.shape == shape else t.reshaped(shape) for t, shape in pairs))
+
+    return Plan(np.broadcast_shapes(*shapes), dtype, lambda: function(*operands), lazy, piece=piece)
+
+
 def mapped(
     function: Callable[..., Any], kinds: str, *operands: Array, to: Any = None, lazy: bool = True
 ) -> Plan:
     """`function` over broadcast operands of one type."""
     dtype = common_type(*operands)
     require(_is_of(dtype, kinds), "the operator is not defined for this type")
-    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
-    return Plan(shape, dtype if to is None else to, lambda: function(*map(widened, operands)), lazy)
+    result = dtype if to is None else to
+    return _elementwise(lambda *arrays: function(*map(widened, arrays)), result, *operands, lazy=lazy)
 
 
 def _aligned(a: Array, b: Array, broadcast: int, axis: int | None) -> Array:
@@ -192,7 +206,7 @@ def power(a: Array, b: Array, *, broadcast: int = 0, axis: int | None = None) ->
     b = _aligned(a, b, broadcast, axis)
     require(_is_of(a.dtype, "fi") and _is_of(b.dtype, "fiu"), "the operator is not defined for this type")
 
-    def compute() -> Any:
+    def compute(a: Array, b: Array) -> Any:
         # `np.power` takes a square root for 0.5, which differs at minus zero and minus infinity.
         result = np.asarray(np.float_power(widened(a), widened(b)))
         if is_float(a.dtype):
@@ -200,7 +214,7 @@ def power(a: Array, b: Array, *, broadcast: int = 0, axis: int | None = None) ->
         require((result == np.trunc(result)).all(), "the power of an integer is not whole")
         return whole(result, a.dtype)
 
-    return Plan(np.broadcast_shapes(a.shape, b.shape), a.dtype, compute, is_float(a.dtype))
+    return _elementwise(compute, a.dtype, a, b, lazy=is_float(a.dtype))
 
 
 @folds("BitShift", exact=always, data=2)
@@ -255,8 +269,7 @@ def clip_by_attributes(x: Array, *, min: float = -_FLOAT_MAX, max: float = _FLOA
 @folds("Where", exact=lambda op: op.operand(1).dtype not in FLOATS or ordered(op), data=3)
 def where(condition: Array, a: Array, b: Array) -> Plan:
     require(condition.dtype == _BOOL, "the condition is not boolean")
-    shape = np.broadcast_shapes(condition.shape, a.shape, b.shape)
-    return Plan(shape, common_type(a, b), lambda: np.where(condition, a, b))
+    return _elementwise(np.where, common_type(a, b), condition, a, b)
 
 
 def cast_target(op: Op) -> DType:
@@ -271,7 +284,7 @@ def _is_plain_cast(op: Op) -> bool:
 def _converted(x: Array, dtype: np.dtype[Any]) -> Plan:
     truncates = is_float(x.dtype) and dtype.kind in "iu"
 
-    def compute() -> Array:
+    def compute(x: Array) -> Array:
         source = widened(x)
         require(not truncates or fits(source, dtype), "a float is out of the integer type's range")
         # Runtimes go to the half types by way of float32.
@@ -279,7 +292,9 @@ def _converted(x: Array, dtype: np.dtype[Any]) -> Plan:
             source = source.astype(np.float32, copy=False)
         return source.astype(dtype, copy=False)
 
-    return Plan(x.shape, dtype, None if x.dtype == dtype else compute, not truncates)
+    if x.dtype == dtype:
+        return Plan(x.shape, dtype, None)
+    return _elementwise(compute, dtype, x, lazy=not truncates)
 
 
 def _is_not_to_half(op: Op) -> bool:

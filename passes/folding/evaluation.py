@@ -11,11 +11,11 @@ import numpy as np
 from ...ir.attributes import Kind
 from ...ir.core import Op, Value
 from ...ir.dtypes import Array, DType, dtype_of
-from ...ir.recipe import Recipe
+from ...ir.pieces import Piece
 from ...ir.tensor import SMALL, Tensor, packed_size
 from ...ir.types import TensorType, static
 from ..rewriter import Rewriter
-from .limits import MAX_GROWTH_BYTES, MAX_INTERMEDIATE_BYTES, ledger_of
+from .limits import MANY_PARTS, MAX_GROWTH_BYTES, MAX_INTERMEDIATE_BYTES, ledger_of
 from .table import Entry, Plan, Refusal, require
 
 # An in-place hint of the first opsets, without effect on the result.
@@ -67,11 +67,15 @@ class Evaluation:
         tensors: list[Tensor | None] = [None] * len(op.results)
         for index, size in sizes.items():
             outcome = outcomes[index]
+            deferrable = outcome.lazy and outcome.dtype.kind != "O"
+            if outcome.compute and outcome.piece and deferrable and (size > SMALL or any(unread)):
+                tensors[index] = self._pieced(outcome, outcome.piece, size)
+                continue
             if size > SMALL:
                 ledger_of(self._build).spend(0, sum(map(_recomputed, self._sources)))
             if outcome.compute is None:
                 tensors[index] = self._held(self._sources[0].reshaped(outcome.shape))
-            elif outcome.lazy and size > SMALL and outcome.dtype.kind != "O":
+            elif deferrable and size > SMALL:
                 tensors[index] = self._deferred(index, outcome)
             else:
                 ledger_of(self._build).spend(outcome.work, size)
@@ -105,6 +109,18 @@ class Evaluation:
             arrays.append(None if tensor is None else tensor.array())
         return _plans(self._entry.function(*arrays, **self._keywords))
 
+    def _pieced(self, plan: Plan, piece: Piece, size: int) -> Tensor:
+        ledger, sources = ledger_of(self._build), list(self._sources)
+        count = math.prod(plan.shape)
+        if count * MANY_PARTS <= sources[0].size:
+            sources[0] = ledger.for_cutting(sources[0])
+        for source in sources:
+            if source.piecewise:
+                ledger.spend(0, min(source.nbytes, size) * source.steps)
+            else:
+                ledger.spend(0, source.nbytes + _recomputed(source))
+        return self._held(Tensor.pieced(dtype_of(plan.dtype), plan.shape, piece, sources))
+
     def _deferred(self, index: int, plan: Plan) -> Tensor:
         # The recipe outlives the run, so it holds neither the op nor the rewriter.
         function, keywords = self._entry.function, self._keywords
@@ -126,7 +142,7 @@ class Evaluation:
 
 def _recomputed(tensor: Tensor) -> int:
     """About how many bytes are written each time that a recipe is read."""
-    return tensor.nbytes * tensor.storage.steps if isinstance(tensor.storage, Recipe) else 0
+    return tensor.nbytes * tensor.steps
 
 
 def _keywords(op: Op) -> dict[str, Any]:

@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ...ir import windows
 from ...ir.core import Op
 from ...ir.dtypes import Array
+from ...ir.tensor import Tensor
+from ...ir.windows import Window
 from .table import (
     Plan,
     always,
@@ -58,7 +61,14 @@ def _rows(indices: Array, sizes: tuple[int, ...]) -> Array:
 def gather(x: Array, indices: Array, *, axis: int = 0) -> Plan:
     axis = one_axis(axis, x.ndim)
     positions = _positions(indices, x.shape[axis])
-    return Plan(replaced(x.shape, axis, *indices.shape), x.dtype, lambda: np.take(x, positions, axis))
+
+    def piece(window: Window, source: Tensor, given: Tensor) -> Array:
+        end = axis + len(given.shape)
+        chosen = given.window(window[axis:end]).astype(np.int64).ravel() % source.shape[axis]
+        return source.window((*window[:axis], chosen, *window[end:])).reshape(windows.shape_of(window))
+
+    shape = replaced(x.shape, axis, *indices.shape)
+    return Plan(shape, x.dtype, lambda: np.take(x, positions, axis), piece=piece)
 
 
 @folds("GatherElements", exact=always, data=1)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import weakref
+from collections import Counter
 from collections.abc import Sequence
 
+from ...ir import windows
 from ...ir.core import Op
+from ...ir.recipe import Recipe
 from ...ir.tensor import SMALL, Tensor
 from ..budget import Budget
 from ..rewriter import Rewriter
@@ -27,6 +30,10 @@ MAX_REFERENCE_ELEMENTS = 1 << 18
 MAX_REFERENCE_WORK = 1 << 22
 # A run may read the model's own weights this many times, on top of MAX_TOTAL_WORK.
 _READS = 16
+# A tensor from which so many parts are cut, each that many times smaller, is worth a copy in memory.
+MANY_PARTS = 8
+# The room for such copies of tensors that could also be read by the window.
+MAX_COPIED_BYTES = 32 << 20
 
 
 class Ledger:
@@ -37,6 +44,28 @@ class Ledger:
         self._memory = MAX_HELD_BYTES + model_bytes
         self._work = MAX_TOTAL_WORK + _READS * model_bytes
         self.failed: dict[Op, Sequence[Tensor | None]] = {}
+        self._room = MAX_COPIED_BYTES
+        self._cuts = Counter[Tensor]()
+        self._copies: dict[Tensor, Tensor] = {}
+
+    def for_cutting(self, tensor: Tensor) -> Tensor:
+        """The tensor to cut one more small part from: after many parts, a copy in memory.
+
+        A column of a file takes a read for each element, and a recipe that is not piecewise is evaluated
+        whole for each part.
+        """
+        if tensor.nbytes <= SMALL or (tensor.piecewise and isinstance(tensor.storage, bytes)):
+            return tensor
+        self._cuts[tensor] += 1
+        nbytes = tensor.size * tensor.dtype.numpy.itemsize
+        if self._cuts[tensor] == MANY_PARTS and nbytes <= (self._room if tensor.piecewise else self._memory):
+            self.spend(0, nbytes * (1 + tensor.steps))
+            self.hold(nbytes)
+            self._room -= nbytes if tensor.piecewise else 0
+            array = tensor.array()
+            copy = Recipe(lambda window: windows.select(array, window), tensor.steps, piecewise=True)
+            self._copies[tensor] = Tensor(tensor.dtype, tensor.shape, copy)
+        return self._copies.get(tensor, tensor)
 
     def hold(self, nbytes: int) -> None:
         if nbytes > SMALL:

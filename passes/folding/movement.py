@@ -5,11 +5,16 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ...ir import pieces, windows
 from ...ir.dtypes import Array, DType
+from ...ir.pieces import Piece
+from ...ir.tensor import Tensor
+from ...ir.windows import Window
 from .table import (
     ALL,
     Plan,
@@ -27,8 +32,6 @@ from .table import (
 )
 
 moves = functools.partial(folds, exact=always, data=1)
-# The edge of a square that is read and written within the cache.
-_BLOCK = 128
 _UNBOUNDED = (2**31 - 1, 2**63 - 1)
 
 
@@ -37,8 +40,16 @@ def _reshaped(x: Array, shape: Any) -> Plan:
     return Plan(tuple(shape), x.dtype, None)
 
 
-def _view(view: Array) -> Plan:
-    return Plan(view.shape, view.dtype, lambda: view)
+def _view(view: Array, piece: Piece) -> Plan:
+    return Plan(view.shape, view.dtype, lambda: view, piece=piece)
+
+
+def _filled(element: Array, shape: Any) -> Plan:
+    return _view(np.broadcast_to(element, shape), lambda *_: element)
+
+
+def _stepping(start: int, step: int = 1) -> Callable[[Array], Array]:
+    return lambda positions: start + positions * step
 
 
 @moves("Identity")
@@ -54,7 +65,7 @@ def dropout(x: Array, *_: Array | None, ratio: float = 0.5, is_test: int = 0, se
 
 @moves("Dropout", since=12)
 def dropout_with_mask(x: Array, *_: Array | None, seed: int = 0) -> list[Plan]:
-    return [_reshaped(x, x.shape), _view(np.broadcast_to(True, x.shape))]
+    return [_reshaped(x, x.shape), _filled(np.array(True), x.shape)]
 
 
 @moves("Reshape")
@@ -96,41 +107,28 @@ def size_of(x: Array) -> Array:
     return np.array(x.size, np.int64)
 
 
-def _gathered(view: Array) -> Array:
-    """A transposed view in row-major order. NumPy's own copy misses the cache on every element.
-
-    A matrix stays a view, since `Tensor.chunks` reorders it in tiles without a second copy.
-    """
-    if view.ndim == 2:
-        return view
-    inner = min(range(view.ndim), key=lambda axis: (view.shape[axis] == 1, abs(view.strides[axis])))
-    if inner == view.ndim - 1 or min(view.shape[inner], view.shape[-1]) < _BLOCK:
-        return view
-    result = np.empty(view.shape, view.dtype)
-    source, target = np.moveaxis(view, inner, -2), np.moveaxis(result, inner, -2)
-    for row, column in itertools.product(*(range(0, size, _BLOCK) for size in source.shape[-2:])):
-        block = ..., slice(row, row + _BLOCK), slice(column, column + _BLOCK)
-        target[block] = source[block]
-    return result
-
-
 @moves("Transpose")
 def transpose(x: Array, *, perm: tuple[int, ...] | None = None) -> Plan:
     order = tuple(reversed(range(x.ndim))) if perm is None else perm
     require(sorted(order) == list(range(x.ndim)), "perm is not a permutation of the axes")
     view, moved = x.transpose(order), [axis for axis in order if x.shape[axis] != 1]
-    return Plan(view.shape, x.dtype, None if moved == sorted(moved) else lambda: _gathered(view))
+    if moved == sorted(moved):
+        return _reshaped(x, view.shape)
+    return _view(view, pieces.Transposition(tuple(order)))
 
 
 @moves("Expand")
 def expand(x: Array, shape: Array) -> Plan:
-    return _view(np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(ints(shape)))))
+    def piece(window: Window, source: Tensor, _: Tensor) -> Array:
+        return source.window(windows.broadcast(window, source.shape))
+
+    return _view(np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(ints(shape)))), piece)
 
 
 @moves("ConstantOfShape", data=0)
 def constant_of_shape(shape: Array, *, value: Array | None = None) -> Plan:
     element = np.zeros((), np.float32) if value is None else value.reshape(())
-    return _view(np.broadcast_to(element, ints(shape)))
+    return _filled(element, ints(shape))
 
 
 @moves("Tile", since=6)
@@ -138,7 +136,10 @@ def tile(x: Array, repeats: Array) -> Plan:
     counts = ints(repeats)
     require(min(counts, default=0) >= 0, "a count is negative")
     shape = tuple(size * count for size, count in zip(x.shape, counts, strict=True))
-    return Plan(shape, x.dtype, lambda: np.tile(x, counts) if all(shape) else np.empty(shape, x.dtype))
+    piece = pieces.remapped({axis: _padding("wrap", 0, size) for axis, size in enumerate(x.shape)})
+    return Plan(
+        shape, x.dtype, lambda: np.tile(x, counts) if all(shape) else np.empty(shape, x.dtype), piece=piece
+    )
 
 
 @moves("Concat", since=4, data=ALL)
@@ -147,7 +148,8 @@ def concat(*parts: Array, axis: int) -> Plan:
     others = {(part.ndim, replaced(part.shape, axis)) for part in parts}
     require(len(others) == 1, "the operands differ in shape")
     shape = replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
-    return Plan(shape, common_type(*parts), lambda: np.concatenate(parts, axis))
+    piece = pieces.concatenation([part.shape[axis] for part in parts], axis)
+    return Plan(shape, common_type(*parts), lambda: np.concatenate(parts, axis), piece=piece)
 
 
 @moves("Concat", data=ALL)
@@ -166,7 +168,9 @@ def split_parts(
         each = -(-total // outputs)
         sizes = [each] * (outputs - 1) + [total - each * (outputs - 1)]
     require(len(sizes) == outputs and sum(sizes) == total and min(sizes) >= 0, "the sizes do not add up")
-    return [_view(part) for part in np.split(x, list(itertools.accumulate(sizes[:-1])), axis)]
+    starts = [0, *itertools.accumulate(sizes[:-1])]
+    parts = zip(np.split(x, starts[1:], axis), starts, strict=True)
+    return [_view(part, pieces.remapped({axis: _stepping(start)})) for part, start in parts]
 
 
 @moves("Slice")
@@ -181,7 +185,23 @@ def slice_of(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = No
             require(end not in _UNBOUNDED, "runtimes disagree on a backward slice to the largest integer")
             start = max(start, -x.shape[axis])
         index[axis] = slice(start, end, step)
-    return _view(x[(*index, ...)])
+    kept = {axis: range(x.shape[axis])[index[axis]] for axis in axes}
+    maps = {axis: _stepping(each.start, each.step) for axis, each in kept.items()}
+    return _view(x[(*index, ...)], pieces.remapped(maps))
+
+
+def _padding(mode: str, before: int, size: int, cut: int = 0) -> Callable[[Array], Array]:
+    """From a padded axis to the source's, of which `size` positions from `cut` on are kept."""
+
+    def origin(positions: Array) -> Any:
+        positions = positions - before
+        if mode == "wrap":
+            return cut + positions % size
+        if mode == "reflect":
+            return cut + size - 1 - np.abs(size - 1 - np.abs(positions))
+        return cut + positions.clip(0, size - 1)
+
+    return origin
 
 
 @moves("Pad", since=2)
@@ -197,11 +217,13 @@ def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: str =
     kept = x[tuple(slice(low, size - high) for (low, high), size in zip(cuts, x.shape, strict=True))]
     widths = [(max(before, 0), max(after, 0)) for before, after in widths]
     shape = tuple(size + sum(width) for size, width in zip(kept.shape, widths, strict=True))
+    origins = {k: _padding(mode, widths[k][0], size, cuts[k][0]) for k, size in enumerate(kept.shape)}
+    moved = pieces.remapped(origins)
     if mode != "constant":
         require(mode in ("edge", "reflect", "wrap") and kept.size, "there is nothing to repeat")
         within = all(max(width) < size for width, size in zip(widths, kept.shape, strict=True))
         require(mode == "edge" or within, "runtimes disagree on pads that are longer than the data")
-        return Plan(shape, x.dtype, lambda: np.pad(kept, widths, mode))  # type: ignore[call-overload]
+        return Plan(shape, x.dtype, lambda: np.pad(kept, widths, mode), piece=moved)  # type: ignore[call-overload]
     fill = np.asarray((b"" if x.dtype == object else 0) if value is None else value, x.dtype).reshape(())
     inside = tuple(slice(low, low + size) for (low, _), size in zip(widths, kept.shape, strict=True))
 
@@ -210,7 +232,13 @@ def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: str =
         result[inside] = kept
         return result
 
-    return Plan(shape, x.dtype, compute)
+    def piece(window: Window, source: Tensor, *_: Tensor) -> Array:
+        result = np.full(windows.shape_of(window), fill, fill.dtype)
+        masks = [(each >= cut.start) & (each < cut.stop) for each, cut in zip(window, inside, strict=True)]
+        result[np.ix_(*masks)] = moved(tuple(map(np.extract, masks, window)), source)
+        return result
+
+    return Plan(shape, x.dtype, compute, piece=piece)
 
 
 @moves("Trilu")
@@ -218,7 +246,13 @@ def trilu(x: Array, k: Array | None = None, *, upper: int = 1) -> Plan:
     rows, columns = x.shape[-2:]
     offset = 0 if k is None else max(-rows - 1, min(ints(k)[0], columns + 1))
     require(x.dtype != object, "strings have no zero")
-    return Plan(x.shape, x.dtype, (lambda: (np.triu if upper else np.tril)(x, offset)) if x.size else None)
+
+    def piece(window: Window, source: Tensor, *_: Tensor) -> Array:
+        kept = (np.less_equal if upper else np.greater_equal).outer(window[-2] + offset, window[-1])
+        return np.where(kept, source.window(window), np.zeros((), source.dtype.numpy))
+
+    compute = (lambda: (np.triu if upper else np.tril)(x, offset)) if x.size else None
+    return Plan(x.shape, x.dtype, compute, piece=piece)
 
 
 @moves("EyeLike")

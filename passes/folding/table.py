@@ -10,6 +10,7 @@ import numpy as np
 
 from ...ir.core import ABSENT, Op
 from ...ir.dtypes import INTEGERS, WIDE_FLOATS, Array, DType
+from ...ir.pieces import Piece
 from ...ir.tensor import SMALL
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -29,7 +30,8 @@ class Plan(NamedTuple):
 
     `lazy` promises that `compute` is cheap and cannot fail, so that it may run when the file is written.
     `work` counts the multiplications beyond one for each element. Without `compute`, the result is the
-    first operand under another shape.
+    first operand under another shape. `piece` gives the same result window by window, from the tensors of
+    the operands that are present. It outlives the run, so it holds no large array.
     """
 
     shape: tuple[int, ...]
@@ -37,6 +39,7 @@ class Plan(NamedTuple):
     compute: Callable[[], Any] | None
     lazy: bool = True
     work: int = 0
+    piece: Piece | None = None
 
 
 def always(_: Op) -> bool:

@@ -9,7 +9,9 @@ from typing import Any
 import attrs
 import numpy as np
 
+from ...ir import pieces
 from ...ir.core import ABSENT, Op, Value
+from ...ir.dtypes import Array
 from ...ir.tensor import SMALL, Tensor
 from ..budget import released_bytes
 from ..rewriter import Rewriter
@@ -56,8 +58,17 @@ def can_map(op: Op, index: int, affine: Affine) -> bool:
 
 
 def mapped(tensor: Tensor, affine: Affine) -> Tensor:
+    """The map in the tensor's own type, so that a large weight is not widened."""
+    scales, shifts = affine.scales, affine.shifts
+
+    def apply(array: Array, scale: Array, shift: Array) -> Array:
+        if scales:
+            array = array * scale.astype(array.dtype)
+        return array + shift.astype(array.dtype) if shifts else array
+
     shape = np.broadcast_shapes(tensor.shape, affine.shape)
-    return Tensor.derived(tensor.dtype, shape, affine.apply, [tensor])
+    sources = [tensor, Tensor.of(affine.scale), Tensor.of(affine.shift)]
+    return Tensor.pieced(tensor.dtype, shape, pieces.elementwise(apply), sources)
 
 
 def _freed(value: Value) -> int:

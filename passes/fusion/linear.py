@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
-
+from ...ir import pieces
 from ...ir.arithmetic import at_least
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import IEEE_FLOATS
@@ -87,7 +86,7 @@ def flattened_gemm_to_matmul(op: Op, build: Rewriter) -> Value | None:
     if gemm.attr("transB", 0):
         if (tensor := weight.tensor) is None:
             return None
-        turned = Tensor.derived(tensor.dtype, tensor.shape[::-1], np.transpose, [tensor])
+        turned = Tensor.pieced(tensor.dtype, tensor.shape[::-1], pieces.Transposition((1, 0)), [tensor])
         if not can_replace(build, op, [(weight, turned)]):
             return None
         weight = build.constant(turned)

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ...ir import pieces
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dims import product
 from ...ir.dtypes import NATIVE
@@ -23,7 +24,7 @@ from .edits import rebuild
 
 # More users than this are not searched for siblings, which keeps the rule linear in the graph.
 _MAX_USERS = 256
-# The joined weight is in memory whole while it is written.
+# Layers with more weights than this take so long that saving a few ops gains nothing.
 _MAX_JOINED_BYTES = 1 << 25
 # The Split copies the result. From about this many elements on, that shows in a model's latency.
 _MAX_RESULT = 1 << 19
@@ -56,7 +57,8 @@ def _signature(op: Op) -> Hashable:
 def _concatenated(tensors: Sequence[Tensor], axis: int) -> Tensor:
     shape = list(tensors[0].shape)
     shape[axis] = sum(tensor.shape[axis] for tensor in tensors)
-    return Tensor.derived(tensors[0].dtype, tuple(shape), lambda *parts: np.concatenate(parts, axis), tensors)
+    piece = pieces.concatenation([tensor.shape[axis] for tensor in tensors], axis)
+    return Tensor.pieced(tensors[0].dtype, tuple(shape), piece, tensors)
 
 
 def _vectors(values: Sequence[Value], widths: Sequence[int]) -> Joiner | None:
