@@ -46,12 +46,43 @@ def branches(size):
     yield node("Cos", [f"v{blocks}"], ["y"])
 
 
-FAMILIES = {family.__name__: family for family in (chain, wide, shapes, branches)}
+def weight(name, *shape):
+    return numpy_helper.from_array(np.random.default_rng(0).uniform(0.5, 1.5, shape).astype(np.float32), name)
+
+
+def scaled_parts(size):
+    """Every part of one product has a scale of its own, which belongs in the one weight."""
+    yield weight("w", 4, 4 * size)
+    yield node("MatMul", ["v0", "w"], ["m"])
+    yield node("Split", ["m"], [f"p{i}" for i in range(size)], axis=1, num_outputs=size)
+    for i in range(size):
+        yield numpy_helper.from_array(np.float32([2 + i]), f"s{i}")
+        yield node("Mul", [f"p{i}", f"s{i}"], [f"q{i}"])
+    yield node("Sum", [f"q{i}" for i in range(size)], ["y"])
+
+
+def weight_rows(size):
+    """Half of the ops each take one row of a transposed weight."""
+    rows = size // 2
+    yield weight("w", 4, rows)
+    yield node("Transpose", ["w"], ["t"])
+    for i in range(rows):
+        yield numpy_helper.from_array(np.array([i]), f"i{i}")
+        yield node("Gather", ["t", f"i{i}"], [f"p{i}"])
+        yield node("Add", ["v0", f"p{i}"], [f"q{i}"])
+    yield node("Concat", [f"q{i}" for i in range(rows)], ["y"], axis=0)
+
+
+# A family yields its nodes, and any initializers of its own.
+FAMILIES = {family.__name__: family for family in (chain, wide, shapes, branches, scaled_parts, weight_rows)}
 
 
 def generate(family, size):
     inputs = [tensor("v0"), helper.make_tensor_value_info("c", TensorProto.BOOL, [])]
     constants = {"one": np.array(1, np.float32), "four": np.array([4])}
     weights = [numpy_helper.from_array(array, name) for name, array in constants.items()]
-    graph = helper.make_graph(list(FAMILIES[family](size)), family, inputs, [tensor("y", (None, 4))], weights)
+    parts = list(FAMILIES[family](size))
+    weights += [part for part in parts if isinstance(part, TensorProto)]
+    nodes = [part for part in parts if not isinstance(part, TensorProto)]
+    graph = helper.make_graph(nodes, family, inputs, [tensor("y", (None, 4))], weights)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
