@@ -19,6 +19,7 @@ Dim: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "dict[Monomial, int]"
 
+# Only the order of serials has an effect, so runs that share this counter do not influence each other.
 _serials = itertools.count(1)
 
 
@@ -41,12 +42,12 @@ class Atom:
 
 
 class Symbol(Atom):
-    """A named size, or an unknown. `origin` is the (value, position) where it first appears."""
+    """A size, or a number from a tensor's data. `origin` is the (value, position) where it first appears."""
 
-    __slots__ = ("name", "origin", "serial")
+    __slots__ = ("is_size", "name", "origin", "serial")
 
-    def __init__(self, name: str | None, low: int, high: int) -> None:
-        self.name = name
+    def __init__(self, name: str | None, low: int, high: int, *, is_size: bool = False) -> None:
+        self.name, self.is_size = name, is_size
         self.serial = 0 if name else next(_serials)
         self.origin: tuple[object, int] | None = None
         super().__init__(repr(name) if name else f"?{self.serial:012}", low, high)
@@ -141,7 +142,7 @@ def from_terms(terms: Terms) -> Dim:
         return kept[0][1] if kept else 0
     key = "+".join(["*".join([str(c), *[atom.key for atom in m]]) for m, c in kept])
     if len(kept) > MAX_TERMS or len(key) > MAX_KEY:
-        return unknown(INT64_MIN, INT64_MAX)
+        return number_between(INT64_MIN, INT64_MAX)
     return Expr(dict(kept), key)
 
 
@@ -162,11 +163,16 @@ def names_a_size(name: str) -> bool:
 
 def named(name: str) -> Expr:
     """The size called `name`. Equal names are equal sizes."""
-    return from_atom(Symbol(name, 0, MAX_SIZE))
+    return from_atom(Symbol(name, 0, MAX_SIZE, is_size=True))
 
 
-def unknown(low: int = 0, high: int = MAX_SIZE) -> Expr:
-    """A fresh number, equal to nothing but itself."""
+def unknown() -> Expr:
+    """A fresh size, equal to nothing but itself."""
+    return from_atom(Symbol(None, 0, MAX_SIZE, is_size=True))
+
+
+def number_between(low: int, high: int) -> Expr:
+    """A fresh number that is no size, so that products of it may overflow."""
     return from_atom(Symbol(None, low, high))
 
 

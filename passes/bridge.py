@@ -38,8 +38,11 @@ def single_op_model(op: Op) -> onnx.ModelProto:
     return onnx.ModelProto.FromString(Encoder(module).model().to_bytes())
 
 
-def infer_types(op: Op) -> list[Type | None]:
-    """The result types by onnx's own inference. Symbolic dimensions pass through it under names."""
+def infer_types(op: Op) -> list[Type | None] | None:
+    """The result types by onnx's own inference, or None if that rejects the op's operands.
+
+    Symbolic dimensions pass through it under names.
+    """
     if not all(operand is ABSENT or is_complete(operand.type) for operand in op.operands):
         return []
     names: dict[Dim, Dim] = {}
@@ -59,12 +62,9 @@ def infer_types(op: Op) -> list[Type | None]:
         found = onnx.shape_inference.infer_node_outputs(
             schema, model.graph.node[0], types, data, None, list(model.opset_import), _NEWEST_IR
         )
-    except (
-        onnx.shape_inference.InferenceError,
-        onnx.checker.ValidationError,
-        onnx.defs.SchemaError,
-        KeyError,
-    ):
+    except onnx.shape_inference.InferenceError:
+        return None
+    except (onnx.checker.ValidationError, onnx.defs.SchemaError, KeyError):
         return []
     reader, back = TypeReader(), {name: dim for dim, name in names.items()}
 

@@ -18,6 +18,7 @@ from ..ir.wire import int_field
 from .inference.engine import Inference
 from .inference.lattice import contradicts
 from .options import Options
+from .resizing import check_resizable
 from .subgraph import cut
 
 _MINUS_ONE = int_field(1, -1)
@@ -31,10 +32,11 @@ def prepare(module: Module, options: Options) -> None:
     shapes = _checked_shapes(options.input_shapes)
     try:
         _set_shapes(module.graph, {name: dims for name, dims in shapes.items() if name not in options.inputs})
-        if options.inputs or options.outputs:
-            cut(module, options, {name: dims for name, dims in shapes.items() if name in options.inputs})
-        elif shapes:
+        if shapes and not (options.inputs or options.outputs):
             Inference(module, module.graph, options).run(forget_constants=True)
+            check_resizable(module, {param: type_ for param, (type_, _) in zip(params, before, strict=True)})
+        elif options.inputs or options.outputs:
+            cut(module, options, {name: dims for name, dims in shapes.items() if name in options.inputs})
     except OptionError:
         for param, (type_, declared) in zip(params, before, strict=True):
             param.type, param.declared = type_, declared

@@ -11,10 +11,12 @@ from ..ir.module import Module
 from ..ir.verifier import verify
 from . import interface
 from .budget import Budget
+from .faults import Faults
 from .inference.engine import Inference
 from .observer import Rewrite
 from .options import Options
 from .pipeline import INLINE, SETTLE, plain, select
+from .review import Review
 from .rewriter import Rewriter
 from .rule import Pass, Rule
 from .worklist import RuleFailure, Worklist
@@ -33,6 +35,7 @@ class PassManager:
         self._worklist = Worklist(module, options)
         self._builders: list[Rewriter] = []
         self._active: list[Rule] = []
+        self._faults = Faults()
         self._has_facts = False
 
     def run(self) -> None:
@@ -58,6 +61,7 @@ class PassManager:
                 from .opset_gaps import warn_of_missing_kernels
 
                 warn_of_missing_kernels(module, source_opset)
+                self._faults.finish(module)
             if module.source_size is not None and module.size_limit is None:
                 module.size_limit = module.source_size + self._budget.total
             for observer in options.observers:
@@ -81,7 +85,10 @@ class PassManager:
 
     def _start(self) -> None:
         module = self._module
-        self._builders = [Rewriter(module, root, self._options, self._budget) for root in module.roots]
+        self._review = review = Review(module, self._options)
+        self._builders = [
+            Rewriter(module, root, self._options, self._budget, review) for root in module.roots
+        ]
         self._has_facts = False
 
     def _live_builders(self) -> Iterator[Rewriter]:
@@ -98,11 +105,14 @@ class PassManager:
             inference.run(forget_constants=not self._has_facts)
             build.reset(inference)
         self._has_facts = True
+        self._review.refresh()
+        self._faults.hold(self._live_builders())
 
     def _run_pass(self, each: Pass) -> None:
         if self._worklist.exhausted or (each.name == INLINE and not self._module.functions):
             return
-        if each.needs_facts and not self._has_facts:
+        # In exact mode even the removal of dead code depends on types.
+        if (each.needs_facts or (self._options.exact and each.name != INLINE)) and not self._has_facts:
             self._infer()
         if each.function is not None:
             self._run_function(each)
@@ -111,6 +121,7 @@ class PassManager:
         # Inlining starts from the main graph, which then has no call left.
         for build in self._builders[:1] if growing else self._live_builders():
             self._worklist.run(build, self._active, each.rules, growing=growing)
+        self._faults.hold(self._live_builders())
 
     def _run_function(self, each: Pass) -> None:
         assert each.function is not None

@@ -16,6 +16,8 @@ BROADCASTING = COMPARISONS | frozenset(
 COMMUTATIVE = frozenset("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Mul Or Xor".split())
 # The same elements in the same order under another shape.
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+# Each element of a result is an element of an operand.
+MOVEMENT = frozenset({*RESHAPES, *"Concat Expand Gather Identity Slice Split Tile Transpose".split()})
 # The ops whose results inference can track element by element. Identity is left out: it may be the
 # one that an output needs, which a second run must leave as it is.
 SHAPE_ARITHMETIC = (

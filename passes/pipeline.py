@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from ..ir.errors import OptionError
-from .folding import fold, sparse
+from .folding import fold, sparse, steps
 from .fusion import activations, algebra, attention, linear, normalization, padding, rotary, siblings, weights
 from .options import Options
 from .rule import Off, Pass, Rule, rules_in
@@ -35,7 +35,7 @@ INLINE, USER, SETTLE = "inline", "user-rules", "settle"
 PASSES = (
     Pass(INLINE, "Inline local functions.", rules_in(functions), needs_facts=False),
     Pass("dead-code", "Remove what no output needs.", rules_in(dead), needs_facts=False),
-    Pass("fold", "Compute what is constant.", rules_in(static_shapes, fold, sparse)),
+    Pass("fold", "Compute what is constant.", rules_in(static_shapes, fold, steps, sparse)),
     Pass("cleanup", "Remove neutral ops, and do equal work once.", rules_in(identities, duplicates)),
     Pass(
         "control-flow",
@@ -85,7 +85,7 @@ def available(options: Options) -> list[Pass]:
 
 
 def select(options: Options) -> list[Pass]:
-    """The passes to run, each with just the rules that may fire. An enabled rule has no `off` any more."""
+    """The passes to run, each with just the rules that may fire."""
     passes = available(options)
     by_name = {
         plain(rule.name): attrs.evolve(each, name=rule.name, rules=(rule,))
@@ -111,7 +111,7 @@ def select(options: Options) -> list[Pass]:
         runs = each.off is None or plain(each.name) in enabled
         for rule in filter(allowed, each.rules):
             if plain(rule.name) in enabled:
-                yield attrs.evolve(rule, off=None) if rule.off else rule
+                yield attrs.evolve(rule, enabled=True)
             elif runs and (rule.off is None or rule.off.partly):
                 yield rule
 

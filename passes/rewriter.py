@@ -13,9 +13,11 @@ from ..ir.module import Module, opsets_of
 from ..ir.tensor import SMALL, Tensor
 from ..ir.types import OptionalType, SequenceType, TensorType
 from .budget import FREE_BYTES, Budget, literal_bytes, node_bytes, released_bytes, stored_bytes
+from .change import Change
 from .inference.engine import Inference
 from .observer import Rewrite
 from .options import Options
+from .review import Review
 
 T = TypeVar("T")
 
@@ -23,8 +25,11 @@ T = TypeVar("T")
 class Rewriter(Builder):
     """Builds in front of the op being visited, in one main graph or function body."""
 
-    def __init__(self, module: Module, root: Region, options: Options, budget: Budget) -> None:
+    def __init__(
+        self, module: Module, root: Region, options: Options, budget: Budget, review: Review
+    ) -> None:
         super().__init__(root)
+        self.review = review
         self.module, self.root, self.options, self.budget = module, root, options, budget
         self._opsets = opsets_of(root)
         self.inference: Inference | None = None
@@ -36,8 +41,7 @@ class Rewriter(Builder):
         # The name of the rule that is running, and the record of its rewrite if anyone observes.
         self.rule = ""
         self.record: Rewrite | None = None
-        self.created: dict[Op, None] = {}
-        self.new_constants: dict[Value, None] = {}
+        self.change = Change()
         self.growth = 0
         self._constants: dict[Hashable, Value] = {}
         self._tables: dict[Hashable, Any] = {}
@@ -88,7 +92,7 @@ class Rewriter(Builder):
         for each in [op, *(inner for region in op.regions for inner in region.walk())]:
             if self.module.functions and self.module.callee(each):
                 each.make_opaque()
-            self.created[each] = None
+            self.change.created[each] = None
             self.growth += node_bytes(each)
         if self.inference is not None:
             self.inference.infer(op)
@@ -104,7 +108,7 @@ class Rewriter(Builder):
         if (twin := self.twin(value)) is not None:
             return twin
         self.root.add_initializer(value, tensor)
-        self.new_constants[value] = None
+        self.change.constants[value] = None
         self.growth += stored_bytes(tensor)
         return value
 
@@ -143,6 +147,10 @@ class Rewriter(Builder):
         for observer in self.options.observers:
             observer.refused(self.rule, op, reason)
 
+    def approximates(self) -> None:
+        """Say that this rewrite may change a last bit, although its rule is marked as exact."""
+        self.change.rounds = True
+
     def learn(self, value: Value, tensor: Tensor) -> None:
         """Record the contents of a result that stays an op, for the folds of its users."""
         value.tensor, value.type = tensor, TensorType(tensor.dtype, tensor.shape)
@@ -165,27 +173,25 @@ class Rewriter(Builder):
         """Move all uses of `old`. A new value takes over its name and what is known about it."""
         if old is new:
             return
-        is_new = new in self.new_constants or (new.name is None and new.producer in self.created)
+        is_new = new in self.change.constants or (new.name is None and new.producer in self.change.created)
         if is_new and not new.name and old.name and not old.kept:
             new.name, new.declared = old.name, old.declared
             if new.producer is not None and old.producer is not None:
                 new.producer.name = new.producer.name or old.producer.name
         if is_new and self.inference is not None and new.region is old.region:
             self.inference.inherit(new, old)
-        if self.record is not None:
-            self.record.replaced.append((old, new))
         same = (
             new.type == old.type
             and new.tensor is old.tensor
             and new.contents == old.contents
             and new.fill is old.fill
         )
-        for user, index in list(old.uses):
-            user.set_operand(index, new)
+        for user, _ in old.uses:
             if same and not user.is_terminator:
                 self.enqueue(user)
             else:
                 self.touch(user)
+        self.change.replace(old, new)
 
     def replace_op(self, op: Op, values: Sequence[Value]) -> None:
         """Replace each result, and erase the op with all that only it needed."""
@@ -196,17 +202,15 @@ class Rewriter(Builder):
 
     def set_operands(self, op: Op, values: Sequence[Value]) -> None:
         """Have an op read other values, and erase what it alone needed."""
-        before = op.operands
-        op.set_operands(values)
+        self.change.set_operands(op, values)
         self.touch(op)
-        self.release(before)
-
-    def erase(self, op: Op) -> None:
-        """Erase an op whose results are unused, with all that only it needed."""
-        self.release(self._erase(op))
 
     def release(self, values: Iterable[Value]) -> None:
-        """Erase those of the values that nothing uses any more, and so on up their operands."""
+        """Have those of the values that nothing uses any more erased, once the rewrite is accepted."""
+        self.change.released += values
+
+    def sweep(self, values: Iterable[Value]) -> None:
+        """Erase those of the values that nothing uses, and so on up their operands."""
         pending = list(values)
         while pending:
             value = pending.pop()

@@ -25,7 +25,7 @@ REGION = "?return"
 class Off:
     """Why a rule or pass waits until the user enables it.
 
-    A rule that is only `partly` off runs, and asks `build.is_enabled` before the form in question.
+    A rule that is only `partly` off runs, and `review` drops those of its rewrites that are less portable.
     """
 
     reason: str
@@ -42,6 +42,12 @@ class Rule:
     exact: bool
     since: int
     off: Off | None = None
+    # Whether the user has named the rule, and so accepts a result that is less portable.
+    enabled: bool = False
+
+    @property
+    def is_built_in(self) -> bool:
+        return str(self.function.__module__).startswith("onnxlathe.")
 
     @property
     def doc(self) -> str:

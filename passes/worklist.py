@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ..ir.core import Op, Region, Value
 from ..ir.errors import ModelError, RuleError
 from ..ir.module import Module
-from .effects import computes_packed_weights
+from .change import Change
 from .observer import Rewrite
 from .options import Options
 from .rewriter import Rewriter
@@ -34,7 +34,6 @@ class Worklist:
     def __init__(self, module: Module, options: Options) -> None:
         self._module, self._options = module, options
         self.count = 0
-        self.keeps = bool(options.keep or module.pinned)
         self._limit = options.rewrite_limit
         self._allowance = 0
         self._recent: deque[str] = deque(maxlen=_RECENT)
@@ -65,7 +64,6 @@ class Worklist:
         seeds = [op for op, kind in zip(ops, kinds, strict=True) if fresh[kind] and op not in queued]
         queue.extend(seeds)
         queued.update(dict.fromkeys(seeds, False))
-        guarded = self.keeps or self._options.exact
         while queue and self.count != self._limit:
             op = queue.popleft()
             touched = queued.pop(op)
@@ -75,45 +73,53 @@ class Worklist:
                 stale.discard(op)
                 for value in build.inference.update(op) if build.inference else ():
                     build.sharpened(value)
-            if not (guarded and self._is_held(op, build)):
+            if not self._is_held(op, build):
                 self._visit(op, (every if touched else fresh)[op.kind], build)
 
     def _is_held(self, op: Op, build: Rewriter) -> bool:
-        if self._options.exact and computes_packed_weights(op):
+        if (op.regions or self._options.exact) and (objection := build.review.of_op(op)):
             build.rule = "exact"
-            build.refuse(op, "a runtime rounds differently once these weights are an initializer")
+            build.refuse(op, objection)
             return True
-        return any(result.kept for result in op.results)
+        for result in op.results:  # noqa: SIM110 (a generator would cost a tenth of the visit)
+            if result.kept:
+                return True
+        return False
 
     def _visit(self, op: Op, rules: list[Rule], build: Rewriter) -> None:
         """Try the rules in turn, until one fires."""
         build.at(op)
-        observed = self._options.observers
+        observed, waiting = self._options.observers, len(build.queue)
         for rule in rules:
             build.rule = rule.name
             if observed:
                 build.record = Rewrite(self.count + 1, rule.name, op)
             try:
                 outcome = rule.function(op, build)
-                if not outcome and not build.created and not build.new_constants:
+                if not outcome and not build.change:
                     continue
                 fired = _apply(outcome, op, build)
             except Exception as failure:
-                _discard_unused(build)
+                _finish(build, accepted=False)
                 if isinstance(failure, ModelError):  # weights that cannot be read are no fault of the rule
                     raise
                 raise RuleFailure(rule.name, op, self.count + 1, failure) from failure
+            # Inlining and the rules for regions move ops, which cannot be undone.
+            reviewed = fired and not op.regions and self._allowance >= 0
+            if reviewed and (objection := build.review.of_change(rule, build.change)):
+                build.refuse(op, objection)
+                fired = False
             if self._conclude(fired, op, build):
                 return
+            build.at(op)
+            while build.queue and len(build.queue) > waiting:  # nothing changed, so nothing is due again
+                del build.queued[build.queue.pop()]
 
     def _conclude(self, fired: bool, op: Op, build: Rewriter) -> bool:
-        waiting = len(build.queue)
-        created = _discard_unused(build)
+        created = _finish(build, accepted=fired)
         build.budget.spend(0 if self._allowance < 0 else build.growth)  # inlining has a limit of its own
         build.growth = 0
         if not fired:
-            while len(build.queue) > waiting:  # nothing changed, so nothing is due again
-                del build.queued[build.queue.pop()]
             return False
         if op.region is not None and not op.is_terminator:
             build.enqueue(op)
@@ -147,21 +153,24 @@ def _apply(outcome: Outcome, op: Op, build: Rewriter) -> bool:
         raise TypeError(f"the rule must return None or {len(op.results)} value(s)")
     if values == op.results:
         return False
-    if any(operand.producer is op for built in build.created for operand in built.operands):
+    if any(operand.producer is op for built in build.change.created for operand in built.operands):
         raise ValueError("new ops stand in front of the op, so they cannot read its results")
     build.replace_op(op, values)
     return True
 
 
-def _discard_unused(build: Rewriter) -> list[Op]:
-    """Erase what a rule built and did not use, and return the ops that stay."""
-    if not build.created and not build.new_constants:
-        return []
-    created = list(build.created)
-    build.release([*(result for op in created for result in op.results), *build.new_constants])
-    build.created.clear()
-    build.new_constants.clear()
-    return [op for op in created if op.region is not None]
+def _finish(build: Rewriter, *, accepted: bool) -> list[Op]:
+    """Keep or undo a rule's change, erase what is then unused, and return the new ops that stay."""
+    change, build.change = build.change, Change()
+    if accepted:
+        build.review.accepted(change)
+        build.sweep(change.released)
+        if build.record is not None:
+            build.record.replaced = change.replaced
+    else:
+        change.undo()
+    build.sweep([*(result for op in change.created for result in op.results), *change.constants])
+    return [op for op in change.created if op.region is not None]
 
 
 def _in_order(region: Region, found: list[Op]) -> list[Op]:

@@ -1,5 +1,7 @@
 """One harness for rule tests: optimize a small model, and judge the result by onnxruntime."""
 
+import functools
+
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -8,6 +10,7 @@ import onnxlathe
 from onnxlathe.ir import verify
 
 SIZES = (2, 3, 1, 0)
+NEWEST_IN_RUNTIME = 28
 
 
 def parse(text, opset=18, ir_version=10, **domains):
@@ -118,6 +121,7 @@ def check(model, expect=None, *, fires=None, stays=None, opset=18, feeds=None, *
     """
     source = parse(model, opset) if isinstance(model, str) else model
     fired = Fired()
+    options.setdefault("enable", (stays or "").split())  # or a rule that is off would stay for no reason
     result = onnxlathe.optimize(source, observers=[fired], **options)
     shown = str(onnxlathe.lower(result))
     if expect is not None:
@@ -133,3 +137,8 @@ def check(model, expect=None, *, fires=None, stays=None, opset=18, feeds=None, *
     assert_equivalent(source, result, feeds, options.get("exact", False))
     assert onnxlathe.optimize(result, **options) == result, "a second run changes the model"
     return result
+
+
+def enabling(*names):
+    """`check`, with these passes or rules turned on."""
+    return functools.partial(check, enable=names)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import warnings
 
 import numpy as np
 
@@ -11,10 +10,12 @@ from ...ir.core import ABSENT, Op, Value
 from ...ir.errors import Error, printable
 from ...ir.tensor import Tensor
 from ..effects import is_deterministic
+from ..review import BEFORE_STEP
 from ..rewriter import Rewriter
 from ..rule import rule
 from . import elementwise, indexing, movement, reductions  # noqa: F401 (they fill the table)
 from .evaluation import Declined, Evaluation, OverBudget, is_used
+from .intervals import is_unrounded
 from .limits import ledger_of
 from .reference import reference_entry
 from .table import TABLE, Entry, Refusal, always, never
@@ -56,6 +57,9 @@ def _fold(op: Op, build: Rewriter) -> list[Value] | None:
     if build.options.exact and not entry.exact(op):
         build.refuse(op, "a runtime may round it differently")
         return None
+    if op in build.review.cone and not entry.exact(op) and not is_unrounded(op, entry):
+        build.refuse(op, BEFORE_STEP)
+        return None
     tensors = [result.tensor if is_used(result) else None for result in op.results]
     if own or any(tensor is None and is_used(v) for v, tensor in zip(op.results, tensors, strict=True)):
         tensors = _evaluate(op, entry, build, warn=own is not None)
@@ -79,7 +83,7 @@ def _evaluate(op: Op, entry: Entry, build: Rewriter, *, warn: bool) -> list[Tens
     if failed.get(op) == operands:
         return []
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"):
             return Evaluation(op, entry, build).results()
     except OverBudget as refusal:
         build.refuse(op, str(refusal))
@@ -94,6 +98,10 @@ def _evaluate(op: Op, entry: Entry, build: Rewriter, *, warn: bool) -> list[Tens
     build.refuse(op, reason)
     _log.log(logging.WARNING if warn else logging.DEBUG, "%s", printable(f"{op.label} stays: {reason}"))
     return []
+
+
+def entry_for(op: Op, build: Rewriter) -> Entry | None:
+    return _user_entry(op, build) or _builtin_entry(op, build)
 
 
 def _user_entry(op: Op, build: Rewriter) -> Entry | None:

@@ -85,10 +85,11 @@ def _plain_pool(op: Op) -> bool:
     return _plain_convolution(op) and op.operand(0).dtype in WIDE_FLOATS and len(op.results) == 1
 
 
-def _hides_mask(op: Op) -> bool:
-    """Where the masked scores are a result, onnxruntime has the lowest float for minus infinity."""
+def _plain_scores(op: Op) -> bool:
+    """Where the scores are a result, the evaluator caps the raw ones, and onnxruntime masks with a number."""
+    mode = op.attr("qk_matmul_output_mode", 0) if len(op.results) > 3 else None
     masked = op.attr("is_causal") or op.operand(3).dtype == DType.BOOL or op.operand(6) is not ABSENT
-    return not (masked and len(op.results) > 3 and op.attr("qk_matmul_output_mode") == 2)
+    return not (mode == 0 and op.attr("softcap")) and not (mode == 2 and masked)
 
 
 def _plain_sampling(op: Op) -> bool:
@@ -166,7 +167,7 @@ ALLOWED = {
         23,
         "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale "
         "softcap softmax_precision",
-        _hides_mask,
+        _plain_scores,
         _products,
         any_number=True,
     ),

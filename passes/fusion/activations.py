@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from ...ir.core import Op, Value
 from ...ir.dtypes import DType
 from ..matching import number
+from ..portability import introduces
 from ..rewriter import Rewriter
 from ..rule import rule
 from .formulas import (
@@ -119,6 +120,7 @@ def hard_swish(op: Op, build: Rewriter) -> bool:
     return is_about(op.attr("alpha", 0.2), 1 / 6, x.dtype) and _fuse_gate(op, x, build, "HardSwish")
 
 
+@introduces("Swish")
 @rule("Sigmoid", since=_SWISH_OPSET)
 def swish(op: Op, build: Rewriter) -> bool:
     """x * Sigmoid(a*x) -> Swish(x), at opset 24, the only one at which onnxruntime runs it."""

@@ -17,8 +17,6 @@ AFFINE_KINDS = ("Mul", "Div", "Add", "Sub", "Neg", "BatchNormalization")
 MAX_COEFFICIENTS = 1 << 18
 # Three factors within this range neither overflow nor underflow a float.
 _RANGE = 2.0**40
-# Summing two shifts may cost this factor in accuracy.
-_SUM_LOSS = 64
 
 
 def peak(array: Array) -> float:
@@ -35,17 +33,6 @@ def is_moderate(array: Array) -> bool:
 def is_invertible(array: Array) -> bool:
     """Whether every element is moderate and none is zero."""
     return is_moderate(array) and bool((np.abs(array) >= 1 / _RANGE).all())
-
-
-def can_sum(first: Array, second: Array) -> bool:
-    """Whether `(x + first) + second` may become `x + (first + second)`.
-
-    Not where the second would drown, as in `(1 - p) + 1e-8`, nor where large ones cancel, as in
-    `(x + 2**23) - 2**23`, which rounds x.
-    """
-    if not second.any():
-        return True
-    return peak(first) <= _SUM_LOSS * min(peak(second), max(peak(first + second), 1))
 
 
 def _compact(data: Array | float) -> Array:

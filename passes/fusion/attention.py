@@ -12,6 +12,7 @@ from ...ir.dtypes import DType
 from ...ir.types import static
 from ..matching import broadcasts_into, normal_axes, number, permutation
 from ..operators import RESHAPES
+from ..portability import introduces
 from ..rewriter import Rewriter
 from ..rule import rule
 from .formulas import build_before, inner, is_moderate, outer, position, scaled, substitute
@@ -138,6 +139,7 @@ def _sharing(found: _Match, mask: Mask) -> list[_Match]:
     return sorted([found, *same], key=lambda each: position(each.value))
 
 
+@introduces("Attention")
 @rule("Softmax", since=23)
 def attention(op: Op, build: Rewriter) -> bool:
     """Softmax(Q @ Transpose(K) * c + mask) @ V -> Attention(Q, K, V, mask), for floats.

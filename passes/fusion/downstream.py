@@ -11,7 +11,7 @@ from ...ir.core import Op, Value
 from ...ir.dtypes import DType
 from ..rewriter import Rewriter
 from . import layers
-from .affine import Affine, as_affine, can_sum, is_inference_norm, is_invertible, peak
+from .affine import Affine, as_affine, is_inference_norm, is_invertible, peak
 from .commuting import commuted
 from .edits import Edit, can_map, carry_out
 
@@ -33,8 +33,6 @@ def _arithmetic(op: Op, index: int, affine: Affine) -> Step | None:
         if affine.shifts or not is_invertible(own[1].scale):
             return None
         return Edit(op, {1 - index: Affine(affine.scale if op.kind == "Mul" else 1 / affine.scale)}), Affine()
-    if affine.shifts and not can_sum(affine.shift * own[1].scale, own[1].shift):
-        return None
     shift = -affine.shift if op.kind == "Sub" else affine.shift
     if op.kind == "Sub" and index == 1 and (affine.scale == -1).all():
         return Edit(op, {0: Affine(1, shift)}, kind="Add"), Affine()
@@ -57,7 +55,7 @@ def _matmul(op: Op, index: int, affine: Affine) -> Step | None:
     if index or user is None or user.kind not in ("Add", "Sub") or as_affine(user) is None:
         return None
     offset = layers.product_offset(op, inner.shift)
-    return None if offset is None else (edit, Affine(1, offset))
+    return None if offset is None else (attrs.evolve(edit, early_shift=inner.shift), Affine(1, offset))
 
 
 def _batch_norm(op: Op, affine: Affine) -> Edit | None:
@@ -66,12 +64,8 @@ def _batch_norm(op: Op, affine: Affine) -> Edit | None:
         return None
     if any(operand.dtype != op.result.dtype for operand in op.operands):
         return None
-    mean = op.operands[3].tensor
-    if mean is None or (
-        channels.shifts and mean.array().any() and not can_sum(channels.shift, -mean.array())
-    ):
-        return None
-    return Edit(op, {1: channels.linear, 3: Affine(1 / channels.scale, -channels.shift / channels.scale)})
+    mean = Affine(1 / channels.scale, -channels.shift / channels.scale)
+    return Edit(op, {1: channels.linear, 3: mean}, early_shift=channels.shift)
 
 
 def _hard_sigmoid(op: Op, affine: Affine) -> Edit | None:

@@ -16,6 +16,7 @@ from ...ir.tensor import SMALL, Tensor
 from ..budget import released_bytes
 from ..rewriter import Rewriter
 from .affine import Affine, is_moderate
+from .cancellation import can_defer, can_sum
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # Of other constants, such as embeddings, one op is not worth rewriting more bytes than this.
@@ -32,6 +33,8 @@ class Edit:
     kind: str | None = None
     # The results that then hold other numbers than before.
     changed: tuple[Value, ...] = ()
+    # A shift of the input that enters the weights, and so cancels only after the products are rounded.
+    early_shift: Array | None = None
 
 
 def rebuild(
@@ -55,6 +58,23 @@ def can_map(op: Op, index: int, affine: Affine) -> bool:
     if op.kind in LAYERS and index < 2 and tensor.nbytes > SMALL:
         return True
     return tensor.nbytes <= _MAX_TABLE and is_moderate(tensor.array())
+
+
+def keeps_precision(edit: Edit, root: Op) -> bool:
+    """Whether every sum of constants in the edit is safe. `root` computes the map that the edit takes in."""
+    op = edit.op
+    is_after = op.order > root.order
+    result = op.result if is_after else root.result
+    if edit.early_shift is not None and not can_defer(edit.early_shift, result):
+        return False
+    for index, change in edit.operands.items():
+        tensor = op.operand(index).tensor
+        if not isinstance(change, Affine) or not change.shifts or tensor is None:
+            continue
+        own = tensor.array() * change.scale
+        if not (can_sum(change.shift, own, result) if is_after else can_sum(own, change.shift, result)):
+            return False
+    return True
 
 
 def mapped(tensor: Tensor, affine: Affine) -> Tensor:
@@ -107,6 +127,9 @@ def carry_out(build: Rewriter, root: Op, edits: Sequence[Edit], moved: dict[Valu
     The copies read `moved[value]` for a value, and their changed results are added to it. The
     other results replace the old ones at once.
     """
+    if not all(keeps_precision(edit, root) for edit in edits):
+        build.refuse(root, "merging the constants would lose digits where they cancel")
+        return False
     edits = sorted(edits, key=lambda edit: edit.op.order)
     constants = [_new_constants(edit) for edit in edits]
     pairs = [

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import attrs
 import numpy as np
 
 from ...ir.core import ABSENT, Op
 from ...ir.dtypes import Array, DType
 from ...ir.tensor import Tensor
-from .affine import Affine, peak
+from .affine import Affine
+from .cancellation import can_cancel
 from .commuting import is_padded
 from .edits import Edit, bias_change, can_map
-
-# A shift that enters a layer is cancelled only after the products are rounded. This much of it in
-# a result keeps the error near 1e-5.
-_MAX_OFFSET = 128
 
 
 def _kernel(op: Op) -> Tensor | None:
@@ -44,7 +42,7 @@ def _offset(weight: Array, shift: Array, axes: tuple[int, ...]) -> Array | None:
     with np.errstate(all="ignore"):
         terms = weight * shift.astype(weight.dtype)
         total: Array = terms.sum(axes, np.float64)
-        return total if peak(total) <= _MAX_OFFSET and peak(terms) <= _MAX_OFFSET else None
+        return total if can_cancel(total) and can_cancel(terms) else None
 
 
 def after_convolution(op: Op, affine: Affine) -> Edit | None:
@@ -73,21 +71,24 @@ def before_convolution(op: Op, affine: Affine) -> Edit | None:
         return Edit(op, {1: Affine(scale)})
     offset = _offset(weight.array(), shift, tuple(range(1, len(weight.shape))))
     bias = None if offset is None else bias_change(op, Affine(1, offset), weight.shape[:1])
-    return None if bias is None else Edit(op, {1: Affine(scale), **bias})
+    return None if bias is None else Edit(op, {1: Affine(scale), **bias}, early_shift=channels.shift)
 
 
 def is_matrix_product(op: Op) -> bool:
-    """Whether the op is a Gemm, or a MatMul that can become one.
+    """Whether the op is a Gemm of matrices, or a MatMul that can become one.
 
+    From opset 29 on, Gemm's first operand may have any rank.
     Runtimes have integer kernels for a MatMul of dequantized operands that they lack for Gemm.
     """
-    return op.kind == "Gemm" or (
-        op.kind == "MatMul" and all(x.rank == 2 and not x.made_by("DequantizeLinear") for x in op.operands)
-    )
+    if op.kind == "Gemm":
+        return op.version < 29 or op.operands[0].rank == 2
+    return op.kind == "MatMul" and all(x.rank == 2 and not x.made_by("DequantizeLinear") for x in op.operands)
 
 
 def _gemm(op: Op, scale: Array, axis: int, on_bias: Affine) -> Edit | None:
     """A Gemm with a scale along one axis of the untransposed B, and a map on `beta * C`."""
+    if not is_matrix_product(op):
+        return None
     operands: dict[int, Affine | Tensor] = {}
     attributes: dict[str, float | None] = {}
     # The attributes are floats, which would round the scale of a model in doubles.
@@ -134,7 +135,8 @@ def before_gemm(op: Op, affine: Affine) -> Edit | None:
     if inner is None:
         return None
     offset = product_offset(op, inner.shift) if inner.shifts else np.zeros(())
-    return None if offset is None else _gemm(op, inner.scale, 0, Affine(1, offset))
+    edit = None if offset is None else _gemm(op, inner.scale, 0, Affine(1, offset))
+    return edit and attrs.evolve(edit, early_shift=inner.shift)
 
 
 def after_normalization(op: Op, affine: Affine) -> Edit | None:

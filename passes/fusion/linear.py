@@ -9,19 +9,20 @@ from ...ir.dtypes import IEEE_FLOATS
 from ...ir.tensor import Tensor
 from ..matching import broadcasts_into, either_order, permutation
 from ..operators import NUMPY_BROADCASTING, RESHAPES
+from ..portability import introduces
 from ..rewriter import Rewriter
 from ..rule import rule
 from ..rules.reshapes import reshape_plan
 from .edits import can_replace, rebuild
 from .layers import is_matrix_product
 
-_OPTIONAL_ADDEND = 11
-
 
 def _sole_product(value: Value, op: Op) -> Op | None:
     """The MatMul or Gemm that makes a value for this op alone. Runtimes have Gemm for floats only."""
     product = value.made_by("MatMul", "Gemm") if value.sole_user and value.dtype in IEEE_FLOATS else None
-    return product if product is not None and product.region is op.region else None
+    if product is None or product.region is not op.region:
+        return None
+    return product if product.kind == "MatMul" or is_matrix_product(product) else None
 
 
 @rule("Add", since=NUMPY_BROADCASTING)
@@ -36,6 +37,7 @@ def matmul_add_to_gemm(op: Op, build: Rewriter) -> list[Value] | None:
     return None
 
 
+@introduces("Gemm")
 @rule("Transpose", since=NUMPY_BROADCASTING)
 def transpose_into_gemm(op: Op, build: Rewriter) -> bool:
     """Gemm(Transpose(a), b) -> Gemm(a, b, transA=1), and so for b and for a MatMul of matrices."""
@@ -48,8 +50,6 @@ def transpose_into_gemm(op: Op, build: Rewriter) -> bool:
         return False
     for user, index in result.uses:
         if index > 1 or not is_matrix_product(user) or user.result.kept:
-            return False
-        if user.kind == "MatMul" and build.opset < _OPTIONAL_ADDEND:
             return False
     users = result.users
     for user in users:

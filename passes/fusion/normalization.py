@@ -11,6 +11,7 @@ from ...ir.core import Op, Value
 from ...ir.dtypes import DType
 from ...ir.types import static
 from ..matching import either_order, normal_axes, number, reduced_axes
+from ..portability import introduces
 from ..rewriter import Rewriter
 from ..rule import rule
 from .formulas import build_before, inner, outer, scalar, squared, substitute
@@ -116,6 +117,7 @@ def instance_normalization(op: Op, build: Rewriter) -> bool:
     return False
 
 
+@introduces("RMSNormalization")
 @rule("Sqrt", "Pow", since=23)
 def rms_normalization(op: Op, build: Rewriter) -> bool:
     """x / Sqrt(mean(x * x) + e) * s -> RMSNormalization(x, s), over last axes of known sizes."""
@@ -127,6 +129,7 @@ def rms_normalization(op: Op, build: Rewriter) -> bool:
     return False
 
 
+@introduces("ReduceL2", always=True)
 @rule("Sqrt", "ReduceSum", since=7)
 def vector_norm(op: Op, build: Rewriter) -> Value | None:
     """Sqrt(ReduceSum(x * x)) -> ReduceL2(x), and ReduceSum(Abs(x)) -> ReduceL1(x)."""
@@ -176,6 +179,7 @@ def _least_norm(x: Value, axis: int) -> tuple[float, bool]:
     return 0, True
 
 
+@introduces("LpNormalization", always=True)
 @rule("Div", "Where", since=7)
 def lp_normalization(op: Op, build: Rewriter) -> Value | None:
     """x / norm(x) -> LpNormalization(x), where a zero vector gives zero and no clamp changes another.

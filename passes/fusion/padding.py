@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import INTEGER_RANGES
 from ..matching import normal_axes, number
+from ..portability import introduces
 from ..rewriter import Rewriter
 from ..rule import rule
 from .clamps import clamp_of
@@ -31,9 +31,9 @@ def _spatial_pads(pad: Op) -> list[int] | None:
 
 
 def _lowest(x: Value) -> float:
-    """A number that no element is below."""
+    """A number that no integer element is below."""
     clamp = clamp_of(x.producer) if x.producer else None
-    return clamp.low if clamp else INTEGER_RANGES.get(x.dtype, (-math.inf,))[0]
+    return clamp.low if clamp else INTEGER_RANGES[x.dtype][0]
 
 
 def _attributes(op: Op, x: Value, pads: list[int], fill: float) -> dict[str, Any] | None:
@@ -45,7 +45,8 @@ def _attributes(op: Op, x: Value, pads: list[int], fill: float) -> dict[str, Any
         return None
     total = [a + b for a, b in zip(own, pads, strict=True)]
     attributes: dict[str, Any] = {"pads": total, "auto_pad": None}
-    if not (fill <= _lowest(x) if op.kind == "MaxPool" else fill == 0):
+    # Whether a NaN wins in a window of floats depends on the elements beside it, padding included.
+    if not (x.dtype in INTEGER_RANGES and fill <= _lowest(x) if op.kind == "MaxPool" else fill == 0):
         return None
     if op.kind == "Conv":
         return attributes
@@ -65,10 +66,11 @@ def _attributes(op: Op, x: Value, pads: list[int], fill: float) -> dict[str, Any
     return attributes
 
 
+@introduces("AveragePool")
 @rule("Pad", since=2)
 def pad_into_window(op: Op, build: Rewriter) -> bool:
     """Conv(Pad(x, p), pads=q) -> Conv(x, pads=p + q) for zeros, and so for AveragePool and LpPool.
-    MaxPool takes a value that no element is below: -inf, or zero after a Relu."""
+    A MaxPool of integers takes a value that no element is below."""
     x, value = op.operands[0], op.argument("value")
     fill = op.attr("value", 0) if value is ABSENT else number(value)
     pads = _spatial_pads(op)

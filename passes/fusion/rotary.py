@@ -9,6 +9,7 @@ from __future__ import annotations
 from ...ir.core import Op, Value
 from ...ir.dtypes import DType
 from ...ir.types import Shape
+from ..portability import introduces
 from ..rewriter import Rewriter
 from ..rule import rule
 from .formulas import build_before, inner, position, substitute
@@ -100,6 +101,7 @@ def _rotate(build: Rewriter, found: Rotation, axis: int, tables: list[Value]) ->
     return build.op("Reshape", rotated, shape=[0, 0, count, size])
 
 
+@introduces("RotaryEmbedding")
 @rule("Add", "Sub", since=23)
 def rotary_embedding(op: Op, build: Rewriter) -> bool:
     """x * cos + Concat(-b, a) * sin -> RotaryEmbedding(x, cos, sin), for the halves a and b of x.

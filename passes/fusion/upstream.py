@@ -13,12 +13,14 @@ from ...ir.dtypes import Array
 from ..matching import broadcasts_into, sections
 from ..rewriter import Rewriter
 from . import layers
-from .affine import Affine, can_sum, coefficients, is_inference_norm, is_invertible
+from .affine import Affine, coefficients, is_inference_norm, is_invertible
 from .commuting import commuted
 from .edits import Edit, can_map, carry_out
 
 # The ops that one search may look at, which keeps the rules linear in the graph.
 _MAX_STEPS = 48
+# Each part's map rebuilds a Split and the weights before it, so a wider one would take quadratic time.
+_MAX_PARTS = 16
 
 # For each value, the map that its users want applied, and how many of its uses want that.
 Wanted: TypeAlias = dict[Value, tuple[Affine, int]]
@@ -29,10 +31,6 @@ def _sum(op: Op, affine: Affine) -> Iterator[Edit]:
     constant = [index for index in (0, 1) if op.operands[index].tensor is not None]
     for index in constant or ((0, 1) if affine.shifts else (0,)):
         shift = -affine.shift if op.kind == "Sub" and index else affine.shift
-        if constant and affine.shifts:
-            first = coefficients(op.operands[index])
-            if first is None or not can_sum(first * affine.scale, shift):
-                return
         yield Edit(op, {index: Affine(affine.scale, shift), 1 - index: affine.linear})
 
 
@@ -153,6 +151,7 @@ class _Search:
             and producer.region is self.root.region
             and (self.kinds is None or producer.kind in self.kinds)
             and len(value.uses) - count <= self.steps
+            and len(producer.results) <= _MAX_PARTS
             and not any(result.kept for result in producer.results)
             and earlier.equals(affine)
             and broadcasts_into(affine.shape, value.shape)

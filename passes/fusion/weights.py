@@ -12,6 +12,7 @@ from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import DType
 from ..matching import either_order, number
 from ..operators import NUMPY_BROADCASTING
+from ..portability import introduces
 from ..rewriter import Rewriter
 from ..rule import rule
 from .affine import AFFINE_KINDS, Affine, as_affine
@@ -30,10 +31,11 @@ _ZERO_BY_DEFAULT = {
 }
 
 
+@introduces("GRU")
 @rule(*_ZERO_BY_DEFAULT)
 def zero_bias(op: Op, build: Rewriter) -> bool:
     """Conv(x, w, 0) -> Conv(x, w), and so for other biases and a recurrent layer's initial state."""
-    if op.kind == "Gemm" and (op.version < 11 or not math.isfinite(op.attr("beta", 1.0))):
+    if op.kind == "Gemm" and not math.isfinite(op.attr("beta", 1.0)):
         return False
     zeros = [index for index in _ZERO_BY_DEFAULT[op.kind] if number(op.operand(index)) == 0]
     # Runtimes fuse a LayerNormalization with its neighbours only if it has a bias.
@@ -46,6 +48,7 @@ def zero_bias(op: Op, build: Rewriter) -> bool:
     return True
 
 
+@introduces("Add")
 @rule(*AFFINE_KINDS, since=NUMPY_BROADCASTING)
 def affine_after_weights(op: Op, build: Rewriter) -> Value | None:
     """Conv(x, w, b) * s + t -> Conv(x, w * s, b * s + t), and so for ConvTranspose, Gemm, MatMul and
@@ -71,6 +74,7 @@ def _ends_runtime_kernel(op: Op, x: Value) -> bool:
     return producer.kind == "Mul" and any(term.made_by("Erf", "Tanh") for g in gates for term in g.operands)
 
 
+@introduces("Add")
 @rule(*AFFINE_KINDS, since=NUMPY_BROADCASTING)
 def affine_before_weights(op: Op, build: Rewriter) -> bool:
     """Conv(x * s + t, w, b) -> Conv(x, w * s, b + sum(w * t)), and so for Gemm and MatMul.

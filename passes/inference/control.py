@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ...ir.analysis.dataflow import is_branch, loop_states
 from ...ir.arithmetic import at_least, maximum
 from ...ir.core import ABSENT, Op, Region, Value
-from ...ir.dims import Dim, symbols, unknown
+from ...ir.dims import MAX_SIZE, Dim, number_between, symbols, unknown
 from ...ir.dtypes import DType
 from ...ir.types import OptionalType, SequenceType, TensorType, Type, map_shapes
 from .facts import Facts, Inferred, axis_of, elements, infers, like
@@ -35,9 +35,8 @@ def infer_regions(op: Op, inference: Inference) -> None:
         return
     body = op.regions[0]
     for param, type_ in _other_params(op, len(states)):
-        inference.assign(
-            param, Facts(type_, (unknown(),) if op.kind == "Loop" and type_ == _COUNTER else None)
-        )
+        is_counter = op.kind == "Loop" and type_ == _COUNTER
+        inference.assign(param, Facts(type_, (number_between(0, MAX_SIZE),) if is_counter else None))
     types = [_as_declared(initial.type, param) for initial, param, _, _ in states]
     widened: set[Dim] = set()
     inference.loop_depth += 1

@@ -25,11 +25,14 @@ from .facts import (
     argument,
     as_array,
     axis_of,
+    check_axes,
     element_count,
     elements,
     fitted,
     infers,
+    is_filled,
     like,
+    sized,
     unknowns,
 )
 
@@ -161,6 +164,8 @@ def _broadcasting(op: Op) -> Inferred:
         dtype = operands[0].dtype
     else:
         dtype = operands[-1].dtype or operands[op.kind == "Where"].dtype
+    if op.kind in ("Div", "Mod") and dtype in INTEGERS and 0 in (operands[1].elements() or ()):
+        raise ShapeError("it divides an integer by zero", is_certain=is_filled(operands[0]))
     if op.version < NUMPY_BROADCASTING:
         return TensorType(dtype, operands[0].shape)
     type_ = TensorType(dtype, broadcast_shapes([operand.shape for operand in operands]))
@@ -201,6 +206,7 @@ def _reduced(shape: Shape, axes: Sequence[int], keep: bool) -> Shape:
 def _reduce(op: Op) -> Inferred:
     x, keep, axes = op.operands[0], op.attr("keepdims", 1), reduced_axes(op)
     if x.shape is None or axes is None:
+        check_axes(op.ints("axes"), x.rank)
         return like(x, unknowns(x.rank) if keep else None)
     shape = _reduced(x.shape, axes, keep)
     if op.kind in _FOLDS and len(axes) == x.rank and (items := x.elements()):
@@ -222,5 +228,7 @@ def _top_k(op: Op) -> Inferred:
     shape = x.shape
     if shape is not None:
         axis = axis_of(op.attr("axis", -1), len(shape))
-        shape = (*shape[:axis], count[0] if count else unknown(), *shape[axis + 1 :])
+        if count and at_least(count[0] - 1, shape[axis]):
+            raise ShapeError(f"k is {count[0]}, but the axis has only {shape[axis]} elements")
+        shape = (*shape[:axis], sized(count[0]) if count else unknown(), *shape[axis + 1 :])
     return [like(x, shape), TensorType(DType.INT64, shape)]

@@ -6,9 +6,10 @@ import logging
 
 from ...ir.core import ABSENT, MAX_ELEMENTS, Op, Region, Value
 from ...ir.dims import INT64_MAX, Dim, Symbol, named, symbols, unknown
-from ...ir.errors import OptionError
+from ...ir.errors import OptionError, printable
 from ...ir.module import Module
-from ...ir.types import Shape, TensorType, Type, map_shapes, static
+from ...ir.schemas import violation
+from ...ir.types import Shape, TensorType, Type, map_shapes
 from ..options import Options
 from . import control, elementwise, movement, networks, reshaping, sequences  # noqa: F401 (they register)
 from .facts import REGISTRY, Facts, Inferred, RankError, ShapeError, claim, simpler
@@ -16,8 +17,8 @@ from .lattice import contradicts, sharpest
 from .learning import TEACHERS, learn
 
 _log = logging.getLogger("onnxlathe")
-# What a malformed op makes an inference function raise: a missing operand, or a wrong attribute.
-_MALFORMED = (IndexError, KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError)
+# What an attribute's value can make an inference function raise, such as too few strides or one of zero.
+_BAD_VALUE = (IndexError, KeyError, ValueError, ZeroDivisionError)
 _EARLY = 100
 _LOOKAHEAD = 96
 _MAX_RANK = 64
@@ -26,13 +27,15 @@ _MAX_RANK = 64
 class Inference:
     """The facts of one main graph or function body. A fact may assume that the model runs."""
 
-    def __init__(self, module: Module, root: Region, options: Options) -> None:
+    def __init__(
+        self, module: Module, root: Region, options: Options, *, trust_declared: bool = True
+    ) -> None:
         self._module, self._root = module, root
         self._strict = bool(options.input_shapes)
         self._forget = False
         self._named: dict[str, Dim] = {}
         # Cleared when one declared shape proves stale, which makes the rest suspect.
-        self._trust_declared = not options.input_shapes
+        self._trust_declared = trust_declared and not options.input_shapes
         # The ops that cannot run, with the reason.
         self.failures: dict[Op, ShapeError] = {}
         self.loop_depth = 0
@@ -69,13 +72,13 @@ class Inference:
 
     def _own_sizes(self, shape: Shape) -> Shape:
         """New symbols for each run, since a run narrows their bounds."""
-        return tuple(self._size(dim, True) for dim in shape)
+        return tuple(map(self._size, shape))
 
-    def _size(self, dim: Dim, is_input: bool) -> Dim:
+    def _size(self, dim: Dim) -> Dim:
         if isinstance(dim, int):
             return dim
         name = dim.atom.name if isinstance(dim.atom, Symbol) else None
-        if name is None or not is_input:
+        if name is None:
             return unknown()
         return self._named.setdefault(name, named(name))
 
@@ -158,13 +161,19 @@ class Inference:
             if op.kind[0] != "?" and (not op.domain or op.domain.startswith("ai.onnx.ml")) and not op.regions:
                 from ..bridge import infer_types
 
-                return infer_types(op)
+                if (types := infer_types(op)) is None and op.region is not self._root:
+                    raise ShapeError("onnx's inference rejects it", is_certain=False)
+                return types
         except ShapeError as failure:
             if self._strict and op.region is self._module.graph:
                 raise OptionError(f"the input shapes do not fit {op.label}: {failure}; give others") from None
             self.failures[op] = failure
-        except _MALFORMED as failure:
-            _log.debug("%s is malformed and stays as it is (%r)", op.label, failure)
+        except (*_BAD_VALUE, TypeError, AttributeError) as failure:
+            # An op that keeps to its schema can cause neither of the last two, so they are bugs of ours.
+            fault = violation(op) or (repr(failure) if isinstance(failure, _BAD_VALUE) else None)
+            if fault is None:
+                raise
+            _log.debug("%s", printable(f"{op.label} is malformed and stays as it is: {fault}"))
             op.make_opaque()
         return None
 
@@ -183,15 +192,24 @@ class Inference:
         return Facts(self.believed(declared, op))
 
     def believed(self, declared: Type | None, op: Op) -> Type | None:
-        """What can be taken from the declaration of a value that an opaque op makes."""
-        dynamic = any(operand is not ABSENT and static(operand.shape) is None for operand in op.operands)
+        """What can be taken from the declaration of a value that an opaque op makes.
+
+        Tools that make an input dynamic leave the old sizes in value_info. So where the operands are
+        dynamic, a declaration must have as many dynamic axes as they have unknowns, and no 1 is believed.
+        """
+        shapes = [operand.shape for operand in op.operands if operand is not ABSENT]
+        varying = len({symbol for shape in shapes for dim in shape or () for symbol in symbols(dim)})
+        if None in shapes:
+            varying = _MAX_RANK
 
         def believe(shape: Shape) -> Shape | None:
             if op in self.failures:
                 return None
-            if self._trust_declared and not (dynamic and static(shape) is not None):
-                return tuple(self._size(dim, False) for dim in shape)
-            return tuple(unknown() for _ in shape)
+            is_current = self._trust_declared and sum(not isinstance(dim, int) for dim in shape) >= varying
+            return tuple(
+                dim if is_current and isinstance(dim, int) and not (varying and dim == 1) else unknown()
+                for dim in shape
+            )
 
         return map_shapes(declared, believe)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ir.arithmetic import at_least, bounds, differ
 from ...ir.core import MAX_ELEMENTS, TRACKED_TYPES, Op, Value
-from ...ir.dims import MAX_SIZE, Dim, product, unknown
+from ...ir.dims import MAX_SIZE, Dim, number_between, product, unknown
 from ...ir.dtypes import INTEGER_RANGES, Array, DType
 from ...ir.tensor import Tensor
 from ...ir.types import Shape, TensorType, Type, static
@@ -24,7 +24,11 @@ class Facts(NamedTuple):
 
 
 class ShapeError(Exception):
-    """The op cannot run on operands of these shapes."""
+    """The op cannot run on these operands. Unless that `is_certain`, some runtime may run it all the same."""
+
+    def __init__(self, reason: str, *, is_certain: bool = True) -> None:
+        super().__init__(reason)
+        self.is_certain = is_certain
 
 
 class RankError(ShapeError):
@@ -58,12 +62,17 @@ def moved(value: Value, shape: Sequence[Dim] | None, contents: Sequence[Dim] | N
     return Facts(like(value, shape), None if contents is None else tuple(contents), fill)
 
 
+def is_filled(value: Value) -> bool:
+    """Whether a tensor provably has elements."""
+    return value.shape is not None and all(at_least(size, 1) for size in value.shape)
+
+
 def unknowns(count: int | None) -> Shape | None:
     return None if count is None else tuple(unknown() for _ in range(count))
 
 
 def any_number(dtype: DType) -> Dim:
-    return unknown(*INTEGER_RANGES.get(dtype, (0, 1)))
+    return number_between(*INTEGER_RANGES.get(dtype, (0, 1)))
 
 
 def element_count(shape: Sequence[Dim] | None) -> int | None:
@@ -110,7 +119,7 @@ def fitted(dim: Dim, dtype: DType) -> Dim:
     # A product of sizes counts the elements of some tensor, and no tensor overflows int64.
     if dtype == DType.INT64 and not isinstance(dim, int):
         modest = all(abs(coefficient) <= MAX_SIZE for coefficient in dim.terms.values())
-        if modest and all(symbol.low >= 0 and symbol.high <= MAX_SIZE for symbol in dim.symbols):
+        if modest and all(symbol.is_size for symbol in dim.symbols):
             return dim
     return any_number(dtype)
 
@@ -119,6 +128,12 @@ def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ShapeError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
+
+
+def check_axes(axes: Sequence[int] | None, rank: int | None) -> None:
+    """Raise for an axis that is out of range. Runtimes differ on one that is repeated."""
+    if axes is not None and rank is not None and len({axis_of(axis, rank) for axis in axes}) < len(axes):
+        raise ShapeError(f"an axis is repeated in {list(axes)}", is_certain=False)
 
 
 def unify(a: Dim, b: Dim) -> Dim:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ...ir.arithmetic import at_least, bounds, substitute
 from ...ir.core import Op
-from ...ir.dims import Dim, Expr, Symbol, unknown
+from ...ir.dims import Dim, Expr, Symbol, number_between
 from .reshaping import entry_size
 
 TEACHERS = frozenset({"Conv", "Pad", "Reshape"})
@@ -33,7 +33,7 @@ def _first_possible(size: Expr, least: int, symbol: Symbol) -> int:
     """A number below which the symbol leaves the size under `least`, whatever the other symbols are."""
 
     def is_possible(highest: int) -> bool:
-        number = unknown(symbol.low, highest) if highest > symbol.low else highest
+        number = number_between(symbol.low, highest) if highest > symbol.low else highest
         return bounds(substitute(size, {symbol: number}))[1] >= least
 
     if symbol.low < 0 or is_possible(symbol.low):

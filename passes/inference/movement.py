@@ -24,9 +24,11 @@ from .facts import (
     argument,
     as_array,
     axis_of,
+    check_axes,
     element_count,
     elements,
     infers,
+    is_filled,
     like,
     moved,
     sized,
@@ -52,6 +54,14 @@ def _transpose(op: Op) -> Inferred:
 
 @infers("Concat")
 def _concat(op: Op) -> Inferred:
+    try:
+        return _joined(op)
+    except ShapeError as failure:
+        # onnxruntime lets an empty operand have any shape.
+        raise ShapeError(str(failure), is_certain=all(map(is_filled, op.operands))) from None
+
+
+def _joined(op: Op) -> Inferred:
     parts = op.operands
     first = next((part for part in parts if part.dtype), parts[0])
     shapes = [part.shape for part in parts if part.shape is not None]
@@ -117,6 +127,10 @@ def _slice(op: Op) -> Inferred:
     for name in ("starts", "ends"):
         argument(op, name)
     if x.shape is None or (cut := windows(op)) is None:
+        check_axes(op.ints("axes"), x.rank)
+        lengths = {len(given) for name in ("starts", "ends", "axes", "steps") if (given := op.dims(name))}
+        if len(lengths) > 1 or 0 in (op.ints("steps") or ()):
+            raise ShapeError("a step is 0, or the bounds differ in length")
         axes = sliced_axes(op, x.shape)
         return moved(
             x, x.shape and [d if axes and i not in axes else unknown() for i, d in enumerate(x.shape)]
@@ -186,6 +200,7 @@ def _pad(op: Op) -> Inferred:
     x, pads = op.operands[0], argument(op, "pads")
     axes = normal_axes(op.ints("axes") if op.has("axes") else range(x.rank or 0), x.rank)
     if x.shape is None or pads is None or axes is None:
+        check_axes(op.ints("axes"), x.rank)
         return like(x, unknowns(x.rank))
     if len(pads) != 2 * len(axes):
         raise ShapeError(f"{len(pads)} pads do not fit {len(axes)} axes")
@@ -222,9 +237,9 @@ def _resize(op: Op) -> Inferred:
         found = elements(sizes) if op.attr("keep_aspect_ratio_policy", "stretch") == "stretch" else None
     elif factors and op.attr("coordinate_transformation_mode") != "tf_crop_and_resize":
         found = [_scaled(x.shape[axis], factor) for axis, factor in zip(axes, factors, strict=False)]
-    changed = dict(
-        zip(axes, found if found and len(found) == len(axes) else [unknown() for _ in axes], strict=True)
-    )
+    if (found and len(found) != len(axes)) or (scales and scales.size not in (0, len(axes))):
+        raise ShapeError(f"the sizes or scales do not fit {len(axes)} axes")
+    changed = dict(zip(axes, found or [unknown() for _ in axes], strict=True))
     return like(x, [changed.get(axis, size) for axis, size in enumerate(x.shape)])
 
 

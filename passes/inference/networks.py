@@ -92,16 +92,19 @@ def _matmul(op: Op) -> Inferred:
 
 @infers("Gemm")
 def _gemm(op: Op) -> Inferred:
-    sides = []
-    for operand, flag in zip(op.operands, ("transA", "transB"), strict=False):
-        shape = (unknown(), unknown()) if operand.shape is None else operand.shape
-        if len(shape) != 2:
-            if op.version >= 29:
-                return like(operand, None)
-            raise RankError(f"an operand has rank {len(shape)}, not 2")
-        sides.append(shape[::-1] if op.attr(flag, 0) else shape)
-    unify(sides[0][1], sides[1][0])
-    return TensorType(op.operands[0].dtype or op.operands[1].dtype, (sides[0][0], sides[1][1]))
+    """From opset 29 on, A may have any rank. onnxruntime takes a vector for it before that too."""
+    left, right = op.operands[:2]
+    dtype, is_general = left.dtype or right.dtype, op.version >= 29
+    if is_general and left.shape is None:
+        return TensorType(dtype)
+    a, b = ((unknown(), unknown()) if each.shape is None else each.shape for each in (left, right))
+    if len(b) != 2 or not (a if is_general else len(a) == 2):
+        raise RankError(
+            f"the operands have ranks {len(a)} and {len(b)}", is_certain=1 not in (len(a), len(b))
+        )
+    a, b = (s[:-2] + s[-2:][::-1] if op.attr(flag, 0) else s for s, flag in ((a, "transA"), (b, "transB")))
+    unify(a[-1], b[0])
+    return TensorType(dtype, (*a[:-1], b[1]))
 
 
 def _windows(op: Op, sizes: Shape, kernel: tuple[int, ...] | None) -> list[Dim]:
@@ -201,6 +204,9 @@ def _recurrent(op: Op) -> Inferred:
         2 if op.attr("direction") == "bidirectional" else 1,
         op.attr("hidden_size") or unknown(),
     )
+    for initial in (state, op.operand(6)):
+        if initial.shape is not None:
+            unify(*((first, initial.shape[0]) if op.attr("layout", 0) else (second, initial.shape[1])))
     if op.attr("layout", 0):
         return [like(x, (first, second, directions, hidden)), *[like(x, (first, directions, hidden))] * 2]
     return [like(x, (first, directions, second, hidden)), *[like(x, (directions, second, hidden))] * 2]

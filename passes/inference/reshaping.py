@@ -21,6 +21,7 @@ from .facts import (
     argument,
     as_array,
     axis_of,
+    check_axes,
     element_count,
     elements,
     fitted,
@@ -38,6 +39,8 @@ def _constant(op: Op) -> Inferred:
     ((name, attribute),) = op.attributes.items()
     data = attribute.value
     if name == "sparse_value":
+        if data.values is None:
+            raise ValueError("the sparse tensor has no values")
         return TensorType(data.values.dtype, data.shape)
     if name != "value":
         data = Tensor.of(data, _LITERAL_TYPES[name.removeprefix("value_").removesuffix("s")])
@@ -99,6 +102,9 @@ def _reshape(op: Op) -> Inferred:
     x, target = op.operands[0], argument(op, "shape")
     if target is None:
         return moved(x, None)
+    copies = () if op.attr("allowzero", 0) or x.shape is None else target[len(x.shape) :]
+    if target.count(-1) > 1 or 0 in copies or any(isinstance(entry, int) and entry < -1 for entry in target):
+        raise ShapeError(f"{list(target)} is not a valid target")
     found = [entry_size(target, i, x.shape, op.attr("allowzero", 0)) for i in range(len(target))]
     known = [dim for dim in found if dim is not None]
     is_checkable = len(known) == len(target) and static(x.shape) is not None
@@ -143,6 +149,7 @@ def _unsqueeze(op: Op) -> Inferred:
     x, axes = op.operands[0], op.ints("axes")
     if x.shape is None or axes is None:
         return moved(x, None)
+    check_axes(axes, len(x.shape) + len(axes))
     shape = list(x.shape)
     for axis in sorted(axis_of(axis, len(x.shape) + len(axes)) for axis in axes):
         shape.insert(axis, 1)

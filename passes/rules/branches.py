@@ -33,10 +33,14 @@ def _inline_sole(regions: list[Region], op: Op, build: Rewriter) -> list[Value] 
 
 
 def must_fail(region: Region, build: Rewriter) -> bool:
-    """Whether the region holds an op that cannot run on its shapes."""
+    """Whether the region holds an op that no runtime can run, or an If with one in each branch."""
     failures = build.inference.failures if build.inference else None
-    # onnxruntime lets an empty operand of Concat have any shape, and one of Gemm be a vector.
-    return bool(failures and any(op in failures and op.kind not in ("Concat", "Gemm") for op in region.ops))
+    return bool(failures) and any(
+        all(must_fail(inner, build) for inner in op.regions)
+        if is_branch(op)
+        else failures is not None and op in failures and failures[op].is_certain
+        for op in region.ops
+    )
 
 
 @rule("If", exact=True)
@@ -61,9 +65,9 @@ def only_viable_branch(op: Op, build: Rewriter) -> list[Value] | None:
 
 @rule("If", exact=True)
 def failing_branch(op: Op, build: Rewriter) -> list[Value] | None:
-    """If -> one branch, when the other holds an op that cannot run on its shapes.
+    """If -> one branch, when the other holds an op that cannot run on its operands.
 
-    Once those shapes are plain to see, runtimes would refuse to load the model.
+    Once folding shows the fault, runtimes would refuse to load the model.
     """
     viable = [region for region in op.regions if not must_fail(region, build)]
     return _inline_sole(viable, op, build) if is_branch(op) else None

@@ -8,6 +8,7 @@ from typing import TypeVar
 from ...ir.analysis.dataflow import is_branch, loop_states, needed_by
 from ...ir.builder import make_attribute
 from ...ir.core import Op, Region, Value
+from ...ir.schemas import schema_of
 from ..rewriter import Rewriter, is_dead
 from ..rule import REGION, rule
 
@@ -19,7 +20,7 @@ def unused_op(op: Op, build: Rewriter) -> bool:
     """An op whose results nothing reads goes."""
     if not is_dead(op):
         return False
-    build.erase(op)
+    build.release(op.results)
     return True
 
 
@@ -75,6 +76,11 @@ def unused_loop_results(op: Op, build: Rewriter) -> bool:
     roots += [value for inner in inside for value in inner.results if value.kept]
     roots += [inner for inner in inside if not inner.results]
     needed = needed_by(roots, [op, *inside])
+    # Before opset 11 a Loop must have a state.
+    for loop in (each for each in [op, *inside] if each in needed and _needs_state(each)):
+        params = [param for _, param, _, _ in loop_states(loop) or ()]
+        roots += params[:1] if needed.isdisjoint(params) else ()
+        needed = needed_by(roots, [op, *inside])
     if not _unneeded(op, needed):
         return False
     # State may feed itself through the state of an inner loop, so all levels go at once.
@@ -86,6 +92,11 @@ def unused_loop_results(op: Op, build: Rewriter) -> bool:
         [*released, *(result for inner in inside if inner not in needed for result in inner.results)]
     )
     return True
+
+
+def _needs_state(op: Op) -> bool:
+    schema = schema_of(op.kind, op.version) if op.kind == "Loop" else None
+    return schema is not None and schema.operands.least > 2
 
 
 def _unneeded(op: Op, needed: Collection[object]) -> set[int]:
@@ -105,9 +116,10 @@ def unused_initializers(op: Op, build: Rewriter) -> bool:
     """An initializer that nothing reads goes, unless it is the default of an input."""
     region = op.region
     assert region is not None
-    count = len(region.initializers)
-    build.release([value for value in region.initializers if not value.uses])
-    return len(region.initializers) < count
+    params = set(region.params)
+    unused = [value for value in region.initializers if not (value.uses or value.kept or value in params)]
+    build.release(unused)
+    return bool(unused)
 
 
 @rule(REGION, exact=True)

@@ -91,6 +91,6 @@ def inline_call(op: Op, build: Rewriter) -> list[Value] | None:
             copy.version = module.opsets.setdefault(copy.domain, copy.version)
         build.adopt(before)
     for result, output in zip(op.results, outputs, strict=False):
-        if output.producer in build.created and result.name and (output.name or "").startswith(prefix):
+        if output.producer in build.change.created and result.name and (output.name or "").startswith(prefix):
             output.name = None  # the call's own name is the one that users know
     return outputs[: len(op.results)]

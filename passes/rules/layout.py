@@ -17,6 +17,7 @@ from .reshapes import reshape_plan
 from .transposes import transposed
 
 _ELEMENTWISE = UNARY | BROADCASTING | {"Clip"}
+# The vector and scalar code of any other op may round differently, or differ in the sign of a zero.
 _BASIC = COMPARISONS | frozenset("Abs Add And Cast Ceil Div Floor Mul Neg Not Or Relu Sqrt Sub Xor".split())
 _MAX_OPS = 64
 
@@ -81,9 +82,7 @@ def transpose_across_elementwise(op: Op, build: Rewriter) -> Value | None:
     """Transpose(f(Transpose(x), c)) -> f(x, transposed c), for elementwise f, if fewer Transposes remain."""
     perm = permutation(op)
     members, leaves = _cluster(op, len(perm)) if perm else ([], [])
-    # The vector and scalar code of a transcendental function may round differently, and those of Where
-    # differ in the sign of a zero.
-    if perm is None or not members or (build.options.exact and any(m.kind not in _BASIC for m in members)):
+    if perm is None or not members:
         return None
     inside = set(members)
     costs = [_extra_transposes(leaf, perm, inside) for leaf in leaves]
@@ -91,6 +90,8 @@ def transpose_across_elementwise(op: Op, build: Rewriter) -> Value | None:
         return None
     if not build.affords(sum(leaf.tensor.nbytes for leaf in leaves if leaf.tensor), members):
         return None
+    if any(member.kind not in _BASIC for member in members):
+        build.approximates()
     moved = {leaf: _in_layout(leaf, perm, build) for leaf in leaves} | {ABSENT: ABSENT}
     for member in reversed(members):
         operands = [moved[operand] for operand in member.operands]
@@ -103,7 +104,7 @@ def elementwise_of_transposes(op: Op, build: Rewriter) -> Value | None:
     """f(Transpose(x, p), Transpose(y, p)) -> Transpose(f(x, y), p), for elementwise f."""
     first = op.operand(0).made_by("Transpose") or op.operand(1).made_by("Transpose")
     perm = permutation(first) if first else None
-    if perm is None or op.result.rank != len(perm) or (build.options.exact and op.kind not in _BASIC):
+    if perm is None or op.result.rank != len(perm):
         return None
     sources = {}
     for operand in op.operands:
@@ -114,6 +115,8 @@ def elementwise_of_transposes(op: Op, build: Rewriter) -> Value | None:
             return None
     if len(sources) < 2:
         return None
+    if op.kind not in _BASIC:
+        build.approximates()
     operands = [sources.get(operand, operand) for operand in op.operands]
     return transposed(build, build.op(op.kind, *operands, **op.attributes), perm)
 

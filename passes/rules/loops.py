@@ -13,6 +13,7 @@ from ..effects import is_deterministic
 from ..inference.control import runs_once, trip_count
 from ..matching import broadcasts_into, permutation
 from ..operators import BROADCASTING, UNARY
+from ..portability import is_exotic
 from ..rewriter import Rewriter
 from ..rule import rule
 from .branches import can_splice, must_fail, splice
@@ -129,6 +130,8 @@ def single_trip(op: Op, build: Rewriter) -> list[Value] | None:
     if states is None or not _keeps_kinds(op, build) or not can_splice(op.regions[0], op, build):
         return None
     body, count = op.regions[0], len(states)
+    if any(is_exotic(value.dtype) for value in [*op.operands, *op.results]):
+        return None
     axes = op.attr("scan_output_axes") or (0,) * (len(op.results) - count)
     arguments = _first_trip(op, count, build) if len(axes) == len(op.results) - count else None
     if arguments is None:

@@ -102,8 +102,7 @@ def implied_expand(op: Op, build: Rewriter) -> bool:
     """f(Expand(x), y) -> f(x, y), if f's own broadcasting gives the same shape; likewise for a fill."""
     # A scalar takes another code path, which may round differently or pick the other of 0.0 and -0.0.
     picks = op.kind in ("Max", "Min", "Where") and op.result.dtype not in TRACKED_TYPES
-    varies = picks or op.kind in ("Pow", "Mod")
-    if op.result.shape is None or (build.options.exact and varies):
+    if op.result.shape is None or (build.options.exact and picks):
         return False
     for index, operand in enumerate(op.operands[:8]):
         source, shape = _unexpanded(operand)
@@ -114,6 +113,8 @@ def implied_expand(op: Op, build: Rewriter) -> bool:
             operands = list(op.operands)
             operands[index] = source or build.constant(operand.fill)
             build.set_operands(op, operands)
+            if op.kind in ("Pow", "Mod"):
+                build.approximates()
             return True
     return False
 

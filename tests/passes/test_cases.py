@@ -8,6 +8,9 @@ import harness
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
+
+import onnxlathe
 
 CASES = sorted(Path(__file__).with_name("cases").rglob("*.onnxtxt"))
 
@@ -39,7 +42,13 @@ def test_case(path, exact):
         }
         for specs in _header(text, "feeds")
     ]
-    result = harness.check(model, feeds=feeds, exact=exact)
+    options = (_header(text, "options") or {}) | {"exact": exact}
+    if model.opset_import[0].version > harness.NEWEST_IN_RUNTIME:
+        result = onnxlathe.optimize(model, **options)
+        for each in feeds:
+            harness.assert_same(*(ReferenceEvaluator(side).run(None, each) for side in (model, result)))
+    else:
+        result = harness.check(model, feeds=feeds, **options)
     assert _interface(result) == _interface(model)
     assert result.ByteSize() <= (_header(text, "max-bytes") or model.ByteSize() + 4096)
     if not exact and (most := _header(text, "max-ops")) is not None:

@@ -1,9 +1,10 @@
 import onnx
 import pytest
-from harness import check, op_types, parse
+from harness import enabling, op_types, parse
 
 import onnxlathe
 
+check = enabling("operators")
 NUMBERS = {
     "zero": 0, "half": 0.5, "one": 1, "two": 2, "three": 3, "six": 6, "sixth": 0.166667, "fifth": 0.2,
     "root2": 1.4142135, "short": 1.41421, "inverse": 0.70710678, "slope": 0.7978845608, "cubic": 0.044715,

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from harness import check, make_feeds, op_types, parse
+from harness import enabling, make_feeds, op_types, parse
 
+check = enabling("operators")
 LOWEST = np.finfo(np.float32).min
 CONSTANTS = """float c = {0.5}, float minus = {-0.5}, float zero = {0}, float one = {1}, float void = {-inf},
     float lowest = {-3.4028234663852886e38}, float billion = {-1e9}, float mild = {-3},

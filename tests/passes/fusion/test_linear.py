@@ -1,6 +1,8 @@
 import pytest
-from harness import check
+from harness import enabling
 from layer_models import model
+
+check = enabling("transpose_into_gemm")
 
 
 @pytest.mark.parametrize(

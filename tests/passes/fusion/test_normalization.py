@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from harness import check, op_types
+from harness import enabling, op_types
 
+check = enabling("operators")
 FUSIONS = "layer_normalization instance_normalization rms_normalization"
 CONSTANTS = """T two = {2}, T eps = {0.001}, T zero = {0}, T one = {1}, T four = {4}, T down = {-0.5},
     T[4] gamma = {1,2,3,4}, T[4] beta = {0,1,0,-1}, T[1,1,4] deep = {4,3,2,1}, T[3,1] cg = {1,2,3},

@@ -1,10 +1,12 @@
+import numpy as np
 import pytest
-from harness import check
+from harness import enabling
 from layer_models import model
 
+check = enabling("pad_into_window")
 IMAGE = "x[n,2,6,7]"
 PADS = "@[0,0,1,0,0,0,1,1]"
-ZEROS, LOWEST = f"p = Pad(x, {PADS})", f"p = Pad(x, {PADS}, #-inf)"
+ZEROS, LOWEST = f"p = Pad(x, {PADS})", f"p = Pad(x, {PADS}, #-128)"
 CONV = "y = Conv(p, W[3,2,3,3])"
 
 
@@ -23,12 +25,6 @@ CONV = "y = Conv(p, W[3,2,3,3])"
             "AveragePool",
         ),
         (f"{ZEROS}; y = LpPool<kernel_shape=[3,3]>(p)", 18, "LpPool"),
-        (f"{LOWEST}; y = MaxPool<kernel_shape=[3,3], pads=[1,0,0,1]>(p)", 18, "MaxPool"),
-        (
-            f"r = Relu(x); p = Pad(r, {PADS}); y = MaxPool<kernel_shape=[3,3], strides=[2,2]>(p)",
-            18,
-            "Relu MaxPool",
-        ),
         (
             f"{ZEROS}; a = Conv(p, W[2,2,3,3]); b = AveragePool<kernel_shape=[3,3]>(p); y = Mul(a, b)",
             18,
@@ -56,11 +52,34 @@ def test_pad_into_window(body, opset, left):
         f"{ZEROS}; y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(p)",
         f"{ZEROS}; y = AveragePool<kernel_shape=[2,2], strides=[7,7], ceil_mode=1>(p)",
         f"{ZEROS}; y = AveragePool<kernel_shape=[1,3]>(p)",
-        f"{ZEROS}; y = MaxPool<kernel_shape=[3,3]>(p)",
-        f"{LOWEST}; y = MaxPool<kernel_shape=[2,2], pads=[1,0,0,0]>(p)",
-        f"{LOWEST}; y = MaxPool<kernel_shape=[2,2], dilations=[7,1]>(p)",
-        f"{LOWEST}; m, y = MaxPool<kernel_shape=[3,3]>(p)",
     ],
 )
 def test_pad_stays(body):
     check(model("x[1,2,6,7] v[]", body), stays="pad_into_window")
+
+
+@pytest.mark.parametrize(
+    ("body", "fires"),
+    [
+        (f"{LOWEST}; y = MaxPool<kernel_shape=[3,3], pads=[1,0,0,1]>(p)", True),
+        (f"r = Relu(x); p = Pad(r, {PADS}); y = MaxPool<kernel_shape=[3,3], strides=[2,2]>(p)", True),
+        (f"{ZEROS}; y = MaxPool<kernel_shape=[3,3]>(p)", False),
+        (f"{LOWEST}; y = MaxPool<kernel_shape=[2,2], pads=[1,0,0,0]>(p)", False),
+        (f"{LOWEST}; y = MaxPool<kernel_shape=[2,2], dilations=[7,1]>(p)", False),
+        (f"{LOWEST}; m, y = MaxPool<kernel_shape=[3,3]>(p)", False),
+    ],
+)
+def test_a_max_pool_of_integers(body, fires):
+    x = np.random.default_rng(0).integers(-128, 20, (1, 2, 6, 7), np.int8)
+    check(
+        model("x[1,2,6,7]", body, dtype="int8"),
+        feeds=[{"x": x}],
+        **{"fires" if fires else "stays": "pad_into_window"},
+    )
+
+
+@pytest.mark.parametrize("fill", ["#0", "#-inf"])
+def test_a_max_pool_of_floats_keeps_its_pad_since_a_nan_may_be_beside_it(fill):
+    body = f"r = Relu(x); p = Pad(r, @[0,0,1,1,0,0,1,1], {fill}); y = MaxPool<kernel_shape=[3,3]>(p)"
+    x = np.random.default_rng(0).choice(np.float32([np.nan, 1, 2]), (1, 1, 5, 9))
+    check(model("x[1,1,5,9]", body), "Relu Pad MaxPool", feeds=[{"x": x}])

@@ -1,6 +1,7 @@
 import pytest
-from harness import check, op_types
+from harness import enabling, op_types
 
+check = enabling("operators")
 CONSTANTS = """int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] i4 = {4}, int64[1] i9 = {99},
     int64[1] last = {-1}, int64[4] flat = {0,0,0,4}, int64[5] twice = {1,1,1,1,2},
     int64[5] paired = {0,0,0,2,2}, int64 zero = {0}, int64 one = {1},

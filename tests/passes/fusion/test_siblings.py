@@ -1,7 +1,8 @@
 import pytest
-from harness import check, op_types
+from harness import enabling, op_types
 from layer_models import model
 
+check = enabling("siblings")
 TOKENS = "x[n,3,4]"
 THREE = "a = MatMul(x, W[4,2]); b = MatMul(x, W[4,3]); c = MatMul(x, W[4,4])"
 

@@ -51,10 +51,14 @@ def test_result_type(body, expected):
     )
 
 
-def test_inferred_types_are_written_as_value_info():
-    result = harness.check("g (float[b,t,8] x) => (float[?,8] y) { f = Flatten<axis = 2>(x) y = Relu(f) }")
-    (info,) = result.graph.value_info
-    assert [dim.dim_param or dim.dim_value for dim in info.type.tensor_type.shape.dim] == ["b*t", 8]
+@pytest.mark.parametrize(
+    ("options", "written"),
+    [({}, [[0, 8]]), ({"value_info": "all"}, [["b*t", 8]]), ({"value_info": "none"}, [])],
+)
+def test_inferred_types_are_written_as_value_info(options, written):
+    model = "g (float[b,t,8] x) => (float[?,8] y) { f = Flatten<axis = 2>(x) y = Relu(f) }"
+    shapes = [info.type.tensor_type.shape for info in harness.check(model, **options).graph.value_info]
+    assert [[dim.dim_param or dim.dim_value for dim in shape.dim] for shape in shapes] == written
 
 
 def test_value_info_is_left_out_where_it_would_outgrow_the_budget():

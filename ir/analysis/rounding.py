@@ -1,0 +1,115 @@
+"""Where the last bit of a float decides a whole step, as it does before Floor or a comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ..core import ABSENT, Op, Region, Value
+from ..dtypes import FLOATS, DType
+from ..module import Function, Module
+from ..types import TensorType
+from .dataflow import is_branch, loop_states
+
+# Quantizers, ArgMax and TopK are not among these: they would stop BatchNormalization from folding in
+# every classifier.
+STEPS = frozenset(
+    """Cast CastLike Ceil Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod NonZero OneHot Range Resize
+    Round Shrink Sign ThresholdedRelu Upsample ai.onnx.ml::Binarizer ai.onnx.ml::TreeEnsemble
+    ai.onnx.ml::TreeEnsembleClassifier ai.onnx.ml::TreeEnsembleRegressor""".split()
+)
+# The cone ends at matrix products, convolutions, normalizations and sums over data, whose rounding no
+# runtime fixes anyway, and at ops that do not read their operand's elements.
+_ENDS = frozenset(
+    """Attention AveragePool BatchNormalization Conv ConvTranspose CumSum DFT DeformConv Einsum EyeLike GRU
+    Gemm GlobalAveragePool GlobalLpPool GroupNormalization InstanceNormalization LRN LSTM LayerNormalization
+    LogSoftmax LpNormalization LpPool MatMul MeanVarianceNormalization RMSNormalization RNN RandomNormalLike
+    RandomUniformLike ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSum ReduceSumSquare STFT
+    Softmax""".split()
+)
+
+
+def _may_round(value: Value) -> bool:
+    """A sequence, or a value of unknown type, may hold floats."""
+    return value is not ABSENT and (value.dtype in FLOATS or not value.dtype)
+
+
+def step_operands(op: Op) -> Sequence[Value]:
+    """The floats at which an op's result jumps."""
+    if op.kind not in STEPS or not op.results:
+        return ()
+    operands = op.operands
+    if op.kind in ("Cast", "CastLike"):
+        to = op.result.dtype
+        is_float = type(op.result.type) is TensorType and "float" in to.numpy_name
+        operands = [] if is_float or to == DType.UNDEFINED else operands[:1]
+    elif op.kind in ("Resize", "Upsample"):
+        operands = operands[1:3]  # the scales, which give the sizes
+    elif op.kind == "OneHot":
+        operands = operands[:2]
+    return [operand for operand in operands if _may_round(operand)]
+
+
+class RoundingCone:
+    """The values whose last bit can reach a step. Only rewrites that keep every bit may change their ops.
+
+    It only grows, so it stays safe while the module is edited, as long as new paths are passed to `extend`.
+    """
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self.values: set[Value] = set()
+        self._calls: dict[Function, list[Op]] = {}
+        ops = module.walk()
+        for op in ops if module.functions else ():
+            if (function := module.callee(op)) is not None:
+                self._calls.setdefault(function, []).append(op)
+        self.extend(operand for op in ops if op.kind in STEPS for operand in step_operands(op))
+
+    def __contains__(self, op: Op) -> bool:
+        """Whether the op's rounding must be kept. Nothing is known of how a vendor's op rounds."""
+        return not self.values.isdisjoint(op.results) and op.kind not in _ENDS and not op.domain
+
+    def extend(self, values: Iterable[Value]) -> None:
+        """Add these values, and all that their last bit depends on."""
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            if value not in self.values and _may_round(value) and not value.is_constant:
+                self.values.add(value)
+                pending += self._sources(value)
+
+    def _sources(self, value: Value) -> Sequence[Value]:
+        op = value.producer
+        if op is None:
+            return () if value.home is None else self._arguments(value, value.home)
+        if op.kind in _ENDS:
+            return ()
+        if (function := self._module.callee(op) if self._calls else None) is not None:
+            position = op.results.index(value)
+            return function.body.outputs[position : position + 1]
+        if not op.regions:
+            return op.operands[:1] if op.kind == "CastLike" else op.operands
+        position = op.results.index(value)
+        if is_branch(op):
+            return [region.outputs[position] for region in op.regions]
+        if (states := loop_states(op)) is None:
+            return _everything(op)
+        if position < len(states):
+            return [states[position][1]]
+        return [op.regions[0].outputs[position + (op.kind == "Loop")]]
+
+    def _arguments(self, param: Value, region: Region) -> Sequence[Value]:
+        """What a parameter of a subgraph or function may be bound to."""
+        owner = region.owner
+        if isinstance(owner, Module) or owner is None or param not in region.params:
+            return ()
+        position = region.params.index(param)
+        if isinstance(owner, Function):
+            return [call.operand(position) for call in self._calls.get(owner, ())]
+        if (states := loop_states(owner)) is None:
+            return _everything(owner)
+        return [owner.operands[position], *(following for _, own, following, _ in states if own is param)]
+
+
+def _everything(op: Op) -> list[Value]:
+    return [*op.operands, *(output for region in op.regions for output in region.outputs)]
