@@ -16,7 +16,7 @@ from .windows import Window
 # The elements that are computed at once: few enough to stay in the cache from one step to the next.
 PIECE = 1 << 18
 # Each band of a transposed result is collected from all over its source, so these bytes set the passes.
-BAND = 48 << 20
+BAND = 64 << 20
 _COARSE = 8
 
 

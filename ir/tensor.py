@@ -188,6 +188,11 @@ class Tensor:
         storage = self.storage
         if isinstance(storage, FileSpan):
             return storage.file.read(storage.offset + start, length)
+        if isinstance(storage, Recipe) and storage.piecewise and self.dtype.bits >= 8:
+            width = self.dtype.bits // 8
+            flat = np.arange(start // width, min(-(-(start + length) // width), self.size))
+            part = pieces.Reshaping((self.size,))((flat,), self)
+            return pack(part, self.dtype)[start % width :][:length]
         whole = memoryview(storage) if isinstance(storage, bytes) else pack(self.array(), self.dtype)
         return whole[start : start + length]
 

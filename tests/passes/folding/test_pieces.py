@@ -44,6 +44,8 @@ def assert_holds(tensor, want):
     assert tensor.shape == want.shape
     assert tensor.array().tobytes() == want.tobytes()
     assert b"".join(tensor.chunks()) == Tensor.of(want).storage
+    for start, length in [(0, 0), (0, 9), (3, 70), (5, 10_000)]:
+        assert bytes(tensor.read(start, length)) == Tensor.of(want).storage[start : start + length]
     if want.ndim:
         blocks = list(tensor.row_blocks())
         assert b"".join(block.tobytes() for _, block in blocks) == want.tobytes()
