@@ -57,11 +57,11 @@ class PassManager:
             with self._stage(SETTLE):
                 self._settle()
                 interface.finish(module, options)
+                self._faults.finish(module)
             if options.target_opset is not None:
                 from .opset_gaps import warn_of_missing_kernels
 
                 warn_of_missing_kernels(module, source_opset)
-                self._faults.finish(module)
             if module.source_size is not None and module.size_limit is None:
                 module.size_limit = module.source_size + self._budget.total
             for observer in options.observers:
