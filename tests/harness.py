@@ -8,8 +8,10 @@ import onnxruntime as ort
 
 import onnxlathe
 from onnxlathe.ir import verify
+from onnxlathe.passes.options import Options
 
 SIZES = (2, 3, 1, 0)
+MAX_KEPT = 6
 NEWEST_IN_RUNTIME = 28
 
 
@@ -104,6 +106,30 @@ def assert_equivalent(source, result, feeds=None, exact=False):
         assert_same(want, after.run(None, given), exact)
 
 
+def exposing(model, name):
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    copy.graph.output.add(name=name)
+    return copy
+
+
+def inner_tensors(model):
+    """At most MAX_KEPT results of the main graph's nodes that are not outputs, evenly spaced."""
+    outputs = {"", *(info.name for info in model.graph.output)}
+    names = [name for node in model.graph.node for name in node.output if name not in outputs]
+    return names[:: -(-len(names) // MAX_KEPT) or 1]
+
+
+def assert_keeps(source, name, feeds, options):
+    """With `keep`, the tensor survives under its name and with its values, and the outputs stay right."""
+    result = onnxlathe.optimize(source, **options | {"keep": [name, *Options.of(options).keep]})
+    try:
+        onnx.checker.check_model(result, full_check=True)
+        assert_equivalent(exposing(source, name), exposing(result, name), feeds)
+    except Exception as error:
+        raise AssertionError(f"with keep={name!r}: {error}\n{onnxlathe.lower(result)}") from error
+
+
 class Fired(onnxlathe.Observer):
     def __init__(self):
         self.rules = []
@@ -117,7 +143,8 @@ def check(model, expect=None, *, fires=None, stays=None, opset=18, feeds=None, *
     """Optimize, and require a valid model that computes the same and that a second run leaves alone.
 
     `expect` lists the operators left, `fires` names rules that must fire, and `stays` names rules
-    that must not; each is a string of words. Returns the result.
+    that must not; each is a string of words. With `expect` or `fires`, the model is also optimized
+    with each of its inner tensors kept. Returns the result.
     """
     source = parse(model, opset) if isinstance(model, str) else model
     fired = Fired()
@@ -136,6 +163,9 @@ def check(model, expect=None, *, fires=None, stays=None, opset=18, feeds=None, *
     onnx.checker.check_model(result, full_check=True)
     assert_equivalent(source, result, feeds, options.get("exact", False))
     assert onnxlathe.optimize(result, **options) == result, "a second run changes the model"
+    if expect is not None or fires:
+        for name in inner_tensors(source):
+            assert_keeps(source, name, feeds, options)
     return result
 
 
