@@ -19,14 +19,9 @@ MAX_COEFFICIENTS = 1 << 18
 _RANGE = 2.0**40
 
 
-def peak(array: Array) -> float:
-    """The largest magnitude; NaN if there is one."""
-    return float(np.abs(array).max(initial=0))
-
-
 def is_moderate(array: Array) -> bool:
     """Whether the largest element is finite and far from both ends of a float's range, or zero."""
-    largest = peak(array)
+    largest = float(np.abs(array).max(initial=0))
     return largest == 0 or 1 / _RANGE <= largest <= _RANGE
 
 
@@ -35,10 +30,15 @@ def is_invertible(array: Array) -> bool:
     return is_moderate(array) and bool((np.abs(array) >= 1 / _RANGE).all())
 
 
+def is_power_of_two(array: Array) -> bool:
+    """Whether a product with each element is exact."""
+    return bool((np.abs(np.frexp(array)[0]) == 0.5).all())
+
+
 def _compact(data: Array | float) -> Array:
     """In doubles, without leading ones in the shape, and 0-d if all elements are equal."""
     array = np.asarray(data, np.float64)
-    if array.ndim and array.size and (array == array.flat[0]).all():
+    if array.ndim and (array == array.flat[0]).all():
         return np.asarray(array.flat[0])
     while array.shape[:1] == (1,):
         array = array[0]
@@ -102,12 +102,6 @@ class Affine:
         """Vectors placed on the axis that has so many more after it."""
         return self.rearranged(1, lambda vector: vector.reshape(-1, *[1] * axes))
 
-    def apply(self, array: Array) -> Array:
-        """The map in the array's own type, so that a large weight is not widened."""
-        if self.scales:
-            array = array * self.scale.astype(array.dtype)
-        return array + self.shift.astype(array.dtype) if self.shifts else array
-
 
 def coefficients(value: Value) -> Array | None:
     """The contents of a small constant, or the number that fills a value, in doubles."""
@@ -157,8 +151,8 @@ def _arithmetic(op: Op, index: int) -> Affine | None:
 
 
 def as_affine(op: Op) -> tuple[Value, Affine] | None:
-    """The x and the map, if the op is a moderate one on wide floats and keeps x's shape."""
-    if op.kind not in AFFINE_KINDS or op.result.dtype not in WIDE_FLOATS:
+    """The x and the map, if this op of `AFFINE_KINDS` is moderate, on wide floats, and keeps x's shape."""
+    if op.result.dtype not in WIDE_FLOATS:
         return None
     index = int(len(op.operands) == 2 and op.operands[0].tensor is not None)
     x = op.operands[index]

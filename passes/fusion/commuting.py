@@ -98,7 +98,7 @@ def _mixed_axes(op: Op, affine: Affine, rank: int) -> set[int] | None:
 
 def commuted(op: Op, affine: Affine, *, forward: bool) -> Affine | None:
     """The map on the result that equals one on the first operand, or with `forward=False` the reverse."""
-    if len(op.results) != 1 or not op.operands:
+    if not op.operands:
         return None
     source, target = (op.operands[0].shape, op.result.shape)[:: 1 if forward else -1]
     if op.kind in ("Transpose", *RESHAPES) and not affine.shape:

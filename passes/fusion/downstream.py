@@ -11,14 +11,13 @@ from ...ir.core import Op, Value
 from ...ir.dtypes import DType
 from ..rewriter import Rewriter
 from . import layers
-from .affine import Affine, as_affine, is_inference_norm, is_invertible, peak
+from .affine import Affine, as_affine, is_inference_norm, is_invertible
+from .cancellation import AVERAGING
 from .commuting import commuted
 from .edits import Edit, can_map, carry_out
 
 # The ops that one rewrite may change, which keeps the rule linear in the graph.
 _MAX_EDITS = 16
-# A HardSigmoid's offset up to this size loses nothing that counts when it cancels.
-_MAX_BETA = 16
 
 # An edit, and the map that its result still lacks.
 Step: TypeAlias = tuple[Edit | None, Affine]
@@ -71,9 +70,10 @@ def _batch_norm(op: Op, affine: Affine) -> Edit | None:
 def _hard_sigmoid(op: Op, affine: Affine) -> Edit | None:
     alpha, beta = op.attr("alpha", 0.2), op.attr("beta", 0.5)
     line = Affine(alpha * affine.scale, alpha * affine.shift + beta)
-    if line.shape or op.result.dtype != DType.FLOAT or not line.is_moderate or peak(line.shift) > _MAX_BETA:
+    if line.shape or op.result.dtype != DType.FLOAT or not line.is_moderate:
         return None
-    return Edit(op, attributes={"alpha": float(line.scale), "beta": float(line.shift)})
+    attributes = {"alpha": float(line.scale), "beta": float(line.shift)}
+    return Edit(op, attributes=attributes, early_shift=alpha * affine.shift)
 
 
 _SINKS: dict[str, Callable[[Op, Affine], Edit | None]] = {
@@ -97,7 +97,8 @@ def _step(op: Op, index: int, affine: Affine) -> Step | None:
     if op.kind in _SINKS:
         return _SINKS[op.kind](op, affine), Affine()
     after = commuted(op, affine, forward=True)
-    return None if after is None else (Edit(op), after)
+    early_shift = affine.shift if op.kind in AVERAGING else None
+    return None if after is None else (Edit(op, early_shift=early_shift), after)
 
 
 def _is_possible(edit: Edit) -> bool:

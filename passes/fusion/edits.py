@@ -15,8 +15,8 @@ from ...ir.dtypes import Array
 from ...ir.tensor import SMALL, Tensor
 from ..budget import released_bytes
 from ..rewriter import Rewriter
-from .affine import Affine, is_moderate
-from .cancellation import can_defer, can_sum
+from .affine import Affine, is_moderate, is_power_of_two
+from .cancellation import can_defer, can_round, can_scale, can_shift
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # Of other constants, such as embeddings, one op is not worth rewriting more bytes than this.
@@ -60,21 +60,25 @@ def can_map(op: Op, index: int, affine: Affine) -> bool:
     return tensor.nbytes <= _MAX_TABLE and is_moderate(tensor.array())
 
 
-def keeps_precision(edit: Edit, root: Op) -> bool:
-    """Whether every sum of constants in the edit is safe. `root` computes the map that the edit takes in."""
+def _keeps_precision(edit: Edit, root: Op) -> bool:
+    """Whether the edit loses no digits that count. `root` computes the map that the edit takes in."""
     op = edit.op
-    is_after = op.order > root.order
-    result = op.result if is_after else root.result
-    if edit.early_shift is not None and not can_defer(edit.early_shift, result):
+    last = op if op.order > root.order else root
+    if edit.early_shift is not None and not can_defer(edit.early_shift, last.result):
         return False
-    for index, change in edit.operands.items():
-        tensor = op.operand(index).tensor
-        if not isinstance(change, Affine) or not change.shifts or tensor is None:
-            continue
-        own = tensor.array() * change.scale
-        if not (can_sum(change.shift, own, result) if is_after else can_sum(own, change.shift, result)):
+    changes = {index: change for index, change in edit.operands.items() if isinstance(change, Affine)}
+    for index, change in changes.items():
+        if change.shifts and not can_shift(op, index, change, root):
             return False
-    return True
+        if change.scales and not can_scale(op, index, change.scale, last):
+            return False
+    factors = [change.scale for change in changes.values()]
+    if "alpha" in edit.attributes and op.kind != "HardSigmoid":
+        factors.append(edit.attributes["alpha"] / (op.attr("alpha", 1.0) or 1))
+    if all(map(is_power_of_two, factors)):
+        return True
+    sums = (user for user in last.result.users if user.kind in ("Add", "Sub"))
+    return all(can_round(each, last) for each in (op, root, *sums))
 
 
 def mapped(tensor: Tensor, affine: Affine) -> Tensor:
@@ -127,7 +131,7 @@ def carry_out(build: Rewriter, root: Op, edits: Sequence[Edit], moved: dict[Valu
     The copies read `moved[value]` for a value, and their changed results are added to it. The
     other results replace the old ones at once.
     """
-    if not all(keeps_precision(edit, root) for edit in edits):
+    if not all(_keeps_precision(edit, root) for edit in edits):
         build.refuse(root, "merging the constants would lose digits where they cancel")
         return False
     edits = sorted(edits, key=lambda edit: edit.op.order)

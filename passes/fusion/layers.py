@@ -37,12 +37,18 @@ def _on_kernel(op: Op, weight: Tensor, vector: Array, axis: int) -> Array | None
     return by_group if groups == 1 else by_group.repeat(weight.shape[0] // groups, axis=0)
 
 
-def _offset(weight: Array, shift: Array, axes: tuple[int, ...]) -> Array | None:
-    """What a shift of the input adds to each output channel, unless that is too much to cancel."""
+def _offset(weight: Tensor, shift: Array, axis: int) -> Array | None:
+    """What a shift of the input adds to each output channel on the axis, unless it is too much to cancel."""
+    total = np.zeros(weight.shape[axis])
+    others = tuple(each for each in range(len(weight.shape)) if each != axis)
+    shifts = np.broadcast_to(shift.astype(weight.dtype.numpy), weight.shape)
     with np.errstate(all="ignore"):
-        terms = weight * shift.astype(weight.dtype)
-        total: Array = terms.sum(axes, np.float64)
-        return total if can_cancel(total) and can_cancel(terms) else None
+        for rows, block in weight.row_blocks():
+            terms = block * shifts[rows]
+            if not can_cancel(terms):
+                return None
+            total[slice(None) if axis else rows] += terms.sum(others, np.float64)
+    return total if can_cancel(total) else None
 
 
 def after_convolution(op: Op, affine: Affine) -> Edit | None:
@@ -69,7 +75,7 @@ def before_convolution(op: Op, affine: Affine) -> Edit | None:
         return None
     if not affine.shifts:
         return Edit(op, {1: Affine(scale)})
-    offset = _offset(weight.array(), shift, tuple(range(1, len(weight.shape))))
+    offset = _offset(weight, shift, 0)
     bias = None if offset is None else bias_change(op, Affine(1, offset), weight.shape[:1])
     return None if bias is None else Edit(op, {1: Affine(scale), **bias}, early_shift=channels.shift)
 
@@ -124,10 +130,10 @@ def after_gemm(op: Op, affine: Affine) -> Edit | None:
 def product_offset(op: Op, shift: Array) -> Array | None:
     """What a shift along the last axis of A adds to `A @ B`, for a constant matrix B."""
     weight = op.operands[1].tensor
-    if weight is None or len(weight.shape) != 2:
+    if weight is None or len(weight.shape) != 2 or not weight.size:
         return None
-    matrix = weight.array() if op.attr("transB", 0) else weight.array().T
-    return _offset(matrix, shift * op.attr("alpha", 1.0), (1,))
+    shift = shift * op.attr("alpha", 1.0)
+    return _offset(weight, shift, 0) if op.attr("transB", 0) else _offset(weight, shift.reshape(-1, 1), 1)
 
 
 def before_gemm(op: Op, affine: Affine) -> Edit | None:

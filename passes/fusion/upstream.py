@@ -13,7 +13,7 @@ from ...ir.dtypes import Array
 from ..matching import broadcasts_into, sections
 from ..rewriter import Rewriter
 from . import layers
-from .affine import Affine, coefficients, is_inference_norm, is_invertible
+from .affine import Affine, coefficients, is_inference_norm, is_invertible, is_power_of_two
 from .commuting import commuted
 from .edits import Edit, can_map, carry_out
 
@@ -42,7 +42,7 @@ def _is_integer_product(value: Value) -> bool:
 
 def _product(op: Op, affine: Affine) -> Iterator[Edit]:
     """One factor takes the scale. A shift passes only a constant factor."""
-    if any(map(_is_integer_product, op.operands)) and (np.abs(np.frexp(affine.scale)[0]) != 0.5).any():
+    if any(map(_is_integer_product, op.operands)) and not is_power_of_two(affine.scale):
         return
     for index in (1, 0):
         factor = coefficients(op.operands[index]) if op.operands[index].tensor is not None else None
