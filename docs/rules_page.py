@@ -11,7 +11,8 @@ INTRODUCTION = """\
 
 `python docs/rules_page.py` writes this page from the source. The passes run in this order, and the rules of
 each stay in force through the later ones. `--passes` and `--skip` take any name here. A rule marked exact
-keeps every bit, and runs under `--exact`.
+keeps every bit, and runs under `--exact`. What is
+[off by default](guarantees.md#rewrites-that-are-off-by-default) runs with `--enable NAME`.
 """
 MOST_KINDS_SHOWN = 6
 
@@ -28,17 +29,28 @@ def escaped(text):
     return "".join("\\" + c if c in "\\*|<[_~" else c for c in text)
 
 
+def with_default(item):
+    """The description, and why the pass or rule waits until it is enabled."""
+    if item.off is None:
+        return escaped(item.doc)
+    return (
+        f"{escaped(item.doc)} **{'Partly off' if item.off.partly else 'Off'} by default:** {item.off.reason}."
+    )
+
+
 def page():
     lines = [INTRODUCTION]
     for each in PASSES:
         lines += [
             f"## {each.name}\n",
-            f"{each.doc}\n",
+            f"{with_default(each)}\n",
             "| Rule | Tried on | Exact | Rewrite |",
             "|---|---|---|---|",
         ]
         for rule in each.rules:
-            lines.append(f"| `{rule.name}` | {tried_on(rule)} | {'yes' * rule.exact} | {escaped(rule.doc)} |")
+            lines.append(
+                f"| `{rule.name}` | {tried_on(rule)} | {'yes' * rule.exact} | {with_default(rule)} |"
+            )
         lines.append("")
     return "\n".join([*lines, f"## {SETTLE}\n", f"{SETTLE_DOC}\n"])
 

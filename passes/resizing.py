@@ -82,10 +82,7 @@ def _holder(old: _Shapes, new: _Shapes) -> str | None:
         for axis, (size, given, old_size, old_given) in enumerate(axes):
             if old_size != old_given or (op.kind == "Resize" and axis > 1):
                 break
-            if (
-                size != old_size == given
-                and isinstance(given, int)
-                and size not in result[axis + 1 : axis + 2]
-            ):
+            is_next = (result[axis + 1 : axis + 2], old_result[axis + 1 : axis + 2]) == ((size,), (old_size,))
+            if size != old_size == given and isinstance(given, int) and not is_next:
                 return f"{op.label} (it gives {given} on axis {axis}, where its operand has {size})"
     return None
