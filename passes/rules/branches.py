@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...ir.analysis.dataflow import is_branch
 from ...ir.core import ABSENT, Op, Region, Value
+from ...ir.schemas import violation
 from ..effects import is_deterministic
 from ..inference.control import taken_branch
 from ..rewriter import Rewriter
@@ -34,11 +35,11 @@ def _inline_sole(regions: list[Region], op: Op, build: Rewriter) -> list[Value] 
 
 def must_fail(region: Region, build: Rewriter) -> bool:
     """Whether the region holds an op that no runtime can run, or an If with one in each branch."""
-    failures = build.inference.failures if build.inference else None
+    failures = build.inference.failures if build.inference else {}
     return bool(failures) and any(
         all(must_fail(inner, build) for inner in op.regions)
         if is_branch(op)
-        else failures is not None and op in failures and failures[op].is_certain
+        else op in failures and failures[op].is_certain
         for op in region.ops
     )
 
@@ -97,7 +98,7 @@ def equal_branches(op: Op, build: Rewriter) -> list[Value] | None:
 def negated_condition(op: Op, build: Rewriter) -> bool:
     """If(Not(c), a, b) -> If(c, b, a)."""
     negation = op.operand(0).made_by("Not")
-    if negation is None or not is_branch(op):
+    if negation is None or not is_branch(op) or violation(op):
         return False
     attributes = op.attributes
     attributes["then_branch"], attributes["else_branch"] = (

@@ -7,6 +7,7 @@ import itertools
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import DType
 from ...ir.types import SequenceType, TensorType, static
+from ..matching import normal_axes
 from ..rewriter import Rewriter
 from ..rule import rule
 from .reshapes import reshape_plan
@@ -46,11 +47,12 @@ def _chunk_ends(split: Op) -> list[int] | None:
     """Where each chunk of a SplitToSequence ends along its axis."""
     shape, given = split.operands[0].shape, split.operand(1)
     sizes = (1,) if given is ABSENT else static(given.elements())
-    if shape is None or not sizes:
+    axes = normal_axes([split.attr("axis", 0)], split.operands[0].rank)
+    if shape is None or axes is None or not sizes:
         return None
     if given.rank == 1:
         return list(itertools.accumulate(sizes))
-    total = shape[split.attr("axis", 0)]
+    total = shape[axes[0]]
     if not isinstance(total, int) or sizes[0] < 1 or total > sizes[0] * _MAX_LENGTH:
         return None
     return [min(start + sizes[0], total) for start in range(0, total, sizes[0])]
@@ -71,13 +73,12 @@ def known_element(op: Op, build: Rewriter) -> Value | None:
     if (items := _items(sequence)) is not None:
         at = _position(index, len(items), 0)
         return None if at is None else items[at]
-    split = sequence.made_by("SplitToSequence")
-    if split is None or static(index.elements()) is None:
+    split, rows = sequence.made_by("SplitToSequence"), static(index.elements())
+    if split is None or rows is None or len(rows) != 1:
         return None
     x, axis, keeps = split.operands[0], split.attr("axis", 0), split.attr("keepdims", 1)
     if split.operand(1) is ABSENT:
-        (row,) = index.elements() or ()
-        return build.op("Gather", x, build.constant([row] if keeps else row, DType.INT64), axis=axis)
+        return build.op("Gather", x, build.constant(rows if keeps else rows[0], DType.INT64), axis=axis)
     ends = _chunk_ends(split) if keeps or split.operands[1].rank == 1 else None
     if ends is None or (at := _position(index, len(ends), 0)) is None:
         return None
