@@ -52,7 +52,7 @@ def remove_results(op: Op, positions: Collection[int]) -> list[Value]:
 
 
 def _has_unused_result(op: Op) -> bool:
-    used = [bool(result.uses or result.kept) for result in op.results]
+    used = [bool(result.uses) for result in op.results]
     return any(used) and not all(used)
 
 

@@ -69,8 +69,10 @@ def reshape_plan(
         return lambda build, x: build.op("Squeeze", x, axes=removed)
     if (target := constant_target(source, shape, solved)) is not None:
         return lambda build, x: build.op("Reshape", x, shape=target)
-    for axis in range(len(source) + 1) if source is not None and len(shape) == 2 and opset >= 9 else ():
-        if source is not None and (product(source[:axis]), product(source[axis:])) == shape:
+    if source is None or len(shape) != 2 or opset < 9:
+        return None
+    for axis in range(len(source) + 1):
+        if (product(source[:axis]), product(source[axis:])) == shape:
             return lambda build, x, axis=axis: build.op("Flatten", x, axis=axis)  # type: ignore[misc]
     return None
 
@@ -80,10 +82,10 @@ def _solved(op: Op) -> int | None:
     return target.index(-1) if target is not None and -1 in target else None
 
 
-def keeps_order(op: Op | None) -> bool:
+def keeps_order(op: Op) -> bool:
     """Whether the op only changes the shape. A Transpose does if it moves nothing but axes of size 1."""
-    if op is None or op.kind != "Transpose":
-        return op is not None and op.kind in RESHAPES
+    if op.kind != "Transpose":
+        return op.kind in RESHAPES
     shape, perm = op.operands[0].shape, permutation(op)
     if shape is None or perm is None or len(perm) != len(shape):
         return False
@@ -94,7 +96,7 @@ def keeps_order(op: Op | None) -> bool:
 def _with_same_target(op: Op, source: Value, build: Rewriter) -> Value | None:
     """A Reshape's own target serves another operand too, unless a 0 in it copies another size."""
     target = op.dims("shape")
-    if op.kind != "Reshape" or op.version < 5:
+    if op.kind != "Reshape":
         return None
     if op.attr("allowzero", 0) or (target is not None and all(e == -1 or at_least(e, 1) for e in target)):
         return build.op("Reshape", source, op.operands[1], **op.attributes)

@@ -209,8 +209,8 @@ def _scale(item: Dim, source: Dim) -> int:
 @rule(*SHAPE_ARITHMETIC, exact=True)
 def cheapest_shape_source(op: Op, build: Rewriter) -> Value | None:
     """A shape value -> the same numbers by fewer ops: a part of a Shape, a Gather, a Concat or a*n + b."""
-    items, result = _symbolic(op), op.results[0] if op.results else None
-    if items is None or result is None or result.dtype != DType.INT64 or result.rank not in (0, 1):
+    items = _symbolic(op)
+    if items is None or op.result.dtype != DType.INT64 or (rank := op.result.rank) not in (0, 1):
         return None
     if len(items) > _MAX_LENGTH or len(cone := _cone(op)) < 2:
         return None
@@ -229,7 +229,7 @@ def cheapest_shape_source(op: Op, build: Rewriter) -> Value | None:
     tensors += [shape.operands[0] for value in values if (shape := value.made_by("Shape"))]
     planner = _Planner(build, list(dict.fromkeys(tensors)), [v for v in values if not v.tensor])
     best, most = None, 0
-    for plan in planner.plans(items, result.rank):
+    for plan in planner.plans(items, rank):
         if len(cone) - plan.cost > most and (saved := len(_cone(op, plan.reads)) - plan.cost) > most:
             best, most = plan, saved
     return best.make() if best else None

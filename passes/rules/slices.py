@@ -20,7 +20,7 @@ _MAX_SIBLINGS = 256
 
 
 def _constant_windows(op: Op | None) -> dict[int, Window] | None:
-    cut = windows(op) if op is not None and op.kind == "Slice" else None
+    cut = None if op is None else windows(op)
     return cut if cut and all(static(window) is not None for window in cut.values()) else None
 
 
@@ -211,7 +211,7 @@ def concat_of_split(op: Op, build: Rewriter) -> Value | None:
 
 
 def _zero_pads(op: Op | None) -> tuple[int, ...] | None:
-    if op is None or op.attr("mode", "constant") != "constant" or op.has("axes") or op.attr("value", 0):
+    if op is None or op.attr("mode", "constant") != "constant" or op.has("axes"):
         return None
     value = op.argument("value")
     is_zero = value is ABSENT or (
