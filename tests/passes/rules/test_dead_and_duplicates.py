@@ -4,6 +4,8 @@ import onnx
 import pytest
 from harness import check
 
+import onnxlathe
+
 FUNCTION = '<domain: "local", opset_import: ["" : 18]> {} (v) => (r) {{ r = {}(v) }}'
 
 
@@ -70,3 +72,38 @@ def test_unknown_ops_are_not_merged():
         "g (float[2] x) => (float[2] y) { a = com.microsoft.Gelu(x) b = com.microsoft.Gelu(x) y = Sub(a, b) }"
     )
     check(harness.parse(text, **{"com.microsoft": 1}), "Gelu Gelu Sub")
+
+
+def test_before_opset_7_operands_do_not_commute():
+    """onnxruntime has no Add of that age."""
+    text = """g (float[2] x, float[2] z) => (float[2] y) {
+        a = Add<broadcast = 1>(x, z) b = Add<broadcast = 1>(z, x) y = Sub(a, b) }"""
+    assert harness.op_types(onnxlathe.optimize(harness.parse(text, 6))) == ["Add", "Add", "Sub"]
+
+
+@pytest.mark.parametrize("body", ["y = Sin(x)", "a = Sub(x, u) y = Div(a, w)"])
+def test_a_kept_initializer_stays_although_it_is_unused_or_a_duplicate(body):
+    result = check(
+        f"g (float[2] x) => (float[2] y) <float u = {{3}}, float w = {{3}}> {{ {body} }}", keep="w"
+    )
+    assert "w" in [tensor.name for tensor in result.graph.initializer]
+    assert body == "y = Sin(x)" or result.graph.node[1].input == ["a", "w"]
+
+
+def test_an_omitted_result_of_a_repeated_op_stays_omitted():
+    norm = '{}, "", {} = LayerNormalization(x, s)'
+    body = f"{norm.format('a', 'b')} {norm.format('c', 'd')} e = Sub(a, d) f = Sub(b, c) y = Div(e, f)"
+    check(f"g (float[2,3] x, float[3] s) => (float[2,3] y) {{ {body} }}", "LayerNormalization Sub Sub Div")
+
+
+def test_an_if_whose_branches_were_swapped_is_no_twin_of_the_unswapped_one():
+    body = """n = Not(flag)
+        a = If(n) <then_branch = t () => (p) { p = Sin(x) }, else_branch = e () => (q) { q = Cos(x) }>
+        b = If(flag) <then_branch = t () => (p) { p = Sin(x) }, else_branch = e () => (q) { q = Cos(x) }>
+        y = Sub(a, b)"""
+    check(harness.typed(body), "If Cos Sin If Sin Cos Sub")
+
+
+def test_a_branch_whose_results_are_all_unused_keeps_them():
+    source = harness.typed(harness.in_branch("p = Sin(x)", result="w") + " y = Abs(x)")
+    check(source, stays="unused_branch_results", skip="unused_op")

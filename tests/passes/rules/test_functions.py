@@ -61,3 +61,13 @@ def test_inlining_does_not_nest_regions_past_the_limit():
     functions = ["f0 (v, c) => (r) { r = Sin(v) }", *(level.format(i, i + 1) for i in range(40))]
     source = model("m = ReduceMax(x) c = Cast<to = 9>(m) y = local.f40(x, c)", *functions)
     assert harness.op_types(onnxlathe.optimize(source))[:3] == ["ReduceMax", "Cast", "f40"]
+
+
+def test_a_cast_to_the_type_of_a_parameter_stays_in_a_function():
+    source = model("y = local.f(x, x)", "f (v, like) => (r) { a = Sin(v) r = CastLike(a, like) }")
+    check(source, "f Sin CastLike", keep_functions=True)
+
+
+def test_an_omitted_result_of_a_call_is_not_computed():
+    source = model('"", y = local.f(x)', "f (v) => (r, s) { r = Sin(v) s = Cos(v) }")
+    assert harness.op_types(onnxlathe.optimize(source)) == ["Cos"]

@@ -1,7 +1,10 @@
 import harness
 import numpy as np
+import onnx
 import pytest
 from harness import check
+
+import onnxlathe
 
 
 def binary(call, constant, x="float[n,3]", y=None):
@@ -87,3 +90,17 @@ def test_dropout_stays_for_its_mask_or_an_unknown_mode():
     check("g (float[n] x) => (float[n] y, bool[n] m) { y, m = Dropout(x) }", stays="inference_dropout")
     text = "g (float[n] x, bool t) => (float[n] y) <float r = {0}> { y = Dropout(x, r, t) }"
     check(harness.parse(text), "Dropout")
+
+
+@pytest.mark.parametrize(("last", "left"), [(1, "Identity"), (2, "Mul")])
+def test_every_element_of_a_large_constant_counts(last, left):
+    source = harness.parse("g (float[70000] x) => (float[70000] y) { y = Mul(x, c) }")
+    source.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([1] * 69999 + [last]), "c"))
+    check(source, left)
+
+
+@pytest.mark.parametrize(("call", "left"), [("(x, c)", ["Identity"]), ("(c, x)", ["Add"])])
+def test_before_opset_7_only_the_second_operand_broadcasts(call, left):
+    """onnxruntime has no Add of that age."""
+    text = f"g (float[n] x) => (float[?] y) <float[2] c = {{0,0}}> {{ y = Add<broadcast = 1>{call} }}"
+    assert harness.op_types(onnxlathe.optimize(harness.parse(text, 6))) == left

@@ -3,7 +3,7 @@
 import harness
 import numpy as np
 import pytest
-from harness import check
+from harness import check, fired_on_malformed, typed, untyped
 
 import onnxlathe
 
@@ -38,6 +38,7 @@ def scan(operands, body, results, attributes=""):
 SQUEEZE_IF_ONE = "t = Shape<end = 1>(q) e = Equal(t, one)" + branch(
     "e", "p = Squeeze(q, axis)", "r = Identity(q)", "v", "float[]"
 )
+TWO_ROWS = "u = Unsqueeze(z, axis) h = Concat<axis = 0>(u, u)"
 PAIR = "s = SequenceConstruct(x, z)"
 
 
@@ -177,7 +178,9 @@ def test_fires(rule, body, left):
         ("hoist_invariants", loop("n, go, x", "a = Gather(q, i1) s2 = Sub(s, a)")),
         ("hoist_invariants", loop("n, go, x", "a = RandomUniformLike(z) f = Floor(a) s2 = Sub(s, f)")),
         ("hoist_invariants", loop("n, go, x", "s2 = Sin(z)")),
+        ("hoist_invariants", loop("i2, go, x", "a = RandomUniformLike(z) f = Floor(a) s2 = Sub(s, f)")),
         ("no_trips", loop("n, go, x", "s2 = Sin(s)")),
+        ("single_trip", TWO_ROWS + scan("x, h", "s2 = Sub(s, v) a = Sin(v) w = Cos(v)", "y, e, f")),
         ("single_trip", loop("i1, c, x", "s2 = Sin(s)")),
         ("unused_loop_results", loop("n, go, x, z", "s2 = Sub(s, u) u2 = Sin(u)", "y, w", "su")),
         ("edit_known_sequence", PAIR + "m = Min(n, i1) t = SequenceErase(s, m) y = SequenceAt(t, i0)"),
@@ -214,3 +217,150 @@ def test_state_that_is_passed_along_unchanged_goes_in_one_rewrite():
     fired = harness.Fired()
     result = onnxlathe.optimize(harness.parse(graph(body + "y = Sin(w)")), observers=[fired])
     assert (harness.op_types(result), fired.rules.count("constant_state")) == (["Sin"], 1)
+
+
+@pytest.mark.parametrize("rows", ["float[?]", "float[]", "float[1]", ""])
+def test_a_loop_without_trips_stays_unless_the_shape_of_its_rows_is_declared(rows):
+    body = loop("i0, go, x", "s2 = Sin(s) r2 = Cos(s)", "a, b", rows="r").replace("float[3] r2", f"{rows} r2")
+    source = harness.parse(graph(body + "y = Shape(b)", "int64[?] y"))
+    assert "Loop" in harness.op_types(onnxlathe.optimize(source))
+
+
+@pytest.mark.parametrize(
+    ("counter", "left"), [("int64[1] i", "Sub"), ("int64[?] i", "Loop Cast Sub Identity")]
+)
+def test_a_single_trip_needs_the_shape_of_its_counter(counter, left):
+    check(graph(loop("i1, go, x", "f = Cast<to = 1>(i) s2 = Sub(f, s)").replace("int64 i", counter)), left)
+
+
+@pytest.mark.parametrize("condition", ["go", "c"])
+@pytest.mark.parametrize("opset", [13, 14])
+def test_a_branch_that_returns_a_sequence_twice_stays_where_identity_cannot_take_one(condition, opset):
+    twice = "t () => (seq(float[3]) p, seq(float[3]) p) { p = SequenceConstruct(x) }"
+    body = f"y, w = If({condition}) <then_branch = {twice}, else_branch = {twice}>"
+    result = onnxlathe.optimize(harness.parse(graph(body, "seq(float[3]) y, seq(float[3]) w"), opset))
+    assert ("If" in harness.op_types(result)) == (opset == 13)
+
+
+@pytest.mark.parametrize("trips", ["i0", "i1"])
+def test_a_loop_returns_a_sequence_where_identity_cannot_take_one(trips):
+    body = f"""w = SequenceConstruct(x) y = Loop({trips}, go, w) <
+        body = b (int64 i, bool d, seq(float[3]) s) => (bool d2, seq(float[3]) s2) {{
+            d2 = Identity(d) s2 = SequenceInsert(s, z) }}>"""
+    check(graph(body, "seq(float[3]) y, seq(float[3]) w"), stays="no_trips single_trip", opset=13)
+
+
+@pytest.mark.parametrize("trips", ["i0", "i1", "n"])
+@pytest.mark.parametrize("following", ["Identity(s)", "Optional(a)"])
+def test_state_that_is_optional_in_the_body(trips, following):
+    body = f"""o = Optional(x) w, y = Loop({trips}, go, o, z) <
+        body = b (int64 i, bool d, optional(float[3]) s, float[3] u)
+            => (bool d2, optional(float[3]) s2, float[3] u2) {{
+            d2 = Identity(d) a = OptionalGetElement(s) u2 = Sub(u, a) s2 = {following} }}>"""
+    check(graph(body))
+
+
+@pytest.mark.parametrize("trips", ["i0", "i1"])
+def test_state_that_enters_plain_and_is_optional_in_the_body_stays_in_its_loop(trips):
+    body = f"""y = Loop({trips}, go, x) <
+        body = b (int64 i, bool d, optional(float[3]) s) => (bool d2, float[3] s2) {{
+            d2 = Identity(d) a = OptionalGetElement(s) s2 = Sin(a) }}>"""
+    assert {"no_trips", "single_trip"}.isdisjoint(fired_on_malformed(harness.parse(graph(body))))
+
+
+MALFORMED = {
+    "a branch too few": "y = If({}) <then_branch = t () => (p) {{ p = Sin(x) }}>",
+    "misnamed branches": "y = If({}) <a = t () => (p) {{ p = Sin(x) }}, b = e () => (q) {{ q = Cos(x) }}>",
+    "a result too many": """y, w = If({}) <then_branch = t () => (p) {{ p = Identity(x) }},
+                                          else_branch = e () => (q) {{ q = Identity(x) }}>""",
+    "a parameter too few": "y = Loop(i1, {}, x) <body = b (i, d) => (d, s) {{ a = Sin(x) s = Cos(a) }}>",
+}
+
+
+@pytest.mark.parametrize("condition", ["Not(flag)", "Less(i0, i1)"])
+@pytest.mark.parametrize("fault", MALFORMED)
+def test_a_malformed_region_stays(fault, condition):
+    source = untyped(f"c = {condition}" + MALFORMED[fault].format("c"))
+    assert set(fired_on_malformed(source)) <= {"unused_initializers", "known_elements", "identity"}
+
+
+@pytest.mark.parametrize(
+    "axes", ["scan_input_axes = [0,0],", "scan_output_axes = [0],", "scan_input_axes = [2],"]
+)
+def test_a_scan_with_malformed_axes_stays(axes):
+    body = "u = Unsqueeze(z, axis)" + scan("x, u", "s2 = Sub(s, v) a = Sin(v) w = Cos(v)", "y, e, f", axes)
+    source = harness.parse(graph(body, "float[3] y, float[1,3] e, float[1,3] f"))
+    assert "single_trip" not in fired_on_malformed(source)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "u = Squeeze(x) s = SplitToSequence<axis = 1>(u, i1) y = SequenceAt(s, i0)",
+        "k = Min(j, [2]) r = Sub([4], k) t = Concat<axis = 0>(k, r) s = SplitToSequence<axis = 1>(x, t)"
+        " y = SequenceAt(s, i0)",
+        "s = SplitToSequence<axis = 1>(x) k = Squeeze(j) y = SequenceAt(s, k)",
+        "k = Add(i1, i1) s = SplitToSequence(x, k) y = SequenceAt(s, i0)",
+        "s = SplitToSequence<axis = 1, keepdims = 0>(x, i1) a = SequenceAt(s, i0) y = Size(a)",
+    ],
+)
+def test_an_unknown_chunk_stays(body):
+    check(typed(body), stays="known_element")
+
+
+@pytest.mark.parametrize("item", ["a = Squeeze(x)", "a = Transpose<perm = [1,0,2]>(x)", "a = Sin(x)"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_stacking_tensors_of_dynamic_shape(item, axis):
+    body = f"""{item} b = Neg(a) s = SequenceConstruct(a, b)
+        y = ConcatFromSequence<axis = {axis}, new_axis = 1>(s)"""
+    check(typed(body, "float[n,k,6]"), fires="concat_known_sequence")
+
+
+@pytest.mark.parametrize(
+    ("rule", "body"),
+    [
+        ("known_element", "s = SequenceConstruct(x) y = SequenceAt(s, i1)"),
+        ("known_element", "s = SequenceConstruct(x) k = Squeeze([-2]) y = SequenceAt(s, k)"),
+        ("known_element", "s = SplitToSequence<axis = 1>(x, [4]) y = SequenceAt(s, i1)"),
+        ("known_element", "s = SplitToSequence<axis = 1>(x) y = SequenceAt(s, [9,9])"),
+        ("known_length", "s = SplitToSequence<axis = 1>(x, i0) y = SequenceLength(s)"),
+        ("known_length", "s = SplitToSequence<axis = 3>(x) y = SequenceLength(s)"),
+        (
+            "edit_known_sequence",
+            "s = SequenceConstruct(x, z) t = SequenceErase(s, [2]) y = SequenceAt(t, i0)",
+        ),
+        ("known_optional", "o = Optional<type = float[3]>() y = OptionalGetElement(o)"),
+    ],
+)
+def test_a_malformed_sequence_or_optional_stays(rule, body):
+    assert rule not in fired_on_malformed(untyped(body))
+
+
+@pytest.mark.parametrize("kind", ["Div", "Mod"])
+def test_a_division_by_the_trip_count_stays_in_a_loop_that_may_not_run(kind):
+    text = graph(loop("n, go, x", f"k = Abs(n) a = {kind}(i2, k) f = Cast<to = 1>(a) s2 = Sub(s, f)"))
+    feeds = [harness.make_feeds(harness.parse(text), 0) | {"n": np.array(trips)} for trips in (0, 2)]
+    check(text, f"Abs Loop {kind} Cast Sub Identity", feeds=feeds)
+
+
+def test_a_hoisted_op_takes_the_constants_of_the_body_along():
+    body = loop("n, go, x", "a = Sub(z, k) s2 = Sub(s, a)").replace("s2) {", "s2) <float k = {7}> {")
+    check(graph(body), "Sub Loop Sub Identity", fires="hoist_invariants")
+
+
+def test_constant_state_that_is_also_a_row():
+    body = loop("i2, go, x", "s2 = Identity(s) r2 = Identity(s)", "w, y", rows="r")
+    check(graph(body, "float[2,3] y"), fires="constant_state")
+
+
+def test_a_scan_without_rows_has_no_axes_for_them():
+    body = scan("x, q", "s2 = Sub(s, v) a = Sin(v) w = Cos(v)", "y, e, f", "scan_output_axes = [0,1],")
+    result = check(graph(body), "Scan Sub", fires="unused_loop_results")
+    assert {attribute.name for attribute in result.graph.node[0].attribute} == {"body", "num_scan_inputs"}
+
+
+def test_unused_state_that_feeds_itself_through_a_branch_goes():
+    inner = """s2, u2 = If(c) <
+        then_branch = t () => (float[3] a, float[3] b) { a = Sin(s) b = Exp(u) },
+        else_branch = e () => (float[3] f, float[3] h) { f = Cos(s) h = Neg(u) }>"""
+    check(graph(loop("n, go, x, z", inner, "y, w", "su")), "Loop If Sin Cos Identity")

@@ -1,0 +1,44 @@
+import pytest
+from harness import check, typed
+
+
+@pytest.mark.parametrize(
+    ("rule", "body", "left"),
+    [
+        ("cast_to_same_type", "a = Cast<to = 1>(x) y = Sin(a)", "Sin"),
+        ("cast_like_known_type", "y = CastLike(x, i0)", "Cast"),
+        ("cast_chain", "a = Cast<to = 11>(x) b = Cast<to = 1>(a) y = Sin(b)", "Sin"),
+        ("cast_chain", "b = Less(x, half) a = Cast<to = 7>(b) y = Cast<to = 1>(a)", "Less Cast"),
+    ],
+)
+def test_fires(rule, body, left):
+    check(typed(body), left, fires=rule)
+
+
+@pytest.mark.parametrize(
+    ("rule", "body"),
+    [
+        ("cast_chain", "a = Cast<to = 6>(x) y = Cast<to = 1>(a)"),
+        ("cast_chain", "a = Cast<to = 10>(x) y = Cast<to = 1>(a)"),
+        ("cast_chain", "i = Cast<to = 6>(x) a = Cast<to = 11>(i) y = Cast<to = 3>(a)"),
+        ("cast_chain", "i = Cast<to = 7>(x) k = Mul(i, [300]) a = Cast<to = 3>(k) y = Cast<to = 7>(a)"),
+        (
+            "cast_chain",
+            """i = Cast<to = 7>(x) k = Mul(i, [300]) b = Cast<to = 2>(k) n = Abs(b) a = Cast<to = 3>(n)
+               y = Cast<to = 7>(a)""",
+        ),
+        ("cast_chain", "i = Cast<to = 3>(x) n = Neg(i) a = Cast<to = 2>(n) y = Cast<to = 7>(a)"),
+        ("cast_chain", "i = Cast<to = 7>(x) k = Add(i, [16777217]) a = Cast<to = 1>(k) y = Cast<to = 7>(a)"),
+        ("cast_chain", "i = Cast<to = 7>(x) k = Mul(i, [3]) a = Cast<to = 9>(k) y = Cast<to = 7>(a)"),
+        ("cast_chain", "b = Less(x, half) a = Cast<to = 1>(b) y = Cast<to = 8>(a)"),
+        ("cast_chain", "s = Cast<to = 8>(x) a = Cast<to = 7>(s) y = Cast<to = 1>(a)"),
+    ],
+)
+def test_stays(rule, body):
+    check(typed(body), stays=rule)
+
+
+def test_a_cast_to_the_same_8_bit_float_may_saturate():
+    body = """k = Constant<value_float = 1e9>() m = Mul(x, k) a = Cast<to = 19, saturate = 0>(m)
+        b = Cast<to = 19>(a) y = Cast<to = 1>(b)"""
+    check(typed(body, opset=19), stays="cast_to_same_type cast_chain")
