@@ -9,17 +9,17 @@ from ..ir.collector import collector_paused
 from ..ir.errors import VerifyError
 from ..ir.module import Module
 from ..ir.verifier import verify
-from . import interface
-from .budget import Budget
-from .faults import Faults
 from .inference.engine import Inference
 from .observer import Rewrite
 from .options import Options
 from .pipeline import INLINE, SETTLE, plain, select
-from .review import Review
-from .rewriter import Rewriter
+from .prepare import interface
+from .rewrite.budget import Budget
+from .rewrite.faults import Faults
+from .rewrite.review import Review
+from .rewrite.rewriter import Rewriter
+from .rewrite.worklist import RuleFailure, Worklist
 from .rule import Pass, Rule
-from .worklist import RuleFailure, Worklist
 
 # Each round is linear in the graph. Real models settle in two or three.
 _MAX_ROUNDS = 64
@@ -47,7 +47,7 @@ class PassManager:
             with self._stage("prepare"):
                 interface.prepare(module, options)
                 if options.target_opset is not None:
-                    from .opset import raise_opset
+                    from .opset.raising import raise_opset
 
                     raise_opset(module, options.target_opset)
             self._start()
@@ -59,7 +59,7 @@ class PassManager:
                 interface.finish(module, options)
                 self._faults.finish(module)
             if options.target_opset is not None:
-                from .opset_gaps import warn_of_missing_kernels
+                from .opset.gaps import warn_of_missing_kernels
 
                 warn_of_missing_kernels(module, source_opset)
             if module.source_size is not None and module.size_limit is None:

@@ -7,34 +7,23 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from ..ir.errors import OptionError
-from .folding import fold, sparse, steps
-from .fusion import activations, algebra, attention, linear, normalization, padding, rotary, siblings, weights
+from .folding import fold, sparse, static_shapes, steps
 from .options import Options
 from .rule import Off, Pass, Rule, rules_in
-from .rules import (
-    branches,
-    casts,
-    dead,
-    duplicates,
-    functions,
-    identities,
-    layout,
-    loops,
-    neutral,
-    reshapes,
-    sequences,
-    shape_values,
-    slices,
-    static_shapes,
-    transposes,
-)
+from .rules import dead_code, inline, shape_values, siblings
+from .rules.algebra import arithmetic, layout
+from .rules.cleanup import duplicates, identities
+from .rules.control_flow import branches, loops, sequences
+from .rules.operators import activations, attention, normalization, rotary
+from .rules.shapes import casts, no_ops, reshapes, slices, transposes
+from .rules.weights import linear, padding, scales
 
 INLINE, USER, SETTLE = "inline", "user-rules", "settle"
 
 # The rules of a pass stay in force through the later ones, for the ops that those touch.
 PASSES = (
-    Pass(INLINE, "Inline local functions.", rules_in(functions), needs_facts=False),
-    Pass("dead-code", "Remove what no output needs.", rules_in(dead), needs_facts=False),
+    Pass(INLINE, "Inline local functions.", rules_in(inline), needs_facts=False),
+    Pass("dead-code", "Remove what no output needs.", rules_in(dead_code), needs_facts=False),
     Pass("fold", "Compute what is constant.", rules_in(static_shapes, fold, steps, sparse)),
     Pass("cleanup", "Remove neutral ops, and do equal work once.", rules_in(identities, duplicates)),
     Pass(
@@ -45,7 +34,7 @@ PASSES = (
     Pass(
         "shapes",
         "Remove needless data movement, and make computed shapes constant.",
-        rules_in(neutral, casts, reshapes, transposes, slices),
+        rules_in(no_ops, casts, reshapes, transposes, slices),
     ),
     Pass("shape-values", "Compute the remaining shapes once, and cheaply.", rules_in(shape_values)),
     # Before algebra, which would take these patterns apart.
@@ -55,10 +44,12 @@ PASSES = (
         rules_in(normalization, activations, rotary, attention),
     ),
     Pass(
-        "algebra", "Shorten chains of arithmetic, and cancel Transposes across it.", rules_in(layout, algebra)
+        "algebra",
+        "Shorten chains of arithmetic, and cancel Transposes across it.",
+        rules_in(layout, arithmetic),
     ),
     Pass(
-        "weights", "Merge neighbours into convolutions and linear layers.", rules_in(weights, padding, linear)
+        "weights", "Merge neighbours into convolutions and linear layers.", rules_in(scales, padding, linear)
     ),
     # Last, so that scales reach the narrow weights first.
     Pass(

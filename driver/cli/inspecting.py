@@ -13,7 +13,7 @@ from ..ir.core import Region, Value
 from ..ir.errors import printable
 from ..ir.module import Module
 from ..ir.types import static
-from ..passes.budget import literal_bytes, stored_bytes
+from ..passes.rewrite.budget import literal_bytes, stored_bytes
 from ..tables import operators, plural, size_text, table
 from .settings import load_to_view
 from .summary import interface

@@ -13,7 +13,7 @@ from ..ir.core import Value
 from ..ir.dtypes import INTEGERS, Array, DType
 from ..ir.errors import Error
 from ..ir.types import OptionalType, SequenceType, TensorType, Type
-from ..passes.operators import RESHAPES
+from ..passes.ops.traits import RESHAPES
 from .inputs import required
 from .narrow import widened
 from .runtime import Case, Feeds, RunError, Runner, TooSlow, arrays_in, shapes_text

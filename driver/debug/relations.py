@@ -17,7 +17,7 @@ from ..ir.core import Op, Value
 from ..ir.dims import Atom, Call, Dim, Expr, Symbol, from_atom, named, symbols, terms_of
 from ..ir.module import Module
 from ..ir.types import Shape
-from ..passes.operators import BROADCASTING
+from ..passes.ops.traits import BROADCASTING
 
 # Each dependent dimension, in terms of the free ones.
 Relations: TypeAlias = "dict[Atom, Dim]"

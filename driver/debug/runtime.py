@@ -22,7 +22,7 @@ from ..ir.builder import make_attribute
 from ..ir.dtypes import Array, DType
 from ..ir.errors import Error, OptionError
 from ..ir.module import Module
-from ..passes.effects import is_inference_dropout
+from ..passes.ops.effects import is_inference_dropout
 from .narrow import from_runtime, is_narrow, is_narrow_array, to_runtime
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from ...ir.dtypes import Array, DType, dtype_of
 from ...ir.pieces import Piece
 from ...ir.tensor import SMALL, Tensor, packed_size
 from ...ir.types import TensorType, static
-from ..rewriter import Rewriter
+from ..rewrite.rewriter import Rewriter
 from .limits import MANY_PARTS, MAX_GROWTH_BYTES, MAX_INTERMEDIATE_BYTES, ledger_of
 from .table import Entry, Plan, Refusal, require
 

@@ -9,9 +9,9 @@ import numpy as np
 from ...ir.core import ABSENT, Op, Value
 from ...ir.errors import Error, printable
 from ...ir.tensor import Tensor
-from ..effects import is_deterministic
-from ..review import BEFORE_STEP
-from ..rewriter import Rewriter
+from ..ops.effects import is_deterministic
+from ..rewrite.review import BEFORE_STEP
+from ..rewrite.rewriter import Rewriter
 from ..rule import rule
 from . import elementwise, indexing, movement, reductions  # noqa: F401 (they fill the table)
 from .evaluation import Declined, Evaluation, OverBudget, is_used

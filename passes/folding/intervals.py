@@ -10,7 +10,7 @@ import numpy as np
 
 from ...ir.core import ABSENT, Op
 from ...ir.dtypes import FLOATS, Array
-from ..operators import BROADCASTING, MOVEMENT, UNARY
+from ..ops.traits import BROADCASTING, MOVEMENT, UNARY
 from .evaluation import _force, _keywords, _plans
 from .table import Entry, is_float, never, require
 

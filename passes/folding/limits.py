@@ -10,8 +10,8 @@ from ...ir import windows
 from ...ir.core import Op
 from ...ir.recipe import Recipe
 from ...ir.tensor import SMALL, Tensor
-from ..budget import Budget
-from ..rewriter import Rewriter
+from ..rewrite.budget import Budget
+from ..rewrite.rewriter import Rewriter
 from .table import require
 
 # A result that is too large for the file is still known to later folds up to this size.

@@ -278,7 +278,7 @@ def _evaluate(op: Op, allowed: Allowed) -> list[Array | Plan]:
 
     from onnx.reference import ReferenceEvaluator
 
-    from ..bridge import single_op_model
+    from ..ops.bridge import single_op_model
 
     found: Any = iter(ReferenceEvaluator(single_op_model(op)).run(None, feeds))
     arrays = [np.zeros(0) if result.name == "" else np.asarray(next(found)) for result in op.results]

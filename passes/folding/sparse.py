@@ -12,8 +12,8 @@ from ...ir.dtypes import Array, DType
 from ...ir.errors import printable
 from ...ir.tensor import SparseTensor, Tensor, packed_size
 from ...ir.types import SparseTensorType, static
-from ..budget import stored_bytes
-from ..rewriter import Rewriter
+from ..rewrite.budget import stored_bytes
+from ..rewrite.rewriter import Rewriter
 from ..rule import REGION, rule
 from .evaluation import OverBudget
 from .fold import commit

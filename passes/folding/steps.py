@@ -8,7 +8,7 @@ from ...ir.analysis.rounding import STEPS, step_operands
 from ...ir.core import ABSENT, Op, Value
 from ...ir.errors import Error
 from ...ir.tensor import Tensor
-from ..rewriter import Rewriter
+from ..rewrite.rewriter import Rewriter
 from ..rule import rule
 from .fold import commit, entry_for
 from .intervals import NEAR_STEP, Interval, bounded, exactly

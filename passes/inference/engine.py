@@ -12,9 +12,9 @@ from ...ir.schemas import violation
 from ...ir.types import Shape, TensorType, Type, map_shapes
 from ..options import Options
 from . import control, elementwise, movement, networks, reshaping, sequences  # noqa: F401 (they register)
+from .bounds import TEACHERS, learn
 from .facts import REGISTRY, Facts, Inferred, RankError, ShapeError, claim, simpler
 from .lattice import contradicts, sharpest
-from .learning import TEACHERS, learn
 
 _log = logging.getLogger("onnxlathe")
 # What an attribute's value can make an inference function raise, such as too few strides or one of zero.
@@ -159,7 +159,7 @@ class Inference:
             if function is not None:
                 return function(op)
             if op.kind[0] != "?" and (not op.domain or op.domain.startswith("ai.onnx.ml")) and not op.regions:
-                from ..bridge import infer_types
+                from ..ops.bridge import infer_types
 
                 if (types := infer_types(op)) is None and op.region is not self._root:
                     raise ShapeError("onnx's inference rejects it", is_certain=False)

@@ -14,8 +14,8 @@ from ...ir.core import ABSENT, Op, Value
 from ...ir.dims import Dim, unknown
 from ...ir.dtypes import DType
 from ...ir.types import Shape, TensorType, static
-from ..matching import normal_axes, permutation
-from ..slicing import sliced_axes, windows
+from ..ops.axes import normal_axes, permutation
+from ..ops.slice import sliced_axes, windows
 from .facts import (
     Facts,
     Inferred,

@@ -1,1 +1,1 @@
-"""Simplifying rules, by family."""
+"""The built-in rules, in one file or folder for each pass."""

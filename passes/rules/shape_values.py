@@ -12,8 +12,8 @@ from ...ir.core import Op, Value
 from ...ir.dims import INT64_MAX, Dim
 from ...ir.dtypes import NATIVE, DType
 from ...ir.types import Shape, TensorType, Type, static
-from ..operators import RESHAPES, SHAPE_ARITHMETIC
-from ..rewriter import Rewriter
+from ..ops.traits import RESHAPES, SHAPE_ARITHMETIC
+from ..rewrite.rewriter import Rewriter
 from ..rule import rule
 
 # How many ops a rewrite looks back over, and how many sources it tries for each number.

@@ -16,7 +16,7 @@ from onnxlathe.ir import tensor as tensors
 from onnxlathe.ir.dtypes import dtype_of
 from onnxlathe.ir.storage import FileSpan, SourceFile
 from onnxlathe.passes.folding import evaluation, fold, limits
-from onnxlathe.passes.operators import BROADCASTING, UNARY
+from onnxlathe.passes.ops.traits import BROADCASTING, UNARY
 
 X, M, THIN, EMPTY = sample(5, 6, 7), sample(6, 7), sample(1, 9, 1, 4), sample(3, 0, 2)
 f32, TABLE = np.float32, fold.TABLE

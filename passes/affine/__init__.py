@@ -1,0 +1,1 @@
+"""Moving `x * scale + shift` into the constants that can take it."""

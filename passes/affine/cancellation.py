@@ -1,0 +1,128 @@
+"""Whether constants may be summed or multiplied ahead of time, judged element by element."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...ir.core import Op, Value
+from ...ir.dtypes import Array
+from ...ir.tensor import SMALL
+from .maps import Affine, coefficients, is_inference_norm
+
+# Data is taken to be of order 1, and may lose this factor of its precision to a constant that cancels.
+_MAX_LOSS = 128
+# A term that is smaller than another by this factor keeps fewer than four digits in their sum.
+_DROWNS = 1024
+# By this factor it keeps two digits at most, which is rare among trained numbers.
+_VANISHES = 1 << 16
+_MAX_OPS = 512
+# These make much of a small difference in their first operand, and Div of one in its second.
+_MAGNIFYING = frozenset(
+    """Acos Acosh Asin Atanh GroupNormalization InstanceNormalization LayerNormalization Log Log1p
+    LpNormalization MeanVarianceNormalization Pow RMSNormalization Reciprocal ReduceLogSum Sqrt""".split()
+)
+# These sum many terms with weights, so one term's last digits are lost in any case.
+_MIXING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_SUMS = ("Add", "Sub")
+_BIASED = ("Conv", "ConvTranspose", "Gemm", "InstanceNormalization", "LayerNormalization")
+# These let a shift pass, but round a sum of shifted elements.
+AVERAGING = ("AveragePool", "GlobalAveragePool", "Resize")
+
+
+def can_cancel(amount: Array) -> bool:
+    """Whether the amount may be added to data and taken away again."""
+    return bool((np.abs(amount) <= _MAX_LOSS).all())
+
+
+def can_shift(op: Op, index: int, change: Affine, root: Op) -> bool:
+    """Whether an operand may take the shift that `root` adds before or after the op."""
+    shift, tensor = change.shift, op.operand(index).tensor
+    own = [] if tensor is None else [tensor.array() * change.scale]
+    if op.order > root.order:
+        return all(_can_sum(shift, term, op) for term in own)
+    # The shift also meets whatever the op cancels: a mean, or other data.
+    if op.kind == "BatchNormalization":
+        own.append(-_offset(op) * change.scale)
+    elif op.kind in (*AVERAGING, "InstanceNormalization") or (op.kind in _SUMS and tensor is None):
+        own.append(change.scale)
+    return all(_can_sum(term, shift, root) for term in own)
+
+
+def _can_sum(first: Array, second: Array, last: Op) -> bool:
+    """Whether `(x + first) + second` may become `x + (first + second)`, where `last` adds the second.
+
+    Not where a large first cancels, with the second as in `(x + 2**23) - 2**23` or with x as in
+    `(x - 101325) + 0.3`. Nor where the second would drown, as in `(1 - p) + 1e-8`, unless only layers
+    see it: among many trained biases a few are always tiny.
+    """
+    first = np.where(second == 0, 0, first)
+    if not can_cancel(first / np.maximum(np.minimum(np.abs(first + second), np.abs(second)), 1)):
+        return False
+    if last.kind in _SUMS and (np.abs(first) > _VANISHES * np.abs(second)).any():
+        return False
+    drowns = np.abs(first) > _DROWNS * np.abs(second)
+    return not (drowns.any() and _is_magnified(last.result, by_outputs=True))
+
+
+def can_round(op: Op, last: Op) -> bool:
+    """Whether what the op adds its constant to may round differently, in a rewrite that ends at `last`.
+
+    `(x - 101325) * 3` is exact near the mean, and `x * 3 - 303975` is not. Before a Log that holds for
+    `(1 - p) * 3` as well, but not for the trained bias of a layer, whose products round in any case.
+    """
+    offset = _offset(op)
+    if not offset.any() or not can_cancel(offset):
+        return not offset.any()
+    is_bias = op.kind not in _SUMS or any(operand.made_by(*_MIXING) for operand in op.operands)
+    is_trained = is_bias and bool((offset != offset.flat[0]).any())
+    return is_trained or not _is_magnified(last.result, by_outputs=False)
+
+
+def can_scale(op: Op, index: int, scale: Array, last: Op) -> bool:
+    """Whether no element of a constant underflows to any effect. Those of dead channels often do."""
+    tensor = op.operand(index).tensor
+    if tensor is None:
+        return True
+    limits = np.finfo(tensor.dtype.numpy)
+    # A large weight is not read.
+    own = tensor.array() if tensor.nbytes <= SMALL else np.asarray(limits.eps)
+    underflows = (np.abs(own * scale) < limits.tiny) & (np.abs(own) >= limits.tiny) & (scale != 0)
+    return not (underflows.any() and _is_magnified(last.result, by_outputs=False))
+
+
+def _offset(op: Op) -> Array:
+    """The constant that may cancel data in the op, in the units of its result; 0 if there is none."""
+    if op.kind == "BatchNormalization" and is_inference_norm(op):
+        gamma, _, mean, variance = map(coefficients, op.operands[1:])
+        if gamma is not None and mean is not None and variance is not None:
+            with np.errstate(all="ignore"):
+                return np.asarray(mean * gamma / np.sqrt(variance + op.attr("epsilon", 1e-5)))
+    terms = op.operands if op.kind in _SUMS else op.operands[2:] if op.kind in _BIASED else ()
+    found = (array for term in terms if (array := coefficients(term)) is not None)
+    return np.asarray(next(found, 0.0) * op.attr("beta", 1.0))
+
+
+def can_defer(shift: Array, result: Value) -> bool:
+    """Whether a layer may read x for `x + shift`, and add the shift's share to its result.
+
+    Where x is close to `-shift` the source loses nothing, while the products of x round at its full size.
+    """
+    return not shift.any() or (can_cancel(shift) and not _is_magnified(result, by_outputs=False))
+
+
+def _is_magnified(value: Value, *, by_outputs: bool) -> bool:
+    """Whether a small error in the value may grow before the next layer, or reach an output that counts."""
+    pending = [value]
+    seen: set[Op] = set()
+    while pending:
+        for user, index in pending.pop().uses:
+            if user.kind in _MAGNIFYING or (user.kind == "Div" and index) or user.regions or user.domain:
+                return True
+            if user.is_terminator and (by_outputs or (user.region and user.region.parent)):
+                return True
+            if user not in seen and user.kind not in (*_MIXING, "Shape"):
+                seen.add(user)
+                pending += user.results
+            if len(seen) > _MAX_OPS:
+                return True
+    return False

@@ -1,1 +1,0 @@
-"""Rules that merge several ops into fewer, by family."""

@@ -1,0 +1,1 @@
+"""What each operator means: its traits, its arguments and its axes."""

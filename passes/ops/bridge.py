@@ -1,0 +1,91 @@
+"""Taking one op to onnx, for its shape inference or its reference evaluator."""
+
+from __future__ import annotations
+
+import onnx
+import onnx.shape_inference
+
+from ...backend.declarations import TypeWriter, is_complete
+from ...backend.encoding import Encoder
+from ...backend.tensors import tensor_message
+from ...frontend.declarations import TypeReader
+from ...ir.core import ABSENT, NEWEST_OPSET, Op, Port, Region, Value
+from ...ir.dims import Dim, named, unknown
+from ...ir.module import Module, ir_version_for, opsets_of
+from ...ir.tensor import SMALL, Tensor
+from ...ir.types import Type, map_shapes, static
+
+_NEWEST_IR = onnx.IR_VERSION
+
+
+def single_op_model(op: Op) -> onnx.ModelProto:
+    """A model of just this op, which has no regions. Operand k is the input `i{k}`, result k `o{k}`.
+
+    Omitted operands and results stay omitted.
+    """
+    graph = Region("op")
+    operands = [
+        ABSENT if operand is ABSENT else Value(f"i{index}", operand.type, home=graph)
+        for index, operand in enumerate(op.operands)
+    ]
+    graph.params = [operand for operand in operands if operand is not ABSENT]
+    results = [Value("" if result.name == "" else f"o{index}") for index, result in enumerate(op.results)]
+    Op(op.op_type, operands, results, op.attributes, op.domain, op.version).move_before(graph.terminator)
+    returned = [result for result in results if result.name]
+    graph.set_outputs(returned, [Port(result.name) for result in returned])
+    standard = opsets_of(op.region).get("", 1) if op.region else 1
+    module = Module(graph, {"": standard, op.domain: op.version}, max(ir_version_for(standard), 4))
+    return onnx.ModelProto.FromString(Encoder(module).model().to_bytes())
+
+
+def infer_types(op: Op) -> list[Type | None] | None:
+    """The result types by onnx's own inference, or None if that rejects the op's operands.
+
+    Symbolic dimensions pass through it under names.
+    """
+    if not all(operand is ABSENT or is_complete(operand.type) for operand in op.operands):
+        return []
+    names: dict[Dim, Dim] = {}
+
+    def rename(dim: Dim) -> Dim:
+        return dim if isinstance(dim, int) else names.setdefault(dim, named(f"d{len(names)}"))
+
+    writer, types, data = TypeWriter(), {}, {}
+    for index, operand in enumerate(op.operands):
+        if (type_ := map_shapes(operand.type, lambda shape: tuple(map(rename, shape)))) is not None:
+            types[f"i{index}"] = onnx.TypeProto.FromString(writer.type(type_))
+        if (tensor := _small_tensor(operand)) is not None:
+            data[f"i{index}"] = onnx.TensorProto.FromString(tensor_message(tensor).to_bytes())
+    model = single_op_model(op)
+    try:
+        schema = onnx.defs.get_schema(op.op_type, op.version, op.domain)
+        found = onnx.shape_inference.infer_node_outputs(
+            schema, model.graph.node[0], types, data, None, list(model.opset_import), _NEWEST_IR
+        )
+    except onnx.shape_inference.InferenceError:
+        return None
+    except (onnx.checker.ValidationError, onnx.defs.SchemaError, KeyError):
+        return []
+    reader, back = TypeReader(), {name: dim for dim, name in names.items()}
+
+    def restore(dim: Dim) -> Dim:
+        return dim if isinstance(dim, int) else back.get(dim) or unknown()
+
+    inferred = (reader.type(found[name]) if name in found else None for name in model.graph.node[0].output)
+    return [map_shapes(type_, lambda shape: tuple(map(restore, shape))) for type_ in inferred]
+
+
+def _small_tensor(value: Value) -> Tensor | None:
+    if value.tensor is not None:
+        return value.tensor if value.tensor.nbytes <= SMALL else None
+    numbers, shape = static(value.contents), static(value.shape)
+    return None if numbers is None or shape is None else Tensor.of(numbers, value.dtype).reshaped(shape)
+
+
+def same_schema(op: Op, version: int) -> bool:
+    """Whether another opset selects the same definition of the op."""
+    try:
+        ours, theirs = (onnx.defs.get_schema(op.op_type, v, op.domain) for v in (op.version, version))
+    except onnx.defs.SchemaError:
+        return False
+    return ours.since_version == theirs.since_version and version <= NEWEST_OPSET

@@ -1,0 +1,64 @@
+"""Which ops always give the same results for the same operands, down to the bit."""
+
+from __future__ import annotations
+
+from ...ir.attributes import REDUCTIONS
+from ...ir.core import ABSENT, Op
+from ...ir.dtypes import FLOATS
+from .traits import BROADCASTING, UNARY
+
+_DETERMINISTIC = (
+    UNARY
+    | BROADCASTING
+    | {*REDUCTIONS}
+    | frozenset(
+        """AffineGrid ArgMax ArgMin Attention AveragePool BatchNormalization BitCast BlackmanWindow
+        CastLike CausalConvWithState CenterCropPad Clip Col2Im Compress Concat ConcatFromSequence
+        Constant ConstantOfShape Conv ConvInteger ConvTranspose CumProd CumSum DFT DeformConv
+        DepthToSpace DequantizeLinear DequantizePacked Det DynamicQuantizeLinear Einsum Expand EyeLike
+        Flatten GRU Gather GatherElements GatherND GeGLU Gemm GlobalAveragePool GlobalLpPool
+        GlobalMaxPool GridSample GroupNormalization GroupedMatMul HammingWindow HannWindow Hardmax If
+        ImageDecoder InstanceNormalization LRN LSTM LayerNormalization LinearAttention LogCumSumExp
+        LogSoftmax Loop LpNormalization LpPool MatMul MatMulInteger MaxPool MaxRoiPool MaxUnpool
+        MeanVarianceNormalization MelWeightMatrix NegativeLogLikelihoodLoss NonMaxSuppression NonZero
+        OneHot Optional OptionalGetElement OptionalHasElement PRelu Pack Pad QLinearConv QLinearMatMul
+        QuantizeLinear RMSNormalization RNN Range RegexFullMatch Reshape Resize ReverseSequence RoiAlign
+        RotaryEmbedding STFT Scan Scatter ScatterElements ScatterND SequenceAt SequenceConstruct
+        SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap Shape Size Slice Softmax
+        SoftmaxCrossEntropyLoss SpaceToDepth Split SplitToSequence Squeeze StringConcat StringNormalizer
+        StringSplit SwiGLU TensorScatter TfIdfVectorizer Tile TopK Transpose Trilu Unique Unpack
+        Unsqueeze Upsample""".split()
+    )
+)
+
+
+def is_inference_dropout(op: Op) -> bool:
+    """Before opset 7 Dropout trains unless `is_test` is set; since 12 an operand decides."""
+    if op.version < 7:
+        return bool(op.attr("is_test", 0))
+    return op.operand(2) is ABSENT or op.operand(2).elements() == (0,)
+
+
+def is_deterministic(op: Op) -> bool:
+    """False for random and unknown ops, and for calls and regions, which may hold one."""
+    if op.kind == "Dropout":
+        return is_inference_dropout(op)
+    if op.kind not in _DETERMINISTIC and not op.kind.startswith("ai.onnx.ml::"):
+        return False
+    return not op.regions or all(is_deterministic(inner) for region in op.regions for inner in region.ops)
+
+
+# The operands that onnxruntime packs ahead of time when they are initializers.
+_PACKED = {
+    ("GRU", 2),
+    ("LSTM", 2),
+    *((kind, 1) for kind in ("ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul")),
+}
+
+
+def computes_packed_weights(op: Op) -> bool:
+    """Whether folding the op would switch a user to a kernel that sums in another order."""
+    if op.kind == "Constant" or any(v.tensor is None and v is not ABSENT for v in op.operands):
+        return False
+    floats = (result for result in op.results if result.dtype in FLOATS)
+    return any((user.kind, index) in _PACKED for result in floats for user, index in result.uses)

@@ -1,0 +1,1 @@
+"""Converting a module to another opset."""

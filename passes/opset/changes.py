@@ -1,0 +1,325 @@
+"""Each change of form or meaning in an operator's history, and the conversion across it.
+
+A version that only adds types, or attributes whose defaults keep the old meaning, needs none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ...ir.attributes import MOVED, TYPED_LIKE_DATA
+from ...ir.core import ABSENT, Op, Value
+from ...ir.dtypes import INTEGERS, DType
+from .editing import Editor, Steps
+
+Conversion: TypeAlias = Callable[[Op, Editor], Steps]
+
+
+class Change(NamedTuple):
+    at: int
+    function: Conversion
+    needs_facts: bool
+
+
+# For each operator, oldest first.
+CHANGES: dict[str, list[Change]] = {}
+_FLOAT_MAX = float(np.finfo(np.float32).max)
+
+
+def changed(at: int, op_types: str, *, needs_facts: bool = False) -> Callable[[Conversion], Conversion]:
+    def register(function: Conversion) -> Conversion:
+        for op_type in op_types.split():
+            changes = [*CHANGES.get(op_type, ()), Change(at, function, needs_facts)]
+            CHANGES[op_type] = sorted(changes, key=lambda change: change.at)
+        return function
+
+    return register
+
+
+def _moved(op_type: str, name: str, at: int, position: int) -> None:
+    like_data = (op_type, name) in TYPED_LIKE_DATA
+
+    @changed(at, op_type, needs_facts=like_data)
+    def attribute_to_operand(op: Op, edit: Editor) -> Steps:
+        if name not in op.attributes:
+            return
+        dtype = op.operand(0).dtype if like_data else DType.INT64
+        # An empty attribute counts as an absent one, but an empty operand does not.
+        vacuous = op.attr(name) == () and name in ("axes", "split") and op_type not in ("Slice", "Unsqueeze")
+        edit.check_movable(name, dtype)
+        yield
+        if vacuous:
+            edit.update(**{name: None})
+            return
+        value = edit.as_value(name, dtype)
+        edit.put(position, edit.op("Reshape", value, shape=[1]) if name == "k" else value)
+
+
+for (_op_type, _name), (_at, _position) in MOVED.items():
+    _moved(_op_type, _name, _at, _position)
+
+
+def _pinned(at: int, op_types: str, **defaults: object) -> None:
+    """The old defaults are written out."""
+
+    @changed(at, op_types)
+    def pin_defaults(op: Op, edit: Editor) -> Steps:
+        missing = {name: value for name, value in defaults.items() if edit.literal(name) is None}
+        yield
+        edit.update(**missing)
+
+
+_pinned(4, "Concat", axis=1)
+_pinned(6, "Selu", alpha=1.6732, gamma=1.0507)
+_pinned(16, "RoiAlign", coordinate_transformation_mode="output_half_pixel")
+_pinned(29, "HammingWindow", alpha=25 / 46, beta=21 / 46)
+
+
+def _retired(at: int, op_types: str) -> None:
+    @changed(at, op_types)
+    def refuse(op: Op, edit: Editor) -> Steps:
+        edit.require(False, f"its form in opset {op.version} has no well-defined successor")
+        yield
+
+
+_retired(2, "Pad")
+_retired(6, "Tile")
+_retired(7, "Upsample")
+# The experimental operators of the first releases.
+_retired(9, "MeanVarianceNormalization")
+_retired(10, "ATen Affine ConstantFill Crop DynamicSlice GRUUnit GivenTensorFill ImageScaler")
+_retired(10, "ParametricSoftplus Scale ScaledTanh")
+
+
+@changed(2, "GlobalLpPool LpPool")
+def whole_exponent(op: Op, edit: Editor) -> Steps:
+    p = edit.literal("p", 2.0)
+    edit.require(float(p).is_integer(), "its p is not a whole number")
+    yield
+    edit.update(p=int(p))
+
+
+@changed(2, "Split")
+def split_without_operand(op: Op, edit: Editor) -> Steps:
+    edit.require(len(op.operands) == 1, "its sizes are an operand of the data's type")
+    yield
+
+
+@changed(6, "Cast")
+def numbered_type(op: Op, edit: Editor) -> Steps:
+    to = edit.literal("to")
+    edit.require(isinstance(to, int) or to in DType.__members__, "its type is unknown")
+    yield
+    edit.update(to=to if isinstance(to, int) else DType[to])
+
+
+def _align(op: Op, edit: Editor, axis: int | None) -> Steps:
+    """Give the second operand trailing ones, so that its dimensions start at `axis` of the first."""
+    a, b = op.operand(0), op.operand(1)
+    axes: range = range(0)
+    if axis is not None and not (b.shape is not None and all(size == 1 for size in b.shape)):
+        edit.require(None not in (a.rank, b.rank) and axis >= 0, "the ranks of its operands are not known")
+        axes = range(b.rank or 0, (a.rank or 0) - axis)
+    yield
+    edit.update(broadcast=None, axis=None)
+    if axes:
+        edit.put(1, edit.op("Unsqueeze", b, axes=list(axes)))
+
+
+@changed(7, "Add And Div Equal Gemm Greater Less Mul Or Pow Sub Xor", needs_facts=True)
+def numpy_broadcasting(op: Op, edit: Editor) -> Steps:
+    return _align(op, edit, edit.literal("axis") if edit.literal("broadcast") else None)
+
+
+@changed(7, "PRelu", needs_facts=True)
+def slope_by_channel(op: Op, edit: Editor) -> Steps:
+    return _align(op, edit, 1 if op.operand(1).rank in (1, None) else None)
+
+
+@changed(7, "BatchNormalization Dropout")
+def no_test_flag(op: Op, edit: Editor) -> Steps:
+    edit.require(edit.literal("is_test"), "it is in training mode")
+    yield
+    edit.update(is_test=None)
+
+
+@changed(7, "GRU LSTM RNN")
+def no_sequence_flag(op: Op, edit: Editor) -> Steps:
+    yield
+    edit.update(output_sequence=None)
+
+
+@changed(9, "BatchNormalization", needs_facts=True)
+def always_spatial(op: Op, edit: Editor) -> Steps:
+    edit.require(edit.literal("spatial", 1) or op.operand(1).rank == 1, "it has statistics for each position")
+    yield
+    edit.update(spatial=None)
+
+
+def _are_unused(values: list[Value]) -> bool:
+    return not any(value.uses or value.kept for value in values)
+
+
+@changed(14, "BatchNormalization")
+def explicit_training(op: Op, edit: Editor) -> Steps:
+    """More than one result used to mean training."""
+    trains = any(result.name != "" for result in op.results[1:]) and not edit.literal("is_test")
+    edit.require(_are_unused(op.results[3 if trains else 1 :]), "its saved statistics are used")
+    yield
+    del op.results[3 if trains else 1 :]
+    if trains:
+        op.results += [Value(producer=op) for _ in range(3 - len(op.results))]
+        edit.update(training_mode=1)
+
+
+@changed(9, "Scan")
+def scan_without_batch(op: Op, edit: Editor) -> Steps:
+    """Every operand had a batch axis, which an outer Scan now walks."""
+    edit.require(op.operand(0) is ABSENT, "it has sequence lengths")
+    yield
+    inner, operands = edit.subgraph("batch"), op.operands[1:]
+    edit.update(directions=None, scan_input_directions=op.attributes.get("directions"))
+    params = [inner.input(f"item{index}", None) for index in range(len(operands))]
+    for result in inner.multi("Scan", len(op.results), *params, **op.attributes):
+        inner.output(result)
+    edit.substitute(
+        edit.multi("Scan", len(op.results), *operands, body=inner.region, num_scan_inputs=len(params))
+    )
+
+
+@changed(10, "Dropout")
+@changed(12, "Dropout")
+def no_mask(op: Op, edit: Editor) -> Steps:
+    """The mask changed its type and then its contents. Outside training, the ratio has no effect."""
+    edit.require(_are_unused(op.results[1:]), "its mask is used")
+    yield
+    del op.results[1:]
+    edit.update(ratio=None)
+
+
+@changed(9, "Upsample")
+def scales_as_operand(op: Op, edit: Editor) -> Steps:
+    edit.require(edit.literal("scales"), "it has no scales")
+    yield
+    edit.put(1, edit.as_value("scales", DType.FLOAT))
+
+
+@changed(10, "Upsample")
+def upsample_to_resize(op: Op, edit: Editor) -> Steps:
+    yield
+    op.op_type = "Resize"
+
+
+@changed(11, "Resize Upsample", needs_facts=True)
+def resize_coordinates(op: Op, edit: Editor) -> Steps:
+    """Coordinates were asymmetric. The nearest one was the lower when enlarging, else the upper."""
+    nearest, upsamples = edit.literal("mode", "nearest") == "nearest", op.op_type == "Upsample"
+    yield
+    x, scales = op.operands
+    roi = edit.constant(np.zeros(0, np.float32)) if edit.target < 13 else None
+    known = scales.tensor.array() if scales.tensor and scales.tensor.readable else None
+    if not nearest or upsamples or (known is not None and (known >= 1).all()):
+        stages = [("floor", scales)]
+    elif known is not None and (known <= 1).all():
+        stages = [("ceil", scales)]
+    else:
+        one = edit.constant(1, DType.FLOAT)
+        stages = [("ceil", edit.op("Min", scales, one)), ("floor", edit.op("Max", scales, one))]
+    for rounding, factors in stages:
+        form = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding if nearest else None}
+        x = edit.op("Resize", x, roi, factors, mode=op.attr("mode"), **form)
+    edit.substitute([x])
+
+
+@changed(13, "Resize")
+def resize_without_placeholders(op: Op, edit: Editor) -> Steps:
+    """Empty tensors stood for the operands that can now be omitted."""
+    transform = edit.literal("coordinate_transformation_mode")
+    edit.require(transform != "tf_half_pixel_for_nn", "tf_half_pixel_for_nn was removed")
+    yield
+    if op.operand(3) is not ABSENT:
+        edit.put(2, ABSENT)
+    if op.operands and transform != "tf_crop_and_resize":
+        edit.put(1, ABSENT)
+
+
+@changed(11, "Scatter")
+def scatter_elements(op: Op, edit: Editor) -> Steps:
+    yield
+    op.op_type = "ScatterElements"
+
+
+@changed(11, "Clip", needs_facts=True)
+def float_limits(op: Op, edit: Editor) -> Steps:
+    """An omitted bound was the largest float32, and is now the largest number of the operand's type."""
+    missing = [(1 + k, name) for k, name in enumerate(("min", "max")) if name not in op.attributes]
+    yield
+    for position, name in missing if op.operand(0).dtype == DType.DOUBLE and op.version >= 6 else ():
+        edit.put(position, edit.constant(_FLOAT_MAX if name == "max" else -_FLOAT_MAX, DType.DOUBLE))
+
+
+@changed(13, "Erf", needs_facts=True)
+@changed(28, "ReduceLogSum ReduceLogSumExp", needs_facts=True)
+def floats_only(op: Op, edit: Editor) -> Steps:
+    edit.require(op.operand(0).dtype not in INTEGERS, "it no longer takes integers")
+    yield
+
+
+@changed(13, "Hardmax LogSoftmax Softmax", needs_facts=True)
+def along_one_axis(op: Op, edit: Editor) -> Steps:
+    """All axes from `axis` on were taken as one."""
+    yield
+    x, axis = op.operand(0), op.attr("axis", 1)
+    single = -1 if axis == -1 else None
+    if isinstance(axis, int) and x.shape and op.kind == op.op_type:
+        wide = [k for k in range(axis % len(x.shape), len(x.shape)) if x.shape[k] != 1]
+        single = None if len(wide) > 1 else wide[0] if wide else -1
+    if single is not None:
+        edit.update(axis=single)
+        return
+    rows = edit.op(op.op_type, edit.op("Flatten", x, axis=op.attributes.get("axis")), axis=-1)
+    edit.substitute(
+        [edit.op("Reshape", rows, edit.op("Shape", x), allowzero=1 if edit.target >= 14 else None)]
+    )
+
+
+@changed(18, "Split")
+def counted_parts(op: Op, edit: Editor) -> Steps:
+    yield
+    if op.operand(1) is ABSENT:
+        edit.update(num_outputs=len(op.results))
+
+
+@changed(20, "DFT")
+def axis_as_operand(op: Op, edit: Editor) -> Steps:
+    """The default moved too, from 1 to -2."""
+    if "axis" in op.attributes:
+        edit.check_movable("axis", DType.INT64)
+    yield
+    edit.put(
+        2, edit.as_value("axis", DType.INT64) if "axis" in op.attributes else edit.constant(1, DType.INT64)
+    )
+
+
+@changed(20, "GridSample")
+def modes_of_any_rank(op: Op, edit: Editor) -> Steps:
+    mode = edit.literal("mode")
+    yield
+    edit.update(mode={"bilinear": "linear", "bicubic": "cubic"}.get(mode, mode))
+
+
+@changed(21, "GroupNormalization", needs_facts=True)
+def scale_by_channel(op: Op, edit: Editor) -> Steps:
+    """Scale and bias had one element for each group."""
+    yield
+    x = op.operand(0)
+    channels, one = edit.op("Shape", x, start=1, end=2), edit.constant([1], DType.INT64)
+    width = edit.op("Div", channels, edit.op("Shape", op.operand(1)))
+    shape = edit.op("Concat", one, width, axis=0)
+    for position in (1, 2):
+        column = edit.op("Unsqueeze", op.operand(position), axes=[1])
+        edit.put(position, edit.op("Reshape", edit.op("Expand", column, shape), channels))
+    edit.update(stash_type=DType.DOUBLE if x.dtype == DType.DOUBLE else None)

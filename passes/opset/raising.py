@@ -1,0 +1,61 @@
+"""Raising a module's standard opset, without reading its weights."""
+
+from __future__ import annotations
+
+from ...ir import wire
+from ...ir.core import NEWEST_OPSET, Op, kind_of
+from ...ir.errors import OptionError
+from ...ir.module import Module, ir_version_for, opsets_of
+from ..inference.engine import Inference
+from ..options import Options
+from .changes import CHANGES
+from .editing import Callers, Editor, Steps
+
+_TRAINING_INFO = 20
+
+
+def raise_opset(module: Module, target: int) -> None:
+    """Convert every op, in regions and functions too. If one cannot be, no op is changed."""
+    current = max(opsets_of(root).get("", 0) for root in module.roots)
+    if not current <= target <= NEWEST_OPSET or target < 1:
+        raise OptionError(
+            f"cannot go from opset {current} to {target}; choose one from {current} to {NEWEST_OPSET}"
+        )
+    if target != module.opsets.get("") and _has_training_info(module):
+        raise OptionError(
+            "the graphs in the model's training_info cannot be converted; leave the opset alone"
+        )
+    ops = [op for op in module.walk() if not op.domain and not module.callee(op)]
+    pending = _checked_steps(module, ops, target)
+
+    for root in module.roots:
+        opsets_of(root)[""] = target
+    for steps in pending:
+        next(steps, None)
+    for op in ops:
+        op.version = target
+        op.attributes = {name: each for name, each in op.attributes.items() if name != "consumed_inputs"}
+        if not any(attribute.reference is not None for attribute in op.attributes.values()):
+            op.kind = kind_of("", op.op_type, target)
+    module.ir_version = max(module.ir_version, ir_version_for(target))
+
+
+def _checked_steps(module: Module, ops: list[Op], target: int) -> list[Steps]:
+    """The conversions that are due, each run up to its first edit."""
+    due = [(op, each) for op in ops for each in CHANGES.get(op.op_type, ()) if op.version < each.at <= target]
+    for root in dict.fromkeys(op.region.root for op, each in due if each.needs_facts and op.region):
+        Inference(module, root, Options()).run(forget_constants=True)
+    callers = Callers(module)
+    pending = [each.function(op, Editor(op, each.at, target, callers)) for op, each in due]
+    for steps in pending:
+        next(steps, None)
+    return pending
+
+
+def _has_training_info(module: Module) -> bool:
+    at = 0
+    while at < len(module.extra):
+        number, _, _, at = wire.read_field(module.extra, at)
+        if number == _TRAINING_INFO:
+            return True
+    return False

@@ -1,0 +1,1 @@
+"""Changes to the model's interface, made before the passes."""

@@ -1,0 +1,160 @@
+"""The model's inputs and outputs: what users set before the passes, and what is declared after."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from ...ir.builder import tensor_type
+from ...ir.core import Port, Region, Value
+from ...ir.dims import Dim, names_a_size, symbols, unknown
+from ...ir.errors import OptionError
+from ...ir.module import Module
+from ...ir.tensor import Tensor
+from ...ir.types import Declaration, TensorType, Type, map_shapes
+from ...ir.wire import int_field
+from ..inference.engine import Inference
+from ..inference.lattice import contradicts
+from ..options import Options
+from .cutting import cut
+from .resizing import check_resizable
+
+_MINUS_ONE = int_field(1, -1)
+
+
+def prepare(module: Module, options: Options) -> None:
+    """Apply the options that change the interface. One that does not fit changes nothing."""
+    kept = {module.value(name) for name in options.keep}
+    params = list(module.graph.params)
+    before = [(param.type, param.declared) for param in params]
+    shapes = _checked_shapes(options.input_shapes)
+    try:
+        _set_shapes(module.graph, {name: dims for name, dims in shapes.items() if name not in options.inputs})
+        if shapes and not (options.inputs or options.outputs):
+            Inference(module, module.graph, options).run(forget_constants=True)
+            check_resizable(module, {param: type_ for param, (type_, _) in zip(params, before, strict=True)})
+        elif options.inputs or options.outputs:
+            cut(module, options, {name: dims for name, dims in shapes.items() if name in options.inputs})
+    except OptionError:
+        for param, (type_, declared) in zip(params, before, strict=True):
+            param.type, param.declared = type_, declared
+        raise
+    if options.freeze_initializers:
+        _freeze(module.graph)
+    for region in module.regions():
+        region.value_info = None
+        _mark_kept(region, module, kept)
+    module.normalized, module.imports, module.value_info_mode = True, [], options.value_info
+
+
+def _mark_kept(region: Region, module: Module, kept: set[Value]) -> None:
+    for value in region.values():
+        value.kept = value in kept or value.name in module.pinned
+        if (
+            value.declared is None
+            and value.type is not None
+            and not module.normalized
+            and not value.is_constant
+        ):
+            value.declared = Declaration(value.type)
+        if value.name in module.pinned and value.producer is None:
+            value.tensor = None  # training may update it, and an annotation needs it to stay in use
+
+
+def _checked_shapes(given: object) -> dict[str, Sequence[int | str | None]]:
+    if given is not None and not isinstance(given, Mapping):
+        raise OptionError('`input_shapes` takes a mapping, such as {"x": [1, 3, "h", "w"]}')
+    shapes: dict[str, Sequence[int | str | None]] = {}
+    for name, dims in (given or {}).items():
+        is_list = isinstance(dims, Sequence | np.ndarray) and not isinstance(dims, str)
+        if not is_list or not all(isinstance(dim, int | np.integer | str | None) for dim in dims):
+            raise OptionError(
+                f'the shape of \'{name}\' must be a list of sizes and names, such as [1, 3, "h", "w"]'
+            )
+        shapes[name] = [_size(dim) for dim in dims]
+    return shapes
+
+
+def _size(dim: int | np.integer | str | None) -> int | str | None:
+    if isinstance(dim, str):
+        return int(dim) if dim.isdecimal() else dim if names_a_size(dim) else None
+    return None if dim is None or dim < 0 else int(dim)
+
+
+def _set_shapes(graph: Region, shapes: Mapping[str, Sequence[int | str | None]]) -> None:
+    """A name that gets a size in one input has that size in the others too."""
+    params = {param.name: param for param in graph.params}
+    bound: dict[Dim, set[Dim]] = {}
+    for name, dims in shapes.items():
+        param = params.get(name)
+        if param is None or not isinstance(param.type, TensorType):
+            names = ", ".join(f"'{each}'" for each in params)
+            raise OptionError(f"the model has no tensor input '{name}'; its inputs are {names}")
+        old, new = param.declared.type if param.declared else param.type, tensor_type(param.dtype, dims)
+        old_shape = old.shape if isinstance(old, TensorType) else None
+        if old_shape is not None and len(old_shape) != len(dims):
+            reader = f", as {param.users[0].label} reads it" if param.uses else ""
+            raise OptionError(
+                f"input '{name}' has rank {len(old_shape)}{reader}; give that many sizes, not {len(dims)}"
+            )
+        default = graph.initializers.get(param)
+        if default is not None and any(
+            isinstance(d, int) and d != e for d, e in zip(dims, default.shape, strict=False)
+        ):
+            raise OptionError(f"input '{name}' has a default of shape {list(default.shape)}; give that shape")
+        for was, now in zip(old_shape or (), new.shape or (), strict=False):
+            if not isinstance(was, int) and all(symbol.name for symbol in symbols(now)):
+                bound.setdefault(was, set()).add(now)
+        _declare(param, new)
+    follows = {was: sizes.pop() for was, sizes in bound.items() if len(sizes) == 1}
+    for param in graph.params:
+        if param.name not in shapes and any(dim in follows for dim in param.shape or ()):
+            _declare(
+                param, map_shapes(param.type, lambda shape: tuple(follows.get(dim, dim) for dim in shape))
+            )
+
+
+def _declare(value: Value, type_: Type | None) -> None:
+    value.type, value.declared = (
+        type_,
+        Declaration(type_, None, value.declared.extra if value.declared else b""),
+    )
+
+
+def _freeze(graph: Region) -> None:
+    for param in graph.params:
+        if isinstance(data := graph.initializers.get(param), Tensor):
+            param.type, param.tensor = TensorType(data.dtype, data.shape), data if data.readable else None
+            param.contents = None
+    graph.params = [param for param in graph.params if param not in graph.initializers]
+
+
+def finish(module: Module, options: Options) -> None:
+    """Correct the declarations that are stale, that new input shapes outdate, or that hold a -1."""
+    reshaped = bool(options.input_shapes)
+    for region in module.graph.regions():
+        is_main = region is module.graph
+        for param in region.params:
+            if param.declared is not None:
+                inferred = param.declared.type if is_main else param.type
+                param.declared = _corrected(param.declared, inferred, reshaped and not is_main)
+        region.ports = [
+            Port(port.name, port.declared and _corrected(port.declared, value.type, reshaped))
+            for port, value in zip(region.ports, region.outputs, strict=True)
+        ]
+
+
+def _corrected(declared: Declaration, inferred: Type | None, outdated: bool) -> Declaration:
+    said = declared.type
+    if outdated or contradicts(said, inferred):
+        if isinstance(said, TensorType) and (not isinstance(inferred, TensorType) or inferred.shape is None):
+            inferred = map_shapes(said, lambda shape: tuple(unknown() for _ in shape))
+        if isinstance(said, TensorType) and isinstance(inferred, TensorType):
+            inferred = TensorType(said.dtype, inferred.shape)
+        return Declaration(inferred or said, None, declared.extra)
+    # onnx's inference computes with a size of -1 as if it were one.
+    if declared.encoded is not None and _MINUS_ONE in declared.encoded:
+        return attrs.evolve(declared, encoded=None)
+    return declared

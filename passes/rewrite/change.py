@@ -1,0 +1,79 @@
+"""What one rule has done so far. Nothing is erased until the change is accepted, so it can be undone."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from ...ir.core import Op, Value
+
+
+@attrs.define
+class Change:
+    """The ops and constants that a rule built, the uses that it moved, and the values that lost a use."""
+
+    created: dict[Op, None] = attrs.Factory(dict)
+    constants: dict[Value, None] = attrs.Factory(dict)
+    replaced: list[tuple[Value, Value]] = attrs.Factory(list)
+    # The ops that were given a new list of operands.
+    edited: list[Op] = attrs.Factory(list)
+    released: list[Value] = attrs.Factory(list)
+    # Set by a rule that is exact in general, but not in this case.
+    rounds: bool = False
+    # Each op that reads something else now, with the position and what it read, or with all of its operands.
+    _moves: list[tuple[Op, int | None, list[Value]]] = attrs.Factory(list)
+
+    def __bool__(self) -> bool:
+        return bool(self.created or self.constants or self.released or self._moves or self.rounds)
+
+    @property
+    def readers(self) -> list[Op]:
+        """The ops that read something else now."""
+        return list(dict.fromkeys(op for op, _, _ in self._moves))
+
+    def replace(self, old: Value, new: Value) -> None:
+        self.replaced.append((old, new))
+        for user, index in list(old.uses):
+            self._moves.append((user, index, [old]))
+            user.set_operand(index, new)
+
+    def set_operands(self, op: Op, values: Sequence[Value]) -> None:
+        self.edited.append(op)
+        self.released += op.operands
+        self._moves.append((op, None, op.operands))
+        op.set_operands(values)
+
+    def undo(self) -> None:
+        """Put every use back. What the rule built is then unused."""
+        moves, self._moves = self._moves, []
+        for op, index, values in reversed(moves):
+            self._moves.append((op, index, op.operands if index is None else [op.operands[index]]))
+            if index is None:
+                op.set_operands(values)
+            else:
+                op.set_operand(index, values[0])
+
+    @contextlib.contextmanager
+    def undone(self) -> Iterator[None]:
+        """Look at the module as it was. Undoing the undoing makes the change again."""
+        self.undo()
+        yield
+        self.undo()
+
+    def doomed(self) -> dict[Op, None]:
+        """The ops that accepting the change erases, among them those that the rule built for nothing."""
+        gone: dict[Op, None] = {}
+        lost = Counter[Value]()
+        pending = [*self.released, *(result for op in self.created for result in op.results)]
+        while pending:
+            op = pending.pop().producer
+            if op is None or op in gone or op.region is None:
+                continue
+            if all(lost[result] == len(result.uses) and not result.kept for result in reversed(op.results)):
+                gone[op] = None
+                lost.update(op.operands)
+                pending += op.operands
+        return gone

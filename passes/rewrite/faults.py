@@ -1,0 +1,61 @@
+"""Keeping a model loadable that has a fault in code which never runs.
+
+A runtime refuses a model once it can see that an op must fail, even in a branch that is never taken. Folding
+would show it, so whatever a failing op reads stays as it is until the branch or loop is removed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ...ir.analysis.capture import reads
+from ...ir.core import Op, Value
+from ...ir.module import Module
+from .rewriter import Rewriter
+
+
+class Faults:
+    """Marks values as kept, in addition to those that the user keeps."""
+
+    def __init__(self) -> None:
+        self._held: dict[Value, Rewriter] = {}
+
+    def hold(self, builders: Iterable[Rewriter]) -> None:
+        """Hold what the failing ops in subgraphs read, and let go of what is no longer needed for that."""
+        before, self._held = self._held, {}
+        for value in before:
+            value.kept = False
+        for build in builders:
+            failing = build.inference.failures if build.inference else ()
+            for value in _upstream([op for op in failing if op.region and op.region.parent]):
+                if not value.kept:
+                    value.kept, self._held[value] = True, build
+        for value, build in before.items():
+            if not value.kept and value.producer is not None and value.producer.region is not None:
+                build.enqueue(value.producer)
+                build.sharpened(value)
+
+    def finish(self, module: Module) -> None:
+        """Inferred shapes would show a fault that is left as well."""
+        if self._held:
+            module.value_info_mode = "none"
+        for value in self._held:
+            value.kept = False
+
+
+def _upstream(ops: list[Op]) -> list[Value]:
+    """The results of the ops, and of all that they depend on."""
+    seen = dict.fromkeys(ops)
+    loops: set[Op] = set()
+    while ops:
+        op = ops.pop()
+        outputs = [output for region in op.regions for output in region.outputs]
+        for value in [*reads(op), *outputs]:
+            if value.producer is not None and value.producer not in seen:
+                seen[value.producer] = None
+                ops.append(value.producer)
+            # A loop's parameters come from its operands and outputs. The loop itself may still be removed.
+            elif not value.is_constant and value.home and (loop := value.home.parent) and loop not in loops:
+                loops.add(loop)
+                ops.append(loop)
+    return [result for op in seen for result in op.results]

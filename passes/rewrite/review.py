@@ -1,0 +1,165 @@
+"""The promises that every rewrite is held to, so that no rule has to know them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+
+from ...ir.analysis.rounding import RoundingCone, step_operands
+from ...ir.core import Op, Value
+from ...ir.dtypes import DType
+from ...ir.module import Module
+from ...ir.schemas import violation
+from ..ops.effects import computes_packed_weights
+from ..ops.portability import COMMON_OPSET, FORMS, age, fault_of, is_exotic, is_narrow
+from ..ops.traits import MOVEMENT
+from ..options import Options
+from ..rule import Rule
+from .change import Change
+
+BEFORE_STEP = (
+    "it would change the rounding before a step, such as Floor, a Cast to an integer or a comparison"
+)
+_MAX_MOVES = 16
+_IN_EXACT_MODE = "a runtime may round it differently"
+_HALF = "onnxruntime rounds to float16 only at some ops, so moving any of them changes bits"
+
+
+class Review:
+    """Decides which rewrites of one run are accepted. Each method returns the objection, or None."""
+
+    def __init__(self, module: Module, options: Options) -> None:
+        self._module, self._options = module, options
+        self._kinds = {op.kind: op for op in module.walk()}
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Find the steps anew. Without inferred types, any value may be a float."""
+        self.cone = RoundingCone(self._module)
+
+    @functools.cached_property
+    def _newest(self) -> int:
+        """A runtime that takes the source has the operators of this opset."""
+        return max([COMMON_OPSET, *map(age, self._kinds.values())])
+
+    def of_op(self, op: Op) -> str | None:
+        """Why no rule may be tried on an op. Moving the ops of a region cannot be undone."""
+        if self._options.exact and computes_packed_weights(op):
+            return "a runtime rounds differently once these weights are an initializer"
+        if not op.regions or not (self._options.exact or self.cone.values):
+            return None
+        if self._options.exact:
+            ends = [region.terminator for region in op.regions]
+            inside = [inner for region in op.regions for inner in region.walk()]
+            return _HALF if any(map(_handles_half, [op, *ends, *inside])) else None
+        return _HALF if op in self.cone and _handles_half(op) else None
+
+    def of_change(self, rule: Rule, change: Change) -> str | None:
+        view = _View(change)
+        if (self._options.exact or self.cone.values) and (objection := self._rounding(rule, change, view)):
+            return objection
+        if not rule.is_built_in:
+            return None
+        return _validity(change, view) or (None if rule.enabled else self._portability(rule, change, view))
+
+    def accepted(self, change: Change) -> None:
+        """Follow the paths to a step that the change has made."""
+        cone = self.cone
+        cone.extend(operand for op in change.created for operand in step_operands(op))
+        if cone.values:
+            cone.extend(new for old, new in change.replaced if old in cone.values)
+            cone.extend(operand for op in change.edited if op in cone for operand in op.operands)
+            cone.extend(operand for op in change.edited for operand in step_operands(op))
+
+    def _rounding(self, rule: Rule, change: Change, view: _View) -> str | None:
+        if self._options.exact:
+            if change.rounds:
+                return _IN_EXACT_MODE
+            return _HALF if rule.is_built_in and any(map(_handles_half, [*view.new, *view.old])) else None
+        if rule.exact and not change.rounds:
+            olds = (old for old, _ in change.replaced if old in self.cone.values)
+            return BEFORE_STEP if rule.is_built_in and any(map(_may_be_unrounded, olds)) else None
+        return BEFORE_STEP if any(op in self.cone for op in view.old) else None
+
+    def _portability(self, rule: Rule, change: Change, view: _View) -> str | None:
+        if self._options.target_opset is None and any(age(op) > COMMON_OPSET for op in change.created):
+            olds = {op.kind for op in view.old}
+            for op in view.new:
+                if age(op) > self._newest and op.kind not in olds:
+                    return f"some runtimes lack {op.kind}; give --target-opset, or --enable {rule.name}"
+        suspects = [op for op in [*change.created, *change.readers] if op.kind in FORMS and fault_of(op)]
+        faults = [fault_of(op) for op in suspects if op not in view.doomed]
+        if not faults:
+            return None
+        olds_and_readers = [op for op in [*view.old, *change.readers] if op not in change.created]
+        with change.undone():
+            known = set(map(fault_of, olds_and_readers))
+        return next(
+            (f"{fault}; --enable {rule.name} accepts that" for fault in faults if fault not in known), None
+        )
+
+
+class _View:
+    """The ops on both sides of a change, found only if a check needs them."""
+
+    def __init__(self, change: Change) -> None:
+        self._change = change
+
+    @functools.cached_property
+    def doomed(self) -> dict[Op, None]:
+        return self._change.doomed()
+
+    @functools.cached_property
+    def new(self) -> list[Op]:
+        return [op for op in [*self._change.created, *self._change.edited] if op not in self.doomed]
+
+    @functools.cached_property
+    def old(self) -> list[Op]:
+        change = self._change
+        replaced = [old.producer for old, _ in change.replaced if old.producer is not None]
+        return [op for op in [*self.doomed, *replaced, *change.edited] if op not in change.created]
+
+
+def _validity(change: Change, view: _View) -> str | None:
+    for op in [*change.created, *change.edited]:
+        if (fault := violation(op)) and op not in view.doomed:
+            return fault
+    if any(_narrow_uses(change.created)):
+        known = set(_narrow_uses(view.old))
+        for kind, dtype in _narrow_uses(view.new):
+            if (kind, dtype) not in known and (is_exotic(dtype) or kind not in MOVEMENT):
+                return f"runtimes may have no {kind} for {dtype.short}"
+    for old, new in change.replaced:
+        is_own = new.producer in change.created or new.tensor is not None
+        if is_exotic(old.dtype) and not is_own and any(user.is_terminator for user, _ in new.uses):
+            return f"the output would need an Identity, which runtimes may not have for {old.dtype.short}"
+    return None
+
+
+def _narrow_uses(ops: Iterable[Op]) -> Iterator[tuple[str, DType]]:
+    return ((op.kind, v.dtype) for op in ops for v in [*op.operands, *op.results] if is_narrow(v.dtype))
+
+
+def _handles_half(op: Op) -> bool:
+    return any(map(_is_computed_half, [*op.operands, *op.results]))
+
+
+def _is_computed_half(value: Value) -> bool:
+    op = value.producer
+    return value.dtype == DType.FLOAT16 and value.tensor is None and op is not None and not _is_constant(op)
+
+
+def _is_constant(op: Op) -> bool:
+    return op.kind in MOVEMENT and all(operand.is_constant for operand in op.operands)
+
+
+def _may_be_unrounded(value: Value) -> bool:
+    """Whether onnxruntime may hold a float16 value in float32, as it does between two arithmetic ops."""
+    for _ in range(_MAX_MOVES):
+        op = value.producer
+        if op is None or not _is_computed_half(value):
+            return False
+        if op.kind not in MOVEMENT or op.kind == "Concat":
+            return op.kind != "Cast" or op.operands[0].dtype != DType.BOOL
+        value = op.operands[0]
+    return True

@@ -1,0 +1,226 @@
+"""Chains of arithmetic, clamps and logic that fewer ops can do."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ....ir.attributes import REDUCTIONS
+from ....ir.core import Op, Value
+from ....ir.dtypes import FLOATS, INTEGERS, WIDE_FLOATS, DType
+from ....ir.tensor import SMALL
+from ...affine.edits import rebuild
+from ...affine.into_producers import absorb_upstream
+from ...affine.maps import as_affine
+from ...ops.axes import broadcasts_into, either_order, normal_axes, number, reduced_axes, same_type
+from ...ops.clip import CLAMPS, clamp_of, finite_range
+from ...ops.traits import NUMPY_BROADCASTING, RESHAPES
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg")
+_ROUNDINGS = ("Ceil", "Floor", "Round")
+# For each op, those whose results it leaves as they are.
+_FIXED_POINTS = {
+    "Abs": ("Abs",),
+    "Sign": ("Sign",),
+    "Relu": ("Relu",),
+    **dict.fromkeys(_ROUNDINGS, _ROUNDINGS),
+}
+_OPPOSITES = {
+    "Less": "GreaterOrEqual",
+    "Greater": "LessOrEqual",
+    "LessOrEqual": "Greater",
+    "GreaterOrEqual": "Less",
+}
+
+
+def _inner(op: Op, value: Value, *kinds: str) -> Op | None:
+    """The producer of an operand, if it goes when `op` does and is not outside a loop around `op`."""
+    producer = value.made_by(*kinds) if value.sole_user else None
+    return producer if producer is not None and producer.region is op.region else None
+
+
+@rule("Neg", "Not", "BitwiseNot", exact=True)
+def double_negation(op: Op, build: Rewriter) -> Value | None:
+    """-(-x) -> x, and so for Not and BitwiseNot."""
+    inner = op.operands[0].made_by(op.kind)
+    return None if inner is None else inner.operands[0]
+
+
+@rule(*_FIXED_POINTS, exact=True)
+def idempotent(op: Op, build: Rewriter) -> Value | None:
+    """f(f(x)) -> f(x) for Abs, Sign and Relu, and for any two of Ceil, Floor and Round."""
+    return op.operands[0] if op.operands[0].made_by(*_FIXED_POINTS[op.kind]) else None
+
+
+@rule("And", "Or", "BitwiseAnd", "BitwiseOr", "Min", "Max", exact=True)
+def same_operands(op: Op, build: Rewriter) -> Value | None:
+    """f(x, x) -> x for And, Or, Min and Max."""
+    return op.operands[0] if len(set(op.operands)) == 1 else None
+
+
+@rule("Abs", exact=True)
+def abs_of_negation(op: Op, build: Rewriter) -> Value | None:
+    """Abs(-x) -> Abs(x)."""
+    negation = _inner(op, op.operands[0], "Neg")
+    return None if negation is None else build.op("Abs", negation.operands[0])
+
+
+@rule("Add", "Sub", exact=True, since=NUMPY_BROADCASTING)
+def negated_term(op: Op, build: Rewriter) -> Value | None:
+    """a + (-b) -> a - b, and a - (-b) -> a + b."""
+    for a, b in either_order(op):
+        if (op.kind == "Add" or b is op.operands[1]) and (negation := _inner(op, b, "Neg")):
+            return build.op("Sub" if op.kind == "Add" else "Add", a, negation.operands[0])
+    return None
+
+
+@rule(*_ARITHMETIC, since=NUMPY_BROADCASTING)
+def constant_chain(op: Op, build: Rewriter) -> Value | None:
+    """(x * a + b) * c -> x * (a * c) + b * c, and so for any chain of Add, Sub, Mul and Div with constants.
+    Constants near the ends of the type's range stay apart, as does the epsilon in (1 - p) + 1e-8."""
+    found = as_affine(op) if any(operand.made_by(*_ARITHMETIC) for operand in op.operands) else None
+    return None if found is None else absorb_upstream(build, op, *found, kinds=_ARITHMETIC)
+
+
+@rule("Add", "Sub", "Mul", exact=True, since=NUMPY_BROADCASTING)
+def integer_chain(op: Op, build: Rewriter) -> Value | None:
+    """(x + a) + b -> x + (a + b) and (x * a) * b -> x * (a * b) on integers, which wrap either way."""
+    kinds = ("Mul",) if op.kind == "Mul" else ("Add", "Sub")
+    for value, outer in either_order(op) if op.result.dtype in INTEGERS else ():
+        first = _inner(op, value, *kinds)
+        for x, inner in either_order(first) if first else ():
+            a, b = inner.tensor, outer.tensor
+            if first is None or a is None or b is None or max(a.nbytes, b.nbytes) > SMALL:
+                continue
+            if not broadcasts_into(a.shape, b.shape) and not broadcasts_into(b.shape, a.shape):
+                continue
+            if not build.affords(max(a.nbytes, b.nbytes), [op, first]):
+                continue
+            if op.kind == "Mul":
+                return build.op("Mul", x, build.constant(np.multiply(a.array(), b.array())))
+            flipped = _is_subtracted(value, op)
+            signs = (_is_subtracted(inner, first) != flipped, _is_subtracted(outer, op))
+            terms = (
+                np.negative(t.array()) if minus else t.array() for t, minus in zip((a, b), signs, strict=True)
+            )
+            total = build.constant(np.add(*terms))
+            return (
+                build.op("Sub", total, x)
+                if _is_subtracted(x, first) != flipped
+                else build.op("Add", x, total)
+            )
+    return None
+
+
+def _is_subtracted(value: Value, op: Op) -> bool:
+    return op.kind == "Sub" and op.operands[1] is value
+
+
+@rule("Mul", since=NUMPY_BROADCASTING)
+def multiply_by_reciprocal(op: Op, build: Rewriter) -> Value | None:
+    """x * (1 / y) -> x / y."""
+    for x, factor in either_order(op) if op.result.dtype in WIDE_FLOATS else ():
+        inverse = _inner(op, factor, "Reciprocal", "Div")
+        if inverse is None:
+            continue
+        one, y = inverse.operands[0], inverse.operands[-1]
+        if inverse.kind == "Reciprocal" or (number(one) == 1 and broadcasts_into(one.shape, y.shape)):
+            return build.op("Div", x, y)
+    return None
+
+
+@rule(*CLAMPS, since=6)
+def clamp_chain(op: Op, build: Rewriter) -> Value | list[Value] | None:
+    """Clip(Clip(x, a, b), c, d) -> Clip(x, clip(a, c, d), clip(b, c, d)), with Relu, Min and Max as clips."""
+    outer = clamp_of(op)
+    inner = clamp_of(outer.x.producer) if outer and outer.x.producer else None
+    if outer is None or inner is None:
+        return None
+    low, high = outer.of(inner.low), outer.of(inner.high)
+    if (low, high) == (inner.low, inner.high):
+        return outer.x
+    if _inner(op, outer.x, *CLAMPS) is None:
+        return None
+    if (low, high) == (outer.low, outer.high):
+        return rebuild(build, op, [inner.x if operand is outer.x else operand for operand in op.operands])
+    # The types for which runtimes have a Clip.
+    dtype = op.result.dtype
+    if dtype != DType.FLOAT and (build.opset < 12 or dtype in (DType.INT16, DType.UINT16)):
+        return None
+    bounds = zip(("min", "max"), (low, high), finite_range(dtype), strict=True)
+    given = {name: float(b) if dtype in FLOATS else b for name, b, default in bounds if b != default}
+    return build.op("Clip", inner.x, **given)
+
+
+def _may_lose_zero_sign(op: Op, build: Rewriter) -> bool:
+    """onnxruntime's Where turns a -0.0 of its first branch into 0.0, which exact mode must keep."""
+    return build.options.exact and op.result.dtype not in INTEGERS | {DType.BOOL}
+
+
+@rule("Where", exact=True)
+def where_decided(op: Op, build: Rewriter) -> Value | None:
+    """Where(true, a, b) -> a, Where(false, a, b) -> b, Where(c, a, a) -> a and Where(c, true, false) -> c,
+    unless the other operands broadcast the result."""
+    condition, a, b = op.operands
+    if (decided := number(condition)) is not None or a is b:
+        chosen = a if decided else b
+    elif a.dtype == DType.BOOL and (number(a), number(b)) == (True, False):
+        chosen = condition
+    else:
+        return None
+    fits = all(other is chosen or broadcasts_into(other.shape, chosen.shape) for other in op.operands)
+    return chosen if (fits or same_type(chosen, op.result)) and not _may_lose_zero_sign(op, build) else None
+
+
+@rule("Not", exact=True)
+def where_negated(op: Op, build: Rewriter) -> bool:
+    """Where(Not(c), a, b) -> Where(c, b, a), if nothing else needs the Not."""
+    uses = list(op.result.uses)
+    if any(user.kind != "Where" or index or _may_lose_zero_sign(user, build) for user, index in uses):
+        return False
+    for user, _ in uses:
+        build.set_operands(user, [op.operands[0], user.operands[2], user.operands[1]])
+    return bool(uses)
+
+
+@rule("Not", exact=True, since=12)
+def negated_comparison(op: Op, build: Rewriter) -> Value | None:
+    """Not(a < b) -> a >= b and so on, for integers: with a NaN both comparisons are false."""
+    comparison = _inner(op, op.operands[0], *_OPPOSITES)
+    if comparison is None or comparison.operands[0].dtype not in (DType.INT32, DType.INT64):
+        return None
+    return build.op(_OPPOSITES[comparison.kind], *comparison.operands)
+
+
+@rule(*RESHAPES, exact=True)
+def reduction_keepdims(op: Op, build: Rewriter) -> list[Value] | None:
+    """Unsqueeze(Reduce(x, axes, keepdims=0), axes) -> Reduce(x, axes, keepdims=1), and the reverse for
+    Squeeze. ArgMax and ArgMin are reductions too, and any reshape to the same shape will do."""
+    reduction = _inner(op, op.operands[0], *REDUCTIONS, "ArgMax", "ArgMin")
+    if reduction is None:
+        return None
+    shape, keeps = reduction.operands[0].shape, reduction.attr("keepdims", 1)
+    is_arg = reduction.kind not in REDUCTIONS
+    written = (reduction.attr("axis", 0),) if is_arg else reduction.ints("axes")
+    if shape is None:
+        undoes = op.kind == ("Squeeze" if keeps else "Unsqueeze")
+        fits = undoes and bool(written) and sorted(written or ()) == sorted(op.ints("axes") or ())
+    else:
+        axes = normal_axes(written, len(shape)) if is_arg else reduced_axes(reduction)
+        sizes = (
+            (1 if i in axes else size for i, size in enumerate(shape) if not keeps or i not in axes)
+            if axes
+            else ()
+        )
+        fits = bool(axes) and op.result.shape == tuple(sizes)
+    return rebuild(build, reduction, reduction.operands, keepdims=int(not keeps)) if fits else None
+
+
+@rule("Log")
+def log_of_softmax(op: Op, build: Rewriter) -> list[Value] | None:
+    """Log(Softmax(x)) -> LogSoftmax(x), which stays finite where a probability underflows to zero."""
+    softmax = _inner(op, op.operands[0], "Softmax")
+    if softmax is None or op.result.dtype not in WIDE_FLOATS:
+        return None
+    return rebuild(build, softmax, softmax.operands, "LogSoftmax")

@@ -1,0 +1,76 @@
+"""Ops that give back an operand: Identity, Dropout, and arithmetic with an identity element."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from ....ir.core import ABSENT, Op, Value
+from ....ir.dtypes import INTEGER_RANGES
+from ...ops.axes import broadcasts_into, either_order, number, same_type
+from ...ops.effects import is_inference_dropout
+from ...ops.traits import COMMUTATIVE, NUMPY_BROADCASTING
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+
+
+@rule("Identity", exact=True)
+def identity(op: Op, build: Rewriter) -> Value | None:
+    """Identity(x) -> x."""
+    return op.operands[0]
+
+
+@rule("Dropout", exact=True)
+def inference_dropout(op: Op, build: Rewriter) -> list[Value] | None:
+    """Dropout(x) -> x outside training, when nothing reads the mask."""
+    if not is_inference_dropout(op) or any(mask.uses for mask in op.results[1:]):
+        return None
+    return [op.operands[0], ABSENT][: len(op.results)]
+
+
+def _unchanged(op: Op, *elements: float, sign: float | None = None) -> Value | None:
+    """The operand whose partner is filled with one of the elements and does not broadcast it."""
+    pairs: Iterable[tuple[Value, Value]] = either_order(op)
+    for x, other in pairs if op.kind in COMMUTATIVE else list(pairs)[:1]:
+        found = number(other)
+        if found is None or found not in elements:
+            continue
+        if sign is not None and isinstance(found, float) and math.copysign(1, found) != sign:
+            continue
+        one_sided = op.version < NUMPY_BROADCASTING and x is op.operands[0]
+        if one_sided or broadcasts_into(other.shape, x.shape) or same_type(x, op.result):
+            return x
+    return None
+
+
+@rule("Add", "Sub", exact=True)
+def add_exact_zero(op: Op, build: Rewriter) -> Value | None:
+    """x - 0 -> x, x + -0.0 -> x, and x + 0 -> x for integers, unless the zero broadcasts x."""
+    return _unchanged(op, 0, sign=-1 if op.kind == "Add" else 1)
+
+
+@rule("Add", "Sub")
+def add_zero(op: Op, build: Rewriter) -> Value | None:
+    """x + 0 -> x and 0 + x -> x, unless the zero broadcasts x. The sum would turn -0.0 into 0.0."""
+    return _unchanged(op, 0)
+
+
+@rule("Mul", "Div", "Pow", exact=True)
+def multiply_by_one(op: Op, build: Rewriter) -> Value | None:
+    """x * 1, 1 * x, x / 1 and x ** 1 -> x, unless the one broadcasts x."""
+    return _unchanged(op, 1)
+
+
+@rule("And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitShift", exact=True)
+def logical_identity(op: Op, build: Rewriter) -> Value | None:
+    """x & true, x & ~0, x | 0, x ^ 0 and x << 0 -> x, unless the constant broadcasts x."""
+    if op.kind != "BitwiseAnd":
+        return _unchanged(op, op.kind == "And")
+    least, most = INTEGER_RANGES.get(op.result.dtype, (-1, 0))
+    return _unchanged(op, -1 if least else most)
+
+
+@rule("Sum", "Mean", "Min", "Max", "Concat", exact=True)
+def single_operand(op: Op, build: Rewriter) -> Value | None:
+    """Sum(x), Mean(x), Min(x), Max(x) and Concat(x) -> x."""
+    return op.operands[0] if len(op.operands) == 1 else None

@@ -1,0 +1,109 @@
+"""Simplifying If."""
+
+from __future__ import annotations
+
+from ....ir.analysis.dataflow import is_branch
+from ....ir.core import ABSENT, Op, Region, Value
+from ....ir.schemas import violation
+from ...inference.control import taken_branch
+from ...ops.effects import is_deterministic
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+from ..cleanup.duplicates import same_regions
+
+
+def splice(region: Region, op: Op, build: Rewriter) -> list[Value]:
+    """Move the contents of one of an op's regions in front of it, and return the outputs."""
+    for value in list(region.initializers):
+        build.share(value)
+    for inner in region.ops:
+        inner.move_before(op)
+        build.touch(inner)
+    return list(region.outputs)
+
+
+def can_splice(region: Region, op: Op, build: Rewriter) -> bool:
+    outputs = region.outputs[len(region.outputs) - len(op.results) :]
+    distinct = len(set(outputs)) == len(outputs) and all(v.producer and v.region is region for v in outputs)
+    return distinct or all(map(build.can_forward, op.results))
+
+
+def _inline_sole(regions: list[Region], op: Op, build: Rewriter) -> list[Value] | None:
+    """Inline the one branch that is left to choose, if it is one and can be."""
+    return splice(regions[0], op, build) if len(regions) == 1 and can_splice(regions[0], op, build) else None
+
+
+def must_fail(region: Region, build: Rewriter) -> bool:
+    """Whether the region holds an op that no runtime can run, or an If with one in each branch."""
+    failures = build.inference.failures if build.inference else {}
+    return bool(failures) and any(
+        all(must_fail(inner, build) for inner in op.regions)
+        if is_branch(op)
+        else op in failures and failures[op].is_certain
+        for op in region.ops
+    )
+
+
+@rule("If", exact=True)
+def constant_condition(op: Op, build: Rewriter) -> list[Value] | None:
+    """If on a condition that is constant or follows from shapes -> the branch that it takes."""
+    region = taken_branch(op) if is_branch(op) else None
+    return _inline_sole([region], op, build) if region else None
+
+
+@rule("If", exact=True)
+def only_viable_branch(op: Op, build: Rewriter) -> list[Value] | None:
+    """If -> one branch, when the other gives a rank on which an op that follows must fail."""
+    if all(result.shape is not None for result in op.results) or not is_branch(op) or build.inference is None:
+        return None
+    first, second = op.regions
+    pairs = zip(first.outputs, second.outputs, strict=True)
+    if all(a.rank is None or b.rank is None or a.rank == b.rank for a, b in pairs):
+        return None
+    viable = [region for region in op.regions if not build.inference.would_fail(op, region.outputs)]
+    return _inline_sole(viable, op, build)
+
+
+@rule("If", exact=True)
+def failing_branch(op: Op, build: Rewriter) -> list[Value] | None:
+    """If -> one branch, when the other holds an op that cannot run on its operands.
+
+    Once folding shows the fault, runtimes would refuse to load the model.
+    """
+    viable = [region for region in op.regions if not must_fail(region, build)]
+    return _inline_sole(viable, op, build) if is_branch(op) else None
+
+
+@rule("If", exact=True)
+def same_in_both_branches(op: Op, build: Rewriter) -> list[Value] | None:
+    """A result for which both branches return one outer value -> that value."""
+    if not is_branch(op):
+        return None
+    columns = zip(op.results, *(region.outputs for region in op.regions), strict=True)
+    values = [
+        a if a is b and result.uses and build.can_forward(result) else ABSENT for result, a, b in columns
+    ]
+    return values if any(value is not ABSENT for value in values) else None
+
+
+@rule("If", exact=True)
+def equal_branches(op: Op, build: Rewriter) -> list[Value] | None:
+    """If whose branches do the same -> one of them."""
+    if not is_branch(op) or not same_regions(*op.regions) or not is_deterministic(op):
+        return None
+    return _inline_sole([op.regions[0]], op, build)
+
+
+@rule("If", exact=True)
+def negated_condition(op: Op, build: Rewriter) -> bool:
+    """If(Not(c), a, b) -> If(c, b, a)."""
+    negation = op.operand(0).made_by("Not")
+    if negation is None or not is_branch(op) or violation(op):
+        return False
+    attributes = op.attributes
+    attributes["then_branch"], attributes["else_branch"] = (
+        attributes["else_branch"],
+        attributes["then_branch"],
+    )
+    build.set_operands(op, negation.operands)
+    return True

@@ -1,0 +1,118 @@
+"""Sequences and optionals whose structure is known become plain values."""
+
+from __future__ import annotations
+
+import itertools
+
+from ....ir.core import ABSENT, Op, Value
+from ....ir.dtypes import DType
+from ....ir.types import SequenceType, TensorType, static
+from ...ops.axes import normal_axes
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+from ..shapes.reshapes import reshape_plan
+
+# Each insertion copies the list of elements, so a longer sequence is left as it is.
+_MAX_LENGTH = 256
+
+
+def _items(sequence: Value) -> list[Value] | None:
+    op = sequence.made_by("SequenceConstruct", "SequenceEmpty")
+    return list(op.operands) if op is not None and len(op.operands) < _MAX_LENGTH else None
+
+
+def _position(value: Value, length: int, default: int, *, may_append: bool = False) -> int | None:
+    numbers = (default,) if value is ABSENT else static(value.elements())
+    if not numbers or not -length <= numbers[0] < length + may_append:
+        return None
+    return numbers[0] + length if numbers[0] < 0 else numbers[0]
+
+
+@rule("SequenceInsert", "SequenceErase", exact=True)
+def edit_known_sequence(op: Op, build: Rewriter) -> Value | None:
+    """Inserting into or erasing from a known list at a constant position -> SequenceConstruct."""
+    items = _items(op.operands[0])
+    if items is None:
+        return None
+    if op.kind == "SequenceInsert":
+        at = _position(op.operand(2), len(items), len(items), may_append=True)
+        edited = [] if at is None else [*items[:at], op.operands[1], *items[at:]]
+    else:
+        at = _position(op.operand(1), len(items), -1)
+        edited = [] if at is None else items[:at] + items[at + 1 :]
+    return build.op("SequenceConstruct", *edited) if edited else None
+
+
+def _chunk_ends(split: Op) -> list[int] | None:
+    """Where each chunk of a SplitToSequence ends along its axis."""
+    shape, given = split.operands[0].shape, split.operand(1)
+    sizes = (1,) if given is ABSENT else static(given.elements())
+    axes = normal_axes([split.attr("axis", 0)], split.operands[0].rank)
+    if shape is None or axes is None or not sizes:
+        return None
+    if given.rank == 1:
+        return list(itertools.accumulate(sizes))
+    total = shape[axes[0]]
+    if not isinstance(total, int) or sizes[0] < 1 or total > sizes[0] * _MAX_LENGTH:
+        return None
+    return [min(start + sizes[0], total) for start in range(0, total, sizes[0])]
+
+
+@rule("SequenceLength", exact=True)
+def known_length(op: Op, build: Rewriter) -> Value | None:
+    """The length of a known list, or of a split into a known number of chunks -> a constant."""
+    split = op.operands[0].made_by("SplitToSequence")
+    items = _items(op.operands[0]) if split is None else _chunk_ends(split)
+    return None if items is None else build.constant(len(items), DType.INT64)
+
+
+@rule("SequenceAt", exact=True)
+def known_element(op: Op, build: Rewriter) -> Value | None:
+    """An element of a known list -> that element; a chunk of a split -> Slice or Gather."""
+    sequence, index = op.operands
+    if (items := _items(sequence)) is not None:
+        at = _position(index, len(items), 0)
+        return None if at is None else items[at]
+    split, rows = sequence.made_by("SplitToSequence"), static(index.elements())
+    if split is None or rows is None or len(rows) != 1:
+        return None
+    x, axis, keeps = split.operands[0], split.attr("axis", 0), split.attr("keepdims", 1)
+    if split.operand(1) is ABSENT:
+        return build.op("Gather", x, build.constant(rows if keeps else rows[0], DType.INT64), axis=axis)
+    ends = _chunk_ends(split) if keeps or split.operands[1].rank == 1 else None
+    if ends is None or (at := _position(index, len(ends), 0)) is None:
+        return None
+    return build.op("Slice", x, starts=[ends[at - 1] if at else 0], ends=[ends[at]], axes=[axis])
+
+
+@rule("ConcatFromSequence", exact=True)
+def concat_known_sequence(op: Op, build: Rewriter) -> Value | None:
+    """ConcatFromSequence of a known list -> Concat."""
+    items, axis = _items(op.operands[0]), op.attr("axis")
+    if not items:
+        return None
+    if not op.attr("new_axis", 0):
+        return build.op("Concat", *items, axis=axis)
+    shape = items[0].shape
+    if shape is not None and (at := axis % (len(shape) + 1)) < len(shape):
+        joined = (*shape[:at], shape[at] * len(items), *shape[at + 1 :])
+        if plan := reshape_plan(joined, (*shape[:at], len(items), *shape[at:]), build.opset):
+            return plan(build, build.op("Concat", *items, axis=at))
+    return build.op("Concat", *(build.op("Unsqueeze", item, axes=[axis]) for item in items), axis=axis)
+
+
+def _content(optional: Value) -> Value | None:
+    """What an optional is known to hold; `ABSENT` if it is known to be empty."""
+    if optional is ABSENT or isinstance(optional.type, TensorType | SequenceType):
+        return optional
+    op = optional.made_by("Optional")
+    return None if op is None else op.operand(0)
+
+
+@rule("OptionalHasElement", "OptionalGetElement", exact=True)
+def known_optional(op: Op, build: Rewriter) -> Value | None:
+    """OptionalGetElement(Optional(x)) -> x, and OptionalHasElement of a known optional -> a constant."""
+    content = _content(op.operand(0))
+    if content is not None and op.kind == "OptionalHasElement":
+        return build.constant(content is not ABSENT)
+    return None if content is ABSENT or not build.can_forward(op.result) else content

@@ -1,0 +1,158 @@
+"""Removing what no output needs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import TypeVar
+
+from ...ir.analysis.dataflow import is_branch, loop_states, needed_by
+from ...ir.builder import make_attribute
+from ...ir.core import Op, Region, Value
+from ...ir.schemas import schema_of
+from ..rewrite.rewriter import Rewriter, is_dead
+from ..rule import REGION, rule
+
+T = TypeVar("T")
+
+
+@rule(exact=True)
+def unused_op(op: Op, build: Rewriter) -> bool:
+    """An op whose results nothing reads goes."""
+    if not is_dead(op):
+        return False
+    build.release(op.results)
+    return True
+
+
+def _without(items: Sequence[T], positions: Collection[int], offset: int = 0) -> list[T]:
+    return [item for index, item in enumerate(items, -offset) if index not in positions]
+
+
+def remove_results(op: Op, positions: Collection[int]) -> list[Value]:
+    """Take results from an If, Loop or Scan, and return the values that lost a use.
+
+    The parameter of a removed state goes too, so its uses must go before the rewrite ends.
+    """
+    states, is_loop = len(loop_states(op) or ()), op.kind == "Loop"
+    released = [*op.operands, *(output for region in op.regions for output in region.outputs)]
+    gone_states = {position for position in positions if position < states}
+    for region in op.regions:
+        region.set_outputs(
+            _without(region.outputs, positions, is_loop), _without(region.ports, positions, is_loop)
+        )
+        region.params = _without(region.params, gone_states, 2 * is_loop)
+    op.set_operands(_without(op.operands, gone_states, 2 * is_loop))
+    op.results = _without(op.results, positions)
+    for name in ("scan_output_axes", "scan_output_directions"):
+        if op.attr(name):
+            rows = _without(op.attr(name), positions, -states)
+            del op.attributes[name]
+            op.attributes.update({name: make_attribute(rows)} if rows else {})
+    return released
+
+
+def _has_unused_result(op: Op) -> bool:
+    used = [bool(result.uses) for result in op.results]
+    return any(used) and not all(used)
+
+
+@rule("If", exact=True)
+def unused_branch_results(op: Op, build: Rewriter) -> bool:
+    """A result of If that nothing reads goes from both branches."""
+    if not _has_unused_result(op) or not is_branch(op):
+        return False
+    build.release(remove_results(op, {index for index, result in enumerate(op.results) if not result.uses}))
+    return True
+
+
+@rule("Loop", "Scan", exact=True)
+def unused_loop_results(op: Op, build: Rewriter) -> bool:
+    """A result of Loop or Scan that nothing reads goes, and so does state that only feeds itself."""
+    states = loop_states(op) if _has_unused_result(op) else None
+    if states is None:
+        return False
+    inside = op.regions[0].walk()
+    roots: list[object] = [result for result in op.results if result.uses]
+    roots += [value for inner in inside for value in inner.results if value.kept]
+    roots += [inner for inner in inside if not inner.results]
+    needed = needed_by(roots, [op, *inside])
+    # Before opset 11 a Loop must have a state.
+    for loop in (each for each in [op, *inside] if each in needed and _needs_state(each)):
+        params = [param for _, param, _, _ in loop_states(loop) or ()]
+        roots += params[:1] if needed.isdisjoint(params) else ()
+        needed = needed_by(roots, [op, *inside])
+    if not _unneeded(op, needed):
+        return False
+    # State may feed itself through the state of an inner loop, so all levels go at once.
+    released = []
+    for each in [op, *inside]:
+        if each in needed and (positions := _unneeded(each, needed)):
+            released += remove_results(each, positions)
+    build.release(
+        [*released, *(result for inner in inside if inner not in needed for result in inner.results)]
+    )
+    return True
+
+
+def _needs_state(op: Op) -> bool:
+    schema = schema_of(op.kind, op.version) if op.kind == "Loop" else None
+    return schema is not None and schema.operands.least > 2
+
+
+def _unneeded(op: Op, needed: Collection[object]) -> set[int]:
+    states = loop_states(op)
+    if states is None and not is_branch(op):
+        return set()
+    params = [param for _, param, _, _ in states or ()]
+    return {
+        index
+        for index, result in enumerate(op.results)
+        if result not in needed and (index >= len(params) or params[index] not in needed)
+    }
+
+
+@rule(REGION, exact=True)
+def unused_initializers(op: Op, build: Rewriter) -> bool:
+    """An initializer that nothing reads goes, unless it is the default of an input."""
+    region = op.region
+    assert region is not None
+    params = set(region.params)
+    unused = [value for value in region.initializers if not (value.uses or value.kept or value in params)]
+    build.release(unused)
+    return bool(unused)
+
+
+@rule(REGION, exact=True)
+def unused_functions(op: Op, build: Rewriter) -> bool:
+    """A local function that nothing calls goes."""
+    module = build.module
+    if not module.functions or op.region is not module.graph:
+        return False
+    called = set()
+    pending: list[Region] = [module.graph]
+    while pending:
+        for function in map(module.callee, pending.pop().walk()):
+            if function is not None and function not in called:
+                called.add(function)
+                pending += [
+                    function.body,
+                    *(r for a in function.defaults.values() for r in a.items if isinstance(r, Region)),
+                ]
+    unused = [key for key, f in module.functions.items() if f not in called and f.name not in module.pinned]
+    for key in unused:
+        del module.functions[key]
+    return bool(unused)
+
+
+@rule(REGION, exact=True)
+def unused_opsets(op: Op, build: Rewriter) -> bool:
+    """The import of a domain that no op is of goes. The standard one stays."""
+    module = build.module
+    if op.region is not module.graph or len(module.opsets) < 2:
+        return False
+    used = {"", *module.pinned, *(each.domain for each in module.walk())}
+    used.update(key[0] for key in module.functions)
+    unused = [domain for domain in module.opsets if domain not in used]
+    for domain in unused[: len(module.opsets) - 1]:
+        del module.opsets[domain]
+    return bool(unused)

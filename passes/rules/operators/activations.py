@@ -1,0 +1,133 @@
+"""Gelu, HardSigmoid, HardSwish and Swish from the arithmetic that spells them out.
+
+Each is x times a gate. A rule starts at the gate's one nonlinear op, reads its operand as a
+polynomial in x, and follows its result up through the product.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from ....ir.core import Op, Value
+from ....ir.dtypes import DType
+from ...ops.axes import number
+from ...ops.portability import introduces
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+from .formulas import (
+    Product,
+    build_before,
+    is_about,
+    is_moderate,
+    outer,
+    polynomial,
+    products_around,
+    scalar,
+    substitute,
+)
+
+# onnxruntime has neither Gelu nor HardSigmoid for doubles.
+_TYPES = (DType.FLOAT, DType.FLOAT16)
+_TANH_SLOPE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
+# alpha * x + beta cancels, so a large beta would magnify the rounding of alpha.
+_MAX_BETA = 4
+# onnxruntime runs Swish through its function body, which it finds under no later opset.
+_SWISH_OPSET = 24
+
+
+def _best(products: Iterable[Product], known: dict[Value, int], ideal: float) -> Product | None:
+    """The first product of the known factors with the ideal coefficient, else the first with any."""
+    fitting = [each for each in products if each.besides(known) is not None]
+    dtype = next(iter(known)).dtype
+    ideals = (each for each in fitting if is_about(each.coefficient, ideal, dtype))
+    return next(ideals, None) or next((each for each in fitting if is_moderate(each.coefficient)), None)
+
+
+def _finish(build: Rewriter, whole: Product, known: dict[Value, int], ideal: float, fused: Value) -> bool:
+    """Replace a product by the fused op times the factors that this does not account for."""
+    for factor in whole.besides(known) or ():
+        fused = build.op("Mul", fused, factor)
+    if not is_about(whole.coefficient, ideal, whole.value.dtype):
+        fused = build.op("Mul", fused, build.constant(whole.coefficient / ideal, whole.value.dtype))
+    return substitute(build, whole.value, fused)
+
+
+@rule("Erf", "Tanh", since=20)
+def gelu(op: Op, build: Rewriter) -> bool:
+    """x/2 * (1 + Erf(x / sqrt(2))) -> Gelu(x), and the same for its approximation by Tanh."""
+    shift = outer(op.result, "Add")
+    if shift is None or op.result.dtype not in _TYPES:
+        return False
+    argument = polynomial(op.operands[0])
+    ideal = (0, math.sqrt(0.5)) if op.kind == "Erf" else (0, _TANH_SLOPE, 0, _TANH_SLOPE * _TANH_CUBIC)
+    if not argument.is_about(*ideal) or scalar(shift, 1 - shift.operands.index(op.result)) != 1:
+        return False
+    known = {argument.x: 1, shift.result: 1}
+    whole = _best(products_around(shift.result, argument.x), known, 0.5)
+    if whole is None:
+        return False
+    build_before(build, whole.value)
+    fused = build.op("Gelu", argument.x, approximate="tanh" if op.kind == "Tanh" else None)
+    return _finish(build, whole, known, 0.5, fused)
+
+
+def _clip_bound(op: Op, name: str) -> float | None:
+    bound: float | None = op.attr(name)
+    return number(op.argument(name)) if bound is None else bound
+
+
+@rule("Clip", since=7)
+def hard_sigmoid(op: Op, build: Rewriter) -> bool:
+    """Clip(a*x + b, 0, c) / c -> HardSigmoid(x), also where other factors come before the division."""
+    dtype, top = op.result.dtype, _clip_bound(op, "max")
+    if dtype not in _TYPES or _clip_bound(op, "min") != 0 or not top or top < 0 or not is_moderate(top):
+        return False
+    line = polynomial(op.operands[0])
+    if len(line.coefficients) != 2:
+        return False
+    beta, alpha = (coefficient / top for coefficient in line.coefficients)
+    if not is_moderate(alpha) or not abs(beta) <= _MAX_BETA:
+        return False
+    known = {op.result: 1}
+    products = list(products_around(op.result, line.x))
+    whole = _best(products, known, 1 / top)
+    if whole is None or not is_about(whole.coefficient, 1 / top, dtype):
+        # With its 1/6 merged into another constant, a hard swish still loses the Add.
+        scaled = (each for each in products if each.coefficient != 1 and line.x in each.powers)
+        whole = _best(scaled, known, 1 / top) if line.is_about(top / 2, top / 6) else None
+    if whole is None or not line.ops + whole.ops:
+        return False
+    build_before(build, whole.value)
+    return _finish(build, whole, known, 1 / top, build.op("HardSigmoid", line.x, alpha=alpha, beta=beta))
+
+
+def _fuse_gate(op: Op, x: Value, build: Rewriter, kind: str, alpha: float | None = None) -> bool:
+    known = {x: 1, op.result: 1}
+    whole = _best(products_around(op.result, x), known, 1)
+    if whole is None:
+        return False
+    build_before(build, whole.value)
+    return _finish(build, whole, known, 1, build.op(kind, x, alpha=alpha))
+
+
+@rule("HardSigmoid", since=14)
+def hard_swish(op: Op, build: Rewriter) -> bool:
+    """x * HardSigmoid(x) -> HardSwish(x), if alpha is 1/6 and beta is 1/2."""
+    x = op.operands[0]
+    if x.dtype not in _TYPES or op.attr("beta", 0.5) != 0.5:
+        return False
+    return is_about(op.attr("alpha", 0.2), 1 / 6, x.dtype) and _fuse_gate(op, x, build, "HardSwish")
+
+
+@introduces("Swish")
+@rule("Sigmoid", since=_SWISH_OPSET)
+def swish(op: Op, build: Rewriter) -> bool:
+    """x * Sigmoid(a*x) -> Swish(x), at opset 24, the only one at which onnxruntime runs it."""
+    if build.opset != _SWISH_OPSET or op.result.dtype not in _TYPES:
+        return False
+    line = polynomial(op.operands[0])
+    offset, alpha, *higher = line.coefficients
+    if offset or higher or not is_moderate(alpha):
+        return False
+    return _fuse_gate(op, line.x, build, "Swish", alpha)

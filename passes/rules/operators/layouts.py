@@ -1,0 +1,103 @@
+"""Seeing through chains of reshapes, transposes and scalar factors by their proven shapes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ....ir.core import Value
+from ....ir.dims import Dim, product
+from ....ir.dtypes import DType
+from ....ir.types import Shape
+from ...ops.axes import permutation
+from ...ops.traits import RESHAPES
+from ...rewrite.rewriter import Rewriter
+from .formulas import is_moderate, scaled
+
+_MAX_STEPS = 12
+
+
+class View(NamedTuple):
+    """`source` times `factor` holds the elements of a later value, whose axes lie in it in `order`."""
+
+    source: Value
+    order: tuple[int, ...]
+    factor: float
+
+
+def _grouped(order: tuple[int, ...], sizes: Shape, shape: Shape | None) -> list[tuple[int, ...]] | None:
+    """The run of axes that makes up each dimension of `shape`, unless that cuts through one."""
+    if shape is None:
+        return None
+    groups, position = [], 0
+    for dim in shape:
+        start = position
+        size: Dim = 1
+        while size != dim:
+            if position == len(order):
+                return None
+            size, position = size * sizes[order[position]], position + 1
+        groups.append(order[start:position])
+    return groups if position == len(order) else None
+
+
+def _views(value: Value, sizes: Shape) -> Iterator[View]:
+    order, factor = tuple(axis for axis, size in enumerate(sizes) if size != 1), 1.0
+    for _ in range(_MAX_STEPS):
+        yield View(value, order, factor)
+        op = value.producer
+        if op is None or value.kept:
+            return
+        if op.kind in RESHAPES:
+            value = op.operands[0]
+        elif op.kind == "Transpose":
+            groups, perm = _grouped(order, sizes, value.shape), permutation(op)
+            if groups is None or perm is None:
+                return
+            order = tuple(axis for _, group in sorted(zip(perm, groups, strict=True)) for axis in group)
+            value = op.operands[0]
+        elif (step := scaled(op)) and step[1] > 0 and is_moderate(factor * step[1]):
+            value, factor = step[0], factor * step[1]
+        else:
+            return
+
+
+def ordered(value: Value, axes: Iterable[int], *, scaling: bool = True) -> list[View]:
+    """The values, earliest first, that hold this one's elements with its axes in the given order.
+
+    With `scaling`, they may also differ from it by a positive factor.
+    """
+    sizes = value.shape
+    if sizes is None or 0 in sizes:
+        return []
+    order = tuple(axis for axis in axes if sizes[axis] != 1)
+    return [view for view in _views(value, sizes) if view.order == order and (scaling or view.factor == 1)][
+        ::-1
+    ]
+
+
+def earliest(value: Value, *groups: Sequence[int], scaling: bool = True) -> View | None:
+    """The first of the `ordered` values in which each group of axes is one axis."""
+    views = ordered(value, itertools.chain(*groups), scaling=scaling)
+    shape = tuple(product((value.shape or ())[axis] for axis in group) for group in groups) if views else None
+    return next((view for view in views if view.source.shape == shape), None)
+
+
+def size_ops(*axes: tuple[Value, int]) -> int:
+    """How many ops `sizes_of` takes at most."""
+    dynamic = sum(not isinstance((value.shape or ())[axis], int) for value, axis in axes)
+    return dynamic + 1 if dynamic else 0
+
+
+def sizes_of(build: Rewriter, *axes: tuple[Value, int], then: Sequence[int] = ()) -> Value:
+    """A shape operand: the sizes of these axes, and then some constants."""
+    parts = []
+    for value, axis in axes:
+        size = (value.shape or ())[axis]
+        parts.append(
+            build.constant([size], DType.INT64)
+            if isinstance(size, int)
+            else build.op("Shape", value, start=axis, end=axis + 1)
+        )
+    return build.op("Concat", *parts, *(build.constant([size], DType.INT64) for size in then), axis=0)

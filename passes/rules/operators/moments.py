@@ -1,0 +1,146 @@
+"""Finding (x - mean) / sqrt(variance + epsilon) * scale + shift, starting from the square root."""
+
+from __future__ import annotations
+
+import attrs
+
+from ....ir.core import Op, Value
+from ....ir.dims import product as size_of
+from ....ir.types import static
+from ...ops.axes import broadcasts_into, reduced_axes
+from .formulas import Product, inner, is_about, outer, product, products_around, scalar, scaled, squared
+
+
+@attrs.frozen
+class Normalized:
+    """`value` is x normalized over `axes`, times `scale` and plus `shift` where there are any."""
+
+    value: Value
+    x: Value
+    axes: tuple[int, ...]
+    epsilon: float
+    centered: bool
+    scale: Value | None = None
+    shift: Value | None = None
+
+
+def _mean(value: Value) -> tuple[Value, tuple[int, ...]] | None:
+    """What a value is the mean of, and over which axes. They must be kept, with size 1."""
+    op = value.producer
+    if op is not None and op.kind == "GlobalAveragePool":
+        x = op.operands[0]
+        return (x, tuple(range(2, x.rank))) if x.rank else None
+    quotient = scaled(op)
+    op = value.made_by("ReduceMean") if quotient is None else quotient[0].made_by("ReduceSum")
+    if op is None or not op.attr("keepdims", 1) or not (axes := reduced_axes(op)):
+        return None
+    x = op.operands[0]
+    if quotient is not None:
+        count = size_of((x.shape or ())[axis] for axis in axes)
+        if not isinstance(count, int) or not count or not is_about(quotient[1], 1 / count, x.dtype):
+            return None
+    return x, axes
+
+
+def _without_epsilon(value: Value) -> tuple[Value, float] | None:
+    op = inner(value, "Add")
+    for index in (1, 0) if op else ():
+        if op and (epsilon := scalar(op, index)) and epsilon > 0:
+            return op.operands[1 - index], epsilon
+    return None
+
+
+def normalizations(root: Op) -> list[Normalized]:
+    """What is normalized by this Sqrt or Pow: with ever more of the scale and shift that follow."""
+    exponent = 0.5 if root.kind == "Sqrt" else scalar(root, 1)
+    padded = _without_epsilon(root.operands[0]) if exponent in (0.5, -0.5) else None
+    moment = _mean(padded[0]) if padded and padded[0].sole_user else None
+    deviation = squared(moment[0]) if moment else None
+    if padded is None or moment is None or deviation is None:
+        return []
+    axes, power = moment[1], -1 if exponent == 0.5 else 1
+    centering = _centering(deviation, axes)
+    x = deviation if centering is None else centering.operands[0]
+    bare = Normalized(root.result, x, axes, padded[1], centered=centering is not None)
+    # The numerator may have a mean of its own, spelled otherwise than that of the variance.
+    numerators = [x]
+    if centering is not None:
+        subtractions = (user for user in x.users if user.kind == "Sub" and user.operands[0] is x)
+        numerators = [user.result for user in subtractions if _centering(user.result, axes)]
+    products = list(products_around(root.result, *numerators))
+    found = [
+        norm
+        for whole in products
+        for numerator in numerators
+        if (norm := _times(bare, whole, {numerator: 1, root.result: power}))
+    ]
+    if not found and centering is not None:
+        rate = _times(bare, products[-1], {root.result: power})
+        return _distributed(rate, centering.operands[1]) if rate else []
+    return [step for each in found for step in with_shift(each)]
+
+
+def _centering(value: Value, axes: tuple[int, ...]) -> Op | None:
+    """The producer of a value that is x - mean(x)."""
+    op = value.made_by("Sub")
+    return op if op is not None and _mean(op.operands[1]) == (op.operands[0], axes) else None
+
+
+def _times(bare: Normalized, whole: Product, known: dict[Value, int]) -> Normalized | None:
+    others = whole.besides(known)
+    if others is None or len(others) > 1 or whole.coefficient != 1:
+        return None
+    return attrs.evolve(bare, value=whole.value, scale=others[0] if others else None)
+
+
+def with_shift(norm: Normalized) -> list[Normalized]:
+    """The normalization, and then also with the Add that follows it."""
+    op = outer(norm.value, "Add")
+    if op is None:
+        return [norm]
+    return [norm, attrs.evolve(norm, value=op.result, shift=op.operands[1 - op.operands.index(norm.value)])]
+
+
+def _terms(op: Op, wanted: tuple[Value, ...], sign: int = 1, depth: int = 1) -> list[Product]:
+    found = []
+    for operand, own in zip(op.operands, (sign, sign if op.kind == "Add" else -sign), strict=True):
+        if depth and (nested := inner(operand, "Add", "Sub")):
+            found += _terms(nested, wanted, own, depth - 1)
+        else:
+            term = product(operand, wanted)
+            found.append(term._replace(coefficient=own * term.coefficient))
+    return found
+
+
+def _distributed(rate: Normalized, mean: Value) -> list[Normalized]:
+    """TensorFlow's x * rate + (shift - mean * rate), where rate = scale / sqrt(variance + epsilon)."""
+    x, factor = rate.x, rate.value
+    if len(factor.uses) != 2 or factor.kept:
+        return []
+    first = next((user for user in factor.users if user.kind == "Mul" and x in user.operands), None)
+    total = outer(first.result, "Add", "Sub") if first and first.region is factor.region else None
+    if total is None:
+        return []
+    terms = _terms(total, (x, mean, factor))
+    expected = [(1, {x: 1, factor: 1}), (-1, {mean: 1, factor: 1})]
+    others = [term for term in terms if (term.coefficient, term.powers) not in expected]
+    present = [(term.coefficient, term.powers) for term in terms]
+    if len(terms) - len(others) != 2 or not all(term in present for term in expected):
+        return []
+    norm = attrs.evolve(rate, value=total.result)
+    if not others:
+        return with_shift(norm)
+    if len(others) > 1 or others[0].coefficient != 1 or others[0].ops:
+        return []
+    return [attrs.evolve(norm, shift=others[0].value)]
+
+
+def spans(parameter: Value | None, x: Value, axes: tuple[int, ...]) -> bool:
+    """Whether a scale or shift is absent, or has one element for each position along just these axes."""
+    if parameter is None:
+        return True
+    shape = static(parameter.shape)
+    if shape is None or x.shape is None or not broadcasts_into(shape, x.shape):
+        return False
+    padded = (1,) * (len(x.shape) - len(shape)) + shape
+    return padded == tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))

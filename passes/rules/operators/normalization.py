@@ -1,0 +1,213 @@
+"""LayerNormalization, InstanceNormalization, RMSNormalization and LpNormalization."""
+
+from __future__ import annotations
+
+import math
+
+import attrs
+import numpy as np
+
+from ....ir.core import Op, Value
+from ....ir.dtypes import DType
+from ....ir.types import static
+from ...ops.axes import either_order, normal_axes, number, reduced_axes
+from ...ops.portability import introduces
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+from .formulas import build_before, inner, outer, scalar, squared, substitute
+from .moments import Normalized, normalizations, spans, with_shift
+
+# The operators take their statistics and epsilon in single precision, which would cost doubles digits.
+_TYPES = (DType.FLOAT, DType.FLOAT16)
+
+
+def _candidates(op: Op) -> list[Normalized]:
+    """The normalizations around a square root, those that cover the most ops first."""
+    found = normalizations(op) if op.result.dtype in _TYPES else []
+    return [*found, *(_in_half_precision(found[0]) if found else ())][::-1]
+
+
+def _in_half_precision(norm: Normalized) -> list[Normalized]:
+    """The operators compute in float anyway, so Casts from float16 and back belong to them."""
+    up, down = norm.x.made_by("Cast"), outer(norm.value, "Cast")
+    if up is None or down is None or norm.scale is not None:
+        return []
+    if not up.operands[0].dtype == down.result.dtype == DType.FLOAT16:
+        return []
+    norm = attrs.evolve(norm, value=down.result, x=up.operands[0])
+    times = outer(down.result, "Mul")
+    if times is None:
+        return with_shift(norm)
+    scale = times.operands[1 - times.operands.index(down.result)]
+    return [norm, *with_shift(attrs.evolve(norm, value=times.result, scale=scale))]
+
+
+def _sizes(norm: Normalized, axes: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The shape of a scale along these axes, if it is static and not empty and the parameters have it."""
+    shape = norm.x.shape or ()
+    sizes = static(tuple(shape[axis] for axis in axes))
+    return (
+        sizes
+        if sizes and all(sizes) and all(spans(p, norm.x, axes) for p in (norm.scale, norm.shift))
+        else None
+    )
+
+
+def _fuse(
+    op: Op, build: Rewriter, kind: str, norm: Normalized, sizes: tuple[int, ...], axis: int | None = None
+) -> bool:
+    """Replace a normalization by `kind`, with ones and zeros for the parameters that it lacks."""
+    dtype = norm.x.dtype
+    parameters = [(norm.scale, 1)]
+    if norm.shift is not None or kind == "InstanceNormalization":
+        parameters.append((norm.shift, 0))
+    missing = sum(given is None for given, _ in parameters)
+    if not build.affords(missing * math.prod(sizes) * dtype.bits // 8, []):
+        build.refuse(op, f"the scale that {kind} needs would grow the file past the budget")
+        return False
+    build_before(build, norm.value)
+    operands = [
+        build.constant(np.full(sizes, neutral), dtype)
+        if given is None
+        else given
+        if given.shape == sizes
+        else build.op("Reshape", given, shape=sizes)
+        for given, neutral in parameters
+    ]
+    return substitute(build, norm.value, build.op(kind, norm.x, *operands, axis=axis, epsilon=norm.epsilon))
+
+
+def _is_trailing(norm: Normalized) -> bool:
+    return norm.axes[0] + len(norm.axes) == norm.x.rank
+
+
+def _is_per_channel(norm: Normalized) -> bool:
+    return norm.centered and _is_trailing(norm) and norm.axes[0] == 2 and _sizes(norm, (1,)) is not None
+
+
+def _is_per_position(norm: Normalized) -> bool:
+    return _is_trailing(norm) and _sizes(norm, norm.axes) is not None
+
+
+@rule("Sqrt", "Pow", since=17)
+def layer_normalization(op: Op, build: Rewriter) -> bool:
+    """(x - mean) / Sqrt(variance + e) * s + b -> LayerNormalization(x, s, b), over the last axes.
+
+    Their sizes must be known. A scale or shift of another shape stays outside.
+    """
+    for norm in _candidates(op):
+        if norm.centered and _is_per_position(norm) and (sizes := _sizes(norm, norm.axes)):
+            return _fuse(op, build, "LayerNormalization", norm, sizes, -len(sizes))
+        if _is_per_channel(norm):
+            break
+    return False
+
+
+@rule("Sqrt", "Pow", since=7)
+def instance_normalization(op: Op, build: Rewriter) -> bool:
+    """(x - mean) / Sqrt(variance + e) * s + b -> InstanceNormalization(x, s, b), over all axes after two.
+
+    A layer norm stays below opset 17: onnxruntime recognizes it, and runs it faster than this form.
+    """
+    for norm in _candidates(op):
+        if _is_per_channel(norm) and (sizes := _sizes(norm, (1,))):
+            return _fuse(op, build, "InstanceNormalization", norm, sizes)
+        if norm.scale is not None and _is_per_position(norm):
+            break
+    return False
+
+
+@introduces("RMSNormalization")
+@rule("Sqrt", "Pow", since=23)
+def rms_normalization(op: Op, build: Rewriter) -> bool:
+    """x / Sqrt(mean(x * x) + e) * s -> RMSNormalization(x, s), over last axes of known sizes."""
+    for norm in _candidates(op):
+        if norm.centered or norm.shift is not None or not _is_trailing(norm):
+            continue
+        if sizes := _sizes(norm, norm.axes):
+            return _fuse(op, build, "RMSNormalization", norm, sizes, -len(sizes))
+    return False
+
+
+@introduces("ReduceL2", always=True)
+@rule("Sqrt", "ReduceSum", since=7)
+def vector_norm(op: Op, build: Rewriter) -> Value | None:
+    """Sqrt(ReduceSum(x * x)) -> ReduceL2(x), and ReduceSum(Abs(x)) -> ReduceL1(x)."""
+    total = op if op.kind == "ReduceSum" else inner(op.operands[0], "ReduceSum", "ReduceSumSquare")
+    if total is None or op.result.dtype != DType.FLOAT or not (axes := reduced_axes(total)):
+        return None
+    x: Value | None = total.operands[0]
+    if total is op:
+        absolute = inner(op.operands[0], "Abs")
+        x = absolute.operands[0] if absolute else None
+    elif total.kind == "ReduceSum":
+        x = squared(total.operands[0])
+    if x is None:
+        return None
+    return build.op("ReduceL1" if total is op else "ReduceL2", x, axes=axes, keepdims=total.attr("keepdims"))
+
+
+def _zero_test(condition: Value) -> Value | None:
+    """n of Equal(n, 0)."""
+    test = condition.made_by("Equal")
+    for index in (1, 0) if test else ():
+        if test and scalar(test, index) == 0:
+            return test.operands[1 - index]
+    return None
+
+
+def _clamped(value: Value) -> tuple[Value, float] | None:
+    """n and c of Max(n, c) or Clip(n, c)."""
+    if op := value.made_by("Max"):
+        for n, floor in either_order(op):
+            if (least := scalar(op, op.operands.index(floor))) is not None:
+                return n, least
+    op = value.made_by("Clip")
+    if op is None or op.has("max") or (least := op.attr("min", number(op.argument("min")))) is None:
+        return None
+    return op.operands[0], least
+
+
+def _least_norm(x: Value, axis: int) -> tuple[float, bool]:
+    """A bound under the norms along an axis that are not zero, and whether one may be zero."""
+    if (cast := x.made_by("Cast")) and cast.operands[0].dtype.numpy_name.startswith(("int", "uint", "bool")):
+        return 1, True
+    softmax = x.made_by("Softmax")
+    if softmax and softmax.version >= 13 and normal_axes([softmax.attr("axis", -1)], x.rank) == (axis,):
+        # The largest of fewer than 2**31 shares of one.
+        return 2.0**-32, False
+    return 0, True
+
+
+@introduces("LpNormalization", always=True)
+@rule("Div", "Where", since=7)
+def lp_normalization(op: Op, build: Rewriter) -> Value | None:
+    """x / norm(x) -> LpNormalization(x), where a zero vector gives zero and no clamp changes another.
+
+    That holds for Where(norm == 0, 0, x / norm), for a clamped norm of integers, and after Softmax.
+    """
+    division = op if op.kind == "Div" else inner(op.operands[2], "Div")
+    if division is None or op.result.dtype not in (DType.FLOAT, DType.DOUBLE):
+        return None
+    x, norm = division.operands
+    if (expand := norm.made_by("Expand")) and x.shape is not None and norm.shape == x.shape:
+        norm = expand.operands[0]
+    guarded, floor = op is not division, 0.0
+    if guarded and (_zero_test(op.operands[0]) is not norm or number(op.operands[1]) != 0):
+        return None
+    if clamp := _clamped(norm):
+        norm, floor = clamp
+    elif (choice := norm.made_by("Where")) and _zero_test(choice.operands[0]) is choice.operands[2]:
+        # Elements whose squares underflow have a zero norm too. They become zero, and were below 1e-22.
+        norm, guarded = choice.operands[2], guarded or number(choice.operands[1]) == 1
+    reduction = norm.made_by("ReduceL1", "ReduceL2")
+    if reduction is None or reduction.operands[0] is not x or not reduction.attr("keepdims", 1):
+        return None
+    axes = reduced_axes(reduction)
+    if axes is None or len(axes) != 1 or op.result.shape != x.shape:
+        return None
+    least, may_be_zero = _least_norm(x, axes[0])
+    if not floor <= least or (may_be_zero and not guarded and floor <= 0):
+        build.refuse(op, "LpNormalization would differ on vectors whose norm is zero or below the clamp")
+        return None
+    return build.op("LpNormalization", x, axis=axes[0], p=1 if reduction.kind == "ReduceL1" else 2)

@@ -1,0 +1,223 @@
+"""Finding the ways in which rotary position embeddings are spelled out."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ....ir.core import Op, Value
+from ....ir.types import static
+from ...ops.axes import either_order, normal_axes, permutation
+from ...ops.traits import RESHAPES, UNARY
+from .formulas import inner, outer, scaled
+
+_MAX_STEPS = 12
+
+
+class Rotation(NamedTuple):
+    """`value` is x with pairs of its last axis rotated, which `ops` ops compute.
+
+    The pairs of x may still have an axis of their own. The tables have an element for each pair,
+    or for each element of x if they are `doubled`.
+    """
+
+    value: Value
+    x: Value
+    cos: Value
+    sin: Value
+    interleaved: bool
+    doubled: bool
+    ops: int
+
+
+def width(value: Value) -> int | None:
+    """The size of the last axis, if it is static."""
+    size = value.shape[-1] if value.shape else None
+    return size if isinstance(size, int) else None
+
+
+def _is_last(axis: int, value: Value) -> bool:
+    return normal_axes([axis], value.rank) == ((value.rank or 0) - 1,)
+
+
+def joined(op: Op | None) -> tuple[Value, Value] | None:
+    """The two operands of a Concat along the last axis."""
+    if op is None or op.kind != "Concat" or len(op.operands) != 2 or not _is_last(op.attr("axis"), op.result):
+        return None
+    return op.operands[0], op.operands[1]
+
+
+def part(value: Value) -> tuple[Value, range] | None:
+    """The value that this one is cut from along the last axis, and the positions that it takes."""
+    op = value.made_by("Slice", "Split")
+    if op is None or not (total := width(op.operands[0])):
+        return None
+    whole = op.operands[0]
+    if op.kind == "Split":
+        sizes = static(tuple((result.shape or (0,))[-1] for result in op.results))
+        if sizes is None or not _is_last(op.attr("axis", 0), whole):
+            return None
+        index = op.results.index(value)
+        return whole, range(sum(sizes[:index]), sum(sizes[: index + 1]))
+    starts, ends, axes = op.ints("starts"), op.ints("ends"), op.ints("axes")
+    steps = op.ints("steps") if op.has("steps") else (1,)
+    if not (starts and ends and axes and steps) or len(axes) != 1 or not _is_last(axes[0], whole):
+        return None
+    return (whole, range(total)[starts[0] : ends[0] : steps[0]]) if steps[0] > 0 else None
+
+
+def _paired(first: Value, second: Value, interleaved: bool) -> Value | None:
+    """The x whose pairs these are the first and second elements of."""
+    a, b = part(first), part(second)
+    if a is None or b is None or a[0] is not b[0] or (total := width(a[0]) or 1) % 2:
+        return None
+    every = range(total)
+    expected = (every[::2], every[1::2]) if interleaved else (every[: total // 2], every[total // 2 :])
+    return a[0] if (a[1], b[1]) == expected else None
+
+
+def _column(value: Value) -> tuple[Value, int] | None:
+    """The [..., 2] that a value is a column of, and which."""
+    if (
+        (op := value.made_by("Gather"))
+        and op.operands[1].rank == 0
+        and (index := static(op.operands[1].elements()))
+    ):
+        found = (op.operands[0], index[0] % 2) if _is_last(op.attr("axis", 0), op.operands[0]) else None
+    else:
+        cut = part(op.operands[0]) if (op := value.made_by(*RESHAPES)) else None
+        found = (cut[0], cut[1][0]) if cut and len(cut[1]) == 1 else None
+    return found if found and value.shape is not None and found[0].shape == (*value.shape, 2) else None
+
+
+def _unbound(first: Value, second: Value) -> Value | None:
+    """The [..., 2] whose two columns these are."""
+    found = _column(first)
+    return found[0] if found and found[1] == 0 and _column(second) == (found[0], 1) else None
+
+
+def _stacked(value: Value) -> tuple[Value, Value] | None:
+    """a and b of a value that alternates their elements along the last axis."""
+    flatten = value.made_by(*RESHAPES)
+    columns = joined(inner(flatten.operands[0], "Concat")) if flatten else None
+    if columns is None or value.shape is None or not (total := width(value)):
+        return None
+    shape = (*value.shape[:-1], total // 2)
+    found = [
+        op.operands[0] for each in columns if each.shape == (*shape, 1) and (op := inner(each, *RESHAPES))
+    ]
+    return (found[0], found[1]) if [each.shape for each in found] == [shape, shape] else None
+
+
+def _pairs(value: Value) -> tuple[Value, Value, bool] | None:
+    """The first and second elements of the pairs that make up a value, and whether they alternate."""
+    if halves := joined(value.producer):
+        return *halves, False
+    columns = _stacked(value)
+    return None if columns is None else (*columns, True)
+
+
+def _is_doubled(table: Value, interleaved: bool) -> bool:
+    """Whether both elements of each pair along the last axis are provably equal."""
+    total = width(table)
+    for _ in range(_MAX_STEPS):
+        op = table.producer
+        if not total or total % 2 or width(table) != total:
+            return False
+        if table.tensor is not None:
+            pairs = table.tensor.array().reshape((-1, total // 2, 2) if interleaved else (-1, 2, total // 2))
+            return np.array_equal(*np.moveaxis(pairs, 2 if interleaved else 1, 0))
+        if op is None:
+            return False
+        if _repeats(op, interleaved):
+            return True
+        if step := scaled(op):
+            table = step[0]
+        elif _keeps_rows(op):
+            table = op.operands[0]
+        else:
+            return False
+    return False
+
+
+def _repeats(op: Op, interleaved: bool) -> bool:
+    if not interleaved:
+        return (halves := joined(op)) is not None and halves[0] is halves[1]
+    repeat = op.operands[0].made_by("Expand", "Tile", "Concat") if op.kind in RESHAPES else None
+    if repeat is None or width(repeat.result) != 2 or width(repeat.operands[0]) != 1:
+        return False
+    return repeat.kind != "Concat" or len(set(repeat.operands)) == 1
+
+
+def _keeps_rows(op: Op) -> bool:
+    """Whether an op that keeps the size of the last axis treats all positions along it alike."""
+    if op.kind in UNARY or op.kind in RESHAPES or op.kind == "Expand":
+        return True
+    rank = op.operand(0).rank
+    if op.kind == "Transpose":
+        return (perm := permutation(op)) is not None and perm[-1] == len(perm) - 1
+    given = [op.attr("axis", 0)] if op.kind == "Gather" else op.ints("axes") if op.kind == "Slice" else None
+    axes = normal_axes(given, rank)
+    return axes is not None and (rank or 0) - 1 not in axes
+
+
+def _quarter_turn(value: Value) -> tuple[Value, bool] | None:
+    """x of the value that has (-b, a) for each pair (a, b) of x, and whether the pairs alternate."""
+    pairs = _pairs(value) if value.sole_user else None
+    negation = inner(pairs[0], "Neg") if pairs else None
+    if pairs is None or negation is None or (x := _paired(pairs[1], negation.operands[0], pairs[2])) is None:
+        return None
+    return x, pairs[2]
+
+
+def _other_factor(value: Value, factor: Value) -> Value | None:
+    op = inner(value, "Mul")
+    return next((b for a, b in either_order(op) if a is factor), None) if op else None
+
+
+def _by_whole_tables(op: Op) -> Rotation | None:
+    """x * cos + quarter_turn(x) * sin"""
+    for straight, turned in either_order(op):
+        times = inner(turned, "Mul")
+        for candidate, sin in either_order(times) if times else ():
+            turn = _quarter_turn(candidate)
+            cos = _other_factor(straight, turn[0]) if turn else None
+            if turn and cos and turn[0].shape == op.result.shape:
+                return Rotation(op.result, turn[0], cos, sin, turn[1], True, 9 if turn[1] else 6)
+    return None
+
+
+def _by_half_tables(op: Op) -> Rotation | None:
+    """(a * cos - b * sin, a * sin + b * cos) for the pairs (a, b), found from its Sub"""
+    left, right = (inner(operand, "Mul") for operand in op.operands)
+    column = outer(op.result, *RESHAPES)
+    whole = outer((column or op).result, "Concat")
+    whole = outer(whole.result, *RESHAPES) if whole and column else whole
+    pairs = _pairs(whole.result) if whole else None
+    total = inner(pairs[1], "Add") if pairs and pairs[0] is op.result else None
+    if not (left and right and whole and pairs and total):
+        return None
+    for a, cos in either_order(left):
+        for b, sin in either_order(right):
+            x = _paired(a, b, pairs[2]) or (_unbound(a, b) if pairs[2] else None)
+            if x and any(
+                _other_factor(p, a) is sin and _other_factor(q, b) is cos for p, q in either_order(total)
+            ):
+                ops = 11 if pairs[2] else 8
+                fits = a.shape is not None and a.shape == op.result.shape
+                return Rotation(whole.result, x, cos, sin, pairs[2], False, ops) if fits else None
+    return None
+
+
+def rotation(op: Op) -> Rotation | None:
+    """The rotation that an Add ends or a Sub is part of. Its tables do not broadcast x."""
+    found = _by_whole_tables(op) if op.kind == "Add" else _by_half_tables(op) if op.kind == "Sub" else None
+    if found is None or found.value.kept or not (total := width(found.value)):
+        return None
+    fits = width(found.cos) == width(found.sin) == (total if found.doubled else total // 2)
+    return found if fits else None
+
+
+def has_one_angle_per_pair(found: Rotation) -> bool:
+    return not found.doubled or all(_is_doubled(t, found.interleaved) for t in (found.cos, found.sin))

@@ -1,0 +1,55 @@
+"""Casts that change nothing, and chains of casts."""
+
+from __future__ import annotations
+
+from ....ir.core import Op, Value
+from ....ir.dtypes import FLOATS, INTEGER_RANGES, INTEGERS, NATIVE, DType
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+
+# The bits of precision and of exponent.
+_FORMATS = {DType.FLOAT16: (11, 5), DType.BFLOAT16: (8, 8), DType.FLOAT: (24, 8), DType.DOUBLE: (53, 11)}
+_NUMBERS = NATIVE | FLOATS
+
+
+def holds(wide: DType, narrow: DType) -> bool:
+    """Whether every value of one type is exactly a value of another."""
+    if narrow == DType.BOOL or narrow == wide:
+        return wide in _NUMBERS
+    if narrow in FLOATS:
+        return wide in FLOATS and all(a >= b for a, b in zip(_FORMATS[wide], _FORMATS[narrow], strict=True))
+    if narrow not in INTEGERS:
+        return False
+    low, high = INTEGER_RANGES[narrow]
+    if wide in FLOATS:
+        return high < 1 << _FORMATS[wide][0]
+    return wide in INTEGERS and INTEGER_RANGES[wide][0] <= low and high <= INTEGER_RANGES[wide][1]
+
+
+@rule("Cast", "CastLike", exact=True)
+def cast_to_same_type(op: Op, build: Rewriter) -> Value | None:
+    """Cast(x) -> x, if x has that type. Casts between 8-bit floats may saturate, and stay."""
+    x = op.operands[0]
+    return x if x.dtype == op.result.dtype and x.dtype in _NUMBERS | {DType.STRING} else None
+
+
+@rule("CastLike", exact=True)
+def cast_like_known_type(op: Op, build: Rewriter) -> Value | None:
+    """CastLike(x, y) -> Cast(x), if the type of y is known."""
+    dtype = op.operands[1].dtype
+    return build.op("Cast", op.operands[0], to=dtype, **op.attributes) if dtype else None
+
+
+@rule("Cast", exact=True, since=6)
+def cast_chain(op: Op, build: Rewriter) -> Value | None:
+    """Cast(Cast(x)) -> Cast(x), if the first one loses nothing."""
+    inner = op.operands[0].made_by("Cast")
+    if inner is None:
+        return None
+    x, middle, last = inner.operands[0], inner.result.dtype, op.result.dtype
+    if last not in _NUMBERS or not holds(middle, x.dtype):
+        return None
+    # An integer that does not fit wraps around, where the same number as a float is undefined.
+    if x.dtype in INTEGERS and middle in FLOATS and last in INTEGERS and not holds(last, x.dtype):
+        return None
+    return x if last == x.dtype else build.op("Cast", x, to=last)

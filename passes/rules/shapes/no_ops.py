@@ -1,0 +1,141 @@
+"""Data movement that changes nothing."""
+
+from __future__ import annotations
+
+from ....ir.arithmetic import at_least
+from ....ir.core import ABSENT, TRACKED_TYPES, Op, Value
+from ....ir.dtypes import NATIVE, DType
+from ....ir.types import Shape, static
+from ...inference.elementwise import broadcast_shapes
+from ...inference.movement import resize_scales
+from ...ops.axes import number, reduced_axes, same_type
+from ...ops.slice import windows
+from ...ops.traits import BROADCASTING, RESHAPES
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+
+
+@rule(*RESHAPES, "Expand", "Tile", exact=True)
+def same_shape(op: Op, build: Rewriter) -> Value | None:
+    """Reshape, Flatten, Squeeze, Unsqueeze, Expand or Tile of x to the shape that it has -> x."""
+    x = op.operands[0]
+    return x if same_type(x, op.result) or (op.kind == "Tile" and number(op.operands[1]) == 1) else None
+
+
+@rule("Slice", exact=True)
+def whole_slice(op: Op, build: Rewriter) -> Value | None:
+    """A Slice that takes every element in order -> its operand."""
+    x, cut = op.operands[0], windows(op)
+    if cut is None or x.shape is None or not same_type(x, op.result):
+        return None
+    return x if all(window.step > 0 or x.shape[axis] == 1 for axis, window in cut.items()) else None
+
+
+@rule("Gather", exact=True)
+def whole_gather(op: Op, build: Rewriter) -> Value | None:
+    """Gather(x, [0, 1, ..., n - 1]) along an axis of size n -> x."""
+    x, indices = op.operands
+    if indices.rank != 1 or not same_type(x, op.result):
+        return None
+    if (counting := indices.made_by("Range")) is not None:
+        return x if (number(counting.operands[0]), number(counting.operands[2])) == (0, 1) else None
+    positions = indices.elements()
+    return x if positions is not None and positions == tuple(range(len(positions))) else None
+
+
+@rule("Pad", exact=True)
+def no_padding(op: Op, build: Rewriter) -> Value | None:
+    """Pad(x) by nothing -> x."""
+    pads = op.ints("pads")
+    return op.operands[0] if pads is not None and not any(pads) else None
+
+
+@rule("Split", exact=True)
+def single_part(op: Op, build: Rewriter) -> Value | None:
+    """Split(x) into one part -> x."""
+    return op.operands[0] if len(op.results) == 1 and same_type(op.operands[0], op.result) else None
+
+
+@rule("Concat", exact=True)
+def empty_parts(op: Op, build: Rewriter) -> Value | None:
+    """An operand of Concat that is empty along the axis goes."""
+    axis = op.attr("axis", 1)
+    parts = [part for part in op.operands if not part.shape or part.shape[axis % len(part.shape)] != 0]
+    return build.op("Concat", *parts, axis=axis) if 0 < len(parts) < len(op.operands) else None
+
+
+@rule("Resize", "Upsample", exact=True)
+def same_size(op: Op, build: Rewriter) -> Value | None:
+    """Resize(x) by a factor of one, or to the size that it has -> x."""
+    x = op.operands[0]
+    if op.attr("coordinate_transformation_mode", "").startswith("tf_"):
+        return None
+    by_sizes = op.operand(3) is not ABSENT and op.operand(3).shape != (0,)
+    return x if (same_type(x, op.result) if by_sizes else number(resize_scales(op)) == 1) else None
+
+
+@rule("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin")
+def reduce_single_element(op: Op, build: Rewriter) -> Value | None:
+    """A sum, mean, product, minimum or maximum over axes of size 1 -> x, squeezed if the op does that."""
+    x, axes = op.operands[0], reduced_axes(op)
+    if axes is None or x.shape is None or any(x.shape[axis] != 1 for axis in axes):
+        return None
+    return x if op.attr("keepdims", 1) or not axes else build.op("Squeeze", x, axes=axes)
+
+
+def _unexpanded(value: Value) -> tuple[Value | None, Shape | None]:
+    """What a value repeats, and the shape of that. A fill has no value of its own yet."""
+    if (expand := value.made_by("Expand")) is not None:
+        return expand.operands[0], expand.operands[0].shape
+    return None, () if value.producer and value.fill is not None and value.dtype in NATIVE else None
+
+
+def _may_hide_zero_divisor(op: Op) -> bool:
+    """onnxruntime refuses an integer divisor of zero even if the result is empty."""
+    if op.kind not in ("Div", "Mod") or op.result.dtype not in TRACKED_TYPES or number(op.operands[1]):
+        return False
+    return not all(at_least(size, 1) for size in op.result.shape or ())
+
+
+@rule(*sorted(BROADCASTING), exact=True, since=8)
+def implied_expand(op: Op, build: Rewriter) -> bool:
+    """f(Expand(x), y) -> f(x, y), if f's own broadcasting gives the same shape; likewise for a fill."""
+    # A scalar takes another code path, which may round differently or pick the other of 0.0 and -0.0.
+    picks = op.kind in ("Max", "Min", "Where") and op.result.dtype not in TRACKED_TYPES
+    if op.result.shape is None or (build.options.exact and picks):
+        return False
+    for index, operand in enumerate(op.operands[:8]):
+        source, shape = _unexpanded(operand)
+        if shape is None or (index and _may_hide_zero_divisor(op)):
+            continue
+        shapes = [shape if position == index else other.shape for position, other in enumerate(op.operands)]
+        if broadcast_shapes(shapes) == op.result.shape:
+            operands = list(op.operands)
+            operands[index] = source or build.constant(operand.fill)
+            build.set_operands(op, operands)
+            if op.kind in ("Pow", "Mod"):
+                build.approximates()
+            return True
+    return False
+
+
+@rule("Expand", exact=True)
+def expand_chain(op: Op, build: Rewriter) -> Value | None:
+    """Expand(Expand(x, a), b) -> Expand(x, b), if b covers a."""
+    inner, target = op.operands[0].made_by("Expand"), op.operands[1]
+    if inner is None or op.result.shape is None:
+        return None
+    covers = broadcast_shapes([inner.operands[0].shape, target.elements()]) == op.result.shape
+    return build.op("Expand", inner.operands[0], target) if covers else None
+
+
+@rule("Expand", exact=True)
+def constant_expand_target(op: Op, build: Rewriter) -> Value | None:
+    """Expand(x, shape) -> Expand(x, constant), with 1 for each size that x has already."""
+    x, target = op.operands
+    shape = op.result.shape
+    if target.producer is None or x.shape is None or shape is None:
+        return None
+    padded = (1,) * (len(shape) - len(x.shape)) + x.shape
+    sizes = static(tuple(1 if have == want else want for have, want in zip(padded, shape, strict=True)))
+    return None if sizes is None else build.op("Expand", x, build.constant(sizes, DType.INT64))

@@ -1,0 +1,230 @@
+"""Chains of Slice, Concat, Split, Gather and Pad."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ....ir.arithmetic import at_least
+from ....ir.core import ABSENT, Op, Value
+from ....ir.dims import INT64_MAX, MAX_SIZE, Dim
+from ....ir.dtypes import DType
+from ....ir.types import static
+from ...ops.axes import normal_axes, number
+from ...ops.slice import Window, windows
+from ...ops.traits import RESHAPES
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+
+# Siblings are searched among this many users, so that a value with very many stays linear.
+_MAX_SIBLINGS = 256
+
+
+def _constant_windows(op: Op | None) -> dict[int, Window] | None:
+    cut = None if op is None else windows(op)
+    return cut if cut and all(static(window) is not None for window in cut.values()) else None
+
+
+def _slice(build: Rewriter, x: Value, cut: Mapping[int, Window]) -> Value:
+    starts, ends, steps = zip(*cut.values(), strict=True)
+    return build.op(
+        "Slice", x, starts=starts, ends=ends, axes=list(cut), steps=None if set(steps) == {1} else steps
+    )
+
+
+def _from_end(index: Dim, size: Dim, is_end: bool) -> Dim:
+    """A bound that follows the size of its own axis, as a constant."""
+    if isinstance(index, int):
+        return index
+    if is_end and at_least(index, size):
+        return INT64_MAX
+    gap = index - size
+    return gap if isinstance(gap, int) and gap < 0 and at_least(index, 0) else index
+
+
+@rule("Slice", exact=True, since=10)
+def constant_slice_bounds(op: Op, build: Rewriter) -> Value | None:
+    """x[n - 2 : n] -> x[-2:], where n is the size of that axis."""
+    x, cut = op.operands[0], windows(op)
+    if cut is None or x.shape is None or _constant_windows(op) or any(w.step < 0 for w in cut.values()):
+        return None
+    fixed = {
+        axis: Window(_from_end(start, x.shape[axis], False), _from_end(end, x.shape[axis], True), step)
+        for axis, (start, end, step) in cut.items()
+    }
+    return _slice(build, x, fixed) if fixed and all(static(window) for window in fixed.values()) else None
+
+
+def _composed(first: Window, second: Window, size: Dim) -> Window | None:
+    """The one window that takes what `second` takes from what `first` takes."""
+    if first.step < 0 or second.step < 0 or max(first.step, second.step) >= MAX_SIZE:
+        return None
+    step = first.step * second.step
+    if isinstance(size, int) and (outer := first.span(size)) and (inner := second.span(outer[1])):
+        start = outer[0] + inner[0] * first.step
+        return Window(start, start + inner[1] * step, step) if inner[1] != 0 else Window(0, 0, 1)
+    bounds = static((first.start, first.end, second.start, second.end))
+    if bounds is None or first.step != 1 or min(bounds[0], bounds[2]) < 0:
+        return None
+    a, b, c, d = (max(min(bound, MAX_SIZE), -MAX_SIZE) for bound in bounds)
+    if d == MAX_SIZE:
+        return Window(a + c, first.end, step)
+    if b >= 0 and d >= 0:
+        return Window(a + c, min(b, a + d), step)
+    return Window(a + c, d if b == MAX_SIZE else b + d, step) if d < 0 and (b < 0 or b == MAX_SIZE) else None
+
+
+@rule("Slice", exact=True)
+def slice_chain(op: Op, build: Rewriter) -> Value | None:
+    """Slice(Slice(x)) -> Slice(x), for constant bounds."""
+    inner = op.operands[0].made_by("Slice") if op.operands[0].sole_user else None
+    first = _constant_windows(inner)
+    second = first and _constant_windows(op)
+    if inner is None or not first or not second or (shape := inner.operands[0].shape) is None:
+        return None
+    for axis, window in second.items():
+        merged = _composed(first[axis], window, shape[axis]) if axis in first else window
+        if merged is None:
+            return None
+        first[axis] = merged
+    return _slice(build, inner.operands[0], first)
+
+
+def _run(op: Op) -> tuple[int, Dim, Dim] | None:
+    """The axis, first index and length, for a Slice that takes one unbroken run of one axis."""
+    cut, shape = windows(op) if op.kind == "Slice" else None, op.operand(0).shape
+    if cut is None or shape is None or any(window.step != 1 for window in cut.values()):
+        return None
+    spans = {axis: window.span(shape[axis]) for axis, window in cut.items()}
+    partial = [(axis, span) for axis, span in spans.items() if span != (0, shape[axis])]
+    return (partial[0][0], *partial[0][1]) if len(partial) == 1 and partial[0][1] is not None else None
+
+
+@rule("Slice", exact=True)
+def slice_of_concat(op: Op, build: Rewriter) -> Value | None:
+    """A Slice that takes just one operand of a Concat -> that operand."""
+    concat = op.operands[0].made_by("Concat")
+    run = _run(op) if concat and len(concat.operands) <= _MAX_SIBLINGS else None
+    if concat is None or run is None or normal_axes([concat.attr("axis", 1)], op.result.rank) != run[:1]:
+        return None
+    offset: Dim = 0
+    for part in concat.operands:
+        if part.shape is None:
+            break
+        if (offset, part.shape[run[0]]) == run[1:]:
+            return part
+        offset = offset + part.shape[run[0]]
+    return None
+
+
+@rule("Slice", exact=True, since=2)
+def slices_to_split(op: Op, build: Rewriter) -> bool:
+    """Slices of one value that tile an axis -> one Split."""
+    x = op.operands[0]
+    run = _run(op) if 1 < len(x.uses) <= _MAX_SIBLINGS else None
+    if run is None or run[1] != 0 or x.shape is None:
+        return False
+    by_start: dict[Dim, tuple[Op, Dim]] = {0: (op, run[2])}
+    for user, index in x.uses:
+        other = _run(user) if index == 0 and user.region is op.region else None
+        if other is not None and other[0] == run[0] and not user.result.kept:
+            by_start.setdefault(other[1], (user, other[2]))
+    parts, sizes, offset = [], [], 0
+    while offset in by_start and isinstance(size := by_start[offset][1], int) and size > 0:
+        parts.append(by_start[offset][0])
+        sizes.append(size)
+        offset += size
+    if len(parts) < 2 or offset != x.shape[run[0]]:
+        return False
+    build.at(min(parts, key=lambda part: part.order))
+    for part, value in zip(parts, build.multi("Split", len(parts), x, split=sizes, axis=run[0]), strict=True):
+        build.replace_op(part, [value])
+    return True
+
+
+@rule("Squeeze", exact=True)
+def squeezed_slice(op: Op, build: Rewriter) -> Value | None:
+    """Squeeze(x[i : i + 1]) -> Gather(x, i)."""
+    inner = op.operands[0].made_by("Slice") if op.operands[0].sole_user else None
+    run = _run(inner) if inner else None
+    if inner is None or run is None or not isinstance(run[1], int) or run[2] != 1:
+        return None
+    if normal_axes(op.ints("axes"), inner.result.rank) != run[:1]:
+        return None
+    return build.op("Gather", inner.operands[0], build.constant(run[1], DType.INT64), axis=run[0])
+
+
+@rule(*RESHAPES, exact=True)
+def reshaped_gather(op: Op, build: Rewriter) -> Value | None:
+    """Unsqueeze(Gather(x, i)) -> Gather(x, [i]), and the like: constant indices take the new shape."""
+    inner = op.operands[0].made_by("Gather") if op.operands[0].sole_user else None
+    if inner is None:
+        return None
+    x, indices = inner.operands
+    shape = op.result.shape
+    if not x.shape or shape is None or indices.tensor is None or indices.tensor.size != 1:
+        return None
+    axis = inner.attr("axis", 0) % len(x.shape)
+    ones = (1,) * (len(shape) - len(x.shape) + 1)
+    if shape != (*x.shape[:axis], *ones, *x.shape[axis + 1 :]):
+        return None
+    return build.op("Gather", x, build.constant(indices.tensor.reshaped(ones)), axis=axis)
+
+
+def _same_axis(a: Op, b: Op) -> bool:
+    axes = a.attr("axis", int(a.kind == "Concat")), b.attr("axis", int(b.kind == "Concat"))
+    rank = a.result.rank
+    return axes[0] == axes[1] or bool(rank and axes[0] % rank == axes[1] % rank)
+
+
+def _is_absorbed(value: Value, outer: Op) -> bool:
+    """A wide Concat stays, or each link of a growing chain would copy all operands before it."""
+    inner = value.made_by("Concat")
+    if inner is not None and len(inner.operands) > _MAX_SIBLINGS:
+        return False
+    return bool(
+        inner and value.sole_user is outer and inner.region is outer.region and _same_axis(inner, outer)
+    )
+
+
+@rule("Concat", exact=True, since=4)
+def concat_chain(op: Op, build: Rewriter) -> Value | None:
+    """Concat(a, Concat(b, c)) -> Concat(a, b, c), along one axis."""
+    user = op.result.sole_user
+    # The last Concat of a chain takes in all of it at once.
+    if user is not None and user.kind == "Concat" and not user.result.kept and _is_absorbed(op.result, user):
+        return None
+    parts, pending = [], [(operand, op) for operand in reversed(op.operands)]
+    while pending:
+        value, outer = pending.pop()
+        if value.producer is not None and _is_absorbed(value, outer):
+            pending += [(operand, value.producer) for operand in reversed(value.producer.operands)]
+        else:
+            parts.append(value)
+    return build.op("Concat", *parts, axis=op.attr("axis")) if parts != op.operands else None
+
+
+@rule("Concat", exact=True, since=4)
+def concat_of_split(op: Op, build: Rewriter) -> Value | None:
+    """Concat of all parts of Split(x), in order and along the same axis -> x."""
+    split = op.operands[0].made_by("Split")
+    return split.operands[0] if split and split.results == op.operands and _same_axis(op, split) else None
+
+
+def _zero_pads(op: Op | None) -> tuple[int, ...] | None:
+    if op is None or op.attr("mode", "constant") != "constant" or op.has("axes"):
+        return None
+    value = op.argument("value")
+    is_zero = value is ABSENT or (
+        value.tensor is not None and number(value) == 0 and not any(value.tensor.sample())
+    )
+    return op.ints("pads") if is_zero else None
+
+
+@rule("Pad", exact=True, since=11)
+def pad_chain(op: Op, build: Rewriter) -> Value | None:
+    """Pad(Pad(x, a), b) -> Pad(x, a + b), for zeros and without cropping."""
+    inner = op.operands[0].made_by("Pad") if op.operands[0].sole_user else None
+    first, second = _zero_pads(inner), _zero_pads(op)
+    if inner is None or not first or not second or len(first) != len(second) or min(first + second) < 0:
+        return None
+    return build.op("Pad", inner.operands[0], pads=[a + b for a, b in zip(first, second, strict=True)])

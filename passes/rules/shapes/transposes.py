@@ -1,0 +1,72 @@
+"""Chains of Transposes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ....ir.builder import Builder
+from ....ir.core import Op, Value
+from ....ir.dims import Dim
+from ....ir.types import Shape
+from ...ops.axes import permutation
+from ...ops.traits import RESHAPES
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+from .reshapes import keeps_order, reshape_plan
+
+
+def transposed(build: Builder, x: Value, perm: Sequence[int]) -> Value:
+    return x if list(perm) == sorted(perm) else build.op("Transpose", x, perm=list(perm))
+
+
+@rule("Transpose", exact=True)
+def neutral_transpose(op: Op, build: Rewriter) -> Value | None:
+    """A Transpose that moves no axis, or only swaps axes of size 1 -> its operand."""
+    x, perm = op.operands[0], permutation(op)
+    stays = perm is not None and list(perm) == sorted(perm)
+    return x if stays or (keeps_order(op) and x.shape == op.result.shape) else None
+
+
+@rule("Transpose", exact=True)
+def transpose_chain(op: Op, build: Rewriter) -> Value | None:
+    """Transpose(Transpose(x, p), q) -> Transpose(x, p[q]), or x."""
+    inner = op.operands[0].made_by("Transpose")
+    first, second = permutation(inner) if inner else None, permutation(op)
+    if inner is None or first is None or second is None or len(first) != len(second):
+        return None
+    return transposed(build, inner.operands[0], [first[axis] for axis in second])
+
+
+def _groups(fine: Shape, coarse: Shape) -> list[range] | None:
+    """For each coarse axis, the run of fine axes that it merges."""
+    groups, start = [], 0
+    for size in coarse:
+        stop = start
+        merged: Dim = 1
+        while merged != size and stop < len(fine):
+            merged, stop = merged * fine[stop], stop + 1
+        if merged != size:
+            return None
+        groups.append(range(start, stop))
+        start = stop
+    return groups if start == len(fine) else None
+
+
+@rule(*RESHAPES, exact=True)
+def transpose_of_merged_axes(op: Op, build: Rewriter) -> Value | None:
+    """Reshape, Transpose, and a Reshape that parts axes -> one Transpose, after one Reshape at most."""
+    middle = op.operands[0].made_by("Transpose")
+    first = middle.operands[0].made_by(*RESHAPES) if middle and middle.result.sole_user else None
+    if middle is None or first is None:
+        return None
+    fine, coarse, outer = op.result.shape, middle.result.shape, permutation(middle)
+    groups = None if fine is None or coarse is None else _groups(fine, coarse)
+    if fine is None or groups is None or outer is None or len(outer) != len(groups):
+        return None
+    # The result's axes, in the order that they have before the Transpose.
+    axes = [axis for _, group in sorted(zip(outer, groups, strict=True)) for axis in group]
+    x, shape = first.operands[0], tuple(fine[axis] for axis in axes)
+    plan = reshape_plan(x.shape, shape, build.opset)
+    if plan is None or (x.shape != shape and not first.result.sole_user):
+        return None
+    return transposed(build, plan(build, x), [axes.index(axis) for axis in range(len(axes))])

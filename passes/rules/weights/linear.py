@@ -1,0 +1,94 @@
+"""Linear layers: whichever of Gemm and MatMul takes fewer ops."""
+
+from __future__ import annotations
+
+from ....ir import pieces
+from ....ir.arithmetic import at_least
+from ....ir.core import ABSENT, Op, Value
+from ....ir.dtypes import IEEE_FLOATS
+from ....ir.tensor import Tensor
+from ...affine.edits import can_replace, rebuild
+from ...affine.into_layers import is_matrix_product
+from ...ops.axes import broadcasts_into, either_order, permutation
+from ...ops.portability import introduces
+from ...ops.traits import NUMPY_BROADCASTING, RESHAPES
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+from ..shapes.reshapes import reshape_plan
+
+
+def _sole_product(value: Value, op: Op) -> Op | None:
+    """The MatMul or Gemm that makes a value for this op alone. Runtimes have Gemm for floats only."""
+    product = value.made_by("MatMul", "Gemm") if value.sole_user and value.dtype in IEEE_FLOATS else None
+    if product is None or product.region is not op.region:
+        return None
+    return product if product.kind == "MatMul" or is_matrix_product(product) else None
+
+
+@rule("Add", since=NUMPY_BROADCASTING)
+def matmul_add_to_gemm(op: Op, build: Rewriter) -> list[Value] | None:
+    """a @ b + c -> Gemm(a, b, c) for matrices, unless c broadcasts the product."""
+    for value, addend in either_order(op):
+        product = _sole_product(value, op)
+        if product is None or not is_matrix_product(product) or product.operand(2) is not ABSENT:
+            continue
+        if broadcasts_into(addend.shape, value.shape):
+            return rebuild(build, product, [*product.operands[:2], addend], "Gemm", beta=None)
+    return None
+
+
+@introduces("Gemm")
+@rule("Transpose", since=NUMPY_BROADCASTING)
+def transpose_into_gemm(op: Op, build: Rewriter) -> bool:
+    """Gemm(Transpose(a), b) -> Gemm(a, b, transA=1), and so for b and for a MatMul of matrices."""
+    result = op.result
+    if (
+        permutation(op) != (1, 0)
+        or result.dtype not in IEEE_FLOATS
+        or op.operands[0].made_by("DequantizeLinear")
+    ):
+        return False
+    for user, index in result.uses:
+        if index > 1 or not is_matrix_product(user) or user.result.kept:
+            return False
+    users = result.users
+    for user in users:
+        flags = zip(("transA", "transB"), user.operands, strict=False)
+        flipped = {name: int(not user.attr(name, 0)) for name, operand in flags if operand is result}
+        operands = [op.operands[0] if operand is result else operand for operand in user.operands]
+        build.at(user)
+        build.replace_op(user, rebuild(build, user, operands, "Gemm", **flipped))
+    return bool(users)
+
+
+@rule(*RESHAPES, since=NUMPY_BROADCASTING)
+def flattened_gemm_to_matmul(op: Op, build: Rewriter) -> Value | None:
+    """Reshape(Gemm(Reshape(x, [-1, K]), w, b), [..., N]) -> x @ w + b, where x is [..., K].
+    Another x is reshaped to that, if this saves an op or a computed target."""
+    gemm = _sole_product(op.operands[0], op)
+    flatten = gemm.operands[0].made_by(*RESHAPES) if gemm else None
+    if gemm is None or flatten is None or gemm.attr("transA", 0) or gemm.attr("alpha", 1.0) != 1:
+        return None
+    x, weight, bias, shape = flatten.operands[0], gemm.operands[1], gemm.operand(2), op.result.shape
+    if shape is None or len(shape) < 3 or weight.shape is None or len(weight.shape) != 2:
+        return None
+    inner, columns = weight.shape[:: -1 if gemm.attr("transB", 0) else 1]
+    rows = (*shape[:-1], inner)
+    plan = reshape_plan(x.shape, rows, build.opset)
+    if plan is None or shape[-1] != columns:
+        return None
+    if x.shape != rows:
+        gains = bias is ABSENT or (op.operand(1).producer is not None and not gemm.attr("transB", 0))
+        if not gains or not at_least(columns, 1) or flatten.result.sole_user is None:
+            return None
+    if bias is not ABSENT and (gemm.attr("beta", 1.0) != 1 or not broadcasts_into(bias.shape, (1, columns))):
+        return None
+    if gemm.attr("transB", 0):
+        if (tensor := weight.tensor) is None:
+            return None
+        turned = Tensor.pieced(tensor.dtype, tensor.shape[::-1], pieces.Transposition((1, 0)), [tensor])
+        if not can_replace(build, op, [(weight, turned)]):
+            return None
+        weight = build.constant(turned)
+    product = build.op("MatMul", plan(build, x), weight)
+    return product if bias is ABSENT else build.op("Add", product, bias)

@@ -1,0 +1,116 @@
+"""Constant scales and shifts that disappear into weights.
+
+BatchNormalization, and Mul, Div, Add and Sub with a constant, are all `f(x) = x * scale + shift`.
+`upstream` and `downstream` find the constants that can take such a map, past the ops in `commuting`.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ....ir.core import ABSENT, Op, Value
+from ....ir.dtypes import DType
+from ...affine.into_producers import absorb_upstream
+from ...affine.into_users import absorb_downstream
+from ...affine.maps import AFFINE_KINDS, Affine, as_affine
+from ...ops.axes import either_order, number
+from ...ops.portability import introduces
+from ...ops.traits import NUMPY_BROADCASTING
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+
+# The operands that are zero when they are left out.
+_ZERO_BY_DEFAULT = {
+    "Conv": (2,),
+    "ConvTranspose": (2,),
+    "Gemm": (2,),
+    "LayerNormalization": (2,),
+    "RNN": (3, 5),
+    "GRU": (3, 5),
+    "LSTM": (3, 5, 6, 7),
+}
+
+
+@introduces("GRU")
+@rule(*_ZERO_BY_DEFAULT)
+def zero_bias(op: Op, build: Rewriter) -> bool:
+    """Conv(x, w, 0) -> Conv(x, w), and so for other biases and a recurrent layer's initial state."""
+    if op.kind == "Gemm" and not math.isfinite(op.attr("beta", 1.0)):
+        return False
+    zeros = [index for index in _ZERO_BY_DEFAULT[op.kind] if number(op.operand(index)) == 0]
+    # Runtimes fuse a LayerNormalization with its neighbours only if it has a bias.
+    if not zeros or (op.kind == "LayerNormalization" and op.operands[2].is_constant):
+        return False
+    operands = [ABSENT if index in zeros else operand for index, operand in enumerate(op.operands)]
+    while operands[-1] is ABSENT:
+        operands.pop()
+    build.set_operands(op, operands)
+    return True
+
+
+@introduces("Add")
+@rule(*AFFINE_KINDS, since=NUMPY_BROADCASTING)
+def affine_after_weights(op: Op, build: Rewriter) -> Value | None:
+    """Conv(x, w, b) * s + t -> Conv(x, w * s, b * s + t), and so for ConvTranspose, Gemm, MatMul and
+    normalizations. BatchNormalization is such a map too. It passes reshapes, pools, sums and products."""
+    found = as_affine(op)
+    return None if found is None else absorb_upstream(build, op, *found)
+
+
+def _ends_runtime_kernel(op: Op, x: Value) -> bool:
+    """Whether the op is the last step of a spelled-out Gelu or normalization.
+
+    Runtimes replace those by one kernel, which saves far more than this op costs.
+    """
+    producer = x.producer
+    if producer is None:
+        return False
+    if op.kind == "Add":
+        inner = as_affine(producer) if producer.kind == "Mul" else None
+        return inner is not None and _ends_runtime_kernel(producer, inner[0])
+    if producer.kind == "Div":
+        return producer.operands[1].made_by("Sqrt") is not None
+    gates = [gate for operand in producer.operands if (gate := operand.made_by("Add"))]
+    return producer.kind == "Mul" and any(term.made_by("Erf", "Tanh") for g in gates for term in g.operands)
+
+
+@introduces("Add")
+@rule(*AFFINE_KINDS, since=NUMPY_BROADCASTING)
+def affine_before_weights(op: Op, build: Rewriter) -> bool:
+    """Conv(x * s + t, w, b) -> Conv(x, w * s, b + sum(w * t)), and so for Gemm and MatMul.
+    Into a padded Conv or a ConvTranspose only the scale moves: x * s + t is (x + t / s) * s."""
+    found = as_affine(op)
+    if found is None or _ends_runtime_kernel(op, found[0]) or not absorb_downstream(build, op, *found):
+        return False
+    if (producer := found[0].producer) is not None:
+        build.enqueue(producer)
+    return True
+
+
+@rule("MatMul", since=NUMPY_BROADCASTING)
+def scale_other_factor(op: Op, build: Rewriter) -> Value | None:
+    """(a * s) @ b -> a @ (b * s) for a scalar s, where a constant behind b takes it."""
+    for index in (1, 0):
+        scaled, other = op.operands[index], op.operands[1 - index]
+        scaling = scaled.made_by("Mul", "Div") if scaled.sole_user else None
+        x, affine = (scaling and as_affine(scaling)) or (None, Affine())
+        if x is not None and not affine.shape and (moved := absorb_upstream(build, op, other, affine)):
+            return build.op("MatMul", *((moved, x) if index else (x, moved)))
+    return None
+
+
+@rule("Add", since=NUMPY_BROADCASTING)
+def residual_gate(op: Op, build: Rewriter) -> Value | None:
+    """x + x * HardSigmoid(z) -> x * Clip(alpha * z + beta + 1, 1, 2), where weights behind z take the map."""
+    if op.result.dtype != DType.FLOAT:
+        return None
+    for x, gated in either_order(op):
+        product = gated.made_by("Mul") if gated.sole_user else None
+        for same, gate in either_order(product) if product else ():
+            sigmoid = gate.made_by("HardSigmoid") if same is x and gate.sole_user else None
+            if sigmoid is None:
+                continue
+            line = Affine(sigmoid.attr("alpha", 0.2), sigmoid.attr("beta", 0.5) + 1)
+            if line.is_moderate and (z := absorb_upstream(build, op, sigmoid.operands[0], line)):
+                return build.op("Mul", x, build.op("Clip", z, min=1.0, max=2.0))
+    return None
