@@ -5,7 +5,7 @@ tests/consumers runs each form in the runtime that is named here.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ...ir.core import ABSENT, Op
@@ -20,6 +20,7 @@ COMMON_OPSET = 20
 class Form(NamedTuple):
     """A way to use an operator, and what goes wrong with it."""
 
+    kind: str
     fault: str
     matches: Callable[[Op], object] = lambda op: True
 
@@ -31,29 +32,53 @@ def _is_bias_after_activation(op: Op) -> bool:
     return activated and any(1 < tensor.size == max(tensor.shape) != tensor.shape[-1] for tensor in constants)
 
 
+def _has_broadcast_addend(op: Op) -> bool:
+    addend = op.operand(2)
+    return addend is not ABSENT and addend.tensor is None and addend.shape != op.result.shape
+
+
+_NORM = "MNN cannot run a division by ReduceL1 or ReduceL2"
+# By the name that rules know each by.
 FORMS = {
-    "Add": Form("MNN computes a bias by channel after Relu or Clip wrongly", _is_bias_after_activation),
-    "AveragePool": Form(
+    "bias after activation": Form(
+        "Add", "MNN computes a bias by channel after Relu or Clip wrongly", _is_bias_after_activation
+    ),
+    "padded AveragePool": Form(
+        "AveragePool",
         "OpenCV and MNN compute an AveragePool that counts its padding wrongly",
         lambda op: op.attr("count_include_pad") and any(op.attr("pads", ())),
     ),
-    "GRU": Form("OpenCV refuses a GRU without an initial state", lambda op: op.operand(5) is ABSENT),
-    "Gemm": Form("MNN computes a Gemm with transA wrongly", lambda op: op.attr("transA")),
-    "LpNormalization": Form("OpenCV refuses LpNormalization"),
-    "LpPool": Form("OpenCV, tract and MNN refuse a padded LpPool", lambda op: any(op.attr("pads", ()))),
-    **dict.fromkeys(("ReduceL1", "ReduceL2"), Form("MNN cannot run a division by ReduceL1 or ReduceL2")),
+    "padded LpPool": Form(
+        "LpPool", "OpenCV, tract and MNN refuse a padded LpPool", lambda op: any(op.attr("pads", ()))
+    ),
+    "integer Clip": Form(
+        "Clip", "OpenCV computes a Clip of integers wrongly", lambda op: op.result.dtype in INTEGERS
+    ),
+    "stateless GRU": Form(
+        "GRU", "OpenCV refuses a GRU without an initial state", lambda op: op.operand(5) is ABSENT
+    ),
+    "transA": Form("Gemm", "MNN computes a Gemm with transA wrongly", lambda op: op.attr("transA")),
+    "broadcast addend": Form(
+        "Gemm", "OpenCV computes a Gemm wrongly that broadcasts a computed addend", _has_broadcast_addend
+    ),
+    "LpNormalization": Form("LpNormalization", "OpenCV refuses LpNormalization"),
+    "ReduceL1": Form("ReduceL1", _NORM),
+    "ReduceL2": Form("ReduceL2", _NORM),
 }
+FORM_KINDS = frozenset(form.kind for form in FORMS.values())
 
 
-def introduces(kind: str, *, always: bool = False) -> Callable[[Rule], Rule]:
-    """Mark a rule that may build one of the `FORMS`, or an operator newer than `COMMON_OPSET`."""
-    lacking = f"some runtimes lack {kind}, so it needs a target opset or an operator as new in the source"
-    return off_by_default(FORMS[kind].fault if kind in FORMS else lacking, partly=not always)
+def introduces(name: str, *, always: bool = False) -> Callable[[Rule], Rule]:
+    """Mark a rule that may build one of the `FORMS`, or an operator that is newer than `COMMON_OPSET`."""
+    lacking = f"some runtimes lack {name}, so it needs a target opset or an operator as new in the source"
+    return off_by_default(FORMS[name].fault if name in FORMS else lacking, partly=not always)
 
 
-def fault_of(op: Op) -> str | None:
-    form = FORMS.get(op.kind)
-    return form.fault if form is not None and form.matches(op) else None
+def faults_of(ops: Iterable[Op]) -> list[str]:
+    suspects = [op for op in ops if op.kind in FORM_KINDS]
+    return [
+        form.fault for op in suspects for form in FORMS.values() if form.kind == op.kind and form.matches(op)
+    ]
 
 
 def age(op: Op) -> int:

@@ -11,7 +11,7 @@ from ...ir.dtypes import DType
 from ...ir.module import Module
 from ...ir.schemas import violation
 from ..ops.effects import computes_packed_weights
-from ..ops.portability import COMMON_OPSET, FORMS, age, fault_of, is_exotic, is_narrow
+from ..ops.portability import COMMON_OPSET, age, faults_of, is_exotic, is_narrow
 from ..ops.traits import MOVEMENT
 from ..options import Options
 from ..rule import Rule
@@ -87,16 +87,13 @@ class Review:
             for op in view.new:
                 if age(op) > self._newest and op.kind not in olds:
                     return f"some runtimes lack {op.kind}; give --target-opset, or --enable {rule.name}"
-        suspects = [op for op in [*change.created, *change.readers] if op.kind in FORMS and fault_of(op)]
-        faults = [fault_of(op) for op in suspects if op not in view.doomed]
-        if not faults:
+        touched = [*change.created, *change.readers]
+        if not faults_of(touched) or not (faults := faults_of(op for op in touched if op not in view.doomed)):
             return None
-        olds_and_readers = [op for op in [*view.old, *change.readers] if op not in change.created]
+        olds = [op for op in [*view.old, *change.readers] if op not in change.created]
         with change.undone():
-            known = set(map(fault_of, olds_and_readers))
-        return next(
-            (f"{fault}; --enable {rule.name} accepts that" for fault in faults if fault not in known), None
-        )
+            known = faults_of(olds)
+        return next((f"{new}; --enable {rule.name} accepts that" for new in faults if new not in known), None)
 
 
 class _View:

@@ -13,6 +13,7 @@ from ...affine.into_producers import absorb_upstream
 from ...affine.maps import as_affine
 from ...ops.axes import broadcasts_into, either_order, normal_axes, number, reduced_axes, same_type
 from ...ops.clip import CLAMPS, clamp_of, finite_range
+from ...ops.portability import introduces
 from ...ops.traits import NUMPY_BROADCASTING, RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -130,6 +131,7 @@ def multiply_by_reciprocal(op: Op, build: Rewriter) -> Value | None:
     return None
 
 
+@introduces("integer Clip")
 @rule(*CLAMPS, since=6)
 def clamp_chain(op: Op, build: Rewriter) -> Value | list[Value] | None:
     """Clip(Clip(x, a, b), c, d) -> Clip(x, clip(a, c, d), clip(b, c, d)), with Relu, Min and Max as clips."""

@@ -25,6 +25,7 @@ def _sole_product(value: Value, op: Op) -> Op | None:
     return product if product.kind == "MatMul" or is_matrix_product(product) else None
 
 
+@introduces("broadcast addend")
 @rule("Add", since=NUMPY_BROADCASTING)
 def matmul_add_to_gemm(op: Op, build: Rewriter) -> list[Value] | None:
     """a @ b + c -> Gemm(a, b, c) for matrices, unless c broadcasts the product."""
@@ -37,7 +38,7 @@ def matmul_add_to_gemm(op: Op, build: Rewriter) -> list[Value] | None:
     return None
 
 
-@introduces("Gemm")
+@introduces("transA")
 @rule("Transpose", since=NUMPY_BROADCASTING)
 def transpose_into_gemm(op: Op, build: Rewriter) -> bool:
     """Gemm(Transpose(a), b) -> Gemm(a, b, transA=1), and so for b and for a MatMul of matrices."""

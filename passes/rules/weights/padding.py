@@ -66,7 +66,7 @@ def _attributes(op: Op, x: Value, pads: list[int], fill: float) -> dict[str, Any
     return attributes
 
 
-@introduces("AveragePool")
+@introduces("padded AveragePool")
 @rule("Pad", since=2)
 def pad_into_window(op: Op, build: Rewriter) -> bool:
     """Conv(Pad(x, p), pads=q) -> Conv(x, pads=p + q) for zeros, and so for AveragePool and LpPool.

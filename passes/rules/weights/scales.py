@@ -31,7 +31,7 @@ _ZERO_BY_DEFAULT = {
 }
 
 
-@introduces("GRU")
+@introduces("stateless GRU")
 @rule(*_ZERO_BY_DEFAULT)
 def zero_bias(op: Op, build: Rewriter) -> bool:
     """Conv(x, w, 0) -> Conv(x, w), and so for other biases and a recurrent layer's initial state."""
@@ -48,7 +48,7 @@ def zero_bias(op: Op, build: Rewriter) -> bool:
     return True
 
 
-@introduces("Add")
+@introduces("bias after activation")
 @rule(*AFFINE_KINDS, since=NUMPY_BROADCASTING)
 def affine_after_weights(op: Op, build: Rewriter) -> Value | None:
     """Conv(x, w, b) * s + t -> Conv(x, w * s, b * s + t), and so for ConvTranspose, Gemm, MatMul and
@@ -74,7 +74,7 @@ def _ends_runtime_kernel(op: Op, x: Value) -> bool:
     return producer.kind == "Mul" and any(term.made_by("Erf", "Tanh") for g in gates for term in g.operands)
 
 
-@introduces("Add")
+@introduces("bias after activation")
 @rule(*AFFINE_KINDS, since=NUMPY_BROADCASTING)
 def affine_before_weights(op: Op, build: Rewriter) -> bool:
     """Conv(x * s + t, w, b) -> Conv(x, w * s, b + sum(w * t)), and so for Gemm and MatMul.
