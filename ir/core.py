@@ -86,6 +86,21 @@ class Value:
         op = self.producer
         return op if op is not None and op.kind in kinds else None
 
+    def private_producer(self, *kinds: str) -> Op | None:
+        """The producer, if it is of one of these kinds and is erased along with the value's only user.
+
+        Both stand in one region, so that a rewrite moves no work into a loop.
+        """
+        op, user = self.made_by(*kinds), self.sole_user
+        return op if op is not None and user is not None and user.region is op.region else None
+
+    def private_user(self, *kinds: str) -> Op | None:
+        """The only user, if it is of one of these kinds, stands in this region, and may be replaced."""
+        user = self.sole_user
+        if user is None or user.kind not in kinds or user.region is not self.region:
+            return None
+        return None if any(result.kept for result in user.results) else user
+
     def elements(self) -> tuple[Dim, ...] | None:
         """The elements of a short integer tensor, as far as they are tracked."""
         tensor = self.tensor

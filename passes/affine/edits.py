@@ -110,7 +110,7 @@ def can_replace(build: Rewriter, root: Op, pairs: Sequence[tuple[Value, Tensor]]
     growth = sum(new.nbytes - _freed(old) for old, new in pairs)
     copies = any(old.tensor and old.tensor.nbytes > SMALL and not _freed(old) for old, _ in pairs)
     if copies or not build.affords(growth, [root]):
-        build.refuse(root, "a weight has other users, or the file would grow past its budget")
+        build.refuse("a weight has other users, or the file would grow past its budget", root)
         return False
     return True
 
@@ -132,7 +132,7 @@ def carry_out(build: Rewriter, root: Op, edits: Sequence[Edit], moved: dict[Valu
     other results replace the old ones at once.
     """
     if not all(_keeps_precision(edit, root) for edit in edits):
-        build.refuse(root, "merging the constants would lose digits where they cancel")
+        build.refuse("merging the constants would lose digits where they cancel", root)
         return False
     edits = sorted(edits, key=lambda edit: edit.op.order)
     constants = [_new_constants(edit) for edit in edits]

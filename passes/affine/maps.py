@@ -10,7 +10,8 @@ import numpy as np
 from ...ir.core import Op, Value
 from ...ir.dtypes import WIDE_FLOATS, Array
 from ...ir.types import Shape
-from ..ops.axes import broadcasts_into, uniform
+from ..ops.axes import broadcasts_into
+from ..ops.constants import uniform
 
 AFFINE_KINDS = ("Mul", "Div", "Add", "Sub", "Neg", "BatchNormalization")
 # Coefficients are read while matching, so a constant with more elements than this is not one.

@@ -9,7 +9,8 @@ import numpy as np
 from ...ir.core import ABSENT, Op
 from ...ir.dtypes import Array
 from ...ir.types import Shape, static
-from ..ops.axes import normal_axes, number, permutation
+from ..ops.axes import normal_axes, permutation
+from ..ops.constants import number
 from ..ops.traits import RESHAPES
 from .maps import MAX_COEFFICIENTS, Affine
 

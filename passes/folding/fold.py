@@ -55,10 +55,10 @@ def _fold(op: Op, build: Rewriter) -> list[Value] | None:
     if entry is None:
         return None
     if build.options.exact and not entry.exact(op):
-        build.refuse(op, "a runtime may round it differently")
+        build.refuse("a runtime may round it differently")
         return None
-    if op in build.review.cone and not entry.exact(op) and not is_unrounded(op, entry):
-        build.refuse(op, BEFORE_STEP)
+    if build.is_before_step(op) and not entry.exact(op) and not is_unrounded(op, entry):
+        build.refuse(BEFORE_STEP)
         return None
     tensors = [result.tensor if is_used(result) else None for result in op.results]
     if own or any(tensor is None and is_used(v) for v, tensor in zip(op.results, tensors, strict=True)):
@@ -71,10 +71,10 @@ def commit(op: Op, tensors: list[Tensor | None], build: Rewriter) -> list[Value]
     nbytes = sum(tensor.nbytes for tensor in tensors if tensor is not None)
     if build.affords(nbytes, [op]):
         return [ABSENT if tensor is None else build.constant(tensor) for tensor in tensors]
-    build.refuse(op, str(OverBudget(nbytes)))
+    build.refuse(str(OverBudget(nbytes)))
     for result, tensor in zip(op.results, tensors, strict=True):
         if tensor is not None and result.tensor is None:
-            build.learn(result, tensor)
+            build.record_contents(result, tensor)
     return None
 
 
@@ -86,7 +86,7 @@ def _evaluate(op: Op, entry: Entry, build: Rewriter, *, warn: bool) -> list[Tens
         with np.errstate(all="ignore"):
             return Evaluation(op, entry, build).results()
     except OverBudget as refusal:
-        build.refuse(op, str(refusal))
+        build.refuse(str(refusal))
         return []
     except Error:
         raise
@@ -95,7 +95,7 @@ def _evaluate(op: Op, entry: Entry, build: Rewriter, *, warn: bool) -> list[Tens
         reason = str(failure) if isinstance(failure, Refusal) else f"its kernel raised {failure!r}"
         warn = warn and not isinstance(failure, Declined)
     failed[op] = operands
-    build.refuse(op, reason)
+    build.refuse(reason)
     _log.log(logging.WARNING if warn else logging.DEBUG, "%s", printable(f"{op.label} stays: {reason}"))
     return []
 

@@ -49,13 +49,13 @@ def sparse_to_dense(op: Op, build: Rewriter) -> Value | list[Value] | None:
     try:
         dense = op.result.tensor or _dense_result(op, empty, build)
     except OverBudget as refusal:
-        build.refuse(op, str(refusal))
+        build.refuse(str(refusal))
         dense = None
     except Refusal as refusal:
         if op not in failed:
             _log.warning("%s", printable(f"{op.label} stays as it is: {refusal}"))
         failed[op] = tensors
-        build.refuse(op, str(refusal))
+        build.refuse(str(refusal))
         return None
     expands = empty and build.opset >= 9 and default.rank == 0 and shape.rank == 1
     if dense is not None and (not expands or build.affords(dense.nbytes, [op])):
@@ -139,7 +139,7 @@ def sparse_constant(op: Op, build: Rewriter) -> list[Value] | None:
     try:
         return commit(op, [op.result.tensor or _densified(sparse, build, [op])], build)
     except Refusal as refusal:
-        build.refuse(op, str(refusal))
+        build.refuse(str(refusal))
         return None
 
 

@@ -55,10 +55,10 @@ def fold_clear_of_steps(op: Op, build: Rewriter) -> list[Value] | None:
                 known[each.result] = bounded(each, entry, operands)
             low, high = result = known[op.result]
             # Between its steps, a remainder is as smooth as other arithmetic.
-            require(result.is_exact or (op.kind == "Mod" and op not in build.review.cone), NEAR_STEP)
+            require(result.is_exact or (op.kind == "Mod" and not build.is_before_step(op)), NEAR_STEP)
     except Error:
         raise
     except Exception as failure:  # a malformed op fails in many ways
-        build.refuse(op, str(failure) if isinstance(failure, Refusal) else f"a kernel raised {failure!r}")
+        build.refuse(str(failure) if isinstance(failure, Refusal) else f"a kernel raised {failure!r}")
         return None
     return commit(op, [Tensor.of(low if result.is_exact else low + (high - low) / 2)], build)

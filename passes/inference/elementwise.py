@@ -15,7 +15,8 @@ from ...ir.core import TRACKED_TYPES, Op, Value
 from ...ir.dims import Dim, unknown
 from ...ir.dtypes import FLOATS, INTEGERS, DType
 from ...ir.types import Shape, TensorType
-from ..ops.axes import number, reduced_axes
+from ..ops.axes import reduced_axes
+from ..ops.constants import number
 from ..ops.traits import BROADCASTING, COMPARISONS, NUMPY_BROADCASTING, UNARY
 from .facts import (
     Facts,

@@ -13,7 +13,7 @@ from ...ir.dims import MAX_SIZE, Dim, number_between, product, unknown
 from ...ir.dtypes import INTEGER_RANGES, Array, DType
 from ...ir.tensor import Tensor
 from ...ir.types import Shape, TensorType, Type, static
-from ..ops.axes import uniform
+from ..ops.constants import uniform
 
 
 class Facts(NamedTuple):

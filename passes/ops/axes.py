@@ -1,49 +1,11 @@
-"""Questions that rules ask of operands."""
+"""How the shapes of operands relate, and which axes an op names."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from ...ir.core import Op, Value
-from ...ir.dtypes import NATIVE, Array, DType
-from ...ir.recipe import Recipe
-from ...ir.tensor import SMALL
 from ...ir.types import Shape, static
-
-
-def uniform(value: Value) -> Array | None:
-    """The one element, as a 0-d array, that fills the value bit for bit. An empty constant has none."""
-    tensor = value.tensor
-    if value.fill is not None or tensor is None:
-        return value.fill
-    if (
-        not tensor.size
-        or tensor.dtype.bits < 8
-        or (tensor.nbytes > SMALL and isinstance(tensor.storage, Recipe))
-    ):
-        return None
-    width, sample = tensor.dtype.bits // 8, tensor.sample()
-    element = sample[:width]
-    if sample != element * (len(sample) // width):
-        return None
-    if tensor.nbytes > len(sample) and any(
-        c != element * (len(c) // width) for c in map(bytes, tensor.chunks())
-    ):
-        return None
-    value.fill = np.frombuffer(element, tensor.dtype.numpy).reshape(())
-    return value.fill
-
-
-def number(value: Value) -> int | float | None:
-    """The number that fills the value, whatever its shape. The conversion to Python is exact."""
-    element = uniform(value)
-    if element is None:
-        return None
-    if value.dtype == DType.BFLOAT16:
-        return float(element)
-    return element.item() if value.dtype in NATIVE else None
 
 
 def either_order(op: Op) -> Iterator[tuple[Value, Value]]:

@@ -9,7 +9,8 @@ import numpy as np
 
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import IEEE_FLOATS, INTEGER_RANGES, DType
-from .axes import broadcasts_into, either_order, number
+from .axes import broadcasts_into, either_order
+from .constants import number
 
 CLAMPS = ("Relu", "Clip", "Min", "Max")
 

@@ -83,9 +83,9 @@ class Review:
 
     def _portability(self, rule: Rule, change: Change, view: _View) -> str | None:
         if self._options.target_opset is None and any(age(op) > COMMON_OPSET for op in change.created):
-            olds = {op.kind for op in view.old}
+            kinds = {op.kind for op in view.old}
             for op in view.new:
-                if age(op) > self._newest and op.kind not in olds:
+                if age(op) > self._newest and op.kind not in kinds:
                     return f"some runtimes lack {op.kind}; give --target-opset, or --enable {rule.name}"
         touched = [*change.created, *change.readers]
         if not faults_of(touched) or not (faults := faults_of(op for op in touched if op not in view.doomed)):

@@ -142,16 +142,22 @@ class Rewriter(Builder):
         freed, largest_left = released_bytes(going)
         return self.budget.allows(nbytes - freed, largest_left)
 
-    def refuse(self, op: Op, reason: str) -> None:
+    def revisit(self, op: Op) -> None:
+        self.enqueue(op)
+
+    def is_before_step(self, op: Op) -> bool:
+        return op in self.review.cone
+
+    def refuse(self, reason: str, op: Op | None = None) -> None:
         """Tell the observers why the running rule leaves an op that it matched."""
         for observer in self.options.observers:
-            observer.refused(self.rule, op, reason)
+            observer.refused(self.rule, op or self._anchor, reason)
 
     def approximates(self) -> None:
         """Say that this rewrite may change a last bit, although its rule is marked as exact."""
         self.change.rounds = True
 
-    def learn(self, value: Value, tensor: Tensor) -> None:
+    def record_contents(self, value: Value, tensor: Tensor) -> None:
         """Record the contents of a result that stays an op, for the folds of its users."""
         value.tensor, value.type = tensor, TensorType(tensor.dtype, tensor.shape)
         self.sharpened(value)

@@ -79,7 +79,7 @@ class Worklist:
     def _is_held(self, op: Op, build: Rewriter) -> bool:
         if (op.regions or self._options.exact) and (objection := build.review.of_op(op)):
             build.rule = "exact"
-            build.refuse(op, objection)
+            build.refuse(objection, op)
             return True
         for result in op.results:  # noqa: SIM110 (a generator would cost a tenth of the visit)
             if result.kept:
@@ -107,7 +107,7 @@ class Worklist:
             # Inlining and the rules for regions move ops, which cannot be undone.
             reviewed = fired and not op.regions and self._allowance >= 0
             if reviewed and (objection := build.review.of_change(rule, build.change)):
-                build.refuse(op, objection)
+                build.refuse(objection, op)
                 fired = False
             if self._conclude(fired, op, build):
                 return

@@ -80,7 +80,7 @@ def inline_call(op: Op, build: Rewriter) -> list[Value] | None:
     if function is None:
         return None
     if (reason := _obstacle(op, function, build)) is not None:
-        build.refuse(op, reason)
+        build.refuse(reason)
         return None
     arguments = {param: op.operand(index) for index, param in enumerate(function.body.params)}
     prefix = f"{op.name or (op.results and op.result.name) or function.name}/"[-64:]

@@ -92,8 +92,7 @@ def _factors(first: Op, values: Sequence[Value], widths: Sequence[int]) -> Joine
 
 def _next(value: Value, kind: str) -> tuple[Op, Value] | None:
     """The value's one user if it is of this kind, and that user's other operand."""
-    user = value.sole_user
-    if user is None or user.kind != kind or user.region is not value.region or user.result.kept:
+    if (user := value.private_user(kind)) is None:
         return None
     return user, next((operand for operand in user.operands if operand is not value), ABSENT)
 
@@ -159,7 +158,7 @@ def sibling_layers(op: Op, build: Rewriter) -> bool:
     vectors = bool(adds) + bool(muls) + any(len(layer.operands) > 2 for layer in layers)
     going = [*layers, *muls, *(add for add, _ in adds.values())]
     if not build.affords(weight.nbytes + vectors * sum(widths) * ends[0].dtype.bits // 8, going):
-        build.refuse(op, "the file would grow past its budget")
+        build.refuse("the file would grow past its budget")
         return False
     build.at(layers[0])
     shared = [op.operand(2)] if is_integer else []
@@ -186,15 +185,9 @@ def _sections(op: Op) -> tuple[int, tuple[int, ...]] | None:
 
 
 def _follower(part: Value, *kinds: str) -> Op | None:
-    user = part.sole_user
-    if (
-        user is None
-        or user.kind not in kinds
-        or user.region is not part.region
-        or user.operands[0] is not part
-    ):
-        return None
-    return None if any(result.kept for result in user.results) else user
+    """The private user, if it takes the part as its data."""
+    user = part.private_user(*kinds)
+    return user if user is not None and user.operands[0] is part else None
 
 
 @rule("Split", exact=True, since=2)

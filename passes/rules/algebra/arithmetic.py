@@ -11,8 +11,9 @@ from ....ir.tensor import SMALL
 from ...affine.edits import rebuild
 from ...affine.into_producers import absorb_upstream
 from ...affine.maps import as_affine
-from ...ops.axes import broadcasts_into, either_order, normal_axes, number, reduced_axes, same_type
+from ...ops.axes import broadcasts_into, either_order, normal_axes, reduced_axes, same_type
 from ...ops.clip import CLAMPS, clamp_of, finite_range
+from ...ops.constants import number
 from ...ops.portability import introduces
 from ...ops.traits import NUMPY_BROADCASTING, RESHAPES
 from ...rewrite.rewriter import Rewriter
@@ -33,12 +34,6 @@ _OPPOSITES = {
     "LessOrEqual": "Greater",
     "GreaterOrEqual": "Less",
 }
-
-
-def _inner(op: Op, value: Value, *kinds: str) -> Op | None:
-    """The producer of an operand, if it goes when `op` does and is not outside a loop around `op`."""
-    producer = value.made_by(*kinds) if value.sole_user else None
-    return producer if producer is not None and producer.region is op.region else None
 
 
 @rule("Neg", "Not", "BitwiseNot", exact=True)
@@ -63,7 +58,7 @@ def same_operands(op: Op, build: Rewriter) -> Value | None:
 @rule("Abs", exact=True)
 def abs_of_negation(op: Op, build: Rewriter) -> Value | None:
     """Abs(-x) -> Abs(x)."""
-    negation = _inner(op, op.operands[0], "Neg")
+    negation = op.operands[0].private_producer("Neg")
     return None if negation is None else build.op("Abs", negation.operands[0])
 
 
@@ -71,7 +66,7 @@ def abs_of_negation(op: Op, build: Rewriter) -> Value | None:
 def negated_term(op: Op, build: Rewriter) -> Value | None:
     """a + (-b) -> a - b, and a - (-b) -> a + b."""
     for a, b in either_order(op):
-        if (op.kind == "Add" or b is op.operands[1]) and (negation := _inner(op, b, "Neg")):
+        if (op.kind == "Add" or b is op.operands[1]) and (negation := b.private_producer("Neg")):
             return build.op("Sub" if op.kind == "Add" else "Add", a, negation.operands[0])
     return None
 
@@ -89,7 +84,7 @@ def integer_chain(op: Op, build: Rewriter) -> Value | None:
     """(x + a) + b -> x + (a + b) and (x * a) * b -> x * (a * b) on integers, which wrap either way."""
     kinds = ("Mul",) if op.kind == "Mul" else ("Add", "Sub")
     for value, outer in either_order(op) if op.result.dtype in INTEGERS else ():
-        first = _inner(op, value, *kinds)
+        first = value.private_producer(*kinds)
         for x, inner in either_order(first) if first else ():
             a, b = inner.tensor, outer.tensor
             if first is None or a is None or b is None or max(a.nbytes, b.nbytes) > SMALL:
@@ -122,7 +117,7 @@ def _is_subtracted(value: Value, op: Op) -> bool:
 def multiply_by_reciprocal(op: Op, build: Rewriter) -> Value | None:
     """x * (1 / y) -> x / y."""
     for x, factor in either_order(op) if op.result.dtype in WIDE_FLOATS else ():
-        inverse = _inner(op, factor, "Reciprocal", "Div")
+        inverse = factor.private_producer("Reciprocal", "Div")
         if inverse is None:
             continue
         one, y = inverse.operands[0], inverse.operands[-1]
@@ -142,7 +137,7 @@ def clamp_chain(op: Op, build: Rewriter) -> Value | list[Value] | None:
     low, high = outer.of(inner.low), outer.of(inner.high)
     if (low, high) == (inner.low, inner.high):
         return outer.x
-    if _inner(op, outer.x, *CLAMPS) is None:
+    if outer.x.private_producer(*CLAMPS) is None:
         return None
     if (low, high) == (outer.low, outer.high):
         return rebuild(build, op, [inner.x if operand is outer.x else operand for operand in op.operands])
@@ -189,7 +184,7 @@ def where_negated(op: Op, build: Rewriter) -> bool:
 @rule("Not", exact=True, since=12)
 def negated_comparison(op: Op, build: Rewriter) -> Value | None:
     """Not(a < b) -> a >= b and so on, for integers: with a NaN both comparisons are false."""
-    comparison = _inner(op, op.operands[0], *_OPPOSITES)
+    comparison = op.operands[0].private_producer(*_OPPOSITES)
     if comparison is None or comparison.operands[0].dtype not in (DType.INT32, DType.INT64):
         return None
     return build.op(_OPPOSITES[comparison.kind], *comparison.operands)
@@ -199,7 +194,7 @@ def negated_comparison(op: Op, build: Rewriter) -> Value | None:
 def reduction_keepdims(op: Op, build: Rewriter) -> list[Value] | None:
     """Unsqueeze(Reduce(x, axes, keepdims=0), axes) -> Reduce(x, axes, keepdims=1), and the reverse for
     Squeeze. ArgMax and ArgMin are reductions too, and any reshape to the same shape will do."""
-    reduction = _inner(op, op.operands[0], *REDUCTIONS, "ArgMax", "ArgMin")
+    reduction = op.operands[0].private_producer(*REDUCTIONS, "ArgMax", "ArgMin")
     if reduction is None:
         return None
     shape, keeps = reduction.operands[0].shape, reduction.attr("keepdims", 1)
@@ -222,7 +217,7 @@ def reduction_keepdims(op: Op, build: Rewriter) -> list[Value] | None:
 @rule("Log")
 def log_of_softmax(op: Op, build: Rewriter) -> list[Value] | None:
     """Log(Softmax(x)) -> LogSoftmax(x), which stays finite where a probability underflows to zero."""
-    softmax = _inner(op, op.operands[0], "Softmax")
+    softmax = op.operands[0].private_producer("Softmax")
     if softmax is None or op.result.dtype not in WIDE_FLOATS:
         return None
     return rebuild(build, softmax, softmax.operands, "LogSoftmax")

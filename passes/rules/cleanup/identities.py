@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dtypes import INTEGER_RANGES
-from ...ops.axes import broadcasts_into, either_order, number, same_type
+from ...ops.axes import broadcasts_into, either_order, same_type
+from ...ops.constants import number
 from ...ops.effects import is_inference_dropout
 from ...ops.traits import COMMUTATIVE, NUMPY_BROADCASTING
 from ...rewrite.rewriter import Rewriter

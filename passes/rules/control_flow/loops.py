@@ -70,7 +70,7 @@ def hoist_invariants(op: Op, build: Rewriter) -> bool:
                 if value.region is body:
                     build.share(value)
             inner.move_before(op)
-            build.enqueue(inner)
+            build.revisit(inner)
             moved = True
     return moved
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from ....ir.core import Op, Value
 from ....ir.dtypes import DType
-from ...ops.axes import number
+from ...ops.constants import number
 from ...ops.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule

@@ -10,7 +10,8 @@ from ....ir.arithmetic import at_least
 from ....ir.core import Op, Value
 from ....ir.dtypes import DType
 from ....ir.types import static
-from ...ops.axes import broadcasts_into, normal_axes, number, permutation
+from ...ops.axes import broadcasts_into, normal_axes, permutation
+from ...ops.constants import number
 from ...ops.portability import introduces
 from ...ops.traits import RESHAPES
 from ...rewrite.rewriter import Rewriter
@@ -152,15 +153,13 @@ def attention(op: Op, build: Rewriter) -> bool:
         return False
     trusting = build.options.target_opset is not None
     if not (found.is_proven or trusting):
-        build.refuse(
-            op, "Attention differs on empty tensors and NaN scores; give a target opset to accept that"
-        )
+        build.refuse("Attention differs on empty tensors and NaN scores; give a target opset to accept that")
         return False
     group = [found]
     if found.mask and found.mask.extra_ops(1) > found.saved:
         group = [each for each in _sharing(found, found.mask) if each.is_proven or trusting]
     if found.mask and found.mask.extra_ops(len(group)) > sum(each.saved for each in group):
-        build.refuse(op, "Attention would take more ops to prepare the mask than it saves")
+        build.refuse("Attention would take more ops to prepare the mask than it saves")
         return False
     build_before(build, group[0].value)
     mask = group[0].mask.build(build) if group[0].mask else None

@@ -16,7 +16,7 @@ import numpy as np
 from ....ir.core import Op, Value
 from ....ir.dtypes import INTEGER_RANGES, DType
 from ....ir.types import Shape
-from ...ops.axes import number
+from ...ops.constants import number
 from ...ops.traits import RESHAPES
 from ...rewrite.rewriter import Rewriter
 from .layouts import size_ops, sizes_of

@@ -15,7 +15,8 @@ import numpy as np
 
 from ....ir.core import Op, Value
 from ....ir.dtypes import DType
-from ...ops.axes import broadcasts_into, number
+from ...ops.axes import broadcasts_into
+from ...ops.constants import number
 from ...rewrite.rewriter import Rewriter
 
 # Spelled-out operators are shallow, and a limit keeps matching linear in the graph.

@@ -10,7 +10,8 @@ import numpy as np
 from ....ir.core import Op, Value
 from ....ir.dtypes import DType
 from ....ir.types import static
-from ...ops.axes import either_order, normal_axes, number, reduced_axes
+from ...ops.axes import either_order, normal_axes, reduced_axes
+from ...ops.constants import number
 from ...ops.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -63,7 +64,7 @@ def _fuse(
         parameters.append((norm.shift, 0))
     missing = sum(given is None for given, _ in parameters)
     if not build.affords(missing * math.prod(sizes) * dtype.bits // 8, []):
-        build.refuse(op, f"the scale that {kind} needs would grow the file past the budget")
+        build.refuse(f"the scale that {kind} needs would grow the file past the budget")
         return False
     build_before(build, norm.value)
     operands = [
@@ -208,6 +209,6 @@ def lp_normalization(op: Op, build: Rewriter) -> Value | None:
         return None
     least, may_be_zero = _least_norm(x, axes[0])
     if not floor <= least or (may_be_zero and not guarded and floor <= 0):
-        build.refuse(op, "LpNormalization would differ on vectors whose norm is zero or below the clamp")
+        build.refuse("LpNormalization would differ on vectors whose norm is zero or below the clamp")
         return None
     return build.op("LpNormalization", x, axis=axes[0], p=1 if reduction.kind == "ReduceL1" else 2)

@@ -115,7 +115,7 @@ def rotary_embedding(op: Op, build: Rewriter) -> bool:
     group = _siblings(found)
     each_takes = 3 if found.value.rank == 4 and axis == 1 else 1
     if sum(each.ops - each_takes for each in group) <= _table_ops(found, axis):
-        build.refuse(op, "RotaryEmbedding would take as many ops to prepare its tables as it saves")
+        build.refuse("RotaryEmbedding would take as many ops to prepare its tables as it saves")
         return False
     build_before(build, group[0].value)
     tables = [_table(build, table, group[0], axis) for table in (found.cos, found.sin)]

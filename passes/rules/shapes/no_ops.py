@@ -8,7 +8,8 @@ from ....ir.dtypes import NATIVE, DType
 from ....ir.types import Shape, static
 from ...inference.elementwise import broadcast_shapes
 from ...inference.movement import resize_scales
-from ...ops.axes import number, reduced_axes, same_type
+from ...ops.axes import reduced_axes, same_type
+from ...ops.constants import number
 from ...ops.slice import windows
 from ...ops.traits import BROADCASTING, RESHAPES
 from ...rewrite.rewriter import Rewriter

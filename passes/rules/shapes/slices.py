@@ -9,7 +9,8 @@ from ....ir.core import ABSENT, Op, Value
 from ....ir.dims import INT64_MAX, MAX_SIZE, Dim
 from ....ir.dtypes import DType
 from ....ir.types import static
-from ...ops.axes import normal_axes, number
+from ...ops.axes import normal_axes
+from ...ops.constants import number
 from ...ops.slice import Window, windows
 from ...ops.traits import RESHAPES
 from ...rewrite.rewriter import Rewriter

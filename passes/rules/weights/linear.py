@@ -17,20 +17,12 @@ from ...rule import rule
 from ..shapes.reshapes import reshape_plan
 
 
-def _sole_product(value: Value, op: Op) -> Op | None:
-    """The MatMul or Gemm that makes a value for this op alone. Runtimes have Gemm for floats only."""
-    product = value.made_by("MatMul", "Gemm") if value.sole_user and value.dtype in IEEE_FLOATS else None
-    if product is None or product.region is not op.region:
-        return None
-    return product if product.kind == "MatMul" or is_matrix_product(product) else None
-
-
 @introduces("broadcast addend")
 @rule("Add", since=NUMPY_BROADCASTING)
 def matmul_add_to_gemm(op: Op, build: Rewriter) -> list[Value] | None:
     """a @ b + c -> Gemm(a, b, c) for matrices, unless c broadcasts the product."""
     for value, addend in either_order(op):
-        product = _sole_product(value, op)
+        product = value.private_producer("MatMul", "Gemm") if value.dtype in IEEE_FLOATS else None
         if product is None or not is_matrix_product(product) or product.operand(2) is not ABSENT:
             continue
         if broadcasts_into(addend.shape, value.shape):
@@ -66,9 +58,11 @@ def transpose_into_gemm(op: Op, build: Rewriter) -> bool:
 def flattened_gemm_to_matmul(op: Op, build: Rewriter) -> Value | None:
     """Reshape(Gemm(Reshape(x, [-1, K]), w, b), [..., N]) -> x @ w + b, where x is [..., K].
     Another x is reshaped to that, if this saves an op or a computed target."""
-    gemm = _sole_product(op.operands[0], op)
-    flatten = gemm.operands[0].made_by(*RESHAPES) if gemm else None
-    if gemm is None or flatten is None or gemm.attr("transA", 0) or gemm.attr("alpha", 1.0) != 1:
+    gemm = op.operands[0].private_producer("MatMul", "Gemm") if op.result.dtype in IEEE_FLOATS else None
+    if gemm is None or not (gemm.kind == "MatMul" or is_matrix_product(gemm)):
+        return None
+    flatten = gemm.operands[0].made_by(*RESHAPES)
+    if flatten is None or gemm.attr("transA", 0) or gemm.attr("alpha", 1.0) != 1:
         return None
     x, weight, bias, shape = flatten.operands[0], gemm.operands[1], gemm.operand(2), op.result.shape
     if shape is None or len(shape) < 3 or weight.shape is None or len(weight.shape) != 2:

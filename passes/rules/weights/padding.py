@@ -7,8 +7,9 @@ from typing import Any
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dtypes import INTEGER_RANGES
 from ...affine.edits import rebuild
-from ...ops.axes import normal_axes, number
+from ...ops.axes import normal_axes
 from ...ops.clip import clamp_of
+from ...ops.constants import number
 from ...ops.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule

@@ -13,7 +13,8 @@ from ....ir.dtypes import DType
 from ...affine.into_producers import absorb_upstream
 from ...affine.into_users import absorb_downstream
 from ...affine.maps import AFFINE_KINDS, Affine, as_affine
-from ...ops.axes import either_order, number
+from ...ops.axes import either_order
+from ...ops.constants import number
 from ...ops.portability import introduces
 from ...ops.traits import NUMPY_BROADCASTING
 from ...rewrite.rewriter import Rewriter
@@ -83,7 +84,7 @@ def affine_before_weights(op: Op, build: Rewriter) -> bool:
     if found is None or _ends_runtime_kernel(op, found[0]) or not absorb_downstream(build, op, *found):
         return False
     if (producer := found[0].producer) is not None:
-        build.enqueue(producer)
+        build.revisit(producer)
     return True
 
 
