@@ -166,7 +166,9 @@ def test_no_new_kind_of_op_for_a_narrow_float(to, left):
 
 def test_no_new_kind_of_arithmetic_for_eight_bit_integers():
     check(model("x[n]", "a = Max(x, #1); y = Min(a, #2)", dtype="int8"), "Max Min")
-    check(model("x[n]", "a = Max(x, #1); y = Min(a, #2)", dtype="int32"), "Clip")
+    check(model("x[n]", "a = Max(x, #1); y = Min(a, #2)", dtype="int32"), "Max Min")
+    check(model("x[n]", "a = Max(x, #1); y = Min(a, #2)", dtype="int8"), "Max Min", enable="clamp_chain")
+    check(model("x[n]", "a = Max(x, #1); y = Min(a, #2)", dtype="int32"), "Clip", enable="clamp_chain")
 
 
 ATTENTION = "t = Transpose<perm=[0,1,3,2]>(x); s = MatMul(x, t); p = Softmax(s); y = MatMul(p, {})"

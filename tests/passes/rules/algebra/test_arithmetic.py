@@ -145,7 +145,7 @@ def test_two_clamps_are_one(first, second):
     ],
 )
 def test_clamp_chain(body, dtype, opset, left):
-    on([-5, 1, 9], body, left, dtype, opset)
+    on([-5, 1, 9], body, left, dtype, opset, enable="clamp_chain")
 
 
 TRUE, FALSE = "c = Less(#1, #2)", "c = Less(#2, #1)"

@@ -25,7 +25,12 @@ check = enabling("transpose_into_gemm")
     ],
 )
 def test_matmul_add_to_gemm(inputs, body, left):
-    check(model(inputs, body), left)
+    check(model(inputs, body), left, enable="matmul_add_to_gemm")
+
+
+def test_a_computed_addend_is_not_broadcast_by_gemm_by_default():
+    check(model("x[n,4] c[n,1]", "m = MatMul(x, W[4,3]); y = Add(m, c)"), "MatMul Add")
+    check(model("x[n,4] c[n,3]", "m = MatMul(x, W[4,3]); y = Add(m, c)"), "Gemm")
 
 
 @pytest.mark.parametrize(
