@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from ...ir.arithmetic import at_least, bounds, substitute
 from ...ir.core import Op
 from ...ir.dims import Dim, Expr, Symbol, number_between
-from .reshaping import entry_size
+from ..ops.reshape import Reshape
 
-TEACHERS = frozenset({"Conv", "Pad", "Reshape"})
+# The operators that `_lower_bounds` knows.
+BOUNDING_KINDS = frozenset({"Conv", "Pad", "Reshape"})
 # A lower bound is sought this far above the one that is known.
 _REACH = 1 << 16
 
@@ -21,12 +22,12 @@ def _lower_bounds(op: Op) -> Iterator[tuple[Dim | None, int]]:
         yield from ((size, 0) for size in shape)
     elif op.kind == "Conv":  # its kernel fits at least once
         yield from ((size, 1) for size in shape[2:] if not op.attr("auto_pad", "").startswith("SAME"))
-    elif (target := op.dims("shape")) is not None and not op.attr("allowzero", 0):
+    elif (reshape := Reshape.of(op)).target is not None and not reshape.allow_zero:
         # Beside a -1 no size is 0, and past the operand's rank a 0 has nothing to copy.
-        source = op.operands[0].shape
-        first = 0 if -1 in target else len(target if source is None else source)
-        for position in range(first, len(target)):
-            yield entry_size(target, position, source, False), 1
+        source = reshape.x.shape
+        first = 0 if -1 in reshape.target else len(reshape.target if source is None else source)
+        if first < len(reshape.target):
+            yield from ((size, 1) for size in reshape.sizes(source)[first:])
 
 
 def _first_possible(size: Expr, least: int, symbol: Symbol) -> int:
@@ -41,13 +42,13 @@ def _first_possible(size: Expr, least: int, symbol: Symbol) -> int:
     return symbol.low + bisect.bisect(range(symbol.low, symbol.low + _REACH), False, key=is_possible)
 
 
-def learn(op: Op) -> list[Symbol]:
+def raise_lower_bounds(op: Op) -> list[Symbol]:
     """Raise the lower bounds that an inferred op proves, and return the symbols that gained."""
-    learned = []
+    raised = []
     for size, least in _lower_bounds(op):
         if isinstance(size, Expr) and not at_least(size, least):
             for symbol in size.symbols:
                 if symbol.low < (low := _first_possible(size, least, symbol)) <= symbol.high:
                     symbol.low = low
-                    learned.append(symbol)
-    return learned
+                    raised.append(symbol)
+    return raised

@@ -12,7 +12,7 @@ from ...ir.schemas import violation
 from ...ir.types import Shape, TensorType, Type, map_shapes
 from ..options import Options
 from . import control, elementwise, movement, networks, reshaping, sequences  # noqa: F401 (they register)
-from .bounds import TEACHERS, learn
+from .bounds import BOUNDING_KINDS, raise_lower_bounds
 from .facts import REGISTRY, Facts, Inferred, RankError, ShapeError, claim, simpler
 from .lattice import contradicts, sharpest
 
@@ -50,25 +50,25 @@ class Inference:
             self.assign(param, Facts(map_shapes(declared, self._own_sizes)))
         ops = self._root.ops
         inputs = {s for param in self._root.params for dim in param.shape or () for s in symbols(dim)}
-        # What is learned about an input also helps the ops before. Early on, the walk starts over at once.
+        # A new bound on an input's size also helps the ops before. Early on, the walk starts over at once.
         allowance = len(ops) // 2 + _EARLY
-        while (learned_at := self._walk(ops, inputs, allowance)) is not None:
-            if learned_at >= allowance:
+        while (bounded_at := self._walk(ops, inputs, allowance)) is not None:
+            if bounded_at >= allowance:
                 self._walk(ops, set(), 0)
                 break
-            allowance -= learned_at + 1
+            allowance -= bounded_at + 1
         self._forget = False
 
     def _walk(self, ops: list[Op], inputs: set[Symbol], stop_before: int) -> int | None:
-        """Infer the ops in order, and return the position of the last that taught about an input."""
-        learned_at = None
+        """Infer the ops in order, and return the position of the last that bounded an input's size."""
+        bounded_at = None
         for position, op in enumerate(ops):
             self.infer(op)
-            if op.kind in TEACHERS and op.results and not inputs.isdisjoint(learn(op)):
-                learned_at = position
+            if op.kind in BOUNDING_KINDS and op.results and not inputs.isdisjoint(raise_lower_bounds(op)):
+                bounded_at = position
                 if position < stop_before:
                     break
-        return learned_at
+        return bounded_at
 
     def _own_sizes(self, shape: Shape) -> Shape:
         """New symbols for each run, since a run narrows their bounds."""

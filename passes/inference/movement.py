@@ -10,12 +10,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...ir.arithmetic import ceildiv, floordiv
-from ...ir.core import ABSENT, Op, Value
+from ...ir.core import Op
 from ...ir.dims import Dim, unknown
 from ...ir.dtypes import DType
 from ...ir.types import Shape, TensorType, static
-from ..ops.axes import normal_axes, permutation
-from ..ops.slice import sliced_axes, windows
+from ..ops.axes import permutation
+from ..ops.pad import Pad
+from ..ops.resize import RESIZES, Resize
+from ..ops.slice import Slice
 from .facts import (
     Facts,
     Inferred,
@@ -126,12 +128,13 @@ def _slice(op: Op) -> Inferred:
     x = op.operands[0]
     for name in ("starts", "ends"):
         argument(op, name)
-    if x.shape is None or (cut := windows(op)) is None:
+    sliced = Slice.of(op)
+    axes, cut = sliced.axes, sliced.windows
+    if x.shape is None or cut is None:
         check_axes(op.ints("axes"), x.rank)
         lengths = {len(given) for name in ("starts", "ends", "axes", "steps") if (given := op.dims(name))}
         if len(lengths) > 1 or 0 in (op.ints("steps") or ()):
             raise ShapeError("a step is 0, or the bounds differ in length")
-        axes = sliced_axes(op, x.shape)
         return moved(
             x, x.shape and [d if axes and i not in axes else unknown() for i, d in enumerate(x.shape)]
         )
@@ -197,17 +200,15 @@ def _tile(op: Op) -> Inferred:
 
 @infers("Pad")
 def _pad(op: Op) -> Inferred:
-    x, pads = op.operands[0], argument(op, "pads")
-    axes = normal_axes(op.ints("axes") if op.has("axes") else range(x.rank or 0), x.rank)
-    if x.shape is None or pads is None or axes is None:
+    argument(op, "pads")
+    x, pad = op.operands[0], Pad.of(op)
+    if x.shape is None or pad.pads is None or pad.axes is None:
         check_axes(op.ints("axes"), x.rank)
         return like(x, unknowns(x.rank))
-    if len(pads) != 2 * len(axes):
-        raise ShapeError(f"{len(pads)} pads do not fit {len(axes)} axes")
-    shape = list(x.shape)
-    for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
-        shape[axis] = sized(shape[axis] + before + after)
-    return like(x, shape)
+    if (widths := pad.widths) is None:
+        raise ShapeError(f"{len(pad.pads)} pads do not fit {len(pad.axes)} axes")
+    pairs = zip(x.shape, widths, strict=True)
+    return like(x, [sized(size + before + after) for size, (before, after) in pairs])
 
 
 def _scaled(size: Dim, scale: float) -> Dim:
@@ -220,26 +221,21 @@ def _scaled(size: Dim, scale: float) -> Dim:
     return floordiv(size, int(1 / scale)) if scale in (0.5, 0.25, 0.125) else unknown()
 
 
-def resize_scales(op: Op) -> Value:
-    """The operand that holds the scales, which Resize leaves empty when it is given sizes."""
-    return op.operand(2 if op.kind == "Resize" and op.version >= 11 else 1)
-
-
-@infers("Resize", "Upsample")
+@infers(*RESIZES)
 def _resize(op: Op) -> Inferred:
-    x, sizes, scales = op.operands[0], op.operand(3), resize_scales(op).tensor
-    axes = normal_axes(op.attr("axes", range(x.rank or 0)), x.rank)
+    resize = Resize.of(op)
+    x, axes = resize.x, resize.axes
     if x.shape is None or axes is None:
         return like(x, unknowns(x.rank))
-    factors = scales.array().ravel().tolist() if scales and scales.size == len(axes) else op.attr("scales")
-    found: Sequence[Dim] | None = None
-    if sizes is not ABSENT and sizes.shape != (0,):
-        found = elements(sizes) if op.attr("keep_aspect_ratio_policy", "stretch") == "stretch" else None
-    elif factors and op.attr("coordinate_transformation_mode") != "tf_crop_and_resize":
-        found = [_scaled(x.shape[axis], factor) for axis, factor in zip(axes, factors, strict=False)]
-    if (found and len(found) != len(axes)) or (scales and scales.size not in (0, len(axes))):
+    sizes = elements(resize.sizes_operand) if resize.stretches else None
+    factors = resize.scales_operand.tensor
+    listed = len(sizes or ()), factors.size if factors else len(op.attr("scales", ()))
+    if any(count not in (0, len(axes)) for count in listed):
         raise ShapeError(f"the sizes or scales do not fit {len(axes)} axes")
-    changed = dict(zip(axes, found or [unknown() for _ in axes], strict=True))
+    if (shape := resize.sizes) is not None:
+        return like(x, shape)
+    scales = None if resize.crops else resize.scales
+    changed = {axis: _scaled(x.shape[axis], scales[axis]) if scales else unknown() for axis in axes}
     return like(x, [changed.get(axis, size) for axis, size in enumerate(x.shape)])
 
 

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...ir.arithmetic import at_least, ceildiv, differ, exact_quotient, floordiv, maximum
+from ...ir.arithmetic import at_least, ceildiv, differ, floordiv, maximum
 from ...ir.core import TRACKED_TYPES, Op, Value
 from ...ir.dims import Dim, product, unknown
 from ...ir.dtypes import DType
 from ...ir.tensor import Tensor
 from ...ir.types import Shape, TensorType, static
+from ..ops.reshape import Reshape
 from .elementwise import broadcast_shapes
 from .facts import (
     Facts,
@@ -68,44 +69,16 @@ def _same_elements(x: Value, shape: Sequence[Dim] | None) -> Facts:
     return moved(x, shape, None if element_count(shape) is None else elements(x))
 
 
-def _copies_same(entry: Dim, position: int, source: Shape | None) -> bool:
-    """Whether an entry that is 0 in some run copies a size that is 0 too, or makes the op fail."""
-    if source is None:
-        return False
-    return (
-        position >= len(source)
-        or entry == source[position]
-        or exact_quotient(source[position], entry) is not None
-    )
-
-
-def entry_size(target: Shape, position: int, source: Shape | None, allow_zero: bool) -> Dim | None:
-    """The size that one entry of a Reshape's target stands for, where a 0 copies and a -1 solves."""
-    entry = target[position]
-    if entry == 0 and not allow_zero:
-        return source[position] if source is not None and position < len(source) else None
-    # Beside a -1, no other entry can be one.
-    if at_least(entry, 0 if allow_zero else 1) or (allow_zero and entry != -1 and -1 in target):
-        return entry
-    if source is None or not at_least(entry, 0):
-        return None
-    if _copies_same(entry, position, source):
-        return entry
-    # If the entry is 0 the source is empty, and with the other sizes positive no copy can make it fit.
-    others = [source[i] if e == 0 and i < len(source) else e for i, e in enumerate(target) if i != position]
-    empties = exact_quotient(product(source), entry) is not None
-    return entry if empties and all(at_least(other, 1) for other in others) else None
-
-
 @infers("Reshape")
 def _reshape(op: Op) -> Inferred:
     x, target = op.operands[0], argument(op, "shape")
     if target is None:
         return moved(x, None)
-    copies = () if op.attr("allowzero", 0) or x.shape is None else target[len(x.shape) :]
+    reshape = Reshape.of(op)
+    copies = () if reshape.allow_zero or x.shape is None else target[len(x.shape) :]
     if target.count(-1) > 1 or 0 in copies or any(isinstance(entry, int) and entry < -1 for entry in target):
         raise ShapeError(f"{list(target)} is not a valid target")
-    found = [entry_size(target, i, x.shape, op.attr("allowzero", 0)) for i in range(len(target))]
+    found = reshape.sizes(x.shape)
     known = [dim for dim in found if dim is not None]
     is_checkable = len(known) == len(target) and static(x.shape) is not None
     if x.shape is not None and (is_checkable or len(known) == len(target) - 1):

@@ -1,10 +1,11 @@
-"""Relu, Clip, and Min and Max with a number, all seen as one clamp to an interval."""
+"""The bounds of a Clip; and Relu, Clip, and Min and Max with a number, all seen as one clamp."""
 
 from __future__ import annotations
 
 import math
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from ...ir.core import ABSENT, Op, Value
@@ -34,7 +35,29 @@ def finite_range(dtype: DType) -> tuple[float, float]:
     return -largest, largest
 
 
-def _clip_bound(op: Op, name: str, default: float) -> float | None:
+@attrs.frozen
+class Clip:
+    """A Clip of any opset. A bound that is not known is None."""
+
+    x: Value
+    low: float | None
+    high: float | None
+
+    @staticmethod
+    def of(op: Op) -> Clip:
+        # The attributes are float32 whatever the type of x, and so are their defaults.
+        dtype = op.operands[0].dtype if op.version >= 11 else DType.FLOAT
+        has_range = dtype in IEEE_FLOATS or dtype in INTEGER_RANGES
+        least, most = finite_range(dtype) if has_range else (None, None)
+        return Clip(op.operands[0], _bound(op, "min", least), _bound(op, "max", most))
+
+    @property
+    def bounds(self) -> tuple[float | None, float | None]:
+        """The lower and the upper bound. Where they cross, the upper one wins."""
+        return self.low, self.high
+
+
+def _bound(op: Op, name: str, default: float | None) -> float | None:
     operand = op.argument(name)
     bound: float | None = op.attr(name, default) if operand is ABSENT else number(operand)
     return bound
@@ -52,8 +75,7 @@ def clamp_of(op: Op) -> Clamp | None:
     if op.kind == "Relu":
         low, high = 0, most
     elif op.kind == "Clip" and (op.version >= 11 or dtype == DType.FLOAT):
-        least, most = finite_range(dtype)
-        low, high = _clip_bound(op, "min", least), _clip_bound(op, "max", most)
+        low, high = Clip.of(op).bounds
     for data, other in either_order(op) if op.kind in ("Min", "Max") else ():
         if (bound := number(other)) is not None and broadcasts_into(other.shape, data.shape):
             x, low, high = (data, bound, most) if op.kind == "Max" else (data, least, bound)

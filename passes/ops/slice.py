@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import attrs
+
 from ...ir.arithmetic import at_least, ceildiv, maximum, minimum
-from ...ir.core import Op
+from ...ir.core import Op, Value
 from ...ir.dims import INT64_MAX, MAX_SIZE, Dim
-from ...ir.types import Shape
 from .axes import normal_axes
 
 
@@ -45,6 +46,14 @@ class Window(NamedTuple):
         return None
 
 
+class Run(NamedTuple):
+    """Consecutive elements of one axis."""
+
+    axis: int
+    first: Dim
+    length: Dim
+
+
 def _position(index: Dim, size: Dim) -> Dim | None:
     """The index counted from the front, where its sign is known."""
     if isinstance(index, int) and abs(index) >= MAX_SIZE:
@@ -56,19 +65,38 @@ def _position(index: Dim, size: Dim) -> Dim | None:
     return index + size if at_least(-index, 1) else None
 
 
-def sliced_axes(op: Op, shape: Shape | None) -> tuple[int, ...] | None:
-    starts = op.dims("starts")
-    if op.has("axes"):
-        return normal_axes(op.ints("axes"), None if shape is None else len(shape))
-    return None if starts is None or shape is None else normal_axes(range(len(starts)), len(shape))
+@attrs.frozen
+class Slice:
+    """A Slice of any opset. A part that is not known, or that does not fit the others, is None."""
+
+    x: Value
+    # The axes that the op names, counted from the front.
+    axes: tuple[int, ...] | None
+    # The window of each of them. The steps must be constant for it.
+    windows: dict[int, Window] | None
+
+    @staticmethod
+    def of(op: Op) -> Slice:
+        x, starts, ends = op.operands[0], op.dims("starts"), op.dims("ends")
+        implied = None if starts is None else range(len(starts))
+        axes = normal_axes(op.ints("axes") if op.has("axes") else implied, x.rank)
+        if starts is None or ends is None or axes is None:
+            return Slice(x, axes, None)
+        steps = op.ints("steps") if op.has("steps") else (1,) * len(axes)
+        if steps is None or 0 in steps or not len(starts) == len(ends) == len(axes) == len(steps):
+            return Slice(x, axes, None)
+        return Slice(x, axes, dict(zip(axes, map(Window, starts, ends, steps), strict=True)))
+
+    @property
+    def run(self) -> Run | None:
+        """What the op takes, if that is one unbroken run of one axis and the whole of the others."""
+        cut, shape = self.windows, self.x.shape
+        if cut is None or shape is None or any(window.step != 1 for window in cut.values()):
+            return None
+        spans = {axis: window.span(shape[axis]) for axis, window in cut.items()}
+        partial = [(axis, span) for axis, span in spans.items() if span != (0, shape[axis])]
+        return Run(partial[0][0], *partial[0][1]) if len(partial) == 1 and partial[0][1] is not None else None
 
 
 def windows(op: Op) -> dict[int, Window] | None:
-    """The window of each axis that a Slice names, if its axes and steps are constant."""
-    starts, ends, axes = op.dims("starts"), op.dims("ends"), sliced_axes(op, op.operands[0].shape)
-    if starts is None or ends is None or axes is None:
-        return None
-    steps = op.ints("steps") if op.has("steps") else (1,) * len(axes)
-    if steps is None or 0 in steps or not len(starts) == len(ends) == len(axes) == len(steps):
-        return None
-    return dict(zip(axes, map(Window, starts, ends, steps), strict=True))
+    return Slice.of(op).windows

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from ....ir.arithmetic import at_least
-from ....ir.core import ABSENT, TRACKED_TYPES, Op, Value
+from ....ir.core import TRACKED_TYPES, Op, Value
 from ....ir.dtypes import NATIVE, DType
 from ....ir.types import Shape, static
 from ...inference.elementwise import broadcast_shapes
-from ...inference.movement import resize_scales
 from ...ops.axes import reduced_axes, same_type
 from ...ops.constants import number
-from ...ops.slice import windows
+from ...ops.pad import Pad
+from ...ops.resize import RESIZES, Resize
+from ...ops.slice import Slice
 from ...ops.traits import BROADCASTING, RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -26,7 +27,7 @@ def same_shape(op: Op, build: Rewriter) -> Value | None:
 @rule("Slice", exact=True)
 def whole_slice(op: Op, build: Rewriter) -> Value | None:
     """A Slice that takes every element in order -> its operand."""
-    x, cut = op.operands[0], windows(op)
+    x, cut = op.operands[0], Slice.of(op).windows
     if cut is None or x.shape is None or not same_type(x, op.result):
         return None
     return x if all(window.step > 0 or x.shape[axis] == 1 for axis, window in cut.items()) else None
@@ -47,7 +48,7 @@ def whole_gather(op: Op, build: Rewriter) -> Value | None:
 @rule("Pad", exact=True)
 def no_padding(op: Op, build: Rewriter) -> Value | None:
     """Pad(x) by nothing -> x."""
-    pads = op.ints("pads")
+    pads = static(Pad.of(op).pads)
     return op.operands[0] if pads is not None and not any(pads) else None
 
 
@@ -65,14 +66,11 @@ def empty_parts(op: Op, build: Rewriter) -> Value | None:
     return build.op("Concat", *parts, axis=axis) if 0 < len(parts) < len(op.operands) else None
 
 
-@rule("Resize", "Upsample", exact=True)
+@rule(*RESIZES, exact=True)
 def same_size(op: Op, build: Rewriter) -> Value | None:
     """Resize(x) by a factor of one, or to the size that it has -> x."""
-    x = op.operands[0]
-    if op.attr("coordinate_transformation_mode", "").startswith("tf_"):
-        return None
-    by_sizes = op.operand(3) is not ABSENT and op.operand(3).shape != (0,)
-    return x if (same_type(x, op.result) if by_sizes else number(resize_scales(op)) == 1) else None
+    resize = Resize.of(op)
+    return resize.x if resize.resampled_axes == () else None
 
 
 @rule("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin")

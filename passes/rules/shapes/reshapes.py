@@ -10,13 +10,14 @@ from ....ir.builder import Builder
 from ....ir.core import Op, Value
 from ....ir.dims import product
 from ....ir.types import Shape, static
-from ...inference.reshaping import entry_size
 from ...ops.axes import permutation
+from ...ops.reshape import Reshape
 from ...ops.traits import RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 
-Plan: TypeAlias = Callable[[Builder, Value], Value]
+# Builds the op that gives a value its new shape.
+Reshaper: TypeAlias = Callable[[Builder, Value], Value]
 _MAX_USERS = 8
 
 
@@ -57,7 +58,7 @@ def _extra_ones(short: Shape, long: Shape) -> list[int] | None:
 
 def reshape_plan(
     source: Shape | None, shape: Shape | None, opset: int, solved: int | None = None
-) -> Plan | None:
+) -> Reshaper | None:
     """How one op without dynamic operands, or none, takes a tensor from one shape to another."""
     if shape is None:
         return None
@@ -78,8 +79,7 @@ def reshape_plan(
 
 
 def _solved(op: Op) -> int | None:
-    target = op.dims("shape") if op.kind == "Reshape" and not op.attr("allowzero", 0) else None
-    return target.index(-1) if target is not None and -1 in target else None
+    return Reshape.of(op).solved if op.kind == "Reshape" else None
 
 
 def keeps_order(op: Op) -> bool:
@@ -95,14 +95,15 @@ def keeps_order(op: Op) -> bool:
 
 def _with_same_target(op: Op, source: Value, build: Rewriter) -> Value | None:
     """A Reshape's own target serves another operand too, unless a 0 in it copies another size."""
-    target = op.dims("shape")
     if op.kind != "Reshape":
         return None
-    if op.attr("allowzero", 0) or (target is not None and all(e == -1 or at_least(e, 1) for e in target)):
+    reshape = Reshape.of(op)
+    target = reshape.target
+    if not reshape.may_copy:
         return build.op("Reshape", source, op.operands[1], **op.attributes)
     if target is None or op.result.shape is None:
         return None
-    sizes = [entry_size(target, position, source.shape, False) for position in range(len(target))]
+    sizes = reshape.sizes(source.shape)
     if all(entry == -1 or a == b for entry, a, b in zip(target, sizes, op.result.shape, strict=True)):
         return build.op("Reshape", source, op.operands[1])
     if op.version >= 14 and target == op.result.shape:
@@ -132,7 +133,7 @@ def reshape_chain(op: Op, build: Rewriter) -> Value | None:
 def constant_reshape_target(op: Op, build: Rewriter) -> Value | None:
     """Reshape(x, computed) -> Reshape(x, constant), with 0 for a size that stays and -1 for the rest."""
     x, shape = op.operands[0], op.result.shape
-    if op.operands[1].producer is None or shape is None or static(op.dims("shape")) is not None:
+    if op.operands[1].producer is None or shape is None or static(Reshape.of(op).target) is not None:
         return None
     if (target := constant_target(x.shape, shape, _solved(op))) is not None:
         return build.op("Reshape", x, shape=target)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ....ir.arithmetic import at_least
-from ....ir.core import ABSENT, Op, Value
+from ....ir.core import Op, Value
 from ....ir.dims import INT64_MAX, MAX_SIZE, Dim
 from ....ir.dtypes import DType
 from ....ir.types import static
 from ...ops.axes import normal_axes
-from ...ops.constants import number
-from ...ops.slice import Window, windows
+from ...ops.pad import Pad
+from ...ops.slice import Run, Slice, Window
 from ...ops.traits import RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -21,7 +21,7 @@ _MAX_SIBLINGS = 256
 
 
 def _constant_windows(op: Op | None) -> dict[int, Window] | None:
-    cut = None if op is None else windows(op)
+    cut = None if op is None else Slice.of(op).windows
     return cut if cut and all(static(window) is not None for window in cut.values()) else None
 
 
@@ -45,7 +45,7 @@ def _from_end(index: Dim, size: Dim, is_end: bool) -> Dim:
 @rule("Slice", exact=True, since=10)
 def constant_slice_bounds(op: Op, build: Rewriter) -> Value | None:
     """x[n - 2 : n] -> x[-2:], where n is the size of that axis."""
-    x, cut = op.operands[0], windows(op)
+    x, cut = op.operands[0], Slice.of(op).windows
     if cut is None or x.shape is None or _constant_windows(op) or any(w.step < 0 for w in cut.values()):
         return None
     fixed = {
@@ -90,14 +90,8 @@ def slice_chain(op: Op, build: Rewriter) -> Value | None:
     return _slice(build, inner.operands[0], first)
 
 
-def _run(op: Op) -> tuple[int, Dim, Dim] | None:
-    """The axis, first index and length, for a Slice that takes one unbroken run of one axis."""
-    cut, shape = windows(op) if op.kind == "Slice" else None, op.operand(0).shape
-    if cut is None or shape is None or any(window.step != 1 for window in cut.values()):
-        return None
-    spans = {axis: window.span(shape[axis]) for axis, window in cut.items()}
-    partial = [(axis, span) for axis, span in spans.items() if span != (0, shape[axis])]
-    return (partial[0][0], *partial[0][1]) if len(partial) == 1 and partial[0][1] is not None else None
+def _run(op: Op) -> Run | None:
+    return Slice.of(op).run if op.kind == "Slice" else None
 
 
 @rule("Slice", exact=True)
@@ -105,15 +99,15 @@ def slice_of_concat(op: Op, build: Rewriter) -> Value | None:
     """A Slice that takes just one operand of a Concat -> that operand."""
     concat = op.operands[0].made_by("Concat")
     run = _run(op) if concat and len(concat.operands) <= _MAX_SIBLINGS else None
-    if concat is None or run is None or normal_axes([concat.attr("axis", 1)], op.result.rank) != run[:1]:
+    if concat is None or run is None or normal_axes([concat.attr("axis", 1)], op.result.rank) != (run.axis,):
         return None
     offset: Dim = 0
     for part in concat.operands:
         if part.shape is None:
             break
-        if (offset, part.shape[run[0]]) == run[1:]:
+        if (offset, part.shape[run.axis]) == (run.first, run.length):
             return part
-        offset = offset + part.shape[run[0]]
+        offset = offset + part.shape[run.axis]
     return None
 
 
@@ -122,22 +116,24 @@ def slices_to_split(op: Op, build: Rewriter) -> bool:
     """Slices of one value that tile an axis -> one Split."""
     x = op.operands[0]
     run = _run(op) if 1 < len(x.uses) <= _MAX_SIBLINGS else None
-    if run is None or run[1] != 0 or x.shape is None:
+    if run is None or run.first != 0 or x.shape is None:
         return False
-    by_start: dict[Dim, tuple[Op, Dim]] = {0: (op, run[2])}
+    by_start: dict[Dim, tuple[Op, Dim]] = {0: (op, run.length)}
     for user, index in x.uses:
         other = _run(user) if index == 0 and user.region is op.region else None
-        if other is not None and other[0] == run[0] and not user.result.kept:
-            by_start.setdefault(other[1], (user, other[2]))
+        if other is not None and other.axis == run.axis and not user.result.kept:
+            by_start.setdefault(other.first, (user, other.length))
     parts, sizes, offset = [], [], 0
     while offset in by_start and isinstance(size := by_start[offset][1], int) and size > 0:
         parts.append(by_start[offset][0])
         sizes.append(size)
         offset += size
-    if len(parts) < 2 or offset != x.shape[run[0]]:
+    if len(parts) < 2 or offset != x.shape[run.axis]:
         return False
     build.at(min(parts, key=lambda part: part.order))
-    for part, value in zip(parts, build.multi("Split", len(parts), x, split=sizes, axis=run[0]), strict=True):
+    for part, value in zip(
+        parts, build.multi("Split", len(parts), x, split=sizes, axis=run.axis), strict=True
+    ):
         build.replace_op(part, [value])
     return True
 
@@ -147,11 +143,11 @@ def squeezed_slice(op: Op, build: Rewriter) -> Value | None:
     """Squeeze(x[i : i + 1]) -> Gather(x, i)."""
     inner = op.operands[0].made_by("Slice") if op.operands[0].sole_user else None
     run = _run(inner) if inner else None
-    if inner is None or run is None or not isinstance(run[1], int) or run[2] != 1:
+    if inner is None or run is None or not isinstance(run.first, int) or run.length != 1:
         return None
-    if normal_axes(op.ints("axes"), inner.result.rank) != run[:1]:
+    if normal_axes(op.ints("axes"), inner.result.rank) != (run.axis,):
         return None
-    return build.op("Gather", inner.operands[0], build.constant(run[1], DType.INT64), axis=run[0])
+    return build.op("Gather", inner.operands[0], build.constant(run.first, DType.INT64), axis=run.axis)
 
 
 @rule(*RESHAPES, exact=True)
@@ -212,13 +208,11 @@ def concat_of_split(op: Op, build: Rewriter) -> Value | None:
 
 
 def _zero_pads(op: Op | None) -> tuple[int, ...] | None:
-    if op is None or op.attr("mode", "constant") != "constant" or op.has("axes"):
+    """The amounts of a Pad with zeros, for all axes and in their order."""
+    if op is None or op.has("axes"):
         return None
-    value = op.argument("value")
-    is_zero = value is ABSENT or (
-        value.tensor is not None and number(value) == 0 and not any(value.tensor.sample())
-    )
-    return op.ints("pads") if is_zero else None
+    pad = Pad.of(op)
+    return static(pad.pads) if pad.adds_zeros else None
 
 
 @rule("Pad", exact=True, since=11)

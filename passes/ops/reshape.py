@@ -1,0 +1,71 @@
+"""Which size each entry of a Reshape's target stands for."""
+
+from __future__ import annotations
+
+import attrs
+
+from ...ir.arithmetic import at_least, exact_quotient
+from ...ir.core import Op, Value
+from ...ir.dims import Dim, product
+from ...ir.types import Shape
+
+
+@attrs.frozen
+class Reshape:
+    """A Reshape of any opset. In the target, a -1 is solved for, and a 0 copies unless `allow_zero`."""
+
+    x: Value
+    # None if it is not known.
+    target: Shape | None
+    allow_zero: bool
+
+    @staticmethod
+    def of(op: Op) -> Reshape:
+        return Reshape(op.operands[0], op.dims("shape"), bool(op.attr("allowzero", 0)))
+
+    @property
+    def solved(self) -> int | None:
+        """The position of a -1 beside which no size can be 0 in a run that succeeds."""
+        if self.target is None or self.allow_zero or -1 not in self.target:
+            return None
+        return self.target.index(-1)
+
+    @property
+    def may_copy(self) -> bool:
+        """Whether an entry may be a 0 that copies a size of the operand."""
+        if self.allow_zero:
+            return False
+        return self.target is None or not all(entry == -1 or at_least(entry, 1) for entry in self.target)
+
+    def sizes(self, source: Shape | None) -> list[Dim | None]:
+        """The size that each known entry gives to an operand of this shape; None for one to be solved."""
+        target = self.target or ()
+        return [_entry_size(target, position, source, self.allow_zero) for position in range(len(target))]
+
+
+def _copies_same(entry: Dim, position: int, source: Shape | None) -> bool:
+    """Whether an entry that is 0 in some run copies a size that is 0 too, or makes the op fail."""
+    if source is None:
+        return False
+    return (
+        position >= len(source)
+        or entry == source[position]
+        or exact_quotient(source[position], entry) is not None
+    )
+
+
+def _entry_size(target: Shape, position: int, source: Shape | None, allow_zero: bool) -> Dim | None:
+    entry = target[position]
+    if entry == 0 and not allow_zero:
+        return source[position] if source is not None and position < len(source) else None
+    # Beside a -1, no other entry can be one.
+    if at_least(entry, 0 if allow_zero else 1) or (allow_zero and entry != -1 and -1 in target):
+        return entry
+    if source is None or not at_least(entry, 0):
+        return None
+    if _copies_same(entry, position, source):
+        return entry
+    # If the entry is 0 the source is empty, and with the other sizes positive no copy can make it fit.
+    others = [source[i] if e == 0 and i < len(source) else e for i, e in enumerate(target) if i != position]
+    empties = exact_quotient(product(source), entry) is not None
+    return entry if empties and all(at_least(other, 1) for other in others) else None
