@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Mapping
 
 from .dims import (
+    MAX_KEY,
+    MAX_TERMS,
     Atom,
     Call,
     Dim,
@@ -16,7 +19,9 @@ from .dims import (
     from_atom,
     from_terms,
     multiply_terms,
+    symbols,
     terms_of,
+    total,
 )
 
 _CASE_DEPTH = 3
@@ -44,6 +49,32 @@ def at_least(a: Dim, b: Dim) -> bool:
         if low >= b or high < b or (isinstance(a, Expr) and isinstance(a.atom, Symbol)):
             return low >= b
     return _nonnegative(a - b, _CASE_DEPTH)
+
+
+def at_most(a: Dim, b: Dim, *, sizes_from: int = 0) -> bool:
+    """Whether a <= b is provable, for all sizes or once every symbol for a size is at least `sizes_from`.
+
+    A symbol that cannot be that large is taken at its upper bound. False means only "not proved".
+    """
+    gap = total([b, from_terms({m: -c for m, c in terms_of(a).items()}, limited=False)])
+    raised: dict[Atom, Dim] = {}
+    for symbol in symbols(gap):
+        if symbol.is_size and symbol.low < sizes_from:
+            larger = copy.copy(symbol)
+            larger.low = min(sizes_from, symbol.high)
+            raised[symbol] = from_atom(larger)
+    if at_least(_without_common_factors(gap), 0):
+        return True
+    return bool(raised) and at_least(_without_common_factors(substitute(gap, raised)), 0)
+
+
+def _without_common_factors(dim: Dim) -> Dim:
+    """`512*b - b*s` is not negative if `512 - s` is not, which an upper bound may prove."""
+    terms = terms_of(dim)
+    for atom in next(iter(terms)):
+        if atom.low >= 0 and all(atom in monomial for monomial in terms):
+            terms = {_without(monomial, (atom,)) or (): c for monomial, c in terms.items()}
+    return from_terms(terms, limited=False)
 
 
 def differ(a: Dim, b: Dim) -> bool:
@@ -75,14 +106,14 @@ def _nonnegative_when_shifted(dim: Expr) -> bool:
     """Write each atom as its lower bound plus something; `2*n*n - n` then has no negative term."""
     if not 1 < len(next(iter(dim.terms))) <= _MAX_SHIFTED_DEGREE:
         return False
-    total: Terms = {}
+    shifted: Terms = {}
     for monomial, coefficient in dim.terms.items():
         term: Terms = {(): coefficient}
         for atom in monomial:
             term = multiply_terms(term, {(atom,): 1, (): atom.low})
         for part, amount in term.items():
-            total[part] = total.get(part, 0) + amount
-    return min(total.values()) >= 0
+            shifted[part] = shifted.get(part, 0) + amount
+    return min(shifted.values()) >= 0
 
 
 def _commutative(function: str, a: Dim, b: Dim, low: int, high: int) -> Dim:
@@ -195,7 +226,7 @@ def substitute(dim: Dim, values: Mapping[Atom, Dim]) -> Dim:
     """The dimension with some atoms replaced, simplified anew."""
     if isinstance(dim, int):
         return dim
-    total: Dim = 0
+    parts = []
     for monomial, coefficient in dim.terms.items():
         term: Dim = coefficient
         for atom in monomial:
@@ -204,8 +235,10 @@ def substitute(dim: Dim, values: Mapping[Atom, Dim]) -> Dim:
             elif isinstance(atom, Call):
                 a, b = (substitute(argument, values) for argument in atom.arguments)
                 term = term * _FUNCTIONS[atom.function](a, b)
-        total = total + term
-    return total
+        parts.append(term)
+    found = total(parts)
+    # Only a sum that was beyond the limits on an expression may stay so.
+    return found if len(dim.terms) > MAX_TERMS or len(dim.key) > MAX_KEY else from_terms(terms_of(found))
 
 
 _FUNCTIONS = {"floordiv": floordiv, "min": minimum, "max": maximum, "broadcast": broadcast}

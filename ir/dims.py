@@ -6,7 +6,7 @@ Two dimensions that compare equal are the same number in every run. Unequal ones
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
 # Facts assume that one axis holds fewer than 2**31 elements, as exporters that cast sizes do.
@@ -64,7 +64,7 @@ class Call(Atom):
 
 
 class Expr:
-    """A dimension that is not a plain int. It supports `+`, `-` and `*`."""
+    """A dimension that is not a plain int. It supports `+`, `-`, `*` and `//`."""
 
     __slots__ = ("key", "symbols", "terms")
 
@@ -115,6 +115,22 @@ class Expr:
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
 
+    def __floordiv__(self, other: Dim) -> Dim:
+        from .evaluation import divide
+
+        return divide(self, other) if isinstance(other, int | Expr) else NotImplemented
+
+    def __rfloordiv__(self, other: int) -> Dim:
+        from .evaluation import divide
+
+        return divide(other, self) if isinstance(other, int) else NotImplemented
+
+    def evaluate(self, sizes: Mapping[str, int] | None = None, /, **more: int) -> Dim:
+        """The size with numbers in place of these names: an int once no symbol is left."""
+        from .evaluation import evaluate
+
+        return evaluate(self, {**(sizes or {}), **more})
+
     def __repr__(self) -> str:
         return dim_text(self)
 
@@ -135,13 +151,13 @@ def multiply_terms(a: Terms, b: Terms) -> Terms:
     return total
 
 
-def from_terms(terms: Terms) -> Dim:
+def from_terms(terms: Terms, *, limited: bool = True) -> Dim:
     """The canonical form: no zero terms, highest degree first, a constant as an int."""
     kept = sorted(((m, c) for m, c in terms.items() if c), key=lambda term: (-len(term[0]), term[0]))
     if not kept or not kept[0][0]:
         return kept[0][1] if kept else 0
     key = "+".join(["*".join([str(c), *[atom.key for atom in m]]) for m, c in kept])
-    if len(kept) > MAX_TERMS or len(key) > MAX_KEY:
+    if limited and (len(kept) > MAX_TERMS or len(key) > MAX_KEY):
         return number_between(INT64_MIN, INT64_MAX)
     return Expr(dict(kept), key)
 
@@ -189,6 +205,15 @@ def product(dims: Iterable[Dim]) -> Dim:
         else:
             rest = dim * rest
     return rest * number
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    """The sum, in linear time, and exact however many terms it has."""
+    terms: Terms = {}
+    for dim in dims:
+        for monomial, coefficient in terms_of(dim).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+    return from_terms(terms, limited=False)
 
 
 def dim_text(dim: Dim, label: Callable[[Symbol], str] = lambda s: s.name or "?") -> str:

@@ -1,7 +1,21 @@
 """Read-only questions about a whole module. Each answer describes the module as it was when asked."""
 
+from ..arithmetic import at_most
 from .capture import captures
+from .costs import Cost, OpCost, cost, op_cost
 from .counts import operator_counts
 from .live import Liveness, liveness
+from .network import to_networkx
 
-__all__ = ["Liveness", "captures", "liveness", "operator_counts"]
+__all__ = [
+    "Cost",
+    "Liveness",
+    "OpCost",
+    "at_most",
+    "captures",
+    "cost",
+    "liveness",
+    "op_cost",
+    "operator_counts",
+    "to_networkx",
+]

@@ -1,0 +1,175 @@
+"""How much arithmetic ops do, and how many bytes they move."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import attrs
+
+from ..arithmetic import at_most, ceildiv, maximum
+from ..core import ABSENT, Op, Region, Value
+from ..dims import Dim, product, symbols, total
+from ..evaluation import evaluate, input_symbols
+from ..module import Function, Module
+from .dataflow import is_branch, loop_states
+from .products import multiply_adds
+
+# These read no element of their first operand, or only as many as they return.
+_MEASURING = frozenset({"Shape", "Size"})
+_SELECTING = frozenset({"Gather", "GatherElements", "GatherND", "Slice"})
+
+
+@attrs.frozen
+class OpCost:
+    """The cost of one run of an op. None stands for a figure that is unknown."""
+
+    multiply_adds: Dim | None
+    bytes: Dim | None
+    """What the op reads plus what it writes."""
+
+
+@attrs.frozen
+class Cost:
+    """The answer of `cost`."""
+
+    ops: dict[Op, OpCost] = attrs.field(repr=False)
+    """One run of each op. A branch, loop or call includes what is inside it."""
+    multiply_adds: Dim
+    """One run of the model, without the ops in `uncounted`."""
+    bytes: Dim
+    """One run of the model, without the ops in `unsized`."""
+    uncounted: frozenset[Op]
+    unsized: frozenset[Op]
+    _names: frozenset[str] = attrs.field(repr=False)
+
+    def evaluate(self, sizes: Mapping[str, int] | None = None, /, **more: int) -> Cost:
+        """The same answer with numbers in place of these names."""
+        given = {**(sizes or {}), **more}
+        # The totals come first: they hold the names that a misspelled one may have been meant for.
+        count, moved = (evaluate(size, given, self._names) for size in (self.multiply_adds, self.bytes))
+
+        def at(size: Dim | None) -> Dim | None:
+            return None if size is None else evaluate(size, given, given)
+
+        ops = {op: OpCost(at(each.multiply_adds), at(each.bytes)) for op, each in self.ops.items()}
+        return attrs.evolve(self, ops=ops, multiply_adds=count, bytes=moved)
+
+
+def op_cost(op: Op) -> OpCost:
+    """The cost of one run of an op, from the types that its values have now.
+
+    The figures may hold unnamed symbols. Those of an op with regions are unknown here; `cost` has them.
+    """
+    return OpCost(None, None) if op.regions else OpCost(multiply_adds(op), _bytes_moved(op))
+
+
+def cost(module: Module) -> Cost:
+    """The multiply-adds and bytes of each op and of the model. `onnxlathe.infer` fills in the sizes.
+
+    An If counts as its larger branch, and a loop as its body times its trips.
+    """
+    counts, moved = _Tally(module, multiply_adds), _Tally(module, _bytes_moved)
+    ops = {op: OpCost(counts.ops[op], moved.ops[op]) for op in module.walk()}
+    names = frozenset(symbol.name for symbol in input_symbols(module.graph) if symbol.name)
+    return Cost(ops, counts.total, moved.total, frozenset(counts.missing), frozenset(moved.missing), names)
+
+
+def total_multiply_adds(module: Module) -> Dim | None:
+    """The model's multiply-adds, if all of them are known."""
+    counts = _Tally(module, multiply_adds)
+    return None if counts.missing else counts.total
+
+
+class _Tally:
+    """One figure, summed over a module. The ops in `missing` are left out of the total."""
+
+    def __init__(self, module: Module, measure: Callable[[Op], Dim | None]) -> None:
+        self._module, self._measure = module, measure
+        self._inputs = input_symbols(module.graph)
+        self._calls: dict[Function, Dim | None] = {}
+        self.ops: dict[Op, Dim | None] = {}
+        for function in module.call_order():
+            known, missing = self._region(function.body)
+            self._calls[function] = None if missing else known
+        self.total, self.missing = self._region(module.graph)
+
+    def _follows_from_inputs(self, size: Dim) -> bool:
+        """Any other symbol depends on data, and in a loop it stands for another number on each trip."""
+        return all(symbol.name or symbol in self._inputs for symbol in symbols(size))
+
+    def _region(self, region: Region) -> tuple[Dim, list[Op]]:
+        parts, missing = [], []
+        for op in region.ops:
+            known, inside = self._nested(op) if op.regions else self._plain(op)
+            if known is None or not self._follows_from_inputs(known):
+                missing.append(op)
+            else:
+                parts.append(known)
+                missing += inside
+            self.ops[op] = None if inside else known
+        return total(parts), missing
+
+    def _plain(self, op: Op) -> tuple[Dim | None, list[Op]]:
+        function = self._module.callee(op)
+        return self._measure(op) if function is None else self._calls[function], []
+
+    def _nested(self, op: Op) -> tuple[Dim | None, list[Op]]:
+        found = {region: self._region(region) for region in op.regions}
+        if is_branch(op):
+            condition = op.operands[0].elements()
+            taken = op.attr("then_branch" if condition == (1,) else "else_branch")
+            if condition in ((0,), (1,)) and taken in found:
+                return found[taken]
+            (a, first), (b, second) = found.values()
+            return b if at_most(a, b) else a if at_most(b, a) else maximum(a, b), first + second
+        if (states := loop_states(op)) is None:
+            return None, []
+        body, missing = found[op.regions[0]]
+        trips = _trips(op, len(states))
+        if trips == 0 or (body == 0 and not missing):
+            return 0, []
+        if trips is None or not self._follows_from_inputs(trips):
+            return None, []
+        return trips * body, missing
+
+
+def _trips(op: Op, state_count: int) -> Dim | None:
+    """How often the body of a well-formed Loop or Scan runs, unless data decides that."""
+    if op.kind == "Scan":
+        shape, axes = op.operand(state_count).shape or (), op.attr("scan_input_axes")
+        axis = axes[0] if isinstance(axes, tuple) and axes else 0
+        return shape[axis] if axis in range(-len(shape), len(shape)) and isinstance(axis, int) else None
+    count, condition, body = op.operands[0].elements(), op.operands[1], op.regions[0]
+    if condition.elements() == (0,):
+        return 0
+    going = body.outputs[0]
+    while (copy := going.made_by("Identity")) is not None:
+        going = copy.operand(0)
+    enters = condition is ABSENT or condition.elements() == (1,)
+    continues = going is body.params[1] or going.elements() == (1,)
+    return maximum(count[0], 0) if count and enters and continues else None
+
+
+def _bytes_moved(op: Op) -> Dim | None:
+    if op.kind == "Constant":
+        return 0
+    written = [result for result in op.results if result.name != ""]
+    read = op.operands
+    if op.kind in _MEASURING:
+        read = []
+    elif op.kind in _SELECTING:
+        read = [*written, *read[1:]]
+    sizes = []
+    for value in [*dict.fromkeys(read), *written]:
+        if value is not ABSENT:
+            if (size := _nbytes(value)) is None:
+                return None
+            sizes.append(size)
+    return total(sizes)
+
+
+def _nbytes(value: Value) -> Dim | None:
+    if value.shape is None or not (bits := value.dtype.bits):
+        return None
+    count = product(value.shape)
+    return ceildiv(count * bits, 8) if bits % 8 else count * (bits // 8)
