@@ -118,7 +118,7 @@ def where(s, x):
     if s.chance(0.3):
         condition = constant_for(s, x, (0, 1), np.dtype(bool))
     else:
-        condition = compare(s, s.pick(lambda y: not y.rounded and y.dtype != bool and broadcasts(s, x, y)))
+        condition = compare(s, s.pick(lambda y: not y.layered and y.dtype != bool and broadcasts(s, x, y)))
     return s.op("Where", condition, *s.random.sample([x, partner(s, x)], 2))
 
 

@@ -3,7 +3,7 @@
 import contextlib
 
 import numpy as np
-from generated import arithmetic, layers, movement
+from generated import movement
 from generated.operands import (
     any_size,
     axis_of,
@@ -13,33 +13,35 @@ from generated.operands import (
     scalar,
     size_of,
 )
-from generated.scope import Rejected, Scope, onnx_type, require
+from generated.runtime import onnx_type
+from generated.scope import Rejected, Scope, require
 from onnx import helper
 
 _MAX_DEPTH = 3
 
 
-def grow(s, steps):
+def grow(s, count):
     """Apply random recipes. Each program favours a few, so that they meet each other."""
     recipes, shares = zip(*s.program.recipes.items(), strict=True)
-    for _ in range(3 * steps):
+    for _ in range(3 * count):
         with contextlib.suppress(Rejected):
             s.offer(s.random.choices(recipes, shares)[0](s, s.pick()))
-            steps -= 1
-        if steps <= 0:
+            count -= 1
+        if count <= 0:
             return
 
 
-def _inner(s, live):
+def inner_scope(s, live):
     require(s.depth < _MAX_DEPTH and live)
     return Scope(s.program, live, s)
 
 
-def _returned(s, value):
+def returned(s, value):
     """onnxruntime needs each output of a subgraph to be a result of its own."""
     if value.used or not s.nodes or value.name not in s.nodes[-1].output:
         value = s.op("Identity", value)
     s.read(value)
+    s.returned.append(value)
     return value
 
 
@@ -53,7 +55,7 @@ def _like(s, x, same_shape):
     return s.pick(fits)
 
 
-def _condition(s):
+def any_condition(s):
     roll = s.random.random()
     if roll < 0.2:
         return s.constant(s.one(True, False), bool)
@@ -67,17 +69,17 @@ def _condition(s):
 
 
 def branch(s, x):
-    condition, scopes, graphs = _condition(s), [], []
+    condition, scopes, graphs = any_condition(s), [], []
     models = [x, *(s.pick() for _ in range(s.one(0, 0, 1, 2)))]
     for side in (True, False):
         taken = {trial for trial in s.live if condition.data[trial].item() == side}
-        inner = _inner(s, s.live)
+        inner = inner_scope(s, s.live)
         grow(inner, s.one(0, 1, 2, 3))
         if side:
             models[0] = inner.pick()
             if not any((y.dtype, y.rank) == (models[0].dtype, models[0].rank) for y in s.pool):
                 models[0] = x
-        outputs = [_returned(inner, _like(inner, model, s.chance(0.3) and model is x)) for model in models]
+        outputs = [returned(inner, _like(inner, model, s.chance(0.3) and model is x)) for model in models]
         inner.reached_in(taken)
         scopes.append(inner)
         graphs.append(inner.graph([], [output.info() for output in outputs]))
@@ -92,8 +94,8 @@ def squeeze_if_one(s, x):
     axis = axis_of(s, x.rank)
     require(x.shape[axis] in (1, None) or s.chance(0.2))  # else onnx may see that the Squeeze fails
     is_one = scalar(s, s.op("Equal", size_of(s, x, axis), [1]))
-    scopes = [_inner(s, s.live), _inner(s, s.live)]
-    kept = _returned(scopes[1], x)
+    scopes = [inner_scope(s, s.live), inner_scope(s, s.live)]
+    kept = returned(scopes[1], x)
     squeezed = scopes[0].assume("Squeeze", x, axes=[axis])
     graphs = [
         scope.graph([], [x.info(name=name)])
@@ -112,9 +114,14 @@ def squeeze_if_one(s, x):
 
 
 def _parameter(inner, value, data=None):
-    # Later trips may bring rounded state.
-    known = inner.define(data or dict(value.data), value.dtype, value.is_float)
-    return inner.offer(known)
+    return inner.offer(
+        inner.define(data or dict(value.data), value.dtype, value.rounded, layered=value.layered)
+    )
+
+
+def _state(inner, value):
+    """Later trips may bring it from a layer."""
+    return inner.offer(inner.define(dict(value.data), value.dtype, value.is_float, layered=value.is_float))
 
 
 def _next_state(inner, initial, param, same_shape):
@@ -132,14 +139,21 @@ def _next_state(inner, initial, param, same_shape):
         )
     following = _like(inner, param, same_shape or inner.chance(0.7))
     # Repeated trips must not let a rounded value grow.
-    return inner.op("Tanh", following) if following.rounded and following.dtype != np.float16 else following
+    may_grow = following.rounded and (following.dtype != np.float16 or inner.program.computes_half)
+    return inner.op("Tanh", following) if may_grow else following
 
 
 def _body(inner, states, params, same_shape):
     grow(inner, inner.one(1, 2, 3))
     pairs = zip(states, params, strict=True)
-    outputs = [_returned(inner, _next_state(inner, state, param, same_shape)) for state, param in pairs]
-    return outputs + [_returned(inner, inner.pick()) for _ in range(inner.one(0, 1, 1, 2) or not states)]
+    outputs = [returned(inner, _next_state(inner, state, param, same_shape)) for state, param in pairs]
+    return outputs + [returned(inner, inner.pick()) for _ in range(inner.one(0, 1, 1, 2) or not states)]
+
+
+def loop_parameters(inner):
+    return [
+        inner.define(dict.fromkeys(inner.live, each), each.dtype) for each in (np.array(0), np.array(True))
+    ]
 
 
 def loop(s, x):
@@ -148,56 +162,77 @@ def loop(s, x):
         if s.opset >= 12 and s.chance(0.4)
         else s.constant(s.one(0, 1, 1, 2, 3))
     )
-    enters = s.one(lambda s: None, lambda s: s.constant(True, bool), _condition)(s)
+    enters = s.one(lambda s: None, lambda s: s.constant(True, bool), any_condition)(s)
     states = [x, s.pick(), s.pick()][: s.one(0, 1, 1, 2, 3)]
     if s.opset >= 14 and s.chance(0.15):
         states.append(s.op("SequenceEmpty", dtype=onnx_type(x.dtype)))
-    inner = _inner(s, s.live)
-    counter, going = (
-        inner.define(dict.fromkeys(s.live, array), array.dtype) for array in (np.array(0), np.array(True))
-    )
+    inner = inner_scope(s, s.live)
+    counter, going = loop_parameters(inner)
     inner.offer(counter)
     if s.chance(0.4):
         inner.sizes.append(inner.op("Unsqueeze", counter, axes=[0]))
-    params = [_parameter(inner, state) for state in states]
+    params = [_state(inner, state) for state in states]
     outputs = _body(inner, states, params, False)
     # Without a condition to start with, the specification ignores the body's, and onnxruntime does not.
-    goes_on = _condition(inner) if enters and s.chance(0.3) else going
+    goes_on = any_condition(inner) if enters and s.chance(0.3) else going
     if enters and s.chance(0.2):  # a while loop
         count, goes_on = None, inner.op("Less", counter, inner.constant(s.one(0, 1, 2)))
     inputs = [counter.info(()), going.info(()), *(param.info() for param in params)]
-    body = inner.graph(inputs, [output.info() for output in [_returned(inner, goes_on), *outputs]])
+    body = inner.graph(inputs, [output.info() for output in [returned(inner, goes_on), *outputs]])
     inner.reached_in({t for t in s.live if all(each.data[t].item() > 0 for each in (count, enters) if each)})
     results = s.multi("Loop", len(outputs), count, enters, *states, body=body, inner=[inner])
     return [s.op("SequenceLength", r) if r.is_sequence else s.offer(r) for r in results][-1]
 
 
 def scan(s, x):
-    axis, backward = axis_of(s, x.rank), s.one(0, 0, 1)
+    require(s.opset >= 9)
+    x = x if x.rank else s.pick(lambda value: value.rank)
+    axis = s.one(0, axis_of(s, x.rank))
     if s.chance(0.25):
         x = s.op("Slice", x, [0], [1], [axis])
-    states = [s.pick() for _ in range(s.one(0, 1, 2))]
-    inner = _inner(s, {trial for trial in s.live if x.data[trial].shape[axis]})
-    params = [_parameter(inner, state) for state in states]
-    row = _parameter(inner, x, {t: np.asarray(x.data[t].take(-backward, axis)) for t in inner.live})
+    as_long = [(y, i) for y in s.pool for i in range(y.rank) if same_size(s, x, axis, y, i)]
+    scanned = [(x, axis), *s.random.choices(as_long or [(x, axis)], k=s.one(0, 0, 1, 2))]
+    directions = [s.one(0, 0, 1) for _ in scanned]
+    states = [s.pick() for _ in range(s.one(0, 1, 1, 2))]
+    inner = inner_scope(s, {trial for trial in s.live if x.data[trial].shape[axis]})
+    params = [_state(inner, state) for state in states]
+    given = [
+        _parameter(inner, y, {t: np.asarray(y.data[t].take(-backward, i)) for t in inner.live})
+        for (y, i), backward in zip(scanned, directions, strict=True)
+    ]
     outputs = _body(inner, states, params, True)
-    rows = outputs[len(states) :]
+    rows, axes = outputs[len(states) :], [i for _, i in scanned]
     # onnxruntime crashes on moving an axis of an empty tensor.
     movable = rows and all(array.size for each in rows for array in each.data.values())
+    # onnxruntime runs no Scan whose body does not declare the ranks of its outputs.
+    body = inner.graph([param.info() for param in params + given], [output.output() for output in outputs])
     results = s.multi(
         "Scan",
         len(outputs),
         *states,
-        x,
-        body=inner.graph([param.info() for param in [*params, row]], [output.info() for output in outputs]),
-        num_scan_inputs=1,
-        scan_input_axes=[axis],
-        scan_input_directions=[backward],
+        *(y for y, _ in scanned),
+        body=body,
+        num_scan_inputs=len(scanned),
+        scan_input_axes=axes if any(axes) or s.chance(0.5) else None,
+        scan_input_directions=directions if any(directions) or s.chance(0.5) else None,
         scan_output_axes=[axis_of(s, each.rank + 1) for each in rows] if movable and s.chance(0.5) else None,
         scan_output_directions=[s.one(0, 1) for _ in rows] if rows and s.chance(0.5) else None,
         inner=[inner],
     )
     return [s.offer(result) for result in results][-1]
+
+
+def scan_unless_empty(s, x):
+    """onnxruntime fails on a Scan of no trips, so a branch keeps it from running. It must not start to."""
+    has_elements = s.op("Cast", s.op("Size", x), to=onnx_type(bool))
+    taken = {trial for trial in s.live if has_elements.data[trial]}
+    scopes = [inner_scope(s, taken), inner_scope(s, s.live)]
+    y = returned(scopes[0], scan(scopes[0], x))
+    require(y.rank is not None)
+    other = returned(scopes[1], scopes[1].constant(np.zeros([size or 0 for size in y.shape]), y.dtype))
+    scopes[1].reached_in(s.live - taken)
+    yes, no = (scope.graph([], [each.info()]) for scope, each in zip(scopes, (y, other), strict=True))
+    return s.op("If", has_elements, then_branch=yes, else_branch=no, inner=scopes)
 
 
 def sequence(s, x):
@@ -233,7 +268,7 @@ def optional(s, x):
     require(s.opset >= 15)
     wrapped, has = s.program.name(), s.chance(0.3)
     data = {trial: np.array(True) if has else x.data[trial] for trial in s.live}
-    result = s.define(data, bool if has else x.dtype, x.rounded and not has)
+    result = s.define(data, bool if has else x.dtype, x.rounded and not has, layered=x.layered and not has)
     s.nodes.append(helper.make_node("Optional", [s.read(x)], [wrapped]))
     s.nodes.append(
         helper.make_node("OptionalHasElement" if has else "OptionalGetElement", [wrapped], [result.name])
@@ -247,7 +282,7 @@ def function(s, x):
     inner = Scope(s.program, s.live, depth=s.depth + 1)
     params = [_parameter(inner, argument) for argument in arguments]
     grow(inner, s.one(1, 2, 3))
-    outputs = [_returned(inner, inner.pick()).name for _ in range(s.one(1, 1, 2))]
+    outputs = [returned(inner, inner.pick()).name for _ in range(s.one(1, 1, 2))]
     given = [a for node in inner.nodes for a in node.attribute if a.name in ("axis", "perm", "alpha", "to")][
         :1
     ]
@@ -261,15 +296,14 @@ def function(s, x):
             "local", name, inputs, outputs, inner.nodes, s.program.imports(), list(passed), defaults
         )
     )
-    results = s.multi(f"local.{name}", len(outputs), *arguments, **passed)
+    results = s.multi(f"local.{name}", len(outputs), *arguments, inner=[inner], **passed)
     if s.chance(0.3):
-        s.offer(s.multi(f"local.{name}", len(outputs), s.op("Identity", x), *arguments[1:], **passed)[0])
+        again = s.op("Identity", x), *arguments[1:]
+        s.offer(s.multi(f"local.{name}", len(outputs), *again, inner=[inner], **passed)[0])
     return [s.offer(result) for result in results][-1]
 
 
-RECIPES = (
-    movement.RECIPES
-    | arithmetic.RECIPES
-    | layers.RECIPES
-    | {branch: 6, squeeze_if_one: 2, loop: 6, scan: 3, sequence: 4, optional: 1, function: 2}
-)
+RECIPES = {
+    branch: 6, squeeze_if_one: 2, loop: 6, scan: 3, scan_unless_empty: 1, sequence: 4, optional: 1,
+    function: 2,
+}  # fmt: skip

@@ -20,13 +20,13 @@ from generated.scope import require
 
 def _wide(s, x, fits):
     def suits(value):
-        return value.dtype in (np.float32, np.float64) and fits(value)
+        return value.is_float and (value.dtype != np.float16 or s.program.computes_half) and fits(value)
 
     return x if suits(x) else s.pick(suits)
 
 
 def _image(s, x):
-    return _wide(s, x, lambda value: value.dtype == np.float32 and value.rank in (3, 4) and value.shape[1])
+    return _wide(s, x, lambda value: value.dtype != np.float64 and value.rank in (3, 4) and value.shape[1])
 
 
 def _rows(s, x):
@@ -43,7 +43,7 @@ def _bias(s, shape, dtype):
     )
 
 
-def _maps(s, x):
+def maps(s, x):
     """Scales and shifts, with ops between that they may or may not pass."""
     for _ in range(s.one(0, 1, 1, 2, 3)):
         between = (transpose, reshape, slice_, concat, split, pad, lambda s, x: s.op("Relu", x))
@@ -73,7 +73,7 @@ def _padded(s, x):
 
 
 def convolution(s, x):
-    x = _maps(s, _image(s, x))
+    x = maps(s, _image(s, x))
     require(x.rank in (3, 4) and x.shape[1])
     x, window = _padded(s, x) if s.chance(0.3) else x, _window(s, x)
     channels = x.shape[1]
@@ -81,7 +81,7 @@ def convolution(s, x):
     made, kind = groups * s.one(1, 2), s.one("Conv", "Conv", "ConvTranspose")
     shape = (made, channels // groups) if kind == "Conv" else (channels, made // groups)
     kernel = weights(s, (*shape, *window["kernel_shape"]), x.dtype)
-    return _maps(s, s.op(kind, x, kernel, _bias(s, [made], x.dtype), group=groups, **window))
+    return maps(s, s.op(kind, x, kernel, _bias(s, [made], x.dtype), group=groups, **window))
 
 
 def pool(s, x):
@@ -89,9 +89,9 @@ def pool(s, x):
     x = s.op("Relu", x) if s.chance(0.3) else x
     x, kind = _padded(s, x) if s.chance(0.6) else x, s.one("MaxPool", "AveragePool", "GlobalAveragePool")
     if kind == "GlobalAveragePool":
-        return _maps(s, s.op(kind, x))
+        return maps(s, s.op(kind, x))
     counts = s.one(0, 1) if kind == "AveragePool" else None
-    return _maps(s, s.op(kind, x, ceil_mode=s.one(0, 0, 1), count_include_pad=counts, **_window(s, x)))
+    return maps(s, s.op(kind, x, ceil_mode=s.one(None, None, 1), count_include_pad=counts, **_window(s, x)))
 
 
 def _variable(s, y):
@@ -100,14 +100,14 @@ def _variable(s, y):
 
 
 def linear(s, x):
-    x = _maps(s, _rows(s, x))
+    x = maps(s, _rows(s, x))
     require(x.rank and x.shape[-1])
     inner, columns = x.shape[-1], s.one(1, 2, 3, 4)
     if s.chance(0.5):
         y = s.op(
             "MatMul", x, weights(s, s.one(*[(inner, columns)] * 5, (inner,), (1, inner, columns)), x.dtype)
         )
-        return _maps(s, s.op("Add", y, s.one(partner, _variable)(s, y)) if s.chance(0.5) else y)
+        return maps(s, s.op("Add", y, s.one(partner, _variable)(s, y)) if s.chance(0.5) else y)
     rows, turned = x if x.rank == 2 else s.op("Reshape", x, [-1, inner]), s.one(0, 1)
     flipped = s.chance(0.2)
     y = s.op(
@@ -122,7 +122,7 @@ def linear(s, x):
     )
     if x.rank != 2:
         y = s.op("Reshape", y, vector(s, [*(entry(s, x, axis) for axis in range(x.rank - 1)), columns]))
-    return _maps(s, y)
+    return maps(s, y)
 
 
 def _integer_layer(s, x, columns):
@@ -210,7 +210,7 @@ def normalization(s, x):
     epsilon, width = s.one(0.5, 1.0), x.shape[-1:]
     if s.opset >= 17 and s.chance(0.25):
         scale, bias = weights(s, width, x.dtype), _bias(s, width, x.dtype)
-        return _maps(s, s.op("LayerNormalization", x, scale, bias, epsilon=epsilon))
+        return maps(s, s.op("LayerNormalization", x, scale, bias, epsilon=epsilon))
     axes = s.one([-1], [-1], [x.rank - 1], [*range(2, x.rank)] or [0], axes_of(s, x.rank))
     centred = s.op("Sub", x, s.op("ReduceMean", x, axes=axes)) if s.chance(0.65) else x
     squares = s.op("Pow", centred, s.constant(2, x.dtype)) if s.chance(0.7) else s.op("Mul", centred, centred)

@@ -263,6 +263,9 @@ def pad(s, x):
 
 def resize(s, x):
     require(x.rank >= 2 and x.dtype == np.float32)
+    if s.opset < 11:
+        scales = s.constant([1] * (x.rank - 1) + [s.one(1, 1, 2, 1.25)], np.float32)
+        return s.op("Resize" if s.opset == 10 else "Upsample", x, scales, mode=s.one("nearest", "linear"))
     empty = s.constant([], np.float32) if s.opset < 13 else None
     mode = {
         "mode": s.one("nearest", "linear"),

@@ -3,7 +3,8 @@
 import math
 
 import numpy as np
-from generated.scope import SPECIAL, onnx_type, require
+from generated.runtime import onnx_type
+from generated.scope import SPECIAL, require
 from onnx import numpy_helper
 
 INT64_MAX = 2**63 - 1
@@ -22,7 +23,7 @@ def weights(s, shape, dtype):
 
 def axis_of(s, rank):
     require(rank)
-    return s.random.randrange(-rank if s.chance(0.3) else 0, rank)
+    return s.random.randrange(-rank if s.opset >= 11 and s.chance(0.3) else 0, rank)
 
 
 def axes_of(s, rank, among=None):
@@ -74,9 +75,9 @@ def partner(s, x):
 
 def cast(s, x, dtype):
     dtype = np.dtype(dtype)
-    require(not x.rounded or dtype in (np.float32, np.float64))
     # onnxruntime drops a round trip through float16, so only what that holds exactly goes in.
-    if dtype == np.float16 and x.dtype.itemsize > 1:
+    if dtype == np.float16 and x.dtype.itemsize > 1 and not s.program.computes_half:
+        require(not x.rounded)
         finite = (array for trial, array in x.data.items() if trial != SPECIAL)
         require(all(np.array_equal(array, array.clip(-2048, 2048) // 0.25 / 4) for array in finite))
     return s.op("Cast", x, to=onnx_type(dtype))

@@ -75,6 +75,18 @@ def check_round_trip(case, results):
     assert onnxlathe.emit(module) == case.model, "the round trip changes the model"
 
 
+def _assert_same_to_half_precision(want, got):
+    if isinstance(want, list):
+        for a, b in zip(want, got, strict=True):
+            _assert_same_to_half_precision(a, b)
+    elif want.dtype.kind == "f":
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        # A few units in the last place of the largest rounded value.
+        np.testing.assert_allclose(got, want, rtol=1e-2, atol=2**-4)
+    else:
+        assert_same(want, got)
+
+
 def check_optimized(case, results, **options):
     """Returns the names of the rules that fired."""
     fired, exact, options = Fired(), options.get("exact", False), case.options | options
@@ -101,7 +113,12 @@ def check_optimized(case, results, **options):
             if "pad_into_window" in fired.rules and "input_shape.Size() > 0" in str(failure):
                 continue
             raise
-        assert_same(results[trial], got, exact)
+        if case.needs_exact and not exact:
+            continue
+        if case.computes_half and not exact:
+            _assert_same_to_half_precision(results[trial], got)
+        else:
+            assert_same(results[trial], got, exact)
     if "rewrite_limit" not in options and onnxlathe.optimize(result, **options) != result:
         # Each run has a size budget of its own, so a second may afford what the first could not.
         assert fired.over_budget and options.get("size_threshold") != 0, "a second run changes the model"

@@ -8,32 +8,38 @@ import functools
 import itertools
 
 import numpy as np
-import onnx
-import onnxruntime as ort
 from generated.departures import departs
+from generated.runtime import IR_VERSION, is_exotic, onnx_type, plain_runner, runner
+from generated.spelling import respelled
 from onnx import helper, numpy_helper
 
 TRIALS = range(6)
 ORDINARY = frozenset({0, 1})
 # Holds NaN and infinities, which only exact mode must carry through unchanged.
 SPECIAL = 5
-IR_VERSION = 10
 _MAX_ELEMENTS, _MAX_RANK = 4096, 5
 # Rounding errors grow with the terms that cancel, so a rounded value stays this small.
 _MAX_ROUNDED = 16
 
+# No rounding is promised across these, not even before a step.
+_LAYERS = frozenset(
+    """AveragePool BatchNormalization Conv ConvTranspose CumSum Einsum Gemm GlobalAveragePool
+    InstanceNormalization LayerNormalization LogSoftmax LpPool MatMul ReduceL1 ReduceL2 ReduceMean ReduceSum
+    ReduceSumSquare Softmax""".split()
+)
 # A float that one of these makes may be rounded differently after optimization.
-_ROUNDING = frozenset(
-    """Add AveragePool BatchNormalization Conv ConvTranspose Cos CumSum Div Einsum Elu Erf Exp Gelu Gemm
-    GlobalAveragePool HardSigmoid HardSwish InstanceNormalization LayerNormalization LeakyRelu Log LogSoftmax
-    LpPool MatMul Mean Mul Pow PRelu Reciprocal ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum
-    ReduceSumSquare Resize Sigmoid Sin Softmax Softplus Sqrt Sub Sum Tanh""".split()
+_ROUNDING = _LAYERS | frozenset(
+    """Add Cos DequantizeLinear Div Elu Erf Exp Gelu HardSigmoid HardSwish LeakyRelu Log Mean Mul Pow PRelu
+    Reciprocal ReduceProd Resize Sigmoid Sin Softplus Sqrt Sub Sum Tanh Upsample""".split()
 )
-# These would turn a rounding error into a jump.
-_JUMPING = frozenset(
-    """ArgMax ArgMin Ceil Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod NonZero Round Sign
-    TopK""".split()
-)
+# These turn a rounding error into a jump. Their results must not change unless a layer lies before them.
+_STEPS = frozenset("Ceil Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod NonZero Round Sign".split())
+# These jump too, but nothing is promised for them.
+_RANKING = frozenset({"ArgMax", "ArgMin", "TopK"})
+
+
+def _is_step(kind, attributes):
+    return helper.tensor_dtype_to_np_dtype(attributes["to"]).kind != "f" if kind == "Cast" else kind in _STEPS
 
 
 class Rejected(Exception):
@@ -46,10 +52,14 @@ def require(condition):
 
 
 class Known:
-    """A value with its contents in each trial: arrays, or lists of them for a sequence."""
+    """A value with its contents in each trial: arrays, or lists of them for a sequence.
 
-    def __init__(self, name, data, dtype, rounded=False):
+    A `rounded` value may change in its last bits. A `layered` one may do so even if a step reads it.
+    """
+
+    def __init__(self, name, data, dtype, rounded=False, layered=False):
         self.name, self.data, self.dtype, self.rounded = name, data, np.dtype(dtype), rounded
+        self.layered = layered
         self.first = next(iter(data.values()))
         self.is_sequence = isinstance(self.first, list)
         self.used, self.is_constant, self.scope = False, False, None
@@ -70,15 +80,16 @@ class Known:
         return make(name or self.name, onnx_type(self.dtype), shape)
 
 
-def onnx_type(dtype):
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-
-
 class Program:
     """What all the scopes of one model share."""
 
-    def __init__(self, random, opset, recipes=None):
+    def __init__(self, random, opset, recipes, computes_half):
         self.random, self.opset, self.recipes = random, opset, recipes
+        # onnxruntime computes float16 as float and drops the roundings between such ops, so outside of
+        # exact mode a program with float16 arithmetic is held to that type's precision only.
+        self.computes_half = computes_half
+        # Whether a step reads the result of float16 arithmetic.
+        self.steps_on_half = False
         self.values, self.functions = {}, []
         # Those that the main graph returns.
         self.sequences = []
@@ -101,34 +112,6 @@ class Program:
         )
 
 
-def _session(model):
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level, options.intra_op_num_threads, options.enable_cpu_mem_arena = 4, 1, False
-    try:
-        return ort.InferenceSession(model.SerializeToString(), options)
-    except Exception:  # it has no kernel for these types, or the opset lacks the op or an attribute
-        return None
-
-
-@functools.lru_cache(4096)
-def _plain_session(opset, kind, types, count, attributes):
-    names = [f"i{index}" if type_ else "" for index, type_ in enumerate(types)]
-    node = helper.make_node(kind, names, [f"o{index}" for index in range(count)], **dict(attributes))
-    makers = helper.make_tensor_value_info, helper.make_tensor_sequence_value_info
-    inputs = [makers[t[1]](name, onnx_type(t[0]), None) for name, t in zip(names, types, strict=True) if t]
-    return _session(Program(None, opset).model(_graph_of(node, inputs)))
-
-
-def _graph_of(node, inputs):
-    return helper.make_graph([node], "node", inputs, [onnx.ValueInfoProto(name=name) for name in node.output])
-
-
-def _result_dtype(type_name):
-    name = type_name.rpartition("(")[2].rstrip(")")
-    return {"float": np.float32, "double": np.float64}.get(name, name)
-
-
 class Scope:
     """A main graph, subgraph or function body. `live` are the trials that reach its end."""
 
@@ -138,6 +121,7 @@ class Scope:
         self.depth = parent.depth + 1 if parent else depth
         self.in_function = parent.in_function if parent else depth > 0
         self.nodes, self.initializers, self.own, self.captures = [], [], set(), {}
+        self.returned = []
         self.pool = list(parent.pool) if parent else []
         # Vectors of one int64 that hold a size or arithmetic on sizes.
         self.sizes = list(parent.sizes) if parent else []
@@ -155,8 +139,8 @@ class Scope:
     def one(self, *choices):
         return self.random.choice(choices)
 
-    def define(self, data, dtype, rounded=False, name=None):
-        value = Known(name or self.program.name(), data, dtype, rounded)
+    def define(self, data, dtype, rounded=False, name=None, layered=False):
+        value = Known(name or self.program.name(), data, dtype, rounded, layered)
         self.program.values[value.name] = value
         self.own.add(value.name)
         value.scope = self
@@ -164,7 +148,7 @@ class Scope:
 
     def offer(self, value):
         """Let later recipes pick the value."""
-        if value.rank is not None and value not in self.pool[-1:]:
+        if value.rank is not None and not is_exotic(value.dtype) and value not in self.pool[-1:]:
             self.pool.append(value)
         return value
 
@@ -178,7 +162,7 @@ class Scope:
         array = np.asarray(data).astype(dtype)
         value = self.define(dict.fromkeys(TRIALS, array), dtype)
         value.is_constant, tensor = True, numpy_helper.from_array(array, value.name)
-        if sparse and array.ndim and array.any():
+        if sparse and self.opset >= 11 and array.ndim and array.any():
             (positions,) = array.ravel().nonzero()
             parts = (
                 numpy_helper.from_array(array.ravel()[positions], value.name),
@@ -186,7 +170,7 @@ class Scope:
             )
             stored = helper.make_sparse_tensor(*parts, array.shape)
             self.nodes.append(helper.make_node("Constant", [], [value.name], sparse_value=stored))
-        elif self.in_function or self.chance(0.15):
+        elif self.in_function or (self.chance(0.15) and (self.opset >= 9 or value.is_float)):
             self.nodes.append(helper.make_node("Constant", [], [value.name], value=tensor))
         else:
             self.initializers.append(tensor)
@@ -201,74 +185,83 @@ class Scope:
     def op(self, kind, *operands, **attributes):
         return self.multi(kind, 1, *operands, **attributes)[0]
 
-    def multi(self, kind, count, *operands, inner=(), **attributes):
-        """Add a node. Lists among the operands become int64 constants; `inner` are its subgraphs' scopes."""
-        operands = [self.constant(each) if isinstance(each, list) else each for each in operands]
-        while operands and operands[-1] is None and kind != "Loop":
-            operands.pop()
-        attributes = self._moved(kind, operands, {k: v for k, v in attributes.items() if v is not None})
+    def multi(self, kind, count, *operands, inner=(), bounded=True, **attributes):
+        """Add a node. Lists among the operands become int64 constants; `inner` are its subgraphs' scopes.
+
+        A result that only a step will read need not be `bounded`.
+        """
+        operands, attributes = self._spelled(kind, operands, attributes)
         given = [value for value in operands if value]
-        require(kind not in _JUMPING or not any(value.rounded for value in given))
-        # onnxruntime computes float16 as float, and drops the roundings between such ops.
-        require(kind not in _ROUNDING or all(value.dtype != np.float16 for value in given))
-        # A later trip of a loop might divide an integer by zero, which ends the process.
-        require(kind not in ("Div", "Mod") or not self.depth or given[1].is_float or given[1].is_constant)
+        self._require_judgeable(kind, given, attributes)
         domain, _, op_type = kind.rpartition(".")
         names = [self.program.name() for _ in range(count)]
         inputs = [value.name if value else "" for value in operands]
         node = helper.make_node(op_type, inputs, names, domain=domain or None, **attributes)
-        if inner or domain or kind == "ConstantOfShape":
+        if inner or kind == "ConstantOfShape":
             given += [value for scope in inner for value in scope.captures.values()]
             fed = {value.name: value for value in given}
-            session = _session(self.program.model(_graph_of(node, [value.info() for value in fed.values()])))
+            types = {name: (value.dtype, value.is_sequence) for name, value in fed.items()}
+            session = runner(node, types, self.program.imports(), self.program.functions)
         else:
             fed = {f"i{index}": value for index, value in enumerate(operands) if value}
             types = tuple(value and (value.dtype, value.is_sequence) for value in operands)
             key = tuple((k, tuple(v) if isinstance(v, list) else v) for k, v in attributes.items())
-            session = _plain_session(self.opset, kind, types, count, key)
+            session = plain_runner(self.opset, kind, types, count, key)
         require(session)
-        rounded = kind in _ROUNDING or bool(inner or domain) or any(value.rounded for value in given)
-        results = self._run(session, fed, rounded, functools.partial(departs, kind, attributes), operands)
+        narrows = kind == "Cast" and self.program.computes_half and session.dtypes == [np.float16]
+        rounded = kind in _ROUNDING or narrows or bool(inner) or any(value.rounded for value in given)
+        rounded &= kind not in _STEPS - {"Mod"}
+        sources = [*given, *(value for scope in inner for value in scope.returned)]
+        layered = kind in _LAYERS or any(value.layered for value in sources)
+        departed = functools.partial(departs, kind, attributes)
+        results = self._run(session, fed, rounded and bounded, departed, operands)
         self.nodes.append(node)
+        if _is_step(kind, attributes):
+            self.program.steps_on_half |= any(v.rounded and v.dtype == np.float16 for v in given)
         for value in given:
             self.read(value)
-        dtypes = [np.dtype(_result_dtype(output.type)) for output in session.get_outputs()]
-        return [
-            self.define({t: r[index] for t, r in results.items()}, dtype, rounded and dtype.kind == "f", name)
-            for index, (name, dtype) in enumerate(zip(names, dtypes, strict=True))
-        ]
+        made = []
+        for index, (name, dtype) in enumerate(zip(names, session.dtypes, strict=True)):
+            data, is_float = {trial: arrays[index] for trial, arrays in results.items()}, dtype.kind == "f"
+            made.append(self.define(data, dtype, rounded and is_float, name, layered and is_float))
+        return made
+
+    def _require_judgeable(self, kind, given, attributes):
+        require(not _is_step(kind, attributes) or not any(value.layered for value in given))
+        require(kind not in _RANKING or not given[0].rounded)
+        if kind in _ROUNDING and not self.program.computes_half:
+            require(all(value.dtype != np.float16 for value in given))
+        # A later trip of a loop might divide an integer by zero, which ends the process.
+        require(kind not in ("Div", "Mod") or not self.depth or given[1].is_float or given[1].is_constant)
 
     def assume(self, kind, x, **attributes):
         """Add a node without running it, and return the name of its result."""
-        operands, name = [x], self.program.name()
-        attributes = self._moved(kind, operands, attributes)
+        (operands, attributes), name = self._spelled(kind, [x], attributes), self.program.name()
         self.nodes.append(helper.make_node(kind, list(map(self.read, operands)), [name], **attributes))
         return name
 
-    def _moved(self, kind, operands, attributes):
-        """Turn `axes` and `split` into the operand that later opsets want."""
-        since = 18 if kind.startswith("Reduce") and kind != "ReduceSum" else 13
-        for name in {"axes", "split"} & attributes.keys():
-            if self.opset >= since and kind != "Resize":
-                operands.append(self.constant(attributes.pop(name)))
-            else:
-                require(attributes[name])
-        return attributes
+    def _spelled(self, kind, operands, attributes):
+        operands = [self.constant(each) if isinstance(each, list) else each for each in operands]
+        while operands and operands[-1] is None and kind != "Loop":
+            operands.pop()
+        spelled = respelled(self, kind, operands, {k: v for k, v in attributes.items() if v is not None})
+        require(spelled)
+        return spelled
 
-    def _run(self, session, fed, rounded, departs, operands):
+    def _run(self, session, fed, bounded, departs, operands):
         results, departed = {}, set()
         for trial in sorted(self.live - self.program.excluded):
             if departs(*(value and value.data[trial] for value in operands)):
                 departed.add(trial)
                 continue
             try:
-                results[trial] = session.run(None, {name: value.data[trial] for name, value in fed.items()})
+                results[trial] = session.run({name: value.data[trial] for name, value in fed.items()})
             except Exception:
                 require(trial not in ORDINARY)
                 continue
             for array in (each for each in results[trial] if not isinstance(each, list)):
                 require(array.size <= _MAX_ELEMENTS and array.ndim <= _MAX_RANK)
-                if rounded and trial != SPECIAL and array.dtype.kind == "f" and array.size:
+                if bounded and trial != SPECIAL and array.dtype.kind == "f" and array.size:
                     require(np.abs(array).max() <= _MAX_ROUNDED)
         lost = self.live - results.keys()
         require(results and not lost & ORDINARY and (lost <= {SPECIAL} or self.chance(0.5)))
