@@ -47,7 +47,7 @@ class Evaluation:
         self._sources = [tensor for tensor in self._operands if tensor is not None]
         require(all(tensor.readable for tensor in self._sources), "an operand's data is not at hand")
         self._operand_bytes = sum(tensor.nbytes for tensor in self._sources)
-        self._keywords = _keywords(op) | ({"outputs": len(op.results)} if entry.counted else {})
+        self._keywords = keywords_of(op) | ({"outputs": len(op.results)} if entry.counted else {})
 
     def results(self) -> list[Tensor | None]:
         """None stands for a result that nothing reads."""
@@ -82,7 +82,7 @@ class Evaluation:
                 ledger_of(self._build).hold(size)
                 if any(unread):
                     outcomes, unread = self._call(()), []
-                tensors[index] = Tensor.of(_force(outcomes[index]))
+                tensors[index] = Tensor.of(force(outcomes[index]))
         return tensors
 
     def _admit(self, nbytes: int) -> None:
@@ -107,7 +107,7 @@ class Evaluation:
             if tensor is not None and tensor.nbytes > SMALL:
                 ledger_of(self._build).spend(0, tensor.nbytes + _recomputed(tensor))
             arrays.append(None if tensor is None else tensor.array())
-        return _plans(self._entry.function(*arrays, **self._keywords))
+        return plans_of(self._entry.function(*arrays, **self._keywords))
 
     def _pieced(self, plan: Plan, piece: Piece, size: int) -> Tensor:
         ledger, sources = ledger_of(self._build), list(self._sources)
@@ -129,7 +129,7 @@ class Evaluation:
         def compute(*arrays: Array) -> Array:
             given = iter(arrays)
             operands = [next(given) if there else None for there in present]
-            return _force(_plans(function(*operands, **keywords))[index])
+            return force(plans_of(function(*operands, **keywords))[index])
 
         return self._held(Tensor.derived(dtype_of(plan.dtype), plan.shape, compute, self._sources))
 
@@ -145,7 +145,7 @@ def _recomputed(tensor: Tensor) -> int:
     return tensor.nbytes * tensor.steps
 
 
-def _keywords(op: Op) -> dict[str, Any]:
+def keywords_of(op: Op) -> dict[str, Any]:
     found = {}
     for name, attribute in op.attributes.items():
         require(attribute.reference is None, f"attribute {name} is set by the function's caller")
@@ -159,7 +159,7 @@ def _keywords(op: Op) -> dict[str, Any]:
     return found
 
 
-def _plans(outcome: Any) -> list[Plan]:
+def plans_of(outcome: Any) -> list[Plan]:
     if isinstance(outcome, Plan):
         return [outcome]
     if outcome is None:
@@ -172,7 +172,7 @@ def _done(array: Array) -> Plan:
     return Plan(array.shape, array.dtype, lambda: array, lazy=False)
 
 
-def _force(plan: Plan) -> Array:
+def force(plan: Plan) -> Array:
     assert plan.compute is not None
     array = np.asarray(plan.compute(), plan.dtype)
     require(array.shape == plan.shape, "the kernel gives another shape than it planned")

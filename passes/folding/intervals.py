@@ -11,7 +11,7 @@ import numpy as np
 from ...ir.core import ABSENT, Op
 from ...ir.dtypes import FLOATS, Array
 from ..ops.traits import BROADCASTING, MOVEMENT, UNARY
-from .evaluation import _force, _keywords, _plans
+from .evaluation import force, keywords_of, plans_of
 from .table import Entry, is_float, never, require
 
 MAX_ELEMENTS = 1 << 20
@@ -41,10 +41,10 @@ class Interval(NamedTuple):
 
 
 def _run(op: Op, entry: Entry, arrays: Sequence[Array | None]) -> Array:
-    plan = _plans(entry.function(*arrays, **_keywords(op)))[0]
+    plan = plans_of(entry.function(*arrays, **keywords_of(op)))[0]
     require(np.prod(plan.shape, dtype=float) <= MAX_ELEMENTS, "it is too large to bound")
     first = arrays[0]
-    return first.reshape(plan.shape) if plan.compute is None and first is not None else _force(plan)
+    return first.reshape(plan.shape) if plan.compute is None and first is not None else force(plan)
 
 
 def _needs_no_rounding(op: Op, entry: Entry, arrays: Sequence[Array | None], result: Array) -> bool:

@@ -64,9 +64,9 @@ def case(kind, *operands, **attributes):
 def check_kernel(kind, operands, attributes, folder):
     arrays = [np.array(x, np.int64) if isinstance(x, list) else x for x in operands]
     sources = [stored(np.asarray(x), folder / str(k)) for k, x in enumerate(arrays) if x is not None]
-    for plan in evaluation._plans(TABLE[kind][0].function(*arrays, **attributes)):
+    for plan in evaluation.plans_of(TABLE[kind][0].function(*arrays, **attributes)):
         with np.errstate(all="ignore"):
-            want = evaluation._force(plan)
+            want = evaluation.force(plan)
         assert_holds(Tensor.pieced(dtype_of(plan.dtype), plan.shape, plan.piece, sources), want)
 
 
