@@ -22,7 +22,7 @@ def splice(region: Region, op: Op, build: Rewriter) -> list[Value]:
     return list(region.outputs)
 
 
-def can_splice(region: Region, op: Op, build: Rewriter) -> bool:
+def _can_splice(region: Region, op: Op, build: Rewriter) -> bool:
     outputs = region.outputs[len(region.outputs) - len(op.results) :]
     distinct = len(set(outputs)) == len(outputs) and all(v.producer and v.region is region for v in outputs)
     return distinct or all(map(build.can_forward, op.results))
@@ -30,7 +30,7 @@ def can_splice(region: Region, op: Op, build: Rewriter) -> bool:
 
 def _inline_sole(regions: list[Region], op: Op, build: Rewriter) -> list[Value] | None:
     """Inline the one branch that is left to choose, if it is one and can be."""
-    return splice(regions[0], op, build) if len(regions) == 1 and can_splice(regions[0], op, build) else None
+    return splice(regions[0], op, build) if len(regions) == 1 and _can_splice(regions[0], op, build) else None
 
 
 def must_fail(region: Region, build: Rewriter) -> bool:

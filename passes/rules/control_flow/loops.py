@@ -16,7 +16,7 @@ from ...ops.portability import is_exotic
 from ...ops.traits import BROADCASTING, UNARY
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .branches import can_splice, must_fail, splice
+from .branches import must_fail, splice
 
 
 @rule("Loop", "Scan", exact=True)
@@ -127,7 +127,7 @@ def _first_trip(op: Op, count: int, build: Rewriter) -> list[Value] | None:
 def single_trip(op: Op, build: Rewriter) -> list[Value] | None:
     """A Loop or Scan that runs exactly once -> its body."""
     states = loop_states(op)
-    if states is None or not _keeps_kinds(op, build) or not can_splice(op.regions[0], op, build):
+    if states is None or not _keeps_kinds(op, build):
         return None
     body, count = op.regions[0], len(states)
     if any(is_exotic(value.dtype) for value in [*op.operands, *op.results]):

@@ -1,5 +1,9 @@
 import pytest
 from harness import check, in_branch, typed
+from regions import together
+
+from onnxlathe.passes.rules.dead_code import unused_op
+from onnxlathe.passes.rules.shape_values import equal_shape_values, refill
 
 
 @pytest.mark.parametrize(
@@ -69,6 +73,11 @@ REFILL = """t = Transpose(x) u = Shape(t) v = Concat<axis = 0>(u, [1]) w = Resha
 
 def test_a_reshaped_fill_takes_a_shape_that_is_at_hand():
     check(typed(REFILL), fires="refill", skip="constant_reshape_target")
+
+
+def test_a_fill_does_not_take_a_shape_that_has_gone_since_it_was_seen():
+    body = "t = Transpose(x) u = Shape(t) s = Shape(x) f = ConstantOfShape(s) y = Transpose(f)"
+    check(typed(body), "Shape ConstantOfShape Transpose", **together(equal_shape_values, unused_op, refill))
 
 
 def test_a_fill_does_not_take_a_shape_from_a_branch():

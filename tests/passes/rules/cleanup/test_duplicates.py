@@ -3,10 +3,11 @@ import numpy as np
 import onnx
 import pytest
 from harness import check
+from regions import branch, graph, together, with_trips
 
 import onnxlathe
-
-FUNCTION = '<domain: "local", opset_import: ["" : 18]> {} (v) => (r) {{ r = {}(v) }}'
+from onnxlathe.passes.rules.cleanup.duplicates import common_subexpression
+from onnxlathe.passes.rules.dead_code import unused_branch_results, unused_op
 
 
 def with_weights(*arrays):
@@ -18,37 +19,35 @@ def with_weights(*arrays):
     return model
 
 
-def test_unused_ops_initializers_functions_and_opsets_go():
-    text = """g (float[2] x) => (float[2] y) <float w = {2}, float u = {3}> { a = Mul(x, w) b = local.f(a)
-        y = Sin(x) }"""
-    model = harness.parse(text + FUNCTION.format("f", "Cos"), local=1, other=3)
-    result = check(
-        model,
-        "Sin",
-        fires="unused_op unused_initializers unused_functions unused_opsets",
-        keep_functions=True,
-    )
-    assert (len(result.graph.initializer), len(result.functions), len(result.opset_import)) == (0, 0, 1)
+@pytest.mark.parametrize(
+    ("rule", "body", "left"),
+    [
+        (
+            "common_subexpression",
+            "a = Sin(x)" + branch("c", "b = Sin(x) p = Neg(b)", "r = Abs(a)"),
+            "Sin If Neg Abs",
+        ),
+        (
+            "common_subexpression",
+            branch("c", "p = Sin(x)", "r = Cos(x)", "a")
+            + branch("c", "p = Sin(x)", "r = Cos(x)", "b")
+            + "y = Sub(a, b)",
+            "If Sin Cos Sub",
+        ),
+    ],
+)
+def test_fires(rule, body, left):
+    check(graph(body), left, fires=rule, feeds=with_trips(body))
 
 
-def test_a_function_that_only_another_calls_stays_with_its_opset():
-    text = "g (float[2] x) => (float[2] y) { y = local.f(x) }" + FUNCTION.format("h", "Cos")
-    text += FUNCTION.format("f", "local.h").replace("18]", '18, "local" : 1]')
-    check(
-        harness.parse(text, local=1), "f Cos h", stays="unused_functions unused_opsets", keep_functions=True
-    )
-
-
-def test_the_default_of_an_unused_input_stays():
-    assert len(check("g (float[2] x, float w = {2}) => (float[2] y) { y = Sin(x) }").graph.initializer) == 1
-
-
-def test_a_branch_result_that_is_read_stays():
-    text = """g (float[2] x, bool c) => (float[2] y, float[2] z) { y, z = If(c) <
-      then_branch = t () => (float[2] p, float[2] q) { p = Sin(x) q = Cos(x) },
-      else_branch = e () => (float[2] r, float[2] s) { r = Neg(x) s = Abs(x) }> }"""
-    check(text, stays="unused_branch_results")
-    check(text.replace(", float[2] z)", ")"), "If Sin Neg", fires="unused_branch_results")
+@pytest.mark.parametrize(
+    ("rule", "body"),
+    [
+        ("common_subexpression", branch("c", "p = Sin(x)", "a = Sin(x) r = Neg(a)")),
+    ],
+)
+def test_stays(rule, body):
+    check(graph(body), stays=rule)
 
 
 @pytest.mark.parametrize("rows", [1, 8, 1200])
@@ -104,6 +103,21 @@ def test_an_if_whose_branches_were_swapped_is_no_twin_of_the_unswapped_one():
     check(harness.typed(body), "If Cos Sin If Sin Cos Sub")
 
 
-def test_a_branch_whose_results_are_all_unused_keeps_them():
-    source = harness.typed(harness.in_branch("p = Sin(x)", result="w") + " y = Abs(x)")
-    check(source, stays="unused_branch_results", skip="unused_op")
+def test_two_equal_sequences_stay_apart_where_identity_cannot_take_one():
+    text = graph("a = SequenceConstruct(x) b = SequenceConstruct(x)", "seq(float[3]) a, seq(float[3]) b")
+    check(text, "SequenceConstruct SequenceConstruct", opset=13)
+    check(text, "SequenceConstruct Identity", opset=14)
+
+
+def test_an_op_that_has_lost_a_result_since_it_was_seen_is_no_twin():
+    both = """If(c) <then_branch = t () => (float[3] p, float[3] r) { p = Sin(x) r = Cos(x) },
+                     else_branch = e () => (float[3] u, float[3] v) { u = Neg(x) v = Abs(x) }>"""
+    text = graph(f"a, b = {both} f, h = {both} y = Sum(b, f, h)")
+    options = together(common_subexpression, unused_branch_results)
+    check(text, "If Cos Abs If Sin Cos Neg Abs Sum", **options)
+
+
+def test_an_op_that_has_gone_since_it_was_seen_is_no_twin():
+    """An erased op reads nothing, so only one without operands still has its key."""
+    text = graph("a = SequenceEmpty() y = SequenceEmpty()", "seq(float[3]) y")
+    check(text, "SequenceEmpty", **together(common_subexpression, unused_op))

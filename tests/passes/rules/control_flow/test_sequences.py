@@ -1,0 +1,114 @@
+import harness
+import pytest
+from harness import check, fired_on_malformed, typed, untyped
+from regions import branch, graph, with_trips
+
+import onnxlathe
+
+PAIR = "s = SequenceConstruct(x, z)"
+
+
+@pytest.mark.parametrize(
+    ("rule", "body", "left"),
+    [
+        (
+            "edit_known_sequence",
+            PAIR + "t = SequenceInsert(s, z, i0) u = SequenceErase(t) a = SequenceAt(u, back) y = Sin(a)",
+            "Sin",
+        ),
+        (
+            "known_length",
+            PAIR + "l = SequenceLength(s) y = Mul(x, f)".replace("y =", "f = Cast<to = 1>(l) y ="),
+            "Mul",
+        ),
+        (
+            "known_element",
+            """s = SplitToSequence(x, sizes) a = SequenceAt(s, i0) b = SequenceAt(s, i1)
+               y = Concat<axis = 0>(b, a)""",
+            "Split Concat",
+        ),
+        ("known_element", "s = SplitToSequence<keepdims = 0>(q) y = SequenceAt(s, back)", "Gather"),
+        (
+            "concat_known_sequence",
+            PAIR + "a = ConcatFromSequence<axis = 0, new_axis = 1>(s) y = ReduceMax<keepdims = 0>(a, axis)",
+            "Concat Reshape ReduceMax",
+        ),
+        (
+            "concat_known_sequence",
+            PAIR + "a = ConcatFromSequence<axis = -1, new_axis = 1>(s) y = ReduceMax<keepdims = 0>(a, one)",
+            "Unsqueeze Unsqueeze Concat ReduceMax",
+        ),
+        (
+            "known_optional",
+            "o = Optional(x) h = OptionalHasElement(o)"
+            + branch("h", "p = OptionalGetElement(o)", "r = Neg(z)", "a")
+            + "y = Sin(a)",
+            "Sin",
+        ),
+    ],
+)
+def test_fires(rule, body, left):
+    check(graph(body), left, fires=rule, feeds=with_trips(body))
+
+
+@pytest.mark.parametrize(
+    ("rule", "body"),
+    [
+        ("edit_known_sequence", PAIR + "m = Min(n, i1) t = SequenceErase(s, m) y = SequenceAt(t, i0)"),
+        ("known_length", "s = SplitToSequence(q) l = SequenceLength(s) f = Cast<to = 1>(l) y = Mul(x, f)"),
+        ("known_element", PAIR + "m = Min(n, i1) y = SequenceAt(s, m)"),
+        ("concat_known_sequence", "s = SplitToSequence(x) y = ConcatFromSequence<axis = 0>(s)"),
+    ],
+)
+def test_stays(rule, body):
+    check(graph(body), stays=rule)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "u = Squeeze(x) s = SplitToSequence<axis = 1>(u, i1) y = SequenceAt(s, i0)",
+        "k = Min(j, [2]) r = Sub([4], k) t = Concat<axis = 0>(k, r) s = SplitToSequence<axis = 1>(x, t)"
+        " y = SequenceAt(s, i0)",
+        "s = SplitToSequence<axis = 1>(x) k = Squeeze(j) y = SequenceAt(s, k)",
+        "k = Add(i1, i1) s = SplitToSequence(x, k) y = SequenceAt(s, i0)",
+        "s = SplitToSequence<axis = 1, keepdims = 0>(x, i1) a = SequenceAt(s, i0) y = Size(a)",
+    ],
+)
+def test_an_unknown_chunk_stays(body):
+    check(typed(body), stays="known_element")
+
+
+@pytest.mark.parametrize("item", ["a = Squeeze(x)", "a = Transpose<perm = [1,0,2]>(x)", "a = Sin(x)"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_stacking_tensors_of_dynamic_shape(item, axis):
+    body = f"""{item} b = Neg(a) s = SequenceConstruct(a, b)
+        y = ConcatFromSequence<axis = {axis}, new_axis = 1>(s)"""
+    check(typed(body, "float[n,k,6]"), fires="concat_known_sequence")
+
+
+@pytest.mark.parametrize(
+    ("rule", "body"),
+    [
+        ("known_element", "s = SequenceConstruct(x) y = SequenceAt(s, i1)"),
+        ("known_element", "s = SequenceConstruct(x) k = Squeeze([-2]) y = SequenceAt(s, k)"),
+        ("known_element", "s = SplitToSequence<axis = 1>(x, [4]) y = SequenceAt(s, i1)"),
+        ("known_element", "s = SplitToSequence<axis = 1>(x) y = SequenceAt(s, [9,9])"),
+        ("known_length", "s = SplitToSequence<axis = 1>(x, i0) y = SequenceLength(s)"),
+        ("known_length", "s = SplitToSequence<axis = 3>(x) y = SequenceLength(s)"),
+        (
+            "edit_known_sequence",
+            "s = SequenceConstruct(x, z) t = SequenceErase(s, [2]) y = SequenceAt(t, i0)",
+        ),
+        ("known_optional", "o = Optional<type = float[3]>() y = OptionalGetElement(o)"),
+    ],
+)
+def test_a_malformed_sequence_or_optional_stays(rule, body):
+    assert rule not in fired_on_malformed(untyped(body))
+
+
+def test_an_optional_map_stays_since_identity_cannot_take_one():
+    """No operator gives such a value, but OptionalGetElement passes it on."""
+    maps = "seq(map(int64, float))"
+    source = harness.parse(f"g ({maps} x) => ({maps} y) {{ y = OptionalGetElement(x) }}")
+    assert harness.op_types(onnxlathe.optimize(source)) == ["OptionalGetElement"]
