@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from ..ir import fields
 from ..ir.dims import INT64_MAX, Dim, dim_text
 from ..ir.types import Declaration, MapType, OpaqueType, OptionalType, SequenceType, TensorType, Type
 from ..ir.wire import bytes_field, int_field, text_field
@@ -21,12 +22,16 @@ class TypeWriter:
 
     def _dim(self, dim: Dim) -> bytes:
         if isinstance(dim, int):
-            return int_field(1, dim) if 0 <= dim <= INT64_MAX else b""
+            return int_field(fields.TensorShapeDimension.DIM_VALUE, dim) if 0 <= dim <= INT64_MAX else b""
         # An unknown may differ from one trip of a loop to the next, so it gets no name.
         if self._names is None or not all(symbol.name for symbol in dim.symbols):
             return b""
         text = dim_text(dim)
-        return b"" if text in self._names and dim.atom not in dim.symbols else text_field(2, text)
+        return (
+            b""
+            if text in self._names and dim.atom not in dim.symbols
+            else text_field(fields.TensorShapeDimension.DIM_PARAM, text)
+        )
 
     def type(self, type_: Type) -> bytes:
         if (encoded := self._known.get(type_)) is None:
@@ -39,23 +44,45 @@ class TypeWriter:
     def _encode(self, type_: Type) -> bytes:
         match type_:
             case SequenceType():
-                return bytes_field(4, self._element(1, type_.element))
+                return bytes_field(
+                    fields.Type.SEQUENCE_TYPE, self._element(fields.TypeSequence.ELEM_TYPE, type_.element)
+                )
             case OptionalType():
-                return bytes_field(9, self._element(1, type_.element))
+                return bytes_field(
+                    fields.Type.OPTIONAL_TYPE, self._element(fields.TypeOptional.ELEM_TYPE, type_.element)
+                )
             case MapType():
-                return bytes_field(5, int_field(1, type_.key) + self._element(2, type_.element))
+                return bytes_field(
+                    fields.Type.MAP_TYPE,
+                    int_field(fields.TypeMap.KEY_TYPE, type_.key)
+                    + self._element(fields.TypeMap.VALUE_TYPE, type_.element),
+                )
             case OpaqueType():
-                return bytes_field(7, text_field(1, type_.domain) + text_field(2, type_.name))
-        encoded = int_field(1, type_.dtype)
+                return bytes_field(
+                    fields.Type.OPAQUE_TYPE,
+                    text_field(fields.TypeOpaque.DOMAIN, type_.domain)
+                    + text_field(fields.TypeOpaque.NAME, type_.name),
+                )
+        encoded = int_field(fields.TypeTensor.ELEM_TYPE, type_.dtype)
         if type_.shape is not None:
-            encoded += bytes_field(2, b"".join([bytes_field(1, self._dim(dim)) for dim in type_.shape]))
-        return bytes_field(1 if isinstance(type_, TensorType) else 8, encoded)
+            encoded += bytes_field(
+                fields.TypeTensor.SHAPE,
+                b"".join([bytes_field(fields.TensorShape.DIM, self._dim(dim)) for dim in type_.shape]),
+            )
+        return bytes_field(
+            fields.Type.TENSOR_TYPE if isinstance(type_, TensorType) else fields.Type.SPARSE_TENSOR_TYPE,
+            encoded,
+        )
 
     def value_info(self, name: str | None, declared: Declaration) -> bytes:
         encoded = declared.encoded
         if encoded is None and declared.type is not None:
             encoded = self.type(declared.type)
-        return text_field(1, name) + (b"" if encoded is None else bytes_field(2, encoded)) + declared.extra
+        return (
+            text_field(fields.ValueInfo.NAME, name)
+            + (b"" if encoded is None else bytes_field(fields.ValueInfo.TYPE, encoded))
+            + declared.extra
+        )
 
 
 def is_complete(type_: Type | None) -> bool:

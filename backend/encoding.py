@@ -1,4 +1,4 @@
-"""Module to wire format. Field numbers are those of onnx.proto."""
+"""Module to wire format."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from ..ir import fields
 from ..ir.attributes import ELEMENT_KINDS, FIELDS, STRUCTURED_KINDS, Attribute, Kind
 from ..ir.core import Op, Region, Value
 from ..ir.dims import symbols
@@ -42,13 +43,15 @@ class Encoder:
 
     def model(self) -> Message:
         module = self._module
-        message = Message(int_field(1, module.ir_version) if module.ir_version else b"", module.extra)
-        message.nest(7, self._graph(module.graph))
-        message.add(_imports(8, module.opsets, module.imports))
+        message = Message(
+            int_field(fields.Model.IR_VERSION, module.ir_version) if module.ir_version else b"", module.extra
+        )
+        message.nest(fields.Model.GRAPH, self._graph(module.graph))
+        message.add(_imports(fields.Model.OPSET_IMPORT, module.opsets, module.imports))
         self._in_function = True
         for function in module.functions.values():
             self._names = Names(module, function.body, function.opsets.get("", 0))
-            message.nest(25, self._function(function))
+            message.nest(fields.Model.FUNCTIONS, self._function(function))
         if self._deepest >= _NEAR_LIMIT and message.size <= MAX_MESSAGE:
             _check_readable(message)
         return message
@@ -58,15 +61,20 @@ class Encoder:
             raise SaveError(_TOO_DEEP)
         self._deepest = max(self._deepest, self._depth)
         names, message = self._names, Message()
-        self._nodes(1, region, message)
-        message.add(text_field(2, region.name if region.name or region.value_info is not None else "graph"))
+        self._nodes(fields.Graph.NODE, region, message)
+        message.add(
+            text_field(
+                fields.Graph.NAME, region.name if region.name or region.value_info is not None else "graph"
+            )
+        )
         stored = {value: data for value, data in region.initializers.items() if value not in names.inlined}
         for value, data in stored.items():
             if isinstance(data, SparseTensor):
-                message.nest(15, sparse_message(data, names.of[value]))
+                message.nest(fields.Graph.SPARSE_INITIALIZER, sparse_message(data, names.of[value]))
             else:  # onnx.load does not look for external initializers inside functions
                 message.nest(
-                    5, tensor_message(data, names.of[value], None if self._in_function else self._place)
+                    fields.Graph.INITIALIZER,
+                    tensor_message(data, names.of[value], None if self._in_function else self._place),
                 )
         inputs = region.params
         if self._module.ir_version < 4:
@@ -76,11 +84,11 @@ class Encoder:
             declared = value.declared
             if declared is None or (region is self._module.graph and self._was_retyped(value, declared)):
                 declared = Declaration(value.type, None, declared.extra if declared else b"")
-            message.add(bytes_field(11, self._types.value_info(names.of[value], declared)))
+            message.add(bytes_field(fields.Graph.INPUT, self._types.value_info(names.of[value], declared)))
         for name, port, value in zip(names.outputs[region], region.ports, region.outputs, strict=True):
             declared = port.declared or Declaration(value.type if is_complete(value.type) else None)
-            message.add(bytes_field(12, self._types.value_info(name, declared)))
-        message.add(self._value_info(13, region) + region.extra)
+            message.add(bytes_field(fields.Graph.OUTPUT, self._types.value_info(name, declared)))
+        message.add(self._value_info(fields.Graph.VALUE_INFO, region) + region.extra)
         return message
 
     def _was_retyped(self, param: Value, declared: Declaration) -> bool:
@@ -91,20 +99,29 @@ class Encoder:
 
     def _function(self, function: Function) -> Message:
         names, body = self._names, function.body
-        message = Message(text_field(1, function.name))
-        message.add(b"".join([text_field(4, names.of[param]) for param in body.params]))
-        message.add(b"".join([text_field(5, name) for name in names.outputs[body]]))
-        message.add(b"".join([text_field(6, name) for name in function.attribute_names]))
+        message = Message(text_field(fields.Function.NAME, function.name))
+        message.add(b"".join([text_field(fields.Function.INPUT, names.of[param]) for param in body.params]))
+        message.add(b"".join([text_field(fields.Function.OUTPUT, name) for name in names.outputs[body]]))
+        message.add(
+            b"".join([text_field(fields.Function.ATTRIBUTE, name) for name in function.attribute_names])
+        )
         for value, data in body.initializers.items():
             if value not in names.inlined:
-                message.nest(7, self._constant(data, names.of[value]))
-        self._nodes(7, body, message)
-        message.add(_imports(9, function.opsets, function.imports) + text_field(10, function.domain))
+                message.nest(fields.Function.NODE, self._constant(data, names.of[value]))
+        self._nodes(fields.Function.NODE, body, message)
+        message.add(
+            _imports(fields.Function.OPSET_IMPORT, function.opsets, function.imports)
+            + text_field(fields.Function.DOMAIN, function.domain)
+        )
         place, self._place = self._place, None  # nor for external defaults
         for name, attribute in function.defaults.items():
-            message.nest(11, self._attribute(name, attribute))
+            message.nest(fields.Function.ATTRIBUTE_PROTO, self._attribute(name, attribute))
         self._place = place
-        message.add(self._value_info(12, body) + text_field(13, function.overload) + function.extra)
+        message.add(
+            self._value_info(fields.Function.VALUE_INFO, body)
+            + text_field(fields.Function.OVERLOAD, function.overload)
+            + function.extra
+        )
         return message
 
     def _value_info(self, field: int, region: Region) -> bytes:
@@ -140,50 +157,65 @@ class Encoder:
                 # Without the name that the tensor may have had as an attribute.
                 message.nest(field, self._constant(attrs.evolve(value.tensor, extra=b""), name))
             else:
-                node = text_field(1, self._names.of[value]) + text_field(2, name) + text_field(4, "Identity")
+                node = (
+                    text_field(fields.Node.INPUT, self._names.of[value])
+                    + text_field(fields.Node.OUTPUT, name)
+                    + text_field(fields.Node.OP_TYPE, "Identity")
+                )
                 message.add(bytes_field(field, node))
 
     def _constant(self, data: Tensor | SparseTensor, name: str) -> Message:
-        node = Message(text_field(2, name), text_field(4, "Constant"))
+        node = Message(text_field(fields.Node.OUTPUT, name), text_field(fields.Node.OP_TYPE, "Constant"))
         if isinstance(data, Tensor):
-            node.nest(5, self._attribute("value", Attribute(Kind.TENSOR, data)))
+            node.nest(fields.Node.ATTRIBUTE, self._attribute("value", Attribute(Kind.TENSOR, data)))
         else:
-            node.nest(5, self._attribute("sparse_value", Attribute(Kind.SPARSE_TENSOR, data)))
+            node.nest(
+                fields.Node.ATTRIBUTE, self._attribute("sparse_value", Attribute(Kind.SPARSE_TENSOR, data))
+            )
         return node
 
     def _node(self, field: int, op: Op, parent: Message) -> None:
-        of, fields = self._names.of, []
+        of, parts = self._names.of, []
         for operand in op.operands:
             if operand not in of:
                 raise SaveError(f"{op.label} reads {operand}, which the module does not define; run `verify`")
-            fields.append(text_field(1, of[operand]))
+            parts.append(text_field(fields.Node.INPUT, of[operand]))
         for result in op.results:
-            fields.append(text_field(2, of[result]))
+            parts.append(text_field(fields.Node.OUTPUT, of[result]))
         domain = op.domain or (None if self._module.normalized else op.spelling)
-        fields += text_field(3, self._names.node(op)), _operator(op.op_type, domain, op.overload), op.extra
+        parts += (
+            text_field(fields.Node.NAME, self._names.node(op)),
+            _operator(op.op_type, domain, op.overload),
+            op.extra,
+        )
         if op.attributes and any(each.kind in STRUCTURED_KINDS for each in op.attributes.values()):
-            message = Message(*fields)
+            message = Message(*parts)
             for name, attribute in op.attributes.items():
-                message.nest(5, self._attribute(name, attribute))
+                message.nest(fields.Node.ATTRIBUTE, self._attribute(name, attribute))
             parent.nest(field, message)
         else:
-            fields += map(self._plain_attribute, op.attributes.items())
-            parent.add(bytes_field(field, b"".join(fields)))
+            parts += map(self._plain_attribute, op.attributes.items())
+            parent.add(bytes_field(field, b"".join(parts)))
 
     def _plain_attribute(self, entry: tuple[str, Attribute]) -> bytes:
         """Ops share equal attributes, so each is encoded once."""
         if entry not in self._attributes:
-            self._attributes[entry] = bytes_field(5, self._attribute(*entry).to_bytes())
+            self._attributes[entry] = bytes_field(fields.Node.ATTRIBUTE, self._attribute(*entry).to_bytes())
         return self._attributes[entry]
 
     def _attribute(self, name: str, attribute: Attribute) -> Message:
         kind, encoded = attribute.kind, attribute.encoded
         if encoded is not None and kind not in STRUCTURED_KINDS:
-            return Message(text_field(1, name), encoded)
-        message = Message(text_field(1, name))
+            return Message(text_field(fields.Attribute.NAME, name), encoded)
+        message = Message(text_field(fields.Attribute.NAME, name))
         for item in attribute.items:
             self._item(ELEMENT_KINDS.get(kind, kind), FIELDS[kind][1], item, message)
-        message.add(int_field(20, kind) + text_field(21, attribute.reference) if encoded is None else encoded)
+        message.add(
+            int_field(fields.Attribute.TYPE, kind)
+            + text_field(fields.Attribute.REF_ATTR_NAME, attribute.reference)
+            if encoded is None
+            else encoded
+        )
         return message
 
     def _item(self, kind: Kind, field: int, item: Any, message: Message) -> None:
@@ -212,7 +244,11 @@ class Encoder:
 
 @functools.lru_cache(maxsize=1024)
 def _operator(op_type: str, domain: str | None, overload: str | None) -> bytes:
-    return text_field(4, op_type) + text_field(7, domain) + text_field(8, overload)
+    return (
+        text_field(fields.Node.OP_TYPE, op_type)
+        + text_field(fields.Node.DOMAIN, domain)
+        + text_field(fields.Node.OVERLOAD, overload)
+    )
 
 
 def _check_readable(message: Message) -> None:
@@ -232,6 +268,9 @@ def _imports(field: int, opsets: dict[str, int], written: list[Import]) -> bytes
         if domain in opsets and opsets[domain] == version:
             entries.append(encoded)
         elif domain in opsets and domain not in done:
-            entries.append(text_field(1, domain) + int_field(2, opsets[domain]))
+            entries.append(
+                text_field(fields.OperatorSetId.DOMAIN, domain)
+                + int_field(fields.OperatorSetId.VERSION, opsets[domain])
+            )
         done.add(domain)
     return b"".join([bytes_field(field, entry) for entry in entries])

@@ -9,10 +9,16 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-from google.protobuf.internal import api_implementation
-
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+
+def _is_upb() -> bool:
+    """Only an internal module of protobuf tells, and a later release may move or change that."""
+    try:
+        return bool(importlib.import_module("google.protobuf.internal.api_implementation").Type() == "upb")
+    except (ImportError, AttributeError):
+        return False
 
 
 @functools.cache
@@ -22,7 +28,7 @@ def _generated_module() -> Any:
     So its generated file runs alone. upb keeps one class for each message, which makes these the
     very classes that a later `import onnx` gets. Other protobuf builds take the ordinary import.
     """
-    if "onnx" not in sys.modules and api_implementation.Type() == "upb":
+    if "onnx" not in sys.modules and _is_upb():
         package = importlib.util.find_spec("onnx")
         path = os.path.join(os.path.dirname(package.origin or "") if package else "", "onnx_ml_pb2.py")
         spec = importlib.util.spec_from_file_location("onnx.onnx_ml_pb2", path)

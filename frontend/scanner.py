@@ -9,25 +9,39 @@ from __future__ import annotations
 import os
 import struct
 
-from ..ir import wire
+from ..ir import fields, wire
 from ..ir.storage import FileSpan, SourceFile
 from ..ir.tensor import SMALL
 
 # For each message that can lead to a tensor: field number -> the message in that field.
 _LEADS_TO = {
-    "model": {7: "graph", 25: "function"},
-    "function": {7: "node", 11: "attribute"},
-    "graph": {1: "node", 5: "tensor", 15: "sparse"},
-    "node": {5: "attribute"},
-    "attribute": {5: "tensor", 10: "tensor", 6: "graph", 11: "graph", 22: "sparse", 23: "sparse"},
-    "sparse": {1: "tensor", 2: "tensor"},
+    "model": {fields.Model.GRAPH: "graph", fields.Model.FUNCTIONS: "function"},
+    "function": {fields.Function.NODE: "node", fields.Function.ATTRIBUTE_PROTO: "attribute"},
+    "graph": {
+        fields.Graph.NODE: "node",
+        fields.Graph.INITIALIZER: "tensor",
+        fields.Graph.SPARSE_INITIALIZER: "sparse",
+    },
+    "node": {fields.Node.ATTRIBUTE: "attribute"},
+    "attribute": {
+        fields.Attribute.T: "tensor",
+        fields.Attribute.TENSORS: "tensor",
+        fields.Attribute.G: "graph",
+        fields.Attribute.GRAPHS: "graph",
+        fields.Attribute.SPARSE_TENSOR: "sparse",
+        fields.Attribute.SPARSE_TENSORS: "sparse",
+    },
+    "sparse": {fields.SparseTensor.VALUES: "tensor", fields.SparseTensor.INDICES: "tensor"},
     "tensor": {},
 }
 # Packed floats are the same bytes as raw_data. The value is the size of one.
-_PAYLOADS = {wire.RAW_DATA: 1, wire.FLOAT_DATA: 4, wire.DOUBLE_DATA: 8}
+_PAYLOADS = {fields.Tensor.RAW_DATA: 1, fields.Tensor.FLOAT_DATA: 4, fields.Tensor.DOUBLE_DATA: 8}
 # Lists that take a field for each element: floats, ints, strings and string_data. A message that has one
 # holds no payload, and stepping through the list would take far longer than parsing it.
-_LISTS = {"attribute": (7, 8, 9), "tensor": (6,)}
+_LISTS = {
+    "attribute": (fields.Attribute.FLOATS, fields.Attribute.INTS, fields.Attribute.STRINGS),
+    "tensor": (fields.Tensor.STRING_DATA,),
+}
 _WINDOW = 1 << 16
 _MAX_DEPTH = 110
 _PLACE = struct.Struct("<QQ")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import attrs
 import numpy as np
 
-from ..ir import wire
+from ..ir import fields, wire
 from ..ir.dtypes import DType
 from ..ir.errors import ModelError
 from ..ir.storage import FileSpan, Unresolved
@@ -20,18 +20,17 @@ from .scanner import Scanner
 if TYPE_CHECKING:
     from onnx import SparseTensorProto, TensorProto
 
-_EXTERNAL = 1
 # NumPy's limits, the second of which binds even an empty array.
 _MAX_RANK, _MAX_ELEMENTS = 64, 2**58
-_INT32_FIELD = ("int32_data", 5)
+_INT32_FIELD = ("int32_data", fields.Tensor.INT32_DATA)
 _TYPED_FIELDS = {
-    DType.FLOAT: ("float_data", wire.FLOAT_DATA),
-    DType.COMPLEX64: ("float_data", wire.FLOAT_DATA),
-    DType.DOUBLE: ("double_data", wire.DOUBLE_DATA),
-    DType.COMPLEX128: ("double_data", wire.DOUBLE_DATA),
-    DType.INT64: ("int64_data", 7),
-    DType.UINT32: ("uint64_data", 11),
-    DType.UINT64: ("uint64_data", 11),
+    DType.FLOAT: ("float_data", fields.Tensor.FLOAT_DATA),
+    DType.COMPLEX64: ("float_data", fields.Tensor.FLOAT_DATA),
+    DType.DOUBLE: ("double_data", fields.Tensor.DOUBLE_DATA),
+    DType.COMPLEX128: ("double_data", fields.Tensor.DOUBLE_DATA),
+    DType.INT64: ("int64_data", fields.Tensor.INT64_DATA),
+    DType.UINT32: ("uint64_data", fields.Tensor.UINT64_DATA),
+    DType.UINT64: ("uint64_data", fields.Tensor.UINT64_DATA),
 }
 
 
@@ -55,7 +54,7 @@ class TensorReader:
         needed = math.prod(shape) if dtype == DType.STRING else packed_size(dtype, math.prod(shape))
         storage: Storage
         typed = None
-        if proto.data_location == _EXTERNAL:
+        if proto.data_location == fields.EXTERNAL:
             self.saw_external = True
             entries = tuple((text(entry.key), text(entry.value)) for entry in proto.external_data)
             storage = Unresolved(entries)
@@ -94,7 +93,7 @@ class TensorReader:
             found, wire_type, start, at = wire.read_field(encoded, at)
             packed = encoded[start:at] if (found, wire_type) == (number, wire.LENGTH) else b""
         raw = payload = self._resolve(packed)
-        if number not in (wire.FLOAT_DATA, wire.DOUBLE_DATA):
+        if number not in (fields.Tensor.FLOAT_DATA, fields.Tensor.DOUBLE_DATA):
             numbers = np.array(getattr(proto, field)[:], np.uint64 if field == "uint64_data" else np.int64)
             numbers = numbers.astype(f"<u{max(dtype.bits // 8, 1)}")
             raw = bytes(pack(numbers, dtype)) if dtype.bits == 6 else numbers.tobytes()

@@ -7,6 +7,8 @@ from typing import Any
 
 import attrs
 
+from . import fields
+
 
 class Kind(enum.IntEnum):
     """What an attribute holds, numbered as in `AttributeProto.AttributeType`."""
@@ -30,20 +32,20 @@ class Kind(enum.IntEnum):
 
 # The AttributeProto field that holds each kind: its name and number.
 FIELDS = {
-    Kind.FLOAT: ("f", 2),
-    Kind.INT: ("i", 3),
-    Kind.STRING: ("s", 4),
-    Kind.TENSOR: ("t", 5),
-    Kind.GRAPH: ("g", 6),
-    Kind.FLOATS: ("floats", 7),
-    Kind.INTS: ("ints", 8),
-    Kind.STRINGS: ("strings", 9),
-    Kind.TENSORS: ("tensors", 10),
-    Kind.GRAPHS: ("graphs", 11),
-    Kind.SPARSE_TENSOR: ("sparse_tensor", 22),
-    Kind.SPARSE_TENSORS: ("sparse_tensors", 23),
-    Kind.TYPE_PROTO: ("tp", 14),
-    Kind.TYPE_PROTOS: ("type_protos", 15),
+    Kind.FLOAT: ("f", fields.Attribute.F),
+    Kind.INT: ("i", fields.Attribute.I),
+    Kind.STRING: ("s", fields.Attribute.S),
+    Kind.TENSOR: ("t", fields.Attribute.T),
+    Kind.GRAPH: ("g", fields.Attribute.G),
+    Kind.FLOATS: ("floats", fields.Attribute.FLOATS),
+    Kind.INTS: ("ints", fields.Attribute.INTS),
+    Kind.STRINGS: ("strings", fields.Attribute.STRINGS),
+    Kind.TENSORS: ("tensors", fields.Attribute.TENSORS),
+    Kind.GRAPHS: ("graphs", fields.Attribute.GRAPHS),
+    Kind.SPARSE_TENSOR: ("sparse_tensor", fields.Attribute.SPARSE_TENSOR),
+    Kind.SPARSE_TENSORS: ("sparse_tensors", fields.Attribute.SPARSE_TENSORS),
+    Kind.TYPE_PROTO: ("tp", fields.Attribute.TP),
+    Kind.TYPE_PROTOS: ("type_protos", fields.Attribute.TYPE_PROTOS),
 }
 ELEMENT_KINDS = {kind: Kind[kind.name[:-1]] for kind in Kind if kind.name.endswith("S")}
 REGION_KINDS = frozenset({Kind.GRAPH, Kind.GRAPHS})

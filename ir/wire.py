@@ -8,7 +8,6 @@ VARINT, FIXED64, LENGTH, GROUP, GROUP_END, FIXED32 = 0, 1, 2, 3, 4, 5
 # A tag and a length or value take at most this many bytes.
 MAX_HEADER = 20
 MAX_MESSAGE = 2**31 - 1
-RAW_DATA, FLOAT_DATA, DOUBLE_DATA = 9, 4, 10
 
 _ONE_BYTE = [bytes([number]) for number in range(128)]
 

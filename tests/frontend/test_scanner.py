@@ -117,8 +117,8 @@ def test_mutated(agree, changes):
     agree(bytes(data))
 
 
-FLOATS = wire.bytes_field(wire.FLOAT_DATA, bytes(range(16)))
-RAW = wire.bytes_field(wire.RAW_DATA, bytes(range(32)))
+FLOATS = wire.bytes_field(fields.Tensor.FLOAT_DATA, bytes(range(16)))
+RAW = wire.bytes_field(fields.Tensor.RAW_DATA, bytes(range(32)))
 
 
 @pytest.mark.parametrize(
