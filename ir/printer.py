@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ _PLAIN_NAME = re.compile(r"[\w./:-]+", re.ASCII)
 _INLINE_ELEMENTS = 8
 _INLINE_TEXT = 80
 _WEIGHTS_LISTED = 4
+_SHORT_NAME = 12
+_SHORT_WEIGHT_NAME = 40
 
 
 def _word(text: str) -> str:
@@ -43,9 +46,16 @@ class Line(NamedTuple):
 
 
 class Printer:
-    """Prints IR. One printer gives a value the same name each time, so its texts can be diffed."""
+    """Prints IR. One printer gives a value the same name each time, so its texts can be diffed.
 
-    def __init__(self) -> None:
+    With `short_names`, a result with a long name is called after its operator, and any other value
+    after the end of its name. The model's inputs and outputs keep theirs.
+    """
+
+    def __init__(self, *, short_names: bool = False) -> None:
+        self._short_names = short_names
+        self._aliases: dict[str, str] = {}
+        self._alias_counts: Counter[str] = Counter()
         self._names: dict[Value, str] = {}
         self._taken: dict[str, int] = {}
         self._holders: dict[str, Value] = {}
@@ -57,7 +67,7 @@ class Printer:
         if value is ABSENT or value.name == "":
             return "_"
         if value not in self._names:
-            base = _word(value.name) if value.name else ""
+            base = _word(self._alias(value, value.name)) if value.name else ""
             holder = self._holders.get(base)
             # A replacement takes over the name of the value that went.
             if base and (holder is None or holder.region is None):
@@ -66,6 +76,17 @@ class Printer:
                 count = self._taken[base] = self._taken.get(base, 1 if base else 0) + 1
                 self._names[value] = f"%{base}#{count}"
         return self._names[value]
+
+    def _alias(self, value: Value, name: str) -> str:
+        """An alias belongs to the name, so that it passes to a replacement as the name does."""
+        if not self._short_names or len(name) <= _SHORT_NAME:
+            return name
+        if name not in self._aliases:
+            stem = _tail(name) if value.producer is None else value.producer.op_type.lower()
+            self._alias_counts[stem] += 1
+            count = self._alias_counts[stem]
+            self._aliases[name] = stem if value.producer is None and count == 1 else f"{stem}.{count}"
+        return self._aliases[name]
 
     def _symbol(self, symbol: Symbol) -> str:
         if symbol.name:
@@ -195,6 +216,10 @@ class Printer:
     def lines(self, module: Module, notes: Mapping[Value, str] | None = None) -> list[Line]:
         """The whole module. `notes` are comments on the lines that define values."""
         self._captures, self._notes = captures(module), notes or {}
+        graph = module.graph
+        interface = [param.name for param in graph.params if param not in graph.initializers]
+        interface += [port.name for port in graph.ports]
+        self._aliases.update((name, name) for name in interface if name)
         opsets = ", ".join(f"{_word(d) if d else 'opset'} {v}" for d, v in module.opsets.items())
         lines = [Line(module, f"# IR {module.ir_version}, {opsets}")]
         self._region(f"graph {_word(module.graph.name or 'main')}", module.graph, "", lines)
@@ -207,6 +232,13 @@ class Printer:
 
     def module(self, module: Module, notes: Mapping[Value, str] | None = None) -> str:
         return "\n".join(map(str, self.lines(module, notes)))
+
+
+def _tail(name: str) -> str:
+    """`model.layers.3.self_attn.q_proj.weight` becomes `3.q_proj.weight`."""
+    parts = [part for part in re.split(r"[./:]", name.removeprefix("onnx::")) if part] or [name]
+    layer = [part for part in parts[:-2] if part.isdigit()][:1]
+    return ".".join(layer + parts[-2:])[-_SHORT_WEIGHT_NAME:]
 
 
 def _is_small(tensor: Tensor) -> bool:

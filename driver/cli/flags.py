@@ -29,6 +29,7 @@ class Command(NamedTuple):
 _SHAPES = Flag("--input-shapes", "NAME:SHAPE", "set input sizes, as x:1,3,224,224 or x:batch,3,h,w", True)
 _JSON = Flag("--json", None, "print JSON instead of text")
 _TRACEBACK = Flag("--traceback", None, "show Python's traceback with an error")
+_SHORT_NAMES = Flag("--short-names", None, "shorten the long names of values in printed IR")
 _INTERFACE = (
     _SHAPES,
     Flag("--inputs", "NAME", "cut the model at these tensors, which become its inputs", True),
@@ -96,6 +97,7 @@ _DEBUGGING = (
     Flag(
         "--dump-format", "FORMAT", "text (default), or onnx for models", extra={"choices": ("text", "onnx")}
     ),
+    _SHORT_NAMES,
     Flag("--verify-each", None, "run the verifier after every pass"),
     Flag("--report", "FILE.html", "write a page with operators, passes, rules and diffs"),
     _TRACEBACK,
@@ -117,7 +119,7 @@ COMMANDS = {
     ),
     "inspect": Command(
         "inspect IN",
-        "Show a model's interface, operators, regions and peak live memory.",
+        "Show a model's interface, operators, regions, memory and cost.",
         (_INPUT,),
         {"flags": (_SHAPES, _JSON, Flag("--dot", None, "print the graph for Graphviz instead"), _TRACEBACK)},
     ),
@@ -125,7 +127,14 @@ COMMANDS = {
         "print IN",
         "Print a model as IR, with inferred types.",
         (_INPUT,),
-        {"flags": (_SHAPES, Flag("--live-ranges", None, "show how long each value lives"), _TRACEBACK)},
+        {
+            "flags": (
+                _SHAPES,
+                Flag("--live-ranges", None, "show how long each value lives"),
+                _SHORT_NAMES,
+                _TRACEBACK,
+            )
+        },
     ),
     "diff": Command(
         "diff A B",

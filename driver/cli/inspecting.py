@@ -15,6 +15,7 @@ from ..ir.module import Module
 from ..ir.types import static
 from ..passes.rewrite.budget import literal_bytes, stored_bytes
 from ..tables import operators, plural, size_text, table
+from .costing import cost_facts, costliest_table, costliest_title, total_lines
 from .settings import load_to_view
 from .summary import interface
 from .terminal import print_json
@@ -50,6 +51,7 @@ def _facts(module: Module) -> dict[str, Any]:
         "regions": regions,
         "peak_live_bytes": live.peak_bytes,
         "unsized_values": len(live.unsized),
+        "cost": cost_facts(module),
     }
 
 
@@ -88,15 +90,18 @@ def _text(path: str, facts: dict[str, Any], dynamic: bool) -> str:
         "Outputs": table("<<<", ports["outputs"]),
         f"Operators ({plural(facts['ops'], 'op')}{dead})": table("<>", facts["operators"].items()),
         "Regions": table("<", regions),
+        costliest_title(facts["cost"]): costliest_table(facts["cost"]),
     }
     peak = size_text(facts["peak_live_bytes"])
     if unsized := facts["unsized_values"]:
         peak = f"at least {peak}, without {plural(unsized, 'value')} of unknown size"
         peak += " (try --input-shapes)" * dynamic
+    totals = [f"Weights: {size_text(facts['weight_bytes'])}", f"Peak live memory: {peak}"]
+    totals += total_lines(facts["cost"], dynamic)
     return "\n\n".join(
         [
             printable(f"{path}: IR {facts['ir_version']}, {opsets}"),
             *(f"{title}\n{textwrap.indent(body, '  ')}" for title, body in sections.items() if body),
-            f"Weights: {size_text(facts['weight_bytes'])}\nPeak live memory: {peak}",
+            "\n".join(map(printable, totals)),
         ]
     )

@@ -22,6 +22,7 @@ from ..passes.rewrite.worklist import RuleFailure
 from ..passes.rule import Pass, Rule
 from ..tables import plural, table
 from . import settings
+from .costing import MultiplyAdds
 from .plugins import load_plugins
 from .summary import comparison, figures
 from .terminal import Bar, print_json
@@ -41,10 +42,12 @@ def run(args: argparse.Namespace) -> int:
     options = settings.options(args, module) | {"verify_each": args.verify_each}
     watchers, before = Watchers(args, module, options), figures(module, module.source_size)
     written: list[str] = []
+    work = MultiplyAdds()
+    observers = [*watchers.observers, *[work] * (args.json or not args.quiet)]
     with Bar(not args.quiet and not watchers.prints) as bar:
         bar.begin("optimizing", len(select(Options.of(options))) + 2)
         try:
-            optimize(module, observers=[*watchers.observers, *[bar] * bar.enabled], **options)
+            optimize(module, observers=[*observers, *[bar] * bar.enabled], **options)
         except RuleFailure as failure:
             raise RuleError(f"{failure}, or get a reproducer from `onnxlathe bisect`") from failure
         verdict = _check(args, module, options, bar) if args.check else None
@@ -55,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
             external = args.save_as_external_data or (False if args.inline_data else None)
             written = write_files(module, destination, external, bar.advance)
     after = figures(module, sum(map(os.path.getsize, written)) if written else None)
+    before["multiply_adds"], after["multiply_adds"] = work.before, work.after
     seconds, hints = time.perf_counter() - start, _hints(module)
     if args.json:
         check = None if verdict is None else attrs.asdict(verdict)

@@ -20,6 +20,6 @@ def run(args: argparse.Namespace) -> int:
         for value in (value for region in module.regions() for value in region.values() if value.name != ""):
             notes[value] = "live {}..{}".format(*ranges[value]) if value in ranges else "dead"
     out = Highlighted(sys.stdout)
-    for line in Printer().lines(module, notes):
+    for line in Printer(short_names=args.short_names).lines(module, notes):
         out.write(f"{line}\n")
     return 0

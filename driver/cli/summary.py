@@ -7,6 +7,7 @@ from typing import Any
 from ..ir.module import Module
 from ..ir.printer import Printer
 from ..tables import change, operators, side_by_side, size_text, table
+from .costing import figure_text, is_readable
 
 
 def figures(module: Module, nbytes: int | None) -> dict[str, Any]:
@@ -42,7 +43,20 @@ def comparison(titles: tuple[str, str], first: dict[str, Any], second: dict[str,
     rows += [("",) * 4, *((*row, _percent(*row[1:])) for row in totals)]
     if None not in (sizes := (first["bytes"], second["bytes"])):
         rows.append(("Size", *map(size_text, sizes), _percent(*sizes)))
-    return table("<>>>", rows)
+    work = first.get("multiply_adds"), second.get("multiply_adds")
+    if isinstance(work[0], int) and isinstance(work[1], int):
+        rows += [("Multiply-adds", work[0], work[1], _percent(work[0], work[1]))] * any(work)
+        return table("<>>>", rows)
+    return "\n\n".join(filter(None, [table("<>>>", rows), _formulas(titles, work)]))
+
+
+def _formulas(titles: tuple[str, str], work: tuple[Any, Any]) -> str:
+    """Symbolic counts are too wide for the table."""
+    known = {f" {title.lower()}": each for title, each in zip(titles, work, strict=True) if is_readable(each)}
+    if known and work[0] == work[1]:
+        known = {", unchanged": work[0]}
+    rows = [(f"Multiply-adds{when}:", figure_text(each)) for when, each in known.items()]
+    return table("<<", rows) if any(work) else ""
 
 
 def _percent(before: int, after: int) -> str:

@@ -51,6 +51,7 @@ class Watchers:
                 after=after if after and not args.print_after_all else None,
                 changed=args.print_changed,
                 format=args.dump_format or "text",
+                short_names=args.short_names,
             )
             self.observers.append(dumps)
 

@@ -15,6 +15,7 @@ from ..backend.encoding import Encoder
 from ..backend.layout import Layout
 from ..ir.errors import OptionError, SaveError, printable
 from ..ir.module import Module
+from ..ir.printer import Printer
 from ..passes.observer import Observer, Rewrite
 from ..passes.pipeline import plain
 from ..tables import plural
@@ -25,12 +26,19 @@ _WEIGHTS = "dump-weights.data"
 _DUMP = re.compile(rf"\d{{3}}-(source|after-[\w-]+)\.(txt|diff|onnx)|{re.escape(_WEIGHTS)}")
 
 
+class _ShortHistory(History):
+    def __init__(self, module: Module) -> None:
+        self._module, self._printer = module, Printer(short_names=True)
+        self.lines = self._printer.lines(module)
+
+
 class Dumps(Observer):
     """Writes the module to a text stream, or to numbered files in a folder, where older dumps go.
 
     `after` names passes, or rules for the passes in which they fire; by default the source and
     every pass are written. `changed` leaves out passes that change nothing, and writes text as
-    a diff. With `format="onnx"` the files are models that share one data file.
+    a diff. With `format="onnx"` the files are models that share one data file. `short_names`
+    shortens the long names of values in text.
     """
 
     def __init__(
@@ -40,6 +48,7 @@ class Dumps(Observer):
         after: str | Iterable[str] | None = None,
         changed: bool = False,
         format: str = "text",
+        short_names: bool = False,
     ) -> None:
         if format not in ("text", "onnx"):
             raise OptionError(f"unknown dump format '{format}'; the formats are text and onnx")
@@ -48,9 +57,10 @@ class Dumps(Observer):
             raise OptionError("ONNX dumps are files; give a folder with --dump-dir")
         self._after = None if after is None else {*map(plain, [after] if isinstance(after, str) else after)}
         self._changed, self._onnx = changed, format == "onnx"
+        self._new_history = _ShortHistory if short_names else History
 
     def started(self, module: Module) -> None:
-        self._history = History(module) if self._changed or not self._onnx else None
+        self._history = self._new_history(module) if self._changed or not self._onnx else None
         self._layout = Layout(_WEIGHTS)
         self._number = 0
         self._fired: set[str] = set()
