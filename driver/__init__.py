@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from .frontend.loading import load, lower
     from .ir.errors import Error, ModelError, OptionError, RuleError, SaveError, VerifyError
     from .passes.observer import Observer
-    from .passes.rule import kernel, module_pass, rule
+    from .passes.rewrite.patterns import P, rewrites
+    from .passes.rule import RuleBuilder, kernel, module_pass, rule
 
 __version__ = "0.1.0"
 
@@ -21,6 +22,8 @@ __all__ = [
     "ModelError",
     "Observer",
     "OptionError",
+    "P",
+    "RuleBuilder",
     "RuleError",
     "SaveError",
     "VerifyError",
@@ -32,6 +35,7 @@ __all__ = [
     "lower",
     "module_pass",
     "optimize",
+    "rewrites",
     "rule",
     "save",
 ]
@@ -44,7 +48,8 @@ _HOMES = {
     "frontend.loading": ("load", "lower"),
     "ir.errors": ("Error", "ModelError", "OptionError", "RuleError", "SaveError", "VerifyError"),
     "passes.observer": ("Observer",),
-    "passes.rule": ("kernel", "module_pass", "rule"),
+    "passes.rewrite.patterns": ("P", "rewrites"),
+    "passes.rule": ("RuleBuilder", "kernel", "module_pass", "rule"),
 }
 
 

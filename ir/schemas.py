@@ -75,6 +75,10 @@ def _table() -> dict[str, list[list[Any]]]:
     return table
 
 
+def operators() -> list[str]:
+    return list(_table())
+
+
 def first_opset(kind: str) -> int | None:
     """The opset that introduced an operator, or None if it is not in the table."""
     versions = _table().get(kind)

@@ -9,16 +9,14 @@ from ..ir.collector import collector_paused
 from ..ir.errors import VerifyError
 from ..ir.module import Module
 from ..ir.verifier import verify
-from .inference.engine import Inference
-from .observer import Rewrite
+from .observer import Rewrite, listening
 from .options import Options
-from .pipeline import INLINE, SETTLE, plain, select
+from .pipeline import INLINE, SETTLE, TIDYING, candidates, plain, select
 from .prepare import interface
-from .rewrite.budget import Budget
 from .rewrite.faults import Faults
 from .rewrite.review import Review
-from .rewrite.rewriter import Rewriter
-from .rewrite.worklist import RuleFailure, Worklist
+from .rewrite.run import RuleFailure, Run
+from .rewrite.worklist import Worklist
 from .rule import Pass, Rule
 
 # Each round is linear in the graph. Real models settle in two or three.
@@ -31,9 +29,8 @@ class PassManager:
     def __init__(self, module: Module, options: Options) -> None:
         self._module, self._options = module, options
         self._passes = select(options)
-        self._budget = Budget(module, options.size_threshold)
-        self._worklist = Worklist(module, options)
-        self._builders: list[Rewriter] = []
+        self._run = Run(module, options)
+        self._worklists: list[Worklist] = []
         self._active: list[Rule] = []
         self._faults = Faults()
         self._has_facts = False
@@ -42,6 +39,8 @@ class PassManager:
         module, options = self._module, self._options
         source_opset = module.opsets.get("", 0)
         with collector_paused():
+            for observer in listening(options.observers, "planned"):
+                observer.planned(candidates(options, self._passes, options.target_opset or source_opset or 1))
             for observer in options.observers:
                 observer.started(module)
             with self._stage("prepare"):
@@ -51,21 +50,34 @@ class PassManager:
 
                     raise_opset(module, options.target_opset)
             self._start()
-            for each in self._passes:
-                with self._stage(each.name):
-                    self._run_pass(each)
-            with self._stage(SETTLE):
-                self._settle()
-                interface.finish(module, options)
-                self._faults.finish(module)
+            self._run_passes()
             if options.target_opset is not None:
                 from .opset.gaps import warn_of_missing_kernels
 
                 warn_of_missing_kernels(module, source_opset)
             if module.source_size is not None and module.size_limit is None:
-                module.size_limit = module.source_size + self._budget.total
+                module.size_limit = module.source_size + self._run.budget.total
             for observer in options.observers:
                 observer.finished(module)
+
+    def _run_passes(self) -> None:
+        late = [each for each in self._passes if each.stage == "late"]
+        for each in self._passes:
+            if each not in late:
+                with self._stage(each.name):
+                    self._run_pass(each)
+        if late:
+            with self._stage(SETTLE):
+                self._settle()
+            self._active = []
+            for each in late:
+                with self._stage(each.name):
+                    self._run_pass(each)
+            self._active = [rule for each in self._passes if each.name in TIDYING for rule in each.rules]
+        with self._stage(SETTLE):
+            self._settle()
+            interface.finish(self._module, self._options)
+            self._faults.finish(self._module)
 
     @contextlib.contextmanager
     def _stage(self, name: str) -> Iterator[None]:
@@ -84,32 +96,27 @@ class PassManager:
             raise VerifyError(f"after pass {name}: {failure}") from None
 
     def _start(self) -> None:
-        module = self._module
-        self._review = review = Review(module, self._options)
-        self._builders = [
-            Rewriter(module, root, self._options, self._budget, review) for root in module.roots
-        ]
+        self._run.review = Review(self._module, self._options)
+        self._worklists = [Worklist(self._run, root) for root in self._module.roots]
         self._has_facts = False
 
-    def _live_builders(self) -> Iterator[Rewriter]:
+    def _live_worklists(self) -> Iterator[Worklist]:
         """Those of functions that were removed are left out."""
         roots = set(self._module.roots)
-        for build in self._builders:
-            if build.root in roots:
-                yield build
-                roots = roots if build.root is not self._module.graph else set(self._module.roots)
+        for worklist in self._worklists:
+            if worklist.root in roots:
+                yield worklist
+                roots = roots if worklist.root is not self._module.graph else set(self._module.roots)
 
     def _infer(self) -> None:
-        for build in self._live_builders():
-            inference = Inference(self._module, build.root, self._options)
-            inference.run(forget_constants=not self._has_facts)
-            build.reset(inference)
+        for worklist in self._live_worklists():
+            worklist.infer(forget_constants=not self._has_facts)
         self._has_facts = True
-        self._review.refresh()
-        self._faults.hold(self._live_builders())
+        self._run.review.refresh()
+        self._faults.hold(self._live_worklists())
 
     def _run_pass(self, each: Pass) -> None:
-        if self._worklist.exhausted or (each.name == INLINE and not self._module.functions):
+        if self._run.exhausted or (each.name == INLINE and not self._module.functions):
             return
         # In exact mode even the removal of dead code depends on types.
         if (each.needs_facts or (self._options.exact and each.name != INLINE)) and not self._has_facts:
@@ -119,34 +126,34 @@ class PassManager:
         self._active += [rule for rule in each.rules if rule not in self._active]
         growing = each.name == INLINE
         # Inlining starts from the main graph, which then has no call left.
-        for build in self._builders[:1] if growing else self._live_builders():
-            self._worklist.run(build, self._active, each.rules, growing=growing)
-        self._faults.hold(self._live_builders())
+        for worklist in self._worklists[:1] if growing else self._live_worklists():
+            worklist.run(self._active, each.rules, growing=growing)
+        self._faults.hold(self._live_worklists())
 
     def _run_function(self, each: Pass) -> None:
         assert each.function is not None
-        number = self._worklist.count + 1
+        number = self._run.count + 1
         try:
             each.function(self._module)
         except Exception as failure:
             raise RuleFailure(each.name, None, number, failure) from failure
         self._verify(each.name)
         self._start()
-        self._worklist.count_rewrite(each.name, Rewrite(number, each.name, None))
+        self._run.count_rewrite(each.name, Rewrite(number, each.name, None))
 
     def _settle(self) -> None:
         """The last round sees what a second run would see, so that one changes nothing."""
-        worklist = self._worklist
+        run = self._run
         skipped = SETTLE in map(plain, self._options.skip)
         for left in reversed(range(_MAX_ROUNDS)):
-            before = worklist.count
+            before = run.count
             if left == _MAX_ROUNDS // 2:
                 size = len(self._module.walk())
             self._infer()
-            for build in () if skipped else self._live_builders():
-                worklist.run(build, self._active, self._active)
-            if worklist.count == before:
+            for worklist in () if skipped else self._live_worklists():
+                worklist.run(self._active, self._active)
+            if run.count == before:
                 return
         # Rules that undo each other make no headway. A long chain of loops may gain one loop a round.
         if len(self._module.walk()) + _MAX_ROUNDS // 2 > size:
-            raise worklist.cycle(worklist.count - before)
+            raise run.cycle(run.count - before)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 import attrs
 
 from ..ir.core import Op, Value
@@ -24,8 +26,21 @@ class Rewrite:
     dropped: list[Value] = attrs.Factory(list)
 
 
+@attrs.frozen
+class Candidate:
+    """A rule that a run could try. Without `kinds` it sees every op."""
+
+    rule: str
+    kinds: tuple[str, ...]
+    # Why the run leaves it out, if it does.
+    excluded: str | None
+
+
 class Observer:
     """Override any of these and pass an instance to `optimize`. They must not change the module."""
+
+    def planned(self, candidates: Sequence[Candidate]) -> None:
+        """Before anything else, with all rules."""
 
     def started(self, module: Module) -> None:
         """Before the first pass."""
@@ -39,8 +54,17 @@ class Observer:
     def refused(self, rule: str, op: Op, reason: str) -> None:
         """A rule matched and held back. The same op may be reported again in a later pass."""
 
+    def missed(self, rule: str, op: Op, reason: str | None) -> None:
+        """After each try that did not fire, with the refusal or the place where a pattern failed, if any."""
+
     def pass_finished(self, name: str, module: Module) -> None:
         """After each pass."""
 
     def finished(self, module: Module) -> None:
         """After the last pass."""
+
+
+def listening(observers: Iterable[Observer], hook: str) -> list[Observer]:
+    """The observers that override a hook."""
+    default = getattr(Observer, hook)
+    return [each for each in observers if getattr(getattr(each, hook), "__func__", None) is not default]

@@ -8,8 +8,9 @@ import attrs
 
 from ..ir.errors import OptionError
 from .folding import fold, sparse, static_shapes, steps
+from .observer import Candidate
 from .options import Options
-from .rule import Off, Pass, Rule, rules_in
+from .rule import Off, Pass, Rule, Stage, rules_in
 from .rules import dead_code, inline, shape_values, siblings
 from .rules.algebra import arithmetic, layout
 from .rules.cleanup import duplicates, identities
@@ -18,7 +19,9 @@ from .rules.operators import activations, attention, normalization, rotary
 from .rules.shapes import casts, no_ops, reshapes, slices, transposes
 from .rules.weights import linear, padding, scales
 
-INLINE, USER, SETTLE = "inline", "user-rules", "settle"
+INLINE, USER, SETTLE, LATE = "inline", "user-rules", "settle", "late-rules"
+# The passes that tidy up after late rules. They undo no decomposition.
+TIDYING = ("dead-code", "fold")
 
 # The rules of a pass stay in force through the later ones, for the ops that those touch.
 PASSES = (
@@ -68,11 +71,31 @@ def plain(name: str) -> str:
 
 
 def available(options: Options) -> list[Pass]:
-    """The built-in passes with the user's among them: after simplification, before the fusions."""
-    own = [item for item in options.rules if isinstance(item, Pass)]
-    if rules := tuple(item for item in options.rules if isinstance(item, Rule)):
-        own.append(Pass(USER, "Run the rules that the user gave.", rules))
-    return [*PASSES[:_BEFORE_USER], *own, *PASSES[_BEFORE_USER:]]
+    """The built-in passes with the user's among them: between simplification and the fusions, or late."""
+
+    def given(stage: Stage, name: str) -> list[Pass]:
+        items = [item for item in options.rules if item.stage == stage]
+        passes = [item for item in items if isinstance(item, Pass)]
+        if rules := tuple(item for item in items if isinstance(item, Rule)):
+            passes.append(Pass(name, "Run the rules that the user gave.", rules, stage=stage))
+        return passes
+
+    return [*PASSES[:_BEFORE_USER], *given("normal", USER), *PASSES[_BEFORE_USER:], *given("late", LATE)]
+
+
+def candidates(options: Options, chosen: Iterable[Pass], opset: int) -> list[Candidate]:
+    """Every rule, with the reason why a run leaves it out."""
+    running = {rule.name for each in chosen for rule in each.rules}
+
+    def reason(each: Pass, rule: Rule) -> str | None:
+        if rule.name in running:
+            return f"it needs opset {rule.since}" if rule.since > opset else None
+        if options.exact and not rule.exact:
+            return "exact mode leaves it out"
+        is_off = each.off is not None or (rule.off is not None and not rule.off.partly)
+        return "it is off by default" if is_off else "it was not chosen"
+
+    return [Candidate(r.name, r.kinds, reason(each, r)) for each in available(options) for r in each.rules]
 
 
 def select(options: Options) -> list[Pass]:

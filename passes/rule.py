@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import difflib
+import warnings
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import attrs
 
+from ..ir import schemas
+from ..ir.builder import Builder
 from ..ir.core import Op, Value
 from ..ir.errors import OptionError
 from ..ir.module import Module
@@ -15,10 +19,24 @@ from ..ir.module import Module
 # Replacements for the op's results, True after an edit through the rewriter, or None for no match.
 Outcome: TypeAlias = Value | Sequence[Value] | bool | None
 RuleFunction: TypeAlias = Callable[[Op, Any], Outcome]
+# A late rule or pass runs once the others have settled.
+Stage: TypeAlias = Literal["normal", "late"]
 
 # The kind of a region's terminator. A rule for it runs after the region's ops, on each main graph,
 # function body, and subgraph that has initializers.
 REGION = "?return"
+
+
+class RuleBuilder(Builder):
+    """The builder that a rule gets, which builds in front of the op that the rule is tried on."""
+
+    def refuse(self, reason: str) -> None:
+        """Say why the rule holds back, for statistics and explanations. The rule then returns None."""
+
+
+def _known_stage(_: object, field: attrs.Attribute[Any], stage: object) -> None:
+    if stage not in get_args(Stage):
+        raise OptionError(f"`stage` takes {' or '.join(map(repr, get_args(Stage)))}, not {stage!r}")
 
 
 @attrs.frozen
@@ -41,6 +59,7 @@ class Rule:
     kinds: tuple[str, ...]
     exact: bool
     since: int
+    stage: Stage = attrs.field(default="normal", validator=_known_stage)
     off: Off | None = None
     # Whether the user has named the rule, and so accepts a result that is less portable.
     enabled: bool = False
@@ -54,15 +73,28 @@ class Rule:
         return " ".join((self.function.__doc__ or "").split())
 
 
-def rule(*kinds: str, exact: bool = False, since: int = 1) -> Callable[[RuleFunction], Rule]:
+def rule(
+    *kinds: str, exact: bool = False, since: int = 1, stage: Stage = "normal"
+) -> Callable[[RuleFunction], Rule]:
     """Make a rule of `function(op, build)`, which returns what replaces the op's results, or None.
 
     `kinds` are operators such as `"Mul"` or `"my.domain::Op"`; without any it sees every op.
     `exact` says that it keeps every bit, and `since` is the lowest standard opset that it is for.
+    With `stage="late"` it runs after the built-in rules have settled, so that none of them undoes it.
     """
     if not all(isinstance(kind, str) for kind in kinds):
         raise OptionError('`rule` takes the names of operators; write `@rule("Mul")` or `@rule()`')
-    return lambda function: Rule(function.__name__, function, kinds, exact, since)
+
+    def decorate(function: RuleFunction) -> Rule:
+        made = Rule(function.__name__, function, kinds, exact, since, stage)
+        for kind in () if made.is_built_in else kinds:
+            if "::" not in kind and schemas.first_opset(kind) is None:
+                near = difflib.get_close_matches(kind, schemas.operators(), 1)
+                remedy = f"did you mean {near[0]}?" if near else "write domain::Name for a vendor's"
+                warnings.warn(f"rule {made.name}: there is no operator '{kind}'; {remedy}", stacklevel=2)
+        return made
+
+    return decorate
 
 
 def off_by_default(reason: str, *, partly: bool = False) -> Callable[[Rule], Rule]:
@@ -79,14 +111,17 @@ class Pass:
     rules: tuple[Rule, ...] = ()
     function: Callable[[Module], object] | None = None
     exact: bool = True
+    stage: Stage = attrs.field(default="normal", validator=_known_stage)
     needs_facts: bool = True
     off: Off | None = None
 
 
-def module_pass(*, exact: bool = False) -> Callable[[Callable[[Module], object]], Pass]:
+def module_pass(
+    *, exact: bool = False, stage: Stage = "normal"
+) -> Callable[[Callable[[Module], object]], Pass]:
     """Make a pass of `function(module)`, which edits the module in place. It runs once."""
     return lambda function: Pass(
-        function.__name__, " ".join((function.__doc__ or "").split()), (), function, exact
+        function.__name__, " ".join((function.__doc__ or "").split()), (), function, exact, stage
     )
 
 

@@ -18,7 +18,7 @@ from ..ir.errors import RuleError, printable
 from ..ir.module import Module
 from ..passes.options import Options
 from ..passes.pipeline import SETTLE, SETTLE_DOC, available, select
-from ..passes.rewrite.worklist import RuleFailure
+from ..passes.rewrite.run import RuleFailure
 from ..passes.rule import Pass, Rule
 from ..tables import plural, table
 from . import settings

@@ -22,7 +22,7 @@ from ..ir.module import Module
 from ..ir.printer import Line, Printer
 from ..ir.verifier import verify
 from ..passes.observer import Observer, Rewrite
-from ..passes.rewrite.worklist import RuleFailure
+from ..passes.rewrite.run import RuleFailure
 from ..tables import plural
 from .changes import aligned
 from .checking import Reference, Verdict

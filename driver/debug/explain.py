@@ -1,25 +1,34 @@
-"""Provenance: what became of one node or tensor of the source."""
+"""Provenance: what became of one node or tensor of the source, or what one rule did."""
 
 from __future__ import annotations
 
 import difflib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..ir.core import Op, Value
 from ..ir.errors import OptionError, printable
 from ..ir.module import Module
 from ..ir.printer import Printer
-from ..passes.observer import Observer, Rewrite
+from ..passes.observer import Candidate, Observer, Rewrite
+from ..tables import plural
+from .attempts import NO_MATCH, Attempts
 
 
 class Explain(Observer):
-    """Follows the nodes and tensors of one name through a run. `str` tells their story."""
+    """Follows the nodes and tensors of one name through a run, or else the rule. `str` tells their story."""
 
     def __init__(self, name: str) -> None:
         self._name = name
         self._source: list[str] = []
         self._steps: list[dict[str, Any]] = []
         self._result: list[str] = []
+        self._attempts: dict[str, Attempts] = {}
+        self._kinds: set[str] = set()
+        self._is_rule = False
+
+    def planned(self, candidates: Sequence[Candidate]) -> None:
+        self._attempts = {each.rule: Attempts(each) for each in candidates}
 
     def started(self, module: Module) -> None:
         self._printer, self._pass = Printer(), ""
@@ -27,8 +36,10 @@ class Explain(Observer):
         self._refusals: set[tuple[str, Op]] = set()
         values = [value for region in module.regions() for value in region.values() if value.name != ""]
         self._followed = dict.fromkeys(value for value in values if self._name in _names(value))
-        if not self._followed:
-            names = {name for value in values for name in _names(value) if name}
+        self._kinds = {value.producer.kind for value in self._followed if value.producer}
+        self._is_rule = not self._followed and self._name in self._attempts
+        if not self._followed and not self._is_rule:
+            names = {name for value in values for name in _names(value) if name} | set(self._attempts)
             close = ", ".join(f"'{name}'" for name in difflib.get_close_matches(self._name, sorted(names)))
             remedy = f"the closest are {close}" if close else "`onnxlathe print` shows the names"
             raise OptionError(f"the model has no node or tensor named '{self._name}'; {remedy}")
@@ -40,6 +51,9 @@ class Explain(Observer):
     def rewritten(self, rewrite: Rewrite, module: Module) -> None:
         replaced, followed = dict(rewrite.replaced), self._followed
         events = []
+        if rewrite.op is not None and self._concerns(rewrite.rule, rewrite.op):
+            self._attempts[rewrite.rule].fired += 1
+            events += [f"fired on {printable(rewrite.op.label)}"] * self._is_rule
         for value in list(followed):
             if value in replaced:
                 del followed[value]
@@ -62,6 +76,39 @@ class Explain(Observer):
         if (rule, op) not in self._refusals and any(result in self._followed for result in op.results):
             self._refusals.add((rule, op))
             self._note(None, rule, f"refused: {printable(reason)}")
+
+    def missed(self, rule: str, op: Op, reason: str | None) -> None:
+        if self._concerns(rule, op):
+            self._attempts[rule].miss(reason)
+
+    def _concerns(self, rule: str, op: Op) -> bool:
+        if self._is_rule:
+            return rule == self._name
+        return rule in self._attempts and any(result in self._followed for result in op.results)
+
+    def _relevant(self) -> dict[str, Attempts]:
+        """The rules that were tried on what is followed, and those for its operators that were left out."""
+        if self._is_rule:
+            return {self._name: self._attempts[self._name]}
+        return {
+            name: each
+            for name, each in self._attempts.items()
+            if each.tried or (each.candidate.excluded and not self._kinds.isdisjoint(each.candidate.kinds))
+        }
+
+    def _rule_lines(self) -> Iterator[str]:
+        unmatched = []
+        for name, each in self._relevant().items():
+            counts = f"tried {plural(each.tried, 'time')}, fired {each.fired:,}"
+            if self._is_rule:
+                yield counts if each.tried else f"not tried, since {each.why_not}"
+                yield from (f"{plural(n, 'time')}: {reason}" for reason, n in each.reasons.most_common())
+            elif each.why_not == NO_MATCH and not each.fired:
+                unmatched.append(f"{name} ({each.tried:,})")
+            elif not each.fired:
+                yield f"{name}: {counts + ':' if each.tried else 'not tried, since'} {each.why_not}"
+        if unmatched:
+            yield f"tried without a match: {', '.join(unmatched)}"
 
     def pass_finished(self, name: str, module: Module) -> None:
         """Cuts and the removal of functions are no numbered rewrites."""
@@ -95,8 +142,9 @@ class Explain(Observer):
         return list(dict.fromkeys(map(self._describe, self._followed)))
 
     def to_dict(self) -> dict[str, Any]:
-        """The IR in the `source` and the `result`, and the `steps` between them, as JSON data."""
-        return {"name": self._name, "source": self._source, "steps": self._steps, "result": self._result}
+        """As JSON data: the IR in `source` and `result`, the `steps` between, and the rules' `attempts`."""
+        story = {"name": self._name, "source": self._source, "steps": self._steps, "result": self._result}
+        return story | {"attempts": {name: each.to_dict() for name, each in self._relevant().items()}}
 
     def __str__(self) -> str:
         lines = [f"{printable(self._name)}:", *(f"  source: {line}" for line in self._source)]
@@ -104,9 +152,11 @@ class Explain(Observer):
             number = step["rewrite"] and f"rewrite {step['rewrite']}"
             who = ", ".join(filter(None, [step["pass"], number, step["rule"]]))
             lines.append(f"  {printable(who)}: {step['event']}")
-        if not self._steps:
+        if not self._steps and not self._is_rule:
             lines.append("  no rule matched it")
-        return "\n".join([*lines, *(f"  result: {line}" for line in self._result or ["gone"])])
+        if not self._is_rule:
+            lines += [f"  result: {line}" for line in self._result or ["gone"]]
+        return "\n".join([*lines, *(f"  {printable(line)}" for line in self._rule_lines())])
 
 
 def _names(value: Value) -> tuple[str | None, str | None]:

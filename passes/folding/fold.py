@@ -18,6 +18,7 @@ from .evaluation import Declined, Evaluation, OverBudget, is_used
 from .intervals import is_unrounded
 from .limits import ledger_of
 from .reference import reference_entry
+from .static_shapes import known_tensor
 from .table import TABLE, Entry, Refusal, always, never
 
 _log = logging.getLogger("onnxlathe")
@@ -43,7 +44,10 @@ def fold_constants(op: Op, build: Rewriter) -> list[Value] | None:
     """
     for operand in op.operands:
         if operand.tensor is None and operand is not ABSENT:
-            return None
+            # A kept op is never replaced by its constant.
+            if not operand.kept or (tensor := known_tensor(operand)) is None:
+                return None
+            build.record_contents(operand, tensor)
     return _fold(op, build)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import Counter
 from collections.abc import Sequence
 
@@ -10,7 +9,6 @@ from ...ir import windows
 from ...ir.core import Op
 from ...ir.recipe import Recipe
 from ...ir.tensor import SMALL, Tensor
-from ..rewrite.budget import Budget
 from ..rewrite.rewriter import Rewriter
 from .table import require
 
@@ -79,11 +77,5 @@ class Ledger:
             self._work -= work + nbytes
 
 
-_LEDGERS: weakref.WeakKeyDictionary[Budget, Ledger] = weakref.WeakKeyDictionary()
-
-
 def ledger_of(build: Rewriter) -> Ledger:
-    """A run has one budget, which outlives the rewriter's tables."""
-    if build.budget not in _LEDGERS:
-        _LEDGERS[build.budget] = Ledger(build.module.source_size or 0)
-    return _LEDGERS[build.budget]
+    return build.table(Ledger, build.module.source_size or 0, lasting=True)

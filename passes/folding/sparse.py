@@ -155,7 +155,7 @@ def sparse_initializer(op: Op, build: Rewriter) -> bool:
         except Refusal:
             continue
         # The growth is counted once the rule returns, so what it has added so far is still to pay.
-        if build.affords(dense.nbytes - stored_bytes(data) + max(build.growth, 0), []):
+        if build.affords(dense.nbytes - stored_bytes(data) + max(build.change.growth, 0), []):
             value.declared, changed = None, True
             build.replace(value, build.constant(dense))
             build.release([value])

@@ -10,7 +10,7 @@ from ..rewrite.rewriter import Rewriter
 from ..rule import rule
 
 
-def _tensor(value: Value) -> Tensor | None:
+def known_tensor(value: Value) -> Tensor | None:
     numbers, shape = static(value.contents), static(value.shape)
     if numbers is None or shape is None or not value.uses:
         return None
@@ -22,7 +22,7 @@ def known_elements(op: Op, build: Rewriter) -> list[Value] | None:
     """A static part of a Shape or Size, or arithmetic or a comparison on one -> a constant."""
     if len(op.results) == 1 and static(op.results[0].contents) is None:
         return None
-    tensors = [_tensor(result) for result in op.results]
+    tensors = [known_tensor(result) for result in op.results]
     if not any(tensors) or not build.affords(sum(tensor.nbytes for tensor in tensors if tensor), [op]):
         return None
     return [ABSENT if tensor is None else build.constant(tensor) for tensor in tensors]

@@ -23,11 +23,23 @@ class Change:
     released: list[Value] = attrs.Factory(list)
     # Set by a rule that is exact in general, but not in this case.
     rounds: bool = False
+    # The bytes that the file gains.
+    growth: int = 0
+    # Why the rule holds back: its own reasons, each for an op, and where its pattern failed.
+    refusals: list[tuple[Op | None, str]] = attrs.Factory(list)
+    mismatch: object = None
     # Each op that reads something else now, with the position and what it read, or with all of its operands.
     _moves: list[tuple[Op, int | None, list[Value]]] = attrs.Factory(list)
 
     def __bool__(self) -> bool:
-        return bool(self.created or self.constants or self.released or self._moves or self.rounds)
+        return bool(
+            self.created or self.constants or self.released or self._moves or self.rounds or self.refusals
+        )
+
+    @property
+    def edits(self) -> bool:
+        """Whether there is anything to undo."""
+        return bool(self.created or self.constants or self.released or self._moves)
 
     @property
     def readers(self) -> list[Op]:

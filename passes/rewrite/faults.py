@@ -11,29 +11,29 @@ from collections.abc import Iterable
 from ...ir.analysis.capture import reads
 from ...ir.core import Op, Value
 from ...ir.module import Module
-from .rewriter import Rewriter
+from .worklist import Worklist
 
 
 class Faults:
     """Marks values as kept, in addition to those that the user keeps."""
 
     def __init__(self) -> None:
-        self._held: dict[Value, Rewriter] = {}
+        self._held: dict[Value, Worklist] = {}
 
-    def hold(self, builders: Iterable[Rewriter]) -> None:
+    def hold(self, worklists: Iterable[Worklist]) -> None:
         """Hold what the failing ops in subgraphs read, and let go of what is no longer needed for that."""
         before, self._held = self._held, {}
         for value in before:
             value.kept = False
-        for build in builders:
-            failing = build.inference.failures if build.inference else ()
+        for worklist in worklists:
+            failing = worklist.inference.failures if worklist.inference else ()
             for value in _upstream([op for op in failing if op.region and op.region.parent]):
                 if not value.kept:
-                    value.kept, self._held[value] = True, build
-        for value, build in before.items():
+                    value.kept, self._held[value] = True, worklist
+        for value, worklist in before.items():
             if not value.kept and value.producer is not None and value.producer.region is not None:
-                build.enqueue(value.producer)
-                build.sharpened(value)
+                worklist.queue.push(value.producer)
+                worklist.queue.push_users(value)
 
     def finish(self, module: Module) -> None:
         """Inferred shapes would show a fault that is left as well."""

@@ -2,147 +2,155 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Sequence
 
 from ...ir.core import Op, Region, Value
-from ...ir.errors import ModelError, RuleError
-from ...ir.module import Module
+from ...ir.errors import ModelError
+from ..inference.engine import Inference
 from ..observer import Rewrite
-from ..options import Options
 from ..rule import REGION, Outcome, Rule
 from .change import Change
+from .pool import ConstantPool
+from .queue import Queue
 from .rewriter import Rewriter
+from .run import RuleFailure, Run
+from .sweeping import sweep
 
 # Rules that undo each other are stopped after this many rewrites for each op, and so many more.
 _REWRITES_PER_OP, _REWRITES_AT_LEAST = 20, 1000
-_RECENT = 50
-
-
-class RuleFailure(RuleError):
-    """A rule or pass raised. `number` is the number that its rewrite would have had."""
-
-    def __init__(self, rule: str, op: Op | None, number: int, cause: Exception) -> None:
-        where = f" on {op.label}" if op else ""
-        super().__init__(f"{rule}{where} raised {type(cause).__name__}: {cause}; avoid it with --skip {rule}")
-        self.rule, self.op, self.number = rule, op, number
 
 
 class Worklist:
-    """Numbers the rewrites of one run, and stops at the limit."""
+    """Applies rules in one main graph or function body."""
 
-    def __init__(self, module: Module, options: Options) -> None:
-        self._module, self._options = module, options
-        self.count = 0
-        self._limit = options.rewrite_limit
-        self._allowance = 0
-        self._recent: deque[str] = deque(maxlen=_RECENT)
-        # The ops of one root and their kinds, which stay listed until the next rewrite.
-        self._listed: tuple[tuple[Region, int] | None, list[Op], list[str]] = None, [], []
+    def __init__(self, run: Run, root: Region) -> None:
+        self.root, self.queue = root, Queue()
+        self._run = run
+        self._build = Rewriter(run, root, self.queue, ConstantPool(root), None)
+        self._growing = False
+        # The ops and their kinds, which stay listed until the next rewrite.
+        self._listed: tuple[int | None, list[Op], list[str]] = None, [], []
 
     @property
-    def exhausted(self) -> bool:
-        return self.count == self._limit
+    def inference(self) -> Inference | None:
+        return self._build.inference
 
-    def run(
-        self, build: Rewriter, active: Sequence[Rule], new: Sequence[Rule], *, growing: bool = False
-    ) -> None:
+    def infer(self, *, forget_constants: bool) -> None:
+        """Start over with new facts, which outdate what the rules remember."""
+        inference = Inference(self._run.module, self.root, self._run.options)
+        inference.run(forget_constants=forget_constants)
+        self.queue.stale.clear()
+        self._build = Rewriter(self._run, self.root, self.queue, self._build.pool, inference)
+
+    def run(self, active: Sequence[Rule], new: Sequence[Rule], *, growing: bool = False) -> None:
         """Try the `new` rules on every op, and all `active` ones on the ops that rewrites touch.
 
         `growing` says that the rules add ops by design and have a limit of their own.
         """
-        opset = max(build.opset, 1)
+        run, queue, inference = self._run, self.queue, self.inference
+        opset = max(self._build.opset, 1)
         every, fresh = (
             _RulesByKind([rule for rule in given if rule.since <= opset]) for given in (active, new)
         )
-        if self._listed[0] != (build.root, self.count):
-            ops = _in_order(build.root, [])
-            self._listed = (build.root, self.count), ops, [op.kind for op in ops]
+        if self._listed[0] != run.count:
+            ops = _in_order(self.root, [])
+            self._listed = run.count, ops, [op.kind for op in ops]
         _, ops, kinds = self._listed
-        self._allowance = -1 if growing else _REWRITES_AT_LEAST + _REWRITES_PER_OP * len(ops)
-        queue, queued, stale = build.queue, build.queued, build.stale
-        seeds = [op for op, kind in zip(ops, kinds, strict=True) if fresh[kind] and op not in queued]
-        queue.extend(seeds)
-        queued.update(dict.fromkeys(seeds, False))
-        while queue and self.count != self._limit:
-            op = queue.popleft()
-            touched = queued.pop(op)
+        queue.seed(op for op, kind in zip(ops, kinds, strict=True) if fresh[kind])
+        self._growing = growing
+        cycling = None if growing else run.count + _REWRITES_AT_LEAST + _REWRITES_PER_OP * len(ops)
+        limit, stale = run.options.rewrite_limit, queue.stale
+        while queue and run.count != limit:
+            op, touched = queue.pop()
             if op.region is None:
                 continue
             if op in stale:
                 stale.discard(op)
-                for value in build.inference.update(op) if build.inference else ():
-                    build.sharpened(value)
-            if not self._is_held(op, build):
-                self._visit(op, (every if touched else fresh)[op.kind], build)
+                for value in inference.update(op) if inference else ():
+                    queue.push_users(value)
+            if not self._is_held(op):
+                self._visit(op, (every if touched else fresh)[op.kind])
+            if run.count == cycling:
+                raise run.cycle()
 
-    def _is_held(self, op: Op, build: Rewriter) -> bool:
-        if (op.regions or self._options.exact) and (objection := build.review.of_op(op)):
-            build.rule = "exact"
-            build.refuse(objection, op)
+    def _is_held(self, op: Op) -> bool:
+        run = self._run
+        if (op.regions or run.options.exact) and (objection := run.review.of_op(op)):
+            for observer in run.options.observers:
+                observer.refused("exact", op, objection)
             return True
         for result in op.results:  # noqa: SIM110 (a generator would cost a tenth of the visit)
             if result.kept:
                 return True
         return False
 
-    def _visit(self, op: Op, rules: list[Rule], build: Rewriter) -> None:
+    def _visit(self, op: Op, rules: list[Rule]) -> None:
         """Try the rules in turn, until one fires."""
+        build, run = self._build, self._run
         build.at(op)
-        observed, waiting = self._options.observers, len(build.queue)
+        waiting = len(self.queue)
         for rule in rules:
-            build.rule = rule.name
-            if observed:
-                build.record = Rewrite(self.count + 1, rule.name, op)
             try:
                 outcome = rule.function(op, build)
-                if not outcome and not build.change:
+                if not outcome and not build.change and not run.on_miss:
                     continue
                 fired = _apply(outcome, op, build)
             except Exception as failure:
-                _finish(build, accepted=False)
+                self._conclude(None, accepted=False)
                 if isinstance(failure, ModelError):  # weights that cannot be read are no fault of the rule
                     raise
-                raise RuleFailure(rule.name, op, self.count + 1, failure) from failure
+                raise RuleFailure(rule.name, op, run.count + 1, failure) from failure
+            change = build.change
             # Inlining and the rules for regions move ops, which cannot be undone.
-            reviewed = fired and not op.regions and self._allowance >= 0
-            if reviewed and (objection := build.review.of_change(rule, build.change)):
-                build.refuse(objection, op)
+            reviewed = fired and not op.regions and not self._growing
+            if reviewed and (objection := run.review.of_change(rule, change)):
+                build.refuse(objection)
                 fired = False
-            if self._conclude(fired, op, build):
+            self._report(rule, op, change, fired=fired)
+            if fired:
+                self._accept(rule, op)
                 return
+            if change.edits:
+                self._conclude(None, accepted=False)
+                self.queue.truncate(waiting)  # nothing changed, so nothing is due again
+            build.change = Change()
             build.at(op)
-            while build.queue and len(build.queue) > waiting:  # nothing changed, so nothing is due again
-                del build.queued[build.queue.pop()]
 
-    def _conclude(self, fired: bool, op: Op, build: Rewriter) -> bool:
-        created = _finish(build, accepted=fired)
-        build.budget.spend(0 if self._allowance < 0 else build.growth)  # inlining has a limit of its own
-        build.growth = 0
-        if not fired:
-            return False
+    def _report(self, rule: Rule, op: Op, change: Change, *, fired: bool) -> None:
+        reason = None if change.mismatch is None else str(change.mismatch)
+        for refused, reason in change.refusals:
+            for observer in self._run.options.observers:
+                observer.refused(rule.name, refused or op, reason)
+        for observer in () if fired else self._run.on_miss:
+            observer.missed(rule.name, op, reason)
+
+    def _accept(self, rule: Rule, op: Op) -> None:
+        run = self._run
+        record = Rewrite(run.count + 1, rule.name, op) if run.on_rewrite else None
+        created = self._conclude(record, accepted=True)
         if op.region is not None and not op.is_terminator:
-            build.enqueue(op)
+            self.queue.push(op)
         for each in reversed(created):
-            build.enqueue(each, first=True)
-        if build.record is not None:
-            build.record.created = created
-        self.count_rewrite(build.rule, build.record)
-        return True
-
-    def count_rewrite(self, name: str, record: Rewrite | None) -> None:
-        self.count += 1
+            self.queue.push(each, first=True)
         if record is not None:
-            for observer in self._options.observers:
-                observer.rewritten(record, self._module)
-        self._recent.append(name)
-        self._allowance -= 1
-        if not self._allowance:
-            raise self.cycle()
+            record.created = created
+        run.count_rewrite(rule.name, record)
 
-    def cycle(self, last: int = _RECENT) -> RuleError:
-        names = ",".join(sorted(set(list(self._recent)[-last:])))
-        return RuleError(f"rules keep firing without settling: {names}; correct them, or use --skip on one")
+    def _conclude(self, record: Rewrite | None, *, accepted: bool) -> list[Op]:
+        """Keep or undo a rule's change, erase what is then unused, and return the new ops that stay."""
+        change, self._build.change = self._build.change, Change()
+        if accepted:
+            self._run.review.accepted(change)
+            change.growth -= sweep(change.released, self.queue, record)
+            if record is not None:
+                record.replaced = change.replaced
+        else:
+            change.undo()
+        built = [*(result for op in change.created for result in op.results), *change.constants]
+        change.growth -= sweep(built, self.queue, record)
+        if not self._growing:
+            self._run.budget.spend(change.growth)
+        return [op for op in change.created if op.region is not None]
 
 
 def _apply(outcome: Outcome, op: Op, build: Rewriter) -> bool:
@@ -157,20 +165,6 @@ def _apply(outcome: Outcome, op: Op, build: Rewriter) -> bool:
         raise ValueError("new ops stand in front of the op, so they cannot read its results")
     build.replace_op(op, values)
     return True
-
-
-def _finish(build: Rewriter, *, accepted: bool) -> list[Op]:
-    """Keep or undo a rule's change, erase what is then unused, and return the new ops that stay."""
-    change, build.change = build.change, Change()
-    if accepted:
-        build.review.accepted(change)
-        build.sweep(change.released)
-        if build.record is not None:
-            build.record.replaced = change.replaced
-    else:
-        change.undo()
-    build.sweep([*(result for op in change.created for result in op.results), *change.constants])
-    return [op for op in change.created if op.region is not None]
 
 
 def _in_order(region: Region, found: list[Op]) -> list[Op]:

@@ -9,7 +9,8 @@ from ...ir.analysis.dataflow import is_branch, loop_states, needed_by
 from ...ir.builder import make_attribute
 from ...ir.core import Op, Region, Value
 from ...ir.schemas import schema_of
-from ..rewrite.rewriter import Rewriter, is_dead
+from ..rewrite.rewriter import Rewriter
+from ..rewrite.sweeping import is_dead
 from ..rule import REGION, rule
 
 T = TypeVar("T")

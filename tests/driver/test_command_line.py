@@ -272,8 +272,8 @@ def test_what_is_off_by_default_is_marked_and_can_be_enabled(cli):
     passes = {each["name"]: each for each in json.loads(cli("--list-passes --json").out)["passes"]}
     assert (passes["fold"]["off"], passes["siblings"]["off"]["partly"]) == (None, False)
     assert re.search(r"^siblings +off .*Needs --enable", cli("--list-passes").out, re.M)
-    assert "siblings" not in cli("model.onnx --stats").out
-    assert "siblings" in cli("--enable siblings model.onnx --stats").out
+    assert "\nsiblings " not in cli("model.onnx --stats").out
+    assert "\nsiblings " in cli("--enable siblings model.onnx --stats").out
 
 
 def test_value_info(cli):

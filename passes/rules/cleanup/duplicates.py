@@ -53,7 +53,7 @@ def duplicate_constants(op: Op, build: Rewriter) -> bool:
         if tensor is None or value.kept or not value.uses:
             continue
         if tensor.nbytes <= SMALL or isinstance(tensor.storage, tuple):
-            pairs += [(value, twin)] if (twin := build.twin(value)) else []
+            pairs += [(value, twin)] if (twin := build.pool.twin(value)) else []
         elif tensor.nbytes <= _COMPARED_RECIPE or not isinstance(tensor.storage, Recipe):
             large.setdefault((tensor.dtype, tensor.shape), []).append(value)
     distinct = build.table(_Distinct, lasting=True)
@@ -61,7 +61,7 @@ def duplicate_constants(op: Op, build: Rewriter) -> bool:
         tensors = [value.tensor for value in values if value.tensor]
         if len(values) > 1 and not (distinct.issuperset(tensors) and len(set(tensors)) == len(tensors)):
             for first, *others in _equal_groups(values, tensors[0].nbytes):
-                build.share(first)
+                build.pool.share(first)
                 pairs += [(other, first) for other in others]
             distinct.update(tensors)
     for value, twin in pairs:

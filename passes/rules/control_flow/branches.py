@@ -15,10 +15,10 @@ from ..cleanup.duplicates import same_regions
 def splice(region: Region, op: Op, build: Rewriter) -> list[Value]:
     """Move the contents of one of an op's regions in front of it, and return the outputs."""
     for value in list(region.initializers):
-        build.share(value)
+        build.pool.share(value)
     for inner in region.ops:
         inner.move_before(op)
-        build.touch(inner)
+        build.revisit(inner, infer=True)
     return list(region.outputs)
 
 

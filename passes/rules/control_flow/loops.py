@@ -68,7 +68,7 @@ def hoist_invariants(op: Op, build: Rewriter) -> bool:
         if returned.isdisjoint(inner.results) and is_deterministic(inner) and (runs or _cannot_fail(inner)):
             for value in values:
                 if value.region is body:
-                    build.share(value)
+                    build.pool.share(value)
             inner.move_before(op)
             build.revisit(inner)
             moved = True
