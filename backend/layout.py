@@ -49,7 +49,7 @@ class Layout:
 
 
 @attrs.frozen
-class Plan:
+class ExternalEncoding:
     """How a model with a data file is encoded. The offsets do not depend on the file's name."""
 
     module: Module
@@ -61,11 +61,11 @@ class Plan:
         return Encoder(self.module, layout, inferred=self.inferred).model(), layout
 
 
-def plan_external(module: Module, location: str) -> tuple[Plan, Message, Layout]:
+def plan_external(module: Module, location: str) -> tuple[ExternalEncoding, Message, Layout]:
     """Tensors start on a page, unless the padding would make external data outgrow the budget."""
     limit = module.size_limit if module.external_data else None
     for alignment, inferred in ((PAGE, True), (PAGE, False), (_TIGHT, True), (_TIGHT, False)):
-        plan = Plan(module, alignment, inferred)
+        plan = ExternalEncoding(module, alignment, inferred)
         model, layout = plan.encode(location)
         if limit is None or model.size + layout.size <= limit:
             break

@@ -20,7 +20,7 @@ from ..ir.tensor import Tensor
 from ..ir.wire import MAX_MESSAGE
 from .emission import emit, encode_inline, require_module
 from .identity import same_entry, same_file
-from .layout import Layout, Plan, plan_external
+from .layout import ExternalEncoding, Layout, plan_external
 from .locking import folder_locked
 from .message import Message
 from .staging import Progress, discard, staged
@@ -193,7 +193,12 @@ def _replace(module: Module, new: str, path: str) -> None:
 
 
 def _write_pair(
-    plan: Plan, model: Message, layout: Layout, path: str, data_path: str, progress: Progress | None
+    plan: ExternalEncoding,
+    model: Message,
+    layout: Layout,
+    path: str,
+    data_path: str,
+    progress: Progress | None,
 ) -> None:
     """Put a model and its data in place."""
     for file in plan.module.files[1:]:
@@ -215,7 +220,7 @@ def _write_pair(
                 discard(data_path)
 
 
-def _replace_pair(plan: Plan, data: str, final: str, path: str, data_path: str) -> None:
+def _replace_pair(plan: ExternalEncoding, data: str, final: str, path: str, data_path: str) -> None:
     """The old model may need the old data, and two renames are not one step.
 
     So the new model first goes in with its data under another name, which frees the old one. That
