@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ...ir.analysis.dataflow import is_branch, loop_states
+from ...ir.analysis.dataflow import is_branch
 from ...ir.arithmetic import at_least, maximum
 from ...ir.core import ABSENT, Op, Region, Value
 from ...ir.dims import MAX_SIZE, Dim, number_between, symbols, unknown
 from ...ir.dtypes import DType
 from ...ir.types import OptionalType, SequenceType, TensorType, Type, map_shapes
+from ..ops.control import Iteration, Rows
 from .facts import Facts, Inferred, axis_of, elements, infers, like
 from .lattice import join, shapeless
 
@@ -26,17 +27,19 @@ def _declared(value: Value) -> Type | None:
 
 def infer_regions(op: Op, inference: Inference) -> None:
     """Give the parameters of an op's regions their types, and infer the regions."""
-    states = loop_states(op)
-    if states is None:
+    loop = Iteration.of(op)
+    if loop is None:
         for region in op.regions:
             for param in region.params:
                 inference.assign(param, Facts(shapeless(_declared(param))))
             inference.region(region)
         return
-    body = op.regions[0]
-    for param, type_ in _other_params(op, len(states)):
-        is_counter = op.kind == "Loop" and type_ == _COUNTER
-        inference.assign(param, Facts(type_, (number_between(0, MAX_SIZE),) if is_counter else None))
+    body, states = loop.body, loop.states
+    if op.kind == "Loop":
+        inference.assign(body.params[0], _counter(body.params[0]))
+        inference.assign(body.params[1], Facts(TensorType(DType.BOOL)))
+    for rows in loop.scanned:
+        inference.assign(rows.row, Facts(_row_type(rows)))
     types = [_as_declared(initial.type, param) for initial, param, _, _ in states]
     widened: set[Dim] = set()
     inference.loop_depth += 1
@@ -54,9 +57,6 @@ def infer_regions(op: Op, inference: Inference) -> None:
     inference.loop_depth -= 1
 
 
-_COUNTER = TensorType(DType.INT64, ())
-
-
 def _as_declared(initial: Type | None, param: Value) -> Type | None:
     """A body may take as optional what comes in plain."""
     declared = shapeless(_declared(param))
@@ -64,22 +64,19 @@ def _as_declared(initial: Type | None, param: Value) -> Type | None:
     return initial if known and initial != TensorType(DType.UNDEFINED) else declared
 
 
-def _other_params(op: Op, state_count: int) -> list[tuple[Value, Type | None]]:
-    params = op.regions[0].params
-    if op.kind == "Loop":
-        # onnxruntime passes scalars or vectors of one element, whichever the body declares.
-        counter = _declared(params[0])
-        single = counter.shape if isinstance(counter, TensorType) and counter.shape in ((), (1,)) else None
-        return [(params[0], TensorType(DType.INT64, single)), (params[1], TensorType(DType.BOOL))]
-    found: list[tuple[Value, Type | None]] = []
-    axes = op.attr("scan_input_axes") or (0,) * len(params)
-    for param, scanned, axis in zip(params[state_count:], op.operands[state_count:], axes, strict=False):
-        shape = scanned.shape
-        if not shape or not -len(shape) <= axis < len(shape):
-            found.append((param, shapeless(_declared(param))))
-        else:
-            found.append((param, like(scanned, shape[: axis % len(shape)] + shape[axis % len(shape) + 1 :])))
-    return found
+def _counter(param: Value) -> Facts:
+    """onnxruntime passes a scalar or a vector of one element, whichever the body declares."""
+    declared = _declared(param)
+    shape = declared.shape if isinstance(declared, TensorType) and declared.shape in ((), (1,)) else None
+    return Facts(TensorType(DType.INT64, shape), (number_between(0, MAX_SIZE),) if shape == () else None)
+
+
+def _row_type(rows: Rows) -> Type | None:
+    shape = rows.whole.shape
+    if not shape or not -len(shape) <= rows.axis < len(shape):
+        return shapeless(_declared(rows.row))
+    axis = rows.axis % len(shape)
+    return like(rows.whole, shape[:axis] + shape[axis + 1 :])
 
 
 def _widen(current: Type | None, following: Type | None, widened: set[Dim]) -> Type | None:
@@ -139,16 +136,18 @@ def enters_if_counted(op: Op) -> bool:
     return op.operands[1] is ABSENT or _is_true(op.operands[1])
 
 
-def _scan_length(op: Op, state_count: int) -> Dim:
-    shape = op.operands[state_count].shape
-    return shape[axis_of((op.attr("scan_input_axes") or (0,))[0], len(shape))] if shape else unknown()
+def _scan_length(scan: Iteration) -> Dim:
+    whole, _, axis = scan.scanned[0]
+    return whole.shape[axis_of(axis, len(whole.shape))] if whole.shape else unknown()
 
 
 def runs_once(op: Op) -> bool:
     """Whether the body of a well-formed Loop or Scan provably runs at least once."""
     if op.kind == "Scan":
-        shape = op.operands[len(op.operands) - op.attr("num_scan_inputs")].shape
-        axis = (op.attr("scan_input_axes") or (0,))[0]
+        scan = Iteration.of(op)
+        if scan is None or not scan.scanned:
+            return False
+        shape, axis = scan.scanned[0].whole.shape, scan.scanned[0].axis
         return shape is not None and -len(shape) <= axis < len(shape) and at_least(shape[axis], 1)
     count = op.operands[0].elements()
     return enters_if_counted(op) and (op.operands[0] is ABSENT or bool(count and at_least(count[0], 1)))
@@ -156,15 +155,14 @@ def runs_once(op: Op) -> bool:
 
 @infers("Loop", "Scan")
 def _loop(op: Op) -> Inferred:
-    states = loop_states(op)
-    if states is None:
+    loop = Iteration.of(op)
+    if loop is None:
         return None
-    body, is_loop = op.regions[0], op.kind == "Loop"
-    found = [_outside(_final_type(param, following), op) for _, param, following, _ in states]
-    trips = trip_count(op) if is_loop else _scan_length(op, len(states))
+    is_loop = op.kind == "Loop"
+    found = [_outside(_final_type(state.param, state.following), op) for state in loop.states]
+    trips = trip_count(op) if is_loop else _scan_length(loop)
     trips = unknown() if trips is None else trips
-    axes = op.attr("scan_output_axes") or (0,) * len(op.results)
-    for output, axis in zip(body.outputs[is_loop + len(states) :], axes, strict=False):
+    for _, output, axis in loop.stacked:
         row = _outside(output.type, op)
         # What shape no rows have is up to the runtime.
         if isinstance(row, TensorType) and row.shape is not None and (not is_loop or runs_once(op)):

@@ -7,15 +7,12 @@ from ...ir.core import ABSENT, Op
 from ...ir.dims import Dim, unknown
 from ...ir.dtypes import DType
 from ...ir.types import Shape, TensorType, static
+from ..ops.traits import Trait, having
 from .elementwise import broadcast_shapes
 from .facts import Inferred, RankError, ShapeError, axis_of, elements, infers, like, sized, unify, unknowns
 
-_SAME_SHAPE = """Clip CumProd CumSum GroupNormalization Hardmax InstanceNormalization LRN LogSoftmax
-    LpNormalization MeanVarianceNormalization PRelu ReverseSequence RotaryEmbedding Scatter ScatterElements
-    ScatterND Softmax Trilu""".split()
 
-
-@infers(*_SAME_SHAPE)
+@infers(*having(Trait.KEEPS_TYPE))
 def _same_shape(op: Op) -> Inferred:
     return like(op.operands[0], op.operands[0].shape)
 

@@ -46,10 +46,10 @@ class Clip:
     @staticmethod
     def of(op: Op) -> Clip:
         # The attributes are float32 whatever the type of x, and so are their defaults.
-        dtype = op.operands[0].dtype if op.version >= 11 else DType.FLOAT
+        dtype = op.operand(0).dtype if op.version >= 11 else DType.FLOAT
         has_range = dtype in IEEE_FLOATS or dtype in INTEGER_RANGES
         least, most = finite_range(dtype) if has_range else (None, None)
-        return Clip(op.operands[0], _bound(op, "min", least), _bound(op, "max", most))
+        return Clip(op.operand(0), _bound(op, "min", least), _bound(op, "max", most))
 
     @property
     def bounds(self) -> tuple[float | None, float | None]:

@@ -2,34 +2,10 @@
 
 from __future__ import annotations
 
-from ...ir.attributes import REDUCTIONS
 from ...ir.core import ABSENT, Op
 from ...ir.dtypes import FLOATS
-from .traits import BROADCASTING, UNARY
-
-_DETERMINISTIC = (
-    UNARY
-    | BROADCASTING
-    | {*REDUCTIONS}
-    | frozenset(
-        """AffineGrid ArgMax ArgMin Attention AveragePool BatchNormalization BitCast BlackmanWindow
-        CastLike CausalConvWithState CenterCropPad Clip Col2Im Compress Concat ConcatFromSequence
-        Constant ConstantOfShape Conv ConvInteger ConvTranspose CumProd CumSum DFT DeformConv
-        DepthToSpace DequantizeLinear DequantizePacked Det DynamicQuantizeLinear Einsum Expand EyeLike
-        Flatten GRU Gather GatherElements GatherND GeGLU Gemm GlobalAveragePool GlobalLpPool
-        GlobalMaxPool GridSample GroupNormalization GroupedMatMul HammingWindow HannWindow Hardmax If
-        ImageDecoder InstanceNormalization LRN LSTM LayerNormalization LinearAttention LogCumSumExp
-        LogSoftmax Loop LpNormalization LpPool MatMul MatMulInteger MaxPool MaxRoiPool MaxUnpool
-        MeanVarianceNormalization MelWeightMatrix NegativeLogLikelihoodLoss NonMaxSuppression NonZero
-        OneHot Optional OptionalGetElement OptionalHasElement PRelu Pack Pad QLinearConv QLinearMatMul
-        QuantizeLinear RMSNormalization RNN Range RegexFullMatch Reshape Resize ReverseSequence RoiAlign
-        RotaryEmbedding STFT Scan Scatter ScatterElements ScatterND SequenceAt SequenceConstruct
-        SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap Shape Size Slice Softmax
-        SoftmaxCrossEntropyLoss SpaceToDepth Split SplitToSequence Squeeze StringConcat StringNormalizer
-        StringSplit SwiGLU TensorScatter TfIdfVectorizer Tile TopK Transpose Trilu Unique Unpack
-        Unsqueeze Upsample""".split()
-    )
-)
+from ...ir.schemas import first_opset
+from .traits import RANDOM
 
 
 def is_inference_dropout(op: Op) -> bool:
@@ -43,7 +19,7 @@ def is_deterministic(op: Op) -> bool:
     """False for random and unknown ops, and for calls and regions, which may hold one."""
     if op.kind == "Dropout":
         return is_inference_dropout(op)
-    if op.kind not in _DETERMINISTIC and not op.kind.startswith("ai.onnx.ml::"):
+    if op.kind in RANDOM or first_opset(op.kind) is None:
         return False
     return not op.regions or all(is_deterministic(inner) for region in op.regions for inner in region.ops)
 

@@ -25,7 +25,7 @@ class Pad:
 
     @staticmethod
     def of(op: Op) -> Pad:
-        x, pads = op.operands[0], op.dims("pads")
+        x, pads = op.operand(0), op.dims("pads")
         if op.has("axes"):
             axes = normal_axes(op.ints("axes"), x.rank)
         elif x.rank is not None:

@@ -21,7 +21,7 @@ class Reshape:
 
     @staticmethod
     def of(op: Op) -> Reshape:
-        return Reshape(op.operands[0], op.dims("shape"), bool(op.attr("allowzero", 0)))
+        return Reshape(op.operand(0), op.dims("shape"), bool(op.attr("allowzero", 0)))
 
     @property
     def solved(self) -> int | None:

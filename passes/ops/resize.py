@@ -39,21 +39,21 @@ class Resize:
             coordinates = op.attr("coordinate_transformation_mode", "half_pixel")
             operands = op.operand(2), op.operand(3)
         scales, sizes = (ABSENT if operand.shape == (0,) else operand for operand in operands)
-        return Resize(op, op.operands[0], op.attr("mode", "nearest"), coordinates, scales, sizes)
+        return Resize(op, op.operand(0), op.attr("mode", "nearest"), coordinates, scales, sizes)
 
     @property
     def rank(self) -> int | None:
         """The rank of x, which the number of scales also tells."""
-        if self.x.rank is not None or "axes" in self.op.attributes:
+        if self.x.rank is not None or self.op.attr("axes"):
             return self.x.rank
         listed = self._listed_scales()
         return None if listed is None else len(listed)
 
     @property
     def axes(self) -> tuple[int, ...] | None:
-        """The axes that the scales or sizes are listed for."""
+        """The axes that the scales or sizes are listed for. An empty `axes` counts as an absent one."""
         rank = self.rank
-        return normal_axes(self.op.attr("axes", range(rank or 0)), rank)
+        return normal_axes(self.op.attr("axes") or range(rank or 0), rank)
 
     @property
     def scales(self) -> tuple[float, ...] | None:
@@ -108,7 +108,7 @@ class Resize:
         tensor = self.scales_operand.tensor
         if tensor is None or not tensor.readable or tensor.nbytes > SMALL:
             return self.op.attr("scales") or None
-        return list(tensor.array().ravel().tolist())
+        return list(tensor.array().ravel().tolist()) or None
 
     def _spread(self, listed: Sequence[_T] | None, others: Sequence[_T]) -> tuple[_T, ...] | None:
         """What is listed for the named axes, among `others` for the rest."""

@@ -77,7 +77,7 @@ class Slice:
 
     @staticmethod
     def of(op: Op) -> Slice:
-        x, starts, ends = op.operands[0], op.dims("starts"), op.dims("ends")
+        x, starts, ends = op.operand(0), op.dims("starts"), op.dims("ends")
         implied = None if starts is None else range(len(starts))
         axes = normal_axes(op.ints("axes") if op.has("axes") else implied, x.rank)
         if starts is None or ends is None or axes is None:
@@ -96,7 +96,3 @@ class Slice:
         spans = {axis: window.span(shape[axis]) for axis, window in cut.items()}
         partial = [(axis, span) for axis, span in spans.items() if span != (0, shape[axis])]
         return Run(partial[0][0], *partial[0][1]) if len(partial) == 1 and partial[0][1] is not None else None
-
-
-def windows(op: Op) -> dict[int, Window] | None:
-    return Slice.of(op).windows

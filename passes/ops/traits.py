@@ -1,31 +1,78 @@
-"""Families of standard operators."""
+"""The traits of the standard operators, in one table, and the families that follow from it."""
 
-# One operand, and each element of the result depends on the same element of it alone.
-UNARY = frozenset(
-    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor
-    Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu
-    Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh
-    ThresholdedRelu""".split()
-)
-COMPARISONS = frozenset("Equal Greater GreaterOrEqual Less LessOrEqual".split())
-# Elementwise over operands that all broadcast against each other.
-BROADCASTING = COMPARISONS | frozenset(
-    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Max Mean Min Mod Mul Or Pow Sub Sum Where
-    Xor""".split()
-)
-COMMUTATIVE = frozenset("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Mul Or Xor".split())
-# The same elements in the same order under another shape.
-RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
-# Each element of a result is an element of an operand.
-MOVEMENT = frozenset({*RESHAPES, *"Concat Expand Gather Identity Slice Split Tile Transpose".split()})
-# The ops whose results inference can track element by element. Identity is left out: it may be the
-# one that an output needs, which a second run must leave as it is.
-SHAPE_ARITHMETIC = (
-    *RESHAPES,
-    *sorted(COMPARISONS),
-    *"""Abs Add And Cast CastLike Concat ConstantOfShape Div Expand
-    Gather If Max Min Mod Mul Neg Not Or Range ReduceMax ReduceMin ReduceProd ReduceSum Relu Shape
-    Size Slice Split Sub Transpose Where""".split(),
-)
+from __future__ import annotations
+
+import enum
+
+
+class Trait(enum.Flag):
+    """A fact about an operator that holds for all its attributes and opsets."""
+
+    # One operand, and each element of the result depends on the same element of it alone.
+    UNARY = enum.auto()
+    # Elementwise over operands that all broadcast against each other.
+    BROADCASTS = enum.auto()
+    # Two operands, which may change places.
+    COMMUTES = enum.auto()
+    COMPARES = enum.auto()
+    # Each element of a result is an element of an operand.
+    MOVES = enum.auto()
+    # One result, which takes elements of the first operand to other places.
+    SELECTS = enum.auto()
+    # The same elements in the same order under another shape.
+    RESHAPES = enum.auto()
+    # The first result has the shape and element type of the first operand, and inference knows no more.
+    KEEPS_TYPE = enum.auto()
+    # Sums of products of the first operand with weights, which are the second.
+    WEIGHS = enum.auto()
+    # Inference can track the result element by element.
+    TRACKED = enum.auto()
+    # Two runs on the same operands may differ. Every other operator in the schemas is pure.
+    RANDOM = enum.auto()
+
+
+# An operator has at most one row.
+_ROWS = {
+    "Reshape Flatten Squeeze Unsqueeze": Trait.MOVES | Trait.SELECTS | Trait.RESHAPES | Trait.TRACKED,
+    "Expand Gather Slice Transpose": Trait.MOVES | Trait.SELECTS | Trait.TRACKED,
+    "Tile": Trait.MOVES | Trait.SELECTS,
+    "Concat Split": Trait.MOVES | Trait.TRACKED,
+    """Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu
+    HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Reciprocal Round Selu Shrink Sigmoid Sign
+    Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""": Trait.UNARY,
+    "Abs Cast Neg Not Relu": Trait.UNARY | Trait.TRACKED,
+    "BitShift Mean Pow Sum": Trait.BROADCASTS,
+    "Div Max Min Mod Sub Where": Trait.BROADCASTS | Trait.TRACKED,
+    "BitwiseAnd BitwiseOr BitwiseXor Xor": Trait.BROADCASTS | Trait.COMMUTES,
+    "Add And Mul Or": Trait.BROADCASTS | Trait.COMMUTES | Trait.TRACKED,
+    "Equal": Trait.BROADCASTS | Trait.COMPARES | Trait.COMMUTES | Trait.TRACKED,
+    "Greater GreaterOrEqual Less LessOrEqual": Trait.BROADCASTS | Trait.COMPARES | Trait.TRACKED,
+    # It is not tracked: it may be the one that an output needs, which a second run must leave as it is.
+    "Identity": Trait.UNARY | Trait.MOVES,
+    "CastLike ConstantOfShape If Range ReduceMax ReduceMin ReduceProd ReduceSum Shape Size": Trait.TRACKED,
+    """Clip CumProd CumSum GroupNormalization Hardmax InstanceNormalization LRN LogSoftmax LpNormalization
+    MeanVarianceNormalization PRelu ReverseSequence RotaryEmbedding Scatter ScatterElements ScatterND
+    Softmax Trilu""": Trait.KEEPS_TYPE,
+    "Conv ConvTranspose Gemm MatMul": Trait.WEIGHS,
+    """Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform
+    RandomUniformLike""": Trait.RANDOM,
+}
+
+
+def having(trait: Trait) -> tuple[str, ...]:
+    """The operators with a trait, in the order of the table."""
+    return tuple(kind for kinds, traits in _ROWS.items() if trait in traits for kind in kinds.split())
+
+
+UNARY = frozenset(having(Trait.UNARY))
+BROADCASTING = frozenset(having(Trait.BROADCASTS))
+COMMUTATIVE = frozenset(having(Trait.COMMUTES))
+COMPARISONS = frozenset(having(Trait.COMPARES))
+MOVEMENT = frozenset(having(Trait.MOVES))
+RANDOM = frozenset(having(Trait.RANDOM))
+SELECTIONS = having(Trait.SELECTS)
+RESHAPES = having(Trait.RESHAPES)
+LAYERS = having(Trait.WEIGHS)
+SHAPE_ARITHMETIC = having(Trait.TRACKED)
 # Before this opset, broadcasting is one-sided and set by attributes.
 NUMPY_BROADCASTING = 7

@@ -13,6 +13,8 @@ import numpy as np
 from ...ir.attributes import MOVED, TYPED_LIKE_DATA
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import INTEGERS, DType
+from ..ops.clip import Clip
+from ..ops.resize import Resize
 from .editing import Editor, Steps
 
 Conversion: TypeAlias = Callable[[Op, Editor], Steps]
@@ -26,7 +28,6 @@ class Change(NamedTuple):
 
 # For each operator, oldest first.
 CHANGES: dict[str, list[Change]] = {}
-_FLOAT_MAX = float(np.finfo(np.float32).max)
 
 
 def changed(at: int, op_types: str, *, needs_facts: bool = False) -> Callable[[Conversion], Conversion]:
@@ -215,21 +216,18 @@ def upsample_to_resize(op: Op, edit: Editor) -> Steps:
 
 @changed(11, "Resize Upsample", needs_facts=True)
 def resize_coordinates(op: Op, edit: Editor) -> Steps:
-    """Coordinates were asymmetric. The nearest one was the lower when enlarging, else the upper."""
-    nearest, upsamples = edit.literal("mode", "nearest") == "nearest", op.op_type == "Upsample"
+    """The coordinates and the rounding are written out. One that may differ by axis takes two ops."""
+    nearest, old = edit.literal("mode", "nearest") == "nearest", Resize.of(op)
+    rounding = old.rounding if nearest else None
     yield
     x, scales = op.operands
     roi = edit.constant(np.zeros(0, np.float32)) if edit.target < 13 else None
-    known = scales.tensor.array() if scales.tensor and scales.tensor.readable else None
-    if not nearest or upsamples or (known is not None and (known >= 1).all()):
-        stages = [("floor", scales)]
-    elif known is not None and (known <= 1).all():
-        stages = [("ceil", scales)]
-    else:
+    stages = [(rounding, scales)]
+    if nearest and rounding is None:
         one = edit.constant(1, DType.FLOAT)
         stages = [("ceil", edit.op("Min", scales, one)), ("floor", edit.op("Max", scales, one))]
     for rounding, factors in stages:
-        form = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding if nearest else None}
+        form = {"coordinate_transformation_mode": old.coordinates, "nearest_mode": rounding}
         x = edit.op("Resize", x, roi, factors, mode=op.attr("mode"), **form)
     edit.substitute([x])
 
@@ -255,10 +253,12 @@ def scatter_elements(op: Op, edit: Editor) -> Steps:
 @changed(11, "Clip", needs_facts=True)
 def float_limits(op: Op, edit: Editor) -> Steps:
     """An omitted bound was the largest float32, and is now the largest number of the operand's type."""
-    missing = [(1 + k, name) for k, name in enumerate(("min", "max")) if name not in op.attributes]
+    bounds = zip(("min", "max"), Clip.of(op).bounds, strict=True)
+    missing = {MOVED["Clip", name][1]: bound for name, bound in bounds if name not in op.attributes}
     yield
-    for position, name in missing if op.operand(0).dtype == DType.DOUBLE and op.version >= 6 else ():
-        edit.put(position, edit.constant(_FLOAT_MAX if name == "max" else -_FLOAT_MAX, DType.DOUBLE))
+    if op.operand(0).dtype == DType.DOUBLE and op.version >= 6:
+        for position, bound in missing.items():
+            edit.put(position, edit.constant(bound, DType.DOUBLE))
 
 
 @changed(13, "Erf", needs_facts=True)

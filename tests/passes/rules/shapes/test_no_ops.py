@@ -105,3 +105,9 @@ def test_stays(rule, body):
 )
 def test_stays_in_a_malformed_model(rule, body):
     assert rule not in fired_on_malformed(untyped(body))
+
+
+def test_upsample_whose_scales_are_an_attribute():
+    body = "a = Upsample<scales = [1.0, 1.0, {}]>(x) y = Neg(a)"
+    check(typed(body.format(1.0), opset=7), "Neg", fires="same_size")
+    check(typed(body.format(1.1), opset=7), "Upsample Neg", stays="same_size")
