@@ -13,7 +13,7 @@ from sample_files import messages, weight, weighted, weights_everywhere
 import onnxlathe
 from onnxlathe.frontend import loading
 from onnxlathe.frontend.scanner import Scanner
-from onnxlathe.ir import verify, wire
+from onnxlathe.ir import fields, verify, wire
 from onnxlathe.ir.storage import FileSpan
 
 SETTINGS = settings(
