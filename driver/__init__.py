@@ -6,11 +6,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api import infer, optimize
+    from . import debug as debug
+    from . import ir as ir
+    from . import testing as testing
+    from .api import infer
     from .backend.emission import emit
     from .backend.saving import save
     from .frontend.loading import load, lower
     from .ir.errors import Error, ModelError, OptionError, RuleError, SaveError, VerifyError
+    from .optimizing import optimize
     from .passes.observer import Observer
     from .passes.rewrite.patterns import P, rewrites
     from .passes.rule import RuleBuilder, kernel, module_pass, rule
@@ -42,18 +46,22 @@ __all__ = [
 
 # Each name is imported on first use, so that `--help` does not wait for NumPy.
 _HOMES = {
-    "api": ("infer", "optimize"),
+    "api": ("infer",),
     "backend.emission": ("emit",),
     "backend.saving": ("save",),
     "frontend.loading": ("load", "lower"),
     "ir.errors": ("Error", "ModelError", "OptionError", "RuleError", "SaveError", "VerifyError"),
+    "optimizing": ("optimize",),
     "passes.observer": ("Observer",),
     "passes.rewrite.patterns": ("P", "rewrites"),
     "passes.rule": ("RuleBuilder", "kernel", "module_pass", "rule"),
 }
+_SUBMODULES = ("debug", "ir", "testing")
 
 
-def __getattr__(name: str) -> Any:
+def _import_on_use(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
     for home, names in _HOMES.items():
         if name in names:
             globals()[name] = found = getattr(importlib.import_module(f"{__name__}.{home}"), name)
@@ -61,5 +69,10 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
+# A type checker that saw this would accept any name, a misspelled one too.
+if not TYPE_CHECKING:
+    __getattr__ = _import_on_use
+
+
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, *_SUBMODULES]

@@ -23,9 +23,7 @@ def optimize(model: ModelProto, **options: Any) -> ModelProto: ...
 def optimize(model: Module | ModelProto, **options: Any) -> Module | ModelProto:
     """Optimize a module in place and return it, or return an optimized copy of a ModelProto.
 
-    The options are `passes`, `skip`, `enable`, `exact`, `size_threshold`, `target_opset`, `input_shapes`,
-    `inputs`, `outputs`, `keep`, `freeze_initializers`, `keep_functions`, `value_info`, `rules`, `kernels`,
-    `observers`, `verify_each` and `rewrite_limit`. docs/python.md describes them.
+    The options are checked as it runs, for callers that put them together in a dict.
     """
     chosen = Options.of(options)
     with collector_paused():

@@ -1,5 +1,6 @@
 """The SSA IR: values, ops and nested regions, with their types and tensors."""
 
+from . import analysis
 from .builder import Builder, tensor_type
 from .core import ABSENT, Op, Region, Value
 from .dtypes import DType
@@ -24,6 +25,7 @@ __all__ = [
     "Tensor",
     "TensorType",
     "Value",
+    "analysis",
     "tensor_type",
     "verify",
 ]

@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 import onnx
-from harness import parse
+
+from onnxlathe.testing import parse
 
 _NUMPY = {"float": np.float32, "double": np.float64, "float16": np.float16}
 

@@ -19,14 +19,17 @@ def graph(nodes, inputs="", outputs="y", initializers=(), shape=(2,), **fields):
     return helper.make_graph(nodes, "g", given, returned, initializers, **fields)
 
 
+def _imports(opset=18):
+    return [helper.make_opsetid("", opset), helper.make_opsetid("local", 1)]
+
+
 def model(body, opset=18, ir_version=10, **fields):
-    imports = [helper.make_opsetid("", opset), helper.make_opsetid("local", 1)]
-    return helper.make_model(body, opset_imports=imports, ir_version=ir_version, **fields)
+    """The ModelProto around a GraphProto, for what the text syntax cannot say."""
+    return helper.make_model(body, opset_imports=_imports(opset), ir_version=ir_version, **fields)
 
 
 def function(name, nodes, inputs="a", outputs="b", **fields):
-    imports = [helper.make_opsetid("", 18), helper.make_opsetid("local", 1)]
-    return helper.make_function("local", name, inputs.split(), outputs.split(), nodes, imports, **fields)
+    return helper.make_function("local", name, inputs.split(), outputs.split(), nodes, _imports(), **fields)
 
 
 def branch(output, then_branch, else_branch):

@@ -6,7 +6,8 @@ import onnxlathe
 HEAD = '<domain: "local", opset_import: ["" : {}, "local" : 1]>'
 
 
-def model(call, *functions, opset=18, outputs="float[n] y"):
+def calling(call, *functions, opset=18, outputs="float[n] y"):
+    """A model whose main graph calls these local functions."""
     text = f"g (float[n] x) => ({outputs}) {{ {call} }}" + "".join(HEAD.format(opset) + f for f in functions)
     return harness.parse(text, local=1)
 
@@ -17,7 +18,8 @@ LEAKY = """f <slope, base: float = 3.0> (v) => (r) { k = Constant<value_float: f
 
 def test_attributes_come_from_the_call_the_default_or_nowhere():
     result = check(
-        model("a = local.f<slope = 0.5>(x) y = local.f<base = 1.0>(a)", LEAKY), "LeakyRelu Sub LeakyRelu Sub"
+        calling("a = local.f<slope = 0.5>(x) y = local.f<base = 1.0>(a)", LEAKY),
+        "LeakyRelu Sub LeakyRelu Sub",
     )
     assert not result.functions
     assert [len(node.attribute) for node in result.graph.node] == [1, 0, 0, 0]
@@ -26,22 +28,22 @@ def test_attributes_come_from_the_call_the_default_or_nowhere():
 
 def test_nested_calls_pass_attributes_on():
     outer = "h <s> (v) => (r) { r = local.f<slope: float = @s>(v) }"
-    check(model("y = local.h<s = 0.25>(x)", LEAKY, outer), "LeakyRelu Sub", fires="inline_call")
+    check(calling("y = local.h<s = 0.25>(x)", LEAKY, outer), "LeakyRelu Sub", fires="inline_call")
 
 
 def test_an_omitted_operand_stays_omitted():
     clip = "f (v, low, high) => (r) { r = Clip(v, low, high) }"
-    check(model("k = Constant<value_float = 0.5>() y = local.f(x, , k)", clip), "Clip")
+    check(calling("k = Constant<value_float = 0.5>() y = local.f(x, , k)", clip), "Clip")
 
 
 def test_kept_functions_are_simplified_inside():
     function = "f (v) => (r) { k = Constant<value_float = 1.0>() a = Mul(v, k) r = Sin(a) }"
-    check(model("y = local.f(x)", function), "f Sin", stays="inline_call", keep_functions=True)
+    check(calling("y = local.f(x)", function), "f Sin", stays="inline_call", keep_functions=True)
 
 
 def test_another_opset_is_inlined_only_where_it_means_the_same():
-    check(model("y = local.f(x)", "f (v) => (r) { r = Sin(v) }", opset=17), "Sin")
-    differs = model(
+    check(calling("y = local.f(x)", "f (v) => (r) { r = Sin(v) }", opset=17), "Sin")
+    differs = calling(
         "y = local.f(x)", "f (v) => (r) { r = ReduceMax<axes = [0]>(v) }", opset=17, outputs="float[1] y"
     )
     assert harness.op_types(onnxlathe.optimize(differs)) == ["f", "ReduceMax"]
@@ -50,7 +52,7 @@ def test_another_opset_is_inlined_only_where_it_means_the_same():
 def test_calls_that_double_at_each_level_stay(caplog):
     functions = ["f0 (v) => (r) { r = Sin(v) }"]
     functions += [f"f{i + 1} (v) => (r) {{ a = local.f{i}(v) r = local.f{i}(a) }}" for i in range(60)]
-    result = onnxlathe.optimize(model("y = local.f60(x)", *functions))
+    result = onnxlathe.optimize(calling("y = local.f60(x)", *functions))
     assert len(result.functions) == 61
     assert "the functions stay" in caplog.text
 
@@ -59,15 +61,15 @@ def test_inlining_does_not_nest_regions_past_the_limit():
     level = """f{1} (v, c) => (r) {{ r = If(c) <then_branch = t () => (p) {{ p = local.f{0}(v, c) }},
                                                 else_branch = e () => (q) {{ q = Cos(v) }}> }}"""
     functions = ["f0 (v, c) => (r) { r = Sin(v) }", *(level.format(i, i + 1) for i in range(40))]
-    source = model("m = ReduceMax(x) c = Cast<to = 9>(m) y = local.f40(x, c)", *functions)
+    source = calling("m = ReduceMax(x) c = Cast<to = 9>(m) y = local.f40(x, c)", *functions)
     assert harness.op_types(onnxlathe.optimize(source))[:3] == ["ReduceMax", "Cast", "f40"]
 
 
 def test_a_cast_to_the_type_of_a_parameter_stays_in_a_function():
-    source = model("y = local.f(x, x)", "f (v, like) => (r) { a = Sin(v) r = CastLike(a, like) }")
+    source = calling("y = local.f(x, x)", "f (v, like) => (r) { a = Sin(v) r = CastLike(a, like) }")
     check(source, "f Sin CastLike", keep_functions=True)
 
 
 def test_an_omitted_result_of_a_call_is_not_computed():
-    source = model('"", y = local.f(x)', "f (v) => (r, s) { r = Sin(v) s = Cos(v) }")
+    source = calling('"", y = local.f(x)', "f (v) => (r, s) { r = Sin(v) s = Cos(v) }")
     assert harness.op_types(onnxlathe.optimize(source)) == ["Cos"]

@@ -1,0 +1,270 @@
+"""Testing a rule: optimize a small model, and judge the result by onnxruntime.
+
+docs/testing.md is the manual. A failure is an AssertionError, so any test runner will do.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, Unpack
+
+import attrs
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto
+
+from .debug.runtime import onnxruntime, shapes_text
+from .frontend.loading import lower
+from .ir.errors import ModelError, OptionError
+from .ir.module import Module
+from .ir.verifier import verify
+from .optimizing import OptimizeOptions, optimize
+from .passes.observer import Observer, Rewrite
+from .passes.options import Options
+from .passes.pipeline import available, plain
+
+__all__ = ["assert_equivalent", "check", "op_types", "parse"]
+
+Feeds: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+
+_SIZES = (2, 3, 1, 0)
+_MAX_KEPT = 6
+
+
+def parse(text: str, opset: int = 18, ir_version: int = 10, **domains: int) -> ModelProto:
+    """A model from ONNX's text syntax. If the text has no header, the other arguments make one."""
+    if not re.sub(r"#.*", "", text).lstrip().startswith("<"):
+        imports = ", ".join(f'"{domain}": {version}' for domain, version in {"": opset, **domains}.items())
+        text = f"<ir_version: {ir_version}, opset_import: [{imports}]> {text}"
+    try:
+        return onnx.parser.parse_model(text)
+    except onnx.parser.ParseError as failure:
+        (cause,) = failure.args
+        cause = cause.decode(errors="replace") if isinstance(cause, bytes) else cause
+        raise ModelError(f"{' '.join(cause.split()).rstrip('.')}; correct the model's text") from None
+
+
+def op_types(model: ModelProto) -> list[str]:
+    """The operators other than Constant, in order, through subgraphs and functions."""
+    every = [*nodes(model.graph), *(node for function in model.functions for node in nodes(function))]
+    return [node.op_type for node in every if node.op_type != "Constant"]
+
+
+def check(
+    model: str | ModelProto,
+    expect: str | None = None,
+    *,
+    fires: str | None = None,
+    stays: str | None = None,
+    opset: int = 18,
+    feeds: Feeds = None,
+    **options: Unpack[OptimizeOptions],
+) -> ModelProto:
+    """Optimize, and require a valid model that computes the same and that a second run leaves alone.
+
+    `expect` lists the operators left, `fires` names rules that must fire, and `stays` names rules
+    that must not; each is a string of words. With `expect` or `fires`, the model is also optimized
+    with some of its inner tensors kept. The options are those of `optimize`. Returns the result.
+    """
+    source = parse(model, opset) if isinstance(model, str) else model
+    if not isinstance(source, ModelProto):
+        raise OptionError(f"expected text or a ModelProto and got {type(model).__name__}; use `emit`")
+    options.setdefault("enable", (stays or "").split())  # or a rule that is off would stay for no reason
+    chosen = Options.of(options)
+    wanted, unwanted = _rules(fires, chosen), _rules(stays, chosen)
+    fired = Fired()
+    result = _optimized(source, chosen, observers=[fired, *chosen.observers])
+    try:
+        for name in wanted:
+            _require(name in fired.rules, f"{name} did not fire; {fired}")
+        for name in unwanted:
+            _require(name not in fired.rules, f"{name} fired")
+        if expect is not None:
+            left = op_types(result)
+            _require(left == expect.split(), f"the operators left are '{' '.join(left)}', not '{expect}'")
+        _require_valid(result)
+        assert_equivalent(source, result, feeds, chosen.exact)
+        again = Fired()
+        is_settled = _optimized(result, chosen, observers=[again]) == result
+        _require(is_settled, f"a second run changes the model; {again}")
+    except AssertionError as failure:
+        raise AssertionError(f"{failure}\n{lower(result)}") from None
+    if expect is not None or fires:
+        for name in _inner_tensors(source):
+            _require_kept(source, name, feeds, chosen)
+    return result
+
+
+def assert_equivalent(
+    source: ModelProto, result: ModelProto, feeds: Feeds = None, exact: bool = False
+) -> None:
+    """Require equal outputs in onnxruntime, on one set of inputs, on several, or on generated ones.
+
+    Generated inputs that the source rejects are passed over, but it must take the first.
+    """
+    before, after = _loaded(source, "source"), _loaded(result, "result")
+    given = [feeds] if isinstance(feeds, Mapping) else feeds
+    for trial, inputs in enumerate(given or [make_feeds(source, trial) for trial in range(1 + len(_SIZES))]):
+        shapes = shapes_text({name: getattr(data, "shape", ()) for name, data in inputs.items()})
+        where = f" on {shapes}" if shapes else ""
+        try:
+            want = before.run(None, inputs)
+        except Exception as failure:  # onnxruntime's errors share no base class
+            if given or not trial:
+                raise AssertionError(
+                    f"the source fails{where}; give `feeds` that suit it: {failure}"
+                ) from None
+            continue
+        try:
+            got = after.run(None, inputs)
+        except Exception as failure:
+            raise AssertionError(f"the result fails{where}: {failure}") from None
+        _require(len(got) == len(want), f"the result has {len(got)} outputs, not {len(want)}")
+        for output, a, b in zip(before.get_outputs(), want, got, strict=True):
+            try:
+                assert_same(a, b, exact)
+            except AssertionError as failure:
+                raise AssertionError(f"output '{output.name}' differs{where}: {failure}") from None
+
+
+def assert_same(want: Any, got: Any, exact: bool = False) -> None:
+    """Compare two outputs of onnxruntime, or two lists of them."""
+    if isinstance(want, list):
+        _require(len(got) == len(want), f"it has {len(got)} items, not {len(want)}")
+        for a, b in zip(want, got, strict=True):
+            assert_same(a, b, exact)
+        return
+    if not isinstance(want, np.ndarray):
+        _require(want == got, f"it is {got!r}, not {want!r}")
+        return
+    is_alike = (got.dtype, got.shape) == (want.dtype, want.shape)
+    _require(is_alike, f"it is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}")
+    if want.dtype.kind != "f":
+        np.testing.assert_array_equal(got, want)
+    elif exact:
+        np.testing.assert_array_equal(got, want)
+        numbers = ~np.isnan(want)
+        _require(got[numbers].tobytes() == want[numbers].tobytes(), "a zero has the other sign")
+    else:
+        rtol, atol = (1e-2, 1e-3) if want.dtype == np.float16 else (1e-4, 1e-5)
+        np.testing.assert_allclose(got, want, rtol, atol)
+
+
+class Fired(Observer):
+    """Lists the rules that fire, and verifies the IR after each."""
+
+    def __init__(self) -> None:
+        self.rules: list[str] = []
+
+    def rewritten(self, rewrite: Rewrite, module: Module) -> None:
+        verify(module)
+        self.rules.append(rewrite.rule)
+
+    def __str__(self) -> str:
+        return f"the rules that fired: {', '.join(dict.fromkeys(self.rules)) or 'none'}"
+
+
+def nodes(body: GraphProto | onnx.FunctionProto) -> Iterator[NodeProto]:
+    for node in body.node:
+        yield node
+        for attribute in node.attribute:
+            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                yield from nodes(graph)
+
+
+def session(model: ModelProto | str | os.PathLike[str]) -> Any:
+    """The model in onnxruntime, with the runtime's own optimizer off."""
+    runtime = onnxruntime()
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    source = model.SerializeToString() if isinstance(model, ModelProto) else os.fspath(model)
+    return runtime.InferenceSession(source, options)
+
+
+def make_feeds(model: ModelProto, trial: int) -> dict[str, Any]:
+    """Random inputs. Over five trials each dynamic size takes 0, 1, 2 and 3, and booleans alternate."""
+    random, feeds = np.random.default_rng(trial), {}
+    sizes: dict[object, int] = {}
+    defaults = {tensor.name for tensor in model.graph.initializer}
+
+    def size(dim: onnx.TensorShapeProto.Dimension) -> int:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return dim.dim_value
+        fresh = _SIZES[(trial - len(sizes)) % len(_SIZES)] if trial else 2 + len(sizes)
+        return sizes.setdefault(dim.dim_param or object(), fresh)
+
+    for info in (info for info in model.graph.input if info.name not in defaults):
+        tensor = info.type.tensor_type
+        if not tensor.elem_type:
+            raise OptionError(f"input '{info.name}' is not a tensor, so none is generated; give `feeds`")
+        shape = [size(dim) for dim in tensor.shape.dim]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        data: Any
+        if dtype.kind == "b":
+            data = random.random(shape) < 0.5 if shape else trial % 2
+        else:
+            data = random.integers(0, 4, shape) if dtype.kind in "iu" else random.standard_normal(shape)
+        feeds[info.name] = np.array(data, dtype)
+    return feeds
+
+
+def _require(holds: bool, message: str) -> None:
+    """Not an `assert`, which `python -O` would drop."""
+    if not holds:
+        raise AssertionError(message)
+
+
+def _rules(words: str | None, options: Options) -> list[str]:
+    """The rules of these names. A misspelled one would never fire, and so would always stay."""
+    known = {plain(rule.name): rule.name for each in available(options) for rule in each.rules}
+    for name in (words or "").split():
+        if plain(name) not in known:
+            raise OptionError(f"'{name}' is not a rule; name a built-in one, or one that is in `rules`")
+    return [known[plain(name)] for name in (words or "").split()]
+
+
+def _optimized(model: ModelProto, options: Options, **changed: Any) -> ModelProto:
+    return optimize(model, **attrs.asdict(options, recurse=False) | changed)
+
+
+def _loaded(model: ModelProto, role: str) -> Any:
+    onnxruntime()  # its absence is no fault of the model
+    try:
+        return session(model)
+    except Exception as failure:
+        raise AssertionError(f"onnxruntime rejects the {role}: {failure}") from None
+
+
+def _require_valid(result: ModelProto) -> None:
+    try:
+        onnx.checker.check_model(result, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as failure:
+        raise AssertionError(f"onnx's checker rejects the result: {failure}") from None
+
+
+def _inner_tensors(model: ModelProto) -> list[str]:
+    """A few results of the main graph's nodes that are not outputs, evenly spaced."""
+    outputs = {"", *(info.name for info in model.graph.output)}
+    names = [name for node in model.graph.node for name in node.output if name not in outputs]
+    return names[:: -(-len(names) // _MAX_KEPT) or 1]
+
+
+def _require_kept(source: ModelProto, name: str, feeds: Feeds, options: Options) -> None:
+    """With `keep`, the tensor survives under its name and with its values, and the outputs stay right."""
+    result = _optimized(source, options, keep=[name, *options.keep], observers=())
+    try:
+        _require_valid(result)
+        assert_equivalent(_exposing(source, name), _exposing(result, name), feeds)
+    except AssertionError as failure:
+        raise AssertionError(f"with keep={name!r}: {failure}\n{lower(result)}") from None
+
+
+def _exposing(model: ModelProto, name: str) -> ModelProto:
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    copy.graph.output.add(name=name)
+    return copy
