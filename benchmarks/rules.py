@@ -3,7 +3,7 @@
 A figure is the latency with the rule over that without it, in onnxruntime with its own optimizer on.
 """
 
-import sys
+import argparse
 import time
 
 import numpy as np
@@ -161,7 +161,16 @@ def share(without, result):
     return float(np.median(ratios))
 
 
-if __name__ == "__main__":
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.rules", description=__doc__)
+    parser.add_argument("rules", nargs="*", metavar="RULE", help="by default, every inexact rule")
+    names = parser.parse_args().rules or INEXACT
+    if unknown := [name for name in names if name not in MODELS]:
+        parser.error(f"there is no model for {', '.join(unknown)}; choose among {', '.join(MODELS)}")
     print("| Rule | Small | Large |\n|---|--:|--:|")
-    for name in sys.argv[1:] or INEXACT:
+    for name in names:
         print(f"| `{name}` |", *(f"{share(*pair(name, size)):.2f} |" for size in SIZES), flush=True)
+
+
+if __name__ == "__main__":
+    main()
