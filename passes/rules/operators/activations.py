@@ -115,9 +115,9 @@ def _fuse_gate(op: Op, x: Value, build: Rewriter, kind: str, alpha: float | None
 def hard_swish(op: Op, build: Rewriter) -> bool:
     """x * HardSigmoid(x) -> HardSwish(x), if alpha is 1/6 and beta is 1/2."""
     x = op.operands[0]
-    if x.dtype not in _TYPES or op.attr("beta", 0.5) != 0.5:
+    if op.attr("beta", 0.5) != 0.5 or not is_about(op.attr("alpha", 0.2), 1 / 6, x.dtype):
         return False
-    return is_about(op.attr("alpha", 0.2), 1 / 6, x.dtype) and _fuse_gate(op, x, build, "HardSwish")
+    return _fuse_gate(op, x, build, "HardSwish")
 
 
 @introduces("Swish")

@@ -45,12 +45,10 @@ def _scores(value: Value, depth: int = _MAX_MASKS) -> tuple[Op, list[float], lis
 
 def _nan_guard(weights: Value) -> Value | None:
     """The result of Where(IsNaN(weights), 0, weights), if nothing else uses the weights."""
-    test = (
-        next((user for user in weights.users if user.kind == "IsNaN"), None)
-        if len(weights.uses) == 2
-        else None
-    )
-    choice = outer(test.result, "Where") if test and not weights.kept else None
+    if len(weights.uses) != 2:
+        return None
+    test = next((user for user in weights.users if user.kind == "IsNaN"), None)
+    choice = outer(test.result, "Where") if test else None
     if choice is None or choice.operands[2] is not weights or choice.region is not weights.region:
         return None
     zero = choice.operands[1]
@@ -58,18 +56,20 @@ def _nan_guard(weights: Value) -> Value | None:
 
 
 def _fit(q: Value, keys: Value, v: Value) -> bool:
-    """Whether the batches agree, and keys and values have as many heads as the queries, or one."""
+    """Whether none is empty, the batches agree, and keys and values have the queries' heads or one."""
     if q.shape is None or keys.shape is None or v.shape is None or q.dtype != DType.FLOAT:
         return False
     if q.rank not in (3, 4) or not q.rank == keys.rank == v.rank or keys.shape[:-2] != v.shape[:-2]:
         return False
-    if keys.shape[-1] != v.shape[-2]:
+    if keys.shape[-1] != v.shape[-2] or 0 in q.shape + keys.shape + v.shape:
         return False
     return q.shape[0] == v.shape[0] and broadcasts_into(v.shape[:-2], q.shape[:-2])
 
 
 def _unscaled(value: Value) -> View:
-    return earliest(value, *([axis] for axis in range(value.rank or 0))) or View(value, (), 1)
+    view = earliest(value, *([axis] for axis in range(value.rank or 0)))
+    assert view is not None, "a value that is not empty is a view of itself"
+    return view
 
 
 def _will_pack(q: Value, keys: Value, v: Value, result: Value) -> bool:
@@ -134,7 +134,7 @@ def _sharing(found: _Match, mask: Mask) -> list[_Match]:
     """An attention and the others that its very mask serves, in order."""
     last = mask.steps[-1]
     users = (user for user, _ in itertools.islice(last.others[0].uses, _MAX_SHARING))
-    alike = (u for u in users if u is not last.op and u.kind == last.op.kind and u.region is last.op.region)
+    alike = (u for u in users if u is not last.op and u.region is last.op.region)
     matches = (_match(softmax) for user in alike if (softmax := outer(user.result, "Softmax")))
     same = [each for each in matches if each and each.mask and each.mask.key == mask.key]
     return sorted([found, *same], key=lambda each: position(each.value))
@@ -177,7 +177,7 @@ def attention(op: Op, build: Rewriter) -> bool:
 
 def _is_plain(op: Op) -> bool:
     """Whether an Attention has separate heads, and neither takes nor returns a cache."""
-    return len(op.results) == 1 and 3 <= len(op.operands) <= 4 and all(x.rank == 4 for x in op.operands[:3])
+    return len(op.results) == 1 and len(op.operands) <= 4 and all(x.rank == 4 for x in op.operands[:3])
 
 
 def _unrepeated(value: Value) -> Value | None:
@@ -185,9 +185,9 @@ def _unrepeated(value: Value) -> Value | None:
     views = ordered(value, range(4), scaling=False)
     wide = views[0].source if views else value
     repeat = wide.made_by("Expand", "Tile")
-    if repeat is None or value.shape is None or wide.shape is None or wide.rank not in (4, 5):
+    if repeat is None or wide.shape is None or wide.rank not in (4, 5):
         return None
-    batch, _, length, size = value.shape
+    batch, _, length, size = value.shape or ()
     narrow = repeat.operands[0]
     if (wide.shape[0], *wide.shape[-2:]) != (batch, length, size):
         return None

@@ -15,7 +15,6 @@ import numpy as np
 
 from ....ir.core import Op, Value
 from ....ir.dtypes import INTEGER_RANGES, DType
-from ....ir.types import Shape
 from ...ops.constants import number
 from ...ops.traits import RESHAPES
 from ...rewrite.rewriter import Rewriter
@@ -109,9 +108,8 @@ class Mask:
             if step.op.kind == "Add":
                 mask = other if mask is None else build.op("Add", mask, other)
                 continue
-            if (number(other) or 0) > _ABSORBING:
-                other = build.constant(_ABSORBING, dtype)
-            branches = [mask or build.constant(0, dtype), other]
+            fill = build.constant(min(number(other) or 0, _ABSORBING), dtype)
+            branches = [mask or build.constant(0, dtype), fill]
             mask = build.op("Where", step.others[0], *(branches if step.index == 1 else branches[::-1]))
         if self.raises_lowest:
             # This moves each number one step toward zero, and leaves 0 and -inf.
@@ -133,10 +131,10 @@ def plan_mask(steps: Sequence[Step], q: Value, v: Value, *, guarded: bool) -> Ma
     # The product with the values leaves the masks' last size no choice but their length or 1.
     if (steps[-1].op.result.shape or ())[:-1] != q.shape[:-1]:
         return None
-    shapes: list[Shape] = []
+    # A Where's fill becomes a scalar, so only its condition gives the mask a shape.
+    shapes = [step.others[0].shape or () for step in steps]
     bounds = 0.0, 0.0
     for step in steps:
-        shapes += [operand.shape or () for operand in step.others]
         if step.op.kind == "Where" and not _can_be_added(step.others[-1], alone=len(steps) == 1):
             return None
         bounds = _combined(step.op.kind, bounds, _interval(step.others[-1]))

@@ -89,7 +89,8 @@ def build_before(build: Rewriter, value: Value) -> None:
 
 def position(value: Value) -> int:
     """A key that sorts the results of one region's ops."""
-    return value.producer.order if value.producer else 0
+    assert value.producer is not None
+    return value.producer.order
 
 
 class Product(NamedTuple):
@@ -133,9 +134,9 @@ def _operand(op: Op, index: int, wanted: Collection[Value], depth: int) -> Produ
 
 
 def product(value: Value, wanted: Collection[Value], depth: int = _DEPTH) -> Product:
-    """A value as a product, taken apart just far enough to show the wanted factors."""
+    """A value as a product, taken apart just far enough to show the wanted factors, which have other uses."""
     op = inner(value, *_PRODUCTS)
-    if op is None or not depth or value in wanted:
+    if op is None or not depth:
         return _plain(value)
     found = _combine(op, [_operand(op, index, wanted, depth - 1) for index in range(len(op.operands))])
     return found if any(factor in wanted for factor in found.powers) else _plain(value)

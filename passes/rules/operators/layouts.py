@@ -39,7 +39,7 @@ def _grouped(order: tuple[int, ...], sizes: Shape, shape: Shape | None) -> list[
                 return None
             size, position = size * sizes[order[position]], position + 1
         groups.append(order[start:position])
-    return groups if position == len(order) else None
+    return groups
 
 
 def _views(value: Value, sizes: Shape) -> Iterator[View]:

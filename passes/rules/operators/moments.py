@@ -7,7 +7,7 @@ import attrs
 from ....ir.core import Op, Value
 from ....ir.dims import product as size_of
 from ....ir.types import static
-from ...ops.axes import broadcasts_into, reduced_axes
+from ...ops.axes import reduced_axes
 from .formulas import Product, inner, is_about, outer, product, products_around, scalar, scaled, squared
 
 
@@ -29,7 +29,7 @@ def _mean(value: Value) -> tuple[Value, tuple[int, ...]] | None:
     op = value.producer
     if op is not None and op.kind == "GlobalAveragePool":
         x = op.operands[0]
-        return (x, tuple(range(2, x.rank))) if x.rank else None
+        return (x, tuple(range(2, x.rank))) if x.rank and x.rank > 2 else None
     quotient = scaled(op)
     op = value.made_by("ReduceMean") if quotient is None else quotient[0].made_by("ReduceSum")
     if op is None or not op.attr("keepdims", 1) or not (axes := reduced_axes(op)):
@@ -44,8 +44,10 @@ def _mean(value: Value) -> tuple[Value, tuple[int, ...]] | None:
 
 def _without_epsilon(value: Value) -> tuple[Value, float] | None:
     op = inner(value, "Add")
-    for index in (1, 0) if op else ():
-        if op and (epsilon := scalar(op, index)) and epsilon > 0:
+    if op is None:
+        return None
+    for index in (1, 0):
+        if (epsilon := scalar(op, index)) and epsilon > 0:
             return op.operands[1 - index], epsilon
     return None
 
@@ -115,7 +117,7 @@ def _terms(op: Op, wanted: tuple[Value, ...], sign: int = 1, depth: int = 1) -> 
 def _distributed(rate: Normalized, mean: Value) -> list[Normalized]:
     """TensorFlow's x * rate + (shift - mean * rate), where rate = scale / sqrt(variance + epsilon)."""
     x, factor = rate.x, rate.value
-    if len(factor.uses) != 2 or factor.kept:
+    if len(factor.uses) != 2:
         return []
     first = next((user for user in factor.users if user.kind == "Mul" and x in user.operands), None)
     total = outer(first.result, "Add", "Sub") if first and first.region is factor.region else None
@@ -125,12 +127,12 @@ def _distributed(rate: Normalized, mean: Value) -> list[Normalized]:
     expected = [(1, {x: 1, factor: 1}), (-1, {mean: 1, factor: 1})]
     others = [term for term in terms if (term.coefficient, term.powers) not in expected]
     present = [(term.coefficient, term.powers) for term in terms]
-    if len(terms) - len(others) != 2 or not all(term in present for term in expected):
+    if not all(term in present for term in expected):
         return []
     norm = attrs.evolve(rate, value=total.result)
     if not others:
         return with_shift(norm)
-    if len(others) > 1 or others[0].coefficient != 1 or others[0].ops:
+    if others[0].coefficient != 1 or others[0].ops:
         return []
     return [attrs.evolve(norm, shift=others[0].value)]
 
@@ -139,8 +141,9 @@ def spans(parameter: Value | None, x: Value, axes: tuple[int, ...]) -> bool:
     """Whether a scale or shift is absent, or has one element for each position along just these axes."""
     if parameter is None:
         return True
+    assert x.shape is not None
     shape = static(parameter.shape)
-    if shape is None or x.shape is None or not broadcasts_into(shape, x.shape):
+    if shape is None:
         return False
     padded = (1,) * (len(x.shape) - len(shape)) + shape
     return padded == tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))

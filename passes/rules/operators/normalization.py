@@ -31,7 +31,7 @@ def _candidates(op: Op) -> list[Normalized]:
 def _in_half_precision(norm: Normalized) -> list[Normalized]:
     """The operators compute in float anyway, so Casts from float16 and back belong to them."""
     up, down = norm.x.made_by("Cast"), outer(norm.value, "Cast")
-    if up is None or down is None or norm.scale is not None:
+    if up is None or down is None or norm.scale is not None or norm.shift is not None:
         return []
     if not up.operands[0].dtype == down.result.dtype == DType.FLOAT16:
         return []
@@ -82,12 +82,14 @@ def _is_trailing(norm: Normalized) -> bool:
     return norm.axes[0] + len(norm.axes) == norm.x.rank
 
 
-def _is_per_channel(norm: Normalized) -> bool:
-    return norm.centered and _is_trailing(norm) and norm.axes[0] == 2 and _sizes(norm, (1,)) is not None
+def _per_channel(norm: Normalized) -> tuple[int, ...] | None:
+    """The shape of the parameters, if this is an instance normalization."""
+    return _sizes(norm, (1,)) if norm.centered and _is_trailing(norm) and norm.axes[0] == 2 else None
 
 
-def _is_per_position(norm: Normalized) -> bool:
-    return _is_trailing(norm) and _sizes(norm, norm.axes) is not None
+def _per_position(norm: Normalized) -> tuple[int, ...] | None:
+    """The shape of the parameters, if they lie along the normalized axes and those are the last."""
+    return _sizes(norm, norm.axes) if _is_trailing(norm) else None
 
 
 @rule("Sqrt", "Pow", since=17)
@@ -97,9 +99,9 @@ def layer_normalization(op: Op, build: Rewriter) -> bool:
     Their sizes must be known. A scale or shift of another shape stays outside.
     """
     for norm in _candidates(op):
-        if norm.centered and _is_per_position(norm) and (sizes := _sizes(norm, norm.axes)):
+        if norm.centered and (sizes := _per_position(norm)):
             return _fuse(op, build, "LayerNormalization", norm, sizes, -len(sizes))
-        if _is_per_channel(norm):
+        if _per_channel(norm):
             break
     return False
 
@@ -111,9 +113,9 @@ def instance_normalization(op: Op, build: Rewriter) -> bool:
     A layer norm stays below opset 17: onnxruntime recognizes it, and runs it faster than this form.
     """
     for norm in _candidates(op):
-        if _is_per_channel(norm) and (sizes := _sizes(norm, (1,))):
+        if sizes := _per_channel(norm):
             return _fuse(op, build, "InstanceNormalization", norm, sizes)
-        if norm.scale is not None and _is_per_position(norm):
+        if norm.scale is not None and _per_position(norm):
             break
     return False
 
@@ -123,9 +125,7 @@ def instance_normalization(op: Op, build: Rewriter) -> bool:
 def rms_normalization(op: Op, build: Rewriter) -> bool:
     """x / Sqrt(mean(x * x) + e) * s -> RMSNormalization(x, s), over last axes of known sizes."""
     for norm in _candidates(op):
-        if norm.centered or norm.shift is not None or not _is_trailing(norm):
-            continue
-        if sizes := _sizes(norm, norm.axes):
+        if not norm.centered and norm.shift is None and (sizes := _per_position(norm)):
             return _fuse(op, build, "RMSNormalization", norm, sizes, -len(sizes))
     return False
 
@@ -151,10 +151,9 @@ def vector_norm(op: Op, build: Rewriter) -> Value | None:
 def _zero_test(condition: Value) -> Value | None:
     """n of Equal(n, 0)."""
     test = condition.made_by("Equal")
-    for index in (1, 0) if test else ():
-        if test and scalar(test, index) == 0:
-            return test.operands[1 - index]
-    return None
+    if test is None:
+        return None
+    return next((test.operands[1 - index] for index in (1, 0) if scalar(test, index) == 0), None)
 
 
 def _clamped(value: Value) -> tuple[Value, float] | None:
@@ -191,7 +190,7 @@ def lp_normalization(op: Op, build: Rewriter) -> Value | None:
     if division is None or op.result.dtype not in (DType.FLOAT, DType.DOUBLE):
         return None
     x, norm = division.operands
-    if (expand := norm.made_by("Expand")) and x.shape is not None and norm.shape == x.shape:
+    if expand := norm.made_by("Expand"):
         norm = expand.operands[0]
     guarded, floor = op is not division, 0.0
     if guarded and (_zero_test(op.operands[0]) is not norm or number(op.operands[1]) != 0):
@@ -200,7 +199,7 @@ def lp_normalization(op: Op, build: Rewriter) -> Value | None:
         norm, floor = clamp
     elif (choice := norm.made_by("Where")) and _zero_test(choice.operands[0]) is choice.operands[2]:
         # Elements whose squares underflow have a zero norm too. They become zero, and were below 1e-22.
-        norm, guarded = choice.operands[2], guarded or number(choice.operands[1]) == 1
+        norm, guarded = choice.operands[2], number(choice.operands[1]) == 1
     reduction = norm.made_by("ReduceL1", "ReduceL2")
     if reduction is None or reduction.operands[0] is not x or not reduction.attr("keepdims", 1):
         return None

@@ -79,11 +79,7 @@ def _paired(first: Value, second: Value, interleaved: bool) -> Value | None:
 
 def _column(value: Value) -> tuple[Value, int] | None:
     """The [..., 2] that a value is a column of, and which."""
-    if (
-        (op := value.made_by("Gather"))
-        and op.operands[1].rank == 0
-        and (index := static(op.operands[1].elements()))
-    ):
+    if (op := value.made_by("Gather")) and (index := static(op.operands[1].elements())):
         found = (op.operands[0], index[0] % 2) if _is_last(op.attr("axis", 0), op.operands[0]) else None
     else:
         cut = part(op.operands[0]) if (op := value.made_by(*RESHAPES)) else None
@@ -120,10 +116,10 @@ def _pairs(value: Value) -> tuple[Value, Value, bool] | None:
 
 def _is_doubled(table: Value, interleaved: bool) -> bool:
     """Whether both elements of each pair along the last axis are provably equal."""
-    total = width(table)
+    total = width(table) or 0
     for _ in range(_MAX_STEPS):
         op = table.producer
-        if not total or total % 2 or width(table) != total:
+        if width(table) != total:
             return False
         if table.tensor is not None:
             pairs = table.tensor.array().reshape((-1, total // 2, 2) if interleaved else (-1, 2, total // 2))
@@ -194,9 +190,11 @@ def _by_half_tables(op: Op) -> Rotation | None:
     column = outer(op.result, *RESHAPES)
     whole = outer((column or op).result, "Concat")
     whole = outer(whole.result, *RESHAPES) if whole and column else whole
-    pairs = _pairs(whole.result) if whole else None
-    total = inner(pairs[1], "Add") if pairs and pairs[0] is op.result else None
-    if not (left and right and whole and pairs and total):
+    if left is None or right is None or whole is None:
+        return None
+    pairs = _pairs(whole.result)
+    total = inner(pairs[1], "Add") if pairs else None
+    if pairs is None or total is None:
         return None
     for a, cos in either_order(left):
         for b, sin in either_order(right):
@@ -205,7 +203,7 @@ def _by_half_tables(op: Op) -> Rotation | None:
                 _other_factor(p, a) is sin and _other_factor(q, b) is cos for p, q in either_order(total)
             ):
                 ops = 11 if pairs[2] else 8
-                fits = a.shape is not None and a.shape == op.result.shape
+                fits = a.shape == op.result.shape
                 return Rotation(whole.result, x, cos, sin, pairs[2], False, ops) if fits else None
     return None
 
@@ -213,8 +211,9 @@ def _by_half_tables(op: Op) -> Rotation | None:
 def rotation(op: Op) -> Rotation | None:
     """The rotation that an Add ends or a Sub is part of. Its tables do not broadcast x."""
     found = _by_whole_tables(op) if op.kind == "Add" else _by_half_tables(op) if op.kind == "Sub" else None
-    if found is None or found.value.kept or not (total := width(found.value)):
+    if found is None or found.value.kept:
         return None
+    total = width(found.value) or 0
     fits = width(found.cos) == width(found.sin) == (total if found.doubled else total // 2)
     return found if fits else None
 

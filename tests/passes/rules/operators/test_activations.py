@@ -1,3 +1,5 @@
+import math
+
 import onnx
 import pytest
 from harness import enabling, op_types, parse
@@ -9,6 +11,7 @@ NUMBERS = {
     "zero": 0, "half": 0.5, "one": 1, "two": 2, "three": 3, "six": 6, "sixth": 0.166667, "fifth": 0.2,
     "root2": 1.4142135, "short": 1.41421, "inverse": 0.70710678, "slope": 0.7978845608, "cubic": 0.044715,
     "both": 0.0356774081, "off": 1.415, "nearly": 0.500001, "quick": 1.702, "far": -1000000,
+    "minus": -6, "tiny": 1e-30, "huge": 1e30, "endless": "inf",
 }  # fmt: skip
 
 
@@ -60,6 +63,10 @@ def test_gelu(body, expect):
         ERF + "m = Mul(X, p) k = Mul(m, half) y = Add(k, e)",
         "c = Pow(X, two) k = Mul(c, cubic) s = Add(X, k) a = Mul(s, slope) " + TANH,
         "c = Pow(w, three) k = Mul(c, cubic) s = Add(X, k) a = Mul(s, slope) " + TANH,
+        "c = Pow(X, six) k = Mul(c, cubic) s = Add(X, k) a = Mul(s, slope) " + TANH,
+        ERF + "m = Div(X, w) k = Mul(m, p) y = Div(k, X)",
+        ERF + "m = Div(X, w) y = Mul(m, p)",
+        ERF + "m = Mul(X, huge) k = Mul(p, huge) y = Mul(m, k)",
     ],
 )
 def test_gelu_lookalikes_stay(body):
@@ -71,7 +78,8 @@ def test_gelu_needs_its_opset_a_kernel_and_constants_that_do_not_broadcast():
     left(body, opset=19, stays="gelu")
     left(body.replace("one", "deep"), opset=20, result="1,n,8", stays="gelu")
     body = "c = Pow(X, three) k = Mul(c, cubic) s = Add(X, k) a = Mul(s, slope) " + TANH
-    left(body, opset=20, dtype="double", stays="gelu")
+    text = model(body, "double").replace("0.7978845608", repr(math.sqrt(2 / math.pi)))
+    check(text, opset=20, stays="gelu")
 
 
 def test_gelu_in_half_precision():
@@ -110,9 +118,18 @@ CLIP = "a = Add(X, threes) c = Clip(a, zero, six) "
         ("s = Sigmoid(X) y = Mul(X, s)", 24, "Swish"),
         ("a = Mul(X, quick) s = Sigmoid(a) y = Mul(s, X)", 24, "Swish"),
         ("s = Sigmoid(X) y = Mul(X, s)", 23, "Sigmoid Mul"),
+        ("a = Mul(X, endless) c = Clip(a, zero, six) y = Div(c, six)", 14, "Mul HardSigmoid"),
+        ("q = Pow(X, three) a = Mul(q, X) s = Sigmoid(a) y = Mul(a, s)", 24, "Pow Mul Swish"),
+        ("q = Pow(X, three) a = Mul(q, X) s = Sigmoid(a) y = Mul(X, s)", 24, "Pow Mul Sigmoid Mul"),
         ("s = Sigmoid(X) y = Mul(X, s)", 25, "Sigmoid Mul"),
         ("s = Sigmoid(X) y = Mul(w, s)", 24, "Sigmoid Mul"),
         ("a = Add(X, one) s = Sigmoid(a) y = Mul(X, s)", 24, "Add Sigmoid Mul"),
+        ("q = Mul(X, X) a = Add(q, X) s = Sigmoid(a) y = Mul(X, s)", 24, "Mul Add Sigmoid Mul"),
+        ("a = Mul(X, far) s = Sigmoid(a) y = Mul(X, s)", 24, "Mul Sigmoid Mul"),
+        ("a = Div(X, zero) s = Sigmoid(a) y = Mul(X, s)", 24, "Div Sigmoid Mul"),
+        ("b = Add(X, one) a = Div(X, b) s = Sigmoid(a) y = Mul(X, s)", 24, "Add Div Sigmoid Mul"),
+        ("a = Pow(two, X) s = Sigmoid(a) y = Mul(X, s)", 24, "Pow Sigmoid Mul"),
+        ("s = Sigmoid(X) k = Mul(w, u) m = Mul(s, k) y = Mul(m, X)", 24, "Mul Swish Mul"),
     ],
 )
 def test_gates(body, opset, expect):
@@ -129,6 +146,14 @@ def test_gates(body, opset, expect):
         "a = Mul(X, X) c = Clip(a, zero, six) y = Div(c, six)",
         CLIP + "y = Div(six, c)",
         CLIP + "d = Div(c, six) y = Add(d, c)",
+        "a = Add(X, three) c = Clip(a, zero) y = Div(c, six)",
+        "a = Add(X, three) t = ReduceMax<keepdims=0>(u) c = Clip(a, zero, t) y = Div(c, six)",
+        "a = Add(X, three) c = Clip(a, zero, minus) y = Div(c, minus)",
+        "a = Mul(X, tiny) c = Clip(a, zero, tiny) y = Div(c, tiny)",
+        "a = Mul(X, far) c = Clip(a, zero, six) y = Div(c, six)",
+        "a = Add(X, two) c = Clip(a, zero, six) m = Mul(X, c) y = Mul(m, quick)",
+        CLIP + "m = Mul(w, c) y = Mul(m, quick)",
+        CLIP + "y = Mul(X, c)",
     ],
 )
 def test_hard_sigmoid_lookalikes_stay(body):
@@ -137,3 +162,37 @@ def test_hard_sigmoid_lookalikes_stay(body):
 
 def test_hard_sigmoid_has_no_kernel_for_doubles():
     left(CLIP + "y = Div(c, six)", opset=14, dtype="double", stays="hard_sigmoid")
+
+
+def test_hard_swish_leaves_doubles():
+    """Their alpha has single precision, and so is not 1/6. onnxruntime cannot run this model."""
+    source = parse(model("h = HardSigmoid<alpha=0.16666667>(X) y = Mul(X, h)", "double"))
+    assert op_types(onnxlathe.optimize(source, enable="operators")) == op_types(source)
+
+
+def test_a_negated_constant_that_is_not_folded_is_a_factor():
+    body = "s = Sigmoid(X) k = Neg(half) m = Mul(s, k) y = Mul(m, X)"
+    assert left(body, opset=24, passes="operators") == "Neg Swish Mul"
+
+
+def test_swish_leaves_doubles():
+    left("s = Sigmoid(X) y = Mul(X, s)", opset=24, dtype="double", stays="swish")
+
+
+@pytest.mark.parametrize("end", ["y = Sigmoid(v600)", "s = Sigmoid(u) y = Mul(s, v600)"])
+def test_long_chains_are_not_followed_to_their_end(end):
+    chain = "".join(f"v{n + 1} = Mul(v{n}, X) " for n in range(600))
+    left(f"v0 = Abs(w) {chain} {end}", opset=24, stays="swish")
+
+
+@pytest.mark.parametrize(
+    ("outside", "inside"),
+    [
+        (ERF, "m = Mul(X, p) t = Mul(m, half)"),
+        ("d = Div(X, root2)", "e = Erf(d) p = Add(e, one) t = Mul(X, p)"),
+    ],
+)
+def test_a_pattern_does_not_cross_into_a_branch(outside, inside):
+    body = f"""{outside} y = If(c) <then_branch = a () => (float[n,8] t) {{ {inside} }},
+        else_branch = b () => (float[n,8] f) {{ f = Abs(X) }}>"""
+    check(model(body).replace(" w)", " w, bool c)", 1), opset=20, stays="gelu")

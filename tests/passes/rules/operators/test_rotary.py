@@ -1,15 +1,21 @@
+import numpy as np
 import pytest
-from harness import enabling, op_types
+from harness import enabling, make_feeds, op_types, parse
+
+import onnxlathe
 
 check = enabling("operators")
 CONSTANTS = """int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] i4 = {4}, int64[1] i9 = {99},
     int64[1] last = {-1}, int64[4] flat = {0,0,0,4}, int64[5] twice = {1,1,1,1,2},
     int64[5] paired = {0,0,0,2,2}, int64 zero = {0}, int64 one = {1},
+    int64[1] i3 = {3}, int64[1] before = {-99}, int64[5] triples = {0,0,0,2,3}, int64[5] rows = {1,1,1,2,1},
+    float[3] three = {1,2,3}, int64[4] order = {0,2,1,3}, float half = {0.5},
     float[3,4] even = {1,2,1,2, 3,4,3,4, 5,6,5,6}, float[3,4] odd = {1,2,1,2, 3,4,3,4, 5,6,5,7}"""
 DOUBLED = "e = Concat<axis=-1>(f, f) cos = Cos(e) sin = Sin(e) "
 REPEATED = "u = Unsqueeze(f, last) w = Expand(u, twice) e = Reshape(w, flat) cos = Cos(e) sin = Sin(e) "
 SINGLE = "cos = Cos(f) sin = Sin(f) "
 HALVES = "Xa = Slice(X, i0, i2, last) Xb = Slice(X, i2, i9, last) "
+SPLIT = "Xa, Xb = Split<axis=-1, num_outputs=2>(X) "
 ALTERNATE = "Xa = Slice(X, i0, i9, last, i2) Xb = Slice(X, i1, i9, last, i2) "
 GATHERED = "Xr = Reshape(X, paired) Xa = Gather<axis=4>(Xr, zero) Xb = Gather<axis=-1>(Xr, one) "
 UNBOUND = """Xr = Reshape(X, paired) Xm, Xn = Split<axis=-1, num_outputs=2>(Xr)
@@ -29,8 +35,9 @@ def pairs(cut, join):
     return cut + PAIRS.replace("Xend", join) + "Xy = Identity(Xj) "
 
 
-def model(tables, body, shape="b,2,s,4", angles="1,1,s,2", names="qk"):
-    inputs, outputs = (", ".join(f"float[{shape}] {name}{end}" for name in names) for end in ("", "y"))
+def model(tables, body, shape="b,2,s,4", angles="1,1,s,2", names="qk", result=None):
+    inputs = ", ".join(f"float[{shape}] {name}" for name in names)
+    outputs = ", ".join(f"float[{result or shape}] {name}y" for name in names)
     bodies = " ".join(body.replace("X", name) for name in names)
     return f"g ({inputs}, float[{angles}] f) => ({outputs}) <{CONSTANTS}> {{ {tables} {bodies} }}"
 
@@ -39,6 +46,7 @@ def model(tables, body, shape="b,2,s,4", angles="1,1,s,2", names="qk"):
     ("tables", "body"),
     [
         (DOUBLED, ROTATE),
+        (DOUBLED, SPLIT + TURN + JOIN + SUM),
         (REPEATED, ALTERNATE + TURN + STACK + SUM),
         (SINGLE, pairs(HALVES, JOIN)),
         (SINGLE, pairs(ALTERNATE, STACK)),
@@ -91,14 +99,84 @@ def test_constant_tables():
         model(SINGLE, pairs(HALVES, STACK)),
         model(SINGLE, pairs(GATHERED, JOIN)),
         model(SINGLE, pairs(GATHERED.replace("axis=4", "axis=3"), STACK)),
-        model(DOUBLED, ROTATE, "1,2,s,4", "3,1,s,2")
-        .replace("[1,2,s,4] qy", "[3,2,s,4] qy")
-        .replace("[1,2,s,4] ky", "[3,2,s,4] ky"),
+        model(DOUBLED, ROTATE, "1,2,s,4", "3,1,s,2", result="3,2,s,4"),
         model(SINGLE, pairs(ALTERNATE, JOIN)),
+        model(DOUBLED, ROTATE.replace("Neg(Xb)", "Abs(Xb)")),
+        model(DOUBLED, "Xo = Abs(X) " + ROTATE.replace("Slice(X, i2", "Slice(Xo, i2")),
+        model(DOUBLED, ROTATE.replace("i0, i2, last", "i1, before, last, last")),
+        model(DOUBLED, ROTATE.replace("last", "i2").replace("=-1", "=2"), "b,2,4,4", "1,1,4,2"),
+        model(DOUBLED, SPLIT.replace("-1", "2") + TURN + JOIN.replace("-1", "2") + SUM, "b,2,4,4", "1,1,4,2"),
+        model(DOUBLED, ROTATE, "b,h,s,4"),
+        model(DOUBLED, ROTATE, "b,0,s,4"),
+        model(DOUBLED, ROTATE, "s,4", "s,2"),
+        model(DOUBLED, ROTATE, "b,2,2,s,4", "s,2"),
+        model(SINGLE, ROTATE, angles="1,1,s,1"),
+        model(SINGLE, ROTATE, "b,2,s,n", "1,1,s,1"),
+        model("cos = Neg(three) sin = Abs(three) ", ROTATE.replace("i2", "i1"), "b,2,s,3"),
+        model(SINGLE, pairs(HALVES, JOIN), angles="1,1,s,1"),
+        model(SINGLE, pairs(HALVES, JOIN).replace("Xp, Xq", "Xq, Xp")),
+        model(SINGLE, pairs(HALVES, JOIN).replace("Add(", "Mul(")),
+        model(SINGLE, pairs(HALVES, JOIN).replace("Mul(cos, Xb)", "Mul(f, Xb)")),
+        model(SINGLE, pairs(HALVES, JOIN).replace("Mul(Xa, sin)", "Mul(Xa, f)")),
+        model(
+            SINGLE + "t = ReduceMin<keepdims=0>(f) i = Cast<to=7>(t) z = Mod(i, last) n = Squeeze(z) ",
+            pairs(GATHERED.replace("zero", "n"), STACK),
+        ),
+        model(REPEATED, ALTERNATE + TURN + STACK + SUM, "b,2,s,6")
+        .replace("0,0,0,4", "0,0,0,6")
+        .replace("1,1,1,1,2", "1,1,1,1,3"),
+        model(
+            "u = Slice(f, i0, i1, last) w = Expand(u, i2) " + DOUBLED.replace("f, f", "w, f"),
+            ALTERNATE + TURN + STACK + SUM,
+        ),
+        model("cos = Cos(half) sin = Sin(half) ", ROTATE),
+        model(DOUBLED, ROTATE.replace("Xy =", "Xz =") + "Xy = Mul(Xz, Xj)"),
+        model(SINGLE, pairs(HALVES, JOIN).replace("Mul(Xa, cos)", "Add(Xa, cos)")),
+        model(SINGLE, pairs(HALVES, JOIN).replace("Mul(Xb, sin)", "Add(Xb, sin)")),
+        model(SINGLE, pairs(HALVES, "Xj = Mul(Xp, Xq) "), result="b,2,s,2"),
+        model(
+            SINGLE,
+            pairs(ALTERNATE, STACK + "Xm = ReduceMax<keepdims=0>(Xu) ").replace(
+                "Identity(Xj)", "Add(Xj, Xm)"
+            ),
+        ),
+        model(SINGLE, pairs(ALTERNATE, STACK), "b,2,s,n", "1,1,s,1").replace("0,0,0,4", "0,0,0,-1"),
+        model(SINGLE, pairs(GATHERED.replace("zero", "one"), STACK)),
+        model(SINGLE, pairs(GATHERED.replace("Xr, one", "Xr, zero"), STACK)),
+        model(SINGLE, pairs(UNBOUND.replace("Xm, Xn", "Xn, Xm"), STACK)),
+        model(SINGLE, pairs(ALTERNATE, STACK.replace("last", "i3").replace("-1", "3"))),
+        model(SINGLE, pairs(ALTERNATE, STACK.replace("last", "i3"))),
+        model(SINGLE, pairs(GATHERED.replace("paired", "triples"), STACK), "b,2,s,6", result="b,2,s,4"),
+        model(SINGLE, pairs(HALVES, JOIN), "1,2,s,4", "3,1,s,2", result="3,2,s,4"),
+        model(REPEATED.replace("last", "i3").replace("twice", "rows"), ALTERNATE + TURN + STACK + SUM),
+        model(
+            REPEATED.replace("Expand(u, twice)", "Concat<axis=-1>(u, z)").replace("w =", "z = Neg(u) w ="),
+            ALTERNATE + TURN + STACK + SUM,
+        ),
     ],
 )
 def test_lookalikes_stay(text):
     check(text, opset=23, stays="rotary_embedding")
+
+
+def test_pairs_that_are_reshaped_to_an_unknown_rank_stay():
+    text = model(SINGLE, pairs(ALTERNATE, STACK.replace("flat", "sizes")), "2,2,3,4", "1,1,3,2")
+    text = text.replace(") => (", ", int64[n] sizes) => (")
+    given = make_feeds(parse(text), 0) | {"sizes": np.array([2, 3, 2, 4])}
+    check(
+        text.replace("[2,2,3,4] qy", "[?,?,?,?] qy").replace("[2,2,3,4] ky", "[?,?,?,?] ky"),
+        opset=23,
+        stays="rotary_embedding",
+        feeds=[given],
+    )
+
+
+def test_an_empty_cut_is_no_column():
+    cut = """Xr = Reshape(X, paired) Xm = Slice(Xr, i0, i0, last) Xn = Slice(Xr, i1, i2, last)
+        Xa = Reshape(Xm, column) Xb = Squeeze(Xn, last) """
+    tables = SINGLE + "column = Constant<value_ints=[0,2,3,2]>() "
+    text = model(tables, pairs(cut, STACK), "0,2,3,4", "1,1,3,2")
+    check(text, opset=23, passes="operators", stays="rotary_embedding")
 
 
 def test_one_rotation_after_another():
@@ -114,3 +192,110 @@ def test_partial_rotation(start, rest, fires):
         a = Slice(x, i0, i4, last) z = Slice(x, {start}, i9, last)
         r = RotaryEmbedding(a, cos, sin) y = Concat<axis=3>(r, z) }}"""
     assert (op_types(check(text, opset=23)) == ["RotaryEmbedding"]) == fires
+
+
+@pytest.mark.parametrize(
+    ("step", "fires"),
+    [
+        ("e = Mul(half, d)", True),
+        ("e = Transpose<perm=[1,0,2,3]>(d)", True),
+        ("e = Gather<axis=2>(d, order)", True),
+        ("e = Slice(d, last, before, i2, last)", True),
+        ("e = Transpose<perm=[0,1,3,2]>(d)", False),
+        ("e = Gather<axis=3>(d, order)", False),
+        ("e = CumSum(d, last)", False),
+        ("c = Concat<axis=-1>(d, f) e = Slice(c, i1, five, last)", False),
+        ("c = Concat<axis=2>(f, f) e = Reshape(c, square)", False),
+        ("c = Concat<axis=-1>(g, g) e = Reshape(c, square)", False),
+    ],
+)
+def test_steps_between_the_doubling_and_the_tables(step, fires):
+    tables = f"""five = Constant<value_ints=[5]>() square = Constant<value_ints=[1,1,4,4]>() g = Flatten(f)
+        d = Concat<axis=-1>(f, f) {step} cos = Cos(e) sin = Sin(e) """
+    result = check(model(tables, ROTATE, "1,2,4,4", "1,1,4,2"), opset=23)
+    assert ("RotaryEmbedding" in op_types(result)) == fires
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ("zy = Mul(z, sin)", "b,2,s,4"),
+        ("zy = Add(z, sin)", "b,2,s,4"),
+        ("m = Mul(z, sin) zy = Div(m, z)", "b,2,s,4"),
+        ("m = Mul(z, sin) zy = Add(m, m)", "b,2,s,4"),
+        ("other = Neg(cos) " + ROTATE.replace("cos", "other"), "b,2,s,4"),
+        (ROTATE, "3,2,s,4"),
+        (ROTATE, "b,h,s,4"),
+    ],
+)
+def test_other_users_of_a_table_do_not_share_it(body, shape):
+    text = model(DOUBLED + body.replace("X", "z"), ROTATE)
+    text = text.replace(") => (", f", float[{shape}] z) => (float[{shape}] zy, ")
+    assert op_types(check(text, opset=23)).count("RotaryEmbedding") == 2
+
+
+def test_a_table_may_be_an_output():
+    text = model(DOUBLED, ROTATE).replace("=> (", "=> (float[1,1,s,4] sin, ")
+    check(text, opset=23, fires="rotary_embedding")
+
+
+def test_a_kept_rotation_does_not_join_the_others():
+    result = check(model(DOUBLED, ROTATE, names="qkr"), opset=23, keep="ry")
+    assert op_types(result).count("RotaryEmbedding") == 2
+
+
+PARTIAL = """a = Slice(x, i0, i4, last) z = Slice(x, i4, i9, last)
+    r = RotaryEmbedding(a, cos, sin) y = Concat<axis=-1>(r, z)"""
+TWO_AXES = """s = Constant<value_ints=[0,0]>() m = Constant<value_ints=[4,2]>() e = Constant<value_ints=[6,4]>()
+    axes = Constant<value_ints=[3,1]>() a = Slice(x, s, m, axes) z = Slice(x, m, e, axes)"""
+
+
+@pytest.mark.parametrize(
+    ("body", "shape", "pairs"),
+    [
+        (PARTIAL.replace("Embedding", "Embedding<rotary_embedding_dim=2>"), "2,2,3,6", 1),
+        (PARTIAL.replace("Embedding", "Embedding<num_heads=2>"), "2,3,8", 1),
+        (PARTIAL, "2,2,3,7", 2),
+        (PARTIAL.replace("z = Slice(x", "o = Abs(x) z = Slice(o"), "2,2,3,6", 2),
+        (PARTIAL.replace("Slice(x, i4, i9, last)", "Abs(x)"), "2,2,3,6", 2),
+        (PARTIAL.replace("Slice(x, i0, i4, last)", "Abs(x)"), "2,2,3,6", 3),
+        (PARTIAL.replace("r, z", "r, z, z"), "2,2,3,6", 2),
+        (PARTIAL.replace("-1", "1"), "2,2,3,8", 2),
+        (PARTIAL.replace("i4", "i2").replace("last", "i1"), "2,4,3,4", 2),
+        ("a, z = Split<axis=1, num_outputs=2>(x) " + PARTIAL.splitlines()[1], "2,4,3,4", 2),
+        ("s = Concat<axis=0>(i4, n) a, z = Split<axis=3>(x, s) " + PARTIAL.splitlines()[1], "2,2,3,7", 2),
+        (TWO_AXES + PARTIAL.splitlines()[1], "2,4,3,6", 2),
+        (PARTIAL.replace("x, i4, i9", "x, n, i9"), "2,2,3,6", 2),
+        (PARTIAL.replace("x, i4, i9", "x, i4, n"), "2,2,3,6", 2),
+        (PARTIAL.replace("i9, last", "i9, last, n"), "2,2,3,8", 2),
+        (PARTIAL.replace("i9, last", "i9, n"), "2,2,3,6", 2),
+    ],
+)
+def test_other_concatenations_are_no_partial_rotation(body, shape, pairs):
+    source = partial(body, shape, pairs)
+    check(source, stays="partial_rotary_embedding", feeds=[make_feeds(source, 0) | {"n": np.array([3])}])
+
+
+def partial(body, shape, pairs):
+    free = ",".join("?" * len(shape.split(",")))
+    tables = f"float[2,3,{pairs}] cos, float[2,3,{pairs}] sin"
+    return parse(
+        f"g (float[{shape}] x, {tables}, int64[1] n) => (float[{free}] y) <{CONSTANTS}> {{ {body} }}", 23
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        PARTIAL.replace("i4", "i2").replace("last", "i1"),
+        PARTIAL.replace("i4, i9, last", "before, before, last, last"),
+    ],
+)
+def test_slices_that_no_other_pass_has_simplified_are_no_partial_rotation(body):
+    check(partial(body, "2,4,3,4", 2), passes="operators", stays="partial_rotary_embedding")
+
+
+def test_an_empty_front_is_no_partial_rotation():
+    """A rotary_embedding_dim of 0 would mean all of x."""
+    source = partial(PARTIAL.replace("i4", "i0"), "2,2,3,4", 0)
+    assert op_types(onnxlathe.optimize(source, passes="operators")) == op_types(source)
