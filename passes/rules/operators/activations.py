@@ -20,7 +20,6 @@ from .formulas import (
     build_before,
     is_about,
     is_moderate,
-    outer,
     polynomial,
     products_around,
     scalar,
@@ -56,7 +55,7 @@ def _finish(build: Rewriter, whole: Product, known: dict[Value, int], ideal: flo
 @rule("Erf", "Tanh", since=20)
 def gelu(op: Op, build: Rewriter) -> bool:
     """x/2 * (1 + Erf(x / sqrt(2))) -> Gelu(x), and the same for its approximation by Tanh."""
-    shift = outer(op.result, "Add")
+    shift = op.result.private_user("Add")
     if shift is None or op.result.dtype not in _TYPES:
         return False
     argument = polynomial(op.operands[0])

@@ -17,7 +17,7 @@ from ...ops.traits import RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .attention_masks import Mask, Step, plan_mask
-from .formulas import build_before, inner, is_moderate, outer, position, scaled, substitute
+from .formulas import build_before, is_moderate, position, scaled, substitute
 from .layouts import View, earliest, ordered
 
 _MAX_MASKS, _MAX_FACTORS = 3, 3
@@ -29,12 +29,12 @@ _SWAP_HEADS = (0, 2, 1, 3)
 def _scores(value: Value, depth: int = _MAX_MASKS) -> tuple[Op, list[float], list[Step]] | None:
     """The MatMul that a value comes from, and the factors and then the masks that are applied to it."""
     factors: list[float] = []
-    while len(factors) < _MAX_FACTORS and (step := scaled(inner(value, "Mul", "Div"))):
+    while len(factors) < _MAX_FACTORS and (step := scaled(value.private_producer("Mul", "Div"))):
         value = step[0]
         factors.append(step[1])
-    if op := inner(value, "MatMul"):
+    if op := value.private_producer("MatMul"):
         return op, factors, []
-    op = inner(value, "Add", "Where")
+    op = value.private_producer("Add", "Where")
     if op is None or factors or not depth:
         return None
     for index in (0, 1) if op.kind == "Add" else (1, 2):
@@ -48,7 +48,7 @@ def _nan_guard(weights: Value) -> Value | None:
     if len(weights.uses) != 2:
         return None
     test = next((user for user in weights.users if user.kind == "IsNaN"), None)
-    choice = outer(test.result, "Where") if test else None
+    choice = test.result.private_user("Where") if test else None
     if choice is None or choice.operands[2] is not weights or choice.region is not weights.region:
         return None
     zero = choice.operands[1]
@@ -74,12 +74,12 @@ def _unscaled(value: Value) -> View:
 
 def _will_pack(q: Value, keys: Value, v: Value, result: Value) -> bool:
     """Whether the four Transposes around an attention go when it takes three dimensions."""
-    merge = outer(result, "Transpose")
+    merge = result.private_user("Transpose")
     if merge is None or permutation(merge) != _SWAP_HEADS:
         return False
     layouts = (q, [2], [1, 3]), (keys, [3], [1, 2]), (v, [2], [1, 3])
     return all(
-        inner(x, "Transpose")
+        x.private_producer("Transpose")
         and static(tuple((x.shape or ())[axis] for axis in hidden))
         and earliest(x, [0], length, hidden, scaling=False)
         for x, length, hidden in layouts
@@ -105,7 +105,7 @@ class _Match(NamedTuple):
 def _match(softmax: Op) -> _Match | None:
     guard = _nan_guard(softmax.result)
     weights = guard or softmax.result
-    mix, found = outer(weights, "MatMul"), _scores(softmax.operands[0])
+    mix, found = weights.private_user("MatMul"), _scores(softmax.operands[0])
     if mix is None or found is None or mix.operands[0] is not weights:
         return None
     (q, keys), v, (_, factors, steps) = found[0].operands, mix.operands[1], found
@@ -120,7 +120,9 @@ def _match(softmax: Op) -> _Match | None:
     if scale < 0 or not is_moderate(scale) or (steps and mask is None):
         return None
     saved = 2 + len(factors) + 2 * (guard is not None) - (transposed is None)
-    saved += inner(keys, "Transpose") is not None or (k.source is not keys and keys.sole_user is not None)
+    saved += keys.private_producer("Transpose") is not None or (
+        k.source is not keys and keys.sole_user is not None
+    )
     saved += 4 * _will_pack(q, keys, v, mix.result)
     filled = all(at_least(size, 1) for value in (q, v) for size in value.shape or ())
     hides_nan = guard is not None or any(step.op.kind == "Where" for step in steps)
@@ -135,7 +137,7 @@ def _sharing(found: _Match, mask: Mask) -> list[_Match]:
     last = mask.steps[-1]
     users = (user for user, _ in itertools.islice(last.others[0].uses, _MAX_SHARING))
     alike = (u for u in users if u is not last.op and u.region is last.op.region)
-    matches = (_match(softmax) for user in alike if (softmax := outer(user.result, "Softmax")))
+    matches = (_match(softmax) for user in alike if (softmax := user.result.private_user("Softmax")))
     same = [each for each in matches if each and each.mask and each.mask.key == mask.key]
     return sorted([found, *same], key=lambda each: position(each.value))
 
@@ -213,7 +215,7 @@ def attention_grouped_heads(op: Op, build: Rewriter) -> Value | None:
 
 def _before_split(value: Value, scaling: bool) -> tuple[View, Op | None] | None:
     """The [batch, length, heads * size] that a value was split from, and a rotation in between."""
-    rotation = inner(value, "RotaryEmbedding")
+    rotation = value.private_producer("RotaryEmbedding")
     view = earliest(rotation.operands[0] if rotation else value, [0], [2], [1, 3], scaling=scaling)
     return None if view is None else (view, rotation)
 
@@ -231,10 +233,10 @@ def attention_packed_heads(op: Op, build: Rewriter) -> bool:
         return False
     if not (isinstance(size, int) and isinstance(v_size, int)):
         return False
-    merge = outer(op.result, "Transpose")
+    merge = op.result.private_user("Transpose")
     # With one query there is nothing to transpose, and only a reshape is left of the merge.
     merge = merge if merge and permutation(merge) == _SWAP_HEADS else None
-    if merge is None and (length != 1 or outer(op.result, *RESHAPES) is None):
+    if merge is None and (length != 1 or op.result.private_user(*RESHAPES) is None):
         return False
     sources = [found for i in range(3) if (found := _before_split(op.operands[i], scaling=i < 2))]
     if len(sources) < 3:

@@ -60,20 +60,6 @@ def scaled(op: Op | None) -> tuple[Value, float] | None:
     return None
 
 
-def inner(value: Value, *kinds: str) -> Op | None:
-    """The producer, if it is of one of these kinds and goes with the value's only user."""
-    op, user = value.made_by(*kinds), value.sole_user
-    return op if op is not None and user is not None and user.region is op.region else None
-
-
-def outer(value: Value, *kinds: str) -> Op | None:
-    """The only user, if it is of one of these kinds and can be replaced along with the producer."""
-    user = value.sole_user
-    if user is None or user.kind not in kinds or user.region is not value.region or user.result.kept:
-        return None
-    return user
-
-
 def substitute(build: Rewriter, old: Value, new: Value) -> bool:
     """Replace the end of a pattern that was matched from an op in its middle."""
     assert old.producer is not None
@@ -135,7 +121,7 @@ def _operand(op: Op, index: int, wanted: Collection[Value], depth: int) -> Produ
 
 def product(value: Value, wanted: Collection[Value], depth: int = _DEPTH) -> Product:
     """A value as a product, taken apart just far enough to show the wanted factors, which have other uses."""
-    op = inner(value, *_PRODUCTS)
+    op = value.private_producer(*_PRODUCTS)
     if op is None or not depth:
         return _plain(value)
     found = _combine(op, [_operand(op, index, wanted, depth - 1) for index in range(len(op.operands))])
@@ -147,7 +133,7 @@ def products_around(value: Value, *wanted: Value) -> Iterator[Product]:
     found = _plain(value)
     for _ in range(_DEPTH):
         yield found
-        op = outer(found.value, *_PRODUCTS)
+        op = found.value.private_user(*_PRODUCTS)
         if op is None:
             return
         parts = [
@@ -172,7 +158,7 @@ class Polynomial(NamedTuple):
 def polynomial(value: Value, depth: int = _DEPTH) -> Polynomial:
     """A value as a polynomial in one other, which at worst is the value itself."""
     itself = Polynomial(value, (0.0, 1.0), 0)
-    op = inner(value, "Add", "Sub", "Mul", "Div", "Pow")
+    op = value.private_producer("Add", "Sub", "Mul", "Div", "Pow")
     if op is None or not depth:
         return itself
     constants = [scalar(op, 0), scalar(op, 1)]
@@ -204,7 +190,7 @@ def _times(a: tuple[float, ...], b: tuple[float, ...]) -> tuple[float, ...]:
 
 def squared(value: Value) -> Value | None:
     """x of x * x or Pow(x, 2), if the square has one use."""
-    op = inner(value, "Mul", "Pow")
+    op = value.private_producer("Mul", "Pow")
     if op is None:
         return None
     is_square = op.operands[0] is op.operands[1] if op.kind == "Mul" else scalar(op, 1) == 2

@@ -8,7 +8,7 @@ from ....ir.core import Op, Value
 from ....ir.dims import product as size_of
 from ....ir.types import static
 from ...ops.axes import reduced_axes
-from .formulas import Product, inner, is_about, outer, product, products_around, scalar, scaled, squared
+from .formulas import Product, is_about, product, products_around, scalar, scaled, squared
 
 
 @attrs.frozen
@@ -43,7 +43,7 @@ def _mean(value: Value) -> tuple[Value, tuple[int, ...]] | None:
 
 
 def _without_epsilon(value: Value) -> tuple[Value, float] | None:
-    op = inner(value, "Add")
+    op = value.private_producer("Add")
     if op is None:
         return None
     for index in (1, 0):
@@ -97,7 +97,7 @@ def _times(bare: Normalized, whole: Product, known: dict[Value, int]) -> Normali
 
 def with_shift(norm: Normalized) -> list[Normalized]:
     """The normalization, and then also with the Add that follows it."""
-    op = outer(norm.value, "Add")
+    op = norm.value.private_user("Add")
     if op is None:
         return [norm]
     return [norm, attrs.evolve(norm, value=op.result, shift=op.operands[1 - op.operands.index(norm.value)])]
@@ -106,7 +106,7 @@ def with_shift(norm: Normalized) -> list[Normalized]:
 def _terms(op: Op, wanted: tuple[Value, ...], sign: int = 1, depth: int = 1) -> list[Product]:
     found = []
     for operand, own in zip(op.operands, (sign, sign if op.kind == "Add" else -sign), strict=True):
-        if depth and (nested := inner(operand, "Add", "Sub")):
+        if depth and (nested := operand.private_producer("Add", "Sub")):
             found += _terms(nested, wanted, own, depth - 1)
         else:
             term = product(operand, wanted)
@@ -120,7 +120,7 @@ def _distributed(rate: Normalized, mean: Value) -> list[Normalized]:
     if len(factor.uses) != 2:
         return []
     first = next((user for user in factor.users if user.kind == "Mul" and x in user.operands), None)
-    total = outer(first.result, "Add", "Sub") if first and first.region is factor.region else None
+    total = first.result.private_user("Add", "Sub") if first and first.region is factor.region else None
     if total is None:
         return []
     terms = _terms(total, (x, mean, factor))

@@ -15,7 +15,7 @@ from ...ops.constants import number
 from ...ops.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .formulas import build_before, inner, outer, scalar, squared, substitute
+from .formulas import build_before, scalar, squared, substitute
 from .moments import Normalized, normalizations, spans, with_shift
 
 # The operators take their statistics and epsilon in single precision, which would cost doubles digits.
@@ -30,13 +30,13 @@ def _candidates(op: Op) -> list[Normalized]:
 
 def _in_half_precision(norm: Normalized) -> list[Normalized]:
     """The operators compute in float anyway, so Casts from float16 and back belong to them."""
-    up, down = norm.x.made_by("Cast"), outer(norm.value, "Cast")
+    up, down = norm.x.made_by("Cast"), norm.value.private_user("Cast")
     if up is None or down is None or norm.scale is not None or norm.shift is not None:
         return []
     if not up.operands[0].dtype == down.result.dtype == DType.FLOAT16:
         return []
     norm = attrs.evolve(norm, value=down.result, x=up.operands[0])
-    times = outer(down.result, "Mul")
+    times = down.result.private_user("Mul")
     if times is None:
         return with_shift(norm)
     scale = times.operands[1 - times.operands.index(down.result)]
@@ -134,12 +134,12 @@ def rms_normalization(op: Op, build: Rewriter) -> bool:
 @rule("Sqrt", "ReduceSum", since=7)
 def vector_norm(op: Op, build: Rewriter) -> Value | None:
     """Sqrt(ReduceSum(x * x)) -> ReduceL2(x), and ReduceSum(Abs(x)) -> ReduceL1(x)."""
-    total = op if op.kind == "ReduceSum" else inner(op.operands[0], "ReduceSum", "ReduceSumSquare")
+    total = op if op.kind == "ReduceSum" else op.operands[0].private_producer("ReduceSum", "ReduceSumSquare")
     if total is None or op.result.dtype != DType.FLOAT or not (axes := reduced_axes(total)):
         return None
     x: Value | None = total.operands[0]
     if total is op:
-        absolute = inner(op.operands[0], "Abs")
+        absolute = op.operands[0].private_producer("Abs")
         x = absolute.operands[0] if absolute else None
     elif total.kind == "ReduceSum":
         x = squared(total.operands[0])
@@ -186,7 +186,7 @@ def lp_normalization(op: Op, build: Rewriter) -> Value | None:
 
     That holds for Where(norm == 0, 0, x / norm), for a clamped norm of integers, and after Softmax.
     """
-    division = op if op.kind == "Div" else inner(op.operands[2], "Div")
+    division = op if op.kind == "Div" else op.operands[2].private_producer("Div")
     if division is None or op.result.dtype not in (DType.FLOAT, DType.DOUBLE):
         return None
     x, norm = division.operands

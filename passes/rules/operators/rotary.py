@@ -12,7 +12,7 @@ from ....ir.types import Shape
 from ...ops.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .formulas import build_before, inner, position, substitute
+from .formulas import build_before, position, substitute
 from .layouts import size_ops, sizes_of
 from .rotations import Rotation, has_one_angle_per_pair, joined, part, rotation, width
 
@@ -130,7 +130,7 @@ def rotary_embedding(op: Op, build: Rewriter) -> bool:
 def partial_rotary_embedding(op: Op, build: Rewriter) -> Value | None:
     """Concat(RotaryEmbedding(x[..., :n]), x[..., n:]) -> RotaryEmbedding(x) with rotary_embedding_dim n."""
     halves = joined(op)
-    rotate = inner(halves[0], "RotaryEmbedding") if halves else None
+    rotate = halves[0].private_producer("RotaryEmbedding") if halves else None
     if halves is None or rotate is None or rotate.attr("rotary_embedding_dim") or op.result.rank != 4:
         return None
     front, back = part(rotate.operands[0]), part(halves[1])

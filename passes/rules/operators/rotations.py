@@ -10,7 +10,7 @@ from ....ir.core import Op, Value
 from ....ir.types import static
 from ...ops.axes import either_order, normal_axes, permutation
 from ...ops.traits import RESHAPES, UNARY
-from .formulas import inner, outer, scaled
+from .formulas import scaled
 
 _MAX_STEPS = 12
 
@@ -96,12 +96,14 @@ def _unbound(first: Value, second: Value) -> Value | None:
 def _stacked(value: Value) -> tuple[Value, Value] | None:
     """a and b of a value that alternates their elements along the last axis."""
     flatten = value.made_by(*RESHAPES)
-    columns = joined(inner(flatten.operands[0], "Concat")) if flatten else None
+    columns = joined(flatten.operands[0].private_producer("Concat")) if flatten else None
     if columns is None or value.shape is None or not (total := width(value)):
         return None
     shape = (*value.shape[:-1], total // 2)
     found = [
-        op.operands[0] for each in columns if each.shape == (*shape, 1) and (op := inner(each, *RESHAPES))
+        op.operands[0]
+        for each in columns
+        if each.shape == (*shape, 1) and (op := each.private_producer(*RESHAPES))
     ]
     return (found[0], found[1]) if [each.shape for each in found] == [shape, shape] else None
 
@@ -161,21 +163,21 @@ def _keeps_rows(op: Op) -> bool:
 def _quarter_turn(value: Value) -> tuple[Value, bool] | None:
     """x of the value that has (-b, a) for each pair (a, b) of x, and whether the pairs alternate."""
     pairs = _pairs(value) if value.sole_user else None
-    negation = inner(pairs[0], "Neg") if pairs else None
+    negation = pairs[0].private_producer("Neg") if pairs else None
     if pairs is None or negation is None or (x := _paired(pairs[1], negation.operands[0], pairs[2])) is None:
         return None
     return x, pairs[2]
 
 
 def _other_factor(value: Value, factor: Value) -> Value | None:
-    op = inner(value, "Mul")
+    op = value.private_producer("Mul")
     return next((b for a, b in either_order(op) if a is factor), None) if op else None
 
 
 def _by_whole_tables(op: Op) -> Rotation | None:
     """x * cos + quarter_turn(x) * sin"""
     for straight, turned in either_order(op):
-        times = inner(turned, "Mul")
+        times = turned.private_producer("Mul")
         for candidate, sin in either_order(times) if times else ():
             turn = _quarter_turn(candidate)
             cos = _other_factor(straight, turn[0]) if turn else None
@@ -186,14 +188,14 @@ def _by_whole_tables(op: Op) -> Rotation | None:
 
 def _by_half_tables(op: Op) -> Rotation | None:
     """(a * cos - b * sin, a * sin + b * cos) for the pairs (a, b), found from its Sub"""
-    left, right = (inner(operand, "Mul") for operand in op.operands)
-    column = outer(op.result, *RESHAPES)
-    whole = outer((column or op).result, "Concat")
-    whole = outer(whole.result, *RESHAPES) if whole and column else whole
+    left, right = (operand.private_producer("Mul") for operand in op.operands)
+    column = op.result.private_user(*RESHAPES)
+    whole = (column or op).result.private_user("Concat")
+    whole = whole.result.private_user(*RESHAPES) if whole and column else whole
     if left is None or right is None or whole is None:
         return None
     pairs = _pairs(whole.result)
-    total = inner(pairs[1], "Add") if pairs else None
+    total = pairs[1].private_producer("Add") if pairs else None
     if pairs is None or total is None:
         return None
     for a, cos in either_order(left):
