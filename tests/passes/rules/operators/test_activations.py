@@ -3,6 +3,7 @@ import math
 import onnx
 import pytest
 from harness import enabling, op_types, parse
+from templates import template
 
 import onnxlathe
 
@@ -15,11 +16,16 @@ NUMBERS = {
 }  # fmt: skip
 
 
-def model(body, dtype="float", result="n,8"):
-    constants = ", ".join(f"{dtype} {name} = {{{value}}}" for name, value in NUMBERS.items())
-    constants += f", {dtype}[1] threes = {{3}}, {dtype}[1,1,1] deep = {{1}}"
-    return f"""g ({dtype}[n,8] u, {dtype}[n,8] w) => ({dtype}[{result}] y) <{constants}> {{
-        x = Mul(u, u) X = Sub(x, w) {body} }}"""
+CONSTANTS = "".join(f"T {name} = {{{value}}}, " for name, value in NUMBERS.items())
+CONSTANTS += "T[1] threes = {3}, T[1,1,1] deep = {1}"
+model = template(
+    "T[n,8] u, T[n,8] w",
+    "T[$result] y",
+    CONSTANTS,
+    "x = Mul(u, u) X = Sub(x, w)",
+    dtype="float",
+    result="n,8",
+)
 
 
 def left(body, **options):

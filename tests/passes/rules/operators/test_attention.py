@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from harness import enabling, fired_on_malformed, make_feeds, op_types, parse
+from templates import template
 
 check = enabling("operators")
 LOWEST = np.finfo(np.float32).min
@@ -18,8 +19,7 @@ GUARDED = "p = Softmax(m) n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, v)"
 PLAIN = SCORES + "p = Softmax(s) y = MatMul(p, v)"
 
 
-def model(body, inputs=QKV, result="2,4,3,2"):
-    return f"g ({inputs}) => (float[{result}] y) <{CONSTANTS}> {{ {body} }}"
+model = template("$inputs", "float[$result] y", CONSTANTS, inputs=QKV, result="2,4,3,2")
 
 
 def feeds(**given):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from harness import enabling, make_feeds, op_types, parse
+from templates import template
 
 import onnxlathe
 
@@ -18,9 +19,9 @@ RATE = CENTER + SPREAD + "r = Reciprocal(sd) k = Mul(r, gamma) a = Mul(x, k) "
 RMS = "q = Pow(x, two) ms = ReduceMean(q, last) ve = Add(ms, eps) "
 
 
-def model(body, shape="b,3,4", result=None, inputs="", dtype="float"):
-    constants = CONSTANTS.replace("T", dtype)
-    return f"g ({dtype}[{shape}] x {inputs}) => ({dtype}[{result or shape}] y) <{constants}> {{ {body} }}"
+model = template(
+    "T[$shape] x $inputs", "T[$result] y", CONSTANTS, shape="b,3,4", result="$shape", inputs="", dtype="float"
+)
 
 
 @pytest.mark.parametrize(

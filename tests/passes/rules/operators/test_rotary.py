@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from harness import enabling, make_feeds, op_types, parse
+from templates import template
 
 import onnxlathe
 
@@ -35,11 +36,11 @@ def pairs(cut, join):
     return cut + PAIRS.replace("Xend", join) + "Xy = Identity(Xj) "
 
 
-def model(tables, body, shape="b,2,s,4", angles="1,1,s,2", names="qk", result=None):
-    inputs = ", ".join(f"float[{shape}] {name}" for name in names)
+def rotating(tables, body, shape="b,2,s,4", angles="1,1,s,2", names="qk", result=None):
+    """A model that applies `body` to each of the inputs `names`, with tables made from the angles `f`."""
+    inputs = "".join(f"float[{shape}] {name}, " for name in names) + f"float[{angles}] f"
     outputs = ", ".join(f"float[{result or shape}] {name}y" for name in names)
-    bodies = " ".join(body.replace("X", name) for name in names)
-    return f"g ({inputs}, float[{angles}] f) => ({outputs}) <{CONSTANTS}> {{ {tables} {bodies} }}"
+    return template(inputs, outputs, CONSTANTS, tables)(" ".join(body.replace("X", name) for name in names))
 
 
 @pytest.mark.parametrize(
@@ -58,25 +59,25 @@ def model(tables, body, shape="b,2,s,4", angles="1,1,s,2", names="qk", result=No
     ("shape", "angles"), [("b,2,s,4", "1,1,s,2"), ("b,2,s,4", "b,1,s,2"), ("b,s,3,4", "b,s,1,2")]
 )
 def test_forms(tables, body, shape, angles):
-    result = check(model(tables, body, shape, angles), opset=23)
+    result = check(rotating(tables, body, shape, angles), opset=23)
     assert op_types(result).count("RotaryEmbedding") == 2
 
 
 @pytest.mark.parametrize(("shape", "angles"), [("b,2,s,4", "s,2"), ("b,s,4", "1,s,2"), ("2,3,3,4", "3,1,2")])
 def test_tables_of_lower_rank(shape, angles):
-    check(model(DOUBLED, ROTATE, shape, angles, "qkrt"), opset=23, fires="rotary_embedding")
+    check(rotating(DOUBLED, ROTATE, shape, angles, "qkrt"), opset=23, fires="rotary_embedding")
 
 
 def test_tables_cut_from_a_longer_one():
     tables = "n = Shape<start=2, end=3>(q) k3 = Slice(even, i0, n, i0) cos = Cos(k3) sin = Sin(k3) "
-    check(model(tables, ROTATE, angles="1", names="qkr"), opset=23, fires="rotary_embedding")
+    check(rotating(tables, ROTATE, angles="1", names="qkr"), opset=23, fires="rotary_embedding")
 
 
 def test_constant_tables():
     tables = "cos = Identity(even) sin = Neg(even) "
-    check(model(tables, ROTATE, "2,2,3,4", "1"), "RotaryEmbedding RotaryEmbedding", opset=23)
+    check(rotating(tables, ROTATE, "2,2,3,4", "1"), "RotaryEmbedding RotaryEmbedding", opset=23)
     check(
-        model(tables.replace("Neg(even", "Neg(odd"), ROTATE, "2,2,3,4", "1"),
+        rotating(tables.replace("Neg(even", "Neg(odd"), ROTATE, "2,2,3,4", "1"),
         opset=23,
         stays="rotary_embedding",
     )
@@ -85,71 +86,67 @@ def test_constant_tables():
 @pytest.mark.parametrize(
     "text",
     [
-        model(SINGLE, ROTATE, angles="1,1,s,4"),
-        model(REPEATED, ROTATE),
-        model(DOUBLED, ALTERNATE + TURN + STACK + SUM),
-        model("g = Neg(f) " + DOUBLED.replace("f, f", "f, g"), ROTATE),
-        model(DOUBLED, ROTATE, angles="1,2,s,2"),
-        model(DOUBLED, ROTATE.replace("Neg(Xb)", "Neg(Xa)").replace("Identity(Xa)", "Identity(Xb)")),
-        model(DOUBLED, ROTATE.replace("i2", "i1")),
-        model(DOUBLED, ROTATE.replace("Mul(X, cos)", "Mul(cos, cos)")),
-        model(DOUBLED, ROTATE, names="q"),
-        model(DOUBLED, ROTATE).replace("float", "double"),
-        model(SINGLE, pairs(HALVES, JOIN).replace("Mul(Xa, sin)", "Mul(Xa, cos)")),
-        model(SINGLE, pairs(HALVES, STACK)),
-        model(SINGLE, pairs(GATHERED, JOIN)),
-        model(SINGLE, pairs(GATHERED.replace("axis=4", "axis=3"), STACK)),
-        model(DOUBLED, ROTATE, "1,2,s,4", "3,1,s,2", result="3,2,s,4"),
-        model(SINGLE, pairs(ALTERNATE, JOIN)),
-        model(DOUBLED, ROTATE.replace("Neg(Xb)", "Abs(Xb)")),
-        model(DOUBLED, "Xo = Abs(X) " + ROTATE.replace("Slice(X, i2", "Slice(Xo, i2")),
-        model(DOUBLED, ROTATE.replace("i0, i2, last", "i1, before, last, last")),
-        model(DOUBLED, ROTATE.replace("last", "i2").replace("=-1", "=2"), "b,2,4,4", "1,1,4,2"),
-        model(DOUBLED, SPLIT.replace("-1", "2") + TURN + JOIN.replace("-1", "2") + SUM, "b,2,4,4", "1,1,4,2"),
-        model(DOUBLED, ROTATE, "b,h,s,4"),
-        model(DOUBLED, ROTATE, "b,0,s,4"),
-        model(DOUBLED, ROTATE, "s,4", "s,2"),
-        model(DOUBLED, ROTATE, "b,2,2,s,4", "s,2"),
-        model(SINGLE, ROTATE, angles="1,1,s,1"),
-        model(SINGLE, ROTATE, "b,2,s,n", "1,1,s,1"),
-        model("cos = Neg(three) sin = Abs(three) ", ROTATE.replace("i2", "i1"), "b,2,s,3"),
-        model(SINGLE, pairs(HALVES, JOIN), angles="1,1,s,1"),
-        model(SINGLE, pairs(HALVES, JOIN).replace("Xp, Xq", "Xq, Xp")),
-        model(SINGLE, pairs(HALVES, JOIN).replace("Add(", "Mul(")),
-        model(SINGLE, pairs(HALVES, JOIN).replace("Mul(cos, Xb)", "Mul(f, Xb)")),
-        model(SINGLE, pairs(HALVES, JOIN).replace("Mul(Xa, sin)", "Mul(Xa, f)")),
-        model(
+        rotating(SINGLE, ROTATE, angles="1,1,s,4"),
+        rotating(REPEATED, ROTATE),
+        rotating(DOUBLED, ALTERNATE + TURN + STACK + SUM),
+        rotating("g = Neg(f) " + DOUBLED.replace("f, f", "f, g"), ROTATE),
+        rotating(DOUBLED, ROTATE, angles="1,2,s,2"),
+        rotating(DOUBLED, ROTATE.replace("Neg(Xb)", "Neg(Xa)").replace("Identity(Xa)", "Identity(Xb)")),
+        rotating(DOUBLED, ROTATE.replace("i2", "i1")),
+        rotating(DOUBLED, ROTATE.replace("Mul(X, cos)", "Mul(cos, cos)")),
+        rotating(DOUBLED, ROTATE, names="q"),
+        rotating(DOUBLED, ROTATE).replace("float", "double"),
+        rotating(SINGLE, pairs(HALVES, JOIN).replace("Mul(Xa, sin)", "Mul(Xa, cos)")),
+        rotating(SINGLE, pairs(HALVES, STACK)),
+        rotating(SINGLE, pairs(GATHERED, JOIN)),
+        rotating(SINGLE, pairs(GATHERED.replace("axis=4", "axis=3"), STACK)),
+        rotating(DOUBLED, ROTATE, "1,2,s,4", "3,1,s,2", result="3,2,s,4"),
+        rotating(SINGLE, pairs(ALTERNATE, JOIN)),
+        rotating(DOUBLED, ROTATE.replace("Neg(Xb)", "Abs(Xb)")),
+        rotating(DOUBLED, "Xo = Abs(X) " + ROTATE.replace("Slice(X, i2", "Slice(Xo, i2")),
+        rotating(DOUBLED, ROTATE.replace("i0, i2, last", "i1, before, last, last")),
+        rotating(DOUBLED, ROTATE.replace("last", "i2").replace("=-1", "=2"), "b,2,4,4", "1,1,4,2"),
+        rotating(
+            DOUBLED, SPLIT.replace("-1", "2") + TURN + JOIN.replace("-1", "2") + SUM, "b,2,4,4", "1,1,4,2"
+        ),
+        rotating(DOUBLED, ROTATE, "b,h,s,4"),
+        rotating(DOUBLED, ROTATE, "b,0,s,4"),
+        rotating(DOUBLED, ROTATE, "s,4", "s,2"),
+        rotating(DOUBLED, ROTATE, "b,2,2,s,4", "s,2"),
+        rotating(SINGLE, ROTATE, angles="1,1,s,1"),
+        rotating(SINGLE, ROTATE, "b,2,s,n", "1,1,s,1"),
+        rotating("cos = Neg(three) sin = Abs(three) ", ROTATE.replace("i2", "i1"), "b,2,s,3"),
+        rotating(SINGLE, pairs(HALVES, JOIN), angles="1,1,s,1"),
+        rotating(SINGLE, pairs(HALVES, JOIN).replace("Xp, Xq", "Xq, Xp")),
+        rotating(SINGLE, pairs(HALVES, JOIN).replace("Add(", "Mul(")),
+        rotating(SINGLE, pairs(HALVES, JOIN).replace("Mul(cos, Xb)", "Mul(f, Xb)")),
+        rotating(SINGLE, pairs(HALVES, JOIN).replace("Mul(Xa, sin)", "Mul(Xa, f)")),
+        rotating(
             SINGLE + "t = ReduceMin<keepdims=0>(f) i = Cast<to=7>(t) z = Mod(i, last) n = Squeeze(z) ",
             pairs(GATHERED.replace("zero", "n"), STACK),
         ),
-        model(REPEATED, ALTERNATE + TURN + STACK + SUM, "b,2,s,6")
+        rotating(REPEATED, ALTERNATE + TURN + STACK + SUM, "b,2,s,6")
         .replace("0,0,0,4", "0,0,0,6")
         .replace("1,1,1,1,2", "1,1,1,1,3"),
-        model(
+        rotating(
             "u = Slice(f, i0, i1, last) w = Expand(u, i2) " + DOUBLED.replace("f, f", "w, f"),
             ALTERNATE + TURN + STACK + SUM,
         ),
-        model("cos = Cos(half) sin = Sin(half) ", ROTATE),
-        model(DOUBLED, ROTATE.replace("Xy =", "Xz =") + "Xy = Mul(Xz, Xj)"),
-        model(SINGLE, pairs(HALVES, JOIN).replace("Mul(Xa, cos)", "Add(Xa, cos)")),
-        model(SINGLE, pairs(HALVES, JOIN).replace("Mul(Xb, sin)", "Add(Xb, sin)")),
-        model(SINGLE, pairs(HALVES, "Xj = Mul(Xp, Xq) "), result="b,2,s,2"),
-        model(
-            SINGLE,
-            pairs(ALTERNATE, STACK + "Xm = ReduceMax<keepdims=0>(Xu) ").replace(
-                "Identity(Xj)", "Add(Xj, Xm)"
-            ),
-        ),
-        model(SINGLE, pairs(ALTERNATE, STACK), "b,2,s,n", "1,1,s,1").replace("0,0,0,4", "0,0,0,-1"),
-        model(SINGLE, pairs(GATHERED.replace("zero", "one"), STACK)),
-        model(SINGLE, pairs(GATHERED.replace("Xr, one", "Xr, zero"), STACK)),
-        model(SINGLE, pairs(UNBOUND.replace("Xm, Xn", "Xn, Xm"), STACK)),
-        model(SINGLE, pairs(ALTERNATE, STACK.replace("last", "i3").replace("-1", "3"))),
-        model(SINGLE, pairs(ALTERNATE, STACK.replace("last", "i3"))),
-        model(SINGLE, pairs(GATHERED.replace("paired", "triples"), STACK), "b,2,s,6", result="b,2,s,4"),
-        model(SINGLE, pairs(HALVES, JOIN), "1,2,s,4", "3,1,s,2", result="3,2,s,4"),
-        model(REPEATED.replace("last", "i3").replace("twice", "rows"), ALTERNATE + TURN + STACK + SUM),
-        model(
+        rotating("cos = Cos(half) sin = Sin(half) ", ROTATE),
+        rotating(DOUBLED, ROTATE.replace("Xy =", "Xz =") + "Xy = Mul(Xz, Xj)"),
+        rotating(SINGLE, pairs(HALVES, JOIN).replace("Mul(Xa, cos)", "Add(Xa, cos)")),
+        rotating(SINGLE, pairs(HALVES, JOIN).replace("Mul(Xb, sin)", "Add(Xb, sin)")),
+        rotating(SINGLE, pairs(HALVES, "Xj = Mul(Xp, Xq) "), result="b,2,s,2"),
+        rotating(SINGLE, pairs(ALTERNATE, STACK), "b,2,s,n", "1,1,s,1").replace("0,0,0,4", "0,0,0,-1"),
+        rotating(SINGLE, pairs(GATHERED.replace("zero", "one"), STACK)),
+        rotating(SINGLE, pairs(GATHERED.replace("Xr, one", "Xr, zero"), STACK)),
+        rotating(SINGLE, pairs(UNBOUND.replace("Xm, Xn", "Xn, Xm"), STACK)),
+        rotating(SINGLE, pairs(ALTERNATE, STACK.replace("last", "i3").replace("-1", "3"))),
+        rotating(SINGLE, pairs(ALTERNATE, STACK.replace("last", "i3"))),
+        rotating(SINGLE, pairs(GATHERED.replace("paired", "triples"), STACK), "b,2,s,6", result="b,2,s,4"),
+        rotating(SINGLE, pairs(HALVES, JOIN), "1,2,s,4", "3,1,s,2", result="3,2,s,4"),
+        rotating(REPEATED.replace("last", "i3").replace("twice", "rows"), ALTERNATE + TURN + STACK + SUM),
+        rotating(
             REPEATED.replace("Expand(u, twice)", "Concat<axis=-1>(u, z)").replace("w =", "z = Neg(u) w ="),
             ALTERNATE + TURN + STACK + SUM,
         ),
@@ -160,7 +157,7 @@ def test_lookalikes_stay(text):
 
 
 def test_pairs_that_are_reshaped_to_an_unknown_rank_stay():
-    text = model(SINGLE, pairs(ALTERNATE, STACK.replace("flat", "sizes")), "2,2,3,4", "1,1,3,2")
+    text = rotating(SINGLE, pairs(ALTERNATE, STACK.replace("flat", "sizes")), "2,2,3,4", "1,1,3,2")
     text = text.replace(") => (", ", int64[n] sizes) => (")
     given = make_feeds(parse(text), 0) | {"sizes": np.array([2, 3, 2, 4])}
     check(
@@ -171,16 +168,22 @@ def test_pairs_that_are_reshaped_to_an_unknown_rank_stay():
     )
 
 
+def test_a_column_that_is_kept_holds_its_rotation():
+    text = rotating(SINGLE, pairs(ALTERNATE, STACK), "1,2,3,4", "1,1,3,2", names="q")
+    check(text, opset=23, fires="rotary_embedding")
+    check(text, opset=23, keep="qv", stays="rotary_embedding")
+
+
 def test_an_empty_cut_is_no_column():
     cut = """Xr = Reshape(X, paired) Xm = Slice(Xr, i0, i0, last) Xn = Slice(Xr, i1, i2, last)
         Xa = Reshape(Xm, column) Xb = Squeeze(Xn, last) """
     tables = SINGLE + "column = Constant<value_ints=[0,2,3,2]>() "
-    text = model(tables, pairs(cut, STACK), "0,2,3,4", "1,1,3,2")
+    text = rotating(tables, pairs(cut, STACK), "0,2,3,4", "1,1,3,2")
     check(text, opset=23, passes="operators", stays="rotary_embedding")
 
 
 def test_one_rotation_after_another():
-    text = model(DOUBLED, ROTATE + "X_ = Identity(Xy) " + ROTATE.replace("X", "X_"), names="q")
+    text = rotating(DOUBLED, ROTATE + "X_ = Identity(Xy) " + ROTATE.replace("X", "X_"), names="q")
     result = check(text.replace("] qy)", "] q_y)"), opset=23)
     assert op_types(result).count("RotaryEmbedding") == 2
 
@@ -212,7 +215,7 @@ def test_partial_rotation(start, rest, fires):
 def test_steps_between_the_doubling_and_the_tables(step, fires):
     tables = f"""five = Constant<value_ints=[5]>() square = Constant<value_ints=[1,1,4,4]>() g = Flatten(f)
         d = Concat<axis=-1>(f, f) {step} cos = Cos(e) sin = Sin(e) """
-    result = check(model(tables, ROTATE, "1,2,4,4", "1,1,4,2"), opset=23)
+    result = check(rotating(tables, ROTATE, "1,2,4,4", "1,1,4,2"), opset=23)
     assert ("RotaryEmbedding" in op_types(result)) == fires
 
 
@@ -229,25 +232,26 @@ def test_steps_between_the_doubling_and_the_tables(step, fires):
     ],
 )
 def test_other_users_of_a_table_do_not_share_it(body, shape):
-    text = model(DOUBLED + body.replace("X", "z"), ROTATE)
+    text = rotating(DOUBLED + body.replace("X", "z"), ROTATE)
     text = text.replace(") => (", f", float[{shape}] z) => (float[{shape}] zy, ")
     assert op_types(check(text, opset=23)).count("RotaryEmbedding") == 2
 
 
 def test_a_table_may_be_an_output():
-    text = model(DOUBLED, ROTATE).replace("=> (", "=> (float[1,1,s,4] sin, ")
+    text = rotating(DOUBLED, ROTATE).replace("=> (", "=> (float[1,1,s,4] sin, ")
     check(text, opset=23, fires="rotary_embedding")
 
 
 def test_a_kept_rotation_does_not_join_the_others():
-    result = check(model(DOUBLED, ROTATE, names="qkr"), opset=23, keep="ry")
+    result = check(rotating(DOUBLED, ROTATE, names="qkr"), opset=23, keep="ry")
     assert op_types(result).count("RotaryEmbedding") == 2
 
 
 PARTIAL = """a = Slice(x, i0, i4, last) z = Slice(x, i4, i9, last)
     r = RotaryEmbedding(a, cos, sin) y = Concat<axis=-1>(r, z)"""
-TWO_AXES = """s = Constant<value_ints=[0,0]>() m = Constant<value_ints=[4,2]>() e = Constant<value_ints=[6,4]>()
-    axes = Constant<value_ints=[3,1]>() a = Slice(x, s, m, axes) z = Slice(x, m, e, axes)"""
+TWO_AXES = """s = Constant<value_ints=[0,0]>() m = Constant<value_ints=[4,2]>()
+    e = Constant<value_ints=[6,4]>() axes = Constant<value_ints=[3,1]>()
+    a = Slice(x, s, m, axes) z = Slice(x, m, e, axes)"""
 
 
 @pytest.mark.parametrize(
