@@ -371,7 +371,7 @@ AROUND = SPLIT + "o = Attention(q, k, v) y = Transpose<perm=[0,2,1,3]>(o)"
     ("body", "inputs"),
     [
         (AROUND.replace("[0,2,1,3]>(o)", "[2,0,1,3]>(o)"), PACKED),
-        (SPLIT + "o = Attention(q, k, v) y = Reshape(o, flat)", PACKED),
+        (SPLIT + "o = Attention(q, k, v) s = Constant<value_ints=[2,3,4,2]>() y = Reshape(o, s)", PACKED),
         (SPLIT + FUSED, PACKED.replace("3", "1")),
         (AROUND.replace("o = Attention(q, k, v)", "o, keys, values = Attention(q, k, v)"), PACKED),
     ],
