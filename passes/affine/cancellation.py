@@ -53,29 +53,41 @@ def _can_sum(first: Array, second: Array, last: Op) -> bool:
 
     Not where a large first cancels, with the second as in `(x + 2**23) - 2**23` or with x as in
     `(x - 101325) + 0.3`. Nor where the second would drown, as in `(1 - p) + 1e-8`, unless only layers
-    see it: among many trained biases a few are always tiny.
+    see it: among many trained biases a few are always tiny. Nor where a large second would round the
+    first away, as in `(x + 0.3) + 2**23`, which is how models round to integers.
     """
     first = np.where(second == 0, 0, first)
     if not can_cancel(first / np.maximum(np.minimum(np.abs(first + second), np.abs(second)), 1)):
         return False
-    if last.kind in _SUMS and (np.abs(first) > _VANISHES * np.abs(second)).any():
+    vanishes = (np.abs(first) > _VANISHES * np.abs(second)) | ((first != 0) & (np.abs(second) > _DROWNS))
+    if last.kind in _SUMS and vanishes.any():
         return False
     drowns = np.abs(first) > _DROWNS * np.abs(second)
     return not (drowns.any() and _is_magnified(last.result, by_outputs=True))
 
 
-def can_round(op: Op, last: Op) -> bool:
+def can_round(op: Op, last: Op, gain: Array | float = 1.0) -> bool:
     """Whether what the op adds its constant to may round differently, in a rewrite that ends at `last`.
 
     `(x - 101325) * 3` is exact near the mean, and `x * 3 - 303975` is not. Before a Log that holds for
     `(1 - p) * 3` as well, but not for the trained bias of a layer, whose products round in any case.
+    `gain` scales the op's result. A large one, as in `(x - 1) / 1e-6`, tells that x is near the mean.
     """
     offset = _offset(op)
-    if not offset.any() or not can_cancel(offset):
-        return not offset.any()
+    if not offset.any():
+        return True
+    if not can_cancel(offset) or (np.abs(offset * gain) > _DROWNS).any():
+        return False
     is_bias = op.kind not in _SUMS or any(operand.made_by(*_MIXING) for operand in op.operands)
     is_trained = is_bias and bool((offset != offset.flat[0]).any())
     return is_trained or not _is_magnified(last.result, by_outputs=False)
+
+
+def can_distribute(op: Op, last: Op) -> bool:
+    """Whether the op may take an inexact scale in its operands: `Log((a - b) * 3)` needs the difference."""
+    if op.kind not in _SUMS or any(term.tensor or term.made_by(*_MIXING) for term in op.operands):
+        return True
+    return not _is_magnified(last.result, by_outputs=False)
 
 
 def can_scale(op: Op, index: int, scale: Array, last: Op) -> bool:

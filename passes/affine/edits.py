@@ -15,7 +15,7 @@ from ...ir.dtypes import Array
 from ...ir.tensor import SMALL, Tensor
 from ..rewrite.budget import released_bytes
 from ..rewrite.rewriter import Rewriter
-from .cancellation import can_defer, can_round, can_scale, can_shift
+from .cancellation import can_defer, can_distribute, can_round, can_scale, can_shift
 from .maps import Affine, is_moderate, is_power_of_two
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -35,6 +35,8 @@ class Edit:
     changed: tuple[Value, ...] = ()
     # A shift of the input that enters the weights, and so cancels only after the products are rounded.
     early_shift: Array | None = None
+    # The scale that moves from the op's result into it, laid out as the op's bias is.
+    gain: Array | float = 1.0
 
 
 def rebuild(
@@ -77,8 +79,10 @@ def _keeps_precision(edit: Edit, root: Op) -> bool:
         factors.append(edit.attributes["alpha"] / (op.attr("alpha", 1.0) or 1))
     if all(map(is_power_of_two, factors)):
         return True
+    if not can_distribute(op, last) or not can_round(op, last, edit.gain):
+        return False
     sums = (user for user in last.result.users if user.kind in ("Add", "Sub"))
-    return all(can_round(each, last) for each in (op, root, *sums))
+    return all(can_round(each, last) for each in (root, *sums))
 
 
 def mapped(tensor: Tensor, affine: Affine) -> Tensor:

@@ -59,7 +59,9 @@ def after_convolution(op: Op, affine: Affine) -> Edit | None:
     axis = int(op.kind == "ConvTranspose")
     scale = _on_kernel(op, weight, channels.scale, axis)
     bias = bias_change(op, channels, (weight.shape[axis] * (op.attr("group", 1) if axis else 1),))
-    return None if scale is None or bias is None else Edit(op, {1: Affine(scale), **bias})
+    if scale is None or bias is None:
+        return None
+    return Edit(op, {1: Affine(scale), **bias}, gain=channels.scale)
 
 
 def before_convolution(op: Op, affine: Affine) -> Edit | None:
@@ -119,7 +121,7 @@ def _gemm(op: Op, scale: Array, axis: int, on_bias: Affine) -> Edit | None:
     factors = np.array([value for value in attributes.values() if value is not None])
     if bias is None or not all(Affine(factor).is_moderate for factor in factors):
         return None
-    return Edit(op, {**operands, **bias}, attributes, "Gemm")
+    return Edit(op, {**operands, **bias}, attributes, "Gemm", gain=on_bias.scale)
 
 
 def after_gemm(op: Op, affine: Affine) -> Edit | None:
@@ -157,4 +159,4 @@ def after_normalization(op: Op, affine: Affine) -> Edit | None:
     if any(operand.dtype != op.result.dtype for operand in op.operands[1:3] if operand is not ABSENT):
         return None
     bias = bias_change(op, tail, gamma.shape)
-    return None if bias is None else Edit(op, {1: tail.linear, **bias})
+    return None if bias is None else Edit(op, {1: tail.linear, **bias}, gain=tail.scale)

@@ -31,7 +31,7 @@ def _sum(op: Op, affine: Affine) -> Iterator[Edit]:
     constant = [index for index in (0, 1) if op.operands[index].tensor is not None]
     for index in constant or ((0, 1) if affine.shifts else (0,)):
         shift = -affine.shift if op.kind == "Sub" and index else affine.shift
-        yield Edit(op, {index: Affine(affine.scale, shift), 1 - index: affine.linear})
+        yield Edit(op, {index: Affine(affine.scale, shift), 1 - index: affine.linear}, gain=affine.scale)
 
 
 def _is_integer_product(value: Value) -> bool:

@@ -64,7 +64,13 @@ def _batch_norm(op: Op, affine: Affine) -> Edit | None:
     if any(operand.dtype != op.result.dtype for operand in op.operands):
         return None
     mean = Affine(1 / channels.scale, -channels.shift / channels.scale)
-    return Edit(op, {1: channels.linear, 3: mean}, early_shift=channels.shift)
+    if not channels.shifts:
+        return Edit(op, {1: channels.linear, 3: mean})
+    # Runtimes multiply x and the mean apart, so the shift cancels at the size that it has in the result.
+    own = as_affine(op)
+    if own is None:
+        return None
+    return Edit(op, {1: channels.linear, 3: mean}, early_shift=channels.shift * own[1].scale.ravel())
 
 
 def _hard_sigmoid(op: Op, affine: Affine) -> Edit | None:

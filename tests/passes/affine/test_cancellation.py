@@ -66,6 +66,7 @@ def test_an_epsilon_after_a_difference(rest):
     [
         "m = Mul(x, #0.5); a = Sub(#0.5, m); b = Mul(a, #0.7)",
         "m = Mul(x, #0.5); a = Sub(#0.5, m); b = Div(a, #3)",
+        "m = Mul(x, #0.5); a = Sub(#[0.5,2], m); b = Mul(a, #0.7)",
         "a = Gemm<alpha=-1.0>(x, e, #[1,1]); b = Mul(a, #0.7)",
         "a = Sub(#1, x); b = HardSigmoid<alpha=0.7, beta=0.0>(a)",
         "a = Sub(#1, x); m = Mul(e, #0.7); b = MatMul(a, m)",
@@ -112,6 +113,7 @@ def test_large_products_are_not_cancelled(weights):
         "x[1,4]",
         [1.001, 0.999, 1.002, 0.998],
         f"a = Sub(x, #1); w = Reshape({weights}, @[4,1]); y = MatMul(a, w)",
+        "Sub MatMul",
     )
 
 
@@ -157,3 +159,44 @@ def test_a_shift_enters_a_weight_of_many_blocks(layer):
         model("x[1,700]", f"c = Mul(W[700], #0.01); a = Add(x, c); m = {layer}; y = Softmax(m)"),
         "Gemm Softmax",
     )
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "a = Add(x, #0.3)",
+        "a = Sub(#[0,0.3], x)",
+        "s = Add(x, #0.3); a = Transpose(s)",
+        "a = Gemm(x, e, #[0.3,0.3])",
+        "m = MatMul(x, e); a = Add(m, x)",
+    ],
+)
+def test_nothing_merges_into_a_constant_that_rounds_to_integers(first):
+    on(ROWS, [0.3, 1.4, 2.3, 0.4], f"{first}; b = Add(a, #12582912); y = Sub(b, #12582912)")
+
+
+NEAR_ONE = [1 + 2**-23, 1 - 2**-20, 1 + 2**-19, 1]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body"),
+    [
+        (ROWS, f"a = Sub(x, #1); y = {NORM}(a, #[1,1], #[0,0], #[0,0], #[1,3e-12])"),
+        (ROWS, f"a = Sub(x, #1); y = {NORM}(a, #[1,3e5], #[0,0], #[0,0], #[1,1])"),
+        (ROWS, f"a = {NORM}(x, #[1,1], #[0,0], #[1,1], #[1,1]); y = Div(a, #3e-6)"),
+        (ROWS, f"a = Gemm(x, e, #[-1,-1]); y = {NORM}(a, #[1,1], #[0,0], #[0,0], #[1,3e-12])"),
+        (ROWS, "m = Mul(x, #0.5); a = Sub(m, #0.5); y = Div(a, #[1,3e-6])"),
+        (ROWS, "a = Gemm(x, e, #[-1,-1]); y = Div(a, #3e-6)"),
+        (ROWS, "a = Gemm<beta=-1e8>(x, e, #[1e-8,1e-8]); y = Div(a, #[1,3e-6])"),
+        (ROWS, "a = Sub(x, #1); m = MatMul(a, e); y = Div(m, #3e-6)"),
+        (IMAGE, "a = Conv(x, k, #[-1,-1]); y = Div(a, #3e-6)"),
+    ],
+)
+def test_a_mean_is_subtracted_before_a_tiny_deviation_divides(inputs, body):
+    on(inputs, NEAR_ONE, body)
+
+
+@pytest.mark.parametrize("rest", ["y = Reciprocal(b)", "s = Abs(b); y = Log(s)", "y = Div(x, b)"])
+def test_a_scale_does_not_enter_a_difference_that_is_magnified(rest):
+    body = f"t = Transpose(x); u = Mul(x, #0.5); v = Mul(t, #0.5); a = Sub(u, v); b = Mul(a, #0.7); {rest}"
+    on(ROWS, NEAR_ONE, body)
