@@ -90,17 +90,16 @@ def _factors(first: Op, values: Sequence[Value], widths: Sequence[int]) -> Joine
     return None if vectors is None else lambda build: build.op("Mul", scalar, vectors(build))
 
 
-def _next(value: Value, kind: str) -> tuple[Op, Value] | None:
-    """The value's one user if it is of this kind, and that user's other operand."""
-    if (user := value.private_user(kind)) is None:
-        return None
-    return user, next((operand for operand in user.operands if operand is not value), ABSENT)
+def _user_and_other_operand(value: Value, kind: str) -> tuple[Op, Value] | None:
+    """The private user of a binary kind, and what it combines the value with."""
+    user = value.private_user(kind)
+    return None if user is None else (user, user.operands[user.operands[0] is value])
 
 
 def _rescaling(first: Op, ends: list[Value], widths: Sequence[int]) -> tuple[list[Op], Joiner | None]:
     """The Mul ops of a Cast and a Mul that follow each integer product alike, and their joined scales."""
-    casts = [found[0] for end in ends if (found := _next(end, "Cast"))]
-    muls = [found for cast in casts if (found := _next(cast.result, "Mul"))]
+    casts = [cast for end in ends if (cast := end.private_user("Cast"))]
+    muls = [found for cast in casts if (found := _user_and_other_operand(cast.result, "Mul"))]
     if len(muls) != len(ends) or len({cast.result.dtype for cast in casts}) != 1:
         return [], None
     scales = [scale for _, scale in muls]
@@ -110,7 +109,7 @@ def _rescaling(first: Op, ends: list[Value], widths: Sequence[int]) -> tuple[lis
 
 def _added_biases(ends: list[Value], widths: Sequence[int]) -> dict[int, tuple[Op, Value]]:
     """The Add of a constant for each column, and the constant, of each layer that has one, if several do."""
-    found = {index: add for index, end in enumerate(ends) if (add := _next(end, "Add"))}
+    found = {index: add for index, end in enumerate(ends) if (add := _user_and_other_operand(end, "Add"))}
     found = {i: (op, bias) for i, (op, bias) in found.items() if bias.tensor and bias.shape == (widths[i],)}
     return found if len(found) > 1 else {}
 
@@ -181,10 +180,10 @@ def _split_into(
 
 
 def _sections(op: Op) -> tuple[int, tuple[int, ...]] | None:
-    return None if any(part.kept for part in op.results) else sections(op, op.results, op.operands[0])
+    return sections(op, op.results, op.operands[0])
 
 
-def _follower(part: Value, *kinds: str) -> Op | None:
+def _data_user(part: Value, *kinds: str) -> Op | None:
     """The private user, if it takes the part as its data."""
     user = part.private_user(*kinds)
     return user if user is not None and user.operands[0] is part else None
@@ -193,13 +192,13 @@ def _follower(part: Value, *kinds: str) -> Op | None:
 @rule("Split", exact=True, since=2)
 def split_of_split(op: Op, build: Rewriter) -> bool:
     """Split(Split(x)[i]) on one axis -> one Split."""
-    outer = _sections(op) if any(_follower(part, "Split") for part in op.results) else None
+    outer = _sections(op) if any(_data_user(part, "Split") for part in op.results) else None
     if outer is None:
         return False
     parts: list[Value] = []
     sizes: list[int] = []
     for part, size in zip(op.results, outer[1], strict=True):
-        user = _follower(part, "Split")
+        user = _data_user(part, "Split")
         inner = _sections(user) if user else None
         if user is not None and inner is not None and inner[0] == outer[0]:
             parts, sizes = parts + user.results, sizes + list(inner[1])
@@ -215,7 +214,7 @@ def split_of_split(op: Op, build: Rewriter) -> bool:
 @rule("Split", exact=True, since=2)
 def transpose_before_split(op: Op, build: Rewriter) -> bool:
     """The same Transpose of each part of a Split -> one Transpose, then the Split."""
-    users = [user for part in op.results if (user := _follower(part, "Transpose"))]
+    users = [user for part in op.results if (user := _data_user(part, "Transpose"))]
     perms = {permutation(user) for user in users}
     if not 1 < len(users) == len(op.results) or len(perms) > 1 or (perm := perms.pop()) is None:
         return False
@@ -236,7 +235,7 @@ def _frames(part: Shape, axis: int, shape: Shape) -> list[tuple[Shape, Shape]]:
 def reshape_before_split(op: Op, build: Rewriter) -> bool:
     """Like reshapes of the parts of a Split -> one reshape, then the Split.
     Other parts are reshaped back, where that still leaves fewer ops."""
-    users = {part: user for part in op.results if (user := _follower(part, *RESHAPES)) and user.result.shape}
+    users = {part: user for part in op.results if (user := _data_user(part, *RESHAPES)) and user.result.shape}
     whole = op.operands[0].shape
     if len(users) < 2 or whole is None or (found := _sections(op)) is None:
         return False

@@ -85,9 +85,11 @@ def integer_chain(op: Op, build: Rewriter) -> Value | None:
     kinds = ("Mul",) if op.kind == "Mul" else ("Add", "Sub")
     for value, outer in either_order(op) if op.result.dtype in INTEGERS else ():
         first = value.private_producer(*kinds)
-        for x, inner in either_order(first) if first else ():
+        if first is None:
+            continue
+        for x, inner in either_order(first):
             a, b = inner.tensor, outer.tensor
-            if first is None or a is None or b is None or max(a.nbytes, b.nbytes) > SMALL:
+            if a is None or b is None or max(a.nbytes, b.nbytes) > SMALL:
                 continue
             if not broadcasts_into(a.shape, b.shape) and not broadcasts_into(b.shape, a.shape):
                 continue
@@ -205,12 +207,10 @@ def reduction_keepdims(op: Op, build: Rewriter) -> list[Value] | None:
         fits = undoes and bool(written) and sorted(written or ()) == sorted(op.ints("axes") or ())
     else:
         axes = normal_axes(written, len(shape)) if is_arg else reduced_axes(reduction)
-        sizes = (
-            (1 if i in axes else size for i, size in enumerate(shape) if not keeps or i not in axes)
-            if axes
-            else ()
-        )
-        fits = bool(axes) and op.result.shape == tuple(sizes)
+        if not axes:
+            return None
+        sizes = (1 if i in axes else size for i, size in enumerate(shape) if not keeps or i not in axes)
+        fits = op.result.shape == tuple(sizes)
     return rebuild(build, reduction, reduction.operands, keepdims=int(not keeps)) if fits else None
 
 

@@ -23,7 +23,7 @@ def _spatial_pads(pad: Op) -> list[int] | None:
     if pads is not None and not pad.has("axes"):
         rank = len(pads) // 2
     axes = normal_axes(pad.ints("axes") if pad.has("axes") else range(rank or 0), rank)
-    if pads is None or rank is None or axes is None or len(pads) != 2 * len(axes) or rank < 3:
+    if pads is None or rank is None or axes is None or len(pads) != 2 * len(axes):
         return None
     begins, ends = [0] * rank, [0] * rank
     for place, axis in enumerate(axes):

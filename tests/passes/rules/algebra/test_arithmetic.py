@@ -2,8 +2,11 @@ import itertools
 
 import numpy as np
 import pytest
-from harness import check, op_types
-from layer_models import model
+from harness import check, op_types, parse
+from layer_models import across_branch, check_by_reference, model, of_unknown_rank, with_argument
+from onnx.reference import ReferenceEvaluator
+
+import onnxlathe
 
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, -0.5, 1.0, 2.5, -7.0, 9.0]
 
@@ -138,6 +141,7 @@ def test_two_clamps_are_one(first, second):
         ("a = Max(x, #0); y = Min(a, #6)", "int64", 13, "Clip"),
         ("a = Max(x, #0); y = Min(a, #6)", "float16", 13, "Clip"),
         ("a = Max(x, #0); y = Min(a, #6)", "double", 11, "Max Min"),
+        ("a = Clip(x, #-1); y = Relu(a)", "float", 18, "Clip"),
         ("a = Relu(x); y = Min(a, #nan)", "float", 18, "Relu Min"),
         ("a = Relu(x); y = Min(a, #[1,2,3])", "float", 18, "Relu Min"),
         ("a = Relu(x); y = Min(a, P[1,1])", "float", 18, "Relu Min"),
@@ -199,3 +203,90 @@ def test_reduction_keepdims(body, opset, fires):
 )
 def test_log_of_softmax(body, opset, left):
     check(model("x[n,3,4]", body, opset), left)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "left"),
+    [
+        ("int32 x[3,4]", "a = Add(x, W[3,1]); y = Add(a, W[4])", "Add Add"),
+        ("int32 x[4] int32 z[4]", "a = Add(x, #2); y = Add(a, z)", "Add Add"),
+        ("int32 x[1100]", "a = Mul(x, #2); y = Mul(a, W[1100])", "Mul Mul"),
+        ("int16 x[4]", "a = Max(x, #1); y = Min(a, #2)", "Max Min"),
+    ],
+)
+def test_integer_chains_stay(inputs, body, left):
+    assert op_types(onnxlathe.optimize(model(inputs, body, dtype=inputs[:5]))) == left.split()
+
+
+def test_a_chain_of_shared_integers_must_fit_the_budget():
+    body = "a = Add(x, W1[500]); b = Add(a, W2[500]); y = Max(b, W1[500], W2[500])"
+    check(model("x[500]", body, dtype="int32"), stays="integer_chain", size_threshold=0)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "left"),
+    [
+        ("x[4]", "o = Expand(#1, @[2,4]); r = Div(o, x); e = Exp(x); y = Mul(e, r)", None),
+        ("x[4]", "a = Max(x, #nan); y = Relu(a)", "Max Relu"),
+        ("x[4] h[]", "a = Clip(x, #-1, h); y = Relu(a)", "Clip Relu"),
+        ("x[4] z[4]", "c = Less(#1, #2); n = Mul(x, #0); y = Where(c, n, z)", "Mul Where"),
+        ("int32 i[4] bool b[4]", "a = Abs(i); y = Where(b, a, a)", "Abs"),
+    ],
+)
+def test_near_misses(inputs, body, left):
+    check(model(inputs, body), left, exact="Where" in body)
+
+
+def test_only_true_and_false_make_a_where_its_condition():
+    text = "g (bool[4] c) => (bool[4] y) <bool t = {1}, bool f = {0}> { n = Where(c, f, t) y = Xor(n, c) }"
+    feeds = {"c": np.array([True, False, True, False])}
+    assert ReferenceEvaluator(onnxlathe.optimize(parse(text))).run(None, feeds)[0].all()
+
+
+def test_half_floats_keep_their_softmax():
+    source = model("x[n,4]", "s = Softmax(x); y = Log(s)", dtype="float16")
+    assert op_types(onnxlathe.optimize(source)) == ["Softmax", "Log"]
+
+
+def test_a_negated_branch_is_no_condition():
+    source = model("bool x[4] bool c[4]", "n = Not(x); y = Where(c, n, x)")
+    check_by_reference(source, "Not Where")
+
+
+def test_exact_mode_keeps_a_decided_where_of_floats():
+    on(SPECIAL, f"{TRUE}; w = Where(c, x, #1); y = Reciprocal(w)", "Where Reciprocal", exact=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "body"),
+    [
+        ([2, 4], "m = ReduceSum<keepdims=0>(u, @[1]); r = Unsqueeze(m, @[1])"),
+        ([2, 4], "m = ReduceSum<keepdims=0>(u, @[1]); r = Unsqueeze(m, @[0])"),
+        ([1, 8], "m = ReduceSum<keepdims=0>(u, @[1]); r = Squeeze(m, @[0])"),
+        ([2, 4], "m = ReduceSum<keepdims=0>(u, @[0]); r = Flatten<axis=0>(m)"),
+        ([1, 1, 8], "m = ReduceSum<keepdims=0>(u, @[0]); r = Squeeze(m, @[0])"),
+        ([1, 8], "m = ReduceSum<noop_with_empty_axes=1>(u); r = Squeeze(m)"),
+    ],
+)
+def test_an_unknown_rank(shape, body):
+    source, feeds = of_unknown_rank(shape, body)
+    check(source, feeds=feeds)
+
+
+@pytest.mark.parametrize(
+    ("given", "body"),
+    [
+        ([1], "m = ReduceSum<keepdims=0>(x, i); r = Unsqueeze(m, @[0])"),
+    ],
+)
+def test_a_computed_argument(given, body):
+    source, feeds = with_argument(given, body)
+    check(source, feeds=feeds)
+
+
+def test_work_does_not_cross_into_a_branch():
+    check(across_branch("a = Neg(x)", "p = Abs(a)"), stays="abs_of_negation")
+
+
+def test_an_integer_quotient_is_no_reciprocal():
+    on([2, 5], "r = Div(#1, x); y = Mul(x, r)", "Div Mul", "int32")

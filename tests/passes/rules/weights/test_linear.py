@@ -1,6 +1,6 @@
 import pytest
 from harness import enabling
-from layer_models import model
+from layer_models import across_branch, check_by_reference, model, of_unknown_rank
 
 check = enabling("transpose_into_gemm")
 
@@ -86,3 +86,79 @@ def test_merged_heads_lose_their_computed_target():
 )
 def test_flattened_gemm_stays(body):
     check(model("x[2,2,4] w[3,4]", body), stays="flattened_gemm_to_matmul")
+
+
+ROWS = "x[n,4]"
+TOKENS = "x[n,3,4]"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body"),
+    [
+        (ROWS, "g = Gemm(x, W[4,3]); y = Reshape(g, @[-1,1,3])"),
+        (TOKENS, "f = Reshape(x, @[-1,4]); g = Gemm(f, W[4,3]); y = Reshape(g, @[-1])"),
+        ("x[2,3,4]", "f = Reshape(x, @[6,4]); g = MatMul(f, W[4]); y = Reshape(g, @[2,3,1])"),
+        ("x[2,3,4]", "f = Reshape(x, @[6,4]); g = Gemm(f, W[4,0]); y = Reshape<allowzero=1>(g, @[5,7,0])"),
+        ("x[4,6]", "f = Reshape(x, @[6,4]); g = Gemm(f, W[4,6]); r = Reshape(g, @[2,3,6]); y = MatMul(r, f)"),
+        (
+            "x[2,3,40]",
+            "f = Reshape(x, @[6,40]); g = Gemm<transB=1>(f, W1[40,40]); r = Reshape(g, @[2,3,40]);"
+            "e = Tanh(r); y = MatMul(e, W1[40,40])",
+        ),
+    ],
+)
+def test_a_gemm_stays_flat(inputs, body):
+    check(model(inputs, body), stays="flattened_gemm_to_matmul")
+
+
+def test_a_transposed_weight_stays_beside_its_dequantization():
+    body = "w = DequantizeLinear(q, #0.5); t = Transpose(w); y = MatMul(x, t)"
+    check(model("x[n,4] int8 q[3,4]", body), stays="transpose_into_gemm")
+
+
+@pytest.mark.parametrize(
+    ("shape", "body"),
+    [
+        ([2, 4], "f = Reshape(u, @[2,4]); g = Gemm(f, W[4,3]); r = Reshape(g, @[1,2,3]); z = Abs(r)"),
+        ([2, 4], "f = Reshape(x, @[2,4]); g = Gemm(f, W[4,4]); r = Reshape(g, s)"),
+        ([4, 2], "f = Reshape(x, @[2,4]); g = MatMul(f, u); t = Reshape(g, @[1,2,2]); r = Exp(t)"),
+    ],
+)
+def test_an_unknown_rank(shape, body):
+    source, feeds = of_unknown_rank(shape, body)
+    check(source, feeds=feeds)
+
+
+def test_integer_products_stay_flat():
+    body = "f = Reshape(x, @[6,4]); g = MatMul(f, w); y = Reshape(g, @[2,3,3])"
+    check(model("x[2,3,4] w[4,3]", body, dtype="int32"), stays="flattened_gemm_to_matmul")
+
+
+def test_a_product_does_not_move_into_a_branch():
+    check(across_branch("a = MatMul(x, W[4,4])", "p = Add(a, x)"), stays="matmul_add_to_gemm")
+
+
+@pytest.mark.parametrize(
+    ("shape", "body", "left"),
+    [
+        ("2,3,4", "t = Transpose(w); y = Gemm(x, t)", None),
+        ("2,3,4", "f = Reshape(x, @[3,2,4]); g = Gemm(f, W[4,3], W[3,2,3]); y = Reshape(g, @[2,3,3])", None),
+        ("2,3,4", "g = Gemm(x, W[4,4]); y = Add(g, w)", None),
+        ("4", "g = Gemm<transB=1>(x, w); y = Add(g, W[1,3])", None),
+    ],
+)
+def test_a_gemm_of_any_rank(shape, body, left):
+    check_by_reference(
+        model(f"x[{shape}] w[3,4]", body, 29), left, enable=["transpose_into_gemm", "matmul_add_to_gemm"]
+    )
+
+
+def test_rows_that_no_constant_target_gives_stay_flat():
+    body = """f = Reshape(x, @[-1,4]); g = MatMul(f, W[4,3]); s = Shape(x); p = Gather(s, @[1,0]);
+        t = Concat<axis=0>(p, @[3]); y = Reshape<allowzero=1>(g, t)"""
+    check(model("x[n,m,4]", body), stays="flattened_gemm_to_matmul")
+
+
+def test_a_reshape_that_divides_the_columns_stays():
+    body = "f = Reshape(x, @[6,4]); g = MatMul(f, W[4,6]); y = Reshape(g, @[2,6,3])"
+    check(model("x[2,3,4]", body), stays="flattened_gemm_to_matmul")

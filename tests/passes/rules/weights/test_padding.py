@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
-from harness import enabling
-from layer_models import model
+from harness import enabling, op_types
+from layer_models import model, of_unknown_rank, with_argument
+
+import onnxlathe
 
 check = enabling("pad_into_window")
 IMAGE = "x[n,2,6,7]"
@@ -47,7 +49,7 @@ def test_pad_into_window(body, opset, left):
         "p = Pad(x, @[0,1,0,0,0,0,0,0]); y = Conv(p, W[3,3,3,3])",
         "p = Pad(x, @[0,0,1,0,0,0,0,0]); y = Conv(W[1,2,9,9], p)",
         f'{ZEROS}; y = Conv<auto_pad="SAME_UPPER">(p, W[3,2,3,3])',
-        f"{ZEROS}; y = ConvTranspose(p, W[2,2,3,3])",
+        f"{ZEROS}; y = ConvTranspose<kernel_shape=[3,3]>(p, W[2,2,3,3])",
         f"{ZEROS}; c = Conv(p, W[2,2,1,1]); y = Mul(c, p)",
         f"{ZEROS}; y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(p)",
         f"{ZEROS}; y = AveragePool<kernel_shape=[2,2], strides=[7,7], ceil_mode=1>(p)",
@@ -83,3 +85,49 @@ def test_a_max_pool_of_floats_keeps_its_pad_since_a_nan_may_be_beside_it(fill):
     body = f"r = Relu(x); p = Pad(r, @[0,0,1,1,0,0,1,1], {fill}); y = MaxPool<kernel_shape=[3,3]>(p)"
     x = np.random.default_rng(0).choice(np.float32([np.nan, 1, 2]), (1, 1, 5, 9))
     check(model("x[1,1,5,9]", body), "Relu Pad MaxPool", feeds=[{"x": x}])
+
+
+@pytest.mark.parametrize(
+    ("shape", "body"),
+    [
+        ([1, 2, 4], "p = Pad(u, @[1,1], , @[-1]); r = Conv(p, W[2,2,3])"),
+    ],
+)
+def test_an_unknown_rank(shape, body):
+    source, feeds = of_unknown_rank(shape, body)
+    check(source, feeds=feeds)
+
+
+@pytest.mark.parametrize(
+    ("given", "body"),
+    [
+        ([0, 0, 1, 0, 0, 2], "p = Pad(x, i); r = Conv(p, W[2,4,3])"),
+        ([2], "p = Pad(x, @[1,2], , i); r = Conv(p, W[2,4,3])"),
+    ],
+)
+def test_a_computed_argument(given, body):
+    source, feeds = with_argument(given, body)
+    check(source, feeds=feeds)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "p = Pad(x, @[1,1,1], , @[2]); y = Conv(p, W[4,4,1])",
+        "p = Pad(x, @[0,0,1,0,0,1]); y = Conv<pads=[1,1,1,1]>(p, W[4,4,1])",
+        'p = Pad(x, @[0,0,1,0,0,1]); y = Conv<pads=[1,1], auto_pad="VALID">(p, W[4,4,1])',
+        "p = Pad(x, @[0,0,1,0,0,1]); y = AveragePool<kernel_shape=[3,3]>(p)",
+    ],
+)
+def test_a_malformed_layer_is_left_as_it_is(body):
+    source = model("x[2,4,5]", body, infer=False)
+    assert op_types(onnxlathe.optimize(source, enable=["pad_into_window"])) == op_types(source)
+
+
+def test_an_average_pool_counts_no_padding_before_opset_7():
+    source = model("x[1,2,5]", "p = Pad<pads=[0,0,1,0,0,1]>(x); y = AveragePool<kernel_shape=[3]>(p)", 6)
+    assert op_types(onnxlathe.optimize(source, enable=["pad_into_window"])) == ["Pad", "AveragePool"]
+
+
+def test_a_kept_result_keeps_its_pad():
+    check(model(IMAGE, f"{ZEROS}; c = Conv(p, W[3,2,3,3]); y = Exp(c)"), "Pad Conv Exp", keep=["c"])

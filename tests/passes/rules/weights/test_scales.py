@@ -359,3 +359,17 @@ def test_a_long_chain_is_searched_no_further_than_a_limit():
 def test_a_quantized_layer_takes_only_a_power_of_two(factor, expectation):
     body = f"i = MatMulInteger(x, w); c = Cast<to=1>(i); m = Mul(c, W[3]); y = Mul(m, #{factor})"
     check(model("uint8 x[2,4] uint8 w[4,3]", body), **{expectation: "constant_chain"})
+
+
+def test_a_zero_times_an_infinite_beta_stays():
+    source = model(ROWS, "y = Gemm<beta=2.0>(x, W[4,2], #[0,0])")
+    source.graph.node[0].attribute[0].f = np.inf
+    check(source, stays="zero_bias")
+
+
+@pytest.mark.parametrize(
+    ("alpha", "rest"), [("0.3", "a = Add(x, m); y = Max(a, s)"), ("0.0", "y = Add(x, m)")]
+)
+def test_a_gate_stays(alpha, rest):
+    body = f"{CONV}; s = HardSigmoid<alpha={alpha}>(c); m = Mul(x, s); {rest}"
+    check(model(IMAGE, body), stays="residual_gate")
