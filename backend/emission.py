@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ..ir.collector import collector_paused
-from ..ir.errors import OptionError, SaveError
+from ..ir.errors import OptionError, SaveError, VerifyError
 from ..ir.module import Module
+from ..ir.verifier import verify
 from ..ir.wire import MAX_MESSAGE
 from .encoding import Encoder
 from .message import Message
@@ -22,6 +25,24 @@ def require_module(module: object) -> None:
         )
 
 
+class BrokenModuleError(SaveError, VerifyError):
+    """A module cannot be written because it does not verify."""
+
+
+@contextlib.contextmanager
+def refusing() -> Iterator[None]:
+    try:
+        yield
+    except VerifyError as failure:
+        raise BrokenModuleError(f"the module cannot be written: {failure}") from None
+
+
+def require_valid(module: Module) -> None:
+    require_module(module)
+    with collector_paused(), refusing():
+        verify(module)
+
+
 def encode_inline(module: Module) -> Message:
     """The model with its weights in it. Inferred types are left out if they would outgrow the budget."""
     with collector_paused():
@@ -35,7 +56,7 @@ def emit(module: Module) -> ModelProto:
     """The module as a ModelProto with its weights in it."""
     import onnx
 
-    require_module(module)
+    require_valid(module)
     message = encode_inline(module)
     if message.size > MAX_MESSAGE:
         raise SaveError(

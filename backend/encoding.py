@@ -81,21 +81,13 @@ class Encoder:
             present = {*inputs, *stored}
             inputs = list(dict.fromkeys([*(v for v in region.listed if v in present), *inputs, *stored]))
         for value in inputs:
-            declared = value.declared
-            if declared is None or (region is self._module.graph and self._was_retyped(value, declared)):
-                declared = Declaration(value.type, None, declared.extra if declared else b"")
+            declared = value.declared or Declaration(value.type)
             message.add(bytes_field(fields.Graph.INPUT, self._types.value_info(names.of[value], declared)))
         for name, port, value in zip(names.outputs[region], region.ports, region.outputs, strict=True):
             declared = port.declared or Declaration(value.type if is_complete(value.type) else None)
             message.add(bytes_field(fields.Graph.OUTPUT, self._types.value_info(name, declared)))
         message.add(self._value_info(fields.Graph.VALUE_INFO, region) + region.extra)
         return message
-
-    def _was_retyped(self, param: Value, declared: Declaration) -> bool:
-        """Whether the user gave an input another type. Inference only tells its unknown sizes apart."""
-        if self._module.normalized or param.type is None or param in self._module.graph.initializers:
-            return False
-        return declared.type is None or self._types.type(param.type) != self._types.type(declared.type)
 
     def _function(self, function: Function) -> Message:
         names, body = self._names, function.body

@@ -18,7 +18,7 @@ from ..ir.module import Module
 from ..ir.storage import FileSpan, SourceFile, Unresolved, link_chain
 from ..ir.tensor import Tensor
 from ..ir.wire import MAX_MESSAGE
-from .emission import emit, encode_inline, require_module
+from .emission import emit, encode_inline, require_valid
 from .identity import same_entry, same_file
 from .layout import ExternalEncoding, Layout, plan_external
 from .locking import folder_locked
@@ -39,20 +39,11 @@ _REMEDIES: dict[int | None, str] = {
 }
 
 
-def save(module: Module, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
-    """Write the module, streaming its weights, and replace `path` atomically.
-
-    Weights go to `path + ".data"` if `external_data` is True or, by default, if the source had
-    external data or the model takes more than 2 GiB.
-    """
-    write_files(module, path, external_data)
-
-
 def write_files(
     module: Module, path: str | os.PathLike[str], external_data: bool | None, progress: Progress | None = None
 ) -> list[str]:
-    """`save`, which also reports the bytes of each weight that it wrote and returns the paths."""
-    require_module(module)
+    """Write the model's files and return their paths. `progress` is told the bytes of each weight."""
+    require_valid(module)
     if not isinstance(path, str | os.PathLike):
         raise OptionError(f"expected a path and got {type(path).__name__}; for a ModelProto, use `emit`")
     path = os.fsdecode(path)

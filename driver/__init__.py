@@ -10,14 +10,13 @@ if TYPE_CHECKING:
     from . import ir as ir
     from . import testing as testing
     from .api import infer
-    from .backend.emission import emit
-    from .backend.saving import save
     from .frontend.loading import load, lower
     from .ir.errors import Error, ModelError, OptionError, RuleError, SaveError, VerifyError
     from .optimizing import optimize
     from .passes.observer import Observer
     from .passes.rewrite.patterns import P, rewrites
     from .passes.rule import RuleBuilder, kernel, module_pass, rule
+    from .writing import emit, save
 
 __version__ = "0.1.0"
 
@@ -47,14 +46,13 @@ __all__ = [
 # Each name is imported on first use, so that `--help` does not wait for NumPy.
 _HOMES = {
     "api": ("infer",),
-    "backend.emission": ("emit",),
-    "backend.saving": ("save",),
     "frontend.loading": ("load", "lower"),
     "ir.errors": ("Error", "ModelError", "OptionError", "RuleError", "SaveError", "VerifyError"),
     "optimizing": ("optimize",),
     "passes.observer": ("Observer",),
     "passes.rewrite.patterns": ("P", "rewrites"),
     "passes.rule": ("RuleBuilder", "kernel", "module_pass", "rule"),
+    "writing": ("emit", "save"),
 }
 _SUBMODULES = ("debug", "ir", "testing")
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, overload
 
-from .backend.emission import emit, require_module
+from .backend.emission import require_module
 from .frontend.loading import lower
 from .ir.collector import collector_paused
 from .ir.module import Module
 from .passes.inference.engine import Inference
 from .passes.manager import PassManager
 from .passes.options import Options
+from .writing import emit
 
 if TYPE_CHECKING:
     from onnx import ModelProto

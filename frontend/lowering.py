@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from ..ir.analysis.dataflow import sort_region
 from ..ir.attributes import ELEMENT_KINDS, FIELDS, REGION_KINDS, STRUCTURED_KINDS, Attribute, Kind
-from ..ir.core import ABSENT, NEWEST_OPSET, Op, Port, Region, Value
+from ..ir.core import ABSENT, NEWEST_OPSET, Op, Port, Region, Value, store
 from ..ir.errors import ModelError
 from ..ir.module import MAX_NESTING, Function, Import, Module
 from ..ir.tensor import SMALL, SparseTensor, Tensor
-from ..ir.types import TensorType
+from ..ir.types import Declaration, Type
 from .declarations import TypeReader
 from .messages import rest, take_text, text
 from .tensors import TensorReader
@@ -111,11 +111,13 @@ class Lowering:
             raise ModelError(f"subgraphs nest more than {MAX_NESTING} deep; flatten the control flow")
         region = Region(take_text(proto, "name"))
         self._scopes.append({})
+        params = []
         for info in proto.input[:]:
             name, declared = self._types.declaration(info)
             param = self._define(name, region)
-            param.type, param.declared = declared.type, declared
-            region.params.append(param)
+            _declare(param, declared.type, declared)
+            params.append(param)
+        region.set_params(params)
         inputs = dict(self._scopes[-1])
         stored: list[tuple[str | None, Tensor | SparseTensor]] = [
             *map(self._tensors.initializer, proto.initializer[:])
@@ -124,12 +126,12 @@ class Lowering:
         for name, data in stored:
             param_with_default = inputs.pop(name or "", None)
             value = param_with_default or self._define(name, region)
-            region.initializers[value] = data
+            region.add_initializer(value, data)
             if param_with_default is None or self._ir_version < 4:
-                _make_constant(value, data)
+                value.make_constant(data)
         if self._ir_version < 4:
-            region.listed = region.params
-            region.params = [value for value in region.listed if value not in region.initializers]
+            region.listed = params
+            region.set_params(value for value in params if value not in region.initializers)
         outputs = [Port(*self._types.declaration(info)) for info in proto.output[:]]
         for annotation in proto.quantization_annotation[:]:
             self._pinned.update(_strings(annotation))
@@ -144,7 +146,7 @@ class Lowering:
         body = Region()
         self._scopes.append({})
         defaults = dict(map(self._attribute, proto.attribute_proto))
-        body.params = [self._define(text(name), body) for name in proto.input]
+        body.set_params(self._define(text(name), body) for name in proto.input)
         self._body(body, proto, [Port(text(name)) for name in proto.output])
         domain, name, overload = (take_text(proto, field) for field in ("domain", "name", "overload"))
         names = tuple(map(text, proto.attribute))
@@ -166,11 +168,11 @@ class Lowering:
             value = scope.get(name or "")
             region.value_info.append((value or name, declared))
             if value is not None and value.declared is None:
-                value.type, value.declared = value.type or declared.type, declared
+                _declare(value, value.type or declared.type, declared)
         region.set_outputs([self._read(port.name or "", "an output") for port in ports], ports)
         for port, value in zip(ports, region.outputs, strict=True):
             if port.declared and value.producer and value.region is region and value.declared is None:
-                value.type, value.declared = port.declared.type, port.declared
+                _declare(value, port.declared.type, port.declared)
         self._names.update(self._scopes.pop())
 
     def _op(self, proto: NodeProto, results: list[Value]) -> Op:
@@ -240,12 +242,9 @@ class Lowering:
         return self._types.type(item)
 
 
-def _make_constant(value: Value, data: Tensor | SparseTensor) -> None:
-    if isinstance(data, Tensor):
-        value.type = TensorType(data.dtype, data.shape)
-        value.tensor = data if data.readable else None
-    elif data.values is not None:
-        value.type = TensorType(data.values.dtype, data.shape)
+def _declare(value: Value, type_: Type | None, declared: Declaration) -> None:
+    store(value, "type", type_)
+    store(value, "declared", declared)
 
 
 def _imports(entries: Iterable[OperatorSetIdProto]) -> tuple[dict[str, int], list[Import]]:

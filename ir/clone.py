@@ -26,8 +26,8 @@ class Cloner:
         return self.prefix + name if name else name
 
     def _value(self, value: Value, home: Region | None = None) -> Value:
-        copy = Value(self._name(value.name), value.type, home=home, declared=value.declared)
-        copy.tensor = value.tensor if value.producer is None else None
+        tensor = value.tensor if value.producer is None else None
+        copy = Value(self._name(value.name), value.type, tensor=tensor, home=home, declared=value.declared)
         self.values[value] = copy
         return copy
 
@@ -70,7 +70,7 @@ class Cloner:
         for value in region.initializers:
             self.values.pop(value, None)
         copy = Region(region.name, extra=region.extra)
-        copy.params = [self._value(param, copy) for param in region.params]
+        copy.set_params(self._value(param, copy) for param in region.params)
         ports = [Port(self._name(port.name), port.declared) for port in region.ports]
         copy.set_outputs(self.body(region, copy.terminator), ports)
         return copy

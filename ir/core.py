@@ -1,20 +1,26 @@
-"""Values, ops and regions: the three mutable classes of the IR."""
+"""Values, ops and regions: the three mutable classes of the IR.
+
+A user's edit goes through `editing` or `assigning`, which check it and outdate what followed from the old
+state. The passes keep the facts right themselves, so they use `store`, `rewire`, `discard` and the like.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import attrs
+from attrs import Factory, define, field, frozen
 
 from .attributes import MOVED, REGION_KINDS, Attribute
 from .dims import Dim
 from .dtypes import INTEGERS, Array, DType
+from .members import Snapshot, Table, members
 from .tensor import SparseTensor, Tensor
 from .types import Declaration, Shape, TensorType, Type, static
 
 if TYPE_CHECKING:
     from .module import Function, Module
+    from .tracking import Edits
 
 # The newest standard opset whose operators onnxlathe knows. Ops of a later one are opaque.
 NEWEST_OPSET = 29
@@ -22,9 +28,25 @@ NEWEST_OPSET = 29
 MAX_ELEMENTS = 64
 TRACKED_TYPES = INTEGERS | {DType.BOOL}
 _ORDER_GAP = 1 << 20
+_DOCUMENTED = frozenset(
+    "name type tensor producer op_type domain kind version operands results regions region params "
+    "initializers".split()
+)
+# Sets a member, and does nothing else.
+store = object.__setattr__
 
 
-@attrs.define(eq=False, repr=False, weakref_slot=False)
+def _assigned(target: Value | Op | Region, member: Any, new: Any) -> Any:
+    """Reading a member stays as quick as reading a slot, which a property would not be."""
+    if member.name not in _DOCUMENTED:
+        return new
+    from .assigning import assign
+
+    assign(target, member.name, new)
+    return getattr(target, member.name)
+
+
+@define(eq=False, repr=False, weakref_slot=False, on_setattr=_assigned)
 class Value:
     """An SSA value: a result of an op, or a parameter or initializer of a region.
 
@@ -34,7 +56,7 @@ class Value:
     name: str | None = None
     type: Type | None = None
     producer: Op | None = None
-    uses: dict[tuple[Op, int], None] = attrs.Factory(dict)
+    uses: dict[tuple[Op, int], None] = Factory(dict)
     # The contents, where they are the same in every run.
     tensor: Tensor | None = None
     # The elements of a short integer tensor, in row-major order.
@@ -65,6 +87,19 @@ class Value:
         """The number of dimensions, if known."""
         shape = self.shape
         return None if shape is None else len(shape)
+
+    @property
+    def nbytes(self) -> Dim | None:
+        """The bytes that a tensor takes, symbolic where its sizes are. None if that is not known."""
+        if self.tensor is not None:
+            return self.tensor.nbytes
+        shape, bits = self.shape, self.dtype.bits
+        if shape is None or not bits or self.dtype == DType.STRING:
+            return None
+        count: Dim = 1
+        for dim in shape:
+            count = count * dim
+        return count * (bits // 8) if bits >= 8 else (count * bits + 7) // 8
 
     @property
     def is_constant(self) -> bool:
@@ -105,13 +140,24 @@ class Value:
         """The elements of a short integer tensor, as far as they are tracked."""
         tensor = self.tensor
         if self.contents is None and tensor and tensor.dtype in TRACKED_TYPES and tensor.size <= MAX_ELEMENTS:
-            self.contents = tuple(map(int, tensor.array().ravel().tolist()))
+            store(self, "contents", tuple(map(int, tensor.array().ravel().tolist())))
         return self.contents
 
-    def replace_uses(self, new: Value) -> None:
-        """Make every user, in any region, read `new` instead."""
-        for op, index in list(self.uses):
-            op.set_operand(index, new)
+    def replace_uses(self, new: Value, *, except_: Op | Iterable[Op] | None = None) -> None:
+        """Make every user, in any region, read `new` instead. The ops in `except_` stay as they are."""
+        from .editing import replace_uses
+
+        replace_uses(self, new, except_)
+
+    def make_constant(self, data: Tensor | SparseTensor) -> None:
+        """Know what follows from being an initializer that no input overrides, and nothing else."""
+        if isinstance(data, Tensor):
+            store(self, "type", TensorType(data.dtype, data.shape))
+        elif data.values is not None:
+            store(self, "type", TensorType(data.values.dtype, data.shape))
+        store(self, "tensor", data if isinstance(data, Tensor) and data.readable else None)
+        store(self, "contents", None)
+        store(self, "fill", None)
 
     def __repr__(self) -> str:
         return f"Value({self.name!r}, {self.type})"
@@ -128,7 +174,7 @@ def kind_of(domain: str, op_type: str, version: int) -> str:
     return op_type if 0 < version <= NEWEST_OPSET else f"?{op_type}"
 
 
-@attrs.define(eq=False, repr=False, weakref_slot=False)
+@define(eq=False, repr=False, weakref_slot=False, on_setattr=_assigned)
 class Op:
     """One operation. `version` is the opset in force for its domain.
 
@@ -136,9 +182,9 @@ class Op:
     """
 
     op_type: str
-    operands: list[Value] = attrs.Factory(list)
-    results: list[Value] = attrs.Factory(list)
-    attributes: dict[str, Attribute] = attrs.Factory(dict)
+    operands: list[Value] = Factory(list)
+    results: list[Value] = Factory(list)
+    attributes: dict[str, Attribute] = Factory(dict)
     domain: str = ""
     version: int = 0
     name: str | None = None
@@ -146,29 +192,49 @@ class Op:
     # How the source wrote the standard domain: not at all, "" or "ai.onnx".
     spelling: str | None = None
     extra: bytes = b""
-    kind: str = attrs.field(init=False)
-    regions: tuple[Region, ...] = attrs.field(init=False, default=())
-    region: Region | None = attrs.field(init=False, default=None)
-    prev: Op = attrs.field(init=False)
-    next: Op = attrs.field(init=False)
+    kind: str = field(init=False)
+    regions: tuple[Region, ...] = field(init=False, default=())
+    region: Region | None = field(init=False, default=None)
+    prev: Op = field(init=False)
+    next: Op = field(init=False)
     # Grows along the region, so that two ops compare in O(1).
-    order: int = attrs.field(init=False, default=0)
+    order: int = field(init=False, default=0)
 
     def __attrs_post_init__(self) -> None:
-        self.kind = kind_of(self.domain, self.op_type, self.version)
-        self.prev = self.next = self
+        store(self, "kind", kind_of(self.domain, self.op_type, self.version))
+        store(self, "prev", self)
+        store(self, "next", self)
+        store(self, "operands", members(self.operands, self))
+        store(self, "results", members(self.results, self))
         for index, operand in enumerate(self.operands):
             if operand is not ABSENT:
                 operand.uses[self, index] = None
         for result in self.results:
-            result.producer = self
+            store(result, "producer", self)
         for attribute in self.attributes.values():
             if attribute.kind in REGION_KINDS:
-                self.regions += attribute.items
+                self.hold(self.regions + attribute.items)
             if attribute.reference is not None:
                 self.make_opaque()
-        for region in self.regions:
-            region.owner = self
+
+    def hold(self, regions: tuple[Region, ...]) -> None:
+        """Become the parent of these regions. One that another op held is moved here."""
+        store(self, "regions", regions)
+        for region in regions:
+            if region.owner is not self:
+                region.lender, region.owner = region.parent, self
+
+    @property
+    def own_regions(self) -> list[Region]:
+        """The regions that are erased with the op: not those that it gave away, or would give back."""
+        return [each for each in self.regions if each.owner is self and each.live_lender is None]
+
+    @property
+    def attrs(self) -> MutableMapping[str, Any]:
+        """The attributes by name. Setting or deleting one is `set_attr`."""
+        from .editing import Attrs
+
+        return Attrs(self)
 
     @property
     def result(self) -> Value:
@@ -188,7 +254,7 @@ class Op:
 
     def make_opaque(self) -> None:
         """Keep every rule away from this op."""
-        self.kind = f"?{self.op_type}"
+        store(self, "kind", f"?{self.op_type}")
 
     def operand(self, index: int) -> Value:
         """The operand at a position, or `ABSENT`."""
@@ -218,34 +284,73 @@ class Op:
         """The integers in an attribute or the operand that it became; None if absent or unknown."""
         return static(self.dims(name))
 
+    def set_attr(self, name: str, value: Any) -> None:
+        """Set an attribute, or the operand that a later opset made of it. None removes it."""
+        from .editing import set_attr
+
+        set_attr(self, name, value)
+
     def set_operand(self, index: int, value: Value) -> None:
         """Read another value at one position."""
+        from .editing import set_operand
+
+        set_operand(self, index, value)
+
+    def add_result(self, *outputs: Value) -> Value:
+        """Add a last result. Give the value that each region returns for it, `then_branch` first."""
+        from .editing import add_result
+
+        return add_result(self, outputs)
+
+    def add_state(self, initial: Value) -> tuple[Value, Value]:
+        """Have a Loop or Scan carry one more value, and return the new parameter and result."""
+        from .editing import add_state
+
+        return add_state(self, initial)
+
+    def remove_result(self, index: int) -> None:
+        """Remove an unused result, with the outputs of the regions and the state that belong to it."""
+        from .editing import remove_result
+
+        remove_result(self, index)
+
+    def rewire(self, index: int, value: Value) -> None:
+        """Read an equal value at one position, so that all that is known still holds."""
         self.operands[index].uses.pop((self, index), None)
-        self.operands[index] = value
+        list.__setitem__(self.operands, index, value)
         if value is not ABSENT:
             value.uses[self, index] = None
 
     def set_operands(self, values: Sequence[Value]) -> None:
-        """Read other values, any number of them."""
-        values = list(values)
+        """Read other values, any number of them. The old list stays as it is."""
+        values = members(values, self)
         for index, operand in enumerate(self.operands):
             operand.uses.pop((self, index), None)
-        self.operands = values
+        store(self, "operands", values)
         for index, operand in enumerate(values):
             if operand is not ABSENT:
                 operand.uses[self, index] = None
 
+    def set_results(self, values: Iterable[Value]) -> None:
+        store(self, "results", members(values, self))
+        for value in self.results:
+            store(value, "producer", self)
+
     def move_before(self, anchor: Op) -> None:
         """Put the op in front of another, in that one's region."""
-        self._unlink()
+        if self.next is not self:
+            self._unlink()
         before = anchor.prev
-        self.region, self.prev, self.next = anchor.region, before, anchor
-        before.next = anchor.prev = self
+        store(self, "region", anchor.region)
+        store(self, "prev", before)
+        store(self, "next", anchor)
+        store(before, "next", self)
+        store(anchor, "prev", self)
         low = 0 if before.is_terminator else before.order
         if anchor.is_terminator:
-            self.order = low + _ORDER_GAP
+            store(self, "order", low + _ORDER_GAP)
         elif anchor.order - low > 1:
-            self.order = (low + anchor.order) // 2
+            store(self, "order", (low + anchor.order) // 2)
         else:
             self._spread(low)
 
@@ -257,22 +362,30 @@ class Op:
             stop = stop.next
         step = _ORDER_GAP if stop.is_terminator else (stop.order - low) // (len(run) + 1)
         for count, op in enumerate(run, 1):
-            op.order = low + count * step
+            store(op, "order", low + count * step)
 
     def _unlink(self) -> None:
-        self.prev.next, self.next.prev = self.next, self.prev
-        self.prev = self.next = self
-        self.region = None
+        store(self.prev, "next", self.next)
+        store(self.next, "prev", self.prev)
+        store(self, "prev", self)
+        store(self, "next", self)
+        store(self, "region", None)
 
     def erase(self) -> None:
-        """Remove the op with everything in its regions. Its results must be unused by then."""
+        """Remove the op with everything in its regions. Raises if a result is still used."""
+        from .editing import erase
+
+        erase(self)
+
+    def discard(self) -> None:
+        """Erase the op, whoever reads it. A region goes back to the op that it came from, if that is left."""
         for region in self.regions:
-            for op in region.ops:
-                op.erase()
-            region.terminator.set_operands(())
-            region.terminator.region = None
-            for value in [*region.params, *region.initializers]:
-                value.home = None
+            if region.owner is not self:
+                continue
+            if (lender := region.live_lender) is not None:
+                region.owner, region.lender = lender, None
+            else:
+                region.discard()
         self.set_operands(())
         self._unlink()
 
@@ -291,11 +404,16 @@ class Op:
             return False
         return value.producer is None or here.is_terminator or value.producer.order < here.order
 
+    def __str__(self) -> str:
+        from .printer import Printer
+
+        return Printer().whole_op(self)
+
     def __repr__(self) -> str:
         return f"Op({self.label})"
 
 
-@attrs.frozen
+@frozen
 class Port:
     """The name and declaration of one output of a region."""
 
@@ -303,7 +421,33 @@ class Port:
     declared: Declaration | None = None
 
 
-@attrs.define(eq=False, repr=False, weakref_slot=False)
+class Initializers(Table[Value, Tensor | SparseTensor]):
+    """The data of a region's constants and of its inputs' defaults."""
+
+    __slots__ = ("region",)
+    region: Region
+
+    def __setitem__(self, value: Value, data: Tensor | SparseTensor | Array) -> None:
+        from .assigning import set_initializer
+
+        set_initializer(self.region, value, data)
+
+    def check_removal(self, value: Value) -> None:
+        if value.uses and value not in self.region.params:
+            from .editing import check_unused
+
+            check_unused(value)
+
+    def __delitem__(self, value: Value) -> None:
+        if value not in self:
+            raise KeyError(value)
+        self.check_removal(value)
+        super().__delitem__(value)
+        if value.is_constant or value not in self.region.params:
+            value.home = None
+
+
+@define(eq=False, repr=False, weakref_slot=False, on_setattr=_assigned)
 class Region:
     """A graph, subgraph or function body: parameters, initializers, ops in order, and outputs.
 
@@ -311,21 +455,28 @@ class Region:
     """
 
     name: str | None = None
-    params: list[Value] = attrs.Factory(list)
-    initializers: dict[Value, Tensor | SparseTensor] = attrs.Factory(dict)
-    ports: list[Port] = attrs.Factory(list)
+    params: list[Value] = Factory(list)
+    initializers: Initializers = Factory(Initializers)
+    ports: list[Port] = Factory(list)
     # The source's value_info, in order. None has the inferred types written instead.
     value_info: list[tuple[Value | str | None, Declaration]] | None = None
     # Before IR 4 the inputs list the initializers too; this is their order in the source.
-    listed: list[Value] = attrs.Factory(list)
+    listed: list[Value] = Factory(list)
     extra: bytes = b""
     owner: Op | Function | Module | None = None
     # Closes the ring of ops.
-    terminator: Op = attrs.field(init=False)
+    terminator: Op = field(init=False)
+    # The op that the region was moved from.
+    lender: Op | None = field(init=False, default=None)
+    # What users have done to a main graph or function body.
+    edits: Edits | None = field(init=False, default=None)
 
     def __attrs_post_init__(self) -> None:
         self.terminator = Op("return")
-        self.terminator.region = self
+        store(self.terminator, "region", self)
+        self.set_params(self.params)
+        store(self, "initializers", Initializers(self.initializers))
+        self.initializers.region = self
 
     @property
     def ops(self) -> list[Op]:
@@ -335,12 +486,22 @@ class Region:
         while op is not end:
             ops.append(op)
             op = op.next
-        return ops
+        return Snapshot(ops)
 
     @property
     def outputs(self) -> list[Value]:
         """The values that the region returns."""
         return self.terminator.operands
+
+    @outputs.setter
+    def outputs(self, values: Sequence[Value]) -> None:
+        self.terminator.operands = list(values)
+
+    @property
+    def live_lender(self) -> Op | None:
+        """The op that the region was moved from, unless that is erased or has another in its place."""
+        op = self.lender
+        return op if op is not None and op.region is not None and self in op.regions else None
 
     @property
     def parent(self) -> Op | None:
@@ -379,13 +540,36 @@ class Region:
     def add_initializer(self, value: Value, data: Tensor | SparseTensor) -> None:
         """Make `value` an initializer here, taking it from the region that held it."""
         if value.home is not None:
-            value.home.initializers.pop(value, None)
-        value.home = self
-        self.initializers[value] = data
+            dict.pop(value.home.initializers, value, None)
+        store(value, "home", self)
+        dict.__setitem__(self.initializers, value, data)
+
+    def set_output(self, index: int, value: Value, name: str | None = None, type: Type | None = None) -> None:
+        """Return another value at one position. The output keeps its name unless one is given."""
+        from .editing import set_output
+
+        set_output(self, index, value, name, type)
+
+    def set_params(self, values: Iterable[Value]) -> None:
+        store(self, "params", members(values, self))
+
+    def discard(self) -> None:
+        """Erase all that the region holds."""
+        for op in self.ops:
+            op.discard()
+        self.terminator.set_operands(())
+        store(self.terminator, "region", None)
+        for value in [*self.params, *self.initializers]:
+            value.home = None
 
     def set_outputs(self, values: Sequence[Value], ports: Sequence[Port]) -> None:
         self.terminator.set_operands(values)
         self.ports = list(ports)
+
+    def __str__(self) -> str:
+        from .printer import Printer
+
+        return Printer().region(self)
 
     def __repr__(self) -> str:
         return f"Region({self.name!r})"

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Iterator
-from typing import TypeAlias
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import Any, TypeAlias
 
 import attrs
 
+from . import fields
 from .attributes import Attribute
-from .core import Op, Region, Value
+from .core import Op, Region, Value, kind_of, store
 from .errors import ModelError, OptionError
+from .members import Table
+from .metadata import Field, Metadata
+from .schemas import schema_of, violation
 from .storage import SourceFile
+from .tracking import Draft
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 # An opset import as the source wrote it: domain, the version that was in force, and its bytes.
@@ -29,22 +34,108 @@ def ir_version_for(opset: int) -> int:
     return max(ir for since, ir in _IR_VERSIONS.items() if since <= max(opset, 1))
 
 
+class Opsets(Table[str, int]):
+    """The version of each domain. The ops follow a change that leaves their meaning as it is."""
+
+    __slots__ = ("owner",)
+    owner: Module | Function
+
+    def _ops(self, domain: str) -> list[Op]:
+        root = self.owner.graph if isinstance(self.owner, Module) else self.owner.body
+        return [op for op in root.walk() if op.domain == domain]
+
+    def __setitem__(self, domain: str, version: int) -> None:
+        if not isinstance(domain, str) or not isinstance(version, int) or version < 1:
+            raise OptionError(f"an opset is a domain with a version from 1 on, not {domain!r}: {version!r}")
+        ops = self._ops(domain) if self.get(domain, version) != version else []
+        for op in ops:
+            if _changes(op, version):
+                raise OptionError(f"{op.label} differs at opset {version}; convert it with `target_opset`")
+        super().__setitem__(domain, version)
+        for op in ops:
+            if op.kind == kind_of(domain, op.op_type, op.version) and op.kind[0] != "?":
+                store(op, "kind", kind_of(domain, op.op_type, version))
+            store(op, "version", version)
+        if not domain and isinstance(self.owner, Module):
+            self.owner.ir_version = max(self.owner.ir_version, ir_version_for(version))
+
+    def check_removal(self, domain: str) -> None:
+        if ops := self._ops(domain):
+            raise OptionError(f"{ops[0].label} needs the opset of '{domain}'; erase its ops first")
+
+    def __delitem__(self, domain: str) -> None:
+        self.check_removal(domain)
+        super().__delitem__(domain)
+
+
+def _changes(op: Op, version: int) -> bool:
+    """Whether the op would be invalid at another opset, or might mean something else."""
+    old, new = schema_of(op.kind, op.version), schema_of(op.kind, version)
+    if old is None or new is None:
+        return old is not new
+    # Their signature stayed when opset 13 changed what the axis means.
+    if op.kind in ("Softmax", "LogSoftmax", "Hardmax") and (op.version < 13) != (version < 13):
+        return True
+    differs = old.attributes != new.attributes or len(old.operands.formals) != len(new.operands.formals)
+    draft = Draft(op.kind, op.op_type, version, op.operands, op.results, op.attributes)
+    return differs or violation(draft) is not None
+
+
+def _adopt(owner: Module | Function, root: Region) -> None:
+    root.owner, opsets = owner, Opsets(owner.opsets)
+    opsets.owner = owner
+    store(owner, "opsets", opsets)
+
+
+def _set_opsets(owner: Module | Function, _: object, given: Mapping[str, int]) -> dict[str, int]:
+    opsets = owner.opsets
+    assert isinstance(opsets, Opsets)
+    gone = [domain for domain in opsets if domain not in given]
+    for domain in gone:
+        opsets.check_removal(domain)
+    opsets.update(given)
+    for domain in gone:
+        del opsets[domain]
+    return opsets
+
+
+def _set_root(owner: Module | Function, _: object, region: Region) -> Region:
+    if not isinstance(region, Region) or region.owner not in (None, owner):
+        raise OptionError(f"{region!r} is no region, or belongs to something else; edit this one in place")
+    region.owner = owner
+    return region
+
+
+def _set_ir_version(module: Module, _: object, version: int) -> int:
+    if not isinstance(version, int) or version < 1:
+        raise OptionError(f"`ir_version` is a positive integer, not {version!r}")
+    return version
+
+
+def _set_key(function: Function, member: Any, text: str | None) -> str | None:
+    if text != getattr(function, member.name):
+        raise OptionError(
+            f"calls find function '{function.name}' by its {member.name}, so that cannot change"
+        )
+    return text
+
+
 @attrs.define(eq=False, repr=False)
 class Function:
     """A model-local function. `defaults` are the attributes that have a default value."""
 
-    domain: str | None
-    name: str
-    body: Region
-    opsets: dict[str, int]
-    overload: str | None = None
+    domain: str | None = attrs.field(on_setattr=_set_key)
+    name: str = attrs.field(on_setattr=_set_key)
+    body: Region = attrs.field(on_setattr=_set_root)
+    opsets: dict[str, int] = attrs.field(on_setattr=_set_opsets)
+    overload: str | None = attrs.field(default=None, on_setattr=_set_key)
     attribute_names: tuple[str, ...] = ()
     defaults: dict[str, Attribute] = attrs.Factory(dict)
     imports: list[Import] = attrs.Factory(list)
     extra: bytes = b""
 
     def __attrs_post_init__(self) -> None:
-        self.body.owner = self
+        _adopt(self, self.body)
 
     @property
     def key(self) -> FunctionKey:
@@ -55,9 +146,9 @@ class Function:
 class Module:
     """A model in SSA form. `opsets` maps each domain to its version; `""` is the standard one."""
 
-    graph: Region
-    opsets: dict[str, int]
-    ir_version: int
+    graph: Region = attrs.field(on_setattr=_set_root)
+    opsets: dict[str, int] = attrs.field(on_setattr=_set_opsets)
+    ir_version: int = attrs.field(on_setattr=_set_ir_version)
     functions: dict[FunctionKey, Function] = attrs.Factory(dict)
     imports: list[Import] = attrs.Factory(list)
     extra: bytes = b""
@@ -77,8 +168,29 @@ class Module:
     # Names that training information, quantization annotations or sharding refer to.
     pinned: set[str] = attrs.Factory(set)
 
+    doc_string = Field(fields.Model.DOC_STRING, "")
+    domain = Field(fields.Model.DOMAIN, "")
+    model_version = Field(fields.Model.MODEL_VERSION, 0)
+    producer_name = Field(fields.Model.PRODUCER_NAME, "")
+    producer_version = Field(fields.Model.PRODUCER_VERSION, "")
+
     def __attrs_post_init__(self) -> None:
-        self.graph.owner = self
+        _adopt(self, self.graph)
+
+    @property
+    def metadata(self) -> MutableMapping[str, str]:
+        """The model's `metadata_props`."""
+        return Metadata(self)
+
+    @metadata.setter
+    def metadata(self, entries: Mapping[str, str]) -> None:
+        entries, before = dict(entries), self.extra
+        try:
+            self.metadata.clear()
+            self.metadata.update(entries)
+        except OptionError:
+            self.extra = before
+            raise
 
     @staticmethod
     def empty(*, opset: int, name: str = "main") -> Module:

@@ -185,6 +185,13 @@ class Printer:
             f"{weights} constants",
         ]
 
+    def _op(self, op: Op, indent: str, lines: list[Line]) -> None:
+        lines.append(self.line(op, indent))
+        for name, attribute in op.attributes.items():
+            if attribute.kind in REGION_KINDS:
+                for nested in attribute.items:
+                    self._region(_word(name), nested, indent + "  ", lines)
+
     def _region(self, head: str, region: Region, indent: str, lines: list[Line]) -> None:
         params = [
             self._definition(p)
@@ -200,11 +207,7 @@ class Printer:
             if value not in is_param and (not value.uses or self.operand(value)[0] == "%"):
                 lines.append(Line(data, f"{inner}{self.name(value)} = constant {self.tensor(data)}"))
         for op in region.ops:
-            lines.append(self.line(op, inner))
-            for name, attribute in op.attributes.items():
-                if attribute.kind in REGION_KINDS:
-                    for nested in attribute.items:
-                        self._region(_word(name), nested, inner + "  ", lines)
+            self._op(op, inner, lines)
         outputs = [self.operand(value) for value in region.outputs]
         if isinstance(region.owner, Module):
             for index, (port, value) in enumerate(zip(region.ports, region.outputs, strict=True)):
@@ -229,6 +232,17 @@ class Printer:
             title += f"<{', '.join(map(_word, names))}>" if names else ""
             self._region(f"function {title}", function.body, "", lines)
         return lines
+
+    def whole_op(self, op: Op) -> str:
+        """An op with its regions."""
+        lines: list[Line] = []
+        self._op(op, "", lines)
+        return "\n".join(map(str, lines))
+
+    def region(self, region: Region) -> str:
+        lines: list[Line] = []
+        self._region(f"graph {_word(region.name or 'main')}", region, "", lines)
+        return "\n".join(map(str, lines))
 
     def module(self, module: Module, notes: Mapping[Value, str] | None = None) -> str:
         return "\n".join(map(str, self.lines(module, notes)))

@@ -8,15 +8,32 @@ from __future__ import annotations
 import functools
 import json
 import os
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import attrs
 
-from .attributes import ELEMENT_KINDS, Kind
-from .core import ABSENT, Op, Value
+from .attributes import ELEMENT_KINDS, MOVED, Attribute, Kind
+from .core import ABSENT, Value
 from .dtypes import DType
 from .types import TensorType
+
+
+class Checked(Protocol):
+    """What a schema has a say in: an op, or the draft of one."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def op_type(self) -> str: ...
+    @property
+    def version(self) -> int: ...
+    @property
+    def operands(self) -> Sequence[Value]: ...
+    @property
+    def results(self) -> Sequence[Value]: ...
+    @property
+    def attributes(self) -> dict[str, Attribute]: ...
 
 
 class Formal(NamedTuple):
@@ -67,6 +84,19 @@ class Schema:
     def allows(self, variable: str, dtype: DType) -> bool:
         return bool(self.types[variable] >> dtype & 1)
 
+    def only_type(self, variable: str) -> DType:
+        """The element type of a variable that allows just one, else `DType.UNDEFINED`."""
+        mask = self.types[variable]
+        return DType(mask.bit_length() - 1 if mask.bit_count() == 1 else 0)
+
+    def sharing(self, variable: str, operands: Sequence[Any]) -> list[Any]:
+        """Those of the operands that are given and have this type variable."""
+        formals = (self.operands.formal(index) for index in range(len(operands)))
+        pairs = zip(formals, operands, strict=True)
+        return [
+            each for formal, each in pairs if formal and formal.variable == variable and each is not ABSENT
+        ]
+
 
 @functools.cache
 def _table() -> dict[str, list[list[Any]]]:
@@ -101,16 +131,66 @@ def schema_of(kind: str, opset: int) -> Schema | None:
     )
 
 
-def violation(op: Op) -> str | None:
-    """How an op breaks its schema, as far as its types are known. An unknown operator breaks none."""
+def _suggestion(word: str, known: Iterable[str]) -> str:
+    import difflib
+
+    spellings = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(word.lower(), spellings, n=1)
+    return f" (did you mean '{spellings[close[0]]}'?)" if close else ""
+
+
+def unknown_operator(kind: str, opset: int) -> str | None:
+    """Why an opset of a standard domain has no such operator. Of other domains nothing is known."""
+    if kind[:1] == "?" or kind.rpartition("::")[0] not in ("", "ai.onnx.ml") or schema_of(kind, opset):
+        return None
+    if (since := first_opset(kind)) is None:
+        return f"there is no operator '{kind}'{_suggestion(kind, _table())}"
+    return f"opset {opset} has no {kind}, which " + (
+        f"came with opset {since}" if since > opset else "is deprecated"
+    )
+
+
+def violation(op: Checked, *, complete: bool = True) -> str | None:
+    """How an op breaks its schema, as far as its types are known. An unknown operator breaks none.
+
+    An op that is not `complete` may still lack attributes that it needs.
+    """
     schema = schema_of(op.kind, op.version)
     if schema is None:
         return None if first_opset(op.kind) is None else f"opset {op.version} has no {op.op_type}"
-    faults = (fault for check in (_arity, _attributes, _types) for fault in check(op, schema))
+    checks = (_arity, _attributes, _required, _types) if complete else (_arity, _attributes, _types)
+    faults = (fault for check in checks for fault in check(op, schema))
     return next((f"{op.op_type} at opset {op.version} {fault}" for fault in faults), None)
 
 
-def _arity(op: Op, schema: Schema) -> Iterator[str]:
+def type_violation(op: Checked) -> str | None:
+    schema = schema_of(op.kind, op.version)
+    fault = next(_types(op, schema), None) if schema else None
+    return fault and f"{op.op_type} at opset {op.version} {fault}"
+
+
+def attribute_fault(schema: Schema, name: str, attribute: Attribute | None) -> str | None:
+    if (kind := schema.attributes.get(name)) is None:
+        return f"has no attribute '{name}'{_suggestion(name, schema.attributes)}"
+    if attribute is None:
+        return None
+    if attribute.kind != kind and (attribute.items or kind not in ELEMENT_KINDS):
+        return f"takes {kind.name.lower()} for '{name}', not {attribute.kind.name.lower()}"
+    return f"needs a value for '{name}'" if attribute.value is None and attribute.reference is None else None
+
+
+def unknown_keyword(kind: str, opset: int, name: str) -> str | None:
+    """Why a builder takes no such keyword for an operator. Some operands are keywords too."""
+    schema = schema_of(kind, opset)
+    moved = [each for (owner, each), (since, _) in MOVED.items() if owner == kind and since <= opset]
+    if schema is None or name in schema.attributes or name in moved:
+        return None
+    known = [*schema.attributes, *moved]
+    hint = _suggestion(name, known) or f" (it has {', '.join(known) or 'none'})"
+    return f"{kind} at opset {opset} has no attribute '{name}'{hint}"
+
+
+def _arity(op: Checked, schema: Schema) -> Iterator[str]:
     for what, signature, values in _sides(op, schema):
         if not signature.fits(len(values)):
             yield f"takes {signature} {what}s, not {len(values)}"
@@ -119,18 +199,17 @@ def _arity(op: Op, schema: Schema) -> Iterator[str]:
             yield f"needs operand {index}"
 
 
-def _attributes(op: Op, schema: Schema) -> Iterator[str]:
+def _attributes(op: Checked, schema: Schema) -> Iterator[str]:
     for name, attribute in op.attributes.items():
-        if (kind := schema.attributes.get(name)) is None:
-            yield f"has no attribute '{name}'"
-        elif attribute.kind != kind and (attribute.items or kind not in ELEMENT_KINDS):
-            yield f"takes {kind.name.lower()} for '{name}', not {attribute.kind.name.lower()}"
-        elif attribute.value is None and attribute.reference is None:
-            yield f"needs a value for '{name}'"
+        if fault := attribute_fault(schema, name, attribute):
+            yield fault
+
+
+def _required(op: Checked, schema: Schema) -> Iterator[str]:
     yield from (f"needs the attribute '{name}'" for name in schema.required if name not in op.attributes)
 
 
-def _types(op: Op, schema: Schema) -> Iterator[str]:
+def _types(op: Checked, schema: Schema) -> Iterator[str]:
     bound: dict[str, DType] = {}
     for what, signature, values in _sides(op, schema):
         for index, value in enumerate(values):
@@ -145,5 +224,5 @@ def _types(op: Op, schema: Schema) -> Iterator[str]:
                 yield f"needs {other.short} as {what} {index}, not {dtype.short}"
 
 
-def _sides(op: Op, schema: Schema) -> tuple[tuple[str, Signature, Sequence[Value]], ...]:
+def _sides(op: Checked, schema: Schema) -> tuple[tuple[str, Signature, Sequence[Value]], ...]:
     return ("operand", schema.operands, op.operands), ("result", schema.results, op.results)

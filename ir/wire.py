@@ -59,6 +59,12 @@ def _read_varint(data: bytes | bytearray, at: int, bits: int) -> tuple[int, int]
     raise ValueError("a number is too long")
 
 
+def signed(payload: bytes) -> int:
+    """The int64 in the payload of a varint field, or 0 for none."""
+    number = _read_varint(payload, 0, 64)[0] if payload else 0
+    return number - (number >> 63 << 64)
+
+
 def read_field(data: bytes | bytearray, at: int) -> tuple[int, int, int, int]:
     """The field at a position: its number, wire type, and where its payload starts and ends.
 

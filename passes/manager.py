@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from ..ir.collector import collector_paused
 from ..ir.errors import VerifyError
 from ..ir.module import Module
-from ..ir.verifier import verify
+from ..ir.verifier import type_faults, verify, verify_types
 from .observer import Rewrite, listening
 from .options import Options
 from .pipeline import INLINE, SETTLE, TIDYING, candidates, plain, select
 from .prepare import interface
+from .prepare.redeclaring import redeclare
 from .rewrite.faults import Faults
 from .rewrite.review import Review
 from .rewrite.run import RuleFailure, Run
@@ -41,6 +42,8 @@ class PassManager:
         with collector_paused():
             for observer in listening(options.observers, "planned"):
                 observer.planned(candidates(options, self._passes, options.target_opset or source_opset or 1))
+            redeclare(module)
+            self._source_faults = type_faults(module) if options.verify_each else {}
             for observer in options.observers:
                 observer.started(module)
             with self._stage("prepare"):
@@ -92,6 +95,8 @@ class PassManager:
     def _verify(self, name: str) -> None:
         try:
             verify(self._module)
+            if self._options.verify_each:
+                verify_types(self._module, self._source_faults)
         except VerifyError as failure:
             raise VerifyError(f"after pass {name}: {failure}") from None
 
@@ -138,6 +143,7 @@ class PassManager:
         except Exception as failure:
             raise RuleFailure(each.name, None, number, failure) from failure
         self._verify(each.name)
+        redeclare(self._module)
         self._start()
         self._run.count_rewrite(each.name, Rewrite(number, each.name, None))
 

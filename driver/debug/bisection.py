@@ -15,7 +15,7 @@ import attrs
 import numpy as np
 
 from ..api import optimize
-from ..backend.saving import check_destination, save
+from ..backend.saving import check_destination
 from ..ir.core import Op
 from ..ir.errors import Error, OptionError, SaveError, VerifyError, printable
 from ..ir.module import Module
@@ -24,6 +24,7 @@ from ..ir.verifier import verify
 from ..passes.observer import Observer, Rewrite
 from ..passes.rewrite.run import RuleFailure
 from ..tables import plural
+from ..writing import save
 from .changes import aligned
 from .checking import Reference, Verdict
 from .inputs import TestData

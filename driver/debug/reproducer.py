@@ -101,6 +101,7 @@ def _observe(
 def _extract(module: Module, ops: list[Op], known: dict[Value, np.ndarray]) -> Module:
     cut = Module(Region("reproducer"), dict(module.opsets), max(module.ir_version, 4), normalized=True)
     build, cloner, inside = Builder(cut), Cloner(), set(ops)
+    build._checks = False  # the ops are copied as they are, faults and all
     sizes: dict[Dim, Dim] = {}
     names: set[str] = set()
 

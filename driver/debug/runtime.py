@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from ..backend.saving import save
 from ..frontend.formats import HEAD, is_text
 from ..frontend.loading import load, lower
 from ..ir.builder import make_attribute
@@ -23,6 +22,7 @@ from ..ir.dtypes import Array, DType
 from ..ir.errors import Error, OptionError
 from ..ir.module import Module
 from ..passes.ops.effects import is_inference_dropout
+from ..writing import save
 from .narrow import from_runtime, is_narrow, is_narrow_array, to_runtime
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from ...ir.core import ABSENT, MAX_ELEMENTS, Op, Region, Value
+from ...ir.core import ABSENT, MAX_ELEMENTS, Op, Region, Value, store
 from ...ir.dims import INT64_MAX, Dim, Symbol, named, symbols, unknown
 from ...ir.errors import OptionError, printable
 from ...ir.module import Module
@@ -84,11 +84,14 @@ class Inference:
 
     def assign(self, value: Value, facts: Facts) -> None:
         """Overwrite what is known about a value."""
-        value.type, value.contents, value.fill = facts.type, facts.contents, facts.fill
-        if facts.tensor is not None or self._forget:
-            value.tensor = facts.tensor
+        store(value, "type", facts.type)
+        if value.contents is not facts.contents or value.fill is not facts.fill:
+            store(value, "contents", facts.contents)
+            store(value, "fill", facts.fill)
+        if facts.tensor is not None or (self._forget and value.tensor is not None):
+            store(value, "tensor", facts.tensor)
         elif value.tensor is not None:
-            value.type = TensorType(value.tensor.dtype, value.tensor.shape)
+            store(value, "type", TensorType(value.tensor.dtype, value.tensor.shape))
         claim(value, value.shape or ())
         if facts.contents is not None:
             claim(value, facts.contents, -MAX_ELEMENTS)
@@ -126,7 +129,7 @@ class Inference:
         self.failures, self._strict = {}, False
         try:
             for result, value in zip(op.results, results, strict=True):
-                result.type = value.type
+                store(result, "type", value.type)
             for each in ops:
                 self.infer(each)
                 if isinstance(self.failures.get(each), RankError):
@@ -134,8 +137,9 @@ class Inference:
             return False
         finally:
             self.failures, self._strict, self._trust_declared = state
-            for value, facts in zip(values, saved, strict=True):
-                value.type, value.contents, value.fill = facts
+            for value, (type_, contents, fill) in zip(values, saved, strict=True):
+                store(value, "type", type_)
+                value.contents, value.fill = contents, fill
 
     def _facts(self, op: Op) -> list[Facts]:
         inferred = self._call(op)
@@ -239,7 +243,8 @@ def _weight(op: Op, limit: int) -> int:
 def _sharpen(value: Value, facts: Facts) -> bool:
     changed = False
     if facts.type != value.type and (type_ := sharpest(value.type, facts.type)) != value.type:
-        value.type, changed = type_, True
+        store(value, "type", type_)
+        changed = True
         claim(value, value.shape or ())
     old, new = value.contents, facts.contents
     if new is not None and new != old:
@@ -250,5 +255,6 @@ def _sharpen(value: Value, facts: Facts) -> bool:
     if value.fill is None and facts.fill is not None:
         value.fill, changed = facts.fill, True
     if value.tensor is None and facts.tensor is not None:
-        value.tensor, changed = facts.tensor, True
+        store(value, "tensor", facts.tensor)
+        changed = True
     return changed

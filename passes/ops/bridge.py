@@ -28,7 +28,7 @@ def single_op_model(op: Op) -> onnx.ModelProto:
         ABSENT if operand is ABSENT else Value(f"i{index}", operand.type, home=graph)
         for index, operand in enumerate(op.operands)
     ]
-    graph.params = [operand for operand in operands if operand is not ABSENT]
+    graph.set_params(operand for operand in operands if operand is not ABSENT)
     results = [Value("" if result.name == "" else f"o{index}") for index, result in enumerate(op.results)]
     Op(op.op_type, operands, results, op.attributes, op.domain, op.version).move_before(graph.terminator)
     returned = [result for result in results if result.name]

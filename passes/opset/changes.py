@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ...ir.attributes import MOVED, TYPED_LIKE_DATA
-from ...ir.core import ABSENT, Op, Value
+from ...ir.core import ABSENT, Op, Value, store
 from ...ir.dtypes import INTEGERS, DType
 from ..ops.clip import Clip
 from ..ops.resize import Resize
@@ -170,9 +170,9 @@ def explicit_training(op: Op, edit: Editor) -> Steps:
     trains = any(result.name != "" for result in op.results[1:]) and not edit.literal("is_test")
     edit.require(_are_unused(op.results[3 if trains else 1 :]), "its saved statistics are used")
     yield
-    del op.results[3 if trains else 1 :]
+    op.set_results(op.results[: 3 if trains else 1])
     if trains:
-        op.results += [Value(producer=op) for _ in range(3 - len(op.results))]
+        op.set_results([*op.results, *(Value() for _ in range(3 - len(op.results)))])
         edit.update(training_mode=1)
 
 
@@ -197,7 +197,7 @@ def no_mask(op: Op, edit: Editor) -> Steps:
     """The mask changed its type and then its contents. Outside training, the ratio has no effect."""
     edit.require(_are_unused(op.results[1:]), "its mask is used")
     yield
-    del op.results[1:]
+    op.set_results(op.results[:1])
     edit.update(ratio=None)
 
 
@@ -211,7 +211,7 @@ def scales_as_operand(op: Op, edit: Editor) -> Steps:
 @changed(10, "Upsample")
 def upsample_to_resize(op: Op, edit: Editor) -> Steps:
     yield
-    op.op_type = "Resize"
+    store(op, "op_type", "Resize")
 
 
 @changed(11, "Resize Upsample", needs_facts=True)
@@ -247,7 +247,7 @@ def resize_without_placeholders(op: Op, edit: Editor) -> Steps:
 @changed(11, "Scatter")
 def scatter_elements(op: Op, edit: Editor) -> Steps:
     yield
-    op.op_type = "ScatterElements"
+    store(op, "op_type", "ScatterElements")
 
 
 @changed(11, "Clip", needs_facts=True)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from ...ir.attributes import Attribute, Kind
 from ...ir.builder import Builder, make_attribute
-from ...ir.core import Op, Value
+from ...ir.core import Op, Value, store
 from ...ir.dtypes import DType
 from ...ir.errors import OptionError
 from ...ir.module import Function, Module
@@ -44,6 +44,8 @@ class Callers:
 
 class Editor(Builder):
     """Builds in front of one op, in the target opset. `at` is the opset that changed the operator."""
+
+    _checks = False
 
     def __init__(self, op: Op, at: int, target: int, callers: Callers) -> None:
         super().__init__(op)
@@ -109,7 +111,7 @@ class Editor(Builder):
         for old, new in zip(op.results, values, strict=True):
             producer = new.producer
             assert producer is not None
-            producer.results[producer.results.index(new)] = old
-            old.producer, producer.name = producer, op.name
-        op.regions = ()
-        op.erase()
+            producer.set_results(old if each is new else each for each in producer.results)
+            producer.name = op.name
+        store(op, "regions", ())
+        op.discard()

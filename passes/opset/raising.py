@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...ir import wire
-from ...ir.core import NEWEST_OPSET, Op, kind_of
+from ...ir.core import NEWEST_OPSET, Op, kind_of, store
 from ...ir.errors import OptionError
 from ...ir.module import Module, ir_version_for, opsets_of
 from ..inference.engine import Inference
@@ -29,14 +29,14 @@ def raise_opset(module: Module, target: int) -> None:
     pending = _checked_steps(module, ops, target)
 
     for root in module.roots:
-        opsets_of(root)[""] = target
+        dict.__setitem__(opsets_of(root), "", target)  # the ops are converted below
     for steps in pending:
         next(steps, None)
     for op in ops:
-        op.version = target
+        store(op, "version", target)
         op.attributes = {name: each for name, each in op.attributes.items() if name != "consumed_inputs"}
         if not any(attribute.reference is not None for attribute in op.attributes.values()):
-            op.kind = kind_of("", op.op_type, target)
+            store(op, "kind", kind_of("", op.op_type, target))
     module.ir_version = max(module.ir_version, ir_version_for(target))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ...ir.analysis.capture import reads
 from ...ir.builder import tensor_type
-from ...ir.core import Op, Port, Value
+from ...ir.core import Op, Port, Value, store
 from ...ir.dims import unknown
 from ...ir.errors import OptionError
 from ...ir.module import Module
@@ -74,14 +74,15 @@ def cut(module: Module, options: Options, shapes: Mapping[str, Sequence[int | st
     params = []
     for name, value in inputs.items():
         param = Value(name, types[name], home=graph, declared=Declaration(types[name]))
-        value.replace_uses(param)
-        value.name = None
+        for user, index in list(value.uses):
+            user.rewire(index, param)
+        store(value, "name", None)
         params.append(param)
     params += [param for param in graph.params if param in needed and param.name]
     for op in reversed(graph.ops):
         if op not in ops:
-            op.erase()
+            op.discard()
     for value in [*graph.params, *graph.initializers]:
         if value not in needed or not value.name:
-            graph.initializers.pop(value, None)
-    graph.params = params
+            dict.pop(graph.initializers, value, None)
+    graph.set_params(params)

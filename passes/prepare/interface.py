@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from ...ir.builder import tensor_type
-from ...ir.core import Port, Region, Value
+from ...ir.core import Port, Region, Value, store
 from ...ir.dims import Dim, names_a_size, symbols, unknown
 from ...ir.errors import OptionError
 from ...ir.module import Module
@@ -39,7 +39,8 @@ def prepare(module: Module, options: Options) -> None:
             cut(module, options, {name: dims for name, dims in shapes.items() if name in options.inputs})
     except OptionError:
         for param, (type_, declared) in zip(params, before, strict=True):
-            param.type, param.declared = type_, declared
+            store(param, "type", type_)
+            param.declared = declared
         raise
     if options.freeze_initializers:
         _freeze(module.graph)
@@ -51,7 +52,7 @@ def prepare(module: Module, options: Options) -> None:
 
 def _mark_kept(region: Region, module: Module, kept: set[Value]) -> None:
     for value in region.values():
-        value.kept = value in kept or value.name in module.pinned
+        store(value, "kept", value in kept or value.name in module.pinned)
         if (
             value.declared is None
             and value.type is not None
@@ -60,7 +61,7 @@ def _mark_kept(region: Region, module: Module, kept: set[Value]) -> None:
         ):
             value.declared = Declaration(value.type)
         if value.name in module.pinned and value.producer is None:
-            value.tensor = None  # training may update it, and an annotation needs it to stay in use
+            store(value, "tensor", None)  # training may update it, and an annotation needs it to stay in use
 
 
 def _checked_shapes(given: object) -> dict[str, Sequence[int | str | None]]:
@@ -117,18 +118,15 @@ def _set_shapes(graph: Region, shapes: Mapping[str, Sequence[int | str | None]])
 
 
 def _declare(value: Value, type_: Type | None) -> None:
-    value.type, value.declared = (
-        type_,
-        Declaration(type_, None, value.declared.extra if value.declared else b""),
-    )
+    store(value, "type", type_)
+    value.declared = Declaration(type_, None, value.declared.extra if value.declared else b"")
 
 
 def _freeze(graph: Region) -> None:
     for param in graph.params:
         if isinstance(data := graph.initializers.get(param), Tensor):
-            param.type, param.tensor = TensorType(data.dtype, data.shape), data if data.readable else None
-            param.contents = None
-    graph.params = [param for param in graph.params if param not in graph.initializers]
+            param.make_constant(data)
+    graph.set_params([param for param in graph.params if param not in graph.initializers])
 
 
 def finish(module: Module, options: Options) -> None:

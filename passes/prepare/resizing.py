@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from ...ir.core import Op, Value
+from ...ir.core import Op, Value, store
 from ...ir.dims import Dim
 from ...ir.errors import OptionError
 from ...ir.module import Module
@@ -67,7 +67,8 @@ def _infer(module: Module, types: Mapping[Value, Type | None]) -> tuple[_Shapes,
     inference.run(forget_constants=True)
     shapes = {op: (op.operand(0).shape, op.result.shape) for op in graph.ops if op.results}
     for param, declaration in declared.items():
-        param.declared, param.type = declaration, declaration.type if declaration else None
+        param.declared = declaration
+        store(param, "type", declaration.type if declaration else None)
     failing = (op for op in inference.failures if op.region is graph)
     return shapes, next((f"{op.label} ({inference.failures[op]})" for op in failing), None)
 

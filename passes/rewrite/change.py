@@ -50,7 +50,7 @@ class Change:
         self.replaced.append((old, new))
         for user, index in list(old.uses):
             self._moves.append((user, index, [old]))
-            user.set_operand(index, new)
+            user.rewire(index, new)
 
     def set_operands(self, op: Op, values: Sequence[Value]) -> None:
         self.edited.append(op)
@@ -66,7 +66,7 @@ class Change:
             if index is None:
                 op.set_operands(values)
             else:
-                op.set_operand(index, values[0])
+                op.rewire(index, values[0])
 
     @contextlib.contextmanager
     def undone(self) -> Iterator[None]:

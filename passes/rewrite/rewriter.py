@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from ...ir.core import ABSENT, Op, Region, Value
+from ...ir.core import ABSENT, Op, Region, Value, store
 from ...ir.dtypes import DType
 from ...ir.tensor import Tensor
 from ...ir.types import OptionalType, SequenceType, TensorType
@@ -25,6 +25,9 @@ class Rewriter(RuleBuilder):
 
     The worklist makes a new one with each inference, and takes the `change` after each rule.
     """
+
+    # The worklist turns this on for a user's rule.
+    _checks = False
 
     def __init__(
         self, run: Run, root: Region, queue: Queue, pool: ConstantPool, inference: Inference | None
@@ -85,7 +88,8 @@ class Rewriter(RuleBuilder):
 
     def record_contents(self, value: Value, tensor: Tensor) -> None:
         """Record the contents of a result that stays an op, for the folds of its users."""
-        value.tensor, value.type = tensor, TensorType(tensor.dtype, tensor.shape)
+        store(value, "tensor", tensor)
+        store(value, "type", TensorType(tensor.dtype, tensor.shape))
         self._queue.push_users(value)
 
     # Building
@@ -100,7 +104,7 @@ class Rewriter(RuleBuilder):
 
     def adopt(self, op: Op) -> None:
         """Take note of an op that was put into the module by other means, as a clone is."""
-        for each in [op, *(inner for region in op.regions for inner in region.walk())]:
+        for each in [op, *(inner for region in op.own_regions for inner in region.walk())]:
             if self.module.functions and self.module.callee(each):
                 each.make_opaque()
             self.change.created[each] = None
@@ -126,9 +130,10 @@ class Rewriter(RuleBuilder):
             return
         is_new = new in self.change.constants or (new.name is None and new.producer in self.change.created)
         if is_new and not new.name and old.name and not old.kept:
-            new.name, new.declared = old.name, old.declared
+            store(new, "name", old.name)
+            store(new, "declared", new.declared or old.declared)
             if new.producer is not None and old.producer is not None:
-                new.producer.name = new.producer.name or old.producer.name
+                store(new.producer, "name", new.producer.name or old.producer.name)
         if is_new and self.inference is not None and new.region is old.region:
             self.inference.inherit(new, old)
         same = (

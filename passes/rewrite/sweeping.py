@@ -47,19 +47,19 @@ def _drop(value: Value, record: Rewrite | None) -> int:
     value.home = None
     if record is not None:
         record.dropped.append(value)
-    return stored_bytes(home.initializers.pop(value))
+    return stored_bytes(dict.pop(home.initializers, value))
 
 
 def _erase(op: Op, record: Rewrite | None) -> list[Value]:
     """Erase one op, and return the values that lost a use."""
     operands = list(op.operands)
     gone = [op]
-    for region in op.regions:
+    for region in op.own_regions if op.regions else ():
         gone += region.walk()
         operands += [output for inner in region.regions() for output in inner.outputs]
     for inner in gone[1:]:
         operands += inner.operands
     if record is not None:
         record.erased += [(each, list(each.operands)) for each in gone]
-    op.erase()
+    op.discard()
     return operands

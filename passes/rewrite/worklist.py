@@ -90,6 +90,8 @@ class Worklist:
         build.at(op)
         waiting = len(self.queue)
         for rule in rules:
+            if run.options.rules:
+                build._checks = not rule.is_built_in
             try:
                 outcome = rule.function(op, build)
                 if not outcome and not build.change and not run.on_miss:

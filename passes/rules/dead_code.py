@@ -41,9 +41,9 @@ def remove_results(op: Op, positions: Collection[int]) -> list[Value]:
         region.set_outputs(
             _without(region.outputs, positions, is_loop), _without(region.ports, positions, is_loop)
         )
-        region.params = _without(region.params, gone_states, 2 * is_loop)
+        region.set_params(_without(region.params, gone_states, 2 * is_loop))
     op.set_operands(_without(op.operands, gone_states, 2 * is_loop))
-    op.results = _without(op.results, positions)
+    op.set_results(_without(op.results, positions))
     for name in ("scan_output_axes", "scan_output_directions"):
         if op.attr(name):
             rows = _without(op.attr(name), positions, -states)

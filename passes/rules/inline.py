@@ -6,7 +6,7 @@ import logging
 
 from ...ir.attributes import REGION_KINDS
 from ...ir.clone import Cloner
-from ...ir.core import Op, Region, Value
+from ...ir.core import Op, Region, Value, store
 from ...ir.module import MAX_NESTING, Function, Module
 from ..rewrite.rewriter import Rewriter
 from ..rule import rule
@@ -88,9 +88,9 @@ def inline_call(op: Op, build: Rewriter) -> list[Value] | None:
     outputs = Cloner(arguments, prefix, function.defaults | op.attributes).body(function.body, op)
     while (before := before.next) is not op:
         for copy in [before, *(inner for region in before.regions for inner in region.walk())]:
-            copy.version = module.opsets.setdefault(copy.domain, copy.version)
+            store(copy, "version", module.opsets.setdefault(copy.domain, copy.version))
         build.adopt(before)
     for result, output in zip(op.results, outputs, strict=False):
         if output.producer in build.change.created and result.name and (output.name or "").startswith(prefix):
-            output.name = None  # the call's own name is the one that users know
+            store(output, "name", None)  # the call's own name is the one that users know
     return outputs[: len(op.results)]

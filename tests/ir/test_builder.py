@@ -74,7 +74,7 @@ def test_attributes_and_domains():
 
 def test_what_cannot_be_an_attribute():
     with pytest.raises(onnxlathe.OptionError, match="cannot be an attribute"):
-        Builder(Module.empty(opset=18)).op("Any", a=[1, "b"])
+        Builder(Module.empty(opset=18)).op("my::Any", a=[1, "b"])
 
 
 def test_many_ops_at_one_place_stay_in_order():

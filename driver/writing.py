@@ -1,0 +1,38 @@
+"""`emit` and `save`. After edits, the types that they write have to be inferred first."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from .backend import emission, saving
+from .ir.collector import collector_paused
+from .ir.module import Module
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def _redeclare(module: Module) -> None:
+    emission.require_module(module)
+    if any(root.edits is not None and root.edits.are_pending for root in module.roots):
+        from .passes.prepare.redeclaring import redeclare
+
+        with collector_paused(), emission.refusing():
+            redeclare(module)
+
+
+def emit(module: Module) -> ModelProto:
+    """The module as a ModelProto with its weights in it."""
+    _redeclare(module)
+    return emission.emit(module)
+
+
+def save(module: Module, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
+    """Write the module, streaming its weights, and replace `path` atomically.
+
+    Weights go to `path + ".data"` if `external_data` is True or, by default, if the source had
+    external data or the model takes more than 2 GiB.
+    """
+    _redeclare(module)
+    saving.write_files(module, path, external_data)

@@ -1,0 +1,256 @@
+"""What an assignment to a documented member does: it takes effect everywhere, or raises at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .attributes import Attribute, Kind
+from .conversion import tensor_of
+from .core import ABSENT, MAX_ELEMENTS, TRACKED_TYPES, Op, Port, Region, Value, store
+from .dims import Expr
+from .dtypes import DType
+from .editing import check_unused, set_operands, set_operator, set_results
+from .errors import OptionError
+from .module import Module
+from .tensor import SparseTensor, Tensor
+from .tracking import Doubt, edits_of, element_type, outdate_results, outdate_uses, type_source, watch
+from .types import Declaration, TensorType, Type
+
+
+def assign(target: Value | Op | Region, member: str, new: Any) -> None:
+    if target is ABSENT:
+        raise OptionError("ABSENT stands for every omitted operand; give the op another with `set_operand`")
+    if member == "name" and not isinstance(new, str | None):
+        raise OptionError(f"a name is text or None, not {type(new).__name__}; convert it with `str`")
+    if isinstance(target, Value) and target.region is None:
+        store(target, member, new)  # it is not part of a module yet
+    elif (action := _ACTIONS.get((type(target), member))) is not None:
+        action(target, new)
+    elif member == "name":
+        store(target, member, new)
+    else:
+        raise OptionError(f"`{member}` of {target!r} cannot be assigned; {_REMEDIES[member]}")
+
+
+def check_name(region: Region, name: object, value: Value | None) -> None:
+    """Raise unless `value` can be an input or output of the region under this name."""
+    if not isinstance(name, str) or not name:
+        raise OptionError(f"an input or output needs a name, not {name!r}")
+    if region.parent is None and region.owner is not None:
+        inputs = (param for param in region.params if param.name == name)
+        outputs = (each for port, each in zip(region.ports, region.outputs, strict=True) if port.name == name)
+        if any(holder is not value for holder in (*inputs, *outputs)):
+            raise OptionError(f"another input or output is named '{name}'; rename that one first")
+
+
+def _rename(value: Value, name: str | None) -> None:
+    region = value.region
+    assert region is not None
+    owner = region.root.owner
+    if isinstance(owner, Module) and value.name in owner.pinned and name != value.name:
+        raise OptionError(f"annotations or training information refer to '{value.name}'; leave its name")
+    places = [index for user, index in value.uses if user is region.terminator]
+    is_input = value.producer is None and not value.is_constant and value in region.params
+    named = [index for index in places if region.ports[index].name == value.name]
+    places = (named or ([] if is_input else sorted(places)[:1])) if name else []
+    if places or (is_input and isinstance(region.owner, Module)):
+        check_name(region, name, value)
+    for index in places:
+        region.ports[index] = Port(name, region.ports[index].declared)
+    store(value, "name", name)
+
+
+def check_form(type_: object) -> None:
+    if not isinstance(type_, Type):
+        raise OptionError(f"{type_!r} is no type; make one with `tensor_type(dtype, shape)`")
+    if isinstance(type_, TensorType):
+        sized = isinstance(type_.shape, tuple) and all(isinstance(dim, int | Expr) for dim in type_.shape)
+        if not isinstance(type_.dtype, DType) or not (sized or type_.shape is None):
+            raise OptionError(f"{type_!r} is malformed; make it with `tensor_type(dtype, shape)`")
+
+
+def _fits(data: Tensor | SparseTensor, type_: Type | None) -> bool:
+    if not isinstance(type_, TensorType) or not isinstance(data, Tensor):
+        return type_ is None or isinstance(data, SparseTensor)
+    shape = data.shape if type_.shape is None else type_.shape
+    differs = any(isinstance(a, int) and a != b for a, b in zip(shape, data.shape, strict=False))
+    return type_.dtype == data.dtype and len(shape) == len(data.shape) and not differs
+
+
+def check_type(value: Value, type_: Type) -> None:
+    check_form(type_)
+    data = value.home.initializers.get(value) if value.home else None
+    if data is not None and not _fits(data, type_):
+        raise OptionError(f"'{value.name}' holds {data!r}, which is not of that type; give it other data")
+    if value.producer is not None and isinstance(type_, TensorType) and type_.dtype:
+        source = type_source(value)
+        made = source if isinstance(source, DType) else next(filter(None, map(element_type, source)), None)
+        if made and made != type_.dtype:
+            raise OptionError(
+                f"{value.producer.label} gives {made.short}, not {type_.dtype.short}; "
+                "change its operands first, or add a Cast"
+            )
+
+
+def _retype(value: Value, type_: Type | None) -> None:
+    if type_ is not None:
+        check_type(value, type_)
+    if value.is_constant:
+        return
+    if type_ is None and value.home is not None and isinstance(value.home.owner, Module):
+        raise OptionError(f"input '{value.name}' needs a type; `tensor_type(dtype)` leaves the shape open")
+    # A first type for a result, as for a vendor op, contradicts nothing that is known.
+    changes = type_ != value.type and (value.type is not None or value.producer is None)
+    value.contents = value.fill = None
+    if value.producer is not None:
+        store(value, "tensor", None)
+    _declare(value, type_, Doubt.TYPE if changes else Doubt.CONTENTS)
+
+
+def _declare(value: Value, type_: Type | None, doubt: Doubt) -> None:
+    """Have every place that states the value's type state this one."""
+    assert value.region is not None
+    outdate_uses(list(value.uses), doubt)
+    store(value, "type", type_)
+    value.declared = Declaration(type_, None, value.declared.extra if value.declared else b"")
+    edits = edits_of(value.region)
+    edits.values[value] = Doubt.NONE
+    edits.element_types.pop(value, None)
+    for user, index in value.uses:
+        if user.is_terminator and (region := user.region) is not None and type_ is not None:
+            name, old = region.ports[index].name, region.ports[index].declared
+            region.ports[index] = Port(name, Declaration(type_, None, old.extra if old else b""))
+            edits.outputs.pop((region, value), None)
+
+
+def _as_data(value: Value, data: Any) -> Tensor | SparseTensor:
+    """An array has its own element type, and Python's numbers take that of the value."""
+    if isinstance(data, SparseTensor):
+        return data
+    if data is None or isinstance(data, Value):
+        raise OptionError(f"'{value.name}' needs a Tensor or an array; to compute it, use `replace_uses`")
+    return tensor_of(data, DType.UNDEFINED if isinstance(data, np.ndarray | np.generic) else value.dtype)
+
+
+def _set_tensor(value: Value, data: Any) -> None:
+    home, op = value.home, value.producer
+    if op is not None and op.kind == "Constant" and isinstance(tensor := _as_data(value, data), Tensor):
+        op.attributes = {"value": Attribute(Kind.TENSOR, tensor)}
+        outdate_results(op, _doubt(value, tensor))
+        store(value, "type", TensorType(tensor.dtype, tensor.shape))
+        store(value, "tensor", tensor)
+    elif op is not None:
+        raise OptionError(f"{op.label} computes this value; use `replace_uses(build.constant(...))`")
+    elif home is not None and (value.is_constant or value not in home.params):
+        set_initializer(home, value, data)
+    else:
+        raise OptionError(f"'{value.name}' is an input; give it a default through `region.initializers`")
+
+
+def _doubt(value: Value, data: Tensor) -> Doubt:
+    sets_sizes = data.dtype in TRACKED_TYPES and data.size <= MAX_ELEMENTS
+    is_same = value.type == TensorType(data.dtype, data.shape)
+    # The scales of Resize and the bounds of Range are floats that set sizes.
+    scales = any(user.kind in ("Resize", "Upsample", "Range", "OneHot") for user, _ in value.uses)
+    return Doubt.CONTENTS if is_same and not sets_sizes and not scales else Doubt.TYPE
+
+
+def set_initializer(region: Region, value: Value, given: Any) -> None:
+    if not isinstance(value, Value) or value is ABSENT or value.producer or value.home not in (None, region):
+        raise OptionError(
+            f"{value!r} is no input or initializer of this region; use `module.value` or `build.constant`"
+        )
+    data = _as_data(value, given)
+    if not value.is_constant and value in region.params:
+        if not _fits(data, value.type):
+            raise OptionError(f"{data!r} does not fit input '{value.name}'; change the input's type first")
+        dict.__setitem__(region.initializers, value, data)
+        return
+    doubt = _doubt(value, data) if isinstance(data, Tensor) else Doubt.TYPE
+    value.home, before = region, value.type
+    dict.__setitem__(region.initializers, value, data)
+    value.make_constant(data)
+    owner = region.root.owner
+    if isinstance(owner, Module) and owner.normalized and value.name in owner.pinned:
+        store(value, "tensor", None)
+    if value.type == before:
+        outdate_uses(list(value.uses), doubt)
+    else:
+        _declare(value, value.type, doubt)
+
+
+def _set_initializers(region: Region, given: Mapping[Value, Any]) -> None:
+    table = region.initializers
+    if given is table:
+        return
+    gone = [value for value in table if value not in given]
+    for value in gone:
+        table.check_removal(value)
+    table.update({value: data for value, data in given.items() if table.get(value) is not data})
+    for value in gone:
+        del table[value]
+
+
+def _set_params(region: Region, given: Iterable[Value]) -> None:
+    """An input that leaves its default behind becomes a constant, and a constant that joins keeps it."""
+    values, old = list(given), set(region.params)
+    for value in values:
+        if (
+            not isinstance(value, Value)
+            or value is ABSENT
+            or value.producer
+            or value.home not in (None, region)
+        ):
+            raise OptionError(f"{value!r} cannot become an input; use `build.input` and `replace_uses`")
+        if value not in old and isinstance(region.owner, Module):
+            check_name(region, value.name, value)
+    if len(staying := set(values)) != len(values):
+        raise OptionError("a value can be an input only once; use `build.input` for another")
+    for value in old - staying:
+        if value not in region.initializers:
+            check_unused(value)
+    if region.parent is not None:
+        watch(region.parent)
+    region.set_params(values)
+    for value in old - staying:
+        if value in region.initializers:
+            value.make_constant(region.initializers[value])
+        else:
+            value.home = None
+    for value in staying - old:
+        value.home, value.contents, value.fill = region, None, None
+        store(value, "tensor", None)
+        outdate_uses(list(value.uses), Doubt.CONTENTS)
+
+
+def _set_kind(op: Op, kind: str) -> None:
+    domain, _, op_type = str(kind).rpartition("::")
+    set_operator(op, domain, op_type)
+
+
+def _set_version(op: Op, version: int) -> None:
+    if version != op.version:
+        raise OptionError("an op has the version of its domain; use `module.opsets` or `target_opset`")
+
+
+_ACTIONS: dict[tuple[type, str], Callable[[Any, Any], None]] = {
+    (Value, "name"): _rename,
+    (Value, "type"): _retype,
+    (Value, "tensor"): _set_tensor,
+    (Op, "op_type"): lambda op, op_type: set_operator(op, op.domain, op_type),
+    (Op, "domain"): lambda op, domain: set_operator(op, domain, op.op_type),
+    (Op, "kind"): _set_kind,
+    (Op, "version"): _set_version,
+    (Op, "operands"): set_operands,
+    (Op, "results"): set_results,
+    (Region, "params"): _set_params,
+    (Region, "initializers"): _set_initializers,
+}
+_REMEDIES = {
+    "producer": "use `replace_uses`",
+    "region": "build the op again where it should stand",
+    "regions": "use `op.set_attr(name, region)`",
+}

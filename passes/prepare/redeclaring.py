@@ -1,0 +1,90 @@
+"""Bringing the declared types up to date after a user's edits."""
+
+from __future__ import annotations
+
+from ...ir.core import Port, Region, Value, store
+from ...ir.dims import Dim, symbols, unknown
+from ...ir.module import Module
+from ...ir.tracking import Doubt, Edits
+from ...ir.types import Declaration, TensorType, Type, map_shapes
+from ...ir.verifier import verify
+from ..inference.engine import Inference
+from ..options import Options
+
+
+def redeclare(module: Module) -> None:
+    """Verify an edited module, infer it anew, and correct the declarations that the edits outdated."""
+    edited = {root: root.edits for root in module.roots if root.edits is not None}
+    if not edited:
+        return
+    verify(module)
+    for root, edits in edited.items():
+        if edits.are_pending:
+            _infer(module, root, edits)
+            sizes = {dim for param in root.params for dim in param.shape or ()}
+            for region in root.regions():
+                _correct(region, edits, sizes)
+            edits.values.clear()
+            edits.outputs.clear()
+            edits.element_types.clear()
+
+
+def _infer(module: Module, root: Region, edits: Edits) -> None:
+    """A stale declaration must not make inference distrust those of vendor ops, so it is put aside."""
+    aside = {}
+    for value, doubt in edits.values.items():
+        if doubt and (op := value.producer) and not op.domain and op.kind[0] != "?":
+            aside[value], value.declared = (value.declared, value.type), None
+            store(value, "type", None)
+    Inference(module, root, Options()).run(forget_constants=True)
+    for value, (declared, type_) in aside.items():
+        value.declared = declared
+        if value.type is None:
+            store(value, "type", type_)
+
+
+def _correct(region: Region, edits: Edits, sizes: set[Dim]) -> None:
+    for value in region.values():
+        if value.declared is not None and (doubt := edits.values.get(value)):
+            value.declared = _current(value.declared, value.type, doubt, sizes)
+    if region.value_info is not None:
+        listed = {value for value, _ in region.value_info} | set(region.outputs)
+        region.value_info = [
+            (value, value.declared or said)
+            if isinstance(value, Value) and value in edits.values
+            else (value, said)
+            for value, said in region.value_info
+        ]
+        # No runtime can work out the type that an op of an unknown domain gives.
+        results = [result for op in region.ops if op.domain for result in op.results if result not in listed]
+        region.value_info += [
+            (each, each.declared) for each in results if each.declared and each.declared.type
+        ]
+    for index, (port, value) in enumerate(zip(region.ports, region.outputs, strict=True)):
+        if port.declared is not None and (doubt := edits.outputs.get((region, value))):
+            region.ports[index] = Port(port.name, _current(port.declared, value.type, doubt, sizes))
+
+
+def _current(declared: Declaration, inferred: Type | None, doubt: Doubt, sizes: set[Dim]) -> Declaration:
+    """The declaration without what inference does not bear out. `sizes` are those of the inputs."""
+    said = declared.type
+    if not isinstance(said, TensorType) or not isinstance(inferred, TensorType):
+        type_ = inferred or said
+    elif inferred.shape is None:
+        left = said if doubt < Doubt.TYPE else map_shapes(said, lambda shape: tuple(unknown() for _ in shape))
+        assert isinstance(left, TensorType)
+        type_ = TensorType(inferred.dtype or said.dtype, left.shape)
+    elif said.shape is None or len(said.shape) != len(inferred.shape):
+        type_ = TensorType(inferred.dtype or said.dtype, inferred.shape)
+    else:
+        pairs = zip(said.shape, inferred.shape, strict=True)
+        shape = tuple(old if _stays(old, new, doubt, sizes) else new for old, new in pairs)
+        type_ = TensorType(inferred.dtype or said.dtype, shape)
+    return declared if type_ == said else Declaration(type_, None, declared.extra)
+
+
+def _stays(said: Dim, inferred: Dim, doubt: Doubt, sizes: set[Dim]) -> bool:
+    """A name that no input has is a label, and claims nothing."""
+    if isinstance(said, int) or said in sizes:
+        return False
+    return doubt < Doubt.TYPE or not all(symbol.name for symbol in symbols(inferred))
