@@ -20,7 +20,7 @@ def _as_assignment(method: Callable[..., Any]) -> Any:
         items = list(self)
         outcome = method(items, *arguments, **keywords)
         setattr(owner, member, items)
-        list.__init__(self, getattr(owner, member))
+        list.__init__(self, list(getattr(owner, member)))
         object.__setattr__(owner, member, self)
         return self if outcome is items else outcome
 
