@@ -117,6 +117,8 @@ class PassManager:
         for worklist in self._live_worklists():
             worklist.infer(forget_constants=not self._has_facts)
         self._has_facts = True
+        for observer in self._options.observers:
+            observer.inferred(self._module)
         self._run.review.refresh()
         self._faults.hold(self._live_worklists())
 

@@ -48,6 +48,9 @@ class Observer:
     def pass_started(self, name: str, module: Module) -> None:
         """Before each pass."""
 
+    def inferred(self, module: Module) -> None:
+        """Each time that all types and shapes have been inferred afresh."""
+
     def rewritten(self, rewrite: Rewrite, module: Module) -> None:
         """After each rewrite."""
 

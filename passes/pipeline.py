@@ -12,7 +12,7 @@ from .observer import Candidate
 from .options import Options
 from .rule import Off, Pass, Rule, Stage, rules_in
 from .rules import dead_code, inline, shape_values, siblings
-from .rules.algebra import arithmetic, layout
+from .rules.algebra import arithmetic, layout, relayout
 from .rules.cleanup import duplicates, identities
 from .rules.control_flow import branches, loops, sequences
 from .rules.operators import activations, attention, normalization, rotary
@@ -49,7 +49,7 @@ PASSES = (
     Pass(
         "algebra",
         "Shorten chains of arithmetic, and cancel Transposes across it.",
-        rules_in(layout, arithmetic),
+        rules_in(relayout, layout, arithmetic),
     ),
     Pass(
         "weights", "Merge neighbours into convolutions and linear layers.", rules_in(scales, padding, linear)

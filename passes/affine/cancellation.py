@@ -7,7 +7,8 @@ import numpy as np
 from ...ir.core import Op, Value
 from ...ir.dtypes import Array
 from ...ir.tensor import SMALL
-from .maps import Affine, coefficients, is_inference_norm
+from ..ops.layers import is_inference_norm
+from .maps import Affine, coefficients
 
 # Data is taken to be of order 1, and may lose this factor of its precision to a constant that cancels.
 _MAX_LOSS = 128

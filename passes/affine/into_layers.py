@@ -10,10 +10,10 @@ import numpy as np
 from ...ir.core import ABSENT, Op
 from ...ir.dtypes import Array, DType
 from ...ir.tensor import Tensor
+from ..ops.layers import padded_axes
 from .cancellation import can_cancel
 from .edits import Edit, bias_change, can_map
 from .maps import Affine
-from .through_ops import is_padded
 
 
 def _kernel(op: Op) -> Tensor | None:
@@ -68,7 +68,7 @@ def before_convolution(op: Op, affine: Affine) -> Edit | None:
     """Padding is zero after the shift, not before it, and ConvTranspose pads between the elements."""
     weight = _kernel(op)
     channels = affine.along(1, len(weight.shape)) if weight else None
-    if weight is None or channels is None or (affine.shifts and (op.kind != "Conv" or is_padded(op))):
+    if weight is None or channels is None or (affine.shifts and (op.kind != "Conv" or padded_axes(op))):
         return None
     scale, shift = (
         _on_kernel(op, weight, a, int(op.kind == "Conv")) for a in (channels.scale, channels.shift)

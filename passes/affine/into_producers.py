@@ -11,10 +11,11 @@ import numpy as np
 from ...ir.core import Op, Value
 from ...ir.dtypes import Array
 from ..ops.axes import broadcasts_into, sections
+from ..ops.layers import is_inference_norm
 from ..rewrite.rewriter import Rewriter
 from . import into_layers
 from .edits import Edit, can_map, carry_out
-from .maps import Affine, coefficients, is_inference_norm, is_invertible, is_power_of_two
+from .maps import Affine, coefficients, is_invertible, is_power_of_two
 from .through_ops import commuted
 
 # The ops that one search may look at, which keeps the rules linear in the graph.

@@ -9,11 +9,12 @@ import attrs
 
 from ...ir.core import Op, Value
 from ...ir.dtypes import DType
+from ..ops.layers import is_inference_norm
 from ..rewrite.rewriter import Rewriter
 from . import into_layers
 from .cancellation import AVERAGING
 from .edits import Edit, can_map, carry_out
-from .maps import Affine, as_affine, is_inference_norm, is_invertible
+from .maps import Affine, as_affine, is_invertible
 from .through_ops import commuted
 
 # The ops that one rewrite may change, which keeps the rule linear in the graph.

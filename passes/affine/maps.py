@@ -12,6 +12,7 @@ from ...ir.dtypes import WIDE_FLOATS, Array
 from ...ir.types import Shape
 from ..ops.axes import broadcasts_into
 from ..ops.constants import uniform
+from ..ops.layers import is_inference_norm
 
 AFFINE_KINDS = ("Mul", "Div", "Add", "Sub", "Neg", "BatchNormalization")
 # Coefficients are read while matching, so a constant with more elements than this is not one.
@@ -113,12 +114,6 @@ def coefficients(value: Value) -> Array | None:
     if array is None and tensor is not None:
         array = tensor.array()
     return np.asarray(array, np.float64)
-
-
-def is_inference_norm(op: Op) -> bool:
-    """Whether a BatchNormalization uses its stored statistics, one for each channel."""
-    per_channel = all(operand.rank == 1 for operand in op.operands[1:])
-    return per_channel and len(op.results) == 1 and not op.attr("training_mode", 0)
 
 
 def _batch_norm(op: Op) -> Affine | None:

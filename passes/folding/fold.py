@@ -10,6 +10,7 @@ from ...ir.core import ABSENT, Op, Value
 from ...ir.errors import Error, printable
 from ...ir.tensor import Tensor
 from ..ops.effects import is_deterministic
+from ..ops.traits import QUANTIZERS
 from ..rewrite.review import BEFORE_STEP
 from ..rewrite.rewriter import Rewriter
 from ..rule import rule
@@ -22,8 +23,6 @@ from .static_shapes import known_tensor
 from .table import TABLE, Entry, Refusal, always, never
 
 _log = logging.getLogger("onnxlathe")
-# Runtimes look for these around an op to run it in integers.
-_QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DequantizePacked"})
 
 
 @rule("Constant", exact=True)
@@ -120,7 +119,7 @@ def _user_entry(op: Op, build: Rewriter) -> Entry | None:
 def _builtin_entry(op: Op, build: Rewriter) -> Entry | None:
     if not op.domain and not is_deterministic(op):
         return None
-    if op.kind in _QUANTIZERS:
+    if op.kind in QUANTIZERS:
         end = build.module.graph.terminator
         if any(user is not end for result in op.results for user, _ in result.uses):
             return None

@@ -25,28 +25,40 @@ class Trait(enum.Flag):
     KEEPS_TYPE = enum.auto()
     # Sums of products of the first operand with weights, which are the second.
     WEIGHS = enum.auto()
+    # Reduces a window of each channel of an image.
+    POOLS = enum.auto()
+    # Runtimes look for these around an op to run it in integers, so they stay where they are.
+    QUANTIZES = enum.auto()
+    # Vector and scalar code give the same bits, so the layout changes none. That holds for all movement too.
+    ROUNDS_ALIKE = enum.auto()
     # Inference can track the result element by element.
     TRACKED = enum.auto()
     # Two runs on the same operands may differ. Every other operator in the schemas is pure.
     RANDOM = enum.auto()
 
 
+_BASIC = Trait.ROUNDS_ALIKE | Trait.TRACKED
 # An operator has at most one row.
 _ROWS = {
     "Reshape Flatten Squeeze Unsqueeze": Trait.MOVES | Trait.SELECTS | Trait.RESHAPES | Trait.TRACKED,
     "Expand Gather Slice Transpose": Trait.MOVES | Trait.SELECTS | Trait.TRACKED,
     "Tile": Trait.MOVES | Trait.SELECTS,
     "Concat Split": Trait.MOVES | Trait.TRACKED,
-    """Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu
+    """Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh Elu Erf Exp Expm1 Gelu
     HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Reciprocal Round Selu Shrink Sigmoid Sign
-    Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""": Trait.UNARY,
-    "Abs Cast Neg Not Relu": Trait.UNARY | Trait.TRACKED,
+    Sin Sinh Softplus Softsign Swish Tan Tanh ThresholdedRelu""": Trait.UNARY,
+    "Ceil Floor Sqrt": Trait.UNARY | Trait.ROUNDS_ALIKE,
+    "Abs Cast Neg Not Relu": Trait.UNARY | _BASIC,
     "BitShift Mean Pow Sum": Trait.BROADCASTS,
-    "Div Max Min Mod Sub Where": Trait.BROADCASTS | Trait.TRACKED,
-    "BitwiseAnd BitwiseOr BitwiseXor Xor": Trait.BROADCASTS | Trait.COMMUTES,
-    "Add And Mul Or": Trait.BROADCASTS | Trait.COMMUTES | Trait.TRACKED,
-    "Equal": Trait.BROADCASTS | Trait.COMPARES | Trait.COMMUTES | Trait.TRACKED,
-    "Greater GreaterOrEqual Less LessOrEqual": Trait.BROADCASTS | Trait.COMPARES | Trait.TRACKED,
+    "Max Min Mod Where": Trait.BROADCASTS | Trait.TRACKED,
+    "Div Sub": Trait.BROADCASTS | _BASIC,
+    "BitwiseAnd BitwiseOr BitwiseXor Xor": Trait.BROADCASTS | Trait.COMMUTES | Trait.ROUNDS_ALIKE,
+    "Add And Mul Or": Trait.BROADCASTS | Trait.COMMUTES | _BASIC,
+    "Equal": Trait.BROADCASTS | Trait.COMPARES | Trait.COMMUTES | _BASIC,
+    "Greater GreaterOrEqual Less LessOrEqual": Trait.BROADCASTS | Trait.COMPARES | _BASIC,
+    "ArgMax ArgMin GatherElements Pad": Trait.ROUNDS_ALIKE,
+    "AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool": Trait.POOLS,
+    "DequantizeLinear DequantizePacked DynamicQuantizeLinear QuantizeLinear": Trait.QUANTIZES,
     # It is not tracked: it may be the one that an output needs, which a second run must leave as it is.
     "Identity": Trait.UNARY | Trait.MOVES,
     "CastLike ConstantOfShape If Range ReduceMax ReduceMin ReduceProd ReduceSum Shape Size": Trait.TRACKED,
@@ -70,6 +82,9 @@ COMMUTATIVE = frozenset(having(Trait.COMMUTES))
 COMPARISONS = frozenset(having(Trait.COMPARES))
 MOVEMENT = frozenset(having(Trait.MOVES))
 RANDOM = frozenset(having(Trait.RANDOM))
+QUANTIZERS = frozenset(having(Trait.QUANTIZES))
+ROUNDING_ALIKE = frozenset(having(Trait.ROUNDS_ALIKE)) | MOVEMENT
+POOLS = having(Trait.POOLS)
 SELECTIONS = having(Trait.SELECTS)
 RESHAPES = having(Trait.RESHAPES)
 LAYERS = having(Trait.WEIGHS)

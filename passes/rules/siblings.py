@@ -17,10 +17,10 @@ from ...ir.tensor import Tensor
 from ...ir.types import Shape
 from ..affine.edits import rebuild
 from ..ops.axes import either_order, permutation, sections
+from ..ops.reshaping import reshape_plan
 from ..ops.traits import NUMPY_BROADCASTING, RESHAPES
 from ..rewrite.rewriter import Rewriter
 from ..rule import rule
-from .shapes.reshapes import reshape_plan
 
 # More users than this are not searched for siblings, which keeps the rule linear in the graph.
 _MAX_USERS = 256

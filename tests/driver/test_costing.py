@@ -47,3 +47,10 @@ def test_counts_side_by_side():
     assert text("8*n", "4*n").endswith("Multiply-adds before: 8*n Multiply-adds after: 4*n")
     assert text("8*n", "8*n").endswith("Multiply-adds, unchanged: 8*n")
     assert "Multiply" not in text(0, 0) + text(None, None) + text("n + " * 50, "n + " * 50)
+
+
+def test_a_run_counts_before_it_folds(cli, write):
+    write("""g (float[n, 2] x) => (float[n, 2] y) <float[2, 2] w = {1, 2, 3, 4}> {
+        square = MatMul(w, w)  y = MatMul(x, square) }""")
+    data = json.loads(cli("in.onnx --json").out)
+    assert (data["before"]["multiply_adds"], data["after"]["multiply_adds"]) == ("4*n + 8", "4*n")

@@ -8,9 +8,9 @@ from ....ir.core import ABSENT, Op, Value
 from ....ir.dtypes import DType
 from ....ir.types import SequenceType, TensorType, static
 from ...ops.axes import normal_axes
+from ...ops.reshaping import reshape_plan
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from ..shapes.reshapes import reshape_plan
 
 # Each insertion copies the list of elements, so a longer sequence is left as it is.
 _MAX_LENGTH = 256

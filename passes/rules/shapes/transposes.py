@@ -9,10 +9,11 @@ from ....ir.core import Op, Value
 from ....ir.dims import Dim
 from ....ir.types import Shape
 from ...ops.axes import permutation
+from ...ops.reshaping import reshape_plan
 from ...ops.traits import RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .reshapes import keeps_order, reshape_plan
+from .reshapes import keeps_order
 
 
 def transposed(build: Builder, x: Value, perm: Sequence[int]) -> Value:

@@ -11,10 +11,10 @@ from ...affine.edits import can_replace, rebuild
 from ...affine.into_layers import is_matrix_product
 from ...ops.axes import broadcasts_into, either_order, permutation
 from ...ops.portability import introduces
+from ...ops.reshaping import reshape_plan
 from ...ops.traits import NUMPY_BROADCASTING, RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from ..shapes.reshapes import reshape_plan
 
 
 @introduces("broadcast addend")

@@ -1,0 +1,6 @@
+"""For each op, the axes along which it works independently, and how to rebuild it when they change."""
+
+from . import elementwise, layers, movement  # noqa: F401 (they register)
+from .maps import ADDED, AxisMap, Labels, Layout, axis_map
+
+__all__ = ["ADDED", "AxisMap", "Labels", "Layout", "axis_map"]

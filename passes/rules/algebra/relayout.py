@@ -1,0 +1,294 @@
+"""Transposes that cancel once the ops between them work in another layout.
+
+This runs after the decomposed operators are matched, since it moves their axes.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from ....ir import pieces
+from ....ir.arithmetic import at_least
+from ....ir.core import ABSENT, Op, Value
+from ....ir.dims import Dim, product
+from ....ir.tensor import SMALL, Tensor
+from ....ir.types import Shape, static
+from ...ops.axes import permutation
+from ...ops.axis_maps import AxisMap, Labels, Layout, axis_map
+from ...ops.axis_maps.maps import Rebuild
+from ...ops.reshaping import reshape_plan
+from ...ops.traits import MOVEMENT, QUANTIZERS, ROUNDING_ALIKE
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+
+_MAX_OPS = 48
+# A value with more users is not followed, which keeps the search linear in the graph.
+_MAX_USERS = 16
+
+# For each new axis, the old one that it is, or None for an added axis of size 1.
+Order: TypeAlias = tuple[int | None, ...]
+
+
+class _Member(NamedTuple):
+    """An op in its new layout."""
+
+    axes: AxisMap
+    layout: Layout
+    rebuild: Rebuild
+
+    @property
+    def operand_orders(self) -> list[Order]:
+        triples = zip(self.axes.op.operands, self.axes.operands, self.layout.operands, strict=True)
+        return [_identity(value) if old is None else _order(old, new or ()) for value, old, new in triples]
+
+    @property
+    def result_orders(self) -> list[Order]:
+        return list(map(_order, self.axes.results, self.layout.results))
+
+    @property
+    def hidden_moves(self) -> Dim:
+        """The elements that the op newly transposes itself, as Softmax does to work along an inner axis."""
+        old, mixed = self.axes.layout, self.axes.mixed
+        if self.axes.op.kind in MOVEMENT or not mixed or old.source != old.shape:
+            return 0
+        was_last, is_last = (each.results[0][-1] in mixed for each in (old, self.layout))
+        return product(old.shape) * 2 * (was_last - is_last)
+
+
+def _order(old: Labels, new: Labels) -> Order:
+    return tuple(old.index(label) if label in old else None for label in new)
+
+
+def _identity(value: Value) -> Order:
+    return tuple(range(value.rank or 0))
+
+
+def _arranged(shape: Shape, order: Order) -> Shape:
+    return tuple(1 if axis is None else shape[axis] for axis in order)
+
+
+def _keeps_order(shape: Shape, order: Order) -> bool:
+    moved = [axis for axis in order if axis is not None and shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def _is_neutral(shape: Shape, order: Order) -> bool:
+    return _keeps_order(shape, order) and _arranged(shape, order) == shape
+
+
+def _is_permutation(shape: Shape, order: Order) -> bool:
+    return len(order) == len(shape) and None not in order
+
+
+def _takes_one_op(shape: Shape, order: Order, opset: int) -> bool:
+    if _is_permutation(shape, order):
+        return True
+    return _keeps_order(shape, order) and reshape_plan(shape, _arranged(shape, order), opset) is not None
+
+
+def _perm_of(op: Op | None, seed: Op) -> tuple[int, ...] | None:
+    """The permutation of a Transpose that a rewrite at the seed may merge."""
+    if op is None or op.kind != "Transpose" or op.region is not seed.region or op.result.kept:
+        return None
+    perm = permutation(op)
+    return perm if perm is not None and len(perm) == op.operands[0].rank == op.result.rank else None
+
+
+def _member(op: Op, value: Value, order: Order, seed: Op, opset: int) -> _Member | None:
+    """The op in the layout in which one of its operands or results has this order."""
+    if op.region is not seed.region or op.kind in QUANTIZERS or any(result.kept for result in op.results):
+        return None
+    if (axes := axis_map(op)) is None:
+        return None
+    labels = [*axes.operands, *axes.results][[*op.operands, *op.results].index(value)]
+    if labels is None or (axes.broadcasts and len(labels) != op.result.rank):
+        return None
+    layout = axes.permuted(tuple(labels[axis] for axis in order if axis is not None))
+    if layout is None or (rebuild := axes.plan(layout)) is None:
+        return None
+    member = _Member(axes, layout, rebuild)
+    for operand, wanted in zip(op.operands, member.operand_orders, strict=True):
+        if operand.tensor is None and not _takes_one_op(operand.shape or (), wanted, opset):
+            return None
+    return member
+
+
+def _regions(seed: Op, start: Value, order: Order, opset: int) -> Iterator[dict[Op, _Member]]:
+    """Ever larger sets of ops that take on the layout, as far as each may hold fewer Transposes.
+
+    The search leads away from the seed first, and turns back only for what it finds beside the way.
+    """
+    members: dict[Op, _Member] = {}
+    pending = deque[tuple[Op, Value, Order]]()
+    seen, upward, yielded = {seed}, start is not seed.result, 0
+
+    def follow(value: Value, order: Order) -> bool:
+        """Queue the ops on both sides of a value. Returns whether the new layout may end there for free."""
+        if value.tensor is not None or len(value.uses) > _MAX_USERS:
+            return False
+        if _is_neutral(value.shape or (), order):
+            return True
+        neighbours = [(value.producer, upward), *((user, not upward) for user in value.users)]
+        for op, is_ahead in neighbours:
+            if op is not None and op.kind != "Transpose" and _is_permutation(value.shape or (), order):
+                (pending.appendleft if is_ahead else pending.append)((op, value, order))
+        return any(op is not None and op is not seed and op.kind == "Transpose" for op, _ in neighbours)
+
+    follow(start, order)
+    while pending and len(members) < _MAX_OPS:
+        op, value, order = pending.popleft()
+        if op in seen:
+            continue
+        seen.add(op)
+        if (member := _member(op, value, order, seed, opset)) is None:
+            continue
+        members[op] = member
+        tensors = zip([*op.operands, *op.results], member.operand_orders + member.result_orders, strict=True)
+        ends = [follow(each, its) for each, its in tensors if each is not value]
+        if any(ends):
+            yielded = len(members)
+            yield dict(members)
+    if yielded < len(members):
+        yield members
+
+
+class _Relayout:
+    """What it takes to put some ops into their new layouts."""
+
+    def __init__(self, members: dict[Op, _Member], seed: Op, opset: int) -> None:
+        self._members, self._seed, self._opset = members, seed, opset
+        self._orders = {
+            result: order
+            for op, each in members.items()
+            for result, order in zip(op.results, each.result_orders, strict=True)
+        }
+        self._merged = Counter[Op]()
+        self._reads = {
+            op: [self._source(*read) for read in zip(op.operands, member.operand_orders, strict=True)]
+            for op, member in members.items()
+        }
+        # The results that other ops read, also through a Transpose, with the result that each comes from.
+        self._exits: dict[Value, tuple[Value, Order]] = {}
+        self.removed = [op for op, count in self._merged.items() if count == len(op.result.uses)]
+        for result in self._orders:
+            for user in result.users:
+                if (perm := _perm_of(user, seed)) is None:
+                    self._exits.update({} if user in members else {result: (result, _identity(result))})
+                elif user not in self.removed:
+                    self.removed.append(user)
+                    self._exits[user.result] = result, perm
+        wanted = dict.fromkeys(
+            [*(read for reads in self._reads.values() for read in reads), *self._exits.values()]
+        )
+        self._conversions = [read for read in wanted if not _is_neutral(*self._from_new(*read))]
+
+    def _source(self, value: Value, order: Order) -> tuple[Value, Order]:
+        """Where an operand comes from, once a Transpose before it is merged."""
+        producer, shape = value.producer, value.shape or ()
+        perm = _perm_of(producer, self._seed)
+        if producer is None or perm is None or not _is_permutation(shape, order):
+            return value, order
+        source = producer.operands[0]
+        if source not in self._orders and _is_neutral(shape, order):
+            return value, order
+        self._merged[producer] += 1
+        return source, tuple(perm[axis] for axis in order if axis is not None)
+
+    def _from_new(self, value: Value, order: Order) -> tuple[Shape, Order]:
+        """The shape of a value as it is built anew, and the order counted from that."""
+        shape, own = value.shape or (), self._orders.get(value)
+        if own is None:
+            return shape, order
+        return _arranged(shape, own), tuple(None if axis is None else own.index(axis) for axis in order)
+
+    def _is_folded(self, value: Value) -> bool:
+        return value.tensor is not None and value.tensor.readable and value not in self._orders
+
+    @property
+    def gain(self) -> int:
+        """How many ops are saved, provided that no more elements are moved."""
+        added = [self._from_new(*read) for read in self._conversions if not self._is_folded(read[0])]
+        if len(added) >= len(self.removed) or not all(_takes_one_op(*each, self._opset) for each in added):
+            return 0
+        before = _total(op.result.shape or () for op in self.removed)
+        after = _total(shape for shape, order in added if not _keeps_order(shape, order))
+        hidden = sum(member.hidden_moves for member in self._members.values())
+        return len(self.removed) - len(added) if at_least(before, after + hidden) else 0
+
+    def carry_out(self, build: Rewriter) -> bool:
+        folded = [value.tensor for value, _ in self._conversions if self._is_folded(value)]
+        if not build.affords(sum(tensor.nbytes for tensor in folded if tensor), self._members):
+            build.refuse("the transposed constants would grow the file past its budget")
+            return False
+        if any(op.kind not in ROUNDING_ALIKE for op in self._members):
+            build.approximates()
+        new: dict[Value, Value] = {}
+        converted: dict[tuple[Value, Order], Value] = {}
+
+        def read(value: Value, order: Order) -> Value:
+            if (value, order) not in converted:
+                made = _converted(
+                    build, new.get(value, value), *self._from_new(value, order), self._is_folded(value)
+                )
+                converted[value, order] = made
+            return converted[value, order]
+
+        for op in sorted(self._members, key=lambda op: op.order):
+            build.at(op)
+            operands = [ABSENT if value is ABSENT else read(value, order) for value, order in self._reads[op]]
+            new.update(zip(op.results, self._members[op].rebuild(build, operands), strict=True))
+            for value, order in self._exits.values():
+                if value.producer is op:
+                    read(value, order)
+        for old, source in self._exits.items():
+            build.replace(old, converted[source])
+        build.release([*self._exits, *self._orders])
+        return True
+
+
+def _total(shapes: Iterator[Shape]) -> Dim:
+    return sum(map(product, shapes))
+
+
+def _converted(build: Rewriter, value: Value, shape: Shape, order: Order, is_folded: bool) -> Value:
+    if _is_neutral(shape, order):
+        return value
+    axes, target = [axis for axis in order if axis is not None], _arranged(shape, order)
+    if is_folded and value.tensor is not None:
+        ones = [axis for axis in range(len(shape)) if axis not in axes]
+        return build.constant(_transposed(value.tensor, axes + ones).reshaped(static(target) or ()))
+    if _is_permutation(shape, order):
+        return build.op("Transpose", value, perm=axes)
+    reshape = reshape_plan(shape, target, build.opset)
+    assert reshape is not None
+    return reshape(build, value)
+
+
+def _transposed(tensor: Tensor, perm: Sequence[int]) -> Tensor:
+    if tensor.nbytes <= SMALL:
+        return Tensor.of(tensor.array().transpose(perm), tensor.dtype)
+    shape = tuple(tensor.shape[axis] for axis in perm)
+    return Tensor.pieced(tensor.dtype, shape, pieces.Transposition(tuple(perm)), [tensor])
+
+
+def _cancel(seed: Op, start: Value, order: Order, build: Rewriter) -> bool:
+    changes = (_Relayout(members, seed, build.opset) for members in _regions(seed, start, order, build.opset))
+    best = max(changes, key=lambda change: change.gain, default=None)
+    return best is not None and best.gain > 0 and best.carry_out(build)
+
+
+@rule("Transpose", exact=True, since=7)
+def transpose_across_elementwise(op: Op, build: Rewriter) -> bool:
+    """Transpose(f(Transpose(x), c)) -> f(x, transposed c), if fewer Transposes remain and they move no more.
+    f is any chain of elementwise ops, Pad, Concat, Slice, Gather, Softmax, Split, reductions and reshapes."""
+    perm = _perm_of(op, op)
+    return perm is not None and _cancel(op, op.operands[0], perm, build)
+
+
+@rule("Transpose", exact=True, since=7)
+def elementwise_of_transposes(op: Op, build: Rewriter) -> bool:
+    """f(Transpose(x, p), Transpose(y, p)) -> Transpose(f(x, y), p), for the same f and on the same terms."""
+    perm = _perm_of(op, op)
+    return perm is not None and _cancel(op, op.result, tuple(map(perm.index, range(len(perm)))), build)
