@@ -35,7 +35,10 @@ def _first_possible(size: Expr, least: int, symbol: Symbol) -> int:
 
     def is_possible(highest: int) -> bool:
         number = number_between(symbol.low, highest) if highest > symbol.low else highest
-        return bounds(substitute(size, {symbol: number}))[1] >= least
+        try:
+            return bounds(substitute(size, {symbol: number}))[1] >= least
+        except ZeroDivisionError:  # what a runtime makes of that is not defined
+            return True
 
     if symbol.low < 0 or is_possible(symbol.low):
         return symbol.low

@@ -25,6 +25,8 @@ class Trait(enum.Flag):
     KEEPS_TYPE = enum.auto()
     # Sums of products of the first operand with weights, which are the second.
     WEIGHS = enum.auto()
+    # Works along the one axis that `axis` names, and keeps the rank.
+    ALONG_AXIS = enum.auto()
     # Reduces a window of each channel of an image.
     POOLS = enum.auto()
     # Runtimes look for these around an op to run it in integers, so they stay where they are.
@@ -43,7 +45,9 @@ _ROWS = {
     "Reshape Flatten Squeeze Unsqueeze": Trait.MOVES | Trait.SELECTS | Trait.RESHAPES | Trait.TRACKED,
     "Expand Gather Slice Transpose": Trait.MOVES | Trait.SELECTS | Trait.TRACKED,
     "Tile": Trait.MOVES | Trait.SELECTS,
-    "Concat Split": Trait.MOVES | Trait.TRACKED,
+    "Concat Split": Trait.MOVES | Trait.ALONG_AXIS | Trait.TRACKED,
+    "LpNormalization": Trait.KEEPS_TYPE | Trait.ALONG_AXIS,
+    "TopK": Trait.ALONG_AXIS,
     """Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh Elu Erf Exp Expm1 Gelu
     HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Reciprocal Round Selu Shrink Sigmoid Sign
     Sin Sinh Softplus Softsign Swish Tan Tanh ThresholdedRelu""": Trait.UNARY,
@@ -62,7 +66,7 @@ _ROWS = {
     # It is not tracked: it may be the one that an output needs, which a second run must leave as it is.
     "Identity": Trait.UNARY | Trait.MOVES,
     "CastLike ConstantOfShape If Range ReduceMax ReduceMin ReduceProd ReduceSum Shape Size": Trait.TRACKED,
-    """Clip CumProd CumSum GroupNormalization Hardmax InstanceNormalization LRN LogSoftmax LpNormalization
+    """Clip CumProd CumSum GroupNormalization Hardmax InstanceNormalization LRN LogSoftmax
     MeanVarianceNormalization PRelu ReverseSequence RotaryEmbedding Scatter ScatterElements ScatterND
     Softmax Trilu""": Trait.KEEPS_TYPE,
     "Conv ConvTranspose Gemm MatMul": Trait.WEIGHS,
@@ -91,3 +95,15 @@ LAYERS = having(Trait.WEIGHS)
 SHAPE_ARITHMETIC = having(Trait.TRACKED)
 # Before this opset, broadcasting is one-sided and set by attributes.
 NUMPY_BROADCASTING = 7
+
+# The axis maps of the operators whose axes have fixed places, whatever their attributes are.
+# Each letter is an independent axis, `*` a mixed one, and `...` any number of mixed ones. An operand that is
+# `-` or left out is read whole, and one that starts with `~` may lack axes in front.
+_EQUATIONS = {
+    " ".join(POOLS): "n c ... -> n c ...",
+    "InstanceNormalization": "n c ..., c, c -> n c ...",
+    "DepthToSpace GroupNormalization LRN SpaceToDepth": "n ... -> n ...",
+    "GridSample": "n c * *, n h w * -> n c h w",
+    "GRU LSTM RNN": "* n *, -, -, -, n, * n *, * n * -> * * n *, * n *, * n *",
+}
+AXIS_EQUATIONS = {kind: equation for kinds, equation in _EQUATIONS.items() for kind in kinds.split()}

@@ -9,9 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ...ir.analysis.capture import reads
+from ...ir.analysis.dataflow import is_branch
 from ...ir.core import Op, Value
 from ...ir.module import Module
+from ..inference.lattice import contradicts
 from .worklist import Worklist
+
+# Before this opset, a runtime refuses an If once it sees that the branches give different shapes.
+_BRANCHES_MAY_DIFFER = 11
 
 
 class Faults:
@@ -37,10 +42,18 @@ class Faults:
 
     def finish(self, module: Module) -> None:
         """Inferred shapes would show a fault that is left as well."""
-        if self._held:
+        if self._held or (
+            module.opsets.get("", 0) < _BRANCHES_MAY_DIFFER and any(map(_differs, module.walk()))
+        ):
             module.value_info_mode = "none"
         for value in self._held:
             value.kept = False
+
+
+def _differs(op: Op) -> bool:
+    """Whether this is an If whose branches give different shapes."""
+    pairs = zip(*(region.outputs for region in op.regions), strict=True) if is_branch(op) else ()
+    return any(a.type is not None and b.type is not None and contradicts(a.type, b.type) for a, b in pairs)
 
 
 def _upstream(ops: list[Op]) -> list[Value]:

@@ -135,3 +135,26 @@ def test_a_divisor_of_zero_stays_expanded_to_nothing(kind):
     model = f"g (int64[n] x, int64[1] d) => (int64[?] y) {{ s = Shape(x) e = Expand(d, s) y = {kind}(x, e) }}"
     check(model, stays="implied_expand", feeds=[{"x": np.zeros(0, np.int64), "d": np.array([0])}])
     check(model.replace("[n]", "[2]"), kind, feeds=[{"x": np.array([7, 8]), "d": np.array([3])}])
+
+
+def test_a_size_that_is_a_divisor_is_not_tried_at_zero():
+    model = """g (float[m] x, float[2] v) => (float[?] y) <int64[1] two = {2}, int64[1] zero = {0}> {
+        s = Shape(x) r = Mod(two, s) p = Concat <axis = 0> (r, zero) y = Pad(v, p)
+    }"""
+    feeds = [{"x": np.ones(3, np.float32), "v": np.ones(2, np.float32)}]
+    assert run(check(model, feeds=feeds), feeds[0])[0].tolist() == [0, 0, 1, 1]
+
+
+def test_no_value_info_shows_that_the_branches_of_an_old_if_differ():
+    model = """g (bool c, float[n, 6, 2] x, int64[3] s, float[2, ?] v) => (float[?, ?, ?] y) {
+        r = Reshape(v, s)
+        y = If(c) <else_branch = e () => (float[] q) { q = Neg(x) },
+                then_branch = t () => (float[] p) <float[1, 1, 6] k = {1, 2, 3, 4, 5, 6}> { p = Mul(r, k) }>
+    }"""
+    feeds = {
+        "c": np.array(True),
+        "x": np.ones((1, 6, 2), "f"),
+        "s": np.array([1, 2, 6]),
+        "v": np.ones((2, 6), "f"),
+    }
+    check(model, opset=8, feeds=[feeds])

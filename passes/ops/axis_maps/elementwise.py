@@ -6,7 +6,7 @@ from ....ir.attributes import REDUCTIONS
 from ....ir.core import Op
 from ....ir.types import static
 from ..axes import normal_axes, reduced_axes
-from ..traits import BROADCASTING, NUMPY_BROADCASTING, UNARY
+from ..traits import BROADCASTING, NUMPY_BROADCASTING, UNARY, Trait, having
 from .maps import AxisMap, Layout, Rebuild, every_axis, from_right, is_end, mapped, maps, rebuilt
 
 # From this opset on, Softmax works along one axis, and not along all from that one on.
@@ -45,7 +45,7 @@ def quantizer(op: Op) -> AxisMap | None:
     return mapped(op, [labels, axes, axes], [labels], (), plan)
 
 
-@maps("Concat", "Split", "LpNormalization", "TopK")
+@maps(*having(Trait.ALONG_AXIS))
 def along_axis(op: Op) -> AxisMap | None:
     """b * d -> b * d"""
     labels = every_axis(op.operands[0])

@@ -7,19 +7,9 @@ from collections.abc import Callable
 
 from ....ir.core import ABSENT, Op, Value
 from ..layers import is_inference_norm, padded_axes
-from ..traits import POOLS
+from ..traits import AXIS_EQUATIONS
 from .maps import AxisMap, Labels, Layout, Rebuild, from_right, is_end, mapped, maps, rebuilt
 
-# Each letter is an independent axis, `*` a mixed one, and `...` any number of mixed ones. An operand that is
-# `-` or left out is read whole, and one that starts with `~` may lack axes in front.
-_EQUATIONS = {
-    " ".join(POOLS): "n c ... -> n c ...",
-    "InstanceNormalization": "n c ..., c, c -> n c ...",
-    "DepthToSpace GroupNormalization LRN SpaceToDepth": "n ... -> n ...",
-    "GridSample": "n c * *, n h w * -> n c h w",
-    "GRU LSTM RNN": "* n *, -, -, -, n, * n *, * n * -> * * n *, * n *, * n *",
-}
-_BY_KIND = {kind: equation for kinds, equation in _EQUATIONS.items() for kind in kinds.split()}
 # Any other attribute of Attention may tie a query to its position.
 _POSITIONLESS = {
     "kv_num_heads",
@@ -56,9 +46,9 @@ def _by_equation(op: Op, equation: str, plan: Callable[[Layout], Rebuild] | None
     return found
 
 
-@maps(*_BY_KIND)
+@maps(*AXIS_EQUATIONS)
 def listed(op: Op) -> AxisMap | None:
-    return None if op.attr("layout") else _by_equation(op, _BY_KIND[op.kind])
+    return None if op.attr("layout") else _by_equation(op, AXIS_EQUATIONS[op.kind])
 
 
 def _spatial(op: Op, is_independent: Callable[[int], bool]) -> str:

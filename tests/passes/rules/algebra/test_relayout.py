@@ -54,7 +54,11 @@ def test_a_pair_cancels_from_either_end(rule, body, left):
                y = Transpose<perm=[1,0,2]>(m)""",
             "LayerNormalization MatMul",
         ),
-        ("x[n,4,6] c[4]", "t = Transpose<perm=[0,2,1]>(x); a = Sub(t, c); y = Transpose<perm=[0,2,1]>(a)", "Unsqueeze Sub"),
+        (
+            "x[n,4,6] c[4]",
+            "t = Transpose<perm=[0,2,1]>(x); a = Sub(t, c); y = Transpose<perm=[0,2,1]>(a)",
+            "Unsqueeze Sub",
+        ),
         ("x[9,40,60]", "t = Transpose(x); a = Add(t, W[60,40,9]); y = Transpose(a)", "Add"),
     ],
 )
@@ -63,7 +67,9 @@ def test_fewer_remain(inputs, body, left):
 
 
 def test_another_user_keeps_one_transpose():
-    source = model("x[n,4,6]", "t = Transpose(x); a = Sin(t); y = Transpose(a); z = Softmax(a)", outputs="y z")
+    source = model(
+        "x[n,4,6]", "t = Transpose(x); a = Sin(t); y = Transpose(a); z = Softmax(a)", outputs="y z"
+    )
     assert op_types(check(source)).count("Transpose") == 1
 
 
@@ -77,14 +83,17 @@ def test_another_user_keeps_one_transpose():
         # The op cannot work in the other layout.
         ("x[2,4,6]", "t = Transpose(x); a = LayerNormalization(t, W[2]); y = Transpose(a)"),
         ("x[2,4,6]", "t = Transpose(x); a = MatMul(t, W[2,3]); y = Transpose(a)"),
-        ("x[2,4,6]", "t = Transpose(x); a = Reshape(t, @[24,2]); y = Transpose(a)"),
-        ("x[2,4,5,6]", "t = Transpose<perm=[0,3,1,2]>(x); a = Resize(t, , #[1,1,2,2]); y = Transpose<perm=[0,2,3,1]>(a)"),
+        ("x[2,4,6]", "t = Transpose(x); a = Reshape(t, @[8,6]); y = Transpose(a)"),
+        (
+            "x[2,4,5,6]",
+            "t = Transpose<perm=[0,3,1,2]>(x); a = Resize(t, , #[1,1,2,2]); y = Transpose<perm=[0,2,3,1]>(a)",
+        ),
         # The operand of a lower rank would need two ops.
         ("x[2,4,6] c[4,2]", "t = Transpose(x); a = Sub(t, c); y = Transpose(a)"),
         # One Transpose would move more than the two do.
         ("x[1,4,6] z[5,1,6]", "a = Transpose(x); b = Transpose(z); y = Sub(a, b)"),
         # Softmax would transpose twice to save one.
-        ("x[2,4,6]", "t = Transpose(x); a = Softmax(t); y = Transpose<perm=[1,0,2]>(a)"),
+        ("x[2,4,6]", "t = Transpose(x); a = Softmax(t); y = Transpose<perm=[0,2,1]>(a)"),
         ("x[2,4,6]", "t = Transpose(x); q = QuantizeLinear(t, #0.5); y = Transpose(q)"),
     ],
 )
@@ -134,6 +143,8 @@ def test_a_kept_tensor_is_not_computed_in_both_layouts():
 
 
 def test_a_layer_keeps_its_name():
-    source = model("x[n,s,4]", "t = Transpose<perm=[1,0,2]>(x); m = MatMul(t, W[4,3]); y = Transpose<perm=[1,0,2]>(m)")
+    source = model(
+        "x[n,s,4]", "t = Transpose<perm=[1,0,2]>(x); m = MatMul(t, W[4,3]); y = Transpose<perm=[1,0,2]>(m)"
+    )
     source.graph.node[1].name = "v_proj"
     assert [node.name for node in onnxlathe.optimize(source).graph.node] == ["v_proj"]
