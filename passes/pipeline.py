@@ -23,6 +23,11 @@ INLINE, USER, SETTLE, LATE = "inline", "user-rules", "settle", "late-rules"
 # The passes that tidy up after late rules. They undo no decomposition.
 TIDYING = ("dead-code", "fold")
 
+
+def _saving(rules: Iterable[Rule]) -> tuple[Rule, ...]:
+    return tuple(attrs.evolve(each, saves_work=True) for each in rules)
+
+
 # The rules of a pass stay in force through the later ones, for the ops that those touch.
 PASSES = (
     Pass(INLINE, "Inline local functions.", rules_in(inline), needs_facts=False),
@@ -53,6 +58,12 @@ PASSES = (
     ),
     Pass(
         "weights", "Merge neighbours into convolutions and linear layers.", rules_in(scales, padding, linear)
+    ),
+    # After the scales have gone into the weights, which leaves plain layers to merge, move and cut.
+    Pass(
+        "work",
+        "Do less arithmetic, and move fewer bytes.",
+        _saving(rules_in()),
     ),
     # Last, so that scales reach the narrow weights first.
     Pass(

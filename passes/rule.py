@@ -63,6 +63,8 @@ class Rule:
     off: Off | None = None
     # Whether the user has named the rule, and so accepts a result that is less portable.
     enabled: bool = False
+    # Whether the review drops each rewrite that does not provably lower the cost.
+    saves_work: bool = False
 
     @property
     def is_built_in(self) -> bool:

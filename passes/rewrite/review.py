@@ -16,6 +16,7 @@ from ..ops.traits import MOVEMENT
 from ..options import Options
 from ..rule import Rule
 from .change import Change
+from .savings import objection_to
 
 BEFORE_STEP = (
     "it would change the rounding before a step, such as Floor, a Cast to an integer or a comparison"
@@ -60,6 +61,8 @@ class Review:
             return objection
         if not rule.is_built_in:
             return None
+        if rule.saves_work and (objection := objection_to(view.erased, view.built)):
+            return objection
         return _validity(change, view) or (None if rule.enabled else self._portability(rule, change, view))
 
     def accepted(self, change: Change) -> None:
@@ -105,6 +108,14 @@ class _View:
     @functools.cached_property
     def doomed(self) -> dict[Op, None]:
         return self._change.doomed()
+
+    @property
+    def erased(self) -> list[Op]:
+        return [op for op in self.doomed if op not in self._change.created]
+
+    @property
+    def built(self) -> list[Op]:
+        return [op for op in self._change.created if op not in self.doomed]
 
     @functools.cached_property
     def new(self) -> list[Op]:

@@ -1,0 +1,43 @@
+"""Whether a rewrite provably lowers the work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ...ir.analysis.costs import op_cost
+from ...ir.arithmetic import at_most
+from ...ir.core import Op
+from ...ir.dims import Dim, total
+from ..ops.traits import RESHAPES
+
+# The work must fall once every symbolic dimension is this large.
+SIZES_FROM = 4
+# What it costs to run any op at all, in multiply-adds or bytes. It keeps tiny savings from adding ops.
+_OP_OVERHEAD = 256
+
+
+def objection_to(old: Iterable[Op], new: Iterable[Op]) -> str | None:
+    """The multiply-adds may rise at no size. Together with the bytes that ops move, they must fall."""
+    before, after = _work(old), _work(new)
+    if before is None or after is None:
+        return "its cost is not known"
+    if not at_most(after[0], before[0], sizes_from=1):
+        return "it may take more multiply-adds"
+    if not at_most(total([*after, 1]), total(before), sizes_from=SIZES_FROM):
+        return "it saves no work"
+    return None
+
+
+def _work(ops: Iterable[Op]) -> tuple[Dim, Dim] | None:
+    """The multiply-adds and the bytes. Runtimes copy nothing to reshape a tensor."""
+    counts: list[Dim] = []
+    moved: list[Dim] = []
+    for op in ops:
+        moved.append(_OP_OVERHEAD)
+        if op.kind not in RESHAPES:
+            cost = op_cost(op)
+            if cost.multiply_adds is None or cost.bytes is None:
+                return None
+            counts.append(cost.multiply_adds)
+            moved.append(cost.bytes)
+    return total(counts), total(moved)
