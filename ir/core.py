@@ -32,6 +32,8 @@ _DOCUMENTED = frozenset(
     "name type tensor producer op_type domain kind version operands results regions region params "
     "initializers".split()
 )
+# What every erased op reads.
+_NO_OPERANDS: list[Any] = members((), "an op that is still in a module")
 # Sets a member, and does nothing else.
 store = object.__setattr__
 
@@ -46,7 +48,7 @@ def _assigned(target: Value | Op | Region, member: Any, new: Any) -> Any:
     return getattr(target, member.name)
 
 
-@define(eq=False, repr=False, weakref_slot=False, on_setattr=_assigned)
+@define(eq=False, repr=False, weakref_slot=False, on_setattr=_assigned, init=False)
 class Value:
     """An SSA value: a result of an op, or a parameter or initializer of a region.
 
@@ -56,7 +58,7 @@ class Value:
     name: str | None = None
     type: Type | None = None
     producer: Op | None = None
-    uses: dict[tuple[Op, int], None] = Factory(dict)
+    uses: dict[tuple[Op, int], None] = field(init=False)
     # The contents, where they are the same in every run.
     tensor: Tensor | None = None
     # The elements of a short integer tensor, in row-major order.
@@ -66,6 +68,26 @@ class Value:
     home: Region | None = None
     declared: Declaration | None = None
     kept: bool = False
+
+    def __init__(
+        self,
+        name: str | None = None,
+        type: Type | None = None,
+        producer: Op | None = None,
+        *,
+        tensor: Tensor | None = None,
+        contents: tuple[Dim, ...] | None = None,
+        fill: Array | None = None,
+        home: Region | None = None,
+        declared: Declaration | None = None,
+        kept: bool = False,
+    ) -> None:
+        store(self, "__class__", _OpenValue)
+        self.name, self.type, self.producer = name, type, producer
+        self.tensor, self.contents, self.fill = tensor, contents, fill
+        self.home, self.declared, self.kept = home, declared, kept
+        self.uses = {}
+        self.__class__ = Value
 
     @property
     def region(self) -> Region | None:
@@ -156,11 +178,18 @@ class Value:
         elif data.values is not None:
             store(self, "type", TensorType(data.values.dtype, data.shape))
         store(self, "tensor", data if isinstance(data, Tensor) and data.readable else None)
-        store(self, "contents", None)
-        store(self, "fill", None)
+        if self.contents is not None or self.fill is not None:
+            self.contents = self.fill = None
 
     def __repr__(self) -> str:
         return f"Value({self.name!r}, {self.type})"
+
+
+class _OpenValue(Value):
+    """What a value is while it is made. Two changes of class cost less than a `store` for each member."""
+
+    __slots__ = ()
+    __setattr__ = store
 
 
 ABSENT = Value("")
@@ -174,7 +203,7 @@ def kind_of(domain: str, op_type: str, version: int) -> str:
     return op_type if 0 < version <= NEWEST_OPSET else f"?{op_type}"
 
 
-@define(eq=False, repr=False, weakref_slot=False, on_setattr=_assigned)
+@define(eq=False, repr=False, weakref_slot=False, on_setattr=_assigned, init=False)
 class Op:
     """One operation. `version` is the opset in force for its domain.
 
@@ -200,16 +229,32 @@ class Op:
     # Grows along the region, so that two ops compare in O(1).
     order: int = field(init=False, default=0)
 
-    def __attrs_post_init__(self) -> None:
-        store(self, "kind", kind_of(self.domain, self.op_type, self.version))
-        store(self, "prev", self)
-        store(self, "next", self)
-        store(self, "operands", members(self.operands, self))
-        store(self, "results", members(self.results, self))
-        for index, operand in enumerate(self.operands):
+    def __init__(
+        self,
+        op_type: str,
+        operands: Sequence[Value] = (),
+        results: Sequence[Value] = (),
+        attributes: dict[str, Attribute] | None = None,
+        domain: str = "",
+        version: int = 0,
+        name: str | None = None,
+        overload: str | None = None,
+        spelling: str | None = None,
+        extra: bytes = b"",
+    ) -> None:
+        store(self, "__class__", _OpenOp)
+        self.op_type, self.domain, self.version = op_type, domain, version
+        self.name, self.overload, self.spelling = name, overload, spelling
+        self.attributes, self.extra = {} if attributes is None else attributes, extra
+        self.kind = kind_of(domain, op_type, version)
+        self.regions, self.region, self.order = (), None, 0
+        self.prev = self.next = self
+        self.operands, self.results = members(operands, self), members(results, self)
+        self.__class__ = Op
+        for index, operand in enumerate(operands):
             if operand is not ABSENT:
                 operand.uses[self, index] = None
-        for result in self.results:
+        for result in results:
             store(result, "producer", self)
         for attribute in self.attributes.values():
             if attribute.kind in REGION_KINDS:
@@ -323,11 +368,11 @@ class Op:
 
     def set_operands(self, values: Sequence[Value]) -> None:
         """Read other values, any number of them. The old list stays as it is."""
-        values = members(values, self)
+        new: list[Value] = members(values, self)
         for index, operand in enumerate(self.operands):
             operand.uses.pop((self, index), None)
-        store(self, "operands", values)
-        for index, operand in enumerate(values):
+        store(self, "operands", new)
+        for index, operand in enumerate(new):
             if operand is not ABSENT:
                 operand.uses[self, index] = None
 
@@ -341,11 +386,11 @@ class Op:
         if self.next is not self:
             self._unlink()
         before = anchor.prev
-        store(self, "region", anchor.region)
-        store(self, "prev", before)
-        store(self, "next", anchor)
-        store(before, "next", self)
-        store(anchor, "prev", self)
+        _set_region(self, anchor.region)
+        _set_prev(self, before)
+        _set_next(self, anchor)
+        _set_next(before, self)
+        _set_prev(anchor, self)
         low = 0 if before.is_terminator else before.order
         if anchor.is_terminator:
             store(self, "order", low + _ORDER_GAP)
@@ -365,11 +410,11 @@ class Op:
             store(op, "order", low + count * step)
 
     def _unlink(self) -> None:
-        store(self.prev, "next", self.next)
-        store(self.next, "prev", self.prev)
-        store(self, "prev", self)
-        store(self, "next", self)
-        store(self, "region", None)
+        _set_next(self.prev, self.next)
+        _set_prev(self.next, self.prev)
+        _set_prev(self, self)
+        _set_next(self, self)
+        _set_region(self, None)
 
     def erase(self) -> None:
         """Remove the op with everything in its regions. Raises if a result is still used."""
@@ -386,7 +431,9 @@ class Op:
                 region.owner, region.lender = lender, None
             else:
                 region.discard()
-        self.set_operands(())
+        for index, operand in enumerate(self.operands):
+            operand.uses.pop((self, index), None)
+        store(self, "operands", _NO_OPERANDS)
         self._unlink()
 
     def ancestor_in(self, region: Region | None) -> Op | None:
@@ -411,6 +458,17 @@ class Op:
 
     def __repr__(self) -> str:
         return f"Op({self.label})"
+
+
+# The slots' own setters, which take half as long as `store`.
+_set_region, _set_prev, _set_next = (vars(Op)[name].__set__ for name in ("region", "prev", "next"))
+
+
+class _OpenOp(Op):
+    """What an op is while it is made, as `_OpenValue` is for a value."""
+
+    __slots__ = ()
+    __setattr__ = store
 
 
 @frozen

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from ...ir import pieces
-from ...ir.core import ABSENT, Op, Value
+from ...ir.core import ABSENT, Op, Value, store
 from ...ir.dtypes import Array
 from ...ir.tensor import SMALL, Tensor
 from ..rewrite.budget import released_bytes
@@ -45,7 +45,7 @@ def rebuild(
     """A copy of the op with other operands and some other attributes. None removes an attribute."""
     results = build.multi(kind or op.kind, len(op.results), *operands, **{**op.attributes, **attributes})
     if results[0].producer is not None:
-        results[0].producer.name = op.name
+        store(results[0].producer, "name", op.name)
     return results
 
 
@@ -159,7 +159,8 @@ def carry_out(build: Rewriter, root: Op, edits: Sequence[Edit], moved: dict[Valu
             op.results, rebuild(build, op, operands, edit.kind, **edit.attributes), strict=True
         ):
             if old in edit.changed:
-                result.type, moved[old] = old.type, result
+                store(result, "type", old.type)
+                moved[old] = result
             else:
                 build.replace(old, result)
                 replaced.append(old)

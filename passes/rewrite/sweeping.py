@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ...ir.core import Op, Value
+from ...ir.core import Op, Value, store
 from ..observer import Rewrite
 from .budget import literal_bytes, node_bytes, stored_bytes
 from .queue import Queue
@@ -44,7 +44,7 @@ def _drop(value: Value, record: Rewrite | None) -> int:
     home = value.home
     if home is None or value not in home.initializers or (value.tensor is None and value in home.params):
         return 0
-    value.home = None
+    store(value, "home", None)
     if record is not None:
         record.dropped.append(value)
     return stored_bytes(dict.pop(home.initializers, value))
