@@ -174,10 +174,10 @@ class Value:
     def make_constant(self, data: Tensor | SparseTensor) -> None:
         """Know what follows from being an initializer that no input overrides, and nothing else."""
         if isinstance(data, Tensor):
-            store(self, "type", TensorType(data.dtype, data.shape))
+            store_type(self, TensorType(data.dtype, data.shape))
         elif data.values is not None:
-            store(self, "type", TensorType(data.values.dtype, data.shape))
-        store(self, "tensor", data if isinstance(data, Tensor) and data.readable else None)
+            store_type(self, TensorType(data.values.dtype, data.shape))
+        _set_tensor(self, data if isinstance(data, Tensor) and data.readable else None)
         if self.contents is not None or self.fill is not None:
             self.contents = self.fill = None
 
@@ -255,7 +255,7 @@ class Op:
             if operand is not ABSENT:
                 operand.uses[self, index] = None
         for result in results:
-            store(result, "producer", self)
+            _set_producer(result, self)
         for attribute in self.attributes.values():
             if attribute.kind in REGION_KINDS:
                 self.hold(self.regions + attribute.items)
@@ -371,7 +371,7 @@ class Op:
         new: list[Value] = members(values, self)
         for index, operand in enumerate(self.operands):
             operand.uses.pop((self, index), None)
-        store(self, "operands", new)
+        _set_operands(self, new)
         for index, operand in enumerate(new):
             if operand is not ABSENT:
                 operand.uses[self, index] = None
@@ -379,7 +379,7 @@ class Op:
     def set_results(self, values: Iterable[Value]) -> None:
         store(self, "results", members(values, self))
         for value in self.results:
-            store(value, "producer", self)
+            _set_producer(value, self)
 
     def move_before(self, anchor: Op) -> None:
         """Put the op in front of another, in that one's region."""
@@ -393,9 +393,9 @@ class Op:
         _set_prev(anchor, self)
         low = 0 if before.is_terminator else before.order
         if anchor.is_terminator:
-            store(self, "order", low + _ORDER_GAP)
+            _set_order(self, low + _ORDER_GAP)
         elif anchor.order - low > 1:
-            store(self, "order", (low + anchor.order) // 2)
+            _set_order(self, (low + anchor.order) // 2)
         else:
             self._spread(low)
 
@@ -407,7 +407,7 @@ class Op:
             stop = stop.next
         step = _ORDER_GAP if stop.is_terminator else (stop.order - low) // (len(run) + 1)
         for count, op in enumerate(run, 1):
-            store(op, "order", low + count * step)
+            _set_order(op, low + count * step)
 
     def _unlink(self) -> None:
         _set_next(self.prev, self.next)
@@ -433,7 +433,7 @@ class Op:
                 region.discard()
         for index, operand in enumerate(self.operands):
             operand.uses.pop((self, index), None)
-        store(self, "operands", _NO_OPERANDS)
+        _set_operands(self, _NO_OPERANDS)
         self._unlink()
 
     def ancestor_in(self, region: Region | None) -> Op | None:
@@ -460,8 +460,13 @@ class Op:
         return f"Op({self.label})"
 
 
-# The slots' own setters, which take half as long as `store`.
-_set_region, _set_prev, _set_next = (vars(Op)[name].__set__ for name in ("region", "prev", "next"))
+# For the members that are written most: the slots' own setters, which take half as long as `store`.
+store_type, _set_tensor, _set_home, _set_producer = (
+    vars(Value)[name].__set__ for name in ("type", "tensor", "home", "producer")
+)
+_set_region, _set_prev, _set_next, _set_order, _set_operands = (
+    vars(Op)[name].__set__ for name in ("region", "prev", "next", "order", "operands")
+)
 
 
 class _OpenOp(Op):
@@ -599,7 +604,7 @@ class Region:
         """Make `value` an initializer here, taking it from the region that held it."""
         if value.home is not None:
             dict.pop(value.home.initializers, value, None)
-        store(value, "home", self)
+        _set_home(value, self)
         dict.__setitem__(self.initializers, value, data)
 
     def set_output(self, index: int, value: Value, name: str | None = None, type: Type | None = None) -> None:

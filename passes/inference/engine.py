@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from ...ir.core import ABSENT, MAX_ELEMENTS, Op, Region, Value, store
+from ...ir.core import ABSENT, MAX_ELEMENTS, Op, Region, Value, store, store_type
 from ...ir.dims import INT64_MAX, Dim, Symbol, named, symbols, unknown
 from ...ir.errors import OptionError, printable
 from ...ir.module import Module
@@ -84,7 +84,8 @@ class Inference:
 
     def assign(self, value: Value, facts: Facts) -> None:
         """Overwrite what is known about a value."""
-        store(value, "type", facts.type)
+        if value.type is not facts.type:
+            store_type(value, facts.type)
         if value.contents is not facts.contents or value.fill is not facts.fill:
             store(value, "contents", facts.contents)
             store(value, "fill", facts.fill)

@@ -52,7 +52,8 @@ def prepare(module: Module, options: Options) -> None:
 
 def _mark_kept(region: Region, module: Module, kept: set[Value]) -> None:
     for value in region.values():
-        store(value, "kept", value in kept or value.name in module.pinned)
+        if value.kept or kept or module.pinned:
+            value.kept = value in kept or value.name in module.pinned
         if (
             value.declared is None
             and value.type is not None
