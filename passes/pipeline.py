@@ -18,6 +18,7 @@ from .rules.control_flow import branches, loops, sequences
 from .rules.operators import activations, attention, normalization, rotary
 from .rules.shapes import casts, no_ops, reshapes, slices, transposes
 from .rules.weights import linear, padding, scales
+from .rules.work import unread
 
 INLINE, USER, SETTLE, LATE = "inline", "user-rules", "settle", "late-rules"
 # The passes that tidy up after late rules. They undo no decomposition.
@@ -63,7 +64,7 @@ PASSES = (
     Pass(
         "work",
         "Do less arithmetic, and move fewer bytes.",
-        _saving(rules_in()),
+        _saving(rules_in(unread)),
     ),
     # Last, so that scales reach the narrow weights first.
     Pass(

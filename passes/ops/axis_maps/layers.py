@@ -123,16 +123,21 @@ def einsum(op: Op) -> AxisMap | None:
 
 
 @maps("Attention")
-def attention(op: Op) -> AxisMap | None:
-    """b h q *, b h * *, b h * * -> b h q *. A query is independent unless its position counts."""
+def attention(op: Op, *, sees_all: bool = False) -> AxisMap | None:
+    """b h q *, b h * *, b h * * -> b h q *. A query is independent unless its position counts.
+
+    `sees_all` gives the map for queries from which `is_causal` hides no key.
+    """
     query, key = op.operands[0].shape or (), op.operand(1).shape or ()
-    has_positions = any(op.attr(name) not in (0, -1) for name in op.attributes.keys() - _POSITIONLESS)
-    q = "*" if has_positions or op.attr("is_causal") or op.operand(6) is not ABSENT else "q"
+    windows = (op.attr(name) for name in op.attributes.keys() - _POSITIONLESS - {"is_causal"})
+    has_positions = any(size != -1 for size in windows) or (op.attr("is_causal") and not sees_all)
+    q = "*" if has_positions or op.operand(6) is not ABSENT else "q"
     h = "h" if len(query) == 4 and query[1:2] == key[1:2] and "q_num_heads" not in op.attributes else "*"
     rows, cache = f"b {h} {q} *" if len(query) == 4 else f"b {q} *", f"b {h} * *"
     keys = cache if len(query) == 4 else "b * *"
     operands = f"{rows}, {keys}, {keys}, ~b {h} {q} *, {cache}, {cache}, b"
-    return _by_equation(op, f"{operands} -> {rows}, {cache}, {cache}, b {h} {q} *")
+    equation = f"{operands} -> {rows}, {cache}, {cache}, b {h} {q} *"
+    return _by_equation(op, equation, (lambda _: rebuilt(op, is_causal=None)) if sees_all else None)
 
 
 @maps("RotaryEmbedding")

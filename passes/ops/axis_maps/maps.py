@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import attrs
 
@@ -116,7 +116,7 @@ def _aligned(labels: Labels, sizes: Mapping[int, Dim], result: Labels) -> Labels
 
 
 _ENTRIES: dict[str, Callable[[Op], AxisMap | None]] = {}
-Entry: TypeAlias = Callable[[Op], AxisMap | None]
+Entry = TypeVar("Entry", bound=Callable[[Op], AxisMap | None])
 
 
 def maps(*kinds: str) -> Callable[[Entry], Entry]:

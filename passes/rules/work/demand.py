@@ -1,0 +1,209 @@
+"""Liveness within a tensor: which part of each value is read, found backwards over the axis maps."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ....ir.core import Op, Value
+from ....ir.dims import MAX_SIZE, Dim
+from ...ops.axes import normal_axes, sections
+from ...ops.axis_maps import AxisMap, axis_map
+from ...ops.axis_maps.layers import attention
+from ...ops.axis_maps.maps import Rebuild
+from ...ops.traits import QUANTIZERS, RESHAPES
+from .parts import Cut, Part, Picked, Positions, Span
+from .selectors import Selection, selection
+
+# A value with more uses counts as read whole, which keeps the analysis linear in the graph.
+_MAX_USES = 64
+_MAX_REGROUPED = 1 << 20
+# More ops are narrowed only to half of a static axis, or to a few places of a symbolic one. Otherwise each
+# Slice of a chain would rebuild all that comes before it.
+_MAX_OPS_FOR_A_TRIM, _FEW = 128, 16
+# onnxruntime's fast depthwise kernel takes the channels in blocks of up to this many.
+_CHANNEL_BLOCK = 16
+
+
+class Narrowed(NamedTuple):
+    """An op that computes only a part of its results."""
+
+    # For each operand that it still reads, by position, the part that it needs, or None for the whole.
+    reads: dict[int, Cut | None]
+    gives: list[Cut | None]
+    rebuild: Rebuild
+
+
+class Demand:
+    """The ops before a value that can compute less, since all their users read only a part of one axis.
+
+    An op with a result that some user needs whole stays as it is, and the search ends there.
+    """
+
+    def __init__(self, start: Value, axis: int) -> None:
+        self.narrowed: dict[Op, Narrowed] = {}
+        # The Slices, Gathers and Splits that read the results of those ops.
+        self.selections: dict[Op, Selection] = {}
+        self._axes = {start: axis}
+        # The last op comes first, so that all its users are decided.
+        pending = [(-op.order, op) for op in [start.producer] if op is not None]
+        seen = {op for _, op in pending}
+        while pending:
+            op = heapq.heappop(pending)[1]
+            if not self._narrow(op):
+                continue
+            if len(self.narrowed) == _MAX_OPS_FOR_A_TRIM and not self._is_deep_cut(start):
+                self.narrowed, self.selections = {}, {}
+                return
+            for index, cut in self.narrowed[op].reads.items():
+                value = op.operands[index]
+                if cut is not None and (producer := value.producer) and producer.region is op.region:
+                    self._axes.setdefault(value, cut.axis)
+                    if producer not in seen:
+                        seen.add(producer)
+                        heapq.heappush(pending, (-producer.order, producer))
+
+    def _is_deep_cut(self, start: Value) -> bool:
+        cut, size = self._read(start, self._axes[start], {}), (start.shape or ())[self._axes[start]]
+        length = None if cut is None else cut.part.length(size if isinstance(size, int) else MAX_SIZE)
+        return isinstance(length, int) and length <= (size // 2 if isinstance(size, int) else _FEW)
+
+    def _narrow(self, op: Op) -> bool:
+        value = next(result for result in op.results if result in self._axes)
+        if _is_beside_quantizer(op) or any(result.kept for result in op.results):
+            return False
+        selections: dict[Op, Selection] = {}
+        cut = self._read(value, self._axes[value], selections)
+        if cut is None or cut.shape(value) in (None, value.shape):
+            return False
+        if (narrowed := _concatenated(op, cut) or _by_axis_map(op, value, cut)) is None:
+            return False
+        for other, given in zip(op.results, narrowed.gives, strict=True):
+            if given is None or other is value or not other.uses:
+                continue
+            if given.joined(self._read(other, given.axis, selections)) != given:
+                return False
+        self.narrowed[op] = narrowed
+        self.selections |= selections
+        return True
+
+    def _read(self, value: Value, axis: int, selections: dict[Op, Selection]) -> Cut | None:
+        """The part that all users read together, or None if that may be all of the value."""
+        joined = None
+        for user, index in value.uses if len(value.uses) <= _MAX_USES else ():
+            if user in self.narrowed:
+                if index not in self.narrowed[user].reads:
+                    continue
+                cut = self.narrowed[user].reads[index]
+            elif index == 0 and user.region is value.region and (found := selection(user, axis)):
+                cut, selections[user] = Cut(axis, found.part), found
+            else:
+                return None
+            if cut is None or cut.axis != axis or (joined := cut.joined(joined or cut)) is None:
+                return None
+        return joined
+
+
+def _is_beside_quantizer(op: Op) -> bool:
+    """A Slice between an op and its quantizers would keep a runtime from running the op in integers."""
+    if op.kind in QUANTIZERS or any(operand.made_by(*QUANTIZERS) for operand in op.operands):
+        return True
+    return any(user.kind in QUANTIZERS for result in op.results for user, _ in result.uses)
+
+
+def _concatenated(op: Op, cut: Cut) -> Narrowed | None:
+    """A Concat along the axis that is cut takes a part of each operand, and leaves out those of none."""
+    if op.kind != "Concat" or normal_axes([op.attr("axis", 1)], op.result.rank) != (cut.axis,):
+        return None
+    if (found := sections(op, op.operands, op.result)) is None or not isinstance(cut.part, Positions):
+        return None
+    reads: dict[int, Cut | None] = {}
+    offset, places = 0, cut.part.places
+    for index, size in enumerate(found[1]):
+        own = places[(offset <= places) & (places < offset + size)] - offset
+        if len(own):
+            reads[index] = Cut(cut.axis, Positions(own)) if len(own) < size else None
+        offset += size
+    return Narrowed(reads, [cut], lambda build, parts: [build.op("Concat", *parts, axis=cut.axis)])
+
+
+def _by_axis_map(op: Op, value: Value, cut: Cut) -> Narrowed | None:
+    axes = attention(op, sees_all=True) if _is_last_query(op, value, cut) else axis_map(op)
+    if axes is None or op.result.shape is None:
+        return None
+    labels, shape = axes.results[op.results.index(value)], value.shape or ()
+    label, size = labels[cut.axis], shape[cut.axis]
+    if label in axes.mixed or _leaves_fast_kernel(op, cut):
+        return None
+    reads: dict[int, Cut | None] = {}
+    for index, (operand, own) in enumerate(zip(op.operands, axes.operands, strict=True)):
+        reads[index] = None
+        if own is None or label not in own:
+            continue
+        axis = own.index(label)
+        if (own_size := (operand.shape or ())[axis]) == 1 and op.kind not in RESHAPES:
+            continue
+        part = (
+            _regrouped(axes, label, cut.part) if op.kind in RESHAPES else _aligned(cut.part, size, own_size)
+        )
+        if part is None:
+            return None
+        reads[index] = Cut(axis, part)
+    gives = [Cut(own.index(label), cut.part) if label in own else None for own in axes.results]
+    if isinstance(cut.part, Picked) and None in gives:  # it would be built too late for its other users
+        return None
+    source = op.operands[0].shape if reads[0] is None else reads[0].shape(op.operands[0])
+    result = op.result.shape if gives[0] is None else gives[0].shape(op.result)
+    rebuild = None if source is None or result is None else axes.plan(axes.resized(source, result))
+    return rebuild and Narrowed(reads, gives, rebuild)
+
+
+def _aligned(part: Part, size: Dim, own_size: Dim) -> Part | None:
+    """The part of an operand's axis that is either as long as the result's, or broadcast."""
+    if own_size == size:
+        return part
+    return part if isinstance(part, Span) and part.touches_end else None
+
+
+def _regrouped(axes: AxisMap, label: int, part: Part) -> Part | None:
+    """The same elements on the outer axis of a reshape's operand."""
+    sides = [(axes.operands[0] or (), axes.layout.source), (axes.results[0], axes.layout.shape)]
+    before, after = (axes.unit(labels, shape, label) for labels, shape in sides)
+    outer, size = (shape[labels.index(label)] for labels, shape in sides)
+    if before == after:
+        return part if outer == size else None
+    if not isinstance(part, Positions) or not isinstance(before, int) or not isinstance(after, int):
+        return None
+    common = math.gcd(before, after)
+    before, after = before // common, after // common
+    if len(part.places) * after > _MAX_REGROUPED:
+        return None
+    elements = (part.places[:, None] * after + np.arange(after)).ravel()
+    places = np.unique(elements // before)
+    return Positions(places) if isinstance(outer, int) and len(places) * before == len(elements) else None
+
+
+def _is_last_query(op: Op, value: Value, cut: Cut) -> bool:
+    """Causal attention hides no key from the last of as many queries as there are new keys."""
+    if op.kind != "Attention" or not op.attr("is_causal") or value is not op.result:
+        return False
+    queries, keys = ((each.shape or ())[-2:-1] for each in op.operands[:2])
+    if (
+        not queries
+        or queries != keys
+        or cut.axis != (value.rank or 0) - 2
+        or op.operand(2).rank != value.rank
+    ):
+        return False
+    return cut.part == (Positions(np.array([queries[0] - 1])) if isinstance(queries[0], int) else Span(-1, 0))
+
+
+def _leaves_fast_kernel(op: Op, cut: Cut) -> bool:
+    groups = op.attr("group", 1)
+    if op.kind != "Conv" or cut.axis != 1 or groups % _CHANNEL_BLOCK:
+        return False
+    left = cut.part.length(groups)
+    return not isinstance(left, int) or (left % _CHANNEL_BLOCK != 0 and 4 * left > groups)

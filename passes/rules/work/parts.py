@@ -1,0 +1,128 @@
+"""The part of one axis that is read."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+
+from ....ir.builder import Builder
+from ....ir.core import Value
+from ....ir.dims import INT64_MAX, MAX_SIZE, Dim, product
+from ....ir.dtypes import Array, DType
+from ...ops.slice import Window
+
+
+@attrs.frozen
+class Positions:
+    """Places on an axis of static size, counted from the front."""
+
+    places: Array = attrs.field(eq=attrs.cmp_using(np.array_equal), hash=False)
+
+    def length(self, size: Dim) -> Dim | None:
+        return len(self.places)
+
+    def joined(self, other: Part) -> Part | None:
+        """The places of both, each once and in order."""
+        return Positions(np.union1d(self.places, other.places)) if isinstance(other, Positions) else None
+
+    def locate(self, places: Array) -> Array:
+        """Where places of the whole axis are in this part, which is in order."""
+        return self.places.searchsorted(places)
+
+    def within(self, larger: Part) -> Part:
+        return Positions(larger.locate(self.places))
+
+    def take(self, build: Builder, value: Value, axis: int) -> Value:
+        first, last = int(self.places[0]), int(self.places[-1])
+        steps = set(np.diff(self.places).tolist()) or {1}
+        if len(steps) > 1 or min(steps) < 1 or (steps != {1} and build.opset < 10):
+            return build.op("Gather", value, build.constant(self.places, DType.INT64), axis=axis)
+        step = None if steps == {1} else list(steps)
+        return build.op("Slice", value, starts=[first], ends=[last + 1], axes=[axis], steps=step)
+
+
+@attrs.frozen
+class Span:
+    """`x[start:end]` on an axis of symbolic size. Both count from the front, or both from the back."""
+
+    start: int
+    # 0 stands for the end of the axis.
+    end: int
+
+    @staticmethod
+    def of(window: Window) -> Span | None:
+        start, end, step = window
+        if step != 1 or not isinstance(start, int) or not isinstance(end, int):
+            return None
+        if -MAX_SIZE < start < 0 and end >= MAX_SIZE:
+            return Span(start, 0)
+        return Span(start, end) if 0 <= start < end < MAX_SIZE or -MAX_SIZE < start < end < 0 else None
+
+    @property
+    def touches_end(self) -> bool:
+        """Such a part is empty only if the axis is, and it leaves an axis of size 1 as it is."""
+        return 0 in (self.start, self.end)
+
+    def length(self, size: Dim) -> Dim | None:
+        span = Window(self.start, self.end or INT64_MAX, 1).span(size)
+        return span and span[1]
+
+    def joined(self, other: Part) -> Part | None:
+        if not isinstance(other, Span) or (self.start < 0) != (other.start < 0):
+            return None
+        return Span(min(self.start, other.start), max(self.end, other.end))
+
+    def locate(self, places: Array) -> Array:
+        return places - (self.end if self.start < 0 else self.start)
+
+    def within(self, larger: Part) -> Part:
+        return Span(*larger.locate(np.array([self.start, self.end])).tolist())
+
+    def take(self, build: Builder, value: Value, axis: int) -> Value:
+        return build.op("Slice", value, starts=[self.start], ends=[self.end or INT64_MAX], axes=[axis])
+
+
+@attrs.frozen
+class Picked:
+    """The places in a scalar or vector that is computed at run time."""
+
+    indices: Value
+
+    def length(self, size: Dim) -> Dim | None:
+        return product(self.indices.shape or ())
+
+    def joined(self, other: Part) -> Part | None:
+        return self if self == other else None
+
+    def locate(self, places: Array) -> Array:
+        return places
+
+    def within(self, larger: Part) -> Part:
+        return self
+
+    def take(self, build: Builder, value: Value, axis: int) -> Value:
+        vector = self.indices if self.indices.rank else build.op("Unsqueeze", self.indices, axes=[0])
+        return build.op("Gather", value, vector, axis=axis)
+
+
+Part: TypeAlias = Positions | Span | Picked
+
+
+@attrs.frozen
+class Cut:
+    """A part of one axis of a tensor."""
+
+    axis: int
+    part: Part
+
+    def joined(self, other: Cut | None) -> Cut | None:
+        part = self.part.joined(other.part) if other is not None and other.axis == self.axis else None
+        return None if part is None else Cut(self.axis, part)
+
+    def shape(self, value: Value) -> tuple[Dim, ...] | None:
+        """The shape of the part, if it is known."""
+        shape = value.shape or ()
+        length = self.part.length(shape[self.axis])
+        return None if length is None else (*shape[: self.axis], length, *shape[self.axis + 1 :])

@@ -1,0 +1,142 @@
+"""Slice, Gather and Split, seen as readers of a part of their operand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ....ir.arithmetic import at_least
+from ....ir.builder import Builder
+from ....ir.core import ABSENT, Op, Value
+from ....ir.dims import Dim
+from ....ir.dtypes import Array
+from ....ir.types import static
+from ...ops.axes import normal_axes, sections
+from ...ops.slice import Slice
+from .parts import Part, Picked, Positions, Span
+
+SELECTORS = ("Slice", "Gather", "Split")
+# Places are listed one by one, so longer axes and index tensors are not followed.
+_MAX_PLACES = 1 << 20
+
+
+class Selection(NamedTuple):
+    """What an op reads of one axis, and how it gets its results from a tensor that holds a larger part."""
+
+    part: Part
+    rebuild: Callable[[Builder, Value, Part], list[Value]]
+
+
+def selected_axes(op: Op) -> tuple[int, ...]:
+    if op.kind == "Slice":
+        return Slice.of(op).axes or ()
+    return normal_axes([op.attr("axis", 0)], op.operand(0).rank) or ()
+
+
+def selection(op: Op, axis: int) -> Selection | None:
+    """None if the op may read all of this axis of its first operand, or nothing."""
+    if op.kind not in SELECTORS or axis not in selected_axes(op) or any(result.kept for result in op.results):
+        return None
+    size = (op.operands[0].shape or ())[axis]
+    if isinstance(size, int) and size > _MAX_PLACES:
+        return None
+    return {"Slice": _slice, "Gather": _gather, "Split": _split}[op.kind](op, axis, size)
+
+
+def _part_of(build: Builder, value: Value, axis: int, part: Part, larger: Part) -> Value:
+    return value if part == larger else part.within(larger).take(build, value, axis)
+
+
+def _slice(op: Op, axis: int, size: Dim) -> Selection | None:
+    windows = Slice.of(op).windows
+    if windows is None or any(static(window) is None for window in windows.values()):
+        return None
+    window = windows.pop(axis)
+    if (span := window.span(size)) is None:
+        return None
+    part: Part | None = Span.of(window)
+    if isinstance(size, int):
+        first, count = static(span) or (0, 0)
+        part = Positions(first + np.arange(count) * window.step) if count else None
+    elif isinstance(part, Span) and not part.touches_end and not at_least(span[1], 1):
+        return None  # some kernels reject an empty tensor
+    if (own := part) is None:
+        return None
+
+    def rebuild(build: Builder, value: Value, larger: Part) -> list[Value]:
+        value = _part_of(build, value, axis, own, larger)
+        if not windows:
+            return [value]
+        starts, ends, steps = zip(*windows.values(), strict=True)
+        given = None if set(steps) == {1} else steps
+        return [build.op("Slice", value, starts=starts, ends=ends, axes=list(windows), steps=given)]
+
+    return Selection(own, rebuild)
+
+
+def _constant_places(indices: Value, size: Dim) -> Array | None:
+    """The indices as numbers. One that follows the size of the axis is counted from the back."""
+    if indices.tensor is not None:
+        return indices.tensor.array().astype(np.int64) if indices.tensor.size <= _MAX_PLACES else None
+    elements, shape = indices.elements(), static(indices.shape)
+    if elements is None or shape is None:
+        return None
+    places = static(tuple(each if isinstance(each, int) else each - size for each in elements))
+    if places is None or any(new >= 0 for old, new in zip(elements, places, strict=True) if old != new):
+        return None
+    if not all(isinstance(each, int) or at_least(each, -1 if each == size - 1 else 0) for each in elements):
+        return None
+    return np.array(places, np.int64).reshape(shape)
+
+
+def _gather(op: Op, axis: int, size: Dim) -> Selection | None:
+    indices = op.operand(1)
+    places = _constant_places(indices, size)
+    part: Part
+    if places is None:
+        shape = static(indices.shape)
+        if shape is None or len(shape) > 1 or not 0 < sum(shape or (1,)) <= _MAX_PLACES:
+            return None
+        part, places = Picked(indices), np.arange(sum(shape or (1,))).reshape(shape)
+    elif not places.size:
+        return None
+    elif isinstance(size, int):
+        if places.min() < -size or places.max() >= size:
+            return None
+        places = places % size
+        part = Positions(np.unique(places))
+    elif (places.min() < 0) != (places.max() < 0):
+        return None
+    else:
+        part = Span(int(places.min()), int(places.max()) + 1)
+
+    def rebuild(build: Builder, value: Value, larger: Part) -> list[Value]:
+        located = np.asarray(larger.locate(places))
+        length = (value.shape or ())[axis] if value.rank else None
+        if located.shape == (length,) and (located % len(located) == np.arange(len(located))).all():
+            return [value]
+        return [build.op("Gather", value, build.constant(located, indices.dtype), axis=axis)]
+
+    return Selection(part, rebuild)
+
+
+def _split(op: Op, axis: int, size: Dim) -> Selection | None:
+    if (
+        all(result.uses for result in op.results)
+        or (found := sections(op, op.results, op.operands[0])) is None
+    ):
+        return None
+    runs = np.split(np.arange(sum(found[1])), np.cumsum(found[1])[:-1])
+    used = [run for run, result in zip(runs, op.results, strict=True) if result.uses]
+    if not used or not isinstance(size, int):
+        return None
+
+    def rebuild(build: Builder, value: Value, larger: Part) -> list[Value]:
+        return [
+            _part_of(build, value, axis, Positions(run), larger) if result.uses else ABSENT
+            for run, result in zip(runs, op.results, strict=True)
+        ]
+
+    return Selection(Positions(np.concatenate(used)), rebuild)

@@ -1,0 +1,112 @@
+"""Computing only the elements that are read."""
+
+from __future__ import annotations
+
+from ....ir import pieces
+from ....ir.analysis.products import multiply_adds
+from ....ir.core import ABSENT, Op, Value
+from ....ir.tensor import SMALL, Tensor
+from ...ops.traits import RESHAPES, ROUNDING_ALIKE
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+from .demand import Demand
+from .parts import Cut, Picked, Positions
+from .selectors import SELECTORS, selected_axes, selection
+
+
+@rule(*SELECTORS, exact=True, since=7)
+def unread_elements(op: Op, build: Rewriter) -> bool:
+    """f(x)[i] -> f(x[i]), for all ops f before a Slice, Gather or Split that are independent along its axis.
+    It passes residual sums and the queries of attention, and unread channels go with their weights."""
+    value = op.operands[0]
+    if value.producer is None or value.region is not op.region or value.tensor is not None:
+        return False
+    for axis in selected_axes(op):
+        if selection(op, axis) is None:
+            continue
+        demand = Demand(value, axis)
+        if _is_worthwhile(demand):
+            _Narrowing(build, demand).carry_out()
+            return True
+    return False
+
+
+def _cut_tensor(value: Value, cut: Cut) -> Tensor | None:
+    """The part of a constant, which is read only when it is written."""
+    tensor = value.tensor
+    if tensor is None or not tensor.readable or not isinstance(cut.part, Positions):
+        return None
+    places = cut.part.places
+    if tensor.nbytes <= SMALL:
+        return Tensor.of(tensor.array().take(places, cut.axis), tensor.dtype)
+    shape = (*tensor.shape[: cut.axis], len(places), *tensor.shape[cut.axis + 1 :])
+    return Tensor.pieced(tensor.dtype, shape, pieces.remapped({cut.axis: places.take}), [tensor])
+
+
+def _outer_reads(demand: Demand) -> list[tuple[Value, Cut]]:
+    """The parts that are taken of values which stay whole."""
+    reads = (
+        (op.operands[index], cut)
+        for op, narrowed in demand.narrowed.items()
+        for index, cut in narrowed.reads.items()
+        if cut is not None and op.operands[index].producer not in demand.narrowed
+    )
+    return list(dict.fromkeys(reads))
+
+
+def _is_worthwhile(demand: Demand) -> bool:
+    """A reshape does no work, and only a layer saves enough to pay for more Slices than there were."""
+    if all(op.kind in RESHAPES for op in demand.narrowed):
+        return False
+    taken = sum(value.tensor is None for value, _ in _outer_reads(demand))
+    return taken <= len(demand.selections) or any(multiply_adds(op) for op in demand.narrowed)
+
+
+class _Narrowing:
+    """Builds the narrowed ops, each in the place of the old one."""
+
+    def __init__(self, build: Rewriter, demand: Demand) -> None:
+        self._build, self._demand = build, demand
+        # For each result of a narrowed op, the new one and the part that it holds.
+        self._new: dict[Value, tuple[Value, Cut | None]] = {}
+        self._taken: dict[tuple[Value, Cut], Value] = {}
+        tensors = {read: tensor for read in _outer_reads(demand) if (tensor := _cut_tensor(*read))}
+        if build.affords(sum(tensor.nbytes for tensor in tensors.values()), demand.narrowed):
+            self._taken = {read: build.constant(tensor) for read, tensor in tensors.items()}
+
+    def carry_out(self) -> None:
+        build, demand = self._build, self._demand
+        if any(op.kind not in ROUNDING_ALIKE for op in demand.narrowed):
+            build.approximates()
+        earliest = self._earliest()
+        for op in sorted(demand.narrowed, key=lambda op: op.order):
+            narrowed = demand.narrowed[op]
+            build.at(earliest if earliest is not None and earliest.order > op.order else op)
+            operands = [self._read(op.operands[index], cut) for index, cut in narrowed.reads.items()]
+            results = narrowed.rebuild(build, operands)
+            self._new.update(zip(op.results, zip(results, narrowed.gives, strict=True), strict=True))
+        replaced = [(old, new) for old, (new, cut) in self._new.items() if cut is None and old.uses]
+        for op, found in demand.selections.items():
+            value, cut = self._new[op.operands[0]]
+            assert cut is not None
+            build.at(op)
+            replaced += zip(op.results, found.rebuild(build, value, cut.part), strict=True)
+        for old, new in replaced:
+            if new is not ABSENT:
+                build.replace(old, new)
+        build.release([old for old, _ in replaced])
+
+    def _earliest(self) -> Op | None:
+        """The op in front of which the indices are first known, if they are computed."""
+        op, found = next(iter(self._demand.selections.items()))
+        source = found.part.indices.producer if isinstance(found.part, Picked) else None
+        return source.next if source is not None and source.region is op.region else None
+
+    def _read(self, old: Value, cut: Cut | None) -> Value:
+        value, held = self._new.get(old, (old, None))
+        if cut is None or cut == held:
+            return value
+        if (old, cut) not in self._taken:
+            part = cut.part if held is None else cut.part.within(held.part)
+            self._taken[old, cut] = part.take(self._build, value, cut.axis)
+        return self._taken[old, cut]
