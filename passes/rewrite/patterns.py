@@ -50,6 +50,7 @@ class P:
         self._kinds = (kinds,) if isinstance(kinds, str) else tuple(kinds)
         self._is_open = operands[-1:] == (...,)
         self._operands = [each for each in operands if each is not ...]
+        self._inner = [each for each in operands if isinstance(each, P)]
         self._name, self._shared = name, shared
         self._attributes = {key: make_attribute(value).value for key, value in attributes.items()}
         for each in operands[: -1 if self._is_open else None]:
@@ -69,6 +70,19 @@ class P:
         """Where the pattern fails with `op` as its root, or None if it matches."""
         matcher = _Matcher(self, op)
         return str(matcher) if next(matcher.matches(), None) is None else None
+
+    def _is_near(self, op: Op) -> bool:
+        """Whether the kinds of the ops fit, in any order. That rejects most roots at the cost of one call."""
+        if op.kind not in self._kinds:
+            return False
+        for inner in self._inner:
+            for operand in op.operands:
+                producer = operand.producer
+                if producer is not None and producer.kind in inner._kinds and inner._is_near(producer):
+                    break
+            else:
+                return False
+        return True
 
     def _names(self) -> set[str]:
         names = {self._name} if self._name else set()
@@ -158,11 +172,11 @@ class _Matcher:
             elif _holds(value, wanted, op):
                 continue
             return self._fail(progress + done, "in {}, an operand is not {}", parent, wanted)
-        if self._is_private(matched, progress + len(goals)):
+        if self._is_private(matched, bound, progress + len(goals)):
             yield bound
         return None
 
-    def _is_private(self, matched: _Matched, progress: int) -> bool:
+    def _is_private(self, matched: _Matched, bound: Bindings, progress: int) -> bool:
         erased = {self._root, *(op for pattern, op in matched if not pattern._shared)}
         for pattern, op in matched[1:]:
             if pattern._shared:
@@ -172,6 +186,10 @@ class _Matcher:
                 return False
             if any(value.kept or any(user not in erased for user, _ in value.uses) for value in op.results):
                 self._fail(progress, "{} has another user, or is kept", pattern)
+                return False
+            # The replacement may read a named value, which would keep the op alive.
+            if op.results[0] in bound.values():
+                self._fail(progress, "{} is also a named operand", pattern)
                 return False
         return True
 
@@ -215,8 +233,11 @@ def rewrites(
         @functools.wraps(function)
         def apply(op: Op, build: Rewriter) -> Outcome:
             furthest: _Matcher | None = None
-            has_matched = False
+            has_matched, explains = False, build._run.on_miss
             for pattern in patterns:
+                # Only the matcher can tell an observer where a pattern fails.
+                if not explains and not pattern._is_near(op):
+                    continue
                 matcher = _Matcher(pattern, op)
                 for bound in matcher.matches():
                     has_matched = True
@@ -224,7 +245,7 @@ def rewrites(
                         return outcome
                 if furthest is None or matcher.progress > furthest.progress:
                     furthest = matcher
-            build.change.mismatch = None if has_matched else furthest
+            build.change.mismatch = furthest if explains and not has_matched else None
             return None
 
         kinds = dict.fromkeys(kind for pattern in patterns for kind in pattern._kinds)

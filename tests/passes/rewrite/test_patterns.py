@@ -45,6 +45,7 @@ def test_match(pattern, body, names):
     op = last_op(body)
     assert {key: getattr(each, "label", each.name) for key, each in pattern.match(op).items()} == names
     assert pattern.mismatch(op) is None
+    assert pattern._is_near(op)
 
 
 BRANCH = """n = Neg(x)
@@ -59,6 +60,7 @@ BRANCH = """n = Neg(x)
         (SILU, "s = Sigmoid(z) y = Mul(s, x)", "in Sigmoid(x), an operand is not x"),
         (SILU, "s = Sigmoid(x) e = Exp(s) y = Mul(x, s)", "Sigmoid(x) has another user, or is kept"),
         (P("Abs", P("Neg", "a")), BRANCH, "Neg(a) stands in another region"),
+        (P("Add", "a", P("Neg", "b")), "n = Neg(x) y = Add(n, n)", "Neg(b) is also a named operand"),
         (P("Sub", 0.5, "a"), "y = Sub(x, half)", "in Sub(0.5, a), an operand is not 0.5"),
         (P("Mul", "a", 0.5000001), "y = Mul(x, half)", "an operand is not 0.5000001"),
         (P("Mul", "a", 0.5), "y = Mul(x, deep)", "an operand is not 0.5"),
