@@ -8,6 +8,7 @@ from ...ir.core import Op, Value
 from ...ir.dtypes import Array
 from ...ir.tensor import SMALL
 from ..ops.layers import is_inference_norm
+from ..ops.traits import AVERAGING, BIASED, LAYERS, MAGNIFYING
 from .maps import Affine, coefficients
 
 # Data is taken to be of order 1, and may lose this factor of its precision to a constant that cancels.
@@ -17,17 +18,7 @@ _DROWNS = 1024
 # By this factor it keeps two digits at most, which is rare among trained numbers.
 _VANISHES = 1 << 16
 _MAX_OPS = 512
-# These make much of a small difference in their first operand, and Div of one in its second.
-_MAGNIFYING = frozenset(
-    """Acos Acosh Asin Atanh GroupNormalization InstanceNormalization LayerNormalization Log Log1p
-    LpNormalization MeanVarianceNormalization Pow RMSNormalization Reciprocal ReduceLogSum Sqrt""".split()
-)
-# These sum many terms with weights, so one term's last digits are lost in any case.
-_MIXING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _SUMS = ("Add", "Sub")
-_BIASED = ("Conv", "ConvTranspose", "Gemm", "InstanceNormalization", "LayerNormalization")
-# These let a shift pass, but round a sum of shifted elements.
-AVERAGING = ("AveragePool", "GlobalAveragePool", "Resize")
 
 
 def can_cancel(amount: Array) -> bool:
@@ -79,14 +70,14 @@ def can_round(op: Op, last: Op, gain: Array | float = 1.0) -> bool:
         return True
     if not can_cancel(offset) or (np.abs(offset * gain) > _DROWNS).any():
         return False
-    is_bias = op.kind not in _SUMS or any(operand.made_by(*_MIXING) for operand in op.operands)
+    is_bias = op.kind not in _SUMS or any(operand.made_by(*LAYERS) for operand in op.operands)
     is_trained = is_bias and bool((offset != offset.flat[0]).any())
     return is_trained or not _is_magnified(last.result, by_outputs=False)
 
 
 def can_distribute(op: Op, last: Op) -> bool:
     """Whether the op may take an inexact scale in its operands: `Log((a - b) * 3)` needs the difference."""
-    if op.kind not in _SUMS or any(term.tensor or term.made_by(*_MIXING) for term in op.operands):
+    if op.kind not in _SUMS or any(term.tensor or term.made_by(*LAYERS) for term in op.operands):
         return True
     return not _is_magnified(last.result, by_outputs=False)
 
@@ -110,7 +101,7 @@ def _offset(op: Op) -> Array:
         if gamma is not None and mean is not None and variance is not None:
             with np.errstate(all="ignore"):
                 return np.asarray(mean * gamma / np.sqrt(variance + op.attr("epsilon", 1e-5)))
-    terms = op.operands if op.kind in _SUMS else op.operands[2:] if op.kind in _BIASED else ()
+    terms = op.operands if op.kind in _SUMS else op.operands[2:] if op.kind in BIASED else ()
     found = (array for term in terms if (array := coefficients(term)) is not None)
     return np.asarray(next(found, 0.0) * op.attr("beta", 1.0))
 
@@ -129,11 +120,12 @@ def _is_magnified(value: Value, *, by_outputs: bool) -> bool:
     seen: set[Op] = set()
     while pending:
         for user, index in pending.pop().uses:
-            if user.kind in _MAGNIFYING or (user.kind == "Div" and index) or user.regions or user.domain:
+            if user.kind in MAGNIFYING or (user.kind == "Div" and index) or user.regions or user.domain:
                 return True
             if user.is_terminator and (by_outputs or (user.region and user.region.parent)):
                 return True
-            if user not in seen and user.kind not in (*_MIXING, "Shape"):
+            # A layer sums many terms with weights, so one term's last digits are lost in any case.
+            if user not in seen and user.kind not in (*LAYERS, "Shape"):
                 seen.add(user)
                 pending += user.results
             if len(seen) > _MAX_OPS:

@@ -13,12 +13,12 @@ from ...ir import pieces
 from ...ir.core import ABSENT, Op, Value, store
 from ...ir.dtypes import Array
 from ...ir.tensor import SMALL, Tensor
+from ..ops.traits import LAYERS
 from ..rewrite.budget import released_bytes
 from ..rewrite.rewriter import Rewriter
 from .cancellation import can_defer, can_distribute, can_round, can_scale, can_shift
-from .maps import Affine, is_moderate, is_power_of_two
+from .maps import Affine, is_power_of_two, is_within_range
 
-LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # Of other constants, such as embeddings, one op is not worth rewriting more bytes than this.
 _MAX_TABLE = 1 << 24
 
@@ -59,7 +59,7 @@ def can_map(op: Op, index: int, affine: Affine) -> bool:
     # A trained layer's weights are nowhere near overflow, so they are not read to see that.
     if op.kind in LAYERS and index < 2 and tensor.nbytes > SMALL:
         return True
-    return tensor.nbytes <= _MAX_TABLE and is_moderate(tensor.array())
+    return tensor.nbytes <= _MAX_TABLE and is_within_range(tensor.array())
 
 
 def _keeps_precision(edit: Edit, root: Op) -> bool:

@@ -119,7 +119,7 @@ def _gemm(op: Op, scale: Array, axis: int, on_bias: Affine) -> Edit | None:
         if beta == 0 and can_map(op, 2, Affine()):
             bias = {2: Tensor.of(on_bias.shift, op.result.dtype)}
     factors = np.array([value for value in attributes.values() if value is not None])
-    if bias is None or not all(Affine(factor).is_moderate for factor in factors):
+    if bias is None or not all(Affine(factor).is_within_range for factor in factors):
         return None
     return Edit(op, {**operands, **bias}, attributes, "Gemm", gain=on_bias.scale)
 

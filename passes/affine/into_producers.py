@@ -165,7 +165,7 @@ class _Search:
             if not isinstance(change, Affine) or change.is_identity:
                 continue
             value = edit.op.operands[index]
-            if not change.is_moderate:
+            if not change.is_within_range:
                 return False
             if not (can_map(edit.op, index, change) if value.tensor else self.want(wanted, value, change)):
                 return False

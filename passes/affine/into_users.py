@@ -10,9 +10,9 @@ import attrs
 from ...ir.core import Op, Value
 from ...ir.dtypes import DType
 from ..ops.layers import is_inference_norm
+from ..ops.traits import AVERAGING
 from ..rewrite.rewriter import Rewriter
 from . import into_layers
-from .cancellation import AVERAGING
 from .edits import Edit, can_map, carry_out
 from .maps import Affine, as_affine, is_invertible
 from .through_ops import commuted
@@ -77,7 +77,7 @@ def _batch_norm(op: Op, affine: Affine) -> Edit | None:
 def _hard_sigmoid(op: Op, affine: Affine) -> Edit | None:
     alpha, beta = op.attr("alpha", 0.2), op.attr("beta", 0.5)
     line = Affine(alpha * affine.scale, alpha * affine.shift + beta)
-    if line.shape or op.result.dtype != DType.FLOAT or not line.is_moderate:
+    if line.shape or op.result.dtype != DType.FLOAT or not line.is_within_range:
         return None
     attributes = {"alpha": float(line.scale), "beta": float(line.shift)}
     return Edit(op, attributes=attributes, early_shift=alpha * affine.shift)
@@ -110,7 +110,7 @@ def _step(op: Op, index: int, affine: Affine) -> Step | None:
 
 def _is_possible(edit: Edit) -> bool:
     return all(
-        change.is_identity or (change.is_moderate and can_map(edit.op, index, change))
+        change.is_identity or (change.is_within_range and can_map(edit.op, index, change))
         for index, change in edit.operands.items()
         if isinstance(change, Affine)
     )

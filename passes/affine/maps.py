@@ -21,15 +21,15 @@ MAX_COEFFICIENTS = 1 << 18
 _RANGE = 2.0**40
 
 
-def is_moderate(array: Array) -> bool:
+def is_within_range(array: Array) -> bool:
     """Whether the largest element is finite and far from both ends of a float's range, or zero."""
     largest = float(np.abs(array).max(initial=0))
     return largest == 0 or 1 / _RANGE <= largest <= _RANGE
 
 
 def is_invertible(array: Array) -> bool:
-    """Whether every element is moderate and none is zero."""
-    return is_moderate(array) and bool((np.abs(array) >= 1 / _RANGE).all())
+    """Whether every element is within range and none is zero."""
+    return is_within_range(array) and bool((np.abs(array) >= 1 / _RANGE).all())
 
 
 def is_power_of_two(array: Array) -> bool:
@@ -71,8 +71,8 @@ class Affine:
         return np.broadcast_shapes(self.scale.shape, self.shift.shape)
 
     @property
-    def is_moderate(self) -> bool:
-        return bool(self.scale.any()) and is_moderate(self.scale) and is_moderate(self.shift)
+    def is_within_range(self) -> bool:
+        return bool(self.scale.any()) and is_within_range(self.scale) and is_within_range(self.shift)
 
     @property
     def linear(self) -> Affine:
@@ -147,7 +147,7 @@ def _arithmetic(op: Op, index: int) -> Affine | None:
 
 
 def as_affine(op: Op) -> tuple[Value, Affine] | None:
-    """The x and the map, if this op of `AFFINE_KINDS` is moderate, on wide floats, and keeps x's shape."""
+    """The x and the map, if this op of `AFFINE_KINDS` is in range, on wide floats, and keeps x's shape."""
     if op.result.dtype not in WIDE_FLOATS:
         return None
     index = int(len(op.operands) == 2 and op.operands[0].tensor is not None)
@@ -159,6 +159,6 @@ def as_affine(op: Op) -> tuple[Value, Affine] | None:
             affine = _batch_norm(op)
         else:
             affine = Affine(-1) if op.kind == "Neg" else _arithmetic(op, index)
-    if affine is None or not affine.is_moderate or not broadcasts_into(affine.shape, x.shape):
+    if affine is None or not affine.is_within_range or not broadcasts_into(affine.shape, x.shape):
         return None
     return x, affine

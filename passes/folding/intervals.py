@@ -10,7 +10,7 @@ import numpy as np
 
 from ...ir.core import ABSENT, Op
 from ...ir.dtypes import FLOATS, Array
-from ..ops.traits import BROADCASTING, MOVEMENT, UNARY
+from ..ops.traits import BROADCASTING, PICKING, SATURATING, UNARY
 from .evaluation import force, keywords_of, plans_of
 from .table import Entry, is_float, never, require
 
@@ -21,11 +21,6 @@ _MAX_UNCERTAIN = 3
 # A remainder whose bounds are within this share of the divisor does not wrap around between them.
 _NARROW = 1e-4
 NEAR_STEP = "an element lies within rounding of a step"
-# Their error is absolute near a result of zero.
-_SATURATING = frozenset(
-    "Celu Cos Elu Erf Gelu HardSigmoid HardSwish Mish Selu Sigmoid Sin Softplus Swish Tanh".split()
-)
-_MONOTONE = MOVEMENT | {"Clip", "Max", "Min", "Pad", "ReduceMax", "ReduceMin", "Trilu"}
 _POLES = {"Div": 1, "Reciprocal": 0, "Pow": 0}
 
 
@@ -74,7 +69,7 @@ def bounded(op: Op, entry: Entry, operands: Sequence[Interval | None]) -> Interv
     """Bounds on an op's result. They are so narrow that an elementwise op is monotone between them."""
     uncertain = [index for index, each in enumerate(operands) if each is not None and not each.is_exact]
     corners: list[tuple[int, ...]] = [(0,) * len(uncertain), (1,) * len(uncertain)][: 1 + bool(uncertain)]
-    if uncertain and op.kind not in _MONOTONE:
+    if uncertain and op.kind not in PICKING:
         is_elementwise = op.kind in UNARY | BROADCASTING | {"CastLike"}
         require(is_elementwise and len(uncertain) <= _MAX_UNCERTAIN, "its error has no known bound")
         corners = list(itertools.product((0, 1), repeat=len(uncertain)))
@@ -98,7 +93,7 @@ def bounded(op: Op, entry: Entry, operands: Sequence[Interval | None]) -> Interv
     if op.result.dtype not in FLOATS:
         require(agree, NEAR_STEP)
         return Interval(first, first)
-    is_exact = op.kind in _MONOTONE or entry.exact(op)
+    is_exact = op.kind in PICKING or entry.exact(op)
     if agree and (is_exact or _needs_no_rounding(op, entry, arrays, first)):
         return Interval(first, first)
     require(not np.isnan(results).any(), "a result may be NaN")
@@ -110,7 +105,7 @@ def bounded(op: Op, entry: Entry, operands: Sequence[Interval | None]) -> Interv
 
 def _widened(op: Op, low: Array, high: Array) -> Interval:
     require(low.dtype.kind == "f", "its error has no known bound")
-    size = np.maximum(np.maximum(np.abs(low), np.abs(high)), low.dtype.type(op.kind in _SATURATING))
+    size = np.maximum(np.maximum(np.abs(low), np.abs(high)), low.dtype.type(op.kind in SATURATING))
     radius = np.where(np.isfinite(size), np.spacing(size) * _ULPS, 0).astype(low.dtype)
     return Interval(np.asarray(low - radius), np.asarray(high + radius))
 

@@ -54,13 +54,18 @@ class Iteration:
         if states is None:
             return None
         body, count = op.regions[0], len(states)
-        first_operand, first_output = (2, 1) if op.kind == "Loop" else (0, 0)
+        first_operand, first_output = state_offsets(op)
         after = first_operand + count
         scanned = _rows(op.operands[after:], body.params[after:], op.attr("scan_input_axes"))
         stacked = _rows(op.results[count:], body.outputs[first_output + count :], op.attr("scan_output_axes"))
         if scanned is None or stacked is None:
             return None
         return Iteration(body, [State(*state) for state in states], scanned, stacked)
+
+
+def state_offsets(op: Op) -> tuple[int, int]:
+    """Where the states start among the operands and parameters, and among the outputs of a region."""
+    return (2, 1) if op.kind == "Loop" else (0, 0)
 
 
 def _rows(wholes: list[Value], rows: list[Value], axes: tuple[int, ...] | None) -> list[Rows] | None:

@@ -37,6 +37,16 @@ class Trait(enum.Flag):
     TRACKED = enum.auto()
     # Two runs on the same operands may differ. Every other operator in the schemas is pure.
     RANDOM = enum.auto()
+    # Each element of the result is an element of an operand or a constant, and never falls as operands rise.
+    PICKS = enum.auto()
+    # Runtimes approximate it with an error that is absolute, and not relative, near a result of zero.
+    SATURATES = enum.auto()
+    # A small difference in the first operand may become a large one in the result.
+    MAGNIFIES = enum.auto()
+    # The third operand is a bias, which is added last.
+    ADDS_BIAS = enum.auto()
+    # May sum elements with weights that add up to one, so a shift passes but the sum rounds at its size.
+    AVERAGES = enum.auto()
 
 
 _BASIC = Trait.ROUNDS_ALIKE | Trait.TRACKED
@@ -46,30 +56,44 @@ _ROWS = {
     "Expand Gather Slice Transpose": Trait.MOVES | Trait.SELECTS | Trait.TRACKED,
     "Tile": Trait.MOVES | Trait.SELECTS,
     "Concat Split": Trait.MOVES | Trait.ALONG_AXIS | Trait.TRACKED,
-    "LpNormalization": Trait.KEEPS_TYPE | Trait.ALONG_AXIS,
+    "LpNormalization": Trait.KEEPS_TYPE | Trait.ALONG_AXIS | Trait.MAGNIFIES,
     "TopK": Trait.ALONG_AXIS,
-    """Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh Elu Erf Exp Expm1 Gelu
-    HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Reciprocal Round Selu Shrink Sigmoid Sign
-    Sin Sinh Softplus Softsign Swish Tan Tanh ThresholdedRelu""": Trait.UNARY,
-    "Ceil Floor Sqrt": Trait.UNARY | Trait.ROUNDS_ALIKE,
+    """Asinh Atan BitwiseNot Cosh Exp Expm1 IsInf IsNaN LeakyRelu Round Shrink Sign Sinh Softsign Tan
+    ThresholdedRelu""": Trait.UNARY,
+    """Celu Cos Elu Erf Gelu HardSigmoid HardSwish Mish Selu Sigmoid Sin Softplus Swish
+    Tanh""": Trait.UNARY | Trait.SATURATES,
+    "Acos Acosh Asin Atanh Log Log1p Reciprocal": Trait.UNARY | Trait.MAGNIFIES,
+    "Ceil Floor": Trait.UNARY | Trait.ROUNDS_ALIKE,
+    "Sqrt": Trait.UNARY | Trait.ROUNDS_ALIKE | Trait.MAGNIFIES,
     "Abs Cast Neg Not Relu": Trait.UNARY | _BASIC,
-    "BitShift Mean Pow Sum": Trait.BROADCASTS,
-    "Max Min Mod Where": Trait.BROADCASTS | Trait.TRACKED,
+    "BitShift Mean Sum": Trait.BROADCASTS,
+    "Pow": Trait.BROADCASTS | Trait.MAGNIFIES,
+    "Max Min": Trait.BROADCASTS | Trait.TRACKED | Trait.PICKS,
+    "Mod Where": Trait.BROADCASTS | Trait.TRACKED,
     "Div Sub": Trait.BROADCASTS | _BASIC,
     "BitwiseAnd BitwiseOr BitwiseXor Xor": Trait.BROADCASTS | Trait.COMMUTES | Trait.ROUNDS_ALIKE,
     "Add And Mul Or": Trait.BROADCASTS | Trait.COMMUTES | _BASIC,
     "Equal": Trait.BROADCASTS | Trait.COMPARES | Trait.COMMUTES | _BASIC,
     "Greater GreaterOrEqual Less LessOrEqual": Trait.BROADCASTS | Trait.COMPARES | _BASIC,
-    "ArgMax ArgMin GatherElements Pad": Trait.ROUNDS_ALIKE,
-    "AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool": Trait.POOLS,
+    "ArgMax ArgMin GatherElements": Trait.ROUNDS_ALIKE,
+    "Pad": Trait.ROUNDS_ALIKE | Trait.PICKS,
+    "AveragePool GlobalAveragePool": Trait.POOLS | Trait.AVERAGES,
+    "GlobalLpPool GlobalMaxPool LpPool MaxPool": Trait.POOLS,
+    "Resize": Trait.AVERAGES,
     "DequantizeLinear DequantizePacked DynamicQuantizeLinear QuantizeLinear": Trait.QUANTIZES,
     # It is not tracked: it may be the one that an output needs, which a second run must leave as it is.
     "Identity": Trait.UNARY | Trait.MOVES,
-    "CastLike ConstantOfShape If Range ReduceMax ReduceMin ReduceProd ReduceSum Shape Size": Trait.TRACKED,
-    """Clip CumProd CumSum GroupNormalization Hardmax InstanceNormalization LRN LogSoftmax
-    MeanVarianceNormalization PRelu ReverseSequence RotaryEmbedding Scatter ScatterElements ScatterND
-    Softmax Trilu""": Trait.KEEPS_TYPE,
-    "Conv ConvTranspose Gemm MatMul": Trait.WEIGHS,
+    "CastLike ConstantOfShape If Range ReduceProd ReduceSum Shape Size": Trait.TRACKED,
+    "ReduceMax ReduceMin": Trait.TRACKED | Trait.PICKS,
+    """CumProd CumSum Hardmax LRN LogSoftmax PRelu ReverseSequence RotaryEmbedding Scatter ScatterElements
+    ScatterND Softmax""": Trait.KEEPS_TYPE,
+    "Clip Trilu": Trait.KEEPS_TYPE | Trait.PICKS,
+    "GroupNormalization MeanVarianceNormalization": Trait.KEEPS_TYPE | Trait.MAGNIFIES,
+    "InstanceNormalization": Trait.KEEPS_TYPE | Trait.MAGNIFIES | Trait.ADDS_BIAS,
+    "LayerNormalization": Trait.MAGNIFIES | Trait.ADDS_BIAS,
+    "RMSNormalization ReduceLogSum": Trait.MAGNIFIES,
+    "Conv ConvTranspose Gemm": Trait.WEIGHS | Trait.ADDS_BIAS,
+    "MatMul": Trait.WEIGHS,
     """Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform
     RandomUniformLike""": Trait.RANDOM,
 }
@@ -88,6 +112,11 @@ MOVEMENT = frozenset(having(Trait.MOVES))
 RANDOM = frozenset(having(Trait.RANDOM))
 QUANTIZERS = frozenset(having(Trait.QUANTIZES))
 ROUNDING_ALIKE = frozenset(having(Trait.ROUNDS_ALIKE)) | MOVEMENT
+PICKING = frozenset(having(Trait.PICKS)) | MOVEMENT
+SATURATING = frozenset(having(Trait.SATURATES))
+MAGNIFYING = frozenset(having(Trait.MAGNIFIES))
+BIASED = frozenset(having(Trait.ADDS_BIAS))
+AVERAGING = frozenset(having(Trait.AVERAGES))
 POOLS = having(Trait.POOLS)
 SELECTIONS = having(Trait.SELECTS)
 RESHAPES = having(Trait.RESHAPES)

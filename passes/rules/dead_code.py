@@ -9,6 +9,7 @@ from ...ir.analysis.dataflow import is_branch, loop_states, needed_by
 from ...ir.builder import make_attribute
 from ...ir.core import Op, Region, Value
 from ...ir.schemas import schema_of
+from ..ops.control import state_offsets
 from ..rewrite.rewriter import Rewriter
 from ..rewrite.sweeping import is_dead
 from ..rule import REGION, rule
@@ -34,15 +35,16 @@ def remove_results(op: Op, positions: Collection[int]) -> list[Value]:
 
     The parameter of a removed state goes too, so its uses must go before the rewrite ends.
     """
-    states, is_loop = len(loop_states(op) or ()), op.kind == "Loop"
+    states = len(loop_states(op) or ())
+    first_operand, first_output = state_offsets(op)
     released = [*op.operands, *(output for region in op.regions for output in region.outputs)]
     gone_states = {position for position in positions if position < states}
     for region in op.regions:
         region.set_outputs(
-            _without(region.outputs, positions, is_loop), _without(region.ports, positions, is_loop)
+            _without(region.outputs, positions, first_output), _without(region.ports, positions, first_output)
         )
-        region.set_params(_without(region.params, gone_states, 2 * is_loop))
-    op.set_operands(_without(op.operands, gone_states, 2 * is_loop))
+        region.set_params(_without(region.params, gone_states, first_operand))
+    op.set_operands(_without(op.operands, gone_states, first_operand))
     op.set_results(_without(op.results, positions))
     for name in ("scan_output_axes", "scan_output_directions"):
         if op.attr(name):

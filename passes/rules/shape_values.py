@@ -12,7 +12,7 @@ from ...ir.core import Op, Value
 from ...ir.dims import INT64_MAX, Dim
 from ...ir.dtypes import NATIVE, DType
 from ...ir.types import Shape, TensorType, Type, static
-from ..ops.traits import RESHAPES, SHAPE_ARITHMETIC
+from ..ops.traits import SELECTIONS, SHAPE_ARITHMETIC
 from ..rewrite.rewriter import Rewriter
 from ..rule import rule
 
@@ -72,7 +72,7 @@ def equal_shape_values(op: Op, build: Rewriter) -> Value | None:
     return None
 
 
-class _Plan(NamedTuple):
+class _Derivation(NamedTuple):
     """A way to compute a value: its number of ops, the values that it reads, and how to build it."""
 
     cost: int
@@ -104,52 +104,52 @@ def _find(run: Shape, shape: Shape | None) -> int | None:
 
 
 @attrs.define
-class _Planner:
-    """Finds plans among the tensors and shape values that an op sees."""
+class _Deriver:
+    """Finds derivations among the tensors and shape values that an op sees."""
 
     build: Rewriter
     tensors: list[Value]
     values: list[Value]
 
-    def plans(self, items: Shape, rank: int) -> Iterator[_Plan]:
+    def derivations(self, items: Shape, rank: int) -> Iterator[_Derivation]:
         yield from self._direct(items, rank)
         if rank and (joined := self._joined(items)) is not None:
             yield joined
 
-    def _direct(self, items: Shape, rank: int) -> Iterator[_Plan]:
+    def _direct(self, items: Shape, rank: int) -> Iterator[_Derivation]:
         for value in self.values:
             if value.contents == items and value.rank == rank:
-                yield self._plan(0, value, lambda v: v)
+                yield self._from(0, value, lambda v: v)
         for tensor in self.tensors if rank else ():
-            if (plan := self._shape_of(tensor, items)) is not None:
-                yield plan
+            if (way := self._shape_of(tensor, items)) is not None:
+                yield way
         for value in self.values:
-            if (plan := self._gather(value, items, rank) or self._affine(value, items, rank)) is not None:
-                yield plan
+            if (way := self._gather(value, items, rank) or self._affine(value, items, rank)) is not None:
+                yield way
 
-    def _plan(self, cost: int, source: Value, make: Callable[[Value], Value]) -> _Plan:
-        return _Plan(cost, (source,), lambda: make(source))
+    def _from(self, cost: int, source: Value, make: Callable[[Value], Value]) -> _Derivation:
+        return _Derivation(cost, (source,), lambda: make(source))
 
     def _ints(self, numbers: Iterable[Dim], rank: int) -> Value:
         numbers = list(numbers)
         return self.build.constant(numbers if rank else numbers[0], DType.INT64)
 
-    def _shape_of(self, tensor: Value, items: Shape) -> _Plan | None:
+    def _shape_of(self, tensor: Value, items: Shape) -> _Derivation | None:
         start = _find(items, tensor.shape)
         if start is None or (self.build.opset < 15 and items != tensor.shape):
             return None
         end = None if start + len(items) == tensor.rank else start + len(items)
-        return self._plan(1, tensor, lambda x: self.build.op("Shape", x, start=start or None, end=end))
+        return self._from(1, tensor, lambda x: self.build.op("Shape", x, start=start or None, end=end))
 
-    def _gather(self, value: Value, items: Shape, rank: int) -> _Plan | None:
+    def _gather(self, value: Value, items: Shape, rank: int) -> _Derivation | None:
         held = value.contents or ()
         if value.rank != 1 or not all(item in held for item in items):
             return None
-        return self._plan(
+        return self._from(
             1, value, lambda v: self.build.op("Gather", v, self._ints(map(held.index, items), rank))
         )
 
-    def _affine(self, value: Value, items: Shape, rank: int) -> _Plan | None:
+    def _affine(self, value: Value, items: Shape, rank: int) -> _Derivation | None:
         """items = value * scales + offsets. A single number broadcasts to any length."""
         held = value.contents or ()
         if len(held) not in (1, len(items)) or (value.rank and not rank) or self.build.opset < 7:
@@ -168,11 +168,11 @@ class _Planner:
                 result = self.build.op(kind, result, self._ints(numbers, rank))
             return result
 
-        return self._plan(len(steps), value, make) if steps else None
+        return self._from(len(steps), value, make) if steps else None
 
-    def _joined(self, items: Shape) -> _Plan | None:
+    def _joined(self, items: Shape) -> _Derivation | None:
         """Concat of the longest runs that are constant, at hand, or one op away."""
-        pieces: list[_Plan] = []
+        pieces: list[_Derivation] = []
         while items:
             for length in reversed(range(1, len(items) + bool(pieces))):
                 if (piece := self._piece(items[:length])) is not None:
@@ -183,19 +183,19 @@ class _Planner:
             items = items[length:]
         reads = tuple(value for piece in pieces for value in piece.reads)
         cost = 1 + sum(piece.cost for piece in pieces)
-        return _Plan(
+        return _Derivation(
             cost, reads, lambda: self.build.op("Concat", *(piece.make() for piece in pieces), axis=0)
         )
 
-    def _piece(self, run: Shape) -> _Plan | None:
+    def _piece(self, run: Shape) -> _Derivation | None:
         if static(run) is not None:
-            return _Plan(0, (), lambda: self._ints(run, 1))
+            return _Derivation(0, (), lambda: self._ints(run, 1))
         for value in self.values:
             if value.contents == run and value.rank == 1:
-                return self._plan(0, value, lambda v: v)
+                return self._from(0, value, lambda v: v)
         if isinstance(run[0], int) or isinstance(run[-1], int):
             return None
-        return next((plan for plan in self._direct(run, 1) if plan.cost == 1), None)
+        return next((way for way in self._direct(run, 1) if way.cost == 1), None)
 
 
 def _scale(item: Dim, source: Dim) -> int:
@@ -227,15 +227,15 @@ def cheapest_shape_source(op: Op, build: Rewriter) -> Value | None:
     ]
     tensors = [tensor for size in sizes for tensor in known.tensors_with(size, build) if op.sees(tensor)]
     tensors += [shape.operands[0] for value in values if (shape := value.made_by("Shape"))]
-    planner = _Planner(build, list(dict.fromkeys(tensors)), [v for v in values if not v.tensor])
+    deriver = _Deriver(build, list(dict.fromkeys(tensors)), [v for v in values if not v.tensor])
     best, most = None, 0
-    for plan in planner.plans(items, rank):
-        if len(cone) - plan.cost > most and (saved := len(_cone(op, plan.reads)) - plan.cost) > most:
-            best, most = plan, saved
+    for way in deriver.derivations(items, rank):
+        if len(cone) - way.cost > most and (saved := len(_cone(op, way.reads)) - way.cost) > most:
+            best, most = way, saved
     return best.make() if best else None
 
 
-@rule(*RESHAPES, "Expand", "Transpose", "Slice", "Gather", "Tile", exact=True, since=9)
+@rule(*SELECTIONS, exact=True, since=9)
 def refill(op: Op, build: Rewriter) -> Value | None:
     """Reshaping or slicing a filled tensor -> ConstantOfShape, if its shape is at hand and ops are saved."""
     result = op.result

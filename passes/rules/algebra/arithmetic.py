@@ -16,6 +16,7 @@ from ...ops.clip import CLAMPS, clamp_of, finite_range
 from ...ops.constants import number
 from ...ops.portability import introduces
 from ...ops.traits import NUMPY_BROADCASTING, RESHAPES
+from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 
@@ -55,20 +56,16 @@ def same_operands(op: Op, build: Rewriter) -> Value | None:
     return op.operands[0] if len(set(op.operands)) == 1 else None
 
 
-@rule("Abs", exact=True)
-def abs_of_negation(op: Op, build: Rewriter) -> Value | None:
+@rewrites(P("Abs", P("Neg", "x")), exact=True)
+def abs_of_negation(op: Op, build: Rewriter, x: Value) -> Value:
     """Abs(-x) -> Abs(x)."""
-    negation = op.operands[0].private_producer("Neg")
-    return None if negation is None else build.op("Abs", negation.operands[0])
+    return build.op("Abs", x)
 
 
-@rule("Add", "Sub", exact=True, since=NUMPY_BROADCASTING)
-def negated_term(op: Op, build: Rewriter) -> Value | None:
+@rewrites(P(("Add", "Sub"), "a", P("Neg", "b")), exact=True, since=NUMPY_BROADCASTING)
+def negated_term(op: Op, build: Rewriter, a: Value, b: Value) -> Value:
     """a + (-b) -> a - b, and a - (-b) -> a + b."""
-    for a, b in either_order(op):
-        if (op.kind == "Add" or b is op.operands[1]) and (negation := b.private_producer("Neg")):
-            return build.op("Sub" if op.kind == "Add" else "Add", a, negation.operands[0])
-    return None
+    return build.op("Sub" if op.kind == "Add" else "Add", a, b)
 
 
 @rule(*_ARITHMETIC, since=NUMPY_BROADCASTING)
@@ -115,17 +112,10 @@ def _is_subtracted(value: Value, op: Op) -> bool:
     return op.kind == "Sub" and op.operands[1] is value
 
 
-@rule("Mul", since=NUMPY_BROADCASTING)
-def multiply_by_reciprocal(op: Op, build: Rewriter) -> Value | None:
+@rewrites(P("Mul", "x", P("Reciprocal", "y")), P("Mul", "x", P("Div", 1, "y")), since=NUMPY_BROADCASTING)
+def multiply_by_reciprocal(op: Op, build: Rewriter, x: Value, y: Value) -> Value | None:
     """x * (1 / y) -> x / y."""
-    for x, factor in either_order(op) if op.result.dtype in WIDE_FLOATS else ():
-        inverse = factor.private_producer("Reciprocal", "Div")
-        if inverse is None:
-            continue
-        one, y = inverse.operands[0], inverse.operands[-1]
-        if inverse.kind == "Reciprocal" or (number(one) == 1 and broadcasts_into(one.shape, y.shape)):
-            return build.op("Div", x, y)
-    return None
+    return build.op("Div", x, y) if op.result.dtype in WIDE_FLOATS else None
 
 
 @introduces("integer Clip")
@@ -183,23 +173,17 @@ def where_negated(op: Op, build: Rewriter) -> bool:
     return bool(uses)
 
 
-@rule("Not", exact=True, since=12)
-def negated_comparison(op: Op, build: Rewriter) -> Value | None:
+@rewrites(P("Not", P(_OPPOSITES, "a", "b", name="comparison")), exact=True, since=12)
+def negated_comparison(op: Op, build: Rewriter, a: Value, b: Value, comparison: Op) -> Value | None:
     """Not(a < b) -> a >= b and so on, for integers: with a NaN both comparisons are false."""
-    comparison = op.operands[0].private_producer(*_OPPOSITES)
-    if comparison is None or comparison.operands[0].dtype not in (DType.INT32, DType.INT64):
-        return None
-    return build.op(_OPPOSITES[comparison.kind], *comparison.operands)
+    return build.op(_OPPOSITES[comparison.kind], a, b) if a.dtype in (DType.INT32, DType.INT64) else None
 
 
-@rule(*RESHAPES, exact=True)
-def reduction_keepdims(op: Op, build: Rewriter) -> list[Value] | None:
+@rewrites(P(RESHAPES, P((*REDUCTIONS, "ArgMax", "ArgMin"), "x", ..., name="reduction"), ...), exact=True)
+def reduction_keepdims(op: Op, build: Rewriter, x: Value, reduction: Op) -> list[Value] | None:
     """Unsqueeze(Reduce(x, axes, keepdims=0), axes) -> Reduce(x, axes, keepdims=1), and the reverse for
     Squeeze. ArgMax and ArgMin are reductions too, and any reshape to the same shape will do."""
-    reduction = op.operands[0].private_producer(*REDUCTIONS, "ArgMax", "ArgMin")
-    if reduction is None:
-        return None
-    shape, keeps = reduction.operands[0].shape, reduction.attr("keepdims", 1)
+    shape, keeps = x.shape, reduction.attr("keepdims", 1)
     is_arg = reduction.kind not in REDUCTIONS
     written = (reduction.attr("axis", 0),) if is_arg else reduction.ints("axes")
     if shape is None:
@@ -214,10 +198,7 @@ def reduction_keepdims(op: Op, build: Rewriter) -> list[Value] | None:
     return rebuild(build, reduction, reduction.operands, keepdims=int(not keeps)) if fits else None
 
 
-@rule("Log")
-def log_of_softmax(op: Op, build: Rewriter) -> list[Value] | None:
+@rewrites(P("Log", P("Softmax", "x", name="softmax")))
+def log_of_softmax(op: Op, build: Rewriter, x: Value, softmax: Op) -> list[Value] | None:
     """Log(Softmax(x)) -> LogSoftmax(x), which stays finite where a probability underflows to zero."""
-    softmax = op.operands[0].private_producer("Softmax")
-    if softmax is None or op.result.dtype not in WIDE_FLOATS:
-        return None
-    return rebuild(build, softmax, softmax.operands, "LogSoftmax")
+    return rebuild(build, softmax, [x], "LogSoftmax") if op.result.dtype in WIDE_FLOATS else None

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from ....ir.analysis.capture import reads
-from ....ir.analysis.dataflow import loop_states
 from ....ir.core import Op, Value
 from ....ir.dtypes import FLOATS, NATIVE, DType
 from ....ir.types import TensorType, static
 from ...inference.control import runs_once, trip_count
 from ...ops.axes import broadcasts_into, permutation
+from ...ops.control import Iteration, state_offsets
 from ...ops.effects import is_deterministic
 from ...ops.portability import is_exotic
 from ...ops.traits import BROADCASTING, UNARY
@@ -22,12 +22,14 @@ from .branches import must_fail, splice
 @rule("Loop", "Scan", exact=True)
 def constant_state(op: Op, build: Rewriter) -> bool:
     """State that each trip passes on unchanged -> its initial value, captured."""
-    states, changed = loop_states(op) or [], []
+    if (loop := Iteration.of(op)) is None:
+        return False
+    states, end, changed = loop.states, loop.body.terminator, []
+    _, skipped = state_offsets(op)
     pending = list(range(len(states)))
     while pending:
         position = pending.pop()
         initial, param, _, result = states[position]
-        end, skipped = op.regions[0].terminator, op.kind == "Loop"
         unchanged = end.operands[position + skipped] in (param, initial)
         if unchanged and (param.uses or result.uses) and isinstance(param.type, TensorType):
             # A state that this one is passed on to may now be unchanged too.
@@ -56,9 +58,9 @@ def _cannot_fail(op: Op) -> bool:
 @rule("Loop", "Scan", exact=True)
 def hoist_invariants(op: Op, build: Rewriter) -> bool:
     """An op that reads nothing of its loop moves in front of it, if the loop runs or the op cannot fail."""
-    if loop_states(op) is None:
+    if (loop := Iteration.of(op)) is None:
         return False
-    body, runs, moved = op.regions[0], runs_once(op), False
+    body, runs, moved = loop.body, runs_once(op), False
     returned = set(body.outputs)
     for inner in body.ops:
         values = reads(inner)
@@ -83,61 +85,56 @@ def _declared_shape(value: Value) -> tuple[int, ...] | None:
 @rule("Loop", exact=True)
 def no_trips(op: Op, build: Rewriter) -> list[Value] | None:
     """A Loop that never runs, or cannot -> its initial state, and no rows where their shape is declared."""
-    states = loop_states(op)
-    if states is None or not (trip_count(op) == 0 or must_fail(op.regions[0], build)):
+    loop = Iteration.of(op)
+    if loop is None or not (trip_count(op) == 0 or must_fail(loop.body, build)):
         return None
-    if not _keeps_kinds(op, build):
+    if not _keeps_kinds(loop, build):
         return None
-    body, rows = op.regions[0], []
-    for port, output in list(zip(body.ports, body.outputs, strict=True))[1 + len(states) :]:
+    ports, rows = loop.body.ports, []
+    for port, (_, output, _) in zip(ports[len(ports) - len(loop.stacked) :], loop.stacked, strict=True):
         declared = port.declared.type if port.declared else None
         shape = static(declared.shape) if isinstance(declared, TensorType) else None
         if shape is None or shape != output.shape or output.dtype not in NATIVE:
             return None
         rows.append(np.empty((0, *shape), output.dtype.numpy))
-    return [*(initial for initial, _, _, _ in states), *map(build.constant, rows)]
+    return [*(state.initial for state in loop.states), *map(build.constant, rows)]
 
 
-def _keeps_kinds(op: Op, build: Rewriter) -> bool:
+def _keeps_kinds(loop: Iteration, build: Rewriter) -> bool:
     """State may enter plain and be optional in the body."""
-    states = loop_states(op) or []
     return all(
-        len({type(value.type) for value in state}) == 1 and build.can_forward(state[3]) for state in states
+        len({type(value.type) for value in state}) == 1 and build.can_forward(state.result)
+        for state in loop.states
     )
 
 
-def _first_trip(op: Op, count: int, build: Rewriter) -> list[Value] | None:
+def _first_trip(op: Op, loop: Iteration, build: Rewriter) -> list[Value] | None:
     """The body's arguments, where it runs exactly once."""
-    params = op.regions[0].params
+    initial = [state.initial for state in loop.states]
     if op.kind == "Loop":
-        shapes = [_declared_shape(param) for param in params[:2]]
+        shapes = [_declared_shape(param) for param in loop.body.params[:2]]
         if trip_count(op) != 1 or any(shape not in ((), (1,)) for shape in shapes):
             return None
         counter, going = np.zeros(shapes[0] or (), np.int64), np.ones(shapes[1] or (), bool)
-        return [build.constant(counter, DType.INT64), build.constant(going), *op.operands[2:]]
-    scanned = op.operands[count:]
-    axes = op.attr("scan_input_axes") or (0,) * len(scanned)
-    if not runs_once(op) or len(axes) != len(scanned) or (scanned[0].shape or ())[axes[0]] != 1:
+        return [build.constant(counter, DType.INT64), build.constant(going), *initial]
+    if not runs_once(op) or (loop.scanned[0].whole.shape or ())[loop.scanned[0].axis] != 1:
         return None
-    rows = [build.op("Squeeze", value, axes=[axis]) for value, axis in zip(scanned, axes, strict=True)]
-    return [*op.operands[:count], *rows]
+    return [*initial, *(build.op("Squeeze", rows.whole, axes=[rows.axis]) for rows in loop.scanned)]
 
 
 @rule("Loop", "Scan", exact=True)
 def single_trip(op: Op, build: Rewriter) -> list[Value] | None:
     """A Loop or Scan that runs exactly once -> its body."""
-    states = loop_states(op)
-    if states is None or not _keeps_kinds(op, build):
+    loop = Iteration.of(op)
+    if loop is None or not _keeps_kinds(loop, build):
         return None
-    body, count = op.regions[0], len(states)
     if any(is_exotic(value.dtype) for value in [*op.operands, *op.results]):
         return None
-    axes = op.attr("scan_output_axes") or (0,) * (len(op.results) - count)
-    arguments = _first_trip(op, count, build) if len(axes) == len(op.results) - count else None
-    if arguments is None:
+    if (arguments := _first_trip(op, loop, build)) is None:
         return None
-    for param, argument in zip(body.params, arguments, strict=True):
+    for param, argument in zip(loop.body.params, arguments, strict=True):
         build.replace(param, argument)
-    outputs = splice(body, op, build)[op.kind == "Loop" :]
-    rows = (build.op("Unsqueeze", row, axes=[axis]) for row, axis in zip(outputs[count:], axes, strict=True))
-    return [*outputs[:count], *rows]
+    # The body may return a parameter, so its outputs are read only now.
+    outputs, count = splice(loop.body, op, build)[state_offsets(op)[1] :], len(loop.states)
+    stacks = zip(outputs[count:], loop.stacked, strict=True)
+    return [*outputs[:count], *(build.op("Unsqueeze", row, axes=[rows.axis]) for row, rows in stacks)]

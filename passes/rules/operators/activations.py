@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from ....ir.core import Op, Value
 from ....ir.dtypes import DType
-from ...ops.constants import number
+from ...ops.clip import Clip
 from ...ops.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -19,7 +19,7 @@ from .formulas import (
     Product,
     build_before,
     is_about,
-    is_moderate,
+    is_safe_factor,
     polynomial,
     products_around,
     scalar,
@@ -40,7 +40,7 @@ def _best(products: Iterable[Product], known: dict[Value, int], ideal: float) ->
     fitting = [each for each in products if each.besides(known) is not None]
     dtype = next(iter(known)).dtype
     ideals = (each for each in fitting if is_about(each.coefficient, ideal, dtype))
-    return next(ideals, None) or next((each for each in fitting if is_moderate(each.coefficient)), None)
+    return next(ideals, None) or next((each for each in fitting if is_safe_factor(each.coefficient)), None)
 
 
 def _finish(build: Rewriter, whole: Product, known: dict[Value, int], ideal: float, fused: Value) -> bool:
@@ -71,22 +71,17 @@ def gelu(op: Op, build: Rewriter) -> bool:
     return _finish(build, whole, known, 0.5, fused)
 
 
-def _clip_bound(op: Op, name: str) -> float | None:
-    bound: float | None = op.attr(name)
-    return number(op.argument(name)) if bound is None else bound
-
-
 @rule("Clip", since=7)
 def hard_sigmoid(op: Op, build: Rewriter) -> bool:
     """Clip(a*x + b, 0, c) / c -> HardSigmoid(x), also where other factors come before the division."""
-    dtype, top = op.result.dtype, _clip_bound(op, "max")
-    if dtype not in _TYPES or _clip_bound(op, "min") != 0 or not top or top < 0 or not is_moderate(top):
+    dtype, (bottom, top) = op.result.dtype, Clip.of(op).bounds
+    if dtype not in _TYPES or bottom != 0 or not top or top < 0 or not is_safe_factor(top):
         return False
     line = polynomial(op.operands[0])
     if len(line.coefficients) != 2:
         return False
     beta, alpha = (coefficient / top for coefficient in line.coefficients)
-    if not is_moderate(alpha) or not abs(beta) <= _MAX_BETA:
+    if not is_safe_factor(alpha) or not abs(beta) <= _MAX_BETA:
         return False
     known = {op.result: 1}
     products = list(products_around(op.result, line.x))
@@ -127,6 +122,6 @@ def swish(op: Op, build: Rewriter) -> bool:
         return False
     line = polynomial(op.operands[0])
     offset, alpha, *higher = line.coefficients
-    if offset or higher or not is_moderate(alpha):
+    if offset or higher or not is_safe_factor(alpha):
         return False
     return _fuse_gate(op, line.x, build, "Swish", alpha)

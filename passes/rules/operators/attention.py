@@ -17,7 +17,7 @@ from ...ops.traits import RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .attention_masks import Mask, Step, plan_mask
-from .formulas import build_before, is_moderate, position, scaled, substitute
+from .formulas import build_before, is_safe_factor, position, scaled, substitute
 from .layouts import View, earliest, ordered
 
 _MAX_MASKS, _MAX_FACTORS = 3, 3
@@ -117,7 +117,7 @@ def _match(softmax: Op) -> _Match | None:
     queries, k = _unscaled(q), transposed or _unscaled(keys)
     scale = math.prod(factors) * queries.factor * k.factor
     mask = plan_mask(steps, queries.source, v, guarded=guard is not None) if steps else None
-    if scale < 0 or not is_moderate(scale) or (steps and mask is None):
+    if scale < 0 or not is_safe_factor(scale) or (steps and mask is None):
         return None
     saved = 2 + len(factors) + 2 * (guard is not None) - (transposed is None)
     saved += keys.private_producer("Transpose") is not None or (

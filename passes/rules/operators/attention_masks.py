@@ -16,14 +16,13 @@ import numpy as np
 from ....ir.core import Op, Value
 from ....ir.dtypes import INTEGER_RANGES, DType
 from ...ops.constants import number
-from ...ops.traits import RESHAPES
+from ...ops.traits import SELECTIONS
 from ...rewrite.rewriter import Rewriter
 from .layouts import size_ops, sizes_of
 
 _DEPTH = 8
 _ANY = -math.inf, math.inf
 _LARGEST = float(np.finfo(np.float32).max)
-_SELECTIONS = (*RESHAPES, "Expand", "Gather", "Slice", "Tile", "Transpose")
 # Adding a score to a float this low does not change it, so adding it is as good as selecting it.
 _ABSORBING = -1e30
 # No score that a model means to be seen comes near this.
@@ -46,7 +45,7 @@ def _interval(value: Value, depth: int = _DEPTH) -> tuple[float, float]:
         return _hull([float(array.min()), float(array.max())])
     if op is None or not depth:
         return _ANY
-    if op.kind in _SELECTIONS or op.kind == "Cast":
+    if op.kind in SELECTIONS or op.kind == "Cast":
         return _interval(op.operands[0], depth - 1)
     if op.kind not in ("Where", "Add", "Sub", "Mul"):
         return _ANY

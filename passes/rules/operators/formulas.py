@@ -35,7 +35,7 @@ def is_about(actual: float, ideal: float, dtype: DType) -> bool:
     return abs(actual - ideal) <= tolerance * abs(ideal)
 
 
-def is_moderate(factor: float) -> bool:
+def is_safe_factor(factor: float) -> bool:
     """Whether a merged factor is far from overflow and underflow in every float type."""
     return 1e-4 <= abs(factor) <= 1e4
 

@@ -13,7 +13,7 @@ from ....ir.types import Shape
 from ...ops.axes import permutation
 from ...ops.traits import RESHAPES
 from ...rewrite.rewriter import Rewriter
-from .formulas import is_moderate, scaled
+from .formulas import is_safe_factor, scaled
 
 _MAX_STEPS = 12
 
@@ -57,7 +57,7 @@ def _views(value: Value, sizes: Shape) -> Iterator[View]:
                 return
             order = tuple(axis for _, group in sorted(zip(perm, groups, strict=True)) for axis in group)
             value = op.operands[0]
-        elif (step := scaled(op)) and step[1] > 0 and is_moderate(factor * step[1]):
+        elif (step := scaled(op)) and step[1] > 0 and is_safe_factor(factor * step[1]):
             value, factor = step[0], factor * step[1]
         else:
             return

@@ -11,11 +11,13 @@ from ....ir.core import Op, Value
 from ....ir.dtypes import DType
 from ....ir.types import static
 from ...ops.axes import either_order, normal_axes, reduced_axes
+from ...ops.clip import Clip
 from ...ops.constants import number
 from ...ops.portability import introduces
+from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .formulas import build_before, scalar, squared, substitute
+from .formulas import build_before, scalar, substitute
 from .moments import Normalized, normalizations, spans, with_shift
 
 # The operators take their statistics and epsilon in single precision, which would cost doubles digits.
@@ -131,19 +133,16 @@ def rms_normalization(op: Op, build: Rewriter) -> bool:
 
 
 @introduces("ReduceL2", always=True)
-@rule("Sqrt", "ReduceSum", since=7)
-def vector_norm(op: Op, build: Rewriter) -> Value | None:
+@rewrites(
+    P("Sqrt", P("ReduceSum", P("Mul", "x", "x"), ..., name="total")),
+    P("Sqrt", P("ReduceSum", P("Pow", "x", 2), ..., name="total")),
+    P("Sqrt", P("ReduceSumSquare", "x", ..., name="total")),
+    P("ReduceSum", P("Abs", "x"), ..., name="total"),
+    since=7,
+)
+def vector_norm(op: Op, build: Rewriter, x: Value, total: Op) -> Value | None:
     """Sqrt(ReduceSum(x * x)) -> ReduceL2(x), and ReduceSum(Abs(x)) -> ReduceL1(x)."""
-    total = op if op.kind == "ReduceSum" else op.operands[0].private_producer("ReduceSum", "ReduceSumSquare")
-    if total is None or op.result.dtype != DType.FLOAT or not (axes := reduced_axes(total)):
-        return None
-    x: Value | None = total.operands[0]
-    if total is op:
-        absolute = op.operands[0].private_producer("Abs")
-        x = absolute.operands[0] if absolute else None
-    elif total.kind == "ReduceSum":
-        x = squared(total.operands[0])
-    if x is None:
+    if op.result.dtype != DType.FLOAT or not (axes := reduced_axes(total)):
         return None
     return build.op("ReduceL1" if total is op else "ReduceL2", x, axes=axes, keepdims=total.attr("keepdims"))
 
@@ -163,7 +162,7 @@ def _clamped(value: Value) -> tuple[Value, float] | None:
             if (least := scalar(op, op.operands.index(floor))) is not None:
                 return n, least
     op = value.made_by("Clip")
-    if op is None or op.has("max") or (least := op.attr("min", number(op.argument("min")))) is None:
+    if op is None or op.has("max") or not op.has("min") or (least := Clip.of(op).low) is None:
         return None
     return op.operands[0], least
 

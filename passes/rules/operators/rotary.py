@@ -10,6 +10,7 @@ from ....ir.core import Op, Value
 from ....ir.dtypes import DType
 from ....ir.types import Shape
 from ...ops.portability import introduces
+from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .formulas import build_before, position, substitute
@@ -126,14 +127,12 @@ def rotary_embedding(op: Op, build: Rewriter) -> bool:
     return True
 
 
-@rule("Concat", since=23)
-def partial_rotary_embedding(op: Op, build: Rewriter) -> Value | None:
+@rewrites(P("Concat", P("RotaryEmbedding", "head", ..., name="rotate"), "tail"), since=23)
+def partial_rotary_embedding(op: Op, build: Rewriter, head: Value, tail: Value, rotate: Op) -> Value | None:
     """Concat(RotaryEmbedding(x[..., :n]), x[..., n:]) -> RotaryEmbedding(x) with rotary_embedding_dim n."""
-    halves = joined(op)
-    rotate = halves[0].private_producer("RotaryEmbedding") if halves else None
-    if halves is None or rotate is None or rotate.attr("rotary_embedding_dim") or op.result.rank != 4:
+    if joined(op) is None or rotate.attr("rotary_embedding_dim") or op.result.rank != 4:
         return None
-    front, back = part(rotate.operands[0]), part(halves[1])
+    front, back = part(head), part(tail)
     if front is None or back is None or front[0] is not back[0]:
         return None
     count, every = len(front[1]), range(width(front[0]) or 0)

@@ -9,6 +9,7 @@ import numpy as np
 from ....ir.core import Op, Value
 from ....ir.types import static
 from ...ops.axes import either_order, normal_axes, permutation
+from ...ops.slice import Slice
 from ...ops.traits import RESHAPES, UNARY
 from .formulas import scaled
 
@@ -60,11 +61,12 @@ def part(value: Value) -> tuple[Value, range] | None:
             return None
         index = op.results.index(value)
         return whole, range(sum(sizes[:index]), sum(sizes[: index + 1]))
-    starts, ends, axes = op.ints("starts"), op.ints("ends"), op.ints("axes")
-    steps = op.ints("steps") if op.has("steps") else (1,)
-    if not (starts and ends and axes and steps) or len(axes) != 1 or not _is_last(axes[0], whole):
+    cut = Slice.of(op).windows or {}
+    window = static(cut.get((whole.rank or 0) - 1)) if len(cut) == 1 else None
+    if window is None:
         return None
-    return (whole, range(total)[starts[0] : ends[0] : steps[0]]) if steps[0] > 0 else None
+    start, end, step = window
+    return (whole, range(total)[start:end:step]) if step > 0 else None
 
 
 def _paired(first: Value, second: Value, interleaved: bool) -> Value | None:
@@ -155,8 +157,9 @@ def _keeps_rows(op: Op) -> bool:
     rank = op.operand(0).rank
     if op.kind == "Transpose":
         return (perm := permutation(op)) is not None and perm[-1] == len(perm) - 1
-    given = [op.attr("axis", 0)] if op.kind == "Gather" else op.ints("axes") if op.kind == "Slice" else None
-    axes = normal_axes(given, rank)
+    if op.kind not in ("Gather", "Slice"):
+        return False
+    axes = Slice.of(op).axes if op.kind == "Slice" else normal_axes([op.attr("axis", 0)], rank)
     return axes is not None and (rank or 0) - 1 not in axes
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ....ir.core import Op, Value
 from ....ir.dtypes import FLOATS, INTEGER_RANGES, INTEGERS, NATIVE, DType
+from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 
@@ -40,13 +41,10 @@ def cast_like_known_type(op: Op, build: Rewriter) -> Value | None:
     return build.op("Cast", op.operands[0], to=dtype, **op.attributes) if dtype else None
 
 
-@rule("Cast", exact=True, since=6)
-def cast_chain(op: Op, build: Rewriter) -> Value | None:
+@rewrites(P("Cast", P("Cast", "x", shared=True)), exact=True, since=6)
+def cast_chain(op: Op, build: Rewriter, x: Value) -> Value | None:
     """Cast(Cast(x)) -> Cast(x), if the first one loses nothing."""
-    inner = op.operands[0].made_by("Cast")
-    if inner is None:
-        return None
-    x, middle, last = inner.operands[0], inner.result.dtype, op.result.dtype
+    middle, last = op.operands[0].dtype, op.result.dtype
     if last not in _NUMBERS or not holds(middle, x.dtype):
         return None
     # An integer that does not fit wraps around, where the same number as a float is undefined.

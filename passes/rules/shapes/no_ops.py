@@ -13,6 +13,7 @@ from ...ops.pad import Pad
 from ...ops.resize import RESIZES, Resize
 from ...ops.slice import Slice
 from ...ops.traits import BROADCASTING, RESHAPES
+from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 
@@ -118,14 +119,12 @@ def implied_expand(op: Op, build: Rewriter) -> bool:
     return False
 
 
-@rule("Expand", exact=True)
-def expand_chain(op: Op, build: Rewriter) -> Value | None:
+@rewrites(P("Expand", P("Expand", "x", "_", shared=True), "target"), exact=True)
+def expand_chain(op: Op, build: Rewriter, x: Value, target: Value) -> Value | None:
     """Expand(Expand(x, a), b) -> Expand(x, b), if b covers a."""
-    inner, target = op.operands[0].made_by("Expand"), op.operands[1]
-    if inner is None or op.result.shape is None:
-        return None
-    covers = broadcast_shapes([inner.operands[0].shape, target.elements()]) == op.result.shape
-    return build.op("Expand", inner.operands[0], target) if covers else None
+    shape = op.result.shape
+    covers = shape is not None and broadcast_shapes([x.shape, target.elements()]) == shape
+    return build.op("Expand", x, target) if covers else None
 
 
 @rule("Expand", exact=True)

@@ -13,6 +13,7 @@ from ...ops.axes import normal_axes
 from ...ops.pad import Pad
 from ...ops.slice import Run, Slice, Window
 from ...ops.traits import RESHAPES
+from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 
@@ -20,8 +21,8 @@ from ...rule import rule
 _MAX_SIBLINGS = 256
 
 
-def _constant_windows(op: Op | None) -> dict[int, Window] | None:
-    cut = None if op is None else Slice.of(op).windows
+def _constant_windows(op: Op) -> dict[int, Window] | None:
+    cut = Slice.of(op).windows
     return cut if cut and all(static(window) is not None for window in cut.values()) else None
 
 
@@ -74,32 +75,31 @@ def _composed(first: Window, second: Window, size: Dim) -> Window | None:
     return Window(a + c, d if b == MAX_SIZE else b + d, step) if d < 0 and (b < 0 or b == MAX_SIZE) else None
 
 
-@rule("Slice", exact=True)
-def slice_chain(op: Op, build: Rewriter) -> Value | None:
+@rewrites(P("Slice", P("Slice", "x", ..., name="inner", shared=True), ...), exact=True)
+def slice_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
     """Slice(Slice(x)) -> Slice(x), for constant bounds."""
-    inner = op.operands[0].made_by("Slice") if op.operands[0].sole_user else None
-    first = _constant_windows(inner)
+    # The inner one may stand outside a loop, since the merged op copies no more than the outer one did.
+    first = _constant_windows(inner) if inner.result.sole_user else None
     second = first and _constant_windows(op)
-    if inner is None or not first or not second or (shape := inner.operands[0].shape) is None:
+    if not first or not second or (shape := x.shape) is None:
         return None
     for axis, window in second.items():
         merged = _composed(first[axis], window, shape[axis]) if axis in first else window
         if merged is None:
             return None
         first[axis] = merged
-    return _slice(build, inner.operands[0], first)
+    return _slice(build, x, first)
 
 
 def _run(op: Op) -> Run | None:
     return Slice.of(op).run if op.kind == "Slice" else None
 
 
-@rule("Slice", exact=True)
-def slice_of_concat(op: Op, build: Rewriter) -> Value | None:
+@rewrites(P("Slice", P("Concat", ..., name="concat", shared=True), ...), exact=True)
+def slice_of_concat(op: Op, build: Rewriter, concat: Op) -> Value | None:
     """A Slice that takes just one operand of a Concat -> that operand."""
-    concat = op.operands[0].made_by("Concat")
-    run = _run(op) if concat and len(concat.operands) <= _MAX_SIBLINGS else None
-    if concat is None or run is None or normal_axes([concat.attr("axis", 1)], op.result.rank) != (run.axis,):
+    run = _run(op) if len(concat.operands) <= _MAX_SIBLINGS else None
+    if run is None or normal_axes([concat.attr("axis", 1)], op.result.rank) != (run.axis,):
         return None
     offset: Dim = 0
     for part in concat.operands:
@@ -138,25 +138,20 @@ def slices_to_split(op: Op, build: Rewriter) -> bool:
     return True
 
 
-@rule("Squeeze", exact=True)
-def squeezed_slice(op: Op, build: Rewriter) -> Value | None:
+@rewrites(P("Squeeze", P("Slice", "x", ..., name="inner"), ...), exact=True)
+def squeezed_slice(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
     """Squeeze(x[i : i + 1]) -> Gather(x, i)."""
-    inner = op.operands[0].made_by("Slice") if op.operands[0].sole_user else None
-    run = _run(inner) if inner else None
-    if inner is None or run is None or not isinstance(run.first, int) or run.length != 1:
+    run = _run(inner)
+    if run is None or not isinstance(run.first, int) or run.length != 1:
         return None
     if normal_axes(op.ints("axes"), inner.result.rank) != (run.axis,):
         return None
-    return build.op("Gather", inner.operands[0], build.constant(run.first, DType.INT64), axis=run.axis)
+    return build.op("Gather", x, build.constant(run.first, DType.INT64), axis=run.axis)
 
 
-@rule(*RESHAPES, exact=True)
-def reshaped_gather(op: Op, build: Rewriter) -> Value | None:
+@rewrites(P(RESHAPES, P("Gather", "x", "indices", name="inner"), ...), exact=True)
+def reshaped_gather(op: Op, build: Rewriter, x: Value, indices: Value, inner: Op) -> Value | None:
     """Unsqueeze(Gather(x, i)) -> Gather(x, [i]), and the like: constant indices take the new shape."""
-    inner = op.operands[0].made_by("Gather") if op.operands[0].sole_user else None
-    if inner is None:
-        return None
-    x, indices = inner.operands
     shape = op.result.shape
     if not x.shape or shape is None or indices.tensor is None or indices.tensor.size != 1:
         return None
@@ -175,20 +170,16 @@ def _same_axis(a: Op, b: Op) -> bool:
 
 def _is_absorbed(value: Value, outer: Op) -> bool:
     """A wide Concat stays, or each link of a growing chain would copy all operands before it."""
-    inner = value.made_by("Concat")
-    if inner is not None and len(inner.operands) > _MAX_SIBLINGS:
-        return False
-    return bool(
-        inner and value.sole_user is outer and inner.region is outer.region and _same_axis(inner, outer)
-    )
+    inner = value.private_producer("Concat")
+    return inner is not None and len(inner.operands) <= _MAX_SIBLINGS and _same_axis(inner, outer)
 
 
 @rule("Concat", exact=True, since=4)
 def concat_chain(op: Op, build: Rewriter) -> Value | None:
     """Concat(a, Concat(b, c)) -> Concat(a, b, c), along one axis."""
-    user = op.result.sole_user
+    user = op.result.private_user("Concat")
     # The last Concat of a chain takes in all of it at once.
-    if user is not None and user.kind == "Concat" and not user.result.kept and _is_absorbed(op.result, user):
+    if user is not None and _is_absorbed(op.result, user):
         return None
     parts, pending = [], [(operand, op) for operand in reversed(op.operands)]
     while pending:
@@ -207,19 +198,16 @@ def concat_of_split(op: Op, build: Rewriter) -> Value | None:
     return split.operands[0] if split and split.results == op.operands and _same_axis(op, split) else None
 
 
-def _zero_pads(op: Op | None) -> tuple[int, ...] | None:
+def _zero_pads(op: Op) -> tuple[int, ...] | None:
     """The amounts of a Pad with zeros, for all axes and in their order."""
-    if op is None or op.has("axes"):
-        return None
     pad = Pad.of(op)
-    return static(pad.pads) if pad.adds_zeros else None
+    return static(pad.pads) if pad.adds_zeros and not op.has("axes") else None
 
 
-@rule("Pad", exact=True, since=11)
-def pad_chain(op: Op, build: Rewriter) -> Value | None:
+@rewrites(P("Pad", P("Pad", "x", ..., name="inner", shared=True), ...), exact=True, since=11)
+def pad_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
     """Pad(Pad(x, a), b) -> Pad(x, a + b), for zeros and without cropping."""
-    inner = op.operands[0].made_by("Pad") if op.operands[0].sole_user else None
-    first, second = _zero_pads(inner), _zero_pads(op)
-    if inner is None or not first or not second or len(first) != len(second) or min(first + second) < 0:
+    first, second = _zero_pads(inner) if inner.result.sole_user else None, _zero_pads(op)
+    if not first or not second or len(first) != len(second) or min(first + second) < 0:
         return None
-    return build.op("Pad", inner.operands[0], pads=[a + b for a, b in zip(first, second, strict=True)])
+    return build.op("Pad", x, pads=[a + b for a, b in zip(first, second, strict=True)])

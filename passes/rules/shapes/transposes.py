@@ -11,6 +11,7 @@ from ....ir.types import Shape
 from ...ops.axes import permutation
 from ...ops.reshaping import reshape_plan
 from ...ops.traits import RESHAPES
+from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .reshapes import keeps_order
@@ -28,14 +29,13 @@ def neutral_transpose(op: Op, build: Rewriter) -> Value | None:
     return x if stays or (keeps_order(op) and x.shape == op.result.shape) else None
 
 
-@rule("Transpose", exact=True)
-def transpose_chain(op: Op, build: Rewriter) -> Value | None:
+@rewrites(P("Transpose", P("Transpose", "x", name="inner", shared=True)), exact=True)
+def transpose_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
     """Transpose(Transpose(x, p), q) -> Transpose(x, p[q]), or x."""
-    inner = op.operands[0].made_by("Transpose")
-    first, second = permutation(inner) if inner else None, permutation(op)
-    if inner is None or first is None or second is None or len(first) != len(second):
+    first, second = permutation(inner), permutation(op)
+    if first is None or second is None or len(first) != len(second):
         return None
-    return transposed(build, inner.operands[0], [first[axis] for axis in second])
+    return transposed(build, x, [first[axis] for axis in second])
 
 
 def _groups(fine: Shape, coarse: Shape) -> list[range] | None:
@@ -53,20 +53,19 @@ def _groups(fine: Shape, coarse: Shape) -> list[range] | None:
     return groups if start == len(fine) else None
 
 
-@rule(*RESHAPES, exact=True)
-def transpose_of_merged_axes(op: Op, build: Rewriter) -> Value | None:
+@rewrites(
+    P(RESHAPES, P("Transpose", P(RESHAPES, "x", ..., name="first", shared=True), name="middle"), ...),
+    exact=True,
+)
+def transpose_of_merged_axes(op: Op, build: Rewriter, x: Value, first: Op, middle: Op) -> Value | None:
     """Reshape, Transpose, and a Reshape that parts axes -> one Transpose, after one Reshape at most."""
-    middle = op.operands[0].made_by("Transpose")
-    first = middle.operands[0].made_by(*RESHAPES) if middle and middle.result.sole_user else None
-    if middle is None or first is None:
-        return None
     fine, coarse, outer = op.result.shape, middle.result.shape, permutation(middle)
     groups = None if fine is None or coarse is None else _groups(fine, coarse)
     if fine is None or groups is None or outer is None or len(outer) != len(groups):
         return None
     # The result's axes, in the order that they have before the Transpose.
     axes = [axis for _, group in sorted(zip(outer, groups, strict=True)) for axis in group]
-    x, shape = first.operands[0], tuple(fine[axis] for axis in axes)
+    shape = tuple(fine[axis] for axis in axes)
     plan = reshape_plan(x.shape, shape, build.opset)
     if plan is None or (x.shape != shape and not first.result.sole_user):
         return None

@@ -9,24 +9,26 @@ from ....ir.dtypes import IEEE_FLOATS
 from ....ir.tensor import Tensor
 from ...affine.edits import can_replace, rebuild
 from ...affine.into_layers import is_matrix_product
-from ...ops.axes import broadcasts_into, either_order, permutation
+from ...ops.axes import broadcasts_into, permutation
 from ...ops.portability import introduces
 from ...ops.reshaping import reshape_plan
 from ...ops.traits import NUMPY_BROADCASTING, RESHAPES
+from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 
 
 @introduces("broadcast addend")
-@rule("Add", since=NUMPY_BROADCASTING)
-def matmul_add_to_gemm(op: Op, build: Rewriter) -> list[Value] | None:
+@rewrites(P("Add", P(("MatMul", "Gemm"), "_", "_", name="product"), "addend"), since=NUMPY_BROADCASTING)
+def matmul_add_to_gemm(op: Op, build: Rewriter, product: Op, addend: Value) -> list[Value] | None:
     """a @ b + c -> Gemm(a, b, c) for matrices, unless c broadcasts the product."""
-    for value, addend in either_order(op):
-        product = value.private_producer("MatMul", "Gemm") if value.dtype in IEEE_FLOATS else None
-        if product is None or not is_matrix_product(product) or product.operand(2) is not ABSENT:
-            continue
-        if broadcasts_into(addend.shape, value.shape):
-            return rebuild(build, product, [*product.operands[:2], addend], "Gemm", beta=None)
+    value = product.result
+    if (
+        value.dtype in IEEE_FLOATS
+        and is_matrix_product(product)
+        and broadcasts_into(addend.shape, value.shape)
+    ):
+        return rebuild(build, product, [*product.operands[:2], addend], "Gemm", beta=None)
     return None
 
 
@@ -54,17 +56,18 @@ def transpose_into_gemm(op: Op, build: Rewriter) -> bool:
     return bool(users)
 
 
-@rule(*RESHAPES, since=NUMPY_BROADCASTING)
-def flattened_gemm_to_matmul(op: Op, build: Rewriter) -> Value | None:
+_FLATTEN = P(RESHAPES, "x", ..., name="flatten", shared=True)
+
+
+@rewrites(P(RESHAPES, P(("MatMul", "Gemm"), _FLATTEN, ..., name="gemm"), ...), since=NUMPY_BROADCASTING)
+def flattened_gemm_to_matmul(op: Op, build: Rewriter, x: Value, flatten: Op, gemm: Op) -> Value | None:
     """Reshape(Gemm(Reshape(x, [-1, K]), w, b), [..., N]) -> x @ w + b, where x is [..., K].
     Another x is reshaped to that, if this saves an op or a computed target."""
-    gemm = op.operands[0].private_producer("MatMul", "Gemm") if op.result.dtype in IEEE_FLOATS else None
-    if gemm is None or not (gemm.kind == "MatMul" or is_matrix_product(gemm)):
+    if op.result.dtype not in IEEE_FLOATS or not (gemm.kind == "MatMul" or is_matrix_product(gemm)):
         return None
-    flatten = gemm.operands[0].made_by(*RESHAPES)
-    if flatten is None or gemm.attr("transA", 0) or gemm.attr("alpha", 1.0) != 1:
+    if gemm.attr("transA", 0) or gemm.attr("alpha", 1.0) != 1:
         return None
-    x, weight, bias, shape = flatten.operands[0], gemm.operands[1], gemm.operand(2), op.result.shape
+    weight, bias, shape = gemm.operands[1], gemm.operand(2), op.result.shape
     if shape is None or len(shape) < 3 or weight.shape is None or len(weight.shape) != 2:
         return None
     inner, columns = weight.shape[:: -1 if gemm.attr("transB", 0) else 1]

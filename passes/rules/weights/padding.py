@@ -4,31 +4,25 @@ from __future__ import annotations
 
 from typing import Any
 
-from ....ir.core import ABSENT, Op, Value
+from ....ir.core import Op, Value
 from ....ir.dtypes import INTEGER_RANGES
+from ....ir.types import static
 from ...affine.edits import rebuild
-from ...ops.axes import normal_axes
 from ...ops.clip import clamp_of
-from ...ops.constants import number
+from ...ops.pad import Pad
 from ...ops.portability import introduces
+from ...ops.traits import POOLS
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 
-_WINDOWS = ("Conv", "AveragePool", "LpPool", "MaxPool")
 
-
-def _spatial_pads(pad: Op) -> list[int] | None:
+def _spatial_pads(pad: Pad) -> tuple[int, ...] | None:
     """The amounts as a Conv lists them, if none crops and none is on the batch or the channels."""
-    pads, rank = pad.ints("pads"), pad.operands[0].rank
-    if pads is not None and not pad.has("axes"):
-        rank = len(pads) // 2
-    axes = normal_axes(pad.ints("axes") if pad.has("axes") else range(rank or 0), rank)
-    if pads is None or rank is None or axes is None or len(pads) != 2 * len(axes):
+    widths = pad.widths
+    if widths is None or any(width != (0, 0) for width in widths[:2]):
         return None
-    begins, ends = [0] * rank, [0] * rank
-    for place, axis in enumerate(axes):
-        begins[axis], ends[axis] = pads[place], pads[place + len(axes)]
-    return None if min(pads, default=0) < 0 or any(begins[:2] + ends[:2]) else begins[2:] + ends[2:]
+    pads = static(tuple(width[side] for side in (0, 1) for width in widths[2:]))
+    return None if pads is None or min(pads, default=0) < 0 else pads
 
 
 def _lowest(x: Value) -> float:
@@ -37,10 +31,11 @@ def _lowest(x: Value) -> float:
     return clamp.low if clamp else INTEGER_RANGES[x.dtype][0]
 
 
-def _attributes(op: Op, x: Value, pads: list[int], fill: float) -> dict[str, Any] | None:
+def _attributes(op: Op, x: Value, pads: tuple[int, ...], fill: float) -> dict[str, Any] | None:
     """The attributes with which the op pads x by itself to the same effect."""
     mode, own = op.attr("auto_pad", "NOTSET"), op.attr("pads") or [0] * len(pads)
-    if op.kind not in _WINDOWS or len(op.results) != 1 or op.result.kept or len(own) != len(pads):
+    has_window = op.kind == "Conv" or (op.kind in POOLS and op.has("kernel_shape"))
+    if not has_window or len(op.results) != 1 or op.result.kept or len(own) != len(pads):
         return None
     if mode != "NOTSET" and (mode != "VALID" or any(own)):
         return None
@@ -72,10 +67,9 @@ def _attributes(op: Op, x: Value, pads: list[int], fill: float) -> dict[str, Any
 def pad_into_window(op: Op, build: Rewriter) -> bool:
     """Conv(Pad(x, p), pads=q) -> Conv(x, pads=p + q) for zeros, and so for AveragePool and LpPool.
     A MaxPool of integers takes a value that no element is below."""
-    x, value = op.operands[0], op.argument("value")
-    fill = op.attr("value", 0) if value is ABSENT else number(value)
-    pads = _spatial_pads(op)
-    if op.attr("mode", "constant") != "constant" or fill is None or pads is None:
+    pad = Pad.of(op)
+    x, fill, pads = pad.x, pad.value, _spatial_pads(pad)
+    if fill is None or pads is None:
         return False
     changes = []
     for user, index in op.result.uses:

@@ -1,7 +1,7 @@
 """Constant scales and shifts that disappear into weights.
 
 BatchNormalization, and Mul, Div, Add and Sub with a constant, are all `f(x) = x * scale + shift`.
-`upstream` and `downstream` find the constants that can take such a map, past the ops in `commuting`.
+`into_producers` and `into_users` find the constants that can take such a map, past the ops in `through_ops`.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ from ....ir.dtypes import DType
 from ...affine.into_producers import absorb_upstream
 from ...affine.into_users import absorb_downstream
 from ...affine.maps import AFFINE_KINDS, Affine, as_affine
-from ...ops.axes import either_order
 from ...ops.constants import number
 from ...ops.portability import introduces
 from ...ops.traits import NUMPY_BROADCASTING
+from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 
@@ -100,18 +100,11 @@ def scale_other_factor(op: Op, build: Rewriter) -> Value | None:
     return None
 
 
-@rule("Add", since=NUMPY_BROADCASTING)
-def residual_gate(op: Op, build: Rewriter) -> Value | None:
+@rewrites(P("Add", "x", P("Mul", "x", P("HardSigmoid", "z", name="gate"))), since=NUMPY_BROADCASTING)
+def residual_gate(op: Op, build: Rewriter, x: Value, z: Value, gate: Op) -> Value | None:
     """x + x * HardSigmoid(z) -> x * Clip(alpha * z + beta + 1, 1, 2), where weights behind z take the map."""
-    if op.result.dtype != DType.FLOAT:
+    line = Affine(gate.attr("alpha", 0.2), gate.attr("beta", 0.5) + 1)
+    if op.result.dtype != DType.FLOAT or not line.is_within_range:
         return None
-    for x, gated in either_order(op):
-        product = gated.made_by("Mul") if gated.sole_user else None
-        for same, gate in either_order(product) if product else ():
-            sigmoid = gate.made_by("HardSigmoid") if same is x and gate.sole_user else None
-            if sigmoid is None:
-                continue
-            line = Affine(sigmoid.attr("alpha", 0.2), sigmoid.attr("beta", 0.5) + 1)
-            if line.is_moderate and (z := absorb_upstream(build, op, sigmoid.operands[0], line)):
-                return build.op("Mul", x, build.op("Clip", z, min=1.0, max=2.0))
-    return None
+    moved = absorb_upstream(build, op, z, line)
+    return None if moved is None else build.op("Mul", x, build.op("Clip", moved, min=1.0, max=2.0))

@@ -59,3 +59,40 @@ def test_a_scale_does_not_pass_a_pad_with_a_value_in_its_attribute():
 def test_an_unknown_rank(shape, body):
     source, feeds = of_unknown_rank(shape, body)
     check(source, feeds=feeds)
+
+
+NORM = "y = BatchNormalization(r, W[4], W[4], W[4], P[4])"
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "Slice(c, @[1], @[4], @[2])",
+        "Gather<axis=2>(c, @[1,2,3])",
+        "Gather<axis=-1>(c, @2)",
+        "Gather<axis=0>(c, @[1,0,1])",
+        'Pad<mode="reflect">(c, @[0,0,1,1,0,0,1,1])',
+        "Tile(c, @[1,1,2,3])",
+    ],
+)
+def test_a_normalization_passes_movement_along_other_axes_than_the_channels(between):
+    kind = between.partition("(")[0].partition("<")[0]
+    check(model("x[2,4,5,6]", f"{CONV}; r = {between}; {NORM}"), f"Conv {kind}")
+
+
+@pytest.mark.parametrize(
+    ("kind", "operands"),
+    [("Pad", "c, @[0,0,1,1,0,0,1,1]"), ("ReduceSum", "c, @[2]"), ("ReduceMean", "c, @[2,3]")],
+)
+def test_zero_padding_and_reductions_on_other_axes_let_only_a_scale_pass(kind, operands):
+    start = f"{CONV}; r = {kind}({operands})"
+    check(model(IMAGE, f"{start}; {SCALE}"), f"Conv {kind}")
+    check(model(IMAGE, f"{start}; {NORM}"), f"Conv {kind} BatchNormalization")
+
+
+@pytest.mark.parametrize(
+    ("kind", "rest"),
+    [("Gather", "<axis=1>(c, @[3,1,2,0])"), ("Slice", "(c, @[-1], @[-9], @[1], @[-1])")],
+)
+def test_a_normalization_stays_behind_a_choice_of_channels(kind, rest):
+    check(model(IMAGE, f"{CONV}; r = {kind}{rest}; {NORM}"), f"Conv {kind} BatchNormalization")

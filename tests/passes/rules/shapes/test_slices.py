@@ -1,5 +1,6 @@
 import pytest
 from harness import MAX, check, fired_on_malformed, in_branch, typed, untyped
+from layer_models import across_branch
 
 from onnxlathe.passes.ops.slice import Window
 
@@ -201,3 +202,17 @@ def test_a_slice_of_no_axes_has_no_bounds_to_make_constant():
 def test_a_large_bound_is_the_end_only_of_a_smaller_axis(start, end, size):
     taken = range(size)[start:end]
     assert Window(start, end, 1).span(size) == (taken.start, len(taken))
+
+
+@pytest.mark.parametrize(
+    ("rule", "before", "inside", "fires"),
+    [
+        ("slice_chain", "a = Slice(x, @[1], @[4])", "d = Slice(a, @[1], @[2])", True),
+        ("pad_chain", "a = Pad(x, @[1,0,0,0])", "d = Pad(a, @[0,0,1,0])", True),
+        ("squeezed_slice", "a = Slice(x, @[1], @[2])", "d = Squeeze(a, @[0])", False),
+        ("reshaped_gather", "a = Gather(x, @1)", "d = Unsqueeze(a, @[0])", False),
+    ],
+)
+def test_ops_merge_across_regions_only_if_the_inner_region_gets_no_more_work(rule, before, inside, fires):
+    source = across_branch(before, f"{inside}; s = ReduceL2(d); p = Add(x, s)")
+    check(source, **{"fires" if fires else "stays": rule})
