@@ -10,8 +10,8 @@ from collections.abc import Iterable
 
 from ...ir.analysis.capture import reads
 from ...ir.analysis.dataflow import is_branch
-from ...ir.core import Op, Value
-from ...ir.module import Module
+from ...ir.core import Op, Region, Value
+from ...ir.module import Module, opsets_of
 from ..inference.lattice import contradicts
 from .worklist import Worklist
 
@@ -32,7 +32,8 @@ class Faults:
             value.kept = False
         for worklist in worklists:
             failing = worklist.inference.failures if worklist.inference else ()
-            for value in _upstream([op for op in failing if op.region and op.region.parent]):
+            hidden = [op for op in failing if op.region and op.region.parent]
+            for value in _upstream(hidden + _differing_branches(worklist.root)):
                 if not value.kept:
                     value.kept, self._held[value] = True, worklist
         for value, worklist in before.items():
@@ -42,18 +43,22 @@ class Faults:
 
     def finish(self, module: Module) -> None:
         """Inferred shapes would show a fault that is left as well."""
-        if self._held or (
-            module.opsets.get("", 0) < _BRANCHES_MAY_DIFFER and any(map(_differs, module.walk()))
-        ):
+        if self._held:
             module.value_info_mode = "none"
         for value in self._held:
             value.kept = False
 
 
-def _differs(op: Op) -> bool:
-    """Whether this is an If whose branches give different shapes."""
-    pairs = zip(*(region.outputs for region in op.regions), strict=True) if is_branch(op) else ()
-    return any(a.type is not None and b.type is not None and contradicts(a.type, b.type) for a, b in pairs)
+def _differing_branches(root: Region) -> list[Op]:
+    """The ops that give the branches of an If different shapes, where the opset does not allow that."""
+    if opsets_of(root).get("", 0) >= _BRANCHES_MAY_DIFFER:
+        return []
+    found = []
+    for op in filter(is_branch, root.walk()):
+        for a, b in zip(*(region.outputs for region in op.regions), strict=True):
+            if a.type is not None and b.type is not None and contradicts(a.type, b.type):
+                found += [value.producer for value in (a, b) if value.producer is not None]
+    return found
 
 
 def _upstream(ops: list[Op]) -> list[Value]:

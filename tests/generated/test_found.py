@@ -158,3 +158,11 @@ def test_no_value_info_shows_that_the_branches_of_an_old_if_differ():
         "v": np.ones((2, 6), "f"),
     }
     check(model, opset=8, feeds=[feeds])
+
+
+def test_no_fold_shows_that_the_branches_of_an_old_if_differ():
+    model = """g (bool c, float[2] x) => (float[?] y) {
+        y = If(c) <else_branch = e () => (float[] q) { q = Neg(x) },
+                   then_branch = t () => (float[] p) { s = Shape(x) r = Mul(s, s) p = Tile(x, r) }>
+    }"""
+    check(model, opset=8)

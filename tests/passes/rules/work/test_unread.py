@@ -192,5 +192,6 @@ def test_a_chain_of_slices_settles():
 def test_a_long_chain_is_narrowed_only_by_half_or_more(end, first):
     steps = "; ".join(f"x{i + 1} = Tanh(x{i})" for i in range(130))
     source = model("x0[100,16]", f"{steps}; y = Slice(x130, @[0], @[{end}], @[0])")
-    assert op_types(result := onnxlathe.optimize(source))[0] == first
+    result = onnxlathe.optimize(source)
+    assert op_types(result)[0] == first
     assert_equivalent(source, result)
