@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
 from collections.abc import Mapping
 
@@ -26,6 +27,7 @@ from .dims import (
 
 _CASE_DEPTH = 3
 _MAX_SHIFTED_DEGREE = 6
+_MAX_MATCHED_DEGREE = 5
 
 
 def bounds(dim: Dim) -> tuple[int, int]:
@@ -56,16 +58,96 @@ def at_most(a: Dim, b: Dim, *, sizes_from: int = 0) -> bool:
 
     A symbol that cannot be that large is taken at its upper bound. False means only "not proved".
     """
-    gap = total([b, from_terms({m: -c for m, c in terms_of(a).items()}, limited=False)])
-    raised: dict[Atom, Dim] = {}
-    for symbol in symbols(gap):
-        if symbol.is_size and symbol.low < sizes_from:
-            larger = copy.copy(symbol)
-            larger.low = min(sizes_from, symbol.high)
-            raised[symbol] = from_atom(larger)
+    gap = difference(b, a)
     if at_least(_without_common_factors(gap), 0):
         return True
-    return bool(raised) and at_least(_without_common_factors(substitute(gap, raised)), 0)
+    gap = _without_common_factors(_with_sizes_from(gap, dict.fromkeys(symbols(gap), sizes_from)))
+    if at_least(gap, 0):
+        return True
+    if isinstance(gap, int) or len(gap.terms) > MAX_TERMS or not _divisors(gap):
+        return False
+    return at_least(_without_dominated_terms(gap), 0) or at_least(_without_rounding(gap), 0)
+
+
+def difference(a: Dim, b: Dim) -> Dim:
+    """a - b, exact however many terms it has."""
+    return total([a, from_terms({m: -c for m, c in terms_of(b).items()}, limited=False)])
+
+
+def with_quotients_from(dim: Dim, least: int) -> Dim:
+    """The dimension where each size that it divides by some d is at least `least * d`."""
+    return _with_sizes_from(dim, {symbol: least * divisor for symbol, divisor in _divisors(dim).items()})
+
+
+def _with_sizes_from(dim: Dim, lows: Mapping[Symbol, int]) -> Dim:
+    raised: dict[Atom, Dim] = {}
+    for symbol in symbols(dim):
+        larger = copy.copy(symbol)
+        if symbol.is_size:
+            larger.low = max(symbol.low, min(lows.get(symbol, 0), symbol.high))
+        raised[symbol] = from_atom(larger)
+    return substitute(dim, raised) if any(symbol.low < low for symbol, low in lows.items()) else dim
+
+
+def _quotient(atom: Atom) -> tuple[Dim, int] | None:
+    """The numerator and divisor of a division by a number."""
+    if not isinstance(atom, Call) or atom.function != "floordiv":
+        return None
+    numerator, divisor = atom.arguments
+    return (numerator, divisor) if isinstance(divisor, int) else None
+
+
+def _divisors(dim: Dim) -> dict[Symbol, int]:
+    """The largest number that each symbol is divided by."""
+    found: dict[Symbol, int] = {}
+    for numerator, divisor in filter(None, map(_quotient, itertools.chain(*terms_of(dim)))):
+        for symbol in symbols(numerator):
+            found[symbol] = max(found.get(symbol, 1), divisor)
+    return found
+
+
+def _without_dominated_terms(dim: Expr) -> Dim:
+    """A lower bound, in which negative terms cancel larger positive ones, as in `h*w - (h//2)*(w//2)`."""
+    terms = dict(dim.terms)
+    for small, large in itertools.permutations(terms, 2):
+        if terms[small] < 0 < terms[large] and _dominates(large, small):
+            amount = min(-terms[small], terms[large])
+            terms[small] += amount
+            terms[large] -= amount
+    return from_terms(terms, limited=False)
+
+
+def _dominates(large: Monomial, small: Monomial) -> bool:
+    """Whether each factor of `small` has one of `large` that is no smaller, and the rest are at least 1."""
+    if len(large) > _MAX_MATCHED_DEGREE or any(atom.low < 0 for atom in (*large, *small)):
+        return False
+    if not small:
+        return all(atom.low >= 1 for atom in large)
+    return any(
+        at_least(from_atom(atom), from_atom(small[0])) and _dominates(large[:k] + large[k + 1 :], small[1:])
+        for k, atom in enumerate(large)
+    )
+
+
+def _without_rounding(dim: Expr) -> Dim:
+    """A lower bound of a positive multiple, by `(n - d + 1) / d <= n // d <= n / d`."""
+    scaled = []
+    for monomial, coefficient in dim.terms.items():
+        term: Terms = {(): coefficient}
+        scale = 1
+        for atom in monomial:
+            factor, divisor = _quotient(atom) or (from_atom(atom), 1)
+            if coefficient > 0:
+                factor -= divisor - 1
+            if len(monomial) > 1 and not at_least(factor, 0):
+                return dim
+            term, scale = multiply_terms(term, terms_of(factor)), scale * divisor
+        scaled.append((term, scale))
+    common = math.lcm(*(scale for _, scale in scaled))
+    return total(
+        from_terms({m: c * (common // scale) for m, c in term.items()}, limited=False)
+        for term, scale in scaled
+    )
 
 
 def _without_common_factors(dim: Dim) -> Dim:

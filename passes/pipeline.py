@@ -18,7 +18,7 @@ from .rules.control_flow import branches, loops, sequences
 from .rules.operators import activations, attention, normalization, rotary
 from .rules.shapes import casts, no_ops, reshapes, slices, transposes
 from .rules.weights import linear, padding, scales
-from .rules.work import unread
+from .rules.work import enlarging, pooling, unread
 
 INLINE, USER, SETTLE, LATE = "inline", "user-rules", "settle", "late-rules"
 # The passes that tidy up after late rules. They undo no decomposition.
@@ -64,7 +64,7 @@ PASSES = (
     Pass(
         "work",
         "Do less arithmetic, and move fewer bytes.",
-        _saving(rules_in(unread)),
+        _saving(rules_in(unread, enlarging, pooling)),
     ),
     # Last, so that scales reach the narrow weights first.
     Pass(

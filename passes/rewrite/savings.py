@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ...ir.analysis.costs import op_cost
-from ...ir.arithmetic import at_most
+from ...ir.arithmetic import at_most, difference, with_quotients_from
 from ...ir.core import Op
 from ...ir.dims import Dim, total
 from ..ops.traits import RESHAPES
 
-# The work must fall once every symbolic dimension is this large.
+# The work must fall once every symbolic dimension is this large, also one such as `height // 32`.
 SIZES_FROM = 4
 # What it costs to run any op at all, in multiply-adds or bytes. It keeps tiny savings from adding ops.
 _OP_OVERHEAD = 256
@@ -23,7 +23,8 @@ def objection_to(old: Iterable[Op], new: Iterable[Op]) -> str | None:
         return "its cost is not known"
     if not at_most(after[0], before[0], sizes_from=1):
         return "it may take more multiply-adds"
-    if not at_most(total([*after, 1]), total(before), sizes_from=SIZES_FROM):
+    saved = difference(total(before), total(after))
+    if not at_most(1, with_quotients_from(saved, SIZES_FROM), sizes_from=SIZES_FROM):
         return "it saves no work"
     return None
 

@@ -109,12 +109,15 @@ def pad(op: Op) -> AxisMap | None:
 @maps("Tile")
 def tile(op: Op) -> AxisMap | None:
     """b * d -> b * d"""
-    labels, repeats = every_axis(op.result), static(op.operand(1).elements())
+    labels, repeats = every_axis(op.result), op.operand(1).elements()
     if repeats is None or len(repeats) != len(labels):
         return None
 
-    def plan(new: Layout) -> Rebuild:
-        return rebuilt(op, {1: [1 if label == ADDED else repeats[label] for label in new.results[0]]})
+    def plan(new: Layout) -> Rebuild | None:
+        if new.results[0] == labels:
+            return rebuilt(op)
+        counts = static(tuple(1 if label == ADDED else repeats[label] for label in new.results[0]))
+        return None if counts is None else rebuilt(op, {1: list(counts)})
 
     return mapped(op, [labels], [labels], (k for k, count in enumerate(repeats) if count != 1), plan)
 
@@ -126,10 +129,28 @@ def expand(op: Op) -> AxisMap | None:
 
     def plan(new: Layout) -> Rebuild | None:
         source = (1,) * (len(new.shape) - len(new.source)) + new.source
-        target = static(tuple(1 if a == b else b for a, b in zip(source, new.shape, strict=True)))
-        return None if target is None else rebuilt(op, {1: list(target)})
+        target = tuple(1 if a == b else b for a, b in zip(source, new.shape, strict=True))
+        if (numbers := static(target)) is not None:
+            return rebuilt(op, {1: list(numbers)})
+        return _expanded_again(op, source, new.shape) if new.results[0] == labels else None
 
     return mapped(op, [from_right(labels, op.operands[0])], [labels], (), plan, broadcasts=True)
+
+
+def _expanded_again(op: Op, source: Shape, shape: Shape) -> Rebuild | None:
+    """The Expand to a computed shape, for other sizes of the axes that it leaves as they are."""
+    before, after, given = op.operands[0].shape or (), op.result.shape or (), op.operand(1).elements()
+    before = (1,) * (len(after) - len(before)) + before
+    axes = [k for k in range(len(after)) if (source[k], shape[k]) != (before[k], after[k])]
+    if given is None or any(source[axis] != shape[axis] for axis in axes):
+        return None
+    positions = (axis - len(after) + len(given) for axis in axes)
+    changed: dict[int, Dim] = {at: 1 for at in positions if at >= 0 and given[at] != 1}
+
+    def rebuild(build: Builder, operands: Sequence[Value]) -> list[Value]:
+        return rebuilt(op)(build, [operands[0], _patched(build, operands[1], changed, len(given))])
+
+    return rebuild if changed else rebuilt(op)
 
 
 @maps("Gather")

@@ -240,7 +240,7 @@ def test_every_operator_with_a_map_has_a_case():
         (X, 'y = Einsum<equation="...k->...">(x)'),
         ("x[2,0]", "y = Flatten(x)"),
         (f"{X} int64 a[1]", "y = ReduceSum(x, a)"),
-        (f"{X} int64 r[3]", "y = Tile(x, r)"),
+        (f"{X} int64 r[k]", "y = Tile(x, r)"),
         (IMAGE, "y, z, w = BatchNormalization<training_mode=1>(x, W[4], W[4], W[4], P[4])"),
     ],
 )

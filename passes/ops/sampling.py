@@ -1,0 +1,72 @@
+"""The ops that treat all channels alike, and only spread or pool the positions."""
+
+from __future__ import annotations
+
+import attrs
+
+from ...ir.arithmetic import at_most
+from ...ir.core import Op, Value
+from ...ir.dims import product
+from ...ir.types import Shape
+from .axis_maps import AxisMap, axis_map
+from .layers import padded_axes
+from .resize import RESIZES, Resize
+
+ENLARGEMENTS = (*RESIZES, "Expand", "Tile")
+LINEAR_POOLS = ("AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum")
+
+
+@attrs.frozen
+class Enlargement:
+    """An op with more results than operand elements, each an average of some with weights that sum to one."""
+
+    op: Op
+    map: AxisMap
+    # The shape of the operand, with ones in front up to the rank of the result.
+    source: Shape
+    # The axes along which the result may differ from the operand.
+    axes: frozenset[int]
+
+    @staticmethod
+    def of(op: Op | None) -> Enlargement | None:
+        """A Resize that crops has no axis map. With `antialias`, runtimes differ at the edges."""
+        if op is None or op.kind not in ENLARGEMENTS or op.attr("antialias"):
+            return None
+        if (found := axis_map(op)) is None:
+            return None
+        source, shape = found.layout.source, found.layout.shape
+        source = (1,) * (len(shape) - len(source)) + source
+        before, after = product(source), product(shape)
+        if before == after or not at_most(before, after, sizes_from=1):
+            return None
+        grown = {axis for axis, size in enumerate(shape) if size != source[axis]}
+        return Enlargement(op, found, source, found.mixed | grown)
+
+    @property
+    def x(self) -> Value:
+        return self.op.operands[0]
+
+    @property
+    def copies(self) -> bool:
+        """Whether each element of the result is an element of the operand."""
+        return self.op.kind not in RESIZES or Resize.of(self.op).mode == "nearest"
+
+    @property
+    def is_broadcast(self) -> bool:
+        return all(self.source[axis] == 1 for axis in self.axes)
+
+
+def keeps_constants(pool: Op) -> bool:
+    """Whether one of the `LINEAR_POOLS` takes a tensor that is filled with a number to that number.
+
+    A window does not if it counts padding, or if it may hold nothing else.
+    """
+    if pool.kind != "AveragePool":
+        return pool.kind != "ReduceSum"
+    is_padded, overhangs = bool(padded_axes(pool)), bool(pool.attr("ceil_mode"))
+    if not is_padded and not overhangs:
+        return True
+    if pool.attr("count_include_pad") or any(step != 1 for step in pool.attr("dilations", ())):
+        return False
+    steps = zip(pool.attr("strides", ()), pool.attr("kernel_shape", ()), strict=False)
+    return not overhangs or not (is_padded or any(stride > size for stride, size in steps))

@@ -1,0 +1,70 @@
+"""Layers that map the channels at each position alone, and so can work on other positions."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+import attrs
+
+from ....ir.core import Op, Value
+from ....ir.dtypes import DType
+from ....ir.tensor import Tensor
+from ....ir.types import Shape
+from ...ops.axis_maps import AxisMap, axis_map
+from ...ops.traits import LAYERS, QUANTIZERS
+
+QUANTIZED = "a runtime looks for the quantizers beside these ops"
+
+
+@attrs.frozen
+class Pointwise:
+    """A layer with constant weights, in a type that is wide enough to reorder its sums."""
+
+    op: Op
+    weight: Tensor
+    # The axis of the channels, in the operand and in the result.
+    axis: int
+    inputs: int
+    outputs: int
+    # The axis of the weight that runs over the input channels. A grouped convolution has none.
+    weight_axis: int | None
+
+    @staticmethod
+    def of(op: Op | None) -> Pointwise | None:
+        if op is None or op.kind not in LAYERS or op.result.dtype not in (DType.FLOAT, DType.DOUBLE):
+            return None
+        weight = op.operand(1).tensor
+        if weight is None or not weight.size or (found := axis_map(op)) is None:
+            return None
+        before, after = found.operands[0] or (), found.results[0]
+        mixed = [axis for axis, label in enumerate(before) if label in found.mixed]
+        if len(mixed) != 1 or len(before) != len(after):
+            return None
+        (axis,) = mixed
+        positions = [k for k in range(len(after)) if k != axis]
+        if any(before[k] != after[k] for k in positions):
+            return None
+        if any(varies(found, index, positions) for index in range(1, len(op.operands))):
+            return None
+        inputs, outputs = found.layout.source[axis], found.layout.shape[axis]
+        if not isinstance(inputs, int) or not isinstance(outputs, int):
+            return None
+        summed = (k for k, label in enumerate(found.operands[1] or ()) if label in found.mixed)
+        return Pointwise(op, weight, axis, inputs, outputs, next(summed, None))
+
+    def shape_for(self, shape: Shape) -> Shape:
+        """The shape of the result for an operand of this shape."""
+        return (*shape[: self.axis], self.outputs, *shape[self.axis + 1 :])
+
+
+def varies(found: AxisMap, index: int, axes: Collection[int]) -> bool:
+    """Whether an operand may differ along these axes of the op's result."""
+    labels = {found.results[0][axis] for axis in axes}
+    sizes = zip(found.operands[index] or (), found.op.operands[index].shape or (), strict=False)
+    return any(label in labels and size != 1 for label, size in sizes)
+
+
+def is_quantized(operands: Iterable[Value], result: Value) -> bool:
+    """Whether a quantizer makes one of the operands, or reads the result."""
+    is_fed = any(operand.made_by(*QUANTIZERS) for operand in operands)
+    return is_fed or any(user.kind in QUANTIZERS for user, _ in result.uses)

@@ -1,0 +1,77 @@
+"""Layers that move after a mean, a sum or an average pool, where the tensor has become small."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ....ir.arithmetic import at_least
+from ....ir.attributes import REDUCTIONS
+from ....ir.core import ABSENT, Op, Value
+from ....ir.dims import product
+from ...affine.edits import rebuild
+from ...ops.axes import broadcasts_into, either_order
+from ...ops.axis_maps import axis_map
+from ...ops.sampling import LINEAR_POOLS, keeps_constants
+from ...ops.traits import LAYERS, NUMPY_BROADCASTING
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+from .pointwise import QUANTIZED, Pointwise, is_quantized
+
+
+@rule(*LINEAR_POOLS, since=NUMPY_BROADCASTING)
+def layer_after_pooling(op: Op, build: Rewriter) -> Value | None:
+    """Mean(x @ w + b) -> Mean(x) @ w + b, and so for Gemm and a 1x1 Conv, and for average pools.
+    After a sum of n positions, the bias is n * b."""
+    layer, addend = _layer_behind(op.operands[0])
+    found = axis_map(op) if layer else None
+    if layer is None or found is None:
+        return None
+    axes = [axis for axis, label in enumerate(found.operands[0] or ()) if label in found.mixed]
+    if layer.axis in axes:
+        return None
+    x, weight, bias = (layer.op.operand(index) for index in range(3))
+    if is_quantized(layer.op.operands, op.result):
+        build.refuse(QUANTIZED)
+        return None
+    is_scaled = (bias is not ABSENT or addend is not ABSENT) and not _keeps_bias(op, layer, axes)
+    if is_scaled and (op.kind not in REDUCTIONS or layer.op.attr("beta", 1.0) != 1):
+        build.refuse("the bias would count differently")
+        return None
+    # Only a MatMul takes an operand of any rank.
+    squeezes = op.result.rank != x.rank and layer.op.kind != "MatMul"
+    (pooled,) = rebuild(build, op, [x, *op.operands[1:]], **({"keepdims": 1} if squeezes else {}))
+    (result,) = rebuild(build, layer.op, [pooled, weight, ABSENT if is_scaled else bias])
+    for term in (bias if is_scaled else ABSENT, addend):
+        if term is not ABSENT:
+            term = build.op("Reshape", term, shape=[-1] + [1] * ((x.rank or 0) - layer.axis - 1))
+            term = build.op("Mul", term, _bias_factor(build, op, x, axes)) if is_scaled else term
+            result = build.op("Add", result, term)
+    return build.op("Squeeze", result, axes=axes) if squeezes else result
+
+
+def _layer_behind(value: Value) -> tuple[Pointwise | None, Value]:
+    """The layer that only this value needs, and the bias by channel that an Add gives it, if any."""
+    if (add := value.private_producer("Add")) is None:
+        return Pointwise.of(value.private_producer(*LAYERS)), ABSENT
+    for result, addend in either_order(add):
+        layer = Pointwise.of(result.private_producer(*LAYERS))
+        if layer and broadcasts_into(addend.shape, layer.shape_for((1,) * (result.rank or 0))):
+            return layer, addend
+    return None, ABSENT
+
+
+def _keeps_bias(pool: Op, layer: Pointwise, axes: Sequence[int]) -> bool:
+    """The mean of no positions has no bias in it. A convolution does not run on an empty image."""
+    shape = layer.op.result.shape or ()
+    may_be_empty = (axis for axis in axes if layer.op.kind != "Conv" or axis < layer.axis)
+    return keeps_constants(pool) and all(at_least(shape[axis], 1) for axis in may_be_empty)
+
+
+def _bias_factor(build: Rewriter, reduction: Op, x: Value, axes: Sequence[int]) -> Value:
+    """How often the bias is in the result: n times in a sum of n positions, and min(n, 1) times in a mean."""
+    if isinstance(known := product((x.shape or ())[axis] for axis in axes), int):
+        count = build.constant(known, x.dtype)
+    else:
+        sizes = build.op("Gather", build.op("Shape", x), build.constant(list(axes)))
+        count = build.op("Cast", sizes if len(axes) == 1 else build.op("ReduceProd", sizes), to=int(x.dtype))
+    return build.op("Min", count, build.constant([1], x.dtype)) if keeps_constants(reduction) else count

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from harness import check
+from layer_models import model
+
+IMAGE, ROWS = "x[n,16,6,7]", "x[n,s,16]"
+BARE, CONV = "c = Conv(x, W[8,16,1,1])", "c = Conv(x, W[8,16,1,1], W[8])"
+LINEAR = "m = MatMul(x, W[16,8]); c = Add(m, W[8])"
+WINDOW = "kernel_shape=[2,2], strides=[2,2]"
+COUNTED = f"y = AveragePool<{WINDOW}, pads=[1,1,1,1], count_include_pad=1>(c)"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "left"),
+    [
+        ("x[n,16,h,w]", f"{CONV}; y = GlobalAveragePool(c)", "GlobalAveragePool Conv"),
+        (IMAGE, f"{CONV}; y = AveragePool<{WINDOW}>(c)", "AveragePool Conv"),
+        (IMAGE, f"{CONV}; y = AveragePool<{WINDOW}, ceil_mode=1>(c)", "AveragePool Conv"),
+        (IMAGE, f"{CONV}; y = AveragePool<{WINDOW}, pads=[1,1,1,1]>(c)", "AveragePool Conv"),
+        (IMAGE, f"{BARE}; {COUNTED}", "AveragePool Conv"),
+        (IMAGE, f"{CONV}; y = ReduceMean<keepdims=0>(c, @[2,3])", "ReduceMean Conv Squeeze"),
+        (IMAGE, f"{CONV}; y = ReduceSum(c, @[2,3])", "ReduceSum Conv"),
+        ("x[n,16,h,w]", f"{CONV}; y = ReduceSum(c, @[2,3])", None),
+        ("x[n,9,16]", f"{LINEAR}; y = ReduceMean<keepdims=0>(c, @[1])", "ReduceMean Gemm"),
+        (ROWS, "c = MatMul(x, W[16,8]); y = ReduceMean(c, @[1])", "ReduceMean MatMul"),
+        ("x[64,16]", "c = Gemm<beta=2.0>(x, W[16,8], W[8]); y = ReduceMean<keepdims=0>(c, @[0])", None),
+    ],
+)
+def test_layer_after_pooling(inputs, body, left):
+    check(model(inputs, body), left, fires="layer_after_pooling")
+
+
+@pytest.mark.parametrize("kind", ["ReduceMean", "ReduceSum"])
+@pytest.mark.parametrize("dtype", ["float", "double"])
+def test_the_bias_follows_the_number_of_positions(kind, dtype):
+    numbers = np.random.default_rng(0).random((2, 5, 16), np.float32 if dtype == "float" else np.float64)
+    source = model(ROWS, f"{LINEAR}; y = {kind}<keepdims=0>(c, @[1])", dtype=dtype)
+    check(source, fires="layer_after_pooling", feeds=[{"x": numbers[:, :count]} for count in (5, 1, 0)])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body"),
+    [
+        (IMAGE, f"{CONV}; {COUNTED}"),
+        (IMAGE, f"{CONV}; y = AveragePool<{WINDOW}, ceil_mode=1, count_include_pad=1>(c)"),
+        (IMAGE, f"{CONV}; y = AveragePool<kernel_shape=[1,1], strides=[4,4], ceil_mode=1>(c)"),
+        (IMAGE, f"{CONV}; y = AveragePool<{WINDOW}, pads=[1,1,1,1], dilations=[2,2]>(c)"),
+        (IMAGE, f"{CONV}; y = GlobalMaxPool(c)"),
+        (IMAGE, f"{CONV}; y = ReduceMean(c, @[1,2])"),
+        (IMAGE, f"{CONV}; p = GlobalAveragePool(c); y = Mul(p, c)"),
+        (IMAGE, f"{CONV}; p = GlobalAveragePool(c); y = QuantizeLinear(p, #100)"),
+        (IMAGE, "c = Conv(x, W[8,16,3,3]); y = GlobalAveragePool(c)"),
+        ("x[n,9,16]", "m = MatMul(x, W[16,8]); c = Add(m, W[9,8]); y = ReduceMean(c, @[1])"),
+        ("x[64,16]", "c = Gemm<beta=2.0>(x, W[16,8], W[8]); y = ReduceSum(c, @[0])"),
+    ],
+)
+def test_layer_stays_before_pooling(inputs, body):
+    check(model(inputs, body, 19), stays="layer_after_pooling")
