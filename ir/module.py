@@ -197,6 +197,18 @@ class Module:
         """A module with nothing in it, for a `Builder` to fill."""
         return Module(Region(name), {"": opset}, max(ir_version_for(opset), 4))
 
+    def copy(self) -> Module:
+        """An equal module that can be edited independently. The weights are shared, and stay on disk."""
+        from .copying import copy_module
+
+        return copy_module(self)
+
+    def __copy__(self) -> Module:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Module:
+        return self.copy()
+
     @property
     def roots(self) -> list[Region]:
         """The main graph and the function bodies."""

@@ -1,0 +1,129 @@
+"""An equal and independent copy of a module. Tensors, types and plain attributes are frozen, and shared."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import attrs
+
+from .attributes import REGION_KINDS, Attribute, Kind
+from .collector import collector_paused
+from .core import ABSENT, Op, Region, Value, store
+from .module import Function, Module
+from .tracking import Edits
+
+
+def copy_module(module: Module) -> Module:
+    with collector_paused():
+        copier = _Copier()
+        copy = attrs.evolve(
+            module,
+            graph=copier.region(module.graph),
+            functions={key: copier.function(function) for key, function in module.functions.items()},
+            imports=list(module.imports),
+            files=list(module.files),
+            reserved=set(module.reserved),
+            pinned=set(module.pinned),
+        )
+        copier.link()
+    return copy
+
+
+def copy_function(function: Function) -> Function:
+    copier = _Copier()
+    copy = copier.function(function)
+    copier.link()
+    return copy
+
+
+class _Copier:
+    """A value is copied where it is first met, so a module may be copied halfway through an edit."""
+
+    def __init__(self) -> None:
+        self._values: dict[Value, Value] = {}
+        self._ops: dict[Op, Op] = {}
+        self._regions: dict[Region, Region] = {}
+
+    def _value(self, value: Value) -> Value:
+        if value is ABSENT:
+            return value
+        if value not in self._values:
+            self._values[value] = Value(
+                value.name,
+                value.type,
+                tensor=value.tensor,
+                contents=value.contents,
+                fill=value.fill,
+                declared=value.declared,
+                kept=value.kept,
+            )
+        return self._values[value]
+
+    def _all(self, values: Iterable[Value]) -> list[Value]:
+        return [self._value(value) for value in values]
+
+    def _attributes(self, attributes: dict[str, Attribute]) -> dict[str, Attribute]:
+        copies = dict(attributes)
+        for name, each in attributes.items():
+            if each.kind in REGION_KINDS and each.value is not None:
+                regions = tuple(self.region(region) for region in each.items)
+                copies[name] = attrs.evolve(each, value=regions[0] if each.kind == Kind.GRAPH else regions)
+        return copies
+
+    def _op(self, op: Op) -> Op:
+        parts = self._all(op.operands), self._all(op.results), self._attributes(op.attributes)
+        copy = Op(op.op_type, *parts, op.domain, op.version, op.name, op.overload, op.spelling, op.extra)
+        store(copy, "kind", op.kind)
+        self._ops[op] = copy
+        return copy
+
+    def region(self, region: Region) -> Region:
+        if region in self._regions:  # it was moved, and the op that gave it is not erased yet
+            return self._regions[region]
+        copy = self._regions[region] = Region(region.name, extra=region.extra)
+        self._ops[region.terminator] = copy.terminator
+        copy.set_params(self._all(region.params))
+        for param in copy.params:
+            param.home = copy
+        for value, data in region.initializers.items():
+            copy.add_initializer(self._value(value), data)
+        for op in region.ops:
+            self._op(op).move_before(copy.terminator)
+        copy.set_outputs(self._all(region.outputs), region.ports)
+        copy.listed = self._all(region.listed)
+        if region.value_info is not None:
+            copy.value_info = [
+                (self._value(value) if isinstance(value, Value) else value, declared)
+                for value, declared in region.value_info
+            ]
+        return copy
+
+    def function(self, function: Function) -> Function:
+        body, defaults = self.region(function.body), self._attributes(function.defaults)
+        return attrs.evolve(function, body=body, defaults=defaults, imports=list(function.imports))
+
+    def link(self) -> None:
+        """Copy what may point anywhere in the module. The order of uses decides that of rewrites."""
+        ops = self._ops
+        for value, twin in self._values.items():
+            if len(twin.uses) > 1:
+                twin.uses = {(ops[user], index): None for user, index in value.uses if user in ops}
+        for region, copy in self._regions.items():
+            if region.parent in ops:
+                copy.owner, copy.lender = ops[region.parent], region.lender and ops.get(region.lender)
+            if region.edits is not None:
+                copy.edits = self._edits(region.edits)
+
+    def _edits(self, edits: Edits) -> Edits:
+        """The record without what was erased since."""
+        values, ops, regions = self._values, self._ops, self._regions
+        return Edits(
+            {values[value]: doubt for value, doubt in edits.values.items() if value in values},
+            {
+                (regions[region], values[value]): doubt
+                for (region, value), doubt in edits.outputs.items()
+                if region in regions and value in values
+            },
+            {ops[op]: fault for op, fault in edits.ops.items() if op in ops},
+            {ops[op]: None for op in edits.retyped if op in ops},
+        )
