@@ -125,9 +125,9 @@ def test_layer_through_concat(inputs, body, left):
 
 
 def test_sizes_from_another_feature_map():
-    body = f"""z = MaxPool<kernel_shape=[1,1], strides=[4,4]>(i);"
-            " x = MaxPool<kernel_shape=[1,1], strides=[8,8]>(z);
-        {SIZED}; u = Resize<mode="linear">(x, , , t); c = Concat<axis=1>(u, z); y = Conv(c, W[32,64,1,1])"""
+    body = f"""z = MaxPool<kernel_shape=[1,1], strides=[4,4]>(i)
+        x = MaxPool<kernel_shape=[1,1], strides=[8,8]>(z); {SIZED}; u = Resize<mode="linear">(x, , , t)
+        c = Concat<axis=1>(u, z); y = Conv(c, W[32,64,1,1])"""
     sizes = [(1, 1), (4, 33), (70, 40)]
     feeds = [{"i": np.random.default_rng(0).random((1, 32, *each), np.float32)} for each in sizes]
     check(model("i[1,32,h,w]", body), fires="layer_through_concat", feeds=feeds)
