@@ -163,6 +163,6 @@ def test_no_value_info_shows_that_the_branches_of_an_old_if_differ():
 def test_no_fold_shows_that_the_branches_of_an_old_if_differ():
     model = """g (bool c, float[2] x) => (float[?] y) {
         y = If(c) <else_branch = e () => (float[] q) { q = Neg(x) },
-                   then_branch = t () => (float[] p) { s = Shape(x) r = Mul(s, s) p = Tile(x, r) }>
+                   then_branch = t () => (float[] p) { s = Shape(x) r = Abs(s) p = Tile(x, r) }>
     }"""
     check(model, opset=8)
