@@ -16,9 +16,9 @@ from .rules.algebra import arithmetic, layout, relayout
 from .rules.cleanup import duplicates, identities
 from .rules.control_flow import branches, loops, sequences
 from .rules.operators import activations, attention, normalization, rotary
-from .rules.shapes import casts, no_ops, reshapes, slices, transposes
+from .rules.shapes import casts, merged_batches, no_ops, reshapes, slices, transposes
 from .rules.weights import linear, padding, scales
-from .rules.work import enlarging, pooling, unread
+from .rules.work import broadcasts, enlarging, pooling, unread, vectorize
 
 INLINE, USER, SETTLE, LATE = "inline", "user-rules", "settle", "late-rules"
 # The passes that tidy up after late rules. They undo no decomposition.
@@ -43,7 +43,7 @@ PASSES = (
     Pass(
         "shapes",
         "Remove needless data movement, and make computed shapes constant.",
-        rules_in(no_ops, casts, reshapes, transposes, slices),
+        rules_in(no_ops, casts, reshapes, merged_batches, transposes, slices),
     ),
     Pass("shape-values", "Compute the remaining shapes once, and cheaply.", rules_in(shape_values)),
     # Before algebra, which would take these patterns apart.
@@ -64,7 +64,7 @@ PASSES = (
     Pass(
         "work",
         "Do less arithmetic, and move fewer bytes.",
-        _saving(rules_in(unread, enlarging, pooling)),
+        _saving(rules_in(vectorize, broadcasts, unread, enlarging, pooling)),
     ),
     # Last, so that scales reach the narrow weights first.
     Pass(

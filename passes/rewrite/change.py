@@ -23,6 +23,8 @@ class Change:
     released: list[Value] = attrs.Factory(list)
     # Set by a rule that is exact in general, but not in this case.
     rounds: bool = False
+    # The loop whose ops the rule has built anew in front of it. None was moved, so this can be undone.
+    dissolved: Op | None = None
     # The bytes that the file gains.
     growth: int = 0
     # Why the rule holds back: its own reasons, each for an op, and where its pattern failed.

@@ -61,7 +61,9 @@ class Review:
             return objection
         if not rule.is_built_in:
             return None
-        if rule.saves_work and (objection := objection_to(view.erased, view.built)):
+        # What dissolving a loop saves is the overhead of its trips, which the cost does not count.
+        is_costed = rule.saves_work and change.dissolved is None
+        if is_costed and (objection := objection_to(view.erased, view.built)):
             return objection
         return _validity(change, view) or (None if rule.enabled else self._portability(rule, change, view))
 
@@ -125,7 +127,10 @@ class _View:
     def old(self) -> list[Op]:
         change = self._change
         replaced = [old.producer for old, _ in change.replaced if old.producer is not None]
-        return [op for op in [*self.doomed, *replaced, *change.edited] if op not in change.created]
+        ops = [op for op in [*self.doomed, *replaced, *change.edited] if op not in change.created]
+        if change.dissolved is None:
+            return ops
+        return [*(op for op in ops if op is not change.dissolved), *change.dissolved.regions[0].walk()]
 
 
 def _validity(change: Change, view: _View) -> str | None:

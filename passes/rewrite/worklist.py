@@ -103,8 +103,8 @@ class Worklist:
                     raise
                 raise RuleFailure(rule.name, op, run.count + 1, failure) from failure
             change = build.change
-            # Inlining and the rules for regions move ops, which cannot be undone.
-            reviewed = fired and not op.regions and not self._growing
+            # Inlining and most rules for regions move ops, which cannot be undone.
+            reviewed = fired and (not op.regions or change.dissolved is op) and not self._growing
             if reviewed and (objection := run.review.of_change(rule, change)):
                 build.refuse(objection)
                 fired = False

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-from generated import arithmetic, control, edges, layers, movement, narrow, partial, sampling, steps
+from generated import arithmetic, control, edges, layers, movement, narrow, partial, repeats, sampling, steps
 from generated.departures import rounds_at_edges
 from generated.operands import numbers
 from generated.scope import SPECIAL, TRIALS, Program, Scope
@@ -15,7 +15,7 @@ from onnxlathe.passes.pipeline import PASSES
 
 RECIPES = {
     recipe: weight
-    for module in (movement, arithmetic, layers, narrow, steps, control, edges, sampling, partial)
+    for module in (movement, arithmetic, layers, narrow, steps, control, edges, repeats, sampling, partial)
     for recipe, weight in module.RECIPES.items()
 }
 _DTYPES = (

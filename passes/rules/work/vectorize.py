@@ -1,0 +1,205 @@
+"""Loops whose trips do not depend on each other, as their body with one more axis in front."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from ....ir.arithmetic import at_most
+from ....ir.builder import Builder
+from ....ir.core import ABSENT, Op, Region, Value
+from ....ir.dims import Dim, total
+from ....ir.types import TensorType, static
+from ...inference.control import runs_once, trip_count
+from ...ops.axes import normal_axes
+from ...ops.axis_maps import ADDED, AxisMap, axis_map
+from ...ops.axis_maps.maps import Rebuild
+from ...ops.control import Iteration, Rows
+from ...ops.effects import is_deterministic
+from ...ops.reshaping import reshape_plan
+from ...ops.traits import LAYERS
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+
+# No new tensor is larger than so many bytes plus so many times what the loop reads and writes.
+FREE_BYTES, GROWTH = 16 << 20, 32
+# The opset in which Slice can reverse an axis.
+_STEPS = 10
+_FRONT = -(2**63) + 1
+
+
+def _picked_rows(body: Region, trips: Dim) -> list[Rows]:
+    """Each Gather(x, counter) of a Loop that visits all of an axis of an outer x."""
+    counter, found = body.params[0], []
+    for user in counter.users if counter.shape == () else ():
+        if user.kind != "Gather" or user.region is not body:
+            continue
+        whole = user.operands[0]
+        axes = normal_axes([user.attr("axis", 0)], whole.rank)
+        if axes and _is_outer(whole, body) and (whole.shape or ())[axes[0]] == trips:
+            found.append(Rows(whole, user.result, axes[0]))
+    return found
+
+
+def _is_outer(value: Value, body: Region) -> bool:
+    return value is ABSENT or value.region is not body or value.tensor is not None
+
+
+def _needed(loop: Iteration, rows: Collection[Value]) -> list[Op]:
+    """The ops between the rows that a trip reads and those that it writes, in order."""
+    wanted, found = {each.row for each in loop.stacked}, []
+    for op in reversed(loop.body.ops):
+        if any(each in wanted and each not in rows and each.tensor is None for each in op.results):
+            found.append(op)
+            wanted.update(op.operands)
+    return found[::-1]
+
+
+def _with_axis(found: AxisMap, varying: Sequence[int], trips: Dim) -> Rebuild | None:
+    """The op on operands that have the trips as one more axis."""
+    layout = found.extended(varying, trips)
+    rebuild = layout and found.plan(layout)
+    if layout is None or rebuild is None:
+        return None
+
+    def aligned(build: Builder, operands: Sequence[Value]) -> list[Value]:
+        values = list(operands)
+        for index in varying:
+            own = (ADDED, *(found.operands[index] or ()))
+            if axes := [at for at, label in enumerate(layout.operands[index] or ()) if label not in own]:
+                values[index] = build.op("Unsqueeze", values[index], axes=axes)
+        return rebuild(build, values)
+
+    return aligned
+
+
+def _in_batch(found: AxisMap, varying: Sequence[int], trips: Dim) -> Rebuild | None:
+    """An op of a fixed rank, such as Conv or Gemm, with the trips merged into its batch axis."""
+    op, source, shape = found.op, found.layout.source, found.layout.shape
+    batch = (found.operands[0] or ())[:1]
+    if list(varying) != [0] or not batch or batch[0] in found.mixed or len(op.results) != 1:
+        return None
+    if found.results[0][:1] != batch or source[0] != shape[0]:
+        return None
+    for labels, operand in zip(found.operands[1:], op.operands[1:], strict=True):
+        if labels and batch[0] in labels and (operand.shape or ())[labels.index(batch[0])] != 1:
+            return None
+    merged, result = (trips * source[0], *source[1:]), (trips * shape[0], *shape[1:])
+    merge = reshape_plan((trips, *source), merged, op.version)
+    split = reshape_plan(result, (trips, *shape), op.version)
+    rebuild = found.plan(found.resized(merged, result))
+    if merge is None or split is None or rebuild is None:
+        return None
+    return lambda build, values: [split(build, rebuild(build, [merge(build, values[0]), *values[1:]])[0])]
+
+
+def _plans(ops: Sequence[Op], loop: Iteration, rows: Collection[Value], trips: Dim) -> list[Rebuild] | None:
+    """How to run each op for all trips. It must read a row, and neither state nor the counter."""
+    known, plans = set(rows), []
+    for op in ops:
+        varying = [index for index, operand in enumerate(op.operands) if not _is_outer(operand, loop.body)]
+        if not varying or any(op.operands[index] not in known for index in varying):
+            return None
+        if not is_deterministic(op) or (found := axis_map(op)) is None:
+            return None
+        plan = _with_axis(found, varying, trips) or _in_batch(found, varying, trips)
+        if plan is None:
+            return None
+        plans.append(plan)
+        known.update(op.results)
+    return plans if all(each.row in known and each.row.tensor is None for each in loop.stacked) else None
+
+
+def _agrees_without_trips(loop: Iteration, ops: Sequence[Op]) -> bool:
+    """Whether a Loop that makes no trip gives what its ops give on empty tensors.
+
+    Its results then take their shapes from the declarations. Fixed shapes keep the ops from failing,
+    except that onnxruntime cannot broadcast the first factor of a product to an empty batch.
+    """
+    for port, each in zip(loop.body.ports[-len(loop.stacked) :], loop.stacked, strict=True):
+        declared = port.declared.type if port.declared else None
+        if not isinstance(declared, TensorType) or static(declared.shape) is None:
+            return False
+        if declared.shape != each.row.shape:
+            return False
+    if any(op.kind in LAYERS and _is_outer(op.operands[0], loop.body) for op in ops):
+        return False
+    return all(static(value.shape) is not None for op in ops for value in op.operands if value is not ABSENT)
+
+
+def _fits_memory(loop: Iteration, scanned: Sequence[Rows], ops: Sequence[Op], trips: Dim) -> bool:
+    read = dict.fromkeys(each.whole for each in scanned)
+    read |= dict.fromkeys(v for op in ops for v in op.operands if _is_outer(v, loop.body))
+    written = (trips * (each.row.nbytes or 0) for each in loop.stacked)
+    limit = FREE_BYTES + GROWTH * total([*(value.nbytes or 0 for value in read), *written])
+    sizes = (result.nbytes for op in ops for result in op.results if result.name != "")
+    return all(size is not None and at_most(trips * size, limit) for size in sizes)
+
+
+def _directions(op: Op, reads: int, writes: int) -> tuple[list[bool], list[bool]] | None:
+    """The inputs and outputs to reverse, with the trips in the order of the first output."""
+    inputs = op.attr("scan_input_directions") or (0,) * reads
+    outputs = op.attr("scan_output_directions") or (0,) * writes
+    if (len(inputs), len(outputs)) != (reads, writes) or not {*inputs, *outputs} <= {0, 1}:
+        return None
+    if op.version < _STEPS and len({*inputs, *outputs}) > 1:
+        return None
+    return [each != outputs[0] for each in inputs], [each != outputs[0] for each in outputs]
+
+
+def _reversed(x: Value, build: Rewriter) -> Value:
+    return build.op("Slice", x, starts=[-1], ends=[_FRONT], axes=[0], steps=[-1])
+
+
+def _moved(x: Value, rank: int, source: int, target: int, build: Rewriter) -> Value:
+    """x with one axis in another place."""
+    perm = list(range(rank))
+    perm.insert(target % rank, perm.pop(source))
+    return x if perm == sorted(perm) else build.op("Transpose", x, perm=perm)
+
+
+def _has_axes(rows: Rows) -> bool:
+    return rows.row.rank is not None and normal_axes([rows.axis], rows.row.rank + 1) is not None
+
+
+@rule("Loop", "Scan", since=7)
+def vectorize_loop(op: Op, build: Rewriter) -> list[Value] | None:
+    """A Scan, or a Loop over Gather(x, i), whose trips are independent -> its body with one more axis.
+
+    No new tensor is larger than 16 MiB plus 32 times what the loop reads and writes.
+    """
+    loop = Iteration.of(op)
+    if loop is None or not loop.stacked or any(state.result.uses for state in loop.states):
+        return None
+    trips = trip_count(op) if op.kind == "Loop" else None
+    scanned = loop.scanned if trips is None else _picked_rows(loop.body, trips)
+    if not scanned or not all(map(_has_axes, [*scanned, *loop.stacked])) or not scanned[0].whole.shape:
+        return None
+    trips, rows = scanned[0].whole.shape[scanned[0].axis], {each.row for each in scanned}
+    ops, flips = _needed(loop, rows), _directions(op, len(scanned), len(loop.stacked))
+    if flips is None or trips == 0 or (plans := _plans(ops, loop, rows, trips)) is None:
+        return None
+    if op.kind == "Loop" and not runs_once(op) and not _agrees_without_trips(loop, ops):
+        build.refuse("the results may differ if the loop makes no trip")
+        return None
+    if not _fits_memory(loop, scanned, ops, trips):
+        build.refuse("all trips at once may take too much memory")
+        return None
+
+    stacks: dict[Value, Value] = {}
+
+    def outside(value: Value) -> Value:
+        if value is not ABSENT and value.region is loop.body and value.tensor is not None:
+            return build.constant(value.tensor)
+        return stacks.get(value, value)
+
+    build.change.dissolved = op
+    for (whole, row, axis), flip in zip(scanned, flips[0], strict=True):
+        stack = _moved(outside(whole), (row.rank or 0) + 1, axis, 0, build)
+        stacks[row] = _reversed(stack, build) if flip else stack
+    for inner, plan in zip(ops, plans, strict=True):
+        stacks.update(zip(inner.results, plan(build, list(map(outside, inner.operands))), strict=True))
+    results = [ABSENT] * len(loop.states)
+    for (_, row, axis), flip in zip(loop.stacked, flips[1], strict=True):
+        stack = _reversed(stacks[row], build) if flip else stacks[row]
+        results.append(_moved(stack, (row.rank or 0) + 1, 0, axis, build))
+    return results
