@@ -18,7 +18,17 @@ from .rules.control_flow import branches, loops, sequences
 from .rules.operators import activations, attention, normalization, rotary
 from .rules.shapes import casts, merged_batches, no_ops, reshapes, slices, transposes
 from .rules.weights import linear, padding, scales
-from .rules.work import broadcasts, enlarging, pooling, unread, vectorize
+from .rules.work import (
+    broadcasts,
+    chains,
+    enlarging,
+    one_hot,
+    parallel,
+    permutations,
+    pooling,
+    unread,
+    vectorize,
+)
 
 INLINE, USER, SETTLE, LATE = "inline", "user-rules", "settle", "late-rules"
 # The passes that tidy up after late rules. They undo no decomposition.
@@ -64,7 +74,11 @@ PASSES = (
     Pass(
         "work",
         "Do less arithmetic, and move fewer bytes.",
-        _saving(rules_in(vectorize, broadcasts, unread, enlarging, pooling)),
+        _saving(
+            rules_in(
+                vectorize, broadcasts, parallel, unread, enlarging, pooling, chains, permutations, one_hot
+            )
+        ),
     ),
     # Last, so that scales reach the narrow weights first.
     Pass(

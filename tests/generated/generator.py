@@ -5,7 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-from generated import arithmetic, control, edges, layers, movement, narrow, partial, repeats, sampling, steps
+from generated import (
+    arithmetic,
+    control,
+    edges,
+    layers,
+    merging,
+    movement,
+    narrow,
+    partial,
+    repeats,
+    sampling,
+    steps,
+)
 from generated.departures import rounds_at_edges
 from generated.operands import numbers
 from generated.scope import SPECIAL, TRIALS, Program, Scope
@@ -15,7 +27,19 @@ from onnxlathe.passes.pipeline import PASSES
 
 RECIPES = {
     recipe: weight
-    for module in (movement, arithmetic, layers, narrow, steps, control, edges, repeats, sampling, partial)
+    for module in (
+        movement,
+        arithmetic,
+        layers,
+        narrow,
+        steps,
+        control,
+        edges,
+        repeats,
+        sampling,
+        partial,
+        merging,
+    )
     for recipe, weight in module.RECIPES.items()
 }
 _DTYPES = (

@@ -1,0 +1,83 @@
+"""A product with one-hot rows, which only looks rows up."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ....ir import pieces
+from ....ir.core import ABSENT, Op, Value
+from ....ir.dtypes import DType
+from ....ir.tensor import Tensor
+from ...ops.axes import either_order
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+from .linear_maps import addend_of, layer_of
+
+# From this opset on, OneHot counts negative indices from the end.
+_WRAPS = 11
+
+
+class _Hot(NamedTuple):
+    """Rows of zeros with a 1 at each index, or with none if that is out of range."""
+
+    indices: Value
+    # Whether a negative index counts from the end.
+    wraps: bool
+    # Whether the indices have a last axis of size 1, in the place of the rows.
+    has_axis: bool
+
+
+def _hot(x: Value, depth: int) -> _Hot | None:
+    while cast := x.private_producer("Cast"):
+        # These types hold both 0 and 1.
+        if x.dtype.bits < 16 and x.dtype not in (DType.BOOL, DType.INT8, DType.UINT8):
+            return None
+        x = cast.operands[0]
+    if not x.shape or x.shape[-1] != depth:
+        return None
+    if (op := x.private_producer("OneHot")) and op.attr("axis", -1) in (-1, len(x.shape) - 1):
+        values = op.operands[2].tensor
+        is_plain = values is not None and values.shape == (2,) and values.array().tolist() == [0, 1]
+        return _Hot(op.operands[0], wraps=True, has_axis=False) if is_plain else None
+    equal = x.private_producer("Equal")
+    for indices, places in either_order(equal) if equal else ():
+        tensor = places.tensor
+        if tensor is None or tensor.size != depth or indices.shape != (*x.shape[:-1], 1):
+            continue
+        if np.array_equal(tensor.array().ravel(), np.arange(depth)):
+            return _Hot(indices, wraps=False, has_axis=True)
+    return None
+
+
+def _rows(build: Rewriter, hot: _Hot, depth: int) -> Value:
+    """The place of each 1, and `depth` for a row that has none."""
+    at = build.op("Squeeze", hot.indices, axes=[-1]) if hot.has_axis else hot.indices
+    zero, count = (build.constant(number, at.dtype) for number in (0, depth))
+    if hot.wraps:
+        at = build.op("Where", build.op("Less", at, zero), build.op("Add", at, count), at)
+    at = build.op("Where", build.op("Less", at, zero), count, at)
+    return build.op("Where", build.op("Less", at, count), at, count)
+
+
+@rule("Gemm", "MatMul", since=_WRAPS)
+def one_hot_product(op: Op, build: Rewriter) -> Value | None:
+    """OneHot(i) @ w -> Gather(w, i) for a finite w. An index out of range takes an added row of zeros."""
+    made = layer_of(op) if op.operands[0].made_by("Cast", "OneHot") else None
+    hot = _hot(op.operands[0], made.kernel.inputs) if made else None
+    if made is None or hot is None or hot.indices.dtype not in (DType.INT32, DType.INT64):
+        return None
+    dtype, depth, width = op.result.dtype, made.kernel.inputs, made.kernel.outputs
+    if not build.affords((depth + 1) * width * dtype.bits // 8, [op]):
+        build.refuse("the weight has other users, or the file would grow past its budget")
+        return None
+    weight = made.kernel.tensor(dtype, transposed=True)
+    if not all(np.isfinite(block).all() for _, block in weight.row_blocks()):
+        build.refuse("a weight is not finite, so its product with 0 is not 0")
+        return None
+    parts = [weight, Tensor.of(np.zeros((1, width)), dtype)]
+    table = Tensor.pieced(dtype, (depth + 1, width), pieces.concatenation([depth, 1], 0), parts)
+    result = build.op("Gather", build.constant(table), _rows(build, hot, depth), name=op.name)
+    addend = build.constant(made.bias, dtype) if made.bias.any() else addend_of(op)
+    return result if addend is ABSENT else build.op("Add", result, addend)

@@ -1,0 +1,217 @@
+"""Linear branches that read one value and are summed, computed as one layer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+
+from ....ir.core import ABSENT, Op, Value
+from ....ir.dtypes import WIDE_FLOATS
+from ...affine.cancellation import can_defer
+from ...affine.maps import Affine
+from ...ops.axes import same_type
+from ...ops.sliding_window import SlidingWindow
+from ...ops.traits import NUMPY_BROADCASTING
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+from .linear_maps import (
+    LINEAR_KINDS,
+    LinearMap,
+    addend_of,
+    affine_of,
+    build_layer,
+    is_quantized,
+    layer_of,
+    private_op,
+)
+
+_SUMS = ("Add", "Sub", "Sum", "Gemm")
+# How many ops one sum is searched through, and one branch. That keeps the rule linear in the graph.
+_MAX_SUMS, _MAX_STAGES = 32, 8
+# How many of the largest branches are tried as the one that takes in the others.
+_MAX_MAINS = 8
+
+
+@attrs.frozen(eq=False)
+class _Term:
+    """A term of the whole sum, with its sign there. That of a Gemm with an addend is only the product."""
+
+    value: Value
+    sign: int
+    # The ops that compute it from `source`, in order.
+    stages: tuple[Op, ...]
+    source: Value
+
+
+@attrs.frozen(eq=False)
+class _Sum:
+    op: Op
+    sign: int
+    parts: list[_Sum | _Term]
+
+    def walk(self) -> Iterator[_Sum | _Term]:
+        yield self
+        for part in self.parts:
+            yield from part.walk() if isinstance(part, _Sum) else [part]
+
+
+# A value, and the sign with which it enters the whole sum.
+_Signed: TypeAlias = tuple[Value, int]
+
+
+def _is_sum(op: Op) -> bool:
+    if op.kind == "Gemm":
+        return addend_of(op) is not ABSENT and op.attr("beta", 1.0) == 1
+    return op.kind in _SUMS
+
+
+def _data_of(op: Op) -> Value | None:
+    """What the op reads, if it may be a stage of a branch."""
+    if op.kind in (*LINEAR_KINDS, "AveragePool"):
+        return op.operands[0] if addend_of(op) is ABSENT else None
+    found = affine_of(op)
+    return None if found is None else found[0]
+
+
+def _term(value: Value, sign: int, gemm: Op | None = None) -> _Term:
+    stages, source = ([], value) if gemm is None else ([gemm], gemm.operands[0])
+    while len(stages) < _MAX_STAGES and (op := private_op(source)) and (x := _data_of(op)) is not None:
+        stages.insert(0, op)
+        source = x
+    return _Term(value, sign, tuple(stages), source)
+
+
+def _read_sum(op: Op, sign: int, seen: list[Op]) -> _Sum:
+    """The sum with those inside it that only it reads. A branch's own bias stays part of that branch."""
+    seen.append(op)
+    is_gemm = op.kind == "Gemm"
+    parts: list[_Sum | _Term] = [_term(op.result, sign, op)] if is_gemm else []
+    for index, value in enumerate(op.operands[2:] if is_gemm else op.operands):
+        own = -sign if op.kind == "Sub" and index else sign
+        term, inner = _term(value, own), value.private_producer(*_SUMS)
+        behind = term.source.private_producer(*_SUMS)
+        if inner and behind and _is_sum(inner) and _is_sum(behind) and len(seen) < _MAX_SUMS:
+            parts.append(_read_sum(inner, own, seen))
+        else:
+            parts.append(term)
+    return _Sum(op, sign, parts)
+
+
+def _stage_map(op: Op) -> LinearMap | None:
+    if op.kind != "AveragePool":
+        return layer_of(op)
+    window, channels = SlidingWindow.of(op), (op.result.shape or ())[1:2]
+    if window is None or not channels or not isinstance(channels[0], int) or not channels[0]:
+        return None
+    if (
+        is_quantized(op)
+        or isinstance(window.pads, str)
+        or (window.pads_input and not op.attr("count_include_pad"))
+    ):
+        return None
+    return LinearMap.mean(channels[0], window)
+
+
+def _branch(term: _Term, start: LinearMap | None = None) -> LinearMap | None:
+    """The map from the term's source to the term. Without a layer it needs the identity as `start`."""
+    made, factor = start, np.ones(())
+    for op in term.stages:
+        if (found := affine_of(op)) is None:
+            if (stage := _stage_map(op)) is None or (made is not None and made.axis != stage.axis):
+                return None
+            made = stage if made is None else made.then(stage)
+            if made is not None:
+                made, factor = attrs.evolve(made, kernel=made.kernel.scaled(factor)), np.ones(())
+        elif made is not None:
+            made = made.mapped(found[1], op.result.rank)
+        elif not found[1].shape and not found[1].shifts:
+            factor = factor * found[1].scale
+            continue
+        if made is None:
+            return None
+    return made and made.mapped(Affine(term.sign), None)
+
+
+def _weights(term: _Term) -> list[int]:
+    """The size of each layer's weight."""
+    layers = (op for op in term.stages if op.kind in LINEAR_KINDS)
+    return [tensor.size for op in layers if (tensor := op.operands[1].tensor)]
+
+
+def _skips(terms: Sequence[_Term], frame: LinearMap, total: Value) -> dict[_Term, LinearMap]:
+    """The terms that only scale and shift their source, if the frame has a tap for that."""
+    identity = LinearMap.mean(frame.kernel.inputs, SlidingWindow.point(len(frame.window.kernel)))
+    if not frame.holds(identity):
+        return {}
+    maps = {term: _branch(term, identity) for term in terms if all(map(affine_of, term.stages))}
+    return {term: made for term, made in maps.items() if made and can_defer(made.bias, total)}
+
+
+def _merged(terms: Sequence[_Term], total: Value, *, is_whole: bool) -> tuple[LinearMap, list[_Term]] | None:
+    """One map for several terms of one source, and those terms, with the main one first.
+
+    A term without a layer is exact, and may cancel another before anything rounds. So it is merged only if
+    the whole sum is.
+    """
+    maps = {term: made for term in terms if (made := _branch(term))}
+    for main in sorted(maps, key=lambda term: (-maps[term].kernel.size, len(_weights(term))))[:_MAX_MAINS]:
+        frame, alike = maps[main], [t for t in terms if t is not main and same_type(t.value, main.value)]
+        held = {term: maps[term] for term in alike if term in maps and frame.holds(maps[term])}
+        skips = _skips(alike, frame, total) if is_whole else {}
+        if len(held) + len(skips) + 1 == len(terms):
+            held |= skips
+        chosen = [main, *held]
+        if held and frame.layer and frame.kernel.size <= sum(sum(_weights(term)) for term in chosen):
+            return frame.plus(list(held.values())), chosen
+    return None
+
+
+def _rebuilt(build: Rewriter, part: _Sum | _Term, changes: dict[_Term, _Signed | None]) -> _Signed | None:
+    """The sum with some terms replaced or left out. The others are added in the order that they were."""
+    if isinstance(part, _Term):
+        return changes.get(part, (part.value, part.sign))
+    op = part.op
+    if not any(each in changes for each in part.walk()):
+        return op.result, part.sign
+    found = [_rebuilt(build, each, changes) for each in part.parts]
+    if op.kind == "Gemm" and part.parts[0] not in changes:
+        found[0] = build.op("Gemm", *op.operands[:2], name=op.name, **op.attributes), part.sign
+    left = [each for each in found if each is not None]
+    if not left:
+        return None
+    total, sign = left[0]
+    if len(left) > 2 and all(own == sign for _, own in left):
+        return build.op("Sum", *(value for value, _ in left)), sign
+    for value, own in left[1:]:
+        if own == sign:
+            total = build.op("Add", total, value)
+        else:
+            total, sign = build.op("Sub", *((total, value) if sign > 0 else (value, total))), 1
+    return total, sign
+
+
+@rule(*_SUMS, since=NUMPY_BROADCASTING)
+def parallel_layers(op: Op, build: Rewriter) -> Value | None:
+    """x @ w + x @ a @ b * s -> x @ (w + a @ b * s), and Conv(x, w) + Conv(x, v) + x -> Conv(x, w + v + 1),
+    where the window of w covers that of v. The sum may have other terms."""
+    if op.result.dtype not in WIDE_FLOATS or not op.result.shape or not _is_sum(op):
+        return None
+    tree = _read_sum(op, 1, [])
+    by_source: dict[Value, list[_Term]] = {}
+    for part in tree.walk():
+        if isinstance(part, _Term):
+            by_source.setdefault(part.source, []).append(part)
+    for x, terms in by_source.items():
+        if len(terms) < 2 or not any(map(_weights, terms)) or is_quantized(op):
+            continue
+        if (found := _merged(terms, op.result, is_whole=len(by_source) == 1)) is None:
+            continue
+        made, chosen = found
+        merged = build_layer(build, made, x, [stage for term in chosen for stage in term.stages])
+        if merged is not None:
+            total = _rebuilt(build, tree, {**dict.fromkeys(chosen), chosen[0]: (merged, 1)})
+            return total and total[0]
+    return None

@@ -1,0 +1,190 @@
+"""Ops that only reorder channels, which the weights before or after them can do instead."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ....ir import pieces
+from ....ir.core import Op, Value
+from ....ir.dims import product
+from ....ir.dtypes import WIDE_FLOATS, Array
+from ....ir.tensor import Tensor
+from ....ir.types import static
+from ...affine.edits import can_replace, rebuild
+from ...ops.axes import normal_axes, permutation, sections
+from ...ops.axis_maps import axis_map
+from ...ops.slice import Slice
+from ...ops.traits import NUMPY_BROADCASTING, RESHAPES
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+from .linear_maps import is_quantized, is_transposed, kernel_of, private_op
+
+_MAX_CHANNELS = 1 << 16
+# The ops that may stand between a layer and the reordering of its result.
+_MAX_BETWEEN = 8
+
+
+class _Picks(NamedTuple):
+    """`take(x, order, axis)`, and the ops that read x for it."""
+
+    x: Value
+    axis: int
+    order: Array
+    readers: tuple[Op, ...]
+
+
+def _channels(x: Value, axis: int) -> int:
+    """The size of an axis if it is a number that channels may have, else 0."""
+    size = (x.shape or ())[axis]
+    return size if isinstance(size, int) and size <= _MAX_CHANNELS else 0
+
+
+def _gathered(op: Op, rank: int) -> _Picks | None:
+    x, indices = op.operands[0], op.operands[1].tensor
+    axes = normal_axes([op.attr("axis", 0)], x.rank)
+    if axes is None or indices is None or len(indices.shape) != rank:
+        return None
+    if not 0 < indices.size <= (count := _channels(x, axes[0])):
+        return None
+    order = indices.array().ravel().astype(np.int64)
+    return _Picks(x, axes[0], order % count, (op,)) if -count <= order.min() <= order.max() < count else None
+
+
+def _sliced(op: Op) -> _Picks | None:
+    cut = Slice.of(op)
+    if cut.windows is None or len(cut.windows) != 1:
+        return None
+    ((axis, window),) = cut.windows.items()
+    count = _channels(cut.x, axis)
+    span = static(window.span(count)) if count else None
+    return None if span is None else _Picks(cut.x, axis, span[0] + window.step * np.arange(span[1]), (op,))
+
+
+def _part(value: Value) -> _Picks | None:
+    """The channels that one op takes from its operand."""
+    if op := value.made_by("Gather"):
+        return _gathered(op, 1)
+    if op := value.made_by("Slice"):
+        return _sliced(op)
+    if (op := value.made_by("Split")) and (found := sections(op, op.results, op.operands[0])):
+        (axis, sizes), index = found, op.results.index(value)
+        if _channels(op.operands[0], axis):
+            return _Picks(op.operands[0], axis, sum(sizes[:index]) + np.arange(sizes[index]), (op,))
+    if (op := value.made_by("Unsqueeze")) and (gather := op.operands[0].private_producer("Gather")):
+        one = _gathered(gather, 0)
+        return one if one and normal_axes(op.ints("axes"), value.rank) == (one.axis,) else None
+    return None
+
+
+def _joined(op: Op) -> _Picks | None:
+    axes, parts = normal_axes([op.attr("axis", 0)], op.result.rank), list[_Picks]()
+    for value in op.operands:
+        part = _part(value) if value.sole_user else None
+        if part is None or (part.axis,) != axes or (parts and part.x is not parts[0].x):
+            return None
+        parts.append(part)
+    readers = tuple(dict.fromkeys(part.readers[0] for part in parts))
+    return parts[0]._replace(order=np.concatenate([part.order for part in parts]), readers=readers)
+
+
+def _shuffled(op: Op) -> _Picks | None:
+    """A reshape that splits the channels, a Transpose of those parts alone, and a reshape back."""
+    transpose = op.operands[0].private_producer("Transpose")
+    split = transpose and transpose.operands[0].private_producer(*RESHAPES)
+    if transpose is None or split is None:
+        return None
+    x, parts, perm = split.operands[0], split.result.shape, permutation(transpose)
+    moved = [index for index, axis in enumerate(perm or ()) if axis != index]
+    if parts is None or perm is None or not moved or x.shape is None or x.shape != op.result.shape:
+        return None
+    start, stop = moved[0], moved[-1] + 1
+    if (sizes := static(parts[start:stop])) is None:
+        return None
+    for axis in range(len(x.shape)):
+        if 0 < _channels(x, axis) == product(sizes) and product(x.shape[:axis]) == product(parts[:start]):
+            order = np.arange(_channels(x, axis)).reshape(sizes)
+            return _Picks(x, axis, order.transpose([k - start for k in perm[start:stop]]).ravel(), (split,))
+    return None
+
+
+def _reordering(op: Op) -> _Picks | None:
+    found = _joined(op) if op.kind == "Concat" else _shuffled(op) if op.kind in RESHAPES else _part(op.result)
+    if found is None or not np.array_equal(np.sort(found.order), np.arange(_channels(found.x, found.axis))):
+        return None
+    return None if any(map(is_quantized, (op, *found.readers))) else found
+
+
+def _taken(tensor: Tensor, axis: int, order: Array) -> Tensor:
+    return Tensor.pieced(tensor.dtype, tensor.shape, pieces.remapped({axis: order.__getitem__}), [tensor])
+
+
+def _into_users(build: Rewriter, op: Op, picks: _Picks) -> bool:
+    pairs, inverse = [], np.argsort(picks.order)
+    for user, index in op.result.uses:
+        kernel = None if index else kernel_of(user)
+        if kernel is None or user.result.kept or kernel.groups != 1 or kernel.inputs != len(inverse):
+            return False
+        if picks.axis != (1 if user.kind == "Conv" else (picks.x.rank or 0) - 1):
+            return False
+        pairs.append((user.operands[1], _taken(kernel.sources[0], int(not is_transposed(user)), inverse)))
+    if not pairs or not can_replace(build, op, pairs):
+        return False
+    for user, (_, weight) in zip(op.result.users, pairs, strict=True):
+        build.set_operands(user, [picks.x, build.constant(weight), *user.operands[2:]])
+    return True
+
+
+def _way_up(picks: _Picks) -> Sequence[tuple[Op, dict[int, int]]]:
+    """The ops from a layer down to x, each with the axis on which its operands have the channels."""
+    op, axis, steps = picks.x.producer, picks.axis, list[tuple[Op, dict[int, int]]]()
+    while op is not None and len(op.results) == 1 and len(steps) <= _MAX_BETWEEN and not is_quantized(op):
+        if (found := axis_map(op)) is None or (label := found.results[0][axis]) in found.mixed:
+            break
+        axes = {
+            i: labels.index(label) for i, labels in enumerate(found.operands) if labels and label in labels
+        }
+        axes = {i: at for i, at in axes.items() if (op.operands[i].shape or ())[at] != 1}
+        if any(_channels(op.operands[i], at) != len(picks.order) for i, at in axes.items()):
+            break
+        steps.insert(0, (op, axes))
+        computed = [index for index in axes if not op.operands[index].is_constant]
+        if not computed and 1 in axes and kernel_of(op):
+            return steps
+        if len(computed) != 1:
+            break
+        op, axis = private_op(op.operands[computed[0]]), axes[computed[0]]
+    return []
+
+
+def _into_producer(build: Rewriter, op: Op, picks: _Picks) -> Value | None:
+    x = picks.x
+    if x.kept or x.region is not op.region or len(x.uses) != len(picks.readers):
+        return None
+    steps = _way_up(picks)
+    taken = {
+        (step, index): _taken(tensor, axis, picks.order)
+        for step, axes in steps
+        for index, axis in axes.items()
+        if step.operands[index].is_constant and (tensor := step.operands[index].tensor)
+    }
+    if not steps or not can_replace(build, op, [(step.operands[i], new) for (step, i), new in taken.items()]):
+        return None
+    for step, axes in steps:
+        operands = list(step.operands)
+        for index in axes:
+            operands[index] = build.constant(taken[step, index]) if (step, index) in taken else x
+        (x,) = rebuild(build, step, operands)
+    return x
+
+
+@rule("Concat", "Gather", "Slice", *RESHAPES, since=NUMPY_BROADCASTING)
+def permutation_into_weights(op: Op, build: Rewriter) -> Value | bool | None:
+    """Conv(x[:, p], w) -> Conv(x, w[:, argsort(p)]) and Conv(x, w)[:, p] -> Conv(x, w[p]), and so for Gemm
+    and MatMul. The permutation is a Gather, a reversed Slice, a Concat of parts, or a channel shuffle."""
+    picks = _reordering(op) if op.result.dtype in WIDE_FLOATS else None
+    if picks is None:
+        return None
+    return _into_users(build, op, picks) or _into_producer(build, op, picks)
