@@ -9,13 +9,12 @@ if TYPE_CHECKING:
     from . import debug as debug
     from . import ir as ir
     from . import testing as testing
-    from .api import infer
+    from .api import infer, optimize
     from .frontend.loading import load, lower
     from .ir.errors import Error, ModelError, OptionError, RuleError, SaveError, VerifyError
-    from .optimizing import optimize
     from .passes.observer import Observer
     from .passes.rewrite.patterns import P, rewrites
-    from .passes.rule import RuleBuilder, kernel, module_pass, rule
+    from .passes.rule import RuleBuilder, kernel, module_pass, rule, shape
     from .writing import emit, save
 
 __version__ = "0.1.0"
@@ -41,17 +40,17 @@ __all__ = [
     "rewrites",
     "rule",
     "save",
+    "shape",
 ]
 
 # Each name is imported on first use, so that `--help` does not wait for NumPy.
 _HOMES = {
-    "api": ("infer",),
+    "api": ("infer", "optimize"),
     "frontend.loading": ("load", "lower"),
     "ir.errors": ("Error", "ModelError", "OptionError", "RuleError", "SaveError", "VerifyError"),
-    "optimizing": ("optimize",),
     "passes.observer": ("Observer",),
     "passes.rewrite.patterns": ("P", "rewrites"),
-    "passes.rule": ("RuleBuilder", "kernel", "module_pass", "rule"),
+    "passes.rule": ("RuleBuilder", "kernel", "module_pass", "rule", "shape"),
     "writing": ("emit", "save"),
 }
 _SUBMODULES = ("debug", "ir", "testing")

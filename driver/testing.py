@@ -15,12 +15,12 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto
 
+from .api import OptimizeOptions, optimize
 from .debug.runtime import onnxruntime, shapes_text
 from .frontend.loading import lower
 from .ir.errors import ModelError, OptionError
 from .ir.module import Module
 from .ir.verifier import verify
-from .optimizing import OptimizeOptions, optimize
 from .passes.observer import Observer, Rewrite
 from .passes.options import Options
 from .passes.pipeline import available, plain

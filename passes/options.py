@@ -10,7 +10,7 @@ import attrs
 from ..ir.errors import OptionError
 from ..ir.module import VALUE_INFO_MODES
 from .observer import Observer
-from .rule import Kernel, Pass, Rule
+from .rule import Kernel, Pass, Rule, ShapeFunction
 
 
 def _items(given: Any) -> tuple[Any, ...]:
@@ -64,6 +64,9 @@ class Options:
     )
     kernels: tuple[Kernel, ...] = attrs.field(
         default=(), converter=_items, validator=_all(Kernel, "what `@kernel` makes")
+    )
+    shapes: tuple[ShapeFunction, ...] = attrs.field(
+        default=(), converter=_items, validator=_all(ShapeFunction, "what `@shape` makes")
     )
     observers: tuple[Observer, ...] = attrs.field(
         default=(), converter=_items, validator=_all(Observer, "observers")

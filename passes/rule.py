@@ -1,4 +1,4 @@
-"""Rules, passes and kernels: the three things that users can add."""
+"""Rules, passes, kernels and shape functions: what users can add."""
 
 from __future__ import annotations
 
@@ -15,10 +15,12 @@ from ..ir.builder import Builder
 from ..ir.core import Op, Value
 from ..ir.errors import OptionError
 from ..ir.module import Module
+from ..ir.types import Type
 
 # Replacements for the op's results, True after an edit through the rewriter, or None for no match.
 Outcome: TypeAlias = Value | Sequence[Value] | bool | None
 RuleFunction: TypeAlias = Callable[[Op, Any], Outcome]
+TypesOf: TypeAlias = Callable[[Op], Type | Sequence[Type | None] | None]
 # A late rule or pass runs once the others have settled.
 Stage: TypeAlias = Literal["normal", "late"]
 
@@ -143,6 +145,25 @@ def kernel(kind: str, *, exact: bool = False, since: int = 1) -> Callable[[Calla
     `exact` says that it gives a runtime's very bits; `since` is a version of the op's own domain.
     """
     return lambda function: Kernel(kind, function, exact, since)
+
+
+@attrs.frozen
+class ShapeFunction:
+    """How to infer the types of a vendor op's results. Make one with `@shape`."""
+
+    kind: str
+    function: TypesOf
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.function, "__name__", self.kind))
+
+
+def shape(kind: str) -> Callable[[TypesOf], ShapeFunction]:
+    """Make a shape function of `function(op)`, which returns a type, one for each result, or None."""
+    if not isinstance(kind, str) or schemas.first_opset(kind) is not None:
+        raise OptionError('`shape` takes the name of a vendor\'s operator; write `@shape("domain::Op")`')
+    return lambda function: ShapeFunction(kind, function)
 
 
 def rules_in(*modules: ModuleType) -> tuple[Rule, ...]:

@@ -10,22 +10,23 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..ir.errors import OptionError
-from ..passes.rule import Kernel, Pass, Rule
+from ..passes.rule import Kernel, Pass, Rule, ShapeFunction
 
 
 def load_plugins(paths: Iterable[str]) -> dict[str, Any]:
-    """Run each file, and return what they define as the `rules` and `kernels` options."""
+    """Run each file, and return what they define as the `rules`, `kernels` and `shapes` options."""
     found = [
         item for path in {os.path.realpath(path): path for path in paths}.values() for item in _load(path)
     ]
     found = list(dict.fromkeys(found))
     return {
-        "rules": [item for item in found if not isinstance(item, Kernel)],
+        "rules": [item for item in found if isinstance(item, Rule | Pass)],
+        "shapes": [item for item in found if isinstance(item, ShapeFunction)],
         "kernels": [item for item in found if isinstance(item, Kernel)],
     }
 
 
-def _load(path: str) -> list[Rule | Pass | Kernel]:
+def _load(path: str) -> list[Rule | Pass | Kernel | ShapeFunction]:
     try:
         with open(path, "rb") as file:
             source = file.read()
@@ -47,10 +48,12 @@ def _load(path: str) -> list[Rule | Pass | Kernel]:
     items = [
         item
         for item in vars(module).values()
-        if isinstance(item, Rule | Pass | Kernel)
+        if isinstance(item, Rule | Pass | Kernel | ShapeFunction)
         and item.function is not None
         and not str(item.function.__module__).startswith("onnxlathe.")
     ]
     if not items:
-        raise OptionError(f"{path}: the plugin defines nothing; use @rule, @module_pass or @kernel in it")
+        raise OptionError(
+            f"{path}: the plugin defines nothing; use @rule, @module_pass, @kernel or @shape in it"
+        )
     return items

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 _LINES_SHOWN = 40
 # The options that say how rules behave. The others were spent on the model that is cut.
-_KEPT_OPTIONS = ("enable", "exact", "kernels", "rules", "size_threshold", "value_info")
+_KEPT_OPTIONS = ("enable", "exact", "kernels", "rules", "shapes", "size_threshold", "value_info")
 
 
 @attrs.frozen(kw_only=True)
@@ -162,7 +162,7 @@ class _Search:
     def _optimized(self, limit: int | None, *observers: Observer) -> Module:
         given = self.options.get("observers") or ()
         watching = [*([given] if isinstance(given, Observer) else given), *observers]
-        changed = {"rewrite_limit": limit, "observers": watching, "verify_each": False}
+        changed: dict[str, Any] = {"rewrite_limit": limit, "observers": watching, "verify_each": False}
         return optimize(module_of(self.source), **self.options | changed)
 
     def run(self, test_data: TestData, path: str | None) -> Culprit | None:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import logging
 
+from ...ir.arithmetic import substitute
 from ...ir.core import ABSENT, MAX_ELEMENTS, Op, Region, Value, store, store_type
 from ...ir.dims import INT64_MAX, Dim, Symbol, named, symbols, unknown
 from ...ir.errors import OptionError, printable
 from ...ir.module import Module
 from ...ir.schemas import violation
-from ...ir.types import Shape, TensorType, Type, map_shapes
+from ...ir.types import Declaration, Shape, TensorType, Type, map_shapes
 from ..options import Options
 from . import control, elementwise, movement, networks, reshaping, sequences  # noqa: F401 (they register)
 from .bounds import BOUNDING_KINDS, raise_lower_bounds
+from .custom import custom_types
 from .facts import REGISTRY, Facts, Inferred, RankError, ShapeError, claim, simpler
 from .lattice import contradicts, sharpest
 
@@ -32,6 +34,7 @@ class Inference:
     ) -> None:
         self._module, self._root = module, root
         self._strict = bool(options.input_shapes)
+        self._custom = {each.kind: each for each in options.shapes}
         self._forget = False
         self._named: dict[str, Dim] = {}
         # Cleared when one declared shape proves stale, which makes the rest suspect.
@@ -116,6 +119,9 @@ class Inference:
         """What is true of a value is true of its replacement."""
         if new.tensor is None:
             _sharpen(new, Facts(old.type, old.contents, old.fill, old.tensor))
+            if new.type is not None and new.producer is not None and new.producer.domain:
+                # The next run may have no other way to tell the type.
+                new.declared = Declaration(new.type, None, new.declared.extra if new.declared else b"")
 
     def would_fail(self, op: Op, results: list[Value]) -> bool:
         """Whether an op that follows in the region gets the wrong rank if `op` gives these results."""
@@ -160,6 +166,8 @@ class Inference:
         function = REGISTRY.get(op.kind)
         if self.failures:
             self.failures.pop(op, None)
+        if op.kind in self._custom and (given := custom_types(self._custom[op.kind], op)) is not None:
+            return given
         try:
             if function is not None:
                 return function(op)
@@ -191,10 +199,30 @@ class Inference:
             return facts
         if isinstance(facts.type, TensorType) and not facts.type.dtype and isinstance(declared, TensorType):
             return facts._replace(type=TensorType(declared.dtype, facts.type.shape))
-        if facts.type is not None:
+        lacks_shape = op.domain and isinstance(facts.type, TensorType) and facts.type.shape is None
+        if facts.type is not None and not lacks_shape:
             self._trust_declared = self._trust_declared and not contradicts(declared, facts.type)
             return facts
-        return Facts(self.believed(declared, op))
+        if op.domain and self._is_stated(result):
+            return Facts(sharpest(facts.type, map_shapes(declared, lambda shape: self._renewed(shape, op))))
+        return Facts(sharpest(facts.type, self.believed(declared, op)))
+
+    def _is_stated(self, result: Value) -> bool:
+        """Whether the declaration comes from a program and not from a file, and no edit has outdated it."""
+        if result.declared is None or result.declared.encoded is not None:
+            return False
+        return self._root.edits is None or not self._root.edits.values.get(result)
+
+    def _renewed(self, shape: Shape, op: Op) -> Shape:
+        """A shape from an earlier run in the symbols of this one. Those of the inputs keep their names."""
+        current = {s for operand in op.operands for dim in operand.shape or () for s in symbols(dim)}
+
+        def renew(dim: Dim) -> Dim:
+            if not all(s.name in self._named if s.name else s in current for s in symbols(dim)):
+                return unknown()
+            return substitute(dim, {s: self._named[s.name] for s in symbols(dim) if s.name})
+
+        return tuple(map(renew, shape))
 
     def believed(self, declared: Type | None, op: Op) -> Type | None:
         """What can be taken from the declaration of a value that an opaque op makes.

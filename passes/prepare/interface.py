@@ -16,6 +16,7 @@ from ...ir.tensor import Tensor
 from ...ir.types import Declaration, TensorType, Type, map_shapes
 from ...ir.wire import int_field
 from ..inference.engine import Inference
+from ..inference.facts import unknowns
 from ..inference.lattice import contradicts
 from ..options import Options
 from .cutting import cut
@@ -30,6 +31,7 @@ def prepare(module: Module, options: Options) -> None:
     params = list(module.graph.params)
     before = [(param.type, param.declared) for param in params]
     shapes = _checked_shapes(options.input_shapes)
+    stated = _forget_stated_shapes(module.graph) if shapes else {}
     try:
         _set_shapes(module.graph, {name: dims for name, dims in shapes.items() if name not in options.inputs})
         if shapes and not (options.inputs or options.outputs):
@@ -41,6 +43,8 @@ def prepare(module: Module, options: Options) -> None:
         for param, (type_, declared) in zip(params, before, strict=True):
             store(param, "type", type_)
             param.declared = declared
+        for value, declaration in stated.items():
+            value.declared = declaration
         raise
     if options.freeze_initializers:
         _freeze(module.graph)
@@ -48,6 +52,17 @@ def prepare(module: Module, options: Options) -> None:
         region.value_info = None
         _mark_kept(region, module, kept)
     module.normalized, module.imports, module.value_info_mode = True, [], options.value_info
+
+
+def _forget_stated_shapes(graph: Region) -> dict[Value, Declaration]:
+    """Inference trusts the sizes that a program gave a vendor op, but new input shapes outdate them."""
+    stated = {}
+    for result in (result for op in graph.walk() if op.domain for result in op.results):
+        said = result.declared or Declaration(result.type)
+        if said.encoded is None and said.type is not None:
+            stated[result] = said
+            result.declared = attrs.evolve(said, type=map_shapes(said.type, lambda s: unknowns(len(s))))
+    return stated
 
 
 def _mark_kept(region: Region, module: Module, kept: set[Value]) -> None:
