@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 
 import attrs
 
-from ..arithmetic import at_most, ceildiv, maximum
-from ..core import ABSENT, Op, Region, Value
-from ..dims import Dim, product, symbols, total
+from ..arithmetic import at_most, maximum
+from ..core import ABSENT, Op, Region
+from ..dims import Dim, symbols, total
 from ..evaluation import evaluate, input_symbols
 from ..module import Function, Module
 from .dataflow import is_branch, loop_states
 from .products import multiply_adds
+from .trips import trip_count
 
 # These read no element of their first operand, or only as many as they return.
 _MEASURING = frozenset({"Shape", "Size"})
@@ -139,15 +140,7 @@ def _trips(op: Op, state_count: int) -> Dim | None:
         shape, axes = op.operand(state_count).shape or (), op.attr("scan_input_axes")
         axis = axes[0] if isinstance(axes, tuple) and axes else 0
         return shape[axis] if axis in range(-len(shape), len(shape)) and isinstance(axis, int) else None
-    count, condition, body = op.operands[0].elements(), op.operands[1], op.regions[0]
-    if condition.elements() == (0,):
-        return 0
-    going = body.outputs[0]
-    while (copy := going.made_by("Identity")) is not None:
-        going = copy.operand(0)
-    enters = condition is ABSENT or condition.elements() == (1,)
-    continues = going is body.params[1] or going.elements() == (1,)
-    return maximum(count[0], 0) if count and enters and continues else None
+    return trip_count(op)
 
 
 def _bytes_moved(op: Op) -> Dim | None:
@@ -162,14 +155,7 @@ def _bytes_moved(op: Op) -> Dim | None:
     sizes = []
     for value in [*dict.fromkeys(read), *written]:
         if value is not ABSENT:
-            if (size := _nbytes(value)) is None:
+            if (size := value.nbytes) is None:
                 return None
             sizes.append(size)
     return total(sizes)
-
-
-def _nbytes(value: Value) -> Dim | None:
-    if value.shape is None or not (bits := value.dtype.bits):
-        return None
-    count = product(value.shape)
-    return ceildiv(count * bits, 8) if bits % 8 else count * (bits // 8)

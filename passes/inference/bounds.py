@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from ...ir.arithmetic import at_least, bounds, substitute
 from ...ir.core import Op
 from ...ir.dims import Dim, Expr, Symbol, number_between
+from ...ir.types import static
+from ..ops.positive import note_positive
 from ..ops.reshape import Reshape
 
 # The operators that `_lower_bounds` knows.
-BOUNDING_KINDS = frozenset({"Conv", "Pad", "Reshape"})
+BOUNDING_KINDS = frozenset({"Conv", "Gather", "Pad", "Reshape"})
 # A lower bound is sought this far above the one that is known.
 _REACH = 1 << 16
 
@@ -22,6 +24,10 @@ def _lower_bounds(op: Op) -> Iterator[tuple[Dim | None, int]]:
         yield from ((size, 0) for size in shape)
     elif op.kind == "Conv":  # its kernel fits at least once
         yield from ((size, 1) for size in shape[2:] if not op.attr("auto_pad", "").startswith("SAME"))
+    elif op.kind == "Gather":  # each index is in range, even if the result is empty
+        table, axis = op.operand(0).shape or (), op.attr("axis", 0)
+        if axis in range(-len(table), len(table)) and (indices := static(op.operand(1).elements())):
+            yield table[axis], max(max(indices) + 1, -min(indices))
     elif (reshape := Reshape.of(op)).target is not None and not reshape.allow_zero:
         # Beside a -1 no size is 0, and past the operand's rank a 0 has nothing to copy.
         source = reshape.x.shape
@@ -54,4 +60,6 @@ def raise_lower_bounds(op: Op) -> list[Symbol]:
                 if symbol.low < (low := _first_possible(size, least, symbol)) <= symbol.high:
                     symbol.low = low
                     raised.append(symbol)
+            if least > 0:
+                raised += note_positive(size)
     return raised

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ...ir.analysis.dataflow import is_branch
-from ...ir.arithmetic import at_least, maximum
-from ...ir.core import ABSENT, Op, Region, Value
+from ...ir.analysis.trips import is_entered, trip_count
+from ...ir.arithmetic import at_least
+from ...ir.core import Op, Region, Value
 from ...ir.dims import MAX_SIZE, Dim, number_between, symbols, unknown
 from ...ir.dtypes import DType
 from ...ir.types import OptionalType, SequenceType, TensorType, Type, map_shapes
@@ -113,29 +114,6 @@ def _outside(type_: Type | None, op: Op) -> Type | None:
     return map_shapes(type_, lambda shape: tuple(map(keep, shape)))
 
 
-def _is_true(value: Value) -> bool:
-    return value.elements() == (1,)
-
-
-def trip_count(op: Op) -> Dim | None:
-    """How often a Loop's body runs, if the count alone ends it."""
-    count, condition, body = elements(op.operands[0]), op.operands[1], op.regions[0]
-    if condition.elements() == (0,) or (count and at_least(0, count[0])):
-        return 0
-    going = body.outputs[0]
-    while (copy := going.made_by("Identity")) is not None:
-        going = copy.operands[0]
-    if not enters_if_counted(op):
-        return None
-    if count == (1,) or (going.elements() == (0,) and condition is not ABSENT and runs_once(op)):
-        return 1
-    return maximum(count[0], 0) if count and (going is body.params[1] or _is_true(going)) else None
-
-
-def enters_if_counted(op: Op) -> bool:
-    return op.operands[1] is ABSENT or _is_true(op.operands[1])
-
-
 def _scan_length(scan: Iteration) -> Dim:
     whole, _, axis = scan.scanned[0]
     return whole.shape[axis_of(axis, len(whole.shape))] if whole.shape else unknown()
@@ -149,8 +127,7 @@ def runs_once(op: Op) -> bool:
             return False
         shape, axis = scan.scanned[0].whole.shape, scan.scanned[0].axis
         return shape is not None and -len(shape) <= axis < len(shape) and at_least(shape[axis], 1)
-    count = op.operands[0].elements()
-    return enters_if_counted(op) and (op.operands[0] is ABSENT or bool(count and at_least(count[0], 1)))
+    return is_entered(op)
 
 
 @infers("Loop", "Scan")
@@ -160,6 +137,8 @@ def _loop(op: Op) -> Inferred:
         return None
     is_loop = op.kind == "Loop"
     found = [_outside(_final_type(state.param, state.following), op) for state in loop.states]
+    if is_loop:
+        elements(op.operands[0])  # an unknown count gets a symbol
     trips = trip_count(op) if is_loop else _scan_length(loop)
     trips = unknown() if trips is None else trips
     for _, output, axis in loop.stacked:

@@ -12,7 +12,7 @@ import numpy as np
 from ...ir.arithmetic import at_least, broadcast, differ, exact_quotient, floordiv, maximum, minimum
 from ...ir.attributes import REDUCTIONS
 from ...ir.core import TRACKED_TYPES, Op, Value
-from ...ir.dims import Dim, unknown
+from ...ir.dims import Dim, symbols, unknown
 from ...ir.dtypes import FLOATS, INTEGERS, DType
 from ...ir.types import Shape, TensorType
 from ..ops.axes import reduced_axes
@@ -36,6 +36,7 @@ from .facts import (
     sized,
     unknowns,
 )
+from .scaling import truncated
 
 
 def broadcast_shapes(shapes: Sequence[Shape | None]) -> Shape | None:
@@ -70,6 +71,8 @@ def _divide(a: Dim, b: Dim) -> Dim | None:
     if (quotient := exact_quotient(a, b)) is not None:
         return quotient
     signs = [1 if at_least(side, 0) else -1 if at_least(-side, 0) else 0 for side in (a, b)]
+    if not signs[0] and isinstance(b, int) and b > 0 and all(symbol.is_size for symbol in symbols(a)):
+        return floordiv(maximum(a, 0), b) - floordiv(maximum(-a, 0), b)
     return floordiv(a * signs[0], b * signs[1]) * (signs[0] * signs[1]) if all(signs) else None
 
 
@@ -186,6 +189,8 @@ def _cast(op: Op) -> Inferred:
     whole = number(x) if x.tensor and x.tensor.size == 1 and x.dtype in FLOATS and dtype in INTEGERS else None
     if isinstance(whole, float) and whole.is_integer():
         return Facts(TensorType(dtype, x.shape), (fitted(int(whole), dtype),))
+    if x.dtype in FLOATS and dtype in (DType.INT32, DType.INT64) and (scaled := truncated(op)):
+        return Facts(TensorType(dtype, x.shape), tuple(fitted(size, dtype) for size in scaled))
     if dtype == DType.BOOL and x.dtype != DType.BOOL:
         return _compute(lambda a: _decide(differ(a, 0), a == 0), [x], TensorType(dtype, x.shape))
     return _compute(lambda a: a, [x], TensorType(dtype, x.shape))

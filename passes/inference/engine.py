@@ -6,17 +6,19 @@ import logging
 
 from ...ir.arithmetic import substitute
 from ...ir.core import ABSENT, MAX_ELEMENTS, Op, Region, Value, store, store_type
-from ...ir.dims import INT64_MAX, Dim, Symbol, named, symbols, unknown
+from ...ir.dims import INT64_MAX, Dim, Symbol, from_atom, symbols, unknown
 from ...ir.errors import OptionError, printable
 from ...ir.module import Module
 from ...ir.schemas import violation
 from ...ir.types import Declaration, Shape, TensorType, Type, map_shapes
+from ..ops.positive import InputSize
 from ..options import Options
-from . import control, elementwise, movement, networks, reshaping, sequences  # noqa: F401 (they register)
+from . import contrib, control, elementwise, movement, networks, reshaping, sequences  # noqa: F401 (register)
 from .bounds import BOUNDING_KINDS, raise_lower_bounds
 from .custom import custom_types
 from .facts import REGISTRY, Facts, Inferred, RankError, ShapeError, claim, simpler
 from .lattice import contradicts, sharpest
+from .names import formula, has_switch
 
 _log = logging.getLogger("onnxlathe")
 # What an attribute's value can make an inference function raise, such as too few strides or one of zero.
@@ -51,6 +53,7 @@ class Inference:
             # Each call of a function may pass other types.
             declared = declared if self._root is self._module.graph else None
             self.assign(param, Facts(map_shapes(declared, self._own_sizes)))
+        self._read_formulas()
         ops = self._root.ops
         inputs = {s for param in self._root.params for dim in param.shape or () for s in symbols(dim)}
         # A new bound on an input's size also helps the ops before. Early on, the walk starts over at once.
@@ -81,9 +84,20 @@ class Inference:
         if isinstance(dim, int):
             return dim
         name = dim.atom.name if isinstance(dim.atom, Symbol) else None
-        if name is None:
-            return unknown()
-        return self._named.setdefault(name, named(name))
+        size = from_atom(InputSize(name))
+        return size if name is None else self._named.setdefault(name, size)
+
+    def _read_formulas(self) -> None:
+        """An input's dimension that is named `past + seq` is the sum of two others."""
+        plain = {name: size for name, size in self._named.items() if "+" not in name}
+        if len(plain) == len(self._named) or has_switch(self._root):
+            return
+        spelled = {size: formula(name, plain) or size for name, size in self._named.items()}
+        self._named = {name: spelled[size] for name, size in self._named.items()}
+        for param in self._root.params:
+            store(
+                param, "type", map_shapes(param.type, lambda shape: tuple(spelled.get(d, d) for d in shape))
+            )
 
     def assign(self, value: Value, facts: Facts) -> None:
         """Overwrite what is known about a value."""

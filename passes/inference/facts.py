@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,11 +10,14 @@ import numpy as np
 
 from ...ir.arithmetic import at_least, bounds, differ
 from ...ir.core import MAX_ELEMENTS, TRACKED_TYPES, Op, Value
-from ...ir.dims import MAX_SIZE, Dim, number_between, product, unknown
+from ...ir.dims import MAX_SIZE, Dim, Expr, from_atom, number_between, product, unknown
 from ...ir.dtypes import INTEGER_RANGES, Array, DType
 from ...ir.tensor import Tensor
 from ...ir.types import Shape, TensorType, Type, static
 from ..ops.constants import uniform
+
+# Sizes are assumed not to overflow int32 when they are multiplied by no more than this.
+_INT32_FACTOR = 16
 
 
 class Facts(NamedTuple):
@@ -121,7 +125,27 @@ def fitted(dim: Dim, dtype: DType) -> Dim:
         modest = all(abs(coefficient) <= MAX_SIZE for coefficient in dim.terms.values())
         if modest and all(symbol.is_size for symbol in dim.symbols):
             return dim
+    if dtype == DType.INT32 and not isinstance(dim, int) and _is_like_a_size(dim):
+        return dim
     return any_number(dtype)
+
+
+def _is_like_a_size(dim: Expr) -> bool:
+    """Whether each term is at most a small multiple of the number of elements of one tensor."""
+    if not all(symbol.is_size and symbol.origin for symbol in dim.symbols):
+        return False
+    for monomial, coefficient in dim.terms.items():
+        factors = [symbol for atom in monomial for symbol in from_atom(atom).symbols]
+        sources = {symbol.origin[0] for symbol in factors if symbol.origin}
+        if len(monomial) > 1 and (len(sources) > 1 or len(set(factors)) < len(factors)):
+            return False
+        if any(atom.high > MAX_SIZE or atom.low < 0 for atom in monomial):
+            return False
+        shapes = [source.shape or () for source in sources if isinstance(source, Value)]
+        fixed = min((math.prod(n for n in shape if isinstance(n, int)) for shape in shapes), default=2**16)
+        if abs(coefficient) > _INT32_FACTOR * fixed:
+            return False
+    return True
 
 
 def axis_of(axis: int, rank: int) -> int:

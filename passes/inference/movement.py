@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...ir.arithmetic import ceildiv, floordiv
-from ...ir.core import Op
+from ...ir.core import Op, Value
 from ...ir.dims import Dim, unknown
 from ...ir.dtypes import DType
 from ...ir.types import Shape, TensorType, static
@@ -57,21 +57,21 @@ def _transpose(op: Op) -> Inferred:
 @infers("Concat")
 def _concat(op: Op) -> Inferred:
     try:
-        return _joined(op)
+        return _concatenated(op)
     except ShapeError as failure:
         # onnxruntime lets an empty operand have any shape.
         raise ShapeError(str(failure), is_certain=all(map(is_filled, op.operands))) from None
 
 
-def _joined(op: Op) -> Inferred:
-    parts = op.operands
+def joined(parts: Sequence[Value], axis: int) -> TensorType:
+    """The type of these tensors put end to end along an axis."""
     first = next((part for part in parts if part.dtype), parts[0])
     shapes = [part.shape for part in parts if part.shape is not None]
     if not shapes:
         return like(first, None)
     if len(set(map(len, shapes))) > 1:
         raise ShapeError("the operands differ in rank")
-    axis = axis_of(op.attr("axis", 1), len(shapes[0]))
+    axis = axis_of(axis, len(shapes[0]))
     counts = Counter(shapes)
     columns = list(zip(*counts, strict=True))
     length = (
@@ -82,14 +82,20 @@ def _joined(op: Op) -> Inferred:
     shape = tuple(
         length if i == axis else functools.reduce(unify, column) for i, column in enumerate(columns)
     )
-    if element_count(shape) is None:
-        return like(first, shape)
+    return like(first, shape)
+
+
+def _concatenated(op: Op) -> Inferred:
+    parts, axis = op.operands, op.attr("axis", 1)
+    type_ = joined(parts, axis)
+    if element_count(type_.shape) is None:
+        return type_
     known = [items for part in parts if (items := elements(part)) is not None]
     if len(known) < len(parts):
-        return like(first, shape)
+        return type_
     if axis == 0:
-        return Facts(like(first, shape), tuple(item for items in known for item in items))
-    return Facts(like(first, shape), tuple(np.concatenate(list(map(as_array, parts, known)), axis).flat))
+        return Facts(type_, tuple(item for items in known for item in items))
+    return Facts(type_, tuple(np.concatenate(list(map(as_array, parts, known)), axis).flat))
 
 
 def split_sizes(op: Op, size: Dim) -> Sequence[Dim] | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...ir.arithmetic import at_least, ceildiv, floordiv, maximum
-from ...ir.core import ABSENT, Op
+from ...ir.core import ABSENT, Op, Value
 from ...ir.dims import Dim, unknown
 from ...ir.dtypes import DType
 from ...ir.types import Shape, TensorType, static
@@ -75,16 +75,24 @@ def _dynamic_quantize(op: Op) -> Inferred:
     ]
 
 
+def matmul_shape(a: Shape | None, b: Shape | None) -> Shape | None:
+    if not a or not b:
+        return None
+    unify(a[-1], b[-2:][0])
+    batch = broadcast_shapes([a[:-2], b[:-2]]) or ()
+    return batch + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
+
+
 @infers("MatMul", "MatMulInteger")
 def _matmul(op: Op) -> Inferred:
     left, right = op.operands[:2]
     dtype = DType.INT32 if op.kind == "MatMulInteger" else left.dtype or right.dtype
-    a, b = left.shape, right.shape
-    if not a or not b:
-        return TensorType(dtype)
-    unify(a[-1], b[-2:][0])
-    batch = broadcast_shapes([a[:-2], b[:-2]]) or ()
-    return TensorType(dtype, batch + a[-2:-1] + (b[-1:] if len(b) > 1 else ()))
+    return TensorType(dtype, matmul_shape(left.shape, right.shape))
+
+
+@infers("QLinearMatMul")
+def _quantized_matmul(op: Op) -> Inferred:
+    return like(op.operands[7], matmul_shape(op.operands[0].shape, op.operands[3].shape))
 
 
 @infers("Gemm")
@@ -160,9 +168,18 @@ def _steps(op: Op, size: Dim, slack: int, stride: int, before: int) -> Dim:
 def _conv(op: Op) -> Inferred:
     x, weight = op.operands[:2]
     dtype = DType.INT32 if op.kind == "ConvInteger" else x.dtype or weight.dtype
-    shape, filters = x.shape or unknowns(weight.rank), weight.shape or unknowns(x.rank)
+    return TensorType(dtype, conv_shape(op, x.shape, weight.shape))
+
+
+@infers("QLinearConv")
+def _quantized_conv(op: Op) -> Inferred:
+    return like(op.operands[7], conv_shape(op, op.operands[0].shape, op.operands[3].shape))
+
+
+def conv_shape(op: Op, image: Shape | None, weights: Shape | None) -> Shape | None:
+    shape, filters = image or unknowns(len(weights or ())), weights or unknowns(len(image or ()))
     if not shape or not filters:
-        return TensorType(dtype)
+        return None
     if len(shape) != len(filters) or len(shape) < 3:
         raise RankError(f"an input of rank {len(shape)} does not fit weights of rank {len(filters)}")
     grouped = filters[1] * op.attr("group", 1)
@@ -174,13 +191,17 @@ def _conv(op: Op) -> Inferred:
         if fixed
         else _windows(op, shape[2:], op.attr("kernel_shape") or static(filters[2:]))
     )
-    return TensorType(dtype, (shape[0], given, *sizes))
+    return shape[0], given, *sizes
+
+
+def pool_shape(op: Op, image: Shape) -> Shape:
+    return *image[:2], *_windows(op, image[2:], op.attr("kernel_shape"))
 
 
 @infers("AveragePool", "LpPool", "MaxPool")
 def _pool(op: Op) -> Inferred:
     x = op.operands[0]
-    shape = x.shape and (*x.shape[:2], *_windows(op, x.shape[2:], op.attr("kernel_shape")))
+    shape = x.shape and pool_shape(op, x.shape)
     return [like(x, shape), TensorType(DType.INT64, shape)]
 
 
@@ -191,7 +212,7 @@ def _global_pool(op: Op) -> Inferred:
 
 
 @infers("GRU", "LSTM", "RNN")
-def _recurrent(op: Op) -> Inferred:
+def recurrent(op: Op) -> Inferred:
     x, state = op.operands[0], op.operand(5)
     for operand in (x, state, op.operand(6)):
         if operand.rank not in (None, 3):
@@ -211,14 +232,23 @@ def _recurrent(op: Op) -> Inferred:
 
 @infers("Attention")
 def _attention(op: Op) -> Inferred:
-    query, _, value = op.operands[:3]
+    query, key, value = op.operands[:3]
     shape = None
     if query.shape and value.shape and len(query.shape) == len(value.shape):
         width = value.shape[-1]
         if len(query.shape) == 3:
             width = floordiv(width, op.attr("kv_num_heads")) * op.attr("q_num_heads")
         shape = (*query.shape[:-1], width)
-    return [like(query, shape), *(like(source, unknowns(4)) for source in (query, value, query))]
+    keys, values = _present(op, key, op.operand(4)), _present(op, value, op.operand(5))
+    return [like(query, shape), like(query, keys), like(value, values), like(query, unknowns(4))]
+
+
+def _present(op: Op, new: Value, past: Value) -> Shape | None:
+    """The shape of Attention's cache once the new keys or values are appended."""
+    if new.shape is None or past.shape is None or past.rank != 4 or new.rank not in (3, 4):
+        return unknowns(4)
+    batch, heads, length, width = past.shape
+    return batch, heads, length + new.shape[-2], width
 
 
 @infers("STFT")

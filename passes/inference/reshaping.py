@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...ir.arithmetic import at_least, ceildiv, differ, floordiv, maximum
+from ...ir.arithmetic import ceildiv, differ, floordiv, maximum
 from ...ir.core import TRACKED_TYPES, Op, Value
 from ...ir.dims import Dim, product, unknown
 from ...ir.dtypes import DType
 from ...ir.tensor import Tensor
 from ...ir.types import Shape, TensorType, static
+from ..ops.positive import is_positive
 from ..ops.reshape import Reshape
 from .elementwise import broadcast_shapes
 from .facts import (
@@ -86,7 +87,7 @@ def _reshape(op: Op) -> Inferred:
         if len(known) == len(target):
             if isinstance(total, int) and isinstance(rest, int) and total != rest:
                 raise ShapeError(f"{list(x.shape)} cannot be reshaped to {known}")
-        elif rest != 0 and (target[found.index(None)] == -1 or at_least(rest, 1)):
+        elif rest != 0 and (target[found.index(None)] == -1 or is_positive(rest)):
             if isinstance(total, int) and isinstance(rest, int) and total % rest:
                 raise ShapeError(f"{list(x.shape)} cannot be reshaped to {list(target)}")
             found[found.index(None)] = floordiv(total, rest)

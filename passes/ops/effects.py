@@ -8,6 +8,21 @@ from ...ir.schemas import first_opset
 from .traits import RANDOM
 
 
+def contrib_kind(name: str) -> str:
+    """The kind of one of onnxruntime's own operators. It put one of them in the standard domain."""
+    return name if name == "SimplifiedLayerNormalization" else f"com.microsoft::{name}"
+
+
+# onnxruntime's operators that are known to be pure. Inference knows each of them.
+_CONTRIB = """Attention BiasGelu DequantizeLinear DynamicQuantizeLSTM DynamicQuantizeMatMul
+    EmbedLayerNormalization FastGelu FusedConv FusedGemm FusedMatMul GatherBlockQuantized Gelu
+    GroupQueryAttention MatMulBnb4 MatMulIntegerToFloat MatMulNBits MultiHeadAttention QAttention QGemm
+    QLinearAdd QLinearAveragePool QLinearConcat QLinearConv QLinearGlobalAveragePool QLinearLeakyRelu
+    QLinearMul QLinearSigmoid QLinearSoftmax QLinearWhere QuantizeLinear QuickGelu RotaryEmbedding
+    SimplifiedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization"""
+PURE_CONTRIB = frozenset(map(contrib_kind, _CONTRIB.split()))
+
+
 def is_inference_dropout(op: Op) -> bool:
     """Before opset 7 Dropout trains unless `is_test` is set; since 12 an operand decides."""
     if op.version < 7:
@@ -19,6 +34,8 @@ def is_deterministic(op: Op) -> bool:
     """False for random and unknown ops, and for calls and regions, which may hold one."""
     if op.kind == "Dropout":
         return is_inference_dropout(op)
+    if op.kind in PURE_CONTRIB:
+        return not op.regions
     if op.kind in RANDOM or first_opset(op.kind) is None:
         return False
     return not op.regions or all(is_deterministic(inner) for region in op.regions for inner in region.ops)

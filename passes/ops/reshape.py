@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import attrs
 
-from ...ir.arithmetic import at_least, exact_quotient
+from ...ir.arithmetic import at_least
 from ...ir.core import Op, Value
 from ...ir.dims import Dim, product
 from ...ir.types import Shape
+from .positive import is_positive, vanishes_with
 
 
 @attrs.frozen
@@ -35,7 +36,7 @@ class Reshape:
         """Whether an entry may be a 0 that copies a size of the operand."""
         if self.allow_zero:
             return False
-        return self.target is None or not all(entry == -1 or at_least(entry, 1) for entry in self.target)
+        return self.target is None or not all(entry == -1 or is_positive(entry) for entry in self.target)
 
     def sizes(self, source: Shape | None) -> list[Dim | None]:
         """The size that each known entry gives to an operand of this shape; None for one to be solved."""
@@ -47,11 +48,7 @@ def _copies_same(entry: Dim, position: int, source: Shape | None) -> bool:
     """Whether an entry that is 0 in some run copies a size that is 0 too, or makes the op fail."""
     if source is None:
         return False
-    return (
-        position >= len(source)
-        or entry == source[position]
-        or exact_quotient(source[position], entry) is not None
-    )
+    return position >= len(source) or vanishes_with(source[position], entry)
 
 
 def _entry_size(target: Shape, position: int, source: Shape | None, allow_zero: bool) -> Dim | None:
@@ -59,7 +56,7 @@ def _entry_size(target: Shape, position: int, source: Shape | None, allow_zero: 
     if entry == 0 and not allow_zero:
         return source[position] if source is not None and position < len(source) else None
     # Beside a -1, no other entry can be one.
-    if at_least(entry, 0 if allow_zero else 1) or (allow_zero and entry != -1 and -1 in target):
+    if is_positive(entry) or (allow_zero and (at_least(entry, 0) or (entry != -1 and -1 in target))):
         return entry
     if source is None or not at_least(entry, 0):
         return None
@@ -67,5 +64,4 @@ def _entry_size(target: Shape, position: int, source: Shape | None, allow_zero: 
         return entry
     # If the entry is 0 the source is empty, and with the other sizes positive no copy can make it fit.
     others = [source[i] if e == 0 and i < len(source) else e for i, e in enumerate(target) if i != position]
-    empties = exact_quotient(product(source), entry) is not None
-    return entry if empties and all(at_least(other, 1) for other in others) else None
+    return entry if vanishes_with(product(source), entry) and all(map(is_positive, others)) else None

@@ -10,6 +10,7 @@ from ...ir.arithmetic import at_least, ceildiv, maximum, minimum
 from ...ir.core import Op, Value
 from ...ir.dims import INT64_MAX, MAX_SIZE, Dim
 from .axes import normal_axes
+from .positive import is_positive, vanishes_with
 
 
 class Window(NamedTuple):
@@ -62,7 +63,9 @@ def _position(index: Dim, size: Dim) -> Dim | None:
             return size if index > 0 else 0
     if at_least(index, 0):
         return index
-    return index + size if at_least(-index, 1) else None
+    # -n counts from the back unless n is 0, which makes no difference if the axis is then empty.
+    is_from_back = is_positive(-index) or (at_least(0, index) and vanishes_with(size, -index))
+    return index + size if is_from_back else None
 
 
 @attrs.frozen

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
 
+from ...ir import fields
 from ...ir.builder import tensor_type
 from ...ir.core import Port, Region, Value, store
 from ...ir.dims import Dim, names_a_size, symbols, unknown
@@ -14,7 +15,7 @@ from ...ir.errors import OptionError
 from ...ir.module import Module
 from ...ir.tensor import Tensor
 from ...ir.types import Declaration, TensorType, Type, map_shapes
-from ...ir.wire import int_field
+from ...ir.wire import LENGTH, bytes_field, int_field, read_field
 from ..inference.engine import Inference
 from ..inference.facts import unknowns
 from ..inference.lattice import contradicts
@@ -22,7 +23,9 @@ from ..options import Options
 from .cutting import cut
 from .resizing import check_resizable
 
-_MINUS_ONE = int_field(1, -1)
+_DIM = fields.TensorShapeDimension
+_PATH_TO_DIMS = fields.Type.TENSOR_TYPE, fields.TypeTensor.SHAPE, fields.TensorShape.DIM
+_MINUS_ONE = int_field(_DIM.DIM_VALUE, -1)
 
 
 def prepare(module: Module, options: Options) -> None:
@@ -127,10 +130,10 @@ def _set_shapes(graph: Region, shapes: Mapping[str, Sequence[int | str | None]])
         _declare(param, new)
     follows = {was: sizes.pop() for was, sizes in bound.items() if len(sizes) == 1}
     for param in graph.params:
-        if param.name not in shapes and any(dim in follows for dim in param.shape or ()):
-            _declare(
-                param, map_shapes(param.type, lambda shape: tuple(follows.get(dim, dim) for dim in shape))
-            )
+        said = param.declared.type if param.declared else param.type
+        followed = map_shapes(said, lambda shape: tuple(follows.get(dim, dim) for dim in shape))
+        if param.name not in shapes and followed != said:
+            _declare(param, followed)
 
 
 def _declare(value: Value, type_: Type | None) -> None:
@@ -146,7 +149,10 @@ def _freeze(graph: Region) -> None:
 
 
 def finish(module: Module, options: Options) -> None:
-    """Correct the declarations that are stale, that new input shapes outdate, or that hold a -1."""
+    """Correct the declarations that are stale, that new input shapes outdate, or that hold a -1.
+
+    An output of the main graph also gets the numbers that inference found for its other dimensions.
+    """
     reshaped = bool(options.input_shapes)
     for region in module.graph.regions():
         is_main = region is module.graph
@@ -158,6 +164,44 @@ def finish(module: Module, options: Options) -> None:
             Port(port.name, port.declared and _corrected(port.declared, value.type, reshaped))
             for port, value in zip(region.ports, region.outputs, strict=True)
         ]
+
+    graph = module.graph
+    inputs = {dim for param in graph.params for dim in param.shape or ()}
+    graph.ports = [
+        Port(port.name, port.declared and _sharpened(port.declared, value, inputs))
+        for port, value in zip(graph.ports, graph.outputs, strict=True)
+    ]
+
+
+def _sharpened(declared: Declaration, value: Value, inputs: set[Dim]) -> Declaration:
+    """Only numbers are written, and not over an input's name. Runtimes take a formula for one more name."""
+    said = declared.type
+    if not isinstance(said, TensorType) or not said.shape or not value.shape or len(said.shape) != value.rank:
+        return declared
+    shape = tuple(
+        new if isinstance(new, int) and new > 0 and old not in inputs else old
+        for old, new in zip(said.shape, value.shape, strict=True)
+    )
+    if shape == said.shape:
+        return declared
+    encoded = declared.encoded and _with_numbers(declared.encoded, _PATH_TO_DIMS, iter(shape))
+    return Declaration(TensorType(said.dtype, shape), encoded, declared.extra)
+
+
+def _with_numbers(message: bytes, path: tuple[int, ...], dims: Iterator[Dim]) -> bytes:
+    """An encoded type with the numbers among `dims` written in. Denotations and other names stay."""
+    size = None if path else next(dims, None)
+    if not path and not isinstance(size, int):
+        return message
+    parts, at = [int_field(_DIM.DIM_VALUE, size)] if isinstance(size, int) else [], 0
+    while at < len(message):
+        field, wire_type, start, end = read_field(message, at)
+        if path and (field, wire_type) == (path[0], LENGTH):
+            parts.append(bytes_field(field, _with_numbers(message[start:end], path[1:], dims)))
+        elif path or field not in (_DIM.DIM_VALUE, _DIM.DIM_PARAM):
+            parts.append(message[at:end])
+        at = end
+    return b"".join(parts)
 
 
 def _corrected(declared: Declaration, inferred: Type | None, outdated: bool) -> Declaration:

@@ -70,7 +70,7 @@ def test_images_get_large_awkward_sizes_and_room_for_their_kernels():
 def test_a_state_gets_the_batch_on_its_inner_axis():
     model = parse(
         """g (float[?, ?] x, float[1, ?, 1] state) => (float[?, ?] y) <int64[1] zero = {0}> {
-        s = Squeeze(state, zero)  both = com.microsoft.Gelu(s)  y = Concat <axis = 1> (both, x) }""",
+        s = Squeeze(state, zero)  both = com.microsoft.Trilu(s)  y = Concat <axis = 1> (both, x) }""",
         **{"com.microsoft": 1},
     )
     assert shapes(model) == [[(2, 5), (1, 2, 1)], [(3, 8), (1, 3, 1)], [(1, 521), (1, 1, 1)]]

@@ -92,7 +92,9 @@ def test_a_new_op_keeps_the_type_that_it_replaces_or_is_given():
 def test_a_result_type_holds_until_the_inputs_change(options, shape):
     module = onnxlathe.lower(model("y = Relu(x)"))
     x = module.value("x")
-    packed = Builder(module.value("y").producer).op("v::Pack", x, result_type=TensorType(x.dtype, (1, x.shape[0])))
+    packed = Builder(module.value("y").producer).op(
+        "v::Pack", x, result_type=TensorType(x.dtype, (1, x.shape[0]))
+    )
     x.replace_uses(packed, except_=packed.producer)
     onnxlathe.optimize(onnxlathe.infer(module), value_info="all", **options)
     assert written(onnxlathe.emit(module)) == [shape]

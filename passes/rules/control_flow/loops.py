@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from ....ir.analysis.capture import reads
+from ....ir.analysis.trips import trip_count
 from ....ir.core import Op, Value
 from ....ir.dtypes import FLOATS, NATIVE, DType
 from ....ir.types import TensorType, static
-from ...inference.control import runs_once, trip_count
+from ...inference.control import runs_once
 from ...ops.axes import broadcasts_into, permutation
 from ...ops.control import Iteration, state_offsets
 from ...ops.effects import is_deterministic

@@ -76,10 +76,10 @@ def test_stale_declarations_are_ignored_and_corrected():
     assert result.graph.output[1].type.tensor_type.shape.dim[0].dim_param == "n"
 
 
-@pytest.mark.parametrize(("x", "left"), [("float[2,4]", ["Gelu"]), ("float[n,4]", ["Gelu", "Shape"])])
+@pytest.mark.parametrize(("x", "left"), [("float[2,4]", ["Trilu"]), ("float[n,4]", ["Trilu", "Shape"])])
 def test_the_declared_shape_of_an_unknown_op_counts_unless_it_looks_stale(x, left):
     text = (
-        f"g ({x} x) => (int64[2] s, float[?,4] y) <float[2,4] y> {{ y = com.microsoft.Gelu(x) s = Shape(y) }}"
+        f"g ({x} x) => (int64[2] s, float[?,4] y) <float[2,4] y>{{ y = com.microsoft.Trilu(x) s = Shape(y) }}"
     )
     harness.check(harness.parse(text, **{"com.microsoft": 1}), " ".join(left))
 

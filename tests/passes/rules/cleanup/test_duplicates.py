@@ -68,9 +68,10 @@ def test_commutative_operands_match_in_either_order():
 
 def test_unknown_ops_are_not_merged():
     text = (
-        "g (float[2] x) => (float[2] y) { a = com.microsoft.Gelu(x) b = com.microsoft.Gelu(x) y = Sub(a, b) }"
+        "g (float[2,2] x) => (float[2,2] y)"
+        "{ a = com.microsoft.Trilu(x) b = com.microsoft.Trilu(x) y = Sub(a, b) }"
     )
-    check(harness.parse(text, **{"com.microsoft": 1}), "Gelu Gelu Sub")
+    check(harness.parse(text, **{"com.microsoft": 1}), "Trilu Trilu Sub")
 
 
 def test_before_opset_7_operands_do_not_commute():
