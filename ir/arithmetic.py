@@ -27,7 +27,6 @@ from .dims import (
 
 _CASE_DEPTH = 3
 _MAX_SHIFTED_DEGREE = 6
-_MAX_MATCHED_DEGREE = 5
 
 
 def bounds(dim: Dim) -> tuple[int, int]:
@@ -66,7 +65,11 @@ def at_most(a: Dim, b: Dim, *, sizes_from: int = 0) -> bool:
         return True
     if isinstance(gap, int) or len(gap.terms) > MAX_TERMS or not _divisors(gap):
         return False
-    return at_least(_without_dominated_terms(gap), 0) or at_least(_without_rounding(gap), 0)
+    if len(next(iter(gap.terms))) > _MAX_SHIFTED_DEGREE:
+        return False
+    if any(at_least(_without_dominated_terms(each), 0) for each in (gap, _counted_from_one(gap))):
+        return True
+    return at_least(_without_rounding(gap), 0)
 
 
 def difference(a: Dim, b: Dim) -> Dim:
@@ -98,17 +101,40 @@ def _quotient(atom: Atom) -> tuple[Dim, int] | None:
 
 
 def _divisors(dim: Dim) -> dict[Symbol, int]:
-    """The largest number that each symbol is divided by."""
+    """The largest number that each symbol is divided by, in one step or several."""
     found: dict[Symbol, int] = {}
-    for numerator, divisor in filter(None, map(_quotient, itertools.chain(*terms_of(dim)))):
-        for symbol in symbols(numerator):
-            found[symbol] = max(found.get(symbol, 1), divisor)
+    for call in dict.fromkeys(itertools.chain(*terms_of(dim))):
+        if not isinstance(call, Call):
+            continue
+        _, divisor = _quotient(call) or (0, 1)
+        for argument in call.arguments:
+            inner = _divisors(argument)
+            for symbol in symbols(argument):
+                if (overall := divisor * inner.get(symbol, 1)) > found.get(symbol, 1):
+                    found[symbol] = overall
     return found
 
 
-def _without_dominated_terms(dim: Expr) -> Dim:
+def _counted_from_one(dim: Expr) -> Dim:
+    """The same number, with each quotient q that may be 0 written as (q + 1) - 1.
+
+    A pool has `q + 1` windows along an axis, so the area of its result becomes one term.
+    """
+    parts = []
+    for monomial, coefficient in dim.terms.items():
+        term: Terms = {(): coefficient}
+        for atom in monomial:
+            factor: Terms = {(atom,): 1}
+            if atom.low == 0 and (found := _quotient(atom)):
+                factor = {(Call("floordiv", found[0] + found[1], found[1], 1, atom.high + 1),): 1, (): -1}
+            term = multiply_terms(term, factor)
+        parts.append(from_terms(term, limited=False))
+    return total(parts)
+
+
+def _without_dominated_terms(dim: Dim) -> Dim:
     """A lower bound, in which negative terms cancel larger positive ones, as in `h*w - (h//2)*(w//2)`."""
-    terms = dict(dim.terms)
+    terms = dict(terms_of(dim))
     for small, large in itertools.permutations(terms, 2):
         if terms[small] < 0 < terms[large] and _dominates(large, small):
             amount = min(-terms[small], terms[large])
@@ -119,14 +145,24 @@ def _without_dominated_terms(dim: Expr) -> Dim:
 
 def _dominates(large: Monomial, small: Monomial) -> bool:
     """Whether each factor of `small` has one of `large` that is no smaller, and the rest are at least 1."""
-    if len(large) > _MAX_MATCHED_DEGREE or any(atom.low < 0 for atom in (*large, *small)):
+    if len(small) > len(large) or any(atom.low < 0 for atom in (*large, *small)):
         return False
     if not small:
         return all(atom.low >= 1 for atom in large)
     return any(
-        at_least(from_atom(atom), from_atom(small[0])) and _dominates(large[:k] + large[k + 1 :], small[1:])
+        _is_no_smaller(atom, small[0]) and _dominates(large[:k] + large[k + 1 :], small[1:])
         for k, atom in enumerate(large)
     )
+
+
+def _is_no_smaller(a: Atom, b: Atom) -> bool:
+    """Where b is computed from a, the proof must not take a apart, so a symbol stands in for it."""
+    large, small = (floordiv(*found) if (found := _quotient(each)) else from_atom(each) for each in (a, b))
+    if at_least(large, small):
+        return True
+    calls = (atom for atom in itertools.chain(*terms_of(large)) if isinstance(atom, Call))
+    opaque: dict[Atom, Dim] = {call: from_atom(Symbol(None, call.low, call.high)) for call in calls}
+    return bool(opaque) and at_least(substitute(large - small, opaque), 0)
 
 
 def _without_rounding(dim: Expr) -> Dim:

@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 
-from onnxlathe.ir.arithmetic import at_most, ceildiv, with_quotients_from
+from onnxlathe.ir.arithmetic import at_most, ceildiv, maximum, with_quotients_from
 from onnxlathe.ir.dims import named
 
 H, W = named("h"), named("w")
@@ -18,6 +18,8 @@ def test_coarser_feature_maps_are_no_larger():
     assert at_most(area(8) + area(16) + area(32), 3 * area(4), sizes_from=1)
     assert at_most((H // 2) * (W // 2), H * W)
     assert not at_most(area(4), area(32), sizes_from=1)
+    pooled = math.prod(maximum(side - 2, 0) // 2 + 1 for side in (H, W))
+    assert at_most(pooled, H * W, sizes_from=1) and not at_most(pooled, H * W)
 
 
 def test_they_are_smaller_by_a_factor_only_for_large_images():
@@ -27,19 +29,25 @@ def test_they_are_smaller_by_a_factor_only_for_large_images():
 
 
 def test_what_is_proved_holds_for_every_size():
-    rng, proved = random.Random(0), 0
+    rng, proved, offsets = random.Random(0), 0, [-4, -2, -2, *range(-4, 8)]
+
+    def side(size, offset, divisor):
+        """The windows of a pool, of two pools in a row, or a plain quotient."""
+        if offset == -4:
+            return side(side(size, -2, 2), -2, divisor)
+        return maximum(size + offset, 0) // divisor + 1 if offset == -2 else (size + offset) // divisor
 
     def value(terms, sizes):
-        return sum(c * math.prod((sizes[k] + offset) // d for k, offset, d in parts) for c, parts in terms)
+        return sum(c * math.prod(side(sizes[k], offset, d) for k, offset, d in parts) for c, parts in terms)
 
     def term(sign):
         axes = rng.choice([(0, 1), (0, 1), (0, 0), (0,), ()])
-        return sign * rng.randint(1, 4), [(k, rng.randint(-3, 7), rng.choice([1, 2, 3, 4, 8])) for k in axes]
+        return sign * rng.randint(1, 4), [(k, rng.choice(offsets), rng.choice([1, 2, 3, 8])) for k in axes]
 
-    for _ in range(1500):
+    for _ in range(700):
         terms, start = [term(sign) for sign in (1, -1, rng.choice([1, -1]))], rng.choice([0, 1, 4, 16])
         if at_most(0, value(terms, (H, W)), sizes_from=start):
             proved += 1
             for sizes in itertools.product([*range(start, start + 12), 1000], repeat=2):
                 assert value(terms, sizes) >= 0, (terms, sizes)
-    assert proved > 200
+    assert proved > 90

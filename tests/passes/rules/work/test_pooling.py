@@ -18,6 +18,13 @@ COUNTED = f"y = AveragePool<{WINDOW}, pads=[1,1,1,1], count_include_pad=1>(c)"
         (IMAGE, f"{CONV}; y = AveragePool<{WINDOW}, ceil_mode=1>(c)", "AveragePool Conv"),
         (IMAGE, f"{CONV}; y = AveragePool<{WINDOW}, pads=[1,1,1,1]>(c)", "AveragePool Conv"),
         (IMAGE, f"{BARE}; {COUNTED}", "AveragePool Conv"),
+        ("x[n,16,h,w]", f"{BARE}; y = AveragePool<{WINDOW}>(c)", "AveragePool Conv"),
+        (
+            "x[n,16,h,w]",
+            f"{BARE}; p = AveragePool<{WINDOW}>(c); r = Relu(p); d = Conv(r, W[8,8,1,1]);"
+            f"y = AveragePool<{WINDOW}>(d)",
+            "AveragePool Conv Relu AveragePool Conv",
+        ),
         (IMAGE, f"{CONV}; y = ReduceMean<keepdims=0>(c, @[2,3])", "ReduceMean Conv Squeeze"),
         (IMAGE, f"{CONV}; y = ReduceSum(c, @[2,3])", "ReduceSum Conv"),
         ("x[n,16,h,w]", f"{CONV}; y = ReduceSum(c, @[2,3])", None),
