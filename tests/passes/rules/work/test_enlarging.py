@@ -53,7 +53,7 @@ CROP = 'coordinate_transformation_mode="tf_crop_and_resize", extrapolation_value
         (IMAGE, f"{LINEAR}; y = Conv<strides=[2,2]>(u, W[4,32,1,1])"),
         (IMAGE, f"{LINEAR}; y = Conv<pads=[1,1,1,1]>(u, W[4,32,1,1])"),
         (IMAGE, f"{LINEAR}; y = Conv(u, W[64,32,1,1])"),
-        (IMAGE, f"{LINEAR}; c = Conv(u, W[32,32,1,1]); y = Add(c, u)"),
+        (IMAGE, f"{LINEAR}; c = Conv(u, W[32,32,1,1]); y = Mul(c, u)"),
         (IMAGE, f"{LINEAR}; y = MatMul(u, W[8,2])"),
         (IMAGE, f"u = Resize(x, , #[1,1,0.5,0.5]); {CONV}"),
         (IMAGE, f'u = Resize<mode="linear", antialias=1>(x, , {TWICE}); {CONV}'),
