@@ -15,7 +15,7 @@ from .rules import dead_code, inline, shape_values, siblings
 from .rules.algebra import arithmetic, layout, relayout
 from .rules.cleanup import duplicates, identities
 from .rules.control_flow import branches, loops, sequences
-from .rules.operators import activations, attention, normalization, rotary
+from .rules.operators import activations, attention, folded_heads, normalization, rotary
 from .rules.shapes import casts, merged_batches, no_ops, reshapes, slices, transposes
 from .rules.weights import linear, padding, scales
 from .rules.work import (
@@ -60,7 +60,7 @@ PASSES = (
     Pass(
         "operators",
         "Turn spelled-out operators into one op.",
-        rules_in(normalization, activations, rotary, attention),
+        rules_in(normalization, activations, rotary, attention, folded_heads),
     ),
     Pass(
         "algebra",

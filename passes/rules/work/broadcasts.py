@@ -139,6 +139,20 @@ def _scaling(op: Op | None) -> list[_Step]:
     return [_Step(op, op.operands.index(found[0]))] if op and found else []
 
 
+def _postponed() -> set[tuple[Op, str]]:
+    return set()
+
+
+def _waits(op: Op, rewrite: str, build: Rewriter) -> bool:
+    """Let the later ops have their turn first, since a Slice of the queries cannot pass folded rows."""
+    seen = build.table(_postponed, lasting=True)
+    if (op, rewrite) in seen:
+        return False
+    seen.add((op, rewrite))
+    build.revisit(op)
+    return True
+
+
 @rule("MatMul", since=7)
 def grouped_product(op: Op, build: Rewriter) -> bool:
     """Q @ repeat(K) -> Reshape(Reshape(Q) @ K), where the heads that share one of K become rows of Q."""
@@ -149,7 +163,7 @@ def grouped_product(op: Op, build: Rewriter) -> bool:
     if not isinstance(heads, int) or heads != k.shape[-3] or 0 in q.shape:
         return False
     found = _repeated_heads(k, build.opset)
-    if found is None or _is_quantized(op):
+    if found is None or _is_quantized(op) or _waits(op, "fold", build):
         return False
     # onnxruntime applies a factor within the product, but only one that stands next to it.
     before, after = _scaling(q.private_producer("Mul", "Div")), _scaling(op.result.private_user("Mul", "Div"))
@@ -194,6 +208,8 @@ def broadcast_product(op: Op, build: Rewriter) -> Value | None:
         transposes = any(step.op.kind == "Transpose" for step in steps)
         narrow = tuple(sizes[at] for at in _order_after(steps, range(len(sizes)))) if transposes else x.shape
         if _broadcasts_itself(narrow, factor.shape, other.shape, is_second=index == 1):
+            if _waits(op, "broadcast", build):  # or it would take the products that are faster folded
+                return None
             x = build.op("Unsqueeze", x, axes=list(range(added))) if transposes and added else x
             x = _replay(steps, x, build)
             return build.op("MatMul", *((other, x) if index else (x, other)))

@@ -153,3 +153,29 @@ def test_only_a_second_matrix_is_broadcast_to_a_batch_that_may_be_empty():
         e = Expand(a, all)"""
     check(product("16,16", "n,16,16", "1,1,1", f"{expand} y = MatMul(b, e)"), "MatMul")
     check(product("16,16", "n,16,16", "1,1,1", f"{expand} y = MatMul(e, b)"), stays="broadcast_product")
+
+
+ATTENTION = f"""{EXPAND} t = Transpose<perm=[0,1,3,2]>(r) p = MatMul(q, t) c = Mul(p, half) m = Add(c, mask)
+    w = Softmax(m) o = MatMul(w, r)"""
+
+
+def test_unread_queries_are_dropped_before_the_rows_are_folded():
+    body = f"{ATTENTION} from = Constant<value_ints=[1]>() y = Slice(o, from, two, two)"
+    source = grouped(body, q="b,6,9,64", more=", float[b,1,1,t] mask")
+    assert op_types(check(source, fires=f"{RULE} unread_elements"))[-1] != "Slice"
+    assert op_types(check(source)).index("Slice") < op_types(check(source)).index("MatMul")
+
+
+@pytest.mark.parametrize("q, k, mask", [("b,6,s,64", "b,2,t,64", "s,t"), ("2,6,3,64", "2,2,5,64", "3,5")])
+def test_attention_forms_in_a_later_run(q, k, mask):
+    first = check(grouped(f"{ATTENTION} y = Identity(o)", q, k, more=f", float[{mask}] mask"), fires=RULE)
+    fed = EDGES[0] | {"mask": np.arange(15, dtype=np.float32).reshape(3, 5) % 4}
+    second = check(first, fires="attention_of_folded_heads", target_opset=23, feeds=fed)
+    assert not {"MatMul", "Expand"} & set(op_types(second))
+
+
+def test_folded_heads_stay_where_no_attention_forms():
+    body = f"{ATTENTION.replace('Softmax', 'Softmax<axis=2>')} y = Identity(o)"
+    source = grouped(body, more=", float[s,t] mask")
+    result = check(source, fires=RULE, stays="attention_of_folded_heads", target_opset=23)
+    assert "Expand" not in op_types(result)
