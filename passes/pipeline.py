@@ -12,11 +12,11 @@ from .observer import Candidate
 from .options import Options
 from .rule import Off, Pass, Rule, Stage, rules_in
 from .rules import dead_code, inline, shape_values, siblings
-from .rules.algebra import arithmetic, layout, relayout
+from .rules.algebra import arithmetic, layout, reductions, relayout
 from .rules.cleanup import duplicates, identities
 from .rules.control_flow import branches, loops, sequences
 from .rules.operators import activations, attention, folded_heads, normalization, rotary
-from .rules.shapes import casts, merged_batches, no_ops, reshapes, slices, transposes
+from .rules.shapes import casts, gathers, merged_batches, no_ops, reshapes, resizes, slices, transposes
 from .rules.weights import linear, padding, scales
 from .rules.work import (
     broadcasts,
@@ -53,7 +53,7 @@ PASSES = (
     Pass(
         "shapes",
         "Remove needless data movement, and make computed shapes constant.",
-        rules_in(no_ops, casts, reshapes, merged_batches, transposes, slices),
+        rules_in(no_ops, casts, reshapes, merged_batches, transposes, slices, gathers, resizes),
     ),
     Pass("shape-values", "Compute the remaining shapes once, and cheaply.", rules_in(shape_values)),
     # Before algebra, which would take these patterns apart.
@@ -65,7 +65,7 @@ PASSES = (
     Pass(
         "algebra",
         "Shorten chains of arithmetic, and cancel Transposes across it.",
-        rules_in(relayout, layout, arithmetic),
+        rules_in(relayout, layout, arithmetic, reductions),
     ),
     Pass(
         "weights", "Merge neighbours into convolutions and linear layers.", rules_in(scales, padding, linear)

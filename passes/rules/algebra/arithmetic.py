@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....ir.attributes import REDUCTIONS
 from ....ir.core import Op, Value
-from ....ir.dtypes import FLOATS, INTEGERS, WIDE_FLOATS, DType
+from ....ir.dtypes import FLOATS, INTEGERS, NATIVE, WIDE_FLOATS, DType
 from ....ir.tensor import SMALL
 from ...affine.edits import rebuild
 from ...affine.into_producers import absorb_upstream
 from ...affine.maps import as_affine
-from ...ops.axes import broadcasts_into, either_order, normal_axes, reduced_axes, same_type
+from ...ops.axes import broadcasts_into, either_order, same_type
 from ...ops.clip import CLAMPS, clamp_of, finite_range
 from ...ops.constants import number
 from ...ops.portability import introduces
-from ...ops.traits import NUMPY_BROADCASTING, RESHAPES
+from ...ops.traits import NUMPY_BROADCASTING
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -179,23 +178,20 @@ def negated_comparison(op: Op, build: Rewriter, a: Value, b: Value, comparison: 
     return build.op(_OPPOSITES[comparison.kind], a, b) if a.dtype in (DType.INT32, DType.INT64) else None
 
 
-@rewrites(P(RESHAPES, P((*REDUCTIONS, "ArgMax", "ArgMin"), "x", ..., name="reduction"), ...), exact=True)
-def reduction_keepdims(op: Op, build: Rewriter, x: Value, reduction: Op) -> list[Value] | None:
-    """Unsqueeze(Reduce(x, axes, keepdims=0), axes) -> Reduce(x, axes, keepdims=1), and the reverse for
-    Squeeze. ArgMax and ArgMin are reductions too, and any reshape to the same shape will do."""
-    shape, keeps = x.shape, reduction.attr("keepdims", 1)
-    is_arg = reduction.kind not in REDUCTIONS
-    written = (reduction.attr("axis", 0),) if is_arg else reduction.ints("axes")
-    if shape is None:
-        undoes = op.kind == ("Squeeze" if keeps else "Unsqueeze")
-        fits = undoes and bool(written) and sorted(written or ()) == sorted(op.ints("axes") or ())
-    else:
-        axes = normal_axes(written, len(shape)) if is_arg else reduced_axes(reduction)
-        if not axes:
-            return None
-        sizes = (1 if i in axes else size for i, size in enumerate(shape) if not keeps or i not in axes)
-        fits = op.result.shape == tuple(sizes)
-    return rebuild(build, reduction, reduction.operands, keepdims=int(not keeps)) if fits else None
+@rewrites(P(("Min", "Max"), "first", "second"), since=8)
+def extremum_chain(op: Op, build: Rewriter, first: Value, second: Value) -> Value | None:
+    """Max(Max(x, a), b) -> Max(x, max(a, b)) for small constants, and so for Min."""
+    value, outer = (second, first) if first.tensor is not None else (first, second)
+    inner = value.private_producer(op.kind)
+    for x, bound in either_order(inner) if inner and op.result.dtype in NATIVE else ():
+        a, b = bound.tensor, outer.tensor
+        if a is None or b is None or max(a.nbytes, b.nbytes) > SMALL:
+            continue
+        if broadcasts_into(a.shape, b.shape) or broadcasts_into(b.shape, a.shape):
+            joined = (np.maximum if op.kind == "Max" else np.minimum)(a.array(), b.array())
+            is_affordable = build.affords(joined.nbytes, [op, inner or op])
+            return build.op(op.kind, x, build.constant(joined)) if is_affordable else None
+    return None
 
 
 @rewrites(P("Log", P("Softmax", "x", name="softmax")))

@@ -1,10 +1,12 @@
-"""Reshapes that cancel across elementwise ops."""
+"""Reshapes that cancel across elementwise ops and matrix products."""
 
 from __future__ import annotations
 
 from ....ir.core import Op, Value
+from ...affine.edits import rebuild
 from ...ops.reshaping import reshape_plan
 from ...ops.traits import RESHAPES, UNARY
+from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 
@@ -30,3 +32,20 @@ def reshape_across_unary(op: Op, build: Rewriter) -> Value | None:
     for inner in reversed(chain):
         value = build.op(inner.kind, value, **inner.attributes)
     return value
+
+
+_FACTORS = [P(RESHAPES, name, ..., shared=True) for name in "ab"]
+
+
+@rewrites(P(RESHAPES, P("MatMul", *_FACTORS, name="product"), ...), exact=True)
+def reshapes_around_matmul(op: Op, build: Rewriter, a: Value, b: Value, product: Op) -> list[Value] | None:
+    """Reshape(Reshape(a) @ Reshape(b)) -> a @ b, where the reshapes only merge and part the batch axes."""
+    pairs = [(a, product.operands[0]), (b, product.operands[1]), (op.result, product.result)]
+    for outer, inner in pairs:
+        if outer.shape is None or inner.shape is None or min(len(outer.shape), len(inner.shape)) < 3:
+            return None
+        if outer.shape != (op.result.shape or ())[:-2] + inner.shape[-2:]:
+            return None
+        if inner.shape[:-2] != (product.result.shape or ())[:-2]:
+            return None
+    return rebuild(build, product, [a, b])

@@ -85,6 +85,25 @@ def known_element(op: Op, build: Rewriter) -> Value | None:
     return build.op("Slice", x, starts=[ends[at - 1] if at else 0], ends=[ends[at]], axes=[axis])
 
 
+@rule("SplitToSequence", exact=True, since=13)
+def split_by_computed_sizes(op: Op, build: Rewriter) -> bool:
+    """SplitToSequence(x, sizes) of a known length, read only at constant positions -> Split(x, sizes)."""
+    sizes, uses = op.operand(1), op.result.uses
+    count = (sizes.shape or (0,))[0] if sizes.rank == 1 and sizes.dtype == DType.INT64 else None
+    if not isinstance(count, int) or not 0 < count <= _MAX_LENGTH or sizes.tensor is not None:
+        return False
+    places = {}
+    for user, _ in uses:
+        at = _position(user.operands[1], count, 0) if user.kind == "SequenceAt" else None
+        if at is None or user.result.kept:
+            return False
+        places[user] = at
+    parts = build.multi("Split", count, *op.operands, axis=op.attr("axis", 0))
+    for user, at in places.items():
+        build.replace_op(user, [parts[at]])
+    return bool(places)
+
+
 @rule("ConcatFromSequence", exact=True)
 def concat_known_sequence(op: Op, build: Rewriter) -> Value | None:
     """ConcatFromSequence of a known list -> Concat."""

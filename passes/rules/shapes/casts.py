@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ....ir.core import Op, Value
 from ....ir.dtypes import FLOATS, INTEGER_RANGES, INTEGERS, NATIVE, DType
 from ...rewrite.patterns import P, rewrites
@@ -39,6 +41,19 @@ def cast_like_known_type(op: Op, build: Rewriter) -> Value | None:
     """CastLike(x, y) -> Cast(x), if the type of y is known."""
     dtype = op.operands[1].dtype
     return build.op("Cast", op.operands[0], to=dtype, **op.attributes) if dtype else None
+
+
+@rewrites(P("Cast", P("ConstantOfShape", "shape", name="fill")), exact=True)
+def cast_of_fill(op: Op, build: Rewriter, shape: Value, fill: Op) -> Value | None:
+    """Cast(ConstantOfShape(s, c)) -> ConstantOfShape(s, c), if the new type holds c exactly."""
+    element, dtype = fill.result.fill, op.result.dtype
+    if element is None or not {dtype, fill.result.dtype} <= NATIVE:
+        return None
+    with np.errstate(all="ignore"):
+        cast = element.astype(dtype.numpy)
+    return (
+        build.op("ConstantOfShape", shape, value=cast.reshape(1)) if cast.item() == element.item() else None
+    )
 
 
 @rewrites(P("Cast", P("Cast", "x", shared=True)), exact=True, since=6)

@@ -19,6 +19,8 @@ from ...rule import rule
 
 # Siblings are searched among this many users, so that a value with very many stays linear.
 _MAX_SIBLINGS = 256
+# Repeating doubles the parts at each link of a chain, and many small copies are slower than a few large ones.
+_MAX_REPEATED = 8
 
 
 def _constant_windows(op: Op) -> dict[int, Window] | None:
@@ -75,11 +77,21 @@ def _composed(first: Window, second: Window, size: Dim) -> Window | None:
     return Window(a + c, d if b == MAX_SIZE else b + d, step) if d < 0 and (b < 0 or b == MAX_SIZE) else None
 
 
+def _is_sliced_with_steps(value: Value) -> bool:
+    """Whether every user is a Slice that skips elements, so that no Split can stand for them."""
+    if value.kept or len(value.uses) > _MAX_SIBLINGS:
+        return False
+    cuts = (_constant_windows(user) if user.kind == "Slice" else None for user in value.users)
+    return all(cut and any(window.step > 1 for window in cut.values()) for cut in cuts)
+
+
 @rewrites(P("Slice", P("Slice", "x", ..., name="inner", shared=True), ...), exact=True)
 def slice_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
     """Slice(Slice(x)) -> Slice(x), for constant bounds."""
     # The inner one may stand outside a loop, since the merged op copies no more than the outer one did.
-    first = _constant_windows(inner) if inner.result.sole_user else None
+    first = (
+        _constant_windows(inner) if inner.result.sole_user or _is_sliced_with_steps(inner.result) else None
+    )
     second = first and _constant_windows(op)
     if not first or not second or (shape := x.shape) is None:
         return None
@@ -92,7 +104,15 @@ def slice_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
 
 
 def _run(op: Op) -> Run | None:
-    return Slice.of(op).run if op.kind == "Slice" else None
+    """The consecutive elements that a Slice takes, or a Gather of a vector with one index."""
+    if op.kind != "Gather":
+        return Slice.of(op).run if op.kind == "Slice" else None
+    x, indices = op.operands[0], op.operand(1)
+    axes, places = normal_axes([op.attr("axis", 0)], x.rank), static(indices.elements())
+    if axes is None or places is None or indices.shape != (1,):
+        return None
+    size = (x.shape or ())[axes[0]]
+    return Run(axes[0], places[0] % size, 1) if isinstance(size, int) and -size <= places[0] < size else None
 
 
 @rewrites(P("Slice", P("Concat", ..., name="concat", shared=True), ...), exact=True)
@@ -111,17 +131,20 @@ def slice_of_concat(op: Op, build: Rewriter, concat: Op) -> Value | None:
     return None
 
 
-@rule("Slice", exact=True, since=2)
+@rule("Slice", "Gather", exact=True, since=2)
 def slices_to_split(op: Op, build: Rewriter) -> bool:
-    """Slices of one value that tile an axis -> one Split."""
+    """Slices and Gathers of one index that tile an axis of one value -> one Split. Shapes are left alone."""
     x = op.operands[0]
-    run = _run(op) if 1 < len(x.uses) <= _MAX_SIBLINGS else None
+    run = (
+        _run(op) if 1 < len(x.uses) <= _MAX_SIBLINGS and (op.kind == "Slice" or x.contents is None) else None
+    )
     if run is None or run.first != 0 or x.shape is None:
         return False
     by_start: dict[Dim, tuple[Op, Dim]] = {0: (op, run.length)}
     for user, index in x.uses:
         other = _run(user) if index == 0 and user.region is op.region else None
-        if other is not None and other.axis == run.axis and not user.result.kept:
+        is_entry = user.kind == "Gather" and x.contents is not None
+        if other is not None and other.axis == run.axis and not user.result.kept and not is_entry:
             by_start.setdefault(other.first, (user, other.length))
     parts, sizes, offset = [], [], 0
     while offset in by_start and isinstance(size := by_start[offset][1], int) and size > 0:
@@ -189,6 +212,21 @@ def concat_chain(op: Op, build: Rewriter) -> Value | None:
         else:
             parts.append(value)
     return build.op("Concat", *parts, axis=op.attr("axis")) if parts != op.operands else None
+
+
+@rule("Concat", exact=True, since=4)
+def repeated_concat(op: Op, build: Rewriter) -> Value | None:
+    """Concat(c, c) with c = Concat(a, b) -> Concat(a, b, a, b), for a few parts along one axis."""
+    for value in op.operands if len(op.operands) <= _MAX_REPEATED else ():
+        inner = value.made_by("Concat")
+        if inner is None or value.kept or inner.region is not op.region or not _same_axis(inner, op):
+            continue
+        parts = [
+            part for operand in op.operands for part in (inner.operands if operand is value else [operand])
+        ]
+        if len(value.uses) == op.operands.count(value) > 1 and len(parts) <= _MAX_REPEATED:
+            return build.op("Concat", *parts, axis=op.attr("axis"))
+    return None
 
 
 @rule("Concat", exact=True, since=4)

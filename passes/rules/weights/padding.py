@@ -2,23 +2,64 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
 
-from ....ir.core import Op, Value
+from ....ir.core import ABSENT, Op, Value
+from ....ir.dims import Dim
 from ....ir.dtypes import INTEGER_RANGES
 from ....ir.types import static
 from ...affine.edits import rebuild
+from ...ops.axis_maps import axis_map
+from ...ops.axis_maps.maps import Rebuild
 from ...ops.clip import clamp_of
+from ...ops.constants import number
 from ...ops.pad import Pad
 from ...ops.portability import introduces
-from ...ops.traits import POOLS
+from ...ops.traits import POOLS, RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 
+Widths: TypeAlias = tuple[tuple[Dim, Dim], ...]
+_MAX_MOVES = 4
 
-def _spatial_pads(pad: Pad) -> tuple[int, ...] | None:
+
+def _after_moves(pad: Pad) -> tuple[Value, Widths | None, list[Rebuild]]:
+    """Follow the padded tensor through reshapes and Transposes that leave the padded axes whole.
+
+    Returns the last tensor, its widths, and how to make the same moves without the padding.
+    """
+    value, widths, shape, moves = pad.op.result, pad.widths, pad.x.shape, list[Rebuild]()
+    while len(moves) < _MAX_MOVES and (user := value.private_user("Transpose", *RESHAPES)):
+        if (
+            widths is None
+            or shape is None
+            or (axes := axis_map(user)) is None
+            or user.operands[0] is not value
+        ):
+            break
+        padded = {
+            label: (width, size, whole)
+            for label, width, size, whole in zip(
+                axes.operands[0] or (), widths, shape, axes.layout.source, strict=True
+            )
+            if width != (0, 0)
+        }
+        after = dict(zip(axes.results[0], axes.layout.shape, strict=True))
+        if any(
+            after.get(label) != whole or label in axes.leaders.values()
+            for label, (*_, whole) in padded.items()
+        ):
+            break
+        smaller = tuple(padded[label][1] if label in padded else size for label, size in after.items())
+        if (move := axes.plan(axes.resized(shape, smaller))) is None:
+            break
+        widths = tuple(padded[label][0] if label in padded else (0, 0) for label in after)
+        value, shape, moves = user.result, smaller, [*moves, move]
+    return value, widths, moves
+
+
+def _spatial_pads(widths: Widths | None) -> tuple[int, ...] | None:
     """The amounts as a Conv lists them, if none crops and none is on the batch or the channels."""
-    widths = pad.widths
     if widths is None or any(width != (0, 0) for width in widths[:2]):
         return None
     pads = static(tuple(width[side] for side in (0, 1) for width in widths[2:]))
@@ -34,13 +75,15 @@ def _lowest(x: Value) -> float:
 def _attributes(op: Op, x: Value, pads: tuple[int, ...], fill: float) -> dict[str, Any] | None:
     """The attributes with which the op pads x by itself to the same effect."""
     mode, own = op.attr("auto_pad", "NOTSET"), op.attr("pads") or [0] * len(pads)
-    has_window = op.kind == "Conv" or (op.kind in POOLS and op.has("kernel_shape"))
+    has_window = op.kind in ("Conv", "ConvInteger") or (op.kind in POOLS and op.has("kernel_shape"))
     if not has_window or len(op.results) != 1 or op.result.kept or len(own) != len(pads):
         return None
     if mode != "NOTSET" and (mode != "VALID" or any(own)):
         return None
     total = [a + b for a, b in zip(own, pads, strict=True)]
     attributes: dict[str, Any] = {"pads": total, "auto_pad": None}
+    if op.kind == "ConvInteger":  # which pads with its zero point
+        return attributes if fill == (0 if op.operand(2) is ABSENT else number(op.operands[2])) else None
     # Whether a NaN wins in a window of floats depends on the elements beside it, padding included.
     if not (x.dtype in INTEGER_RANGES and fill <= _lowest(x) if op.kind == "MaxPool" else fill == 0):
         return None
@@ -66,16 +109,20 @@ def _attributes(op: Op, x: Value, pads: tuple[int, ...], fill: float) -> dict[st
 @rule("Pad", since=2)
 def pad_into_window(op: Op, build: Rewriter) -> bool:
     """Conv(Pad(x, p), pads=q) -> Conv(x, pads=p + q) for zeros, and so for AveragePool and LpPool.
-    A MaxPool of integers takes a value that no element is below."""
+    ConvInteger takes its zero point, and a MaxPool of integers a value that no element is below.
+    Reshapes and Transposes may lie between."""
     pad = Pad.of(op)
-    x, fill, pads = pad.x, pad.value, _spatial_pads(pad)
+    padded, widths, moves = _after_moves(pad)
+    x, fill, pads = pad.x, pad.value, _spatial_pads(widths)
     if fill is None or pads is None:
         return False
     changes = []
-    for user, index in op.result.uses:
+    for user, index in padded.uses:
         if index or (attributes := _attributes(user, x, pads, fill)) is None:
             return False
         changes.append((user, attributes))
+    for move in moves:
+        (x,) = move(build, [x])
     for user, attributes in changes:
         build.at(user)
         build.replace_op(user, rebuild(build, user, [x, *user.operands[1:]], **attributes))

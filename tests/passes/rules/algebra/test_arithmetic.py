@@ -290,3 +290,18 @@ def test_work_does_not_cross_into_a_branch():
 
 def test_an_integer_quotient_is_no_reciprocal():
     on([2, 5], "r = Div(#1, x); y = Mul(x, r)", "Div Mul", "int32")
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("m = Max(x, W[3]); y = Max(m, W[3])", "Max"),
+        ("m = Min(W[3], x); y = Min(#0.5, m)", "Min"),
+        ("m = Min(x, W[3]); y = Max(m, W[3])", "Min Max"),
+        ("m = Max(x, W[3]); y = Max(m, W[2,1])", "Max Max"),
+        ("m = Max(x, z); y = Max(m, W[3])", "Max Max"),
+        ("m = Max(x, W[3]); a = Max(m, W[3]); y = Sub(a, m)", "Max Max Sub"),
+    ],
+)
+def test_extremum_chain(body, left):
+    check(model("x[2,3] z[3]", body), left)

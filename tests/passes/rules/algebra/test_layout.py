@@ -1,5 +1,6 @@
 import pytest
 from harness import check, in_branch, typed
+from layer_models import model
 
 
 @pytest.mark.parametrize(
@@ -25,3 +26,25 @@ def test_fires(body, left):
 )
 def test_stays(body):
     check(typed(body), stays="reshape_across_unary")
+
+
+AROUND = "u = Reshape(a, @[{}]); v = Reshape(b, @[{}]); m = MatMul(u, v); y = Reshape(m, @[{}])"
+
+
+def test_reshapes_around_matmul():
+    body = AROUND.format("-1,4,5", "-1,5,6", "-1,3,4,6")
+    check(model("a[n,3,4,5] b[n,3,5,6]", body), "MatMul", fires="reshapes_around_matmul")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "targets"),
+    [
+        ("a[2,3,4,5] b[3,2,5,6]", ("6,4,5", "6,5,6", "2,3,4,6")),
+        ("a[2,3,4,5] b[2,3,6,5]", ("6,4,5", "6,5,6", "2,3,4,6")),
+        ("a[2,3,4,5] b[2,3,5,6]", ("6,4,5", "6,5,6", "2,3,6,4")),
+        ("a[2,3,4,5] b[2,3,5,6]", ("6,1,4,5", "1,6,5,6", "2,18,4,6")),
+        ("a[1,1,4,5] b[1,1,5,6]", ("4,5", "5,6", "1,1,6,4")),
+    ],
+)
+def test_reshapes_that_do_more_than_merge_the_batch(inputs, targets):
+    check(model(inputs, AROUND.format(*targets)), stays="reshapes_around_matmul")

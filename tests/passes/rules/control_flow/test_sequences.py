@@ -1,6 +1,8 @@
 import harness
+import numpy as np
 import pytest
 from harness import check, fired_on_malformed, typed, untyped
+from layer_models import model
 from regions import branch, graph, with_trips
 
 import onnxlathe
@@ -112,3 +114,24 @@ def test_an_optional_map_stays_since_identity_cannot_take_one():
     maps = "seq(map(int64, float))"
     source = harness.parse(f"g ({maps} x) => ({maps} y) {{ y = OptionalGetElement(x) }}")
     assert harness.op_types(onnxlathe.optimize(source)) == ["OptionalGetElement"]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "read", "fires"),
+    [
+        ("int64 k[2]", "SequenceAt(s, @-1)", True),
+        ("int64 k[2]", "SequenceAt(s, j)", False),
+        ("int64 k[2]", "ConcatFromSequence<axis=0>(s)", False),
+        ("int64 k[m]", "SequenceAt(s, @1)", False),
+        ("int32 k[2]", "SequenceAt(s, @1)", False),
+    ],
+)
+def test_split_by_computed_sizes(sizes, read, fires):
+    source = model(
+        f"x[n,2] {sizes} int64 j[]",
+        f"s = SplitToSequence(x, k); y = SequenceAt(s, @0); z = {read}",
+        outputs="y z",
+    )
+    data = np.arange(6, dtype="f").reshape(3, 2)
+    feeds = [{"x": data, "k": np.array(k, sizes[:5]), "j": np.array(1)} for k in ([1, 2], [0, 3])]
+    check(source, feeds=feeds, **{"fires" if fires else "stays": "split_by_computed_sizes"})

@@ -1,5 +1,6 @@
 import pytest
 from harness import check, typed
+from layer_models import model
 
 
 @pytest.mark.parametrize(
@@ -42,3 +43,11 @@ def test_a_cast_to_the_same_8_bit_float_may_saturate():
     body = """k = Constant<value_float = 1e9>() m = Mul(x, k) a = Cast<to = 19, saturate = 0>(m)
         b = Cast<to = 19>(a) y = Cast<to = 1>(b)"""
     check(typed(body, opset=19), stays="cast_to_same_type cast_chain")
+
+
+@pytest.mark.parametrize(
+    ("fill", "to", "fires"), [(3, 6, True), (0.5, 10, True), (1, 9, True), (2.5, 6, False), (0.1, 10, False)]
+)
+def test_cast_of_fill(fill, to, fires):
+    body = f"s = Shape(x); f = ConstantOfShape<value=float[1] {{{fill}}}>(s); y = Cast<to={to}>(f)"
+    check(model("x[n,m]", body), **{"fires" if fires else "stays": "cast_of_fill"})

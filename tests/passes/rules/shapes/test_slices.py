@@ -1,6 +1,6 @@
 import pytest
 from harness import MAX, check, fired_on_malformed, in_branch, typed, untyped
-from layer_models import across_branch
+from layer_models import across_branch, model
 
 from onnxlathe.passes.ops.slice import Window
 
@@ -216,3 +216,31 @@ def test_a_large_bound_is_the_end_only_of_a_smaller_axis(start, end, size):
 def test_ops_merge_across_regions_only_if_the_inner_region_gets_no_more_work(rule, before, inside, fires):
     source = across_branch(before, f"{inside}; s = ReduceL2(d); p = Add(x, s)")
     check(source, **{"fires" if fires else "stays": rule})
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("c = Concat<axis=0>(x, z); y = Concat<axis=0>(c, x, c)", "Concat"),
+        ("c = Concat<axis=0>(x, z); y = Concat<axis=1>(c, c)", "Concat Concat"),
+        ("c = Concat<axis=0>(x, z, x); y = Concat<axis=0>(c, c, c)", "Concat Concat"),
+        ("c = Concat<axis=0>(x, z); n = Neg(c); y = Concat<axis=0>(c, c, n)", "Concat Neg Concat"),
+        ("a = Slice(x, @[0], @[3], @[1]); b = Gather<axis=1>(x, @[-1]); y = Mul(a, b)", "Split Mul"),
+        ("a = Gather<axis=1>(x, @[0]); b = Slice(x, @[1], @[4], @[1]); y = Mul(a, b)", "Split Mul"),
+        ("a = Slice(x, @[0], @[3], @[1]); b = Gather<axis=1>(x, @[2]); y = Mul(a, b)", "Slice Gather Mul"),
+        (
+            "a = Slice(x, @[0], @[3], @[1]); b = Gather<axis=1>(x, @3); y = MatMul(b, a)",
+            "Slice Gather MatMul",
+        ),
+    ],
+)
+def test_repeated_concats_and_gathers_that_tile(body, left):
+    check(model("x[2,4] z[2,4]", body), left)
+
+
+@pytest.mark.parametrize(("step", "end", "left"), [(2, 9, "Slice Slice Mul"), (1, 2, "Slice Split Mul")])
+def test_a_slice_that_only_strided_slices_read(step, end, left):
+    second = "@[1], @[9]" if step == 2 else "@[2], @[4]"
+    body = f"""r = Slice(x, @[0], @[9], @[0], @[2]); a = Slice(r, @[0], @[{end}], @[1], @[{step}])
+        b = Slice(r, {second}, @[1], @[{step}]); y = Mul(a, b)"""
+    check(model("x[4,4]", body), left)

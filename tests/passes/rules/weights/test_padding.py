@@ -131,3 +131,31 @@ def test_an_average_pool_counts_no_padding_before_opset_7():
 
 def test_a_kept_result_keeps_its_pad():
     check(model(IMAGE, f"{ZEROS}; c = Conv(p, W[3,2,3,3]); y = Exp(c)"), "Pad Conv Exp", keep=["c"])
+
+
+@pytest.mark.parametrize(
+    ("value", "zero_point", "left"),
+    [
+        ("", "", "ConvInteger"),
+        (", #7", ", #7", "ConvInteger"),
+        ("", ", #7", "Pad ConvInteger"),
+        (", #7", "", "Pad ConvInteger"),
+    ],
+)
+def test_an_integer_convolution_pads_with_its_zero_point(value, zero_point, left):
+    body = f"p = Pad(x, @[0,0,1,1,0,0,1,0]{value}); y = ConvInteger(p, w{zero_point})"
+    check(model("x[1,2,3,3] w[2,2,2,2]", body, dtype="uint8"), left)
+
+
+@pytest.mark.parametrize(
+    ("moves", "fires"),
+    [
+        ("u = Unsqueeze(p, @[1]); t = Transpose<perm=[0,3,1,2]>(u)", True),
+        ("u = Reshape(p, @[0,8,1,2]); t = Transpose<perm=[0,3,2,1]>(u)", True),
+        ("u = Reshape(p, @[0,2,4,2]); t = Transpose<perm=[0,3,1,2]>(u)", False),
+        ("t = Reshape(p, @[0,2,1,8])", False),
+    ],
+)
+def test_a_pad_passes_ops_that_leave_its_axes_whole(moves, fires):
+    source = model("x[n,6,2]", f"p = Pad(x, @[0,2,0,0,0,0]); {moves}; y = Conv(t, W[2,2,1,3])")
+    check(source, **{"fires" if fires else "stays": "pad_into_window"})

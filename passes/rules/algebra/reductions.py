@@ -1,0 +1,58 @@
+"""Reductions that take in the op after them."""
+
+from __future__ import annotations
+
+import math
+
+from ....ir.attributes import REDUCTIONS
+from ....ir.core import Op, Value
+from ....ir.dtypes import FLOATS, WIDE_FLOATS
+from ....ir.types import static
+from ...affine.edits import rebuild
+from ...ops.axes import normal_axes, reduced_axes
+from ...ops.traits import RESHAPES
+from ...rewrite.patterns import P, rewrites
+from ...rewrite.rewriter import Rewriter
+
+_REPEATABLE = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
+# onnxruntime sums scattered axes quickly only within a block of up to this many elements.
+_SMALL_BLOCK = 64
+
+
+@rewrites(P(RESHAPES, P((*REDUCTIONS, "ArgMax", "ArgMin"), "x", ..., name="reduction"), ...), exact=True)
+def reduction_keepdims(op: Op, build: Rewriter, x: Value, reduction: Op) -> list[Value] | None:
+    """Unsqueeze(Reduce(x, axes, keepdims=0), axes) -> Reduce(x, axes, keepdims=1), and the reverse for
+    Squeeze. ArgMax and ArgMin are reductions too, and any reshape to the same shape will do."""
+    shape, keeps = x.shape, reduction.attr("keepdims", 1)
+    is_arg = reduction.kind not in REDUCTIONS
+    written = (reduction.attr("axis", 0),) if is_arg else reduction.ints("axes")
+    if shape is None:
+        undoes = op.kind == ("Squeeze" if keeps else "Unsqueeze")
+        fits = undoes and bool(written) and sorted(written or ()) == sorted(op.ints("axes") or ())
+    else:
+        axes = normal_axes(written, len(shape)) if is_arg else reduced_axes(reduction)
+        if not axes:
+            return None
+        sizes = (1 if i in axes else size for i, size in enumerate(shape) if not keeps or i not in axes)
+        fits = op.result.shape == tuple(sizes)
+    return rebuild(build, reduction, reduction.operands, keepdims=int(not keeps)) if fits else None
+
+
+@rewrites(P(_REPEATABLE, P(_REPEATABLE, "x", ..., name="first"), ...))
+def reduction_chain(op: Op, build: Rewriter, x: Value, first: Op) -> Value | None:
+    """Reduce(Reduce(x, a), b) -> Reduce(x, a + b) for one of sum, mean, maximum and minimum.
+    The axes must be adjacent and not the first, or lie in a small block, or onnxruntime would be slower."""
+    inner, outer, keeps = reduced_axes(first), reduced_axes(op), op.attr("keepdims", 1)
+    if op.kind != first.kind or not inner or not outer or keeps != first.attr("keepdims", 1):
+        return None
+    # A mean of integers is rounded at each step, and so is a sum of narrow floats.
+    is_sum = op.kind in ("ReduceSum", "ReduceMean")
+    if is_sum and x.dtype not in WIDE_FLOATS and (x.dtype in FLOATS or op.kind == "ReduceMean"):
+        return None
+    left = [axis for axis in range(x.rank or 0) if keeps or axis not in inner]
+    axes = sorted({*inner, *(left[axis] for axis in outer)})
+    block = static((x.shape or ())[axes[0] :])
+    is_small = is_sum and block is not None and math.prod(block) <= _SMALL_BLOCK
+    if axes[0] == 0 or (axes[-1] - axes[0] >= len(axes) and not is_small):
+        return None
+    return build.op(op.kind, x, axes=axes, keepdims=keeps)

@@ -1,0 +1,32 @@
+import pytest
+from harness import check
+from layer_models import model
+
+
+def resized(shape, factors, attributes="", opset=18, extra="@[0]"):
+    empty = "#[], #[]" if opset < 13 else ", "
+    body = (
+        f"s = Shape(x); m = Mul(s, @[{factors}]); t = Add(m, {extra}); y = Resize{attributes}(x, {empty}, t)"
+    )
+    return model(f"x[{shape}]", body, opset)
+
+
+@pytest.mark.parametrize("opset", [11, 18])
+@pytest.mark.parametrize(
+    "attributes",
+    ["", '<mode="linear">', '<mode="cubic", coordinate_transformation_mode="align_corners">'],
+)
+def test_whole_multiples_become_scales(attributes, opset):
+    check(resized("n,2,h,w", "1,1,2,3", attributes, opset), "Resize", exact=True)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        resized("n,2,h,w", "1,1,2,2", extra="@[0,0,1,0]"),
+        resized("n,2,w", "1,1,2"),
+        resized("1,2,h,w", "1,1,2,3", '<keep_aspect_ratio_policy="not_larger">'),
+    ],
+)
+def test_other_sizes_stay(source):
+    check(source, stays="constant_resize_scales")
