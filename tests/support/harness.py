@@ -76,3 +76,8 @@ def fired_on_malformed(source, **options):
     fired = Fired()
     onnxlathe.optimize(source, observers=[fired], **options)
     return fired.rules
+
+
+def skipping(*names):
+    """`check`, without these passes or rules."""
+    return functools.partial(check, skip=names)

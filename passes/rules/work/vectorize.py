@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from ....ir.analysis.trips import trip_count
 from ....ir.arithmetic import at_most
 from ....ir.builder import Builder
 from ....ir.core import ABSENT, Op, Region, Value
 from ....ir.dims import Dim, total
 from ....ir.types import TensorType, static
-from ...inference.control import runs_once, trip_count
+from ...inference.control import runs_once
 from ...ops.axes import normal_axes
 from ...ops.axis_maps import ADDED, AxisMap, axis_map
 from ...ops.axis_maps.maps import Rebuild

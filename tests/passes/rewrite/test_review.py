@@ -195,7 +195,7 @@ def test_a_form_that_the_source_has_does_not_block_other_rewrites():
 
 def test_a_pass_that_is_off_runs_when_it_is_named():
     source = model(
-        "x[2,4]", "a = MatMul(x, W[4,2]); b = MatMul(x, W[4,2]); c = MatMul(x, W[4,2]); y = Sum(a, b, c)"
+        "x[2,4]", "a = MatMul(x, W[4,2]); b = MatMul(x, W[4,2]); c = MatMul(x, W[4,2]); y = Max(a, b, c)"
     )
     assert "Split" not in op_types(onnxlathe.optimize(source))
     for options in ({"enable": "siblings"}, {"enable": "sibling-layers"}, {"passes": "siblings"}):

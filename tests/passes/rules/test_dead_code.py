@@ -38,7 +38,7 @@ FUNCTION = '<domain: "local", opset_import: ["" : 18]> {} (v) => (r) {{ r = {}(v
     ],
 )
 def test_fires(rule, body, left):
-    check(graph(body), left, fires=rule, feeds=with_trips(body))
+    check(graph(body), left, fires=rule, feeds=with_trips(body), skip="work")
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_sibling_layers(inputs, body, left):
     ],
 )
 def test_layers_stay_apart(inputs, body):
-    check(model(inputs, body, outputs="a b c"), stays="sibling_layers")
+    check(model(inputs, body, outputs="a b c"), stays="sibling_layers", skip="work")
 
 
 def test_a_kept_layer_stays():
@@ -280,7 +280,7 @@ def test_only_a_bias_by_column_is_joined(bias):
     ],
 )
 def test_unlike_layers_stay_apart(inputs, body):
-    check(model(inputs, body, outputs="a b c"), stays="sibling_layers")
+    check(model(inputs, body, outputs="a b c"), stays="sibling_layers", skip="work")
 
 
 def test_products_of_constants_are_left_to_folding():
