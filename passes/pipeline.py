@@ -15,8 +15,18 @@ from .rules import dead_code, inline, shape_values, siblings
 from .rules.algebra import arithmetic, layout, reductions, relayout
 from .rules.cleanup import duplicates, identities
 from .rules.control_flow import branches, loops, sequences
-from .rules.operators import activations, attention, folded_heads, normalization, rotary
-from .rules.shapes import casts, gathers, merged_batches, no_ops, reshapes, resizes, slices, transposes
+from .rules.operators import activations, attention, attention_operands, folded_heads, normalization, rotary
+from .rules.shapes import (
+    casts,
+    gathers,
+    indices,
+    merged_batches,
+    no_ops,
+    reshapes,
+    resizes,
+    slices,
+    transposes,
+)
 from .rules.weights import linear, padding, scales
 from .rules.work import (
     broadcasts,
@@ -53,14 +63,14 @@ PASSES = (
     Pass(
         "shapes",
         "Remove needless data movement, and make computed shapes constant.",
-        rules_in(no_ops, casts, reshapes, merged_batches, transposes, slices, gathers, resizes),
+        rules_in(no_ops, casts, reshapes, merged_batches, transposes, slices, indices, gathers, resizes),
     ),
     Pass("shape-values", "Compute the remaining shapes once, and cheaply.", rules_in(shape_values)),
     # Before algebra, which would take these patterns apart.
     Pass(
         "operators",
         "Turn spelled-out operators into one op.",
-        rules_in(normalization, activations, rotary, attention, folded_heads),
+        rules_in(normalization, activations, rotary, attention, attention_operands, folded_heads),
     ),
     Pass(
         "algebra",

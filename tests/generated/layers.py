@@ -169,12 +169,27 @@ def _heads(s, x, count, repeats=1):
     return s.op("Reshape", repeated, vector(s, [0, count * repeats, entry(s, y, 2), 2]))
 
 
+def _causal(s, scores, q, k):
+    """Hide the later keys. The diagonal is now and then one that `is_causal` does not have."""
+    zero, one = s.constant(0, np.int64), s.constant(1, np.int64)
+    queries, keys = (s.op("Gather", s.op("Shape", x), s.constant(-2, np.int64)) for x in (q, k))
+    first = s.one(s.op("Sub", keys, queries), s.op("Sub", keys, queries), zero, one)
+    rows = s.op("Unsqueeze", s.op("Range", first, s.op("Add", first, queries), one), axes=[1])
+    seen = s.op("LessOrEqual", s.op("Range", zero, keys, one), rows)
+    fill = s.constant(s.one(-np.inf, np.finfo(scores.dtype).min), scores.dtype)
+    if s.chance(0.5):
+        return s.op("Where", seen, scores, fill)
+    return s.op("Add", scores, s.op("Where", seen, s.constant(0, scores.dtype), fill))
+
+
 def attention(s, x):
     x = _wide(s, x, lambda value: value.rank >= 2 and value.shape[-1])
-    width, has_heads = x.shape[-1], x.rank == 3 and s.chance(0.8)
+    width, has_heads, caches = x.shape[-1], x.rank == 3 and s.chance(0.8), []
     if has_heads:
         repeats = s.one(1, 2)
         q, k, v = _heads(s, x, 2 * repeats), _heads(s, x, 2, repeats), _heads(s, x, 2, repeats)
+        if s.chance(0.4):
+            k, v = caches = [s.op("Concat", s.op("Neg", new), new, axis=2) for new in (k, v)]
     else:
         q, k, v = (
             s.op("MatMul", x, weights(s, (width, width), x.dtype)) if s.chance(0.6) else x for _ in "qkv"
@@ -183,8 +198,12 @@ def attention(s, x):
     scores = s.op("MatMul", q, _swapped(s, k))
     scores = s.op("Div", scores, s.constant(2, x.dtype)) if s.chance(0.5) else scores
     scores = s.op("Add", scores, partner(s, scores)) if s.chance(0.4) else scores
+    scores = _causal(s, scores, q, k) if s.opset >= 15 and s.chance(0.4) else scores
     y = s.op("MatMul", s.op("Softmax", scores, axis=s.one(-1, -1, -1, -2)), v)
-    return s.op("Reshape", s.op("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1]) if has_heads else y
+    y = s.op("Reshape", s.op("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1]) if has_heads else y
+    for cache in caches:
+        y = s.op("Add", y, s.op("ReduceSum", s.op("ReduceSum", cache, axes=[2, 3]), axes=[1], keepdims=0))
+    return y
 
 
 def unit_vectors(s, x):
@@ -273,6 +292,8 @@ def _rotated(s, x):
     low, high = s.op("Slice", x, [0], [half], [-1]), s.op("Slice", x, [half], [INT64_MAX], [-1])
     turned = s.op("Concat", *s.one(*[(s.op("Neg", high), low)] * 5, (high, low)), axis=-1)
     angles = weights(s, [1] * (x.rank - 2) + [x.shape[-2] or 1, half], x.dtype)
+    if s.chance(0.4):  # computed, so that the tables are halved and not folded
+        angles = s.op("Add", angles, s.op("ReduceMax", s.op("Tanh", x), axes=[-1]))
     angles = s.op("Concat", angles, angles if s.chance(0.8) else s.op("Neg", angles), axis=-1)
     return s.op("Add", s.op("Mul", x, s.op("Cos", angles)), s.op("Mul", turned, s.op("Sin", angles)))
 

@@ -1,4 +1,4 @@
-"""Attention from MatMul, Softmax and MatMul, and the data movement that it then absorbs."""
+"""Attention from MatMul, Softmax and MatMul."""
 
 from __future__ import annotations
 
@@ -13,34 +13,54 @@ from ....ir.types import static
 from ...ops.axes import broadcasts_into, normal_axes, permutation
 from ...ops.constants import number
 from ...ops.portability import introduces
-from ...ops.traits import RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .attention_masks import Mask, Step, plan_mask
 from .formulas import build_before, is_safe_factor, position, scaled, substitute
-from .layouts import View, earliest, ordered
+from .layouts import SWAP_HEADS, View, as_type, earliest
 
 _MAX_MASKS, _MAX_FACTORS = 3, 3
 # How many users of a mask are looked at, which keeps the search linear in the graph.
 _MAX_SHARING = 256
-_SWAP_HEADS = (0, 2, 1, 3)
 
 
-def _scores(value: Value, depth: int = _MAX_MASKS) -> tuple[Op, list[float], list[Step]] | None:
-    """The MatMul that a value comes from, and the factors and then the masks that are applied to it."""
+class _Scores(NamedTuple):
+    """A MatMul, and the factors and then the masks that are applied to it. A Cast may widen it on the way."""
+
+    product: Op
+    factors: list[float]
+    steps: list[Step]
+
+
+def _scores(value: Value, depth: int = _MAX_MASKS) -> _Scores | None:
     factors: list[float] = []
+    value = _before_widening(value)
     while len(factors) < _MAX_FACTORS and (step := scaled(value.private_producer("Mul", "Div"))):
-        value = step[0]
+        value = _before_widening(step[0])
         factors.append(step[1])
     if op := value.private_producer("MatMul"):
-        return op, factors, []
+        return _Scores(op, factors, [])
     op = value.private_producer("Add", "Where")
     if op is None or factors or not depth:
         return None
     for index in (0, 1) if op.kind == "Add" else (1, 2):
         if found := _scores(op.operands[index], depth - 1):
-            return found[0], found[1], [*found[2], Step(op, index)]
+            return found._replace(steps=[*found.steps, Step(op, index)])
     return None
+
+
+def _widens(narrow: Value, wide: Value) -> bool:
+    return narrow.dtype in (DType.FLOAT16, DType.BFLOAT16) and wide.dtype == DType.FLOAT
+
+
+def _before_widening(value: Value) -> Value:
+    cast = value.private_producer("Cast")
+    return cast.operands[0] if cast and _widens(cast.operands[0], value) else value
+
+
+def _after_narrowing(value: Value) -> Value:
+    cast = value.private_user("Cast")
+    return cast.result if cast and _widens(cast.result, value) else value
 
 
 def _nan_guard(weights: Value) -> Value | None:
@@ -55,15 +75,22 @@ def _nan_guard(weights: Value) -> Value | None:
     return choice.result if number(zero) == 0 and broadcasts_into(zero.shape, weights.shape) else None
 
 
-def _fit(q: Value, keys: Value, v: Value) -> bool:
-    """Whether none is empty, the batches agree, and keys and values have the queries' heads or one."""
-    if q.shape is None or keys.shape is None or v.shape is None or q.dtype != DType.FLOAT:
-        return False
-    if q.rank not in (3, 4) or not q.rank == keys.rank == v.rank or keys.shape[:-2] != v.shape[:-2]:
-        return False
-    if keys.shape[-1] != v.shape[-2] or 0 in q.shape + keys.shape + v.shape:
-        return False
-    return q.shape[0] == v.shape[0] and broadcasts_into(v.shape[:-2], q.shape[:-2])
+def _misfit(q: Value, keys: Value, v: Value) -> str | None:
+    """Why Attention does not take these operands."""
+    for value in (q, v):
+        if value.dtype not in (DType.FLOAT, DType.FLOAT16):
+            return f"onnxruntime has no Attention for {value.dtype.short}"
+    if q.shape is None or keys.shape is None or v.shape is None:
+        return "the rank of the queries, keys or values is not known"
+    if q.rank not in (3, 4) or not q.rank == keys.rank == v.rank:
+        return "the queries, keys and values do not all have three dimensions, or all four"
+    if 0 in q.shape + keys.shape + v.shape:
+        return "Attention rejects empty tensors"
+    if (*keys.shape[:-2], keys.shape[-1]) != v.shape[:-1]:
+        return "the keys and values may differ in batch, heads or length"
+    if q.shape[0] != v.shape[0] or not broadcasts_into(v.shape[:-2], q.shape[:-2]):
+        return "the queries and keys may differ in batch or heads"
+    return None
 
 
 def _unscaled(value: Value) -> View:
@@ -75,7 +102,7 @@ def _unscaled(value: Value) -> View:
 def _will_pack(q: Value, keys: Value, v: Value, result: Value) -> bool:
     """Whether the four Transposes around an attention go when it takes three dimensions."""
     merge = result.private_user("Transpose")
-    if merge is None or permutation(merge) != _SWAP_HEADS:
+    if merge is None or permutation(merge) != SWAP_HEADS:
         return False
     layouts = (q, [2], [1, 3]), (keys, [3], [1, 2]), (v, [2], [1, 3])
     return all(
@@ -97,39 +124,56 @@ class _Match(NamedTuple):
     swap: list[int] | None
     scale: float
     mask: Mask | None
+    dtype: DType
+    softmax_dtype: DType
     saved: int
     # Whether the two are the same on all inputs, empty tensors and NaN scores included.
     is_proven: bool
 
 
-def _match(softmax: Op) -> _Match | None:
+def _match(softmax: Op) -> _Match | str | None:
+    """The attention around a Softmax, or the reason why a near miss is none."""
     guard = _nan_guard(softmax.result)
-    weights = guard or softmax.result
+    weights = _after_narrowing(guard or softmax.result)
+    if guard is None:
+        guard = _nan_guard(weights)
+        weights = guard or weights
     mix, found = weights.private_user("MatMul"), _scores(softmax.operands[0])
-    if mix is None or found is None or mix.operands[0] is not weights:
+    if found is None:
         return None
-    (q, keys), v, (_, factors, steps) = found[0].operands, mix.operands[1], found
+    if mix is None or mix.operands[0] is not weights:
+        is_shared = any(user.kind == "MatMul" and index == 0 for user, index in weights.uses)
+        return "the attention weights have another use" if is_shared else None
+    (q, keys), v, (_, factors, steps) = found.product.operands, mix.operands[1], found
+    if reason := _misfit(q, keys, v):
+        return reason
     rank = q.rank or 0
-    if not _fit(q, keys, v) or normal_axes([softmax.attr("axis", -1)], rank) != (rank - 1,):
-        return None
+    if normal_axes([softmax.attr("axis", -1)], rank) != (rank - 1,):
+        return "the Softmax is not over the keys"
     swap = [*range(rank - 2), rank - 1, rank - 2]
     transposed = earliest(keys, *([axis] for axis in swap))
     queries, k = _unscaled(q), transposed or _unscaled(keys)
     scale = math.prod(factors) * queries.factor * k.factor
-    mask = plan_mask(steps, queries.source, v, guarded=guard is not None) if steps else None
-    if scale < 0 or not is_safe_factor(scale) or (steps and mask is None):
-        return None
+    if scale < 0 or not is_safe_factor(scale):
+        return "the scale is negative or extreme"
+    # Only the Softmax has a precision of its own. Nothing else becomes narrower than it was.
+    types = {q.dtype, v.dtype, *(step.op.result.dtype for step in steps)}
+    dtype = DType.FLOAT if DType.FLOAT in types else DType.FLOAT16
+    mask = plan_mask(steps, queries.source, v, dtype, guarded=guard is not None) if steps else None
+    if isinstance(mask, str):
+        return mask
     saved = 2 + len(factors) + 2 * (guard is not None) - (transposed is None)
     saved += keys.private_producer("Transpose") is not None or (
         k.source is not keys and keys.sole_user is not None
     )
-    saved += 4 * _will_pack(q, keys, v, mix.result)
+    saved += sum(x.dtype != softmax.result.dtype for x in (q, v))
+    saved -= 2 * sum(x.dtype != dtype for x in (q, v))
+    saved += 4 * (len(types) == 1 and _will_pack(q, keys, v, mix.result))
     filled = all(at_least(size, 1) for value in (q, v) for size in value.shape or ())
     hides_nan = guard is not None or any(step.op.kind == "Where" for step in steps)
     pending = None if transposed else swap
-    return _Match(
-        mix.result, queries.source, k.source, v, pending, scale, mask, saved, filled and not hides_nan
-    )
+    operands, precisions = (queries.source, k.source, v), (dtype, softmax.result.dtype)
+    return _Match(mix.result, *operands, pending, scale, mask, *precisions, saved, filled and not hides_nan)
 
 
 def _sharing(found: _Match, mask: Mask) -> list[_Match]:
@@ -137,21 +181,24 @@ def _sharing(found: _Match, mask: Mask) -> list[_Match]:
     last = mask.steps[-1]
     users = (user for user, _ in itertools.islice(last.others[0].uses, _MAX_SHARING))
     alike = (u for u in users if u is not last.op and u.region is last.op.region)
-    matches = (_match(softmax) for user in alike if (softmax := user.result.private_user("Softmax")))
-    same = [each for each in matches if each and each.mask and each.mask.key == mask.key]
+    scores = (cast.result if (cast := user.result.private_user("Cast")) else user.result for user in alike)
+    matches = (_match(softmax) for each in scores if (softmax := each.private_user("Softmax")))
+    same = [each for each in matches if isinstance(each, _Match) and each.mask and each.mask.key == mask.key]
     return sorted([found, *same], key=lambda each: position(each.value))
 
 
 @introduces("Attention")
 @rule("Softmax", since=23)
 def attention(op: Op, build: Rewriter) -> bool:
-    """Softmax(Q @ Transpose(K) * c + mask) @ V -> Attention(Q, K, V, mask), for floats.
+    """Softmax(Q @ Transpose(K) * c + mask) @ V -> Attention(Q, K, V, mask), in float32 and float16.
 
     onnxruntime's Attention rejects empty tensors, and passes on an infinite or NaN score that a Where
     would hide. Where either cannot be ruled out, this fires only if a target opset is given.
     """
     found = _match(op)
-    if found is None:
+    if not isinstance(found, _Match):
+        if found is not None:
+            build.refuse(found)
         return False
     trusting = build.options.target_opset is not None
     if not (found.is_proven or trusting):
@@ -171,90 +218,13 @@ def attention(op: Op, build: Rewriter) -> bool:
         k = each.k if each.swap is None else build.op("Transpose", each.k, perm=each.swap)
         heads = 1 if each.q.rank == 3 else None
         fused = build.op(
-            "Attention", each.q, k, each.v, mask, scale=each.scale, q_num_heads=heads, kv_num_heads=heads
+            "Attention",
+            *(as_type(build, operand, each.dtype) for operand in (each.q, k, each.v)),
+            mask,
+            scale=each.scale,
+            q_num_heads=heads,
+            kv_num_heads=heads,
+            softmax_precision=None if each.softmax_dtype == each.dtype else int(each.softmax_dtype),
         )
-        substitute(build, each.value, fused)
+        substitute(build, each.value, as_type(build, fused, each.value.dtype))
     return True
-
-
-def _is_plain(op: Op) -> bool:
-    """Whether an Attention has separate heads, and neither takes nor returns a cache."""
-    return len(op.results) == 1 and len(op.operands) <= 4 and all(x.rank == 4 for x in op.operands[:3])
-
-
-def _unrepeated(value: Value) -> Value | None:
-    """The [batch, heads, 1, length, size] or [batch, 1, length, size] whose heads a value repeats."""
-    views = ordered(value, range(4), scaling=False)
-    wide = views[0].source if views else value
-    repeat = wide.made_by("Expand", "Tile")
-    if repeat is None or wide.shape is None or wide.rank not in (4, 5):
-        return None
-    batch, _, length, size = value.shape or ()
-    narrow = repeat.operands[0]
-    if (wide.shape[0], *wide.shape[-2:]) != (batch, length, size):
-        return None
-    return narrow if narrow.shape == (*wide.shape[:-3], 1, length, size) else None
-
-
-@rule("Attention", since=23)
-def attention_grouped_heads(op: Op, build: Rewriter) -> Value | None:
-    """Attention(Q, repeat(K), repeat(V)) -> Attention(Q, K, V), where each head is repeated in place."""
-    if not _is_plain(op) or op.attr("kv_num_heads"):
-        return None
-    k, v = (_unrepeated(operand) for operand in op.operands[1:3])
-    if k is None or v is None or (k.shape or ())[:-1] != (v.shape or ())[:-1]:
-        return None
-    if k.rank == 5:
-        found = [earliest(each, [0], [1, 2], [3], [4], scaling=False) for each in (k, v)]
-        k, v = (
-            view.source if view else build.op("Squeeze", each, axes=[2])
-            for view, each in zip(found, (k, v), strict=True)
-        )
-    return build.op("Attention", op.operands[0], k, v, *op.operands[3:], **op.attributes)
-
-
-def _before_split(value: Value, scaling: bool) -> tuple[View, Op | None] | None:
-    """The [batch, length, heads * size] that a value was split from, and a rotation in between."""
-    rotation = value.private_producer("RotaryEmbedding")
-    view = earliest(rotation.operands[0] if rotation else value, [0], [2], [1, 3], scaling=scaling)
-    return None if view is None else (view, rotation)
-
-
-@rule("Attention", since=23)
-def attention_packed_heads(op: Op, build: Rewriter) -> bool:
-    """merge(Attention(split(Q), split(K), split(V))) -> Attention(Q, K, V) on three dimensions.
-
-    A RotaryEmbedding after the split takes that form too, and factors on Q and K join the scale.
-    """
-    if not _is_plain(op):
-        return False
-    (_, q_heads, length, size), (_, kv_heads, _, v_size) = (op.operands[i].shape or () for i in (0, 2))
-    if not (isinstance(q_heads, int) and isinstance(kv_heads, int)):
-        return False
-    if not (isinstance(size, int) and isinstance(v_size, int)):
-        return False
-    merge = op.result.private_user("Transpose")
-    # With one query there is nothing to transpose, and only a reshape is left of the merge.
-    merge = merge if merge and permutation(merge) == _SWAP_HEADS else None
-    if merge is None and (length != 1 or op.result.private_user(*RESHAPES) is None):
-        return False
-    sources = [found for i in range(3) if (found := _before_split(op.operands[i], scaling=i < 2))]
-    if len(sources) < 3:
-        return False
-    attributes: dict[str, object] = {**op.attributes, "q_num_heads": q_heads, "kv_num_heads": kv_heads}
-    if (factor := sources[0][0].factor * sources[1][0].factor) != 1:
-        attributes["scale"] = op.attr("scale", size**-0.5) * factor
-    packed = [
-        view.source
-        if rotation is None
-        else build.op(
-            "RotaryEmbedding",
-            view.source,
-            *rotation.operands[1:],
-            **{**rotation.attributes, "num_heads": heads},
-        )
-        for (view, rotation), heads in zip(sources, (q_heads, kv_heads, kv_heads), strict=True)
-    ]
-    fused = build.op("Attention", *packed, *op.operands[3:], **attributes)
-    shape = [0, 0, q_heads, v_size] if merge else [0, q_heads, 1, v_size]
-    return substitute(build, (merge or op).result, build.op("Reshape", fused, shape=shape))

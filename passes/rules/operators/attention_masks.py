@@ -3,6 +3,9 @@
 Attention differs from Softmax on a row in which every key is masked. It gives zeros where Softmax
 gives NaN for a row of -inf, and onnxruntime does so for the lowest float too, where Softmax gives
 the mean of the values. Left-padded batches have such rows, so the mask is adjusted to keep both.
+
+In float16, Attention rounds the sum of a score and a large mask, which onnxruntime's Add does not. The mask
+is therefore centred: the largest element of each row is subtracted, which changes no Softmax.
 """
 
 from __future__ import annotations
@@ -13,20 +16,25 @@ from collections.abc import Hashable, Sequence
 import attrs
 import numpy as np
 
+from ....ir.arithmetic import at_least
 from ....ir.core import Op, Value
+from ....ir.dims import Dim
 from ....ir.dtypes import INTEGER_RANGES, DType
 from ...ops.constants import number
 from ...ops.traits import SELECTIONS
 from ...rewrite.rewriter import Rewriter
 from .layouts import size_ops, sizes_of
+from .triangles import triangle
 
 _DEPTH = 8
 _ANY = -math.inf, math.inf
-_LARGEST = float(np.finfo(np.float32).max)
+_LARGEST = {dtype: float(np.finfo(dtype.numpy).max) for dtype in (DType.FLOAT, DType.FLOAT16)}
 # Adding a score to a float this low does not change it, so adding it is as good as selecting it.
-_ABSORBING = -1e30
+_ABSORBING = {DType.FLOAT: -1e30, DType.FLOAT16: -math.inf}
 # No score that a model means to be seen comes near this.
-_HIDING = -1e9
+_HIDING = {DType.FLOAT: -1e9, DType.FLOAT16: -6e4}
+# A float16 mask up to this size costs the scores no more digits than their own size does.
+_MILD = 4
 
 
 def _interval(value: Value, depth: int = _DEPTH) -> tuple[float, float]:
@@ -36,7 +44,7 @@ def _interval(value: Value, depth: int = _DEPTH) -> tuple[float, float]:
         return 0, 1
     if dtype in INTEGER_RANGES:
         return INTEGER_RANGES[dtype]
-    if dtype != DType.FLOAT:
+    if dtype not in _LARGEST:
         return _ANY
     if (constant := number(value)) is not None:
         return _hull([constant])
@@ -46,12 +54,12 @@ def _interval(value: Value, depth: int = _DEPTH) -> tuple[float, float]:
     if op is None or not depth:
         return _ANY
     if op.kind in SELECTIONS or op.kind == "Cast":
-        return _interval(op.operands[0], depth - 1)
-    if op.kind not in ("Where", "Add", "Sub", "Mul"):
+        low, high = _interval(op.operands[0], depth - 1)
+    elif op.kind in ("Where", "Add", "Sub", "Mul"):
+        low, high = _combined(op.kind, *(_interval(operand, depth - 1) for operand in op.operands[-2:]))
+    else:
         return _ANY
-    a, b = (_interval(operand, depth - 1) for operand in op.operands[-2:])
-    low, high = _combined(op.kind, a, b)
-    return low if low >= -_LARGEST else -math.inf, high if high <= _LARGEST else math.inf
+    return low if low >= -_LARGEST[dtype] else -math.inf, high if high <= _LARGEST[dtype] else math.inf
 
 
 def _combined(kind: str, a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
@@ -77,13 +85,43 @@ class Step:
 
 
 @attrs.frozen
+class _Repair:
+    """What keeps the values of fully masked rows."""
+
+    raises_lowest: bool = False
+    keeps_nan: bool = False
+    centres: bool = False
+    # Whether a row of -inf stays that when it is centred, and does not become NaN.
+    keeps_void: bool = False
+
+    @property
+    def ops(self) -> int:
+        return self.raises_lowest + 3 * self.keeps_nan + 2 * self.centres + self.keeps_void
+
+    def build(self, build: Rewriter, mask: Value) -> Value:
+        dtype = mask.dtype
+        if self.raises_lowest:
+            # This moves each number one step toward zero, and leaves 0 and -inf.
+            mask = build.op("Mul", mask, build.constant(1 - np.finfo(dtype.numpy).epsneg, dtype))
+        if not (self.keeps_nan or self.centres):
+            return mask
+        peak = build.op("ReduceMax", mask, axes=[-1])
+        if self.keeps_nan:
+            return build.op("Add", mask, build.op("Sub", peak, peak))
+        if self.keeps_void:
+            peak = build.op("Max", peak, build.constant(-_LARGEST[dtype], dtype))
+        return build.op("Sub", mask, peak)
+
+
+@attrs.frozen
 class Mask:
     """The steps that mask the scores of queries and keys, and what Attention needs done beyond them."""
 
     steps: Sequence[Step]
     extent: tuple[tuple[Value, int], tuple[Value, int]]
-    raises_lowest: bool
-    keeps_nan: bool
+    # The booleans that say all that the steps do.
+    condition: Value | None
+    repair: _Repair
     expands: bool
     adds_heads: bool
 
@@ -92,69 +130,120 @@ class Mask:
         """What the masks that build the same operand have in common."""
         steps = tuple((step.index if step.op.kind == "Where" else None, *step.others) for step in self.steps)
         sizes = tuple((axis, (value.shape or ())[axis]) for value, axis in self.extent)
-        return steps, sizes, self.keeps_nan
+        return steps, sizes, self.condition, self.repair
 
     def extra_ops(self, users: int) -> int:
         """The ops that `build` takes, less the steps of so many attentions, which go."""
-        joining = len(self.steps) - (self.steps[0].op.kind == "Add")
-        adjusting = self.raises_lowest + 3 * self.keeps_nan + self.adds_heads
-        return joining + adjusting + self.expands * (1 + size_ops(*self.extent)) - users * len(self.steps)
+        joining = 0 if self.condition else len(self.steps) - (self.steps[0].op.kind == "Add")
+        shaping = self.adds_heads + self.expands * (1 + size_ops(*self.extent))
+        return joining + self.repair.ops + shaping - users * len(self.steps)
 
     def build(self, build: Rewriter) -> Value:
-        mask, dtype = None, DType.FLOAT
+        mask = self.condition or self.repair.build(build, self._joined(build))
+        if self.expands:
+            mask = build.op("Expand", mask, sizes_of(build, *self.extent))
+        return build.op("Unsqueeze", mask, axes=[1]) if self.adds_heads else mask
+
+    def _joined(self, build: Rewriter) -> Value:
+        mask, dtype = None, self.steps[0].op.result.dtype
         for step in self.steps:
             other = step.others[-1]
             if step.op.kind == "Add":
                 mask = other if mask is None else build.op("Add", mask, other)
                 continue
-            fill = build.constant(min(number(other) or 0, _ABSORBING), dtype)
+            fill = build.constant(min(number(other) or 0, _ABSORBING[dtype]), dtype)
             branches = [mask or build.constant(0, dtype), fill]
             mask = build.op("Where", step.others[0], *(branches if step.index == 1 else branches[::-1]))
-        if self.raises_lowest:
-            # This moves each number one step toward zero, and leaves 0 and -inf.
-            mask = build.op("Mul", mask, build.constant(1 - np.finfo(dtype.numpy).epsneg, dtype))
-        if self.keeps_nan:
-            peak = build.op("ReduceMax", mask, axes=[-1])
-            mask = build.op("Add", mask, build.op("Sub", peak, peak))
-        if self.expands:
-            mask = build.op("Expand", mask, sizes_of(build, *self.extent))
-        if self.adds_heads:
-            mask = build.op("Unsqueeze", mask, axes=[1])
         assert mask is not None
         return mask
 
 
-def plan_mask(steps: Sequence[Step], q: Value, v: Value, *, guarded: bool) -> Mask | None:
-    """How to make one mask of the steps, innermost first. `guarded` says that NaN rows become zeros."""
+def plan_mask(steps: Sequence[Step], q: Value, v: Value, dtype: DType, *, guarded: bool) -> Mask | str:
+    """How to make one mask of the steps, innermost first, or why there is none.
+
+    `guarded` says that NaN rows become zeros.
+    """
     assert q.shape is not None and v.shape is not None
     # The product with the values leaves the masks' last size no choice but their length or 1.
     if (steps[-1].op.result.shape or ())[:-1] != q.shape[:-1]:
-        return None
+        return "the mask may broadcast the scores to a larger shape"
+    if any(step.op.result.dtype != dtype for step in steps):
+        return "the mask is applied in a narrower type than the values have"
+    shows_a_key = len(steps) == 1 and _shows_first_key(steps[0])
+    limit = _HIDING[dtype] if shows_a_key or (len(steps) == 1 and dtype == DType.FLOAT) else _ABSORBING[dtype]
+    if not all(_is_at_most(step.others[-1], limit) for step in steps if step.op.kind == "Where"):
+        return "the fill of the mask is not a constant so low that adding it hides any score"
+    switch = _switch(steps[0]) if len(steps) == 1 else None
+    # onnxruntime adds the lowest number for False, which absorbs no score in float16.
+    condition = switch[0] if switch and switch[1] and guarded and dtype == DType.FLOAT else None
     # A Where's fill becomes a scalar, so only its condition gives the mask a shape.
-    shapes = [step.others[0].shape or () for step in steps]
-    bounds = 0.0, 0.0
-    for step in steps:
-        if step.op.kind == "Where" and not _can_be_added(step.others[-1], alone=len(steps) == 1):
-            return None
-        bounds = _combined(step.op.kind, bounds, _interval(step.others[-1]))
-    rank, lowest = max(map(len, shapes)), -_LARGEST
-    has_lowest, has_void_row = bounds[0] <= lowest, bounds[0] < lowest
-    if has_lowest and len(steps) == 1 and steps[0].op.kind == "Add" and (known := steps[0].others[0].tensor):
-        array = np.atleast_1d(known.array())
-        has_lowest, has_void_row = bool((array == lowest).any()), bool(np.isneginf(array).all(-1).any())
-    if not rank:
-        return None
+    shapes = [condition.shape or ()] if condition else [step.others[0].shape or () for step in steps]
+    if not (rank := max(map(len, shapes))):
+        return "the mask is a scalar"
+    if shows_a_key:
+        repair = _Repair()
+    else:
+        repair = _Repair(keeps_nan=not guarded) if switch else _plan_repair(steps, dtype, guarded)
     # onnxruntime broadcasts a mask over batches and heads, but not over queries or keys.
     covered = all(
         any(len(shape) >= -axis and shape[axis] == size for shape in shapes)
         for axis, size in ((-2, q.shape[-2]), (-1, v.shape[-2]))
     )
     extent = (q, len(q.shape) - 2), (v, len(v.shape) - 2)
-    return Mask(
-        steps, extent, has_lowest, has_void_row and not guarded, not covered, rank == len(q.shape) == 3
-    )
+    return Mask(steps, extent, condition, repair, not covered, rank == len(q.shape) == 3)
 
 
-def _can_be_added(fill: Value, *, alone: bool) -> bool:
+def _plan_repair(steps: Sequence[Step], dtype: DType, guarded: bool) -> _Repair:
+    bounds = 0.0, 0.0
+    for step in steps:
+        bounds = _combined(step.op.kind, bounds, _interval(step.others[-1]))
+    lowest = -_LARGEST[dtype]
+    has_lowest, has_void_row = bounds[0] <= lowest, bounds[0] < lowest
+    peak = max(map(abs, bounds))
+    if len(steps) == 1 and steps[0].op.kind == "Add" and (known := steps[0].others[0].tensor):
+        array = np.atleast_1d(known.array())
+        has_lowest, has_void_row = bool((array == lowest).any()), bool(np.isneginf(array).all(-1).any())
+        peak = float(np.abs(array.max(-1)).max())
+    if dtype == DType.FLOAT16:
+        centres = not peak <= _MILD
+        return _Repair(centres=centres, keeps_void=centres and has_void_row and guarded)
+    return _Repair(raises_lowest=has_lowest, keeps_nan=has_void_row and not guarded)
+
+
+def _is_at_most(fill: Value, limit: float) -> bool:
     constant = number(fill)
-    return constant is not None and constant <= (_HIDING if alone else _ABSORBING)
+    return constant is not None and constant <= limit
+
+
+def _switch(step: Step) -> tuple[Value, bool] | None:
+    """The condition of a step that leaves a score or makes it -inf, and the truth value that leaves it."""
+    if step.op.kind == "Where":
+        return (step.others[0], step.index == 1) if number(step.others[1]) == -math.inf else None
+    choice = step.others[0].made_by("Where")
+    levels = [number(branch) for branch in choice.operands[1:]] if choice else []
+    return (choice.operands[0], levels[0] == 0) if choice and set(levels) == {0, -math.inf} else None
+
+
+def _shows_first_key(step: Step) -> bool:
+    """Whether a step leaves the first score of each row as it is, so that no row is fully masked."""
+    found = triangle(step.others[0])
+    if found is None or found.diagonal is None or not at_least(found.diagonal, 0):
+        return False
+    if step.op.kind == "Where":
+        return bool(found.levels[0]) == (step.index == 1)
+    return bool(found.levels[1] <= found.levels[0] == 0)
+
+
+def causal_diagonal(mask: Value, *, trusting: bool) -> Dim | None:
+    """The d of an Attention's mask that hides key j from query i just where j > i + d.
+
+    With `trusting`, a fill counts as hiding if no ordinary score outweighs it.
+    """
+    found = triangle(mask)
+    if found is None:
+        return None
+    seen, hidden = found.levels.tolist()
+    if mask.dtype == DType.BOOL:
+        return found.diagonal if seen and not hidden else None
+    limit = (_HIDING if trusting else _ABSORBING).get(mask.dtype, -math.inf)
+    return found.diagonal if seen == 0 and hidden <= limit else None

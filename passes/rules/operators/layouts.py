@@ -16,6 +16,8 @@ from ...rewrite.rewriter import Rewriter
 from .formulas import is_safe_factor, scaled
 
 _MAX_STEPS = 12
+# Between [batch, length, heads, size] and [batch, heads, length, size].
+SWAP_HEADS = (0, 2, 1, 3)
 
 
 class View(NamedTuple):
@@ -82,6 +84,10 @@ def earliest(value: Value, *groups: Sequence[int], scaling: bool = True) -> View
     views = ordered(value, itertools.chain(*groups), scaling=scaling)
     shape = tuple(product((value.shape or ())[axis] for axis in group) for group in groups) if views else None
     return next((view for view in views if view.source.shape == shape), None)
+
+
+def as_type(build: Rewriter, value: Value, dtype: DType) -> Value:
+    return value if value.dtype == dtype else build.op("Cast", value, to=int(dtype))
 
 
 def size_ops(*axes: tuple[Value, int]) -> int:

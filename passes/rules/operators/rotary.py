@@ -109,9 +109,16 @@ def rotary_embedding(op: Op, build: Rewriter) -> bool:
 
     Also Concat(a*cos - b*sin, a*sin + b*cos), and both with the even and odd elements as a and b.
     """
-    found = rotation(op) if op.result.dtype in (DType.FLOAT, DType.FLOAT16) else None
-    axis = _length_axis(found) if found else None
-    if found is None or axis is None or not has_one_angle_per_pair(found):
+    if (found := rotation(op)) is None:
+        return False
+    if op.result.dtype not in (DType.FLOAT, DType.FLOAT16):
+        build.refuse(f"onnxruntime has no RotaryEmbedding for {op.result.dtype.short}")
+        return False
+    if (axis := _length_axis(found)) is None:
+        build.refuse("RotaryEmbedding needs a batch, a length, and a fixed number of heads with equal angles")
+        return False
+    if not has_one_angle_per_pair(found):
+        build.refuse("the two elements of a pair may have different angles")
         return False
     group = _siblings(found)
     each_takes = 3 if found.value.rank == 4 and axis == 1 else 1

@@ -1,0 +1,199 @@
+"""What an Attention absorbs: repeated heads, the cache, a causal mask, and the splitting of heads."""
+
+from __future__ import annotations
+
+from ....ir.arithmetic import at_least
+from ....ir.core import ABSENT, Op, Value
+from ....ir.dims import Dim
+from ....ir.dtypes import DType
+from ...ops.axes import normal_axes, permutation
+from ...ops.axis_maps import axis_map
+from ...ops.traits import RESHAPES
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+from .attention_masks import causal_diagonal
+from .formulas import substitute
+from .layouts import SWAP_HEADS, View, as_type, earliest, ordered, sizes_of
+
+_MAX_STEPS = 8
+
+
+def _has_heads(op: Op) -> bool:
+    return all(x.rank == 4 for x in op.operands[:3])
+
+
+def _is_plain(op: Op) -> bool:
+    """Whether an Attention has separate heads, and neither takes nor returns a cache."""
+    return len(op.results) == 1 and len(op.operands) <= 4 and _has_heads(op)
+
+
+def _unrepeated(value: Value) -> Value | None:
+    """The [batch, heads, 1, length, size] or [batch, 1, length, size] whose heads a value repeats."""
+    views = ordered(value, range(4), scaling=False)
+    wide = views[0].source if views else value
+    repeat = wide.made_by("Expand", "Tile")
+    if repeat is None or wide.shape is None or wide.rank not in (4, 5):
+        return None
+    batch, _, length, size = value.shape or ()
+    narrow = repeat.operands[0]
+    if (wide.shape[0], *wide.shape[-2:]) != (batch, length, size):
+        return None
+    return narrow if narrow.shape == (*wide.shape[:-3], 1, length, size) else None
+
+
+@rule("Attention", since=23)
+def attention_grouped_heads(op: Op, build: Rewriter) -> Value | None:
+    """Attention(Q, repeat(K), repeat(V)) -> Attention(Q, K, V), where each head is repeated in place."""
+    if not _is_plain(op) or op.attr("kv_num_heads"):
+        return None
+    given = op.operands[1:3]
+    k, v = (_unrepeated(cast.operands[0] if (cast := x.private_producer("Cast")) else x) for x in given)
+    if k is None or v is None or (k.shape or ())[:-1] != (v.shape or ())[:-1]:
+        return None
+    if k.rank == 5:
+        found = [earliest(each, [0], [1, 2], [3], [4], scaling=False) for each in (k, v)]
+        k, v = (
+            view.source if view else build.op("Squeeze", each, axes=[2])
+            for view, each in zip(found, (k, v), strict=True)
+        )
+    k, v = (as_type(build, new, old.dtype) for new, old in zip((k, v), given, strict=True))
+    return build.op("Attention", op.operands[0], k, v, *op.operands[3:], **op.attributes)
+
+
+def _appended(value: Value, op: Op) -> tuple[Value, Value] | None:
+    """The past and the new part of a cache."""
+    concat = value.made_by("Concat")
+    if concat is None or concat.region is not op.region or len(concat.operands) != 2 or value.kept:
+        return None
+    if normal_axes([concat.attr("axis")], 4) != (2,) or any(part.rank != 4 for part in concat.operands):
+        return None
+    return concat.operands[0], concat.operands[1]
+
+
+def _length(value: Value) -> Dim:
+    return (value.shape or ())[-2]
+
+
+def _is_positionless(op: Op) -> bool:
+    """With `is_causal` or a window, it counts which keys are past ones."""
+    axes = axis_map(op) if op.result.rank in (3, 4) else None
+    return axes is not None and axes.results[0][-2] not in axes.mixed
+
+
+def _measure_parts(build: Rewriter, measure: Op, past: Value, new: Value) -> None:
+    """Replace the Shape of a cache. The new length comes from before the ops that Attention may absorb."""
+    length = _length(new)
+    for _ in range(_MAX_STEPS):
+        op = new.made_by("Transpose", "RotaryEmbedding", *RESHAPES)
+        if op is None or length not in (op.operands[0].shape or ()):
+            break
+        new = op.operands[0]
+    build.at(measure)
+    weights = build.constant([0, 0, 1, 0][measure.attr("start") : measure.attr("end")], DType.INT64)
+    growth = build.op("Mul", sizes_of(build, (new, (new.shape or ()).index(length))), weights)
+    substitute(build, measure.result, build.op("Add", build.op("Shape", past, **measure.attributes), growth))
+
+
+@rule("Attention", since=23)
+def attention_cache(op: Op, build: Rewriter) -> bool:
+    """Attention(Q, Concat(past K, K), Concat(past V, V)) -> Attention with past and present operands."""
+    if not _is_plain(op) or not _is_positionless(op):
+        return False
+    q, keys, values = op.operands[:3]
+    first, second = _appended(keys, op), _appended(values, op)
+    if first is None or second is None or len({q, keys, values, op.operand(3)}) < 4:
+        return False
+    (past_k, k), (past_v, v) = first, second
+    if _length(past_k) != _length(past_v) and _length(k) != _length(v):
+        build.refuse("the past keys and values may differ in length")
+        return False
+    if _length(k) != _length(q) and not at_least(_length(k), 1):
+        build.refuse("there may be no new keys, which Attention rejects")
+        return False
+    early = [user for x in (keys, values) for user, _ in x.uses if not (user is op or user.sees(op.result))]
+    if any(user.kind != "Shape" or user.result.kept for user in early):
+        build.refuse("the cache is read before the Attention that would return it")
+        return False
+    # onnxruntime needs the present outputs with a past, and other tools remove outputs that nothing reads.
+    if any(all(user is op or user in early for user, _ in x.uses) for x in (keys, values)):
+        return False
+    for measure in early:
+        _measure_parts(build, measure, *(first if measure.operands[0] is keys else second))
+    build.at(op)
+    results = build.multi("Attention", 3, q, k, v, op.operand(3), past_k, past_v, **op.attributes)
+    for old, new in zip((op.result, keys, values), results, strict=True):
+        substitute(build, old, new)
+    return True
+
+
+@rule("Attention", since=23)
+def causal_attention(op: Op, build: Rewriter) -> list[Value] | None:
+    """Attention(Q, K, V, mask) -> Attention(Q, K, V) with is_causal, if the mask hides only later keys."""
+    q, k, mask, past = (op.operand(index) for index in (0, 1, 3, 4))
+    if mask is ABSENT or len(op.results) > 3 or len(op.operands) > 6 or not _is_positionless(op):
+        return None
+    if any((x.rank or 0) < 2 for x in (q, k, mask, *op.operands[4:5]) if x is not ABSENT):
+        return None
+    diagonal = causal_diagonal(mask, trusting=build.options.target_opset is not None)
+    if diagonal is None:
+        return None
+    before = 0 if past is ABSENT else _length(past)
+    # Runtimes disagree about the alignment unless each query has one new key.
+    is_aligned = diagonal == before and _length(q) == _length(k)
+    if not is_aligned or (mask.shape or ())[-2:] != (_length(q), before + _length(k)):
+        build.refuse("the diagonal of the mask may not start at the first new key, as that of is_causal does")
+        return None
+    operands = [*op.operands[:3], ABSENT, *op.operands[4:]]
+    return build.multi("Attention", len(op.results), *operands, **{**op.attributes, "is_causal": 1})
+
+
+def _before_split(value: Value, scaling: bool) -> tuple[View, Op | None] | None:
+    """The [batch, length, heads * size] that a value was split from, and a rotation in between."""
+    rotation = value.private_producer("RotaryEmbedding")
+    view = earliest(rotation.operands[0] if rotation else value, [0], [2], [1, 3], scaling=scaling)
+    return None if view is None else (view, rotation)
+
+
+@rule("Attention", since=23)
+def attention_packed_heads(op: Op, build: Rewriter) -> bool:
+    """merge(Attention(split(Q), split(K), split(V))) -> Attention(Q, K, V) on three dimensions.
+
+    A RotaryEmbedding after the split takes that form too, and factors on Q and K join the scale.
+    The cache keeps its four dimensions.
+    """
+    if not _has_heads(op) or len(op.operands) > 6 or len(op.results) != (1 if op.operand(4) is ABSENT else 3):
+        return False
+    (_, q_heads, length, size), (_, kv_heads, _, v_size) = (op.operands[i].shape or () for i in (0, 2))
+    if not (isinstance(q_heads, int) and isinstance(kv_heads, int)):
+        return False
+    if not (isinstance(size, int) and isinstance(v_size, int)):
+        return False
+    merge = op.result.private_user("Transpose")
+    # With one query there is nothing to transpose, and only a reshape is left of the merge.
+    merge = merge if merge and permutation(merge) == SWAP_HEADS else None
+    if merge is None and (length != 1 or op.result.private_user(*RESHAPES) is None):
+        return False
+    # A factor on new keys is not one on the past keys, and it is part of the cache.
+    scaling = True, len(op.results) == 1, False
+    sources = [found for i in range(3) if (found := _before_split(op.operands[i], scaling[i]))]
+    if len(sources) < 3:
+        return False
+    attributes: dict[str, object] = {**op.attributes, "q_num_heads": q_heads, "kv_num_heads": kv_heads}
+    if (factor := sources[0][0].factor * sources[1][0].factor) != 1:
+        attributes["scale"] = op.attr("scale", size**-0.5) * factor
+    packed = [
+        view.source
+        if rotation is None
+        else build.op(
+            "RotaryEmbedding",
+            view.source,
+            *rotation.operands[1:],
+            **{**rotation.attributes, "num_heads": heads},
+        )
+        for (view, rotation), heads in zip(sources, (q_heads, kv_heads, kv_heads), strict=True)
+    ]
+    fused, *cache = build.multi("Attention", len(op.results), *packed, *op.operands[3:], **attributes)
+    for old, new in zip(op.results[1:], cache, strict=True):
+        build.replace(old, new)
+    shape = [0, 0, q_heads, v_size] if merge else [0, q_heads, 1, v_size]
+    return substitute(build, (merge or op).result, build.op("Reshape", fused, shape=shape))

@@ -1,0 +1,94 @@
+"""Gathers and scatters whose indices only count through a tensor."""
+
+from __future__ import annotations
+
+from ....ir.arithmetic import at_least
+from ....ir.core import Op, Value
+from ....ir.dims import product
+from ....ir.types import Shape
+from ...ops.axes import normal_axes
+from ...ops.ramps import Ramp, coordinates, counting, ramp, summed
+from ...ops.reshaping import reshape_plan
+from ...ops.traits import RESHAPES
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+
+
+def _reshaped(build: Rewriter, x: Value, shape: Shape | None) -> Value | None:
+    """x under another shape, by one op at most. That may start from what x was reshaped from."""
+    inner = x.made_by(*RESHAPES)
+    for source in [inner.operands[0], x] if inner else [x]:
+        if plan := reshape_plan(source.shape, shape, build.opset):
+            return plan(build, source)
+    return None
+
+
+def _visits_all(indices: Value, shape: Shape | None) -> bool:
+    """Whether the rows of the indices name each place in the first axes of a shape once, in order."""
+    columns, grid = coordinates(indices), (indices.shape or ())[:-1]
+    if columns is None or shape is None or len(columns) > len(shape):
+        return False
+    # A negative index would count from the end of its own axis.
+    if not all(at_least(term, 0) for column in columns for term in (column.offset, *column.strides)):
+        return False
+    sizes = shape[: len(columns)]
+    places = summed([column.times(product(sizes[axis + 1 :])) for axis, column in enumerate(columns)])
+    return product(grid) == product(sizes) and places == counting(grid)
+
+
+@rule("Gather", exact=True, since=5)
+def gather_in_order(op: Op, build: Rewriter) -> Value | None:
+    """Gather(x, i) -> Reshape(x), if i counts through the whole axis, as in Flatten(x)[row * n + column]."""
+    x, indices = op.operands
+    axes = normal_axes([op.attr("axis", 0)], x.rank)
+    if axes is None or x.shape is None or indices.shape is None or product(indices.shape) != x.shape[axes[0]]:
+        return None
+    return _reshaped(build, x, op.result.shape) if ramp(indices) == counting(indices.shape) else None
+
+
+@rule("GatherND", exact=True)
+def gather_by_ranges(op: Op, build: Rewriter) -> Value | None:
+    """x[Range(m), Range(n)] -> Reshape(x), or Reshape(x[:m, :n]) if x may be larger than that."""
+    x, indices = op.operands
+    if op.attr("batch_dims", 0):
+        return None
+    if _visits_all(indices, x.shape):
+        return _reshaped(build, x, op.result.shape)
+    return _corner(build, x, indices) if build.opset >= 14 else None
+
+
+def _corner(build: Rewriter, x: Value, indices: Value) -> Value | None:
+    """The Reshape also serves an empty result, whose other ranges may exceed x."""
+    columns, grid = coordinates(indices), (indices.shape or ())[:-1]
+    if columns is None or x.shape is None or len(columns) != x.rank:
+        return None
+    axes = [axis for axis, size in enumerate(grid) if size != 1]
+    units = [Ramp(0, tuple(int(axis == own) for axis in range(len(grid)))) for own in axes]
+    # Any valid index into an axis of size 1 names its one place.
+    long = [axis for axis, size in enumerate(x.shape) if size != 1 or columns[axis] in units]
+    if [columns[axis] for axis in long] != units or (target := _expand_target(indices, grid)) is None:
+        return None
+    if cut := {axis: own for axis, own in zip(long, axes, strict=True) if grid[own] != x.shape[axis]}:
+        ends = build.op("Gather", target, build.constant(list(cut.values()), target.dtype))
+        x = build.op("Slice", x, starts=[0] * len(cut), ends=ends, axes=list(cut))
+    return build.op("Reshape", x, target, allowzero=1)
+
+
+def _expand_target(indices: Value, grid: Shape) -> Value | None:
+    """The shape to which the columns of the indices were expanded, if they go with their user."""
+    concat = indices.private_producer("Concat")
+    for column in concat.operands if concat else ():
+        reshape = column.private_producer(*RESHAPES)
+        expand = reshape.operands[0].private_producer("Expand") if reshape else None
+        if expand and expand.operands[1].elements() == grid:
+            return expand.operands[1]
+    return None
+
+
+@rule("ScatterND", exact=True)
+def scatter_over_everything(op: Op, build: Rewriter) -> Value | None:
+    """ScatterND(x, i, updates) -> updates, if i names every place of x in order."""
+    x, indices, updates = op.operands
+    if op.attr("reduction", "none") != "none" or not _visits_all(indices, x.shape):
+        return None
+    return _reshaped(build, updates, x.shape)
