@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from .backend.emission import require_module
 from .frontend.loading import load, lower
@@ -34,6 +34,14 @@ class OptimizeOptions(TypedDict, total=False):
     inputs: str | Iterable[str] | None
     outputs: str | Iterable[str] | None
     keep: str | Iterable[str] | None
+    batch: int | str | None
+    batch_axes: Mapping[str, int | None] | None
+    dims: Mapping[str, int | str] | None
+    input_values: Mapping[str, Any] | None
+    io_types: Mapping[str, Any] | None
+    rename: Mapping[str, str] | None
+    drop_unused_inputs: bool
+    strip_metadata: bool
     freeze_initializers: bool
     keep_functions: bool
     value_info: Literal["static", "all", "none"]

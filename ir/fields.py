@@ -39,6 +39,8 @@ class Function:
     OPSET_IMPORT = 9
     DOMAIN = 10
     ATTRIBUTE_PROTO = 11
+    DOC_STRING = 8
+    METADATA_PROPS = 14
     VALUE_INFO = 12
     OVERLOAD = 13
 
@@ -51,6 +53,8 @@ class Graph:
     OUTPUT = 12
     VALUE_INFO = 13
     SPARSE_INITIALIZER = 15
+    DOC_STRING = 10
+    METADATA_PROPS = 16
 
 
 class Node:
@@ -61,6 +65,8 @@ class Node:
     ATTRIBUTE = 5
     DOMAIN = 7
     OVERLOAD = 8
+    DOC_STRING = 6
+    METADATA_PROPS = 9
 
 
 class Attribute:
@@ -96,6 +102,8 @@ class Tensor:
     UINT64_DATA = 11
     EXTERNAL_DATA = 13
     DATA_LOCATION = 14
+    DOC_STRING = 12
+    METADATA_PROPS = 16
 
 
 class SparseTensor:
@@ -107,6 +115,8 @@ class SparseTensor:
 class ValueInfo:
     NAME = 1
     TYPE = 2
+    DOC_STRING = 3
+    METADATA_PROPS = 4
 
 
 class Type:

@@ -12,7 +12,7 @@ from ..ir.verifier import type_faults, verify, verify_types
 from .observer import Rewrite, listening
 from .options import Options
 from .pipeline import INLINE, SETTLE, TIDYING, candidates, plain, select
-from .prepare import interface
+from .prepare import adapting, interface, specializing
 from .prepare.redeclaring import redeclare
 from .rewrite.faults import Faults
 from .rewrite.review import Review
@@ -22,12 +22,15 @@ from .rule import Pass, Rule
 
 # Each round is linear in the graph. Real models settle in two or three.
 _MAX_ROUNDS = 64
+# What clears away the calls, dead branches, sequences and idle ops that hide a batch axis.
+_BEFORE_BATCH = (INLINE, "dead-code", "fold", "cleanup", "control-flow", "shapes")
 
 
 class PassManager:
     """One run of the optimizer."""
 
     def __init__(self, module: Module, options: Options) -> None:
+        options = specializing.resolved(module.graph, options)
         self._module, self._options = module, options
         self._passes = select(options)
         self._run = Run(module, options)
@@ -52,6 +55,7 @@ class PassManager:
                     from .opset.raising import raise_opset
 
                     raise_opset(module, options.target_opset)
+                self._adapt()
             self._start()
             self._run_passes()
             if options.target_opset is not None:
@@ -62,6 +66,24 @@ class PassManager:
                 module.size_limit = module.source_size + self._run.budget.total
             for observer in options.observers:
                 observer.finished(module)
+
+    def _adapt(self) -> None:
+        module, options = self._module, self._options
+        if options.input_values:
+            specializing.fix_inputs(module.graph, options.input_values)
+        if options.batch is not None:
+            from .prepare.batch import rebatch
+
+            rebatch(module, options, self._simplify)
+        adapting.adapt(module, options)
+
+    def _simplify(self) -> None:
+        """A run of its own, which no observer sees and no choice of passes or limit of rewrites changes."""
+        module, given = self._module, self._options
+        options = Options(passes=_BEFORE_BATCH, exact=given.exact, kernels=given.kernels, shapes=given.shapes)
+        inner = PassManager(module, options)
+        inner._start()
+        inner._run_passes()
 
     def _run_passes(self) -> None:
         late = [each for each in self._passes if each.stage == "late"]
@@ -79,6 +101,8 @@ class PassManager:
             self._active = [rule for each in self._passes if each.name in TIDYING for rule in each.rules]
         with self._stage(SETTLE):
             self._settle()
+            if self._options.drop_unused_inputs:
+                adapting.drop_unused_inputs(self._module.graph)
             interface.finish(self._module, self._options)
             self._faults.finish(self._module)
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
+from ..ir.dims import MAX_SIZE, names_a_size
 from ..ir.errors import OptionError
 from ..ir.module import VALUE_INFO_MODES
 from .observer import Observer
@@ -39,6 +41,22 @@ def _value_info(_: object, field: attrs.Attribute[Any], mode: object) -> None:
         raise OptionError(f"`{field.name}` takes one of {', '.join(VALUE_INFO_MODES)}, not {mode!r}")
 
 
+def _batch(_: object, field: attrs.Attribute[Any], batch: object) -> None:
+    is_size = names_a_size(batch) if isinstance(batch, str) else type(batch) is int and 0 < batch <= MAX_SIZE
+    if batch is not None and not is_size:
+        raise OptionError(f'`{field.name}` takes a positive number or a name such as "n", not {batch!r}')
+
+
+def _number_or_name(given: Any) -> Any:
+    is_number = given.isdecimal() if isinstance(given, str) else isinstance(given, numbers.Integral)
+    return int(given) if is_number and not isinstance(given, bool) else given
+
+
+def _by_name(_: object, field: attrs.Attribute[Any], given: object) -> None:
+    if given is not None and not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
+        raise OptionError(f"`{field.name}` takes a mapping from names, not {given!r:.60}")
+
+
 _NAMES = _all(str, "names")
 
 
@@ -56,6 +74,14 @@ class Options:
     inputs: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
     outputs: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
     keep: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
+    batch: int | str | None = attrs.field(default=None, converter=_number_or_name, validator=_batch)
+    batch_axes: Mapping[str, int | None] | None = attrs.field(default=None, validator=_by_name)
+    dims: Mapping[str, int | str] | None = attrs.field(default=None, validator=_by_name)
+    input_values: Mapping[str, Any] | None = attrs.field(default=None, validator=_by_name)
+    io_types: Mapping[str, Any] | None = attrs.field(default=None, validator=_by_name)
+    rename: Mapping[str, str] | None = attrs.field(default=None, validator=_by_name)
+    drop_unused_inputs: bool = False
+    strip_metadata: bool = False
     freeze_initializers: bool = False
     keep_functions: bool = False
     value_info: str = attrs.field(default="static", validator=_value_info)

@@ -32,6 +32,14 @@ _TRACEBACK = Flag("--traceback", None, "show Python's traceback with an error")
 _SHORT_NAMES = Flag("--short-names", None, "shorten the long names of values in printed IR")
 _INTERFACE = (
     _SHAPES,
+    Flag("--dims", "NAME=SIZE", "set dimensions by their names, as batch_size=1", True),
+    Flag("--batch", "N", "change a fixed batch size to a number, or to a name for any size"),
+    Flag("--batch-axes", "NAME:AXIS", "where --batch finds the batch in these inputs, or none", True),
+    Flag("--input-values", "NAME=VALUE", "make inputs constant, as use_cache=true or sizes=1,2", True),
+    Flag("--io-types", "NAME:TYPE", "cast inputs or outputs, as image:uint8", True),
+    Flag("--rename", "OLD=NEW", "rename inputs or outputs", True),
+    Flag("--drop-unused-inputs", None, "remove the inputs that the result does not read"),
+    Flag("--strip-metadata", None, "remove doc strings and metadata"),
     Flag("--inputs", "NAME", "cut the model at these tensors, which become its inputs", True),
     Flag("--outputs", "NAME", "cut the model at these tensors, which become its outputs", True),
     Flag("--keep", "NAME", "preserve these tensors", True),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..api import infer, optimize
@@ -15,6 +15,15 @@ from . import values
 from .plugins import load_plugins
 
 _AS_GIVEN = "exact freeze_initializers keep_functions rewrite_limit size_threshold target_opset".split()
+_AS_GIVEN += ["batch", "drop_unused_inputs", "strip_metadata"]
+# The flags that give something for each of several names, and how to read that.
+_BY_NAME: dict[str, Callable[[str], Any]] = {
+    "batch_axes": values.axis,
+    "dims": str,
+    "input_values": values.data,
+    "io_types": str,
+    "rename": str,
+}
 
 
 def options(args: argparse.Namespace, module: Module) -> dict[str, Any]:
@@ -26,6 +35,11 @@ def options(args: argparse.Namespace, module: Module) -> dict[str, Any]:
         chosen["value_info"] = args.value_info
     for name in ("inputs", "outputs", "keep"):
         chosen[name] = tensor_names(getattr(args, name), module)
+    for name, read in _BY_NAME.items():
+        try:
+            chosen[name] = {key: read(text) for key, text in values.pairs(getattr(args, name)).items()}
+        except argparse.ArgumentTypeError as failure:
+            raise OptionError(f"--{name.replace('_', '-')}: {failure}") from None
     return chosen | {"input_shapes": _input_shapes(args.input_shapes, module, chosen["inputs"])}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from argparse import ArgumentTypeError
@@ -45,6 +46,36 @@ def names(words: Sequence[str] | None, known: Collection[str | None] = ()) -> li
 
 def _spaced(piece: str, known: Collection[str | None]) -> list[str]:
     return [piece.strip()] if piece.strip() in known and piece.strip() else piece.split()
+
+
+def pairs(words: Sequence[str] | None) -> dict[str, str]:
+    """`NAME=VALUE` or `NAME:VALUE`, one to a word or apart by commas. With `=`, both may hold colons."""
+    found: dict[str, str] = {}
+    for word in words or ():
+        sign = "=" if "=" in word else ":"
+        for piece in re.split(rf",\s*(?=[^,{sign}]+{sign})", word) if word.count(sign) > 1 else [word]:
+            name, _, value = (part.strip() for part in piece.rpartition(sign))
+            if not name or not value:
+                raise ArgumentTypeError(f"'{piece}' is not a name with a value; write NAME=VALUE")
+            if found.setdefault(name, value) != value:
+                raise ArgumentTypeError(f"'{name}' has two values; give one")
+    return found
+
+
+def axis(text: str) -> int | None:
+    if not re.fullmatch(r"-?\d{1,2}|none", text, re.ASCII | re.IGNORECASE):
+        raise ArgumentTypeError(f"'{text}' is no axis; write a number such as 1, or none")
+    return None if text.lower() == "none" else int(text)
+
+
+def data(text: str) -> object:
+    """`true`, `0.5`, `1,2,3` or `[[1, 2], [3, 4]]`. Anything else is the text itself."""
+    for form in (text, text.lower(), f"[{text.lower()}]"):
+        try:
+            return json.loads(form)
+        except (ValueError, RecursionError):
+            continue
+    return text
 
 
 def shapes(words: Sequence[str], ranks: Mapping[str, int | None]) -> dict[str, list[int | str | None]]:

@@ -15,6 +15,7 @@ from ..api import optimize
 from ..ir.errors import OptionError, printable
 from ..tables import plural
 from . import inputs
+from .adapters import ADAPTED, Adapter, Samples
 from .agreement import Tolerance
 from .generation import Generator, NoInputs
 from .inputs import TestData
@@ -25,7 +26,7 @@ _UNKNOWN_OP = re.compile("is not a registered function/op")
 # Differences within this factor are of the same order.
 _ALIKE = 3
 # The options that change what a model takes and gives.
-_INTERFACE = ("inputs", "outputs", "input_shapes")
+_INTERFACE = ("inputs", "outputs", "input_shapes", "dims", "input_values")
 
 
 @attrs.frozen
@@ -89,7 +90,8 @@ class Reference:
         with opened(source) as module:
             if interface := {name: options[name] for name in _INTERFACE if options.get(name)}:
                 source = optimize(module, passes=(), **interface)
-            given = inputs.read(test_data, module)
+            given = inputs.read(test_data, module, options.get("rename"))
+            adapter = Adapter(module, options) if any(map(options.get, ADAPTED)) else None
             if options.get("freeze_initializers"):
                 names = [str(param.name) for param in inputs.required(module)]
                 given = [{name: feeds[name] for name in names} for feeds in given]
@@ -105,12 +107,27 @@ class Reference:
         self._skipped: tuple[str, ...] = ()
         try:
             with self.runner(source) as runner:
-                self.cases = _run_given(runner, given) if given else self._generate(runner)
+                first = [adapter.source_feeds(feeds) for feeds in given] if adapter else given
+                self.cases = self._own_cases = _run_given(runner, first) if given else self._generate(runner)
+            if adapter is not None:
+                self._adapt(adapter, given)
         except RunError as failure:
             remedy = "; give its library with --custom-ops" * bool(_UNKNOWN_OP.search(str(failure)))
             self.obstacle = f"onnxruntime cannot load the source: {failure}{remedy}"
         except NoInputs as failure:
             self.obstacle = f"{failure}; give --test-data"
+
+    def _adapt(self, adapter: Adapter, given: list[Feeds]) -> None:
+        """From here on the cases are those of the result. A fresh session draws as the result's will."""
+        sets, self.cases = given or [feeds for feeds, _ in self.cases], []
+        with self.runner(self._source) as runner:
+            if runner.is_random and adapter.rebatches:
+                self.obstacle = "random ops draw other numbers for another batch"
+                return
+            try:
+                self.cases = [adapter.case(runner, feeds, is_generated=not given) for feeds in sets]
+            except RunError as failure:
+                raise NoInputs(f"the source does not run on the inputs of the result: {failure}") from None
 
     def _generate(self, runner: Runner) -> list[Case]:
         generator = Generator(runner)
@@ -125,7 +142,7 @@ class Reference:
     def judge(self, result: Model) -> Verdict:
         if not self.cases:
             return Verdict("not checked", self.obstacle)
-        verdict = self._compare(result)
+        verdict = self._compare(result, self.cases)
         if verdict.output is not None and not self._repeats:
             return Verdict("not checked", "the outputs of the source differ from run to run")
         if verdict.output is not None and verdict.difference:
@@ -140,26 +157,28 @@ class Reference:
         """How far each output moves under another optimizer. It explains a failure, and never excuses one."""
         noise: dict[str, float] = {}
         with contextlib.suppress(RunError), self.runner(self._source, optimized=True) as runner:
-            for feeds, expected in self.cases:
+            for feeds, expected in self._own_cases:
                 for name, got in runner.run(feeds).items():
                     noise[name] = max(noise.get(name, 0.0), Tolerance().differ(expected[name], got)[1] or 0.0)
         return noise
 
     @functools.cached_property
     def _repeats(self) -> bool:
-        return bool(self._compare(self._source))
+        failing, verdict = self.failing, self._compare(self._source, self._own_cases)
+        self.failing = failing
+        return bool(verdict)
 
-    def _compare(self, result: Model) -> Verdict:
+    def _compare(self, result: Model, cases: list[Case]) -> Verdict:
         try:
             with self.runner(result) as runner:
-                return self._compare_cases(runner)
+                return self._compare_cases(runner, cases)
         except RunError as failure:
             status: Any = "not checked" if _TOO_NEW.search(str(failure)) else "failed"
             return Verdict(status, f"onnxruntime cannot load the result: {failure}")
 
-    def _compare_cases(self, runner: Runner) -> Verdict:
+    def _compare_cases(self, runner: Runner, cases: list[Case]) -> Verdict:
         largest = 0.0
-        for feeds, expected in self.cases:
+        for feeds, expected in cases:
             verdict = self._compare_case(runner, feeds, expected)
             if not verdict:
                 self.failing = feeds
@@ -179,7 +198,9 @@ class Reference:
         for name, want in expected.items():
             if name not in outputs:
                 return Verdict("failed", f"output '{name}' is missing", name)
-            fault, difference = self._tolerance.differ(want, outputs[name])
+            ways = want.joined(outputs[name]) if isinstance(want, Samples) else [want]
+            found = (self._tolerance.differ(way, outputs[name]) for way in ways)
+            fault, difference = min(found, key=lambda each: bool(each[0]))
             if fault:
                 return Verdict("failed", f"output '{name}' {fault}", name, difference)
             largest = max(largest, difference or 0.0)

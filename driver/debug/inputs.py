@@ -25,15 +25,18 @@ def required(module: Module) -> list[Value]:
     return [param for param in module.graph.params if param not in module.graph.initializers]
 
 
-def read(data: TestData, module: Module) -> list[Feeds]:
-    """Each set of inputs that the user gave, checked against the model's."""
+def read(data: TestData, module: Module, renamed: Mapping[str, str] | None = None) -> list[Feeds]:
+    """Each set of inputs that the user gave, checked against the model's. It may have the `renamed` names."""
     sets = [] if data is None else [data] if isinstance(data, str | os.PathLike | Mapping) else data
-    return [_fitted(each, module) for each in sets]
+    return [_fitted(each, module, renamed or {}) for each in sets]
 
 
-def _fitted(given: Given, module: Module) -> Feeds:
+def _fitted(given: Given, module: Module, renamed: Mapping[str, str]) -> Feeds:
     where = "the test data" if isinstance(given, Mapping) else os.fspath(given)
     feeds = dict(given) if isinstance(given, Mapping) else _arrays(where)
+    if any(old not in feeds and new in feeds for old, new in renamed.items()):
+        olds = {new: old for old, new in renamed.items()}
+        feeds = {olds.get(name, name): data for name, data in feeds.items()}
     if missing := [str(param.name) for param in required(module) if param.name not in feeds]:
         raise OptionError(
             f"{where}: no array for the input {', '.join(missing)} (it has {', '.join(feeds) or 'none'}); "

@@ -193,7 +193,8 @@ class Inference:
                 return types
         except ShapeError as failure:
             if self._strict and op.region is self._module.graph:
-                raise OptionError(f"the input shapes do not fit {op.label}: {failure}; give others") from None
+                remedy = "give others, or change a fixed batch size with --batch"
+                raise OptionError(f"the input shapes do not fit {op.label}: {failure}; {remedy}") from None
             self.failures[op] = failure
         except (*_BAD_VALUE, TypeError, AttributeError) as failure:
             # An op that keeps to its schema can cause neither of the last two, so they are bugs of ours.

@@ -50,7 +50,8 @@ def check_resizable(module: Module, old_types: Mapping[Value, Type | None]) -> N
         if (fault := fault or _holder(original, shapes)) is None:
             return
         faults.append(fault)
-    raise OptionError(f"the old input size is built into {faults[0]}; export the model with the new size")
+    remedy = "export the model with the new size, or use --batch if it is the batch size"
+    raise OptionError(f"the old input size is built into {faults[0]}; {remedy}")
 
 
 def _with_sizes(type_: Type | None, sizes: Mapping[Dim, int]) -> Type | None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 
+import attrs
+
 from ....ir.core import ABSENT, Op, Value
 from ..layers import is_inference_norm, padded_axes
 from ..traits import AXIS_EQUATIONS
@@ -43,7 +45,8 @@ def _by_equation(op: Op, equation: str, plan: Callable[[Layout], Rebuild] | None
         return rebuilt(op) if plan is None else plan(new)
 
     found = mapped(op, operands, results, set(range(next(fresh))) - set(names.values()), in_place)
-    return found
+    stretched = frozenset(index for index, text in enumerate(left) if text.startswith("~"))
+    return found and attrs.evolve(found, stretched=stretched)
 
 
 @maps(*AXIS_EQUATIONS)
@@ -109,7 +112,8 @@ def matmul(op: Op) -> AxisMap | None:
         return rebuilt(op) if is_aligned and result == outer + left[-2:-1] + columns else None
 
     result = batch + (m,) * (a.rank > 1) + (n,) * (b.rank > 1)
-    return mapped(op, [first, second, None, zero_point], [result], [k], plan, runs=[(k, n)])
+    found = mapped(op, [first, second, None, zero_point], [result], [k], plan, runs=[(k, n)])
+    return found and attrs.evolve(found, stretched=frozenset((0, 1, 3)))
 
 
 @maps("Einsum")

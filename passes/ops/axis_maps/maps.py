@@ -49,6 +49,12 @@ class AxisMap:
     broadcasts: bool = False
     # For a label that always directly follows others, the first of that run.
     leaders: Mapping[int, int] = attrs.Factory(dict)
+    # The operands that the op broadcasts, although it does not align them all with the result.
+    stretched: frozenset[int] = frozenset()
+
+    def is_broadcast(self, index: int) -> bool:
+        """Whether an axis of size 1 in this operand serves for any size along its label."""
+        return self.broadcasts or index in self.stretched
 
     @property
     def operands(self) -> tuple[Labels | None, ...]:

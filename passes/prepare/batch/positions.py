@@ -1,0 +1,155 @@
+"""The steps of the ops that read or set a shape, or that take positions which count from a sample's start."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ....ir.arithmetic import at_least
+from ....ir.core import Op, Value
+from ....ir.dtypes import DType
+from ....ir.types import Shape
+from ...ops.axes import normal_axes
+from ...ops.reshape import Reshape
+from ...ops.reshaping import reshape_plan
+from ...ops.traits import RANDOM, RESHAPES
+from .building import BatchBuilder, Size
+from .places import FRONT, Batch, Blocked, Place
+from .steps import Places, Step, mapped_step
+
+_RANGE_SINCE = 11
+
+
+def step_of(batch: Batch, op: Op, given: Places) -> Step:
+    """How an op without regions runs, given the places of the operands that have samples."""
+    return _STEPS.get(op.kind, mapped_step)(batch, op, given)
+
+
+def _shape_of(op: Op, value: Value) -> Shape:
+    if value.shape is None:
+        raise Blocked(op, "works on a tensor of unknown rank")
+    return value.shape
+
+
+def _measure(batch: Batch, op: Op, given: Places) -> Step:
+    """Shape and Size give what they gave in the source."""
+    shape = _shape_of(op, op.operands[0])
+
+    def rebuild(build: BatchBuilder, operands: Sequence[Value]) -> list[Value]:
+        sizes = build.sizes(operands[0], shape, given[0])
+        if op.kind == "Size":
+            return [build.op("Squeeze", build.vector([build.times(*sizes)]), axes=[0])]
+        return [build.vector(sizes[op.attr("start", 0) : op.attr("end")])]
+
+    return Step({}, [None], rebuild)
+
+
+def _like_first(batch: Batch, op: Op, given: Places) -> Step:
+    """The results have the shape of the first operand. CastLike reads only the type of its second."""
+    if op.kind != "CastLike" and set(given) != {0}:
+        return mapped_step(batch, op, given)
+    return Step({}, [given.get(0)] * len(op.results))
+
+
+def _reshape(batch: Batch, op: Op, given: Places) -> Step:
+    if set(given) != {0}:
+        raise Blocked(op, "gets a shape that depends on the samples")
+    source, shape, old = _shape_of(op, op.operands[0]), _shape_of(op, op.result), given[0]
+    choices = [(old, new) for new in _ranked(op, shape, old, batch.places(shape, old.before(source)))]
+    if batch.old == 1:
+        choices += [
+            (old if old.before(source) == 1 else FRONT, new) for new in (Place(0), FRONT)[not shape :]
+        ]
+    for before, after in choices:
+        plan = reshape_plan(batch.shape(source, before), batch.shape(shape, after), op.version)
+        if plan is not None:
+            return Step({0: before}, [after], lambda build, xs, plan=plan: [plan(build, xs[0])])  # type: ignore[misc]
+        if (target := _target(op, before, after)) is not None:
+            return Step({0: before}, [after], target)
+    raise Blocked(op, "mixes samples" if not choices else "has a shape that cannot be computed anew")
+
+
+def _ranked(op: Op, shape: Shape, old: Place, places: list[Place]) -> list[Place]:
+    """A batch of 1 fits in several places. All are right, and the likeliest spares later moves."""
+    added = normal_axes(op.ints("axes"), len(shape)) if op.kind == "Unsqueeze" else None
+
+    def rank(place: Place) -> tuple[bool, ...]:
+        is_features = place.axis == len(shape) - 1
+        return place.axis in (added or ()), shape[place.axis] != 1, is_features, place.outer != 1
+
+    return sorted(places, key=rank)
+
+
+def _target(op: Op, old: Place, new: Place) -> Callable[[BatchBuilder, Sequence[Value]], list[Value]] | None:
+    """A Reshape whose sizes come from the operand's, from the op's own target, or from a -1."""
+    source, shape = op.operands[0].shape or (), op.result.shape or ()
+    entries = Reshape.of(op).target if op.kind == "Reshape" and len(op.operands) > 1 else None
+    open_ = [axis for axis, size in enumerate(shape) if not isinstance(size, int) and size not in source]
+    if entries is None and len(open_) > 1:
+        return None
+    # A computed entry may be a -1, which must not be scaled.
+    if entries and new.axis in open_ and entries[new.axis] != -1 and not at_least(entries[new.axis], 0):
+        return None
+
+    def rebuild(build: BatchBuilder, operands: Sequence[Value]) -> list[Value]:
+        sizes: list[Size] = []
+        for axis, dim in enumerate(shape):
+            size: Size
+            if axis in open_:
+                size = build.entry(operands[1], axis) if entries else -1
+            else:
+                size = (
+                    dim if isinstance(dim, int) else build.size(operands[0], source, old, source.index(dim))
+                )
+            sizes.append(build.scaled(size) if axis == new.axis and size != -1 else size)
+        sizes = [build.count] * (new == FRONT) + sizes
+        if not open_:
+            return [build.reshape(operands[0], sizes)]
+        return [build.op("Reshape", operands[0], build.vector(sizes), allowzero=op.attr("allowzero"))]
+
+    return rebuild
+
+
+def _gather(batch: Batch, op: Op, given: Places) -> Step:
+    """Where each sample looks up its own data, the indices move on by the rows of the samples before."""
+    axes = normal_axes([op.attr("axis", 0)], op.operands[0].rank)
+    if len(given) == 1 or batch.old > 1 or axes is None or op.version < _RANGE_SINCE:
+        return mapped_step(batch, op, given)
+    (axis,), (data, indices) = axes, (_shape_of(op, each) for each in op.operands)
+
+    def rebuild(build: BatchBuilder, operands: Sequence[Value]) -> list[Value]:
+        rows = build.vector([build.size(operands[0], data, Place(axis), axis)])
+        own = build.op("Mod", build.op("Cast", operands[1], to=int(DType.INT64)), rows)
+        moved = build.op("Add", own, build.op("Mul", build.numbers(len(indices) + 1), rows))
+        found = build.op("Gather", operands[0], moved, axis=axis)
+        order = [axis, *range(axis), *range(axis + 1, len(data) + len(indices))]
+        return [build.op("Transpose", found, perm=order) if axis else found]
+
+    return Step({0: Place(axis), 1: FRONT}, [FRONT], rebuild)
+
+
+def _by_coordinates(batch: Batch, op: Op, given: Places) -> Step:
+    """GatherND and ScatterND get the number of the sample as a first coordinate."""
+    if batch.old > 1 or op.version < _RANGE_SINCE:
+        return mapped_step(batch, op, given)
+    indices, shared = _shape_of(op, op.operands[1]), op.attr("batch_dims", 0)
+
+    def rebuild(build: BatchBuilder, operands: Sequence[Value]) -> list[Value]:
+        if shared:
+            return [build.op(op.kind, *operands, batch_dims=shared + 1)]
+        sizes = build.vector([1, *build.sizes(operands[1], indices, FRONT)[:-1], 1])
+        numbers = build.op("Expand", build.numbers(len(indices) + 1), sizes)
+        coordinates = build.op("Concat", numbers, operands[1], axis=len(indices))
+        return [build.op(op.kind, operands[0], coordinates, *operands[2:], **op.attributes)]
+
+    if op.kind == "GatherND" and 0 not in given and not shared:
+        return Step({1: FRONT}, [FRONT])
+    return Step(dict.fromkeys(range(len(op.operands)), FRONT), [FRONT], rebuild)
+
+
+_STEPS: dict[str, Callable[[Batch, Op, Places], Step]] = {
+    **dict.fromkeys(("Shape", "Size"), _measure),
+    **dict.fromkeys(("CastLike", *RANDOM - {"Multinomial"}), _like_first),
+    **dict.fromkeys(RESHAPES, _reshape),
+    **dict.fromkeys(("GatherND", "ScatterND"), _by_coordinates),
+    "Gather": _gather,
+}

@@ -1,0 +1,196 @@
+"""Fixing sizes by their names, and inputs to values."""
+
+from __future__ import annotations
+
+import ast
+import fnmatch
+import logging
+import operator
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import attrs
+import numpy as np
+
+from ...ir.core import Region, Value
+from ...ir.dims import Dim, Symbol, names_a_size
+from ...ir.dtypes import DType
+from ...ir.errors import OptionError, printable
+from ...ir.tensor import Tensor
+from ...ir.types import Shape, TensorType, static
+from ..options import Options
+
+T = TypeVar("T")
+_log = logging.getLogger("onnxlathe")
+_ARITHMETIC: dict[type, Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+}
+_LONGEST_FORMULA = 200
+
+
+def resolved(graph: Region, options: Options) -> Options:
+    """The options with all that they say about sizes in `input_shapes`, and without wildcards."""
+    if not isinstance(options.input_shapes or {}, Mapping):
+        return options
+    if not (options.input_shapes or options.dims or options.input_values):
+        return options
+    inputs = {str(param.name): param for param in graph.params}
+    required = [name for name, param in inputs.items() if param not in graph.initializers]
+    shapes = matched(options.input_shapes or {}, [*required, *options.inputs], inputs)
+    shapes = _by_dims(graph, options.dims or {}) | shapes
+    for name, data in (options.input_values or {}).items():
+        if name in inputs and name not in shapes and static(_declared(inputs[name])) is None:
+            shapes[name] = _tensor(inputs[name], data).shape
+    return attrs.evolve(options, input_shapes=shapes)
+
+
+def matched(given: Mapping[str, T], names: Iterable[str], literal: Iterable[str] = ()) -> dict[str, T]:
+    """What is given for each name. A key with `*` or `?` stands for those without a key of their own."""
+    names = list(names)
+    known, found = {*names, *literal}, dict[str, T]()
+    for key, item in given.items():
+        if key in known or not isinstance(key, str) or not {"*", "?"} & set(key):
+            found[key] = item
+            continue
+        matches = [name for name in names if fnmatch.fnmatchcase(name, key.replace("[", "[[]"))]
+        if not matches:
+            raise OptionError(f"'{key}' matches none of {', '.join(names)}; correct the pattern")
+        found.update((name, item) for name in matches if name not in given)
+    return found
+
+
+def _declared(param: Value) -> Shape | None:
+    type_ = param.declared.type if param.declared else param.type
+    return type_.shape if isinstance(type_, TensorType) else None
+
+
+def _name(dim: Dim) -> str | None:
+    return dim.atom.name if not isinstance(dim, int) and isinstance(dim.atom, Symbol) else None
+
+
+def _by_dims(graph: Region, dims: Mapping[str, int | str]) -> dict[str, Any]:
+    """The new shapes of the inputs that have one of the names, or a formula over them."""
+    shapes = {param: _declared(param) or () for param in graph.params}
+    names = sorted({name for shape in shapes.values() for dim in shape if (name := _name(dim))})
+    sizes: dict[str, int | str] = {}
+    for name, size in dims.items():
+        if not any(_whole_word(name).search(each) for each in names):
+            remedy = f"give one of {', '.join(names)}" if names else "use --input-shapes or --batch"
+            raise OptionError(f"no input has a dimension named '{name}'; {remedy}")
+        size = int(size) if isinstance(size, np.integer) or str(size).isdecimal() else size
+        if not (names_a_size(size) if isinstance(size, str) else type(size) is int and size >= 0):
+            raise OptionError(f"dimension '{name}' cannot be {size!r}; give a whole number or another name")
+        sizes[name] = size
+    new = {
+        param: [dim if isinstance(dim, int) else _followed(_name(dim), sizes) for dim in shape]
+        for param, shape in shapes.items()
+    }
+    for param, shape in shapes.items():
+        for axis, name in enumerate(map(_name, shape)):
+            if (
+                name
+                and name not in sizes
+                and new[param][axis] != name
+                and _is_label(param, axis, shapes, new)
+            ):
+                _log.warning(
+                    "%s", printable(f"'{name}' may not mean what it says, and stays; set it in --dims")
+                )
+                new[param][axis] = name
+    old = {p: [dim if isinstance(dim, int) else _name(dim) for dim in shape] for p, shape in shapes.items()}
+    return {str(param.name): shape for param, shape in new.items() if shape != old[param]}
+
+
+def _is_label(param: Value, axis: int, old: Mapping[Value, Shape], new: Mapping[Value, list[Any]]) -> bool:
+    """Exporters write `past + 1` on a mask whatever the number of tokens, which an input of its form has."""
+    name = _name(old[param][axis]) or ""
+    past = re.fullmatch(r"(.*?)\s*\+\s*1", name)
+    return past is not None and any(
+        len(shape) == len(old[param])
+        and _name(shape[axis]) not in (None, name, past[1])
+        and new[other][axis] != 1
+        for other, shape in old.items()
+    )
+
+
+def _whole_word(name: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![\w.]){re.escape(str(name))}(?![\w.])")
+
+
+def _followed(name: str | None, sizes: Mapping[str, int | str]) -> int | str | None:
+    """The size of a dimension with this name: a number, or the formula with what is known put in."""
+    if name is None or name in sizes:
+        return None if name is None else sizes[name]
+    if not sizes or len(name) > _LONGEST_FORMULA or not re.search(r"[-+*/]", name):
+        return name
+    words = "|".join(_whole_word(each).pattern for each in sorted(sizes, key=len, reverse=True))
+    text = re.sub(words, lambda found: str(sizes[found[0]]), name)
+    try:
+        number = _evaluated(ast.parse(text.strip(), mode="eval").body)
+    except (SyntaxError, ValueError, ZeroDivisionError):
+        return text if names_a_size(text) else name
+    if number < 0:
+        raise OptionError(f"`dims` makes the dimension '{name}' {number}; give larger sizes")
+    return number
+
+
+def _evaluated(node: ast.expr) -> int:
+    if isinstance(node, ast.Constant) and type(node.value) is int:
+        return node.value
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        return -_evaluated(node.operand)
+    if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
+        return _ARITHMETIC[type(node.op)](_evaluated(node.left), _evaluated(node.right))
+    raise ValueError("not arithmetic on whole numbers")
+
+
+def fix_inputs(graph: Region, values: Mapping[str, Any]) -> None:
+    """Turn inputs into constants."""
+    inputs = {param.name: param for param in graph.params}
+    for name in values.keys() - inputs.keys():
+        names = ", ".join(f"'{each}'" for each in inputs)
+        raise OptionError(f"the model has no input '{name}' to give a value; its inputs are {names}")
+    tensors = {inputs[name]: _tensor(inputs[name], data) for name, data in values.items()}
+    graph.set_params([param for param in graph.params if param not in tensors])
+    for param, tensor in tensors.items():
+        graph.add_initializer(param, tensor)
+        param.make_constant(tensor)
+        param.declared = None
+
+
+def _tensor(param: Value, data: object) -> Tensor:
+    """One number fills a static shape, and a flat list takes on any shape that has as many elements."""
+    dtype, shape = param.dtype, _declared(param)
+    if not dtype.numpy_name and dtype != DType.STRING:
+        raise OptionError(f"input '{param.name}' is no tensor of a plain type, so it cannot be given a value")
+    try:
+        given = np.asarray(data)
+        with np.errstate(all="ignore"):
+            array = given.astype(dtype.numpy)
+        is_text = given.dtype.kind in "OSU"
+        fits = is_text == (dtype == DType.STRING) and (
+            array.dtype.kind not in "biu" or (array == given).all()
+        )
+    except (TypeError, ValueError, OverflowError):
+        fits = False
+    if not fits:
+        raise OptionError(
+            f"input '{param.name}' takes {dtype.name.lower()}, not {data!r:.60}; give such values"
+        )
+    if shape is None:
+        return Tensor.of(array, dtype)
+    if (sizes := static(shape)) is not None and array.ndim < max(len(shape), 2):
+        if array.size == np.prod(sizes):
+            array = array.reshape(sizes)
+        elif array.size == 1:
+            array = np.full(sizes, array.reshape(()), array.dtype)
+    array = array.reshape((1,) * (len(shape) - array.ndim) + array.shape)
+    if array.ndim != len(shape) or any(
+        isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)
+    ):
+        raise OptionError(f"input '{param.name}' has shape {list(shape)}, not {list(array.shape)}; give that")
+    return Tensor.of(array, dtype)

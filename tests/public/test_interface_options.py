@@ -1,0 +1,144 @@
+"""Fixing sizes and inputs, and changing the interface, as a user's program does it."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxlathe
+import onnxlathe.debug
+from onnxlathe import OptionError, optimize
+from onnxlathe.testing import op_types, parse, session
+
+DECODER = """g (int64[b,seq] ids, float[b,"{mask}"] mask, float[b,past] kv_0, float[b,past] kv_1)
+    => (float[b,total] y) {{ f = Cast<to=1>(ids)
+    s = Add(kv_0, kv_1) c = Concat<axis=1>(s, f) y = Mul(c, mask) }}"""
+SWITCH = """g (float[1,2,3] x, bool[1] flag, float[1] spare) => (float[1,6] y) <int64[2] to = {1, 6}> {
+    r = Reshape(x, to)
+    y = If(flag) <then_branch = t () => (float[1,6] p) { p = Sin(r) },
+                  else_branch = e () => (float[1,6] q) { q = Add(r, spare) }> }"""
+PLAIN = "g (float[2] x, int64[2] k) => (float[2] y) { h = Gather(x, k) y = Neg(h) }"
+
+
+def shapes(values):
+    return {v.name: [d.dim_param or d.dim_value for d in v.type.tensor_type.shape.dim] for v in values}
+
+
+def decoder(mask="past + seq"):
+    return parse(DECODER.format(mask=mask))
+
+
+@pytest.mark.parametrize(
+    ("mask", "dims", "size"),
+    [
+        ("past + seq", {"seq": 2, "past": 9}, 11),
+        ("past + seq", {"seq": "n", "past": "m"}, "m + n"),
+        ("past + seq", {"seq": 1}, "past + 1"),
+        ("2*past - (past//1) + seq", {"seq": 2, "past": 9}, 11),
+        ("past + 1", {"seq": 1, "past": 9}, 10),
+        ("past + 1", {"seq": 2, "past": 9}, "past + 1"),
+        ("past + 1", {"seq": 2, "past": 9, "past + 1": 11}, 11),
+    ],
+)
+def test_derived_names_follow(mask, dims, size):
+    assert shapes(optimize(decoder(mask), dims={"b": 1, **dims}).graph.input)["mask"] == [1, size]
+
+
+def test_outputs_follow_the_dimensions():
+    assert shapes(optimize(decoder(), dims={"b": 1, "seq": 2, "past": 3}).graph.output) == {"y": [1, 5]}
+
+
+def test_a_wildcard_gives_way_to_a_name():
+    result = optimize(decoder(), input_shapes={"kv_1": [2, 1], "kv_*": [2, 4]})
+    assert [shapes(result.graph.input)[name] for name in ("kv_0", "kv_1")] == [[2, 4], [2, 1]]
+
+
+@pytest.mark.parametrize("value", [True, [True], 1, np.array([True])])
+def test_a_fixed_input_selects_a_branch(value):
+    result = optimize(parse(SWITCH), input_values={"flag": value})
+    assert sorted(op_types(result)) == ["Reshape", "Sin"]
+    assert list(shapes(result.graph.input)) == ["x", "spare"]
+    assert list(shapes(optimize(result, drop_unused_inputs=True).graph.input)) == ["x"]
+
+
+def test_types_and_names():
+    types = {"x": "uint8", "k": np.int32, "y": "float16"}
+    result = optimize(parse(PLAIN), io_types=types, rename={"x": "k", "k": "x", "y": "h"}, verify_each=True)
+    onnx.checker.check_model(result, full_check=True)
+    (got,) = session(result).run(["h"], {"k": np.uint8([3, 200]), "x": np.int32([1, 0])})
+    assert (got.dtype, got.tolist()) == (np.float16, [-200, -3])
+
+
+def test_metadata_is_stripped():
+    source = parse("g (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { y = Mul(x, w) }")
+    graph = source.graph
+    for each in (source, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        each.doc_string = "secret"
+        each.metadata_props.add(key="trace", value="secret")
+    assert b"secret" in optimize(source).SerializeToString()
+    assert b"secret" not in optimize(source, strip_metadata=True).SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dims": {"batch": 1}}, "no input has a dimension named 'batch'; give one of b,"),
+        ({"dims": {"b": -1}}, "cannot be -1"),
+        ({"dims": ["b"]}, "takes a mapping"),
+        ({"input_shapes": {"cache*": [1, 1]}}, "matches none"),
+        ({"input_values": {"id": 1}}, "no input 'id'"),
+        ({"input_values": {"ids": 0.5}}, "takes int64"),
+        ({"input_values": {"ids": [[[1]]]}}, "has shape"),
+        ({"rename": {"ids": "mask"}}, "is taken"),
+        ({"rename": {"f": "g"}}, "no input or output"),
+        ({"io_types": {"ids": "integer"}}, "no element type"),
+        ({"io_types": {"ids": "complex64"}}, "cannot be cast"),
+    ],
+)
+def test_what_does_not_fit_is_named(options, message):
+    with pytest.raises(OptionError, match=message):
+        optimize(decoder(), **options)
+
+
+def command(tmp_path, text, *words):
+    onnx.save(parse(text), tmp_path / "m.onnx")
+    done = subprocess.run(
+        [sys.executable, "-m", "onnxlathe", "m.onnx", "o.onnx", "--json", *words],
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout), onnx.load(tmp_path / "o.onnx").graph
+
+
+def test_all_flags_together_pass_the_check(tmp_path):
+    words = "--batch n --input-values flag=true --io-types x:uint8 --rename x=image,y=out:0"
+    words += " --drop-unused-inputs --strip-metadata --require-check"
+    report, graph = command(tmp_path, SWITCH, *words.split())
+    assert report["check"]["status"] == "passed"
+    assert shapes([*graph.input, *graph.output]) == {"image": ["n", 2, 3], "out:0": ["n", 6]}
+
+
+def test_dimensions_and_wildcards_as_flags(tmp_path):
+    words = "--dims b=2 seq=1,past=4 --input-shapes kv_*:2,4 --require-check".split()
+    assert shapes(command(tmp_path, DECODER.format(mask="past + seq"), *words)[1].output) == {"y": [2, 5]}
+
+
+@pytest.mark.parametrize("old", [1, 2])
+@pytest.mark.parametrize("data", [None, {"image": np.arange(18).reshape(3, 6)}])
+def test_bisection_finds_a_rule_that_is_wrong_only_for_the_new_batch(tmp_path, old, data):
+    @onnxlathe.rule("Softmax")
+    def only_in_threes(op, build):
+        return build.op("Div", op.operands[0], 1.0) if op.result.shape[0] == 3 else None
+
+    text = f"g (float[{old},6] x) => (float[{old},6] y) {{ s = Softmax(x) y = Neg(s) }}"
+    options = {"batch": 3, "rename": {"x": "image"}, "io_types": {"x": "int8"}, "test_data": data}
+    assert onnxlathe.debug.bisect(parse(text), **options) is None
+    culprit = onnxlathe.debug.bisect(
+        parse(text), rules=[only_in_threes], reproducer=tmp_path / "r.onnx", **options
+    )
+    assert (culprit.rule, culprit.reproduces) == ("only_in_threes", True)
