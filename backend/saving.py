@@ -85,7 +85,7 @@ def _holds(file: SourceFile, path: str) -> bool:
 
 
 def _check_sources(module: Module, path: str, inline: bool) -> None:
-    if any(_holds(file, path) for file in module.files[1:]):
+    if any(_holds(file, path) for file in [*module.files[1:], *module.borrowed]):
         raise SaveError(f"{path}: this is the source's data file; choose another destination")
     if not module.external_data or len(module.files) > 1:
         return
@@ -160,7 +160,7 @@ def _data_path(module: Module, path: str) -> str:
     in_place = module.path is not None and same_entry(module.path, path)
 
     def is_free(name: str) -> bool:
-        if _is_special(name):
+        if _is_special(name) or any(_holds(file, name) for file in module.borrowed):
             return False
         # Where the source is a link, the model that it points to stays, and may need the same data.
         if in_place and (os.path.islink(name) or not os.path.islink(path)):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import services
+
 if TYPE_CHECKING:
     from . import debug as debug
     from . import ir as ir
@@ -54,6 +56,15 @@ _HOMES = {
     "writing": ("emit", "save"),
 }
 _SUBMODULES = ("debug", "ir", "testing")
+
+
+def _provider() -> services.Services:
+    from . import providing
+
+    return providing
+
+
+services.provider = _provider
 
 
 def _import_on_use(name: str) -> Any:

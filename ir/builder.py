@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .attributes import MOVED, REGION_KINDS, TYPED_LIKE_DATA
@@ -11,7 +11,7 @@ from .core import ABSENT, Op, Port, Region, Value, kind_of, store
 from .dims import Dim, named, unknown
 from .dtypes import DType
 from .errors import OptionError
-from .module import Module, opsets_of
+from .module import Module, Opsets, opsets_of
 from .schemas import Schema, first_opset, schema_of, unknown_keyword, unknown_operator, violation
 from .tensor import Tensor
 from .tracking import Doubt, Draft, edits_of, take_edits, typed
@@ -44,6 +44,8 @@ class Builder:
 
     # Whether a new op is held to its schema. The review does that for the built-in rules.
     _checks = True
+    # Whether this is the builder of a rule, or of a region that a rule builds.
+    _in_rule = False
 
     def __init__(self, at: Module | Region | Op) -> None:
         at = at.graph if isinstance(at, Module) else at
@@ -117,8 +119,28 @@ class Builder:
     def subgraph(self, name: str | None = None) -> Builder:
         """A builder for a new region. Pass its `region` as an attribute of an op."""
         inner = Builder(Region(name))
-        inner._opsets, inner._checks = self._opsets, self._checks
+        inner._opsets, inner._checks, inner._in_rule = self._opsets, self._checks, self._in_rule
+        if not self._in_rule and isinstance(self._opsets, Opsets):
+            self._opsets.drafts.append(inner.region)
         return inner
+
+    def inline(self, other: Module, inputs: Mapping[str, Any]) -> list[Value]:
+        """Add a copy of another module's graph, with these values for its inputs, and return its outputs.
+
+        The one with the lower opset is converted. `other` is not changed, and its weights stay on disk.
+        """
+        from .joining import inline
+
+        return inline(self, other, inputs)
+
+    def clone(self, op: Op, operands: Sequence[Any] | Mapping[Value, Value] | None = None) -> Op:
+        """Add a copy of an op and its regions, and return it.
+
+        `operands` is a new list of operands, or maps old values to new ones in the regions too.
+        """
+        from .duplicating import clone
+
+        return clone(self, op, operands)
 
     def op(self, kind: str, /, *operands: Any, **attributes: Any) -> Value:
         """Add an op with one result, and return that. `kind` is `Add` or `domain::Name`.
@@ -170,7 +192,7 @@ class Builder:
         return results
 
     def _is_call(self, domain: str, op_type: str) -> bool:
-        owner = self.region.root.owner
+        owner = getattr(self._opsets, "owner", None)
         return isinstance(owner, Module) and (domain, op_type, "") in owner.functions
 
     def _argument(self, kind: str, name: str, value: Any, operands: Sequence[Any]) -> Any:

@@ -15,15 +15,17 @@ from .tensor import SparseTensor, Tensor
 class Cloner:
     """Copies ops. A value that is not in `values` is read as it is.
 
-    `arguments` resolves reference attributes; without it they are copied.
+    `arguments` resolves reference attributes; without it they are copied. A `prefix` of None drops the names.
     """
 
     values: dict[Value, Value] = attrs.Factory(dict)
-    prefix: str = ""
+    prefix: str | None = ""
     arguments: Mapping[str, Attribute] | None = None
 
     def _name(self, name: str | None) -> str | None:
-        return self.prefix + name if name else name
+        if not name:
+            return name
+        return None if self.prefix is None else self.prefix + name
 
     def _value(self, value: Value, home: Region | None = None) -> Value:
         tensor = value.tensor if value.producer is None else None
@@ -54,6 +56,8 @@ class Cloner:
         operands, results = self.mapped(op.operands), [self._value(result) for result in op.results]
         copy = Op(op.op_type, operands, results, attributes, op.domain, op.version, self._name(op.name))
         copy.overload, copy.extra = op.overload, op.extra
+        if self.arguments is None and op.kind[0] == "?":
+            copy.make_opaque()
         copy.move_before(anchor)
         return copy
 

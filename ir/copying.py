@@ -22,17 +22,11 @@ def copy_module(module: Module) -> Module:
             functions={key: copier.function(function) for key, function in module.functions.items()},
             imports=list(module.imports),
             files=list(module.files),
+            borrowed=list(module.borrowed),
             reserved=set(module.reserved),
             pinned=set(module.pinned),
         )
         copier.link()
-    return copy
-
-
-def copy_function(function: Function) -> Function:
-    copier = _Copier()
-    copy = copier.function(function)
-    copier.link()
     return copy
 
 

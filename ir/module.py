@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, TypeAlias
 
 import attrs
 
+from .. import services
 from . import fields
 from .attributes import Attribute
 from .core import Op, Region, Value, kind_of, store
@@ -37,12 +38,18 @@ def ir_version_for(opset: int) -> int:
 class Opsets(Table[str, int]):
     """The version of each domain. The ops follow a change that leaves their meaning as it is."""
 
-    __slots__ = ("owner",)
+    __slots__ = ("drafts", "owner")
     owner: Module | Function
+    # The regions from `Builder.subgraph`, whose ops are of these versions even before an op holds them.
+    drafts: list[Region]
+
+    @property
+    def root(self) -> Region:
+        return self.owner.graph if isinstance(self.owner, Module) else self.owner.body
 
     def _ops(self, domain: str) -> list[Op]:
-        root = self.owner.graph if isinstance(self.owner, Module) else self.owner.body
-        return [op for op in root.walk() if op.domain == domain]
+        roots = [self.root, *(region for region in self.drafts if region.owner is None)]
+        return [op for root in roots for op in root.walk() if op.domain == domain]
 
     def __setitem__(self, domain: str, version: int) -> None:
         if not isinstance(domain, str) or not isinstance(version, int) or version < 1:
@@ -73,8 +80,7 @@ def _changes(op: Op, version: int) -> bool:
     old, new = schema_of(op.kind, op.version), schema_of(op.kind, version)
     if old is None or new is None:
         return old is not new
-    # Their signature stayed when opset 13 changed what the axis means.
-    if op.kind in ("Softmax", "LogSoftmax", "Hardmax") and (op.version < 13) != (version < 13):
+    if services.provider().needs_conversion(op, version):
         return True
     differs = old.attributes != new.attributes or len(old.operands.formals) != len(new.operands.formals)
     draft = Draft(op.kind, op.op_type, version, op.operands, op.results, op.attributes)
@@ -83,7 +89,7 @@ def _changes(op: Op, version: int) -> bool:
 
 def _adopt(owner: Module | Function, root: Region) -> None:
     root.owner, opsets = owner, Opsets(owner.opsets)
-    opsets.owner = owner
+    opsets.owner, opsets.drafts = owner, []
     store(owner, "opsets", opsets)
 
 
@@ -154,6 +160,8 @@ class Module:
     extra: bytes = b""
     path: str | None = None
     files: list[SourceFile] = attrs.Factory(list)
+    # The data files of the models that were inlined.
+    borrowed: list[SourceFile] = attrs.field(factory=list, kw_only=True)
     external_data: bool = False
     # The bytes that the model took when it was read, data files included.
     source_size: int | None = None
@@ -202,6 +210,15 @@ class Module:
         from .copying import copy_module
 
         return copy_module(self)
+
+    def outline(self, ops: Iterable[Op] | Op, kind: str) -> Op:
+        """Move ops of one region into a new local function `domain::Name`, and return the call.
+
+        What they read from outside, weights included, becomes the operands of the call.
+        """
+        from .outlining import outline
+
+        return outline(self, ops, kind)
 
     def __copy__(self) -> Module:
         return self.copy()

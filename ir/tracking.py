@@ -13,7 +13,7 @@ from .core import ABSENT, Op, Region, Value, store
 from .dims import unknown
 from .dtypes import DType
 from .schemas import Checked, schema_of, violation
-from .types import Declaration, TensorType, map_shapes
+from .types import Declaration, TensorType, Type, map_shapes
 
 
 class Doubt(enum.IntEnum):
@@ -22,8 +22,10 @@ class Doubt(enum.IntEnum):
     NONE = 0
     # The contents are forgotten. The type is taken to hold until inference runs again.
     CONTENTS = 1
-    # The type is forgotten too.
-    TYPE = 2
+    # The shape is forgotten too. Its declaration stays unless inference contradicts it.
+    SHAPE = 2
+    # The type is forgotten, and so is what was declared about the shape.
+    TYPE = 3
 
 
 @attrs.define
@@ -39,6 +41,10 @@ class Edits:
     # The ops whose operands may have other types now.
     retyped: dict[Op, None] = attrs.Factory(dict)
     element_types: dict[Value, DType] = attrs.Factory(dict)
+    # The type that each value in doubt was left with. Another one shows that inference has run since.
+    left: dict[Value, Type | None] = attrs.Factory(dict)
+    # The names that an inlined model must avoid, each with the last suffix that it was given.
+    names: dict[str, int] = attrs.Factory(dict)
 
     @property
     def are_pending(self) -> bool:
@@ -94,9 +100,13 @@ def _spread(edits: Edits, values: list[Value], uses: list[tuple[Op, int]], doubt
     while values or uses:
         if uses:
             values += _affected(edits, *uses.pop(), doubt)
-        elif edits.values.get(value := values.pop(), Doubt.NONE) < doubt:
-            edits.values[value] = doubt
+            continue
+        value = values.pop()
+        before = edits.values.get(value, Doubt.NONE)
+        is_blank = value in edits.left and edits.left[value] is value.type and value.contents is None
+        if before < doubt or not is_blank:
             _forget(value, doubt)
+            edits.values[value], edits.left[value] = max(doubt, before), value.type
             uses += value.uses
 
 
@@ -116,10 +126,12 @@ def _affected(edits: Edits, user: Op, index: int, doubt: Doubt) -> list[Value]:
 def _forget(value: Value, doubt: Doubt) -> None:
     value.contents = value.fill = None
     store(value, "tensor", None)
-    if doubt is not Doubt.TYPE:
-        return
     op = value.producer
     is_opaque = op is None or bool(op.domain) or op.kind[0] == "?"
+    if doubt is Doubt.SHAPE and not is_opaque:
+        store(value, "type", map_shapes(value.type, lambda shape: None))
+    if doubt is not Doubt.TYPE:
+        return
     # Only a declaration tells the element type and rank of what inference cannot see into.
     left = map_shapes(value.type, lambda shape: tuple(unknown() for _ in shape)) if is_opaque else None
     store(value, "type", left)
@@ -137,7 +149,9 @@ def doubt_between(old: Value, new: Value) -> Doubt:
     before, after = element_type(old), element_type(new)
     # The elements of a short integer tensor may be the sizes of another.
     sets_sizes = old.elements() is not None and new.elements() not in (None, old.elements())
-    return Doubt.TYPE if sets_sizes or (before and after and before != after) else Doubt.CONTENTS
+    if sets_sizes or (before and after and before != after):
+        return Doubt.TYPE
+    return Doubt.SHAPE if new.type is None else Doubt.CONTENTS
 
 
 def element_type(value: Value) -> DType:

@@ -32,6 +32,8 @@ REGION = "?return"
 class RuleBuilder(Builder):
     """The builder that a rule gets, which builds in front of the op that the rule is tried on."""
 
+    _in_rule = True
+
     def refuse(self, reason: str) -> None:
         """Say why the rule holds back, for statistics and explanations. The rule then returns None."""
 

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from ...ir.core import Port, Region, Value, store
+from ...ir.clone import Cloner
+from ...ir.core import ABSENT, Op, Port, Region, Value, store
 from ...ir.dims import Dim, symbols, unknown
 from ...ir.module import Module
-from ...ir.tracking import Doubt, Edits
+from ...ir.tracking import Doubt, Edits, outdate_results
 from ...ir.types import Declaration, TensorType, Type, map_shapes
 from ...ir.verifier import verify
 from ..inference.engine import Inference
 from ..options import Options
 
+# The ops that are inferred for one call. Calls that double at each level describe far more.
+_MAX_OPS_IN_CALL = 20_000
+
 
 def redeclare(module: Module) -> None:
     """Verify an edited module, infer it anew, and correct the declarations that the edits outdated."""
-    edited = {root: root.edits for root in module.roots if root.edits is not None}
-    if not edited:
+    if all(root.edits is None for root in module.roots):
         return
     verify(module)
-    for root, edits in edited.items():
-        if edits.are_pending:
+    _outdate_calls(module)
+    for root in module.roots:
+        if (edits := root.edits) is not None and edits.are_pending:
             _infer(module, root, edits)
             sizes = {dim for param in root.params for dim in param.shape or ()}
             for region in root.regions():
@@ -27,6 +31,57 @@ def redeclare(module: Module) -> None:
             edits.values.clear()
             edits.outputs.clear()
             edits.element_types.clear()
+            edits.left.clear()
+
+
+def _outdate_calls(module: Module) -> None:
+    """An edit that reaches the outputs of a function reaches the results of its calls."""
+    doubts: dict[Region, Doubt] = {}
+    for root in [*(function.body for function in module.call_order()), module.graph]:
+        for op in root.walk() if doubts else ():
+            if (callee := module.callee(op)) is not None and callee.body in doubts:
+                outdate_results(op, doubts[callee.body])
+        outputs = root.edits.outputs if root.edits else {}
+        if reached := [doubt for (region, _), doubt in outputs.items() if region is root]:
+            doubts[root] = max(reached)
+
+
+def _types_of_call(module: Module, call: Op, room: int) -> tuple[list[Type | None], int]:
+    """Infer a copy of the callee for the call's operands. `room` counts down the ops that are left."""
+    function, scratch = module.callee(call), Region()
+    assert function is not None
+    arguments = {
+        param: ABSENT if given is ABSENT else Value(None, given.type, tensor=given.tensor, home=scratch)
+        for param, given in ((param, call.operand(at)) for at, param in enumerate(function.body.params))
+    }
+    cloner = Cloner(arguments, "", function.defaults | call.attributes)
+    outputs = cloner.body(function.body, scratch.terminator)
+    inference, room = Inference(module, scratch, Options()), room - len(cloner.values)
+    for op in scratch.ops:
+        if module.callee(op) is not None and room > 0:
+            types, room = _types_of_call(module, op, room)
+            for result, type_ in zip(op.results, types, strict=False):
+                store(result, "type", type_)
+        else:
+            inference.infer(op)
+    scratch.discard()
+    return [output.type for output in outputs], room
+
+
+def _declare_calls(module: Module, edits: Edits, inference: Inference) -> None:
+    """Only a declaration tells inference what a call gives, so those in doubt are worked out again."""
+    for op in module.graph.walk():
+        if module.callee(op) is None:
+            if not op.regions:
+                inference.infer(op)
+        elif any(edits.values.get(result) for result in op.results):
+            types, _ = _types_of_call(module, op, _MAX_OPS_IN_CALL)
+            for result, type_ in zip(op.results, types, strict=False):
+                if type_ is not None and edits.values.get(result):
+                    store(result, "type", type_)
+                    result.declared = Declaration(
+                        type_, None, result.declared.extra if result.declared else b""
+                    )
 
 
 def _infer(module: Module, root: Region, edits: Edits) -> None:
@@ -36,7 +91,11 @@ def _infer(module: Module, root: Region, edits: Edits) -> None:
         if doubt and (op := value.producer) and not op.domain and op.kind[0] != "?":
             aside[value], value.declared = (value.declared, value.type), None
             store(value, "type", None)
-    Inference(module, root, Options()).run(forget_constants=True)
+    inference = Inference(module, root, Options())
+    inference.run(forget_constants=True)
+    if module.functions and root is module.graph:
+        _declare_calls(module, edits, inference)
+        Inference(module, root, Options()).run(forget_constants=True)
     for value, (declared, type_) in aside.items():
         value.declared = declared
         if value.type is None:

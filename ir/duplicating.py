@@ -1,0 +1,50 @@
+"""`build.clone`: an op again, with copies of its regions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .builder import Builder
+from .clone import Cloner
+from .core import ABSENT, Op, Port, Value
+from .editing import check_values
+from .errors import OptionError
+from .tracking import Doubt, Draft, doubt_between, outdate_results, outdate_uses, take_edits
+
+
+def clone(build: Builder, op: Op, operands: Sequence[Any] | Mapping[Value, Value] | None) -> Op:
+    if not isinstance(op, Op) or op.region is None or op.is_terminator:
+        raise OptionError(f"{op!r} is no op of a module; clone an op before it is erased")
+    if (version := build._opsets.get(op.domain, op.version)) != op.version:
+        raise OptionError(f"{op.label} is of opset {op.version}, not {version}; `inline` converts a model")
+    values = dict(operands) if isinstance(operands, Mapping) else {}
+    check_values([*values, *values.values()])
+    inputs = [values.get(each, each) for each in op.operands]
+    if operands is not None:
+        given = inputs if isinstance(operands, Mapping) else [ABSENT if v is None else v for v in operands]
+        results = [Value() for _ in op.results]
+        inputs = build._operands(Draft(op.kind, op.op_type, version, given, results, op.attributes), None)
+    copy = Cloner(dict(values), prefix=None).op(op, build._anchor)
+    copy.set_operands(inputs)
+    pairs = [*zip(op.operands, inputs, strict=False), *values.items()]
+    doubts = [max(doubt_between(old, new), Doubt.SHAPE) for old, new in pairs if old is not new]
+    doubt = max(doubts, default=Doubt.CONTENTS) if len(inputs) == len(op.operands) else Doubt.TYPE
+    inner = [each for region in copy.regions for each in region.walk()]
+    for each in [copy, *inner]:
+        build._opsets.setdefault(each.domain, each.version)
+    if copy.kind[0] != "?" and not copy.domain:
+        for result in copy.results:
+            result.declared = None
+    regions = [each for region in copy.regions for each in region.regions()]
+    if build._in_rule and doubt is Doubt.TYPE:  # the rule's builder infers the op at once
+        for region in regions:
+            region.ports = [Port() for _ in region.ports]
+    build._insert(copy)
+    if operands is not None and build._checks:
+        take_edits(copy)
+    if not build._in_rule:
+        outdate_results(copy, doubt)
+        readers = [copy, *inner, *(region.terminator for region in regions)]
+        outdate_uses([(each, at) for each in readers for at in range(len(each.operands))], doubt)
+    return copy

@@ -1,0 +1,117 @@
+"""`module.outline`: some ops become a local function, and a call takes their place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from .. import services
+from .analysis.capture import reads
+from .core import Op, Port, Region, Value, store
+from .errors import OptionError
+from .module import Function, Module, opsets_of
+from .types import Declaration
+
+_FUNCTIONS_SINCE = 8
+
+
+def outline(module: Module, given: Iterable[Op] | Op, kind: str) -> Op:
+    ops = _in_order(module, given)
+    domain, name = _new_name(module, kind)
+    followers = _followers(ops)
+    if any(root.edits is not None and root.edits.are_pending for root in module.roots):
+        services.provider().redeclare(module)
+    region, anchor = ops[0].region, ops[-1].next
+    assert region is not None
+    opsets = opsets_of(region)
+    for inner in [each for op in ops for outer in op.regions for each in outer.regions()]:
+        for value, data in list(inner.initializers.items()):
+            if value not in inner.params:  # a function cannot have external weights
+                region.add_initializer(value, data)
+    body, operands, results = _move_into_body(ops, module.pinned)
+    used = {op.domain: opsets.get(op.domain, op.version) for op in body.walk()}
+    module.functions[domain, name, ""] = Function(domain, name, body, used)
+    module.ir_version, module.size_limit = max(module.ir_version, _FUNCTIONS_SINCE), None
+    version = opsets.setdefault(domain, module.opsets.setdefault(domain, 1))
+    call = Op(name, operands, results, None, domain, version)
+    call.make_opaque()
+    for op in [call, *followers]:
+        op.move_before(anchor)
+    return call
+
+
+def _in_order(module: Module, given: Iterable[Op] | Op) -> list[Op]:
+    """The ops without those that stand inside another of them."""
+    listed = list(given) if isinstance(given, Iterable) else [given]
+    if not listed:
+        raise OptionError("there is nothing to outline; give at least one op")
+    roots = set(module.roots)
+    for op in listed:
+        if not isinstance(op, Op) or op.is_terminator or op.region is None or op.region.root not in roots:
+            raise OptionError(f"{op!r} is no op of this module; take ops from `region.ops`")
+    nested = {inner for op in listed for region in op.regions for inner in region.walk()}
+    ops = sorted(set(listed) - nested, key=lambda op: op.order)
+    for op in ops:
+        if op.region is not ops[0].region:
+            raise OptionError(f"{op.label} and {ops[0].label} are in different regions; outline each apart")
+    for op in [*listed, *nested]:
+        if any(attribute.reference is not None for attribute in op.attributes.values()):
+            raise OptionError(f"{op.label} takes an attribute from its function's caller; leave it out")
+    return ops
+
+
+def _new_name(module: Module, kind: str) -> tuple[str, str]:
+    domain, _, name = kind.rpartition("::") if isinstance(kind, str) else ("", "", "")
+    if domain in ("", "ai.onnx") or not name:
+        raise OptionError(f"a function needs a domain of its own, not {kind!r}; write 'my.domain::Name'")
+    is_used = domain in module.opsets and any(
+        (op.domain, op.op_type) == (domain, name) for op in module.walk()
+    )
+    if is_used or (domain, name, "") in module.functions:
+        raise OptionError(f"the model already has a function or op '{kind}'; choose another name")
+    return domain, name
+
+
+def _followers(ops: list[Op]) -> list[Op]:
+    """The other ops between the first and the last that need their results, and so must follow the call."""
+    inside = set(ops)
+    followers: dict[Op, None] = {}
+    op = ops[0]
+    while op is not ops[-1]:
+        op = op.next
+        sources = [value.producer for value in reads(op) if value.producer is not None]
+        between = next((source for source in sources if source in followers), None)
+        if op in inside and between is not None:
+            raise OptionError(
+                f"the ops are not convex: {between.label} needs one of them, and {op.label} needs it; "
+                "include the ops in between"
+            )
+        if op not in inside and (between is not None or not inside.isdisjoint(sources)):
+            followers[op] = None
+    return list(followers)
+
+
+def _move_into_body(ops: list[Op], pinned: set[str]) -> tuple[Region, list[Value], list[Value]]:
+    """The body, and the operands and results of its call. The results are the values that users hold."""
+    body, inside = Region(), set(ops)
+    operands = list(dict.fromkeys(value for op in ops for value in reads(op) if value.producer not in inside))
+    for op in ops:
+        op.move_before(body.terminator)
+    moved = [*body.walk(), *(inner.terminator for inner in body.regions())]
+    within, made = set(moved), [result for op in ops for result in op.results]
+    results = [v for v in made if v.kept or v.name in pinned or any(user not in within for user, _ in v.uses)]
+    results = results or [result for result in ops[-1].results if result.name != ""]
+    twins = {value: Value(value.name, value.type, home=body) for value in operands}
+    twins |= {value: Value(value.name, value.type, declared=value.declared) for value in results}
+    for op in moved:
+        for index, operand in enumerate(op.operands):
+            if operand in twins:
+                op.rewire(index, twins[operand])
+    for op in ops:
+        op.set_results([twins.get(result, result) for result in op.results])
+    body.set_params(twins[value] for value in operands)
+    body.set_outputs([twins[value] for value in results], [Port(value.name) for value in results])
+    for value in results:
+        value.declared = value.declared or (Declaration(value.type) if value.type else None)
+        value.contents = value.fill = None
+        store(value, "tensor", None)
+    return body, operands, results
