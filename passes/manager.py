@@ -80,7 +80,8 @@ class PassManager:
     def _simplify(self) -> None:
         """A run of its own, which no observer sees and no choice of passes or limit of rewrites changes."""
         module, given = self._module, self._options
-        options = Options(passes=_BEFORE_BATCH, exact=given.exact, kernels=given.kernels, shapes=given.shapes)
+        shared = ("exact", "input_shapes", "keep_functions", "kernels", "shapes")
+        options = Options(passes=_BEFORE_BATCH, **{name: getattr(given, name) for name in shared})
         inner = PassManager(module, options)
         inner._start()
         inner._run_passes()

@@ -132,6 +132,7 @@ _EQUATIONS = {
     " ".join(POOLS): "n c ... -> n c ...",
     "InstanceNormalization": "n c ..., c, c -> n c ...",
     "DepthToSpace GroupNormalization LRN SpaceToDepth": "n ... -> n ...",
+    "Col2Im QLinearConv STFT": "n ... -> n ...",
     "GridSample": "n c * *, n h w * -> n c h w",
     "GRU LSTM RNN": "* n *, -, -, -, n, * n *, * n * -> * * n *, * n *, * n *",
 }

@@ -2,5 +2,6 @@
 
 from . import elementwise, layers, movement  # noqa: F401 (they register)
 from .maps import ADDED, AxisMap, Labels, Layout, axis_map
+from .vendors import vendor_map
 
-__all__ = ["ADDED", "AxisMap", "Labels", "Layout", "axis_map"]
+__all__ = ["ADDED", "AxisMap", "Labels", "Layout", "axis_map", "vendor_map"]

@@ -23,7 +23,7 @@ _POSITIONLESS = {
 }
 
 
-def _by_equation(op: Op, equation: str, plan: Callable[[Layout], Rebuild] | None = None) -> AxisMap | None:
+def by_equation(op: Op, equation: str, plan: Callable[[Layout], Rebuild] | None = None) -> AxisMap | None:
     """The map of an op whose axes may change their sizes, but not their places."""
     names: dict[str, int] = {}
     fresh = itertools.count()
@@ -51,7 +51,7 @@ def _by_equation(op: Op, equation: str, plan: Callable[[Layout], Rebuild] | None
 
 @maps(*AXIS_EQUATIONS)
 def listed(op: Op) -> AxisMap | None:
-    return None if op.attr("layout") else _by_equation(op, AXIS_EQUATIONS[op.kind])
+    return None if op.attr("layout") else by_equation(op, AXIS_EQUATIONS[op.kind])
 
 
 def _spatial(op: Op, is_independent: Callable[[int], bool]) -> str:
@@ -61,7 +61,7 @@ def _spatial(op: Op, is_independent: Callable[[int], bool]) -> str:
 @maps("BatchNormalization")
 def batch_normalization(op: Op) -> AxisMap | None:
     image = f"n c {_spatial(op, lambda _: True)}"
-    return _by_equation(op, f"{image}, c, c, c, c -> {image}") if is_inference_norm(op) else None
+    return by_equation(op, f"{image}, c, c, c, c -> {image}") if is_inference_norm(op) else None
 
 
 @maps("Conv", "ConvTranspose", "ConvInteger")
@@ -72,21 +72,21 @@ def convolution(op: Op) -> AxisMap | None:
     if len(strides) != len(kernel) or len(kernel) + 2 != op.result.rank:
         return None
     if op.kind != "Conv":
-        return _by_equation(op, "n ... -> n ...")
+        return by_equation(op, "n ... -> n ...")
     space = _spatial(op, lambda axis: kernel[axis] == strides[axis] == 1 and axis not in padded)
     if groups == 1:
-        return _by_equation(op, f"n * {space}, o ..., o -> n o {space}")
+        return by_equation(op, f"n * {space}, o ..., o -> n o {space}")
     if (op.operands[1].shape or ())[:2] == (groups, 1):
-        return _by_equation(
+        return by_equation(
             op, f"n o {space}, o ..., o -> n o {space}", lambda new: rebuilt(op, group=new.shape[1])
         )
-    return _by_equation(op, f"n * {space} -> n * {space}")
+    return by_equation(op, f"n * {space} -> n * {space}")
 
 
 @maps("Gemm")
 def gemm(op: Op) -> AxisMap | None:
     a, b = "* m" if op.attr("transA") else "m *", "n *" if op.attr("transB") else "* n"
-    return _by_equation(op, f"{a}, {b}, ~m n -> m n")
+    return by_equation(op, f"{a}, {b}, ~m n -> m n")
 
 
 @maps("MatMul", "MatMulInteger")
@@ -123,7 +123,7 @@ def einsum(op: Op) -> AxisMap | None:
     if not arrow or not all(len(set(term)) == len(term) and "." not in term for term in terms):
         return None
     spaced = (" ".join(letter if letter in result else "*" for letter in term) for term in terms)
-    return _by_equation(op, f"{', '.join(spaced)} -> {' '.join(result)}")
+    return by_equation(op, f"{', '.join(spaced)} -> {' '.join(result)}")
 
 
 @maps("Attention")
@@ -141,10 +141,34 @@ def attention(op: Op, *, sees_all: bool = False) -> AxisMap | None:
     keys = cache if len(query) == 4 else "b * *"
     operands = f"{rows}, {keys}, {keys}, ~b {h} {q} *, {cache}, {cache}, b"
     equation = f"{operands} -> {rows}, {cache}, {cache}, b {h} {q} *"
-    return _by_equation(op, equation, (lambda _: rebuilt(op, is_causal=None)) if sees_all else None)
+    return by_equation(op, equation, (lambda _: rebuilt(op, is_causal=None)) if sees_all else None)
 
 
 @maps("RotaryEmbedding")
 def rotary_embedding(op: Op) -> AxisMap | None:
     x = "b s *" if op.result.rank == 3 else f"b {'*' if op.attr('num_heads') else 'h'} s *"
-    return _by_equation(op, f"{x}, {'b s *, b s *' if op.operand(3) is ABSENT else '-, -, b s'} -> {x}")
+    return by_equation(op, f"{x}, {'b s *, b s *' if op.operand(3) is ABSENT else '-, -, b s'} -> {x}")
+
+
+@maps("ReverseSequence")
+def reverse_sequence(op: Op) -> AxisMap | None:
+    rows = "* n ..." if op.attr("batch_axis", 1) else "n ..."
+    return by_equation(op, f"{rows}, n -> {rows}")
+
+
+@maps("OneHot")
+def one_hot(op: Op) -> AxisMap | None:
+    """a b -> a b *"""
+    labels = [f"i{axis}" for axis in range(op.operands[0].rank or 0)]
+    axis = op.attr("axis", -1) % (len(labels) + 1)
+    return by_equation(op, f"{' '.join(labels)} -> {' '.join([*labels[:axis], '*', *labels[axis:]])}")
+
+
+@maps("ScatterElements", "Scatter")
+def scatter_elements(op: Op) -> AxisMap | None:
+    """b * d, b * d, b * d -> b * d. The indices may be shorter than the data along any axis."""
+    data, indices = op.operands[0].shape or (), op.operand(1).shape or ()
+    named = op.attr("axis", 0) % max(len(data), 1)
+    sizes = enumerate(zip(data, indices, strict=False))
+    labels = " ".join(f"i{axis}" if a == b and axis != named else "*" for axis, (a, b) in sizes)
+    return by_equation(op, f"{labels}, {labels}, {labels} -> {labels}")

@@ -14,6 +14,7 @@ from ....ir.errors import OptionError
 from ....ir.module import Module
 from ....ir.types import Declaration, TensorType, map_shapes
 from ...inference.engine import Inference
+from ...ops.traits import NUMPY_BROADCASTING
 from ...options import Options
 from .inputs import batch_axes
 from .places import Batch, Blocked
@@ -33,6 +34,8 @@ def rebatch(module: Module, options: Options, simplify: Callable[[], None]) -> N
         return
     if old == options.batch:
         return
+    if 0 < batch.opset < NUMPY_BROADCASTING:
+        raise OptionError(f"the batch size cannot change at opset {batch.opset}; give --target-opset")
     try:
         plan = Plan(module.graph, batch, axes)
     except Blocked:
@@ -75,4 +78,4 @@ def _last_plan(module: Module, batch: Batch, axes: dict[Value, int]) -> Plan:
 
 
 def _infer(module: Module, options: Options) -> None:
-    Inference(module, module.graph, Options(shapes=options.shapes)).run(forget_constants=True)
+    Inference(module, module.graph, options).run(forget_constants=True)

@@ -11,12 +11,13 @@ from ....ir.types import Shape
 from ...ops.axes import normal_axes
 from ...ops.reshape import Reshape
 from ...ops.reshaping import reshape_plan
+from ...ops.slice import Slice
 from ...ops.traits import RANDOM, RESHAPES
 from .building import BatchBuilder, Size
 from .places import FRONT, Batch, Blocked, Place
 from .steps import Places, Step, mapped_step
 
-_RANGE_SINCE = 11
+_SLICE_OPERANDS_SINCE, _RANGE_SINCE = 10, 11
 
 
 def step_of(batch: Batch, op: Op, given: Places) -> Step:
@@ -54,7 +55,9 @@ def _reshape(batch: Batch, op: Op, given: Places) -> Step:
     if set(given) != {0}:
         raise Blocked(op, "gets a shape that depends on the samples")
     source, shape, old = _shape_of(op, op.operands[0]), _shape_of(op, op.result), given[0]
-    choices = [(old, new) for new in _ranked(op, shape, old, batch.places(shape, old.before(source)))]
+    if (kept := _kept_axis(op, old)) is not None:
+        return Step({}, [kept])
+    choices = [(old, new) for new in _ranked(shape, batch.places(shape, old.before(source)))]
     if batch.old == 1:
         choices += [
             (old if old.before(source) == 1 else FRONT, new) for new in (Place(0), FRONT)[not shape :]
@@ -68,13 +71,48 @@ def _reshape(batch: Batch, op: Op, given: Places) -> Step:
     raise Blocked(op, "mixes samples" if not choices else "has a shape that cannot be computed anew")
 
 
-def _ranked(op: Op, shape: Shape, old: Place, places: list[Place]) -> list[Place]:
+def _kept_axis(op: Op, old: Place) -> Place | None:
+    """A Squeeze or Unsqueeze of other axes works as it is, even where a size is not known."""
+    ranks = op.operands[0].rank or 0, op.result.rank or 0
+    axes = normal_axes(op.ints("axes"), max(ranks)) if op.has("axes") and old != FRONT else None
+    if not axes:
+        return None
+    others = [axis for axis in range(max(ranks)) if axis not in axes]
+    if ranks[0] < ranks[1]:
+        return Place(others[old.axis], old.outer)
+    return Place(others.index(old.axis), old.outer) if old.axis in others else None
+
+
+def _slice(batch: Batch, op: Op, given: Places) -> Step:
+    """Exporters also list the axes that a Slice takes whole, with the old batch size for an end."""
+    found, place = Slice.of(op), given.get(0, FRONT)
+    windows, shape = found.windows or {}, _shape_of(op, op.operands[0])
+    window = windows.get(place.axis)
+    if len(given) > 1 or window is None or window.step != 1 or op.version < _SLICE_OPERANDS_SINCE:
+        return mapped_step(batch, op, given)
+    if window.span(shape[place.axis]) != (0, shape[place.axis]):
+        return mapped_step(batch, op, given)
+
+    def rebuild(build: BatchBuilder, operands: Sequence[Value]) -> list[Value]:
+        axes = found.axes or ()
+        others = [position for position, axis in enumerate(axes) if axis != place.axis]
+        if not others:
+            return [operands[0]]
+        picks = build.vector(others)
+        starts, ends = (build.op("Gather", each, picks) for each in operands[1:3])
+        lists = [[axes[at] for at in others], [windows[axes[at]].step for at in others]]
+        constants = [build.constant(each, op.operands[1].dtype) for each in lists]
+        return [build.op("Slice", operands[0], starts, ends, *constants)]
+
+    return Step({}, [place], rebuild)
+
+
+def _ranked(shape: Shape, places: list[Place]) -> list[Place]:
     """A batch of 1 fits in several places. All are right, and the likeliest spares later moves."""
-    added = normal_axes(op.ints("axes"), len(shape)) if op.kind == "Unsqueeze" else None
 
     def rank(place: Place) -> tuple[bool, ...]:
         is_features = place.axis == len(shape) - 1
-        return place.axis in (added or ()), shape[place.axis] != 1, is_features, place.outer != 1
+        return shape[place.axis] != 1, is_features, place.outer != 1
 
     return sorted(places, key=rank)
 
@@ -152,4 +190,5 @@ _STEPS: dict[str, Callable[[Batch, Op, Places], Step]] = {
     **dict.fromkeys(RESHAPES, _reshape),
     **dict.fromkeys(("GatherND", "ScatterND"), _by_coordinates),
     "Gather": _gather,
+    "Slice": _slice,
 }

@@ -126,6 +126,23 @@ class TestAnySourceBatch:
     def test_the_batch_size_as_a_number_stays_that_of_the_source(self, b):
         agrees(model(f"float[{b},3] x", "s = Size(x) f = Cast<to=1>(s) y = Div(x, f)"))
 
+    def test_a_slice_that_lists_the_batch_axis(self, b):
+        result = agrees(model(f"float[{b},4,3] x", f"y = Slice(x, [0,3], [{b},0], [0,1], [1,-2])"))
+        assert len(op_types(result)) == 1
+
+    def test_a_squeeze_of_an_axis_of_unknown_size(self, b):
+        agrees(
+            model(f"float[{b},t,3] x", "s = Slice(x, [-1], [99], [1]) a = Transpose(s) y = Squeeze(a, [1])"),
+            out=1,
+        )
+
+    def test_operators_of_other_domains(self, b):
+        text = f"""<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1, "ai.onnx.ml": 3]>
+            g (float[{b},2,3] x) => (float[{b},6] y) <float[3] w = {{1, 2, 3}}, int64[2] to = {{{b}, 6}}> {{
+                a = com.microsoft.BiasGelu(x, w) s = com.microsoft.SkipLayerNormalization(a, x, w)
+                r = Reshape(s, to) y = ai.onnx.ml.Normalizer<norm="L1">(r) }}"""
+        agrees(onnx.parser.parse_model(text))
+
     def test_a_sequence_is_simplified_first(self, b):
         agrees(model(f"float[{b},2,3] x", "s = SplitToSequence<axis=1>(x) y = SequenceAt(s, i1)"))
 
