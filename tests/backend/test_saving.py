@@ -13,7 +13,7 @@ from onnx import TensorProto
 from sample_files import (
     contents,
     graph,
-    model,
+    model_of_graph,
     point,
     weighted,
     weights_everywhere,
@@ -96,7 +96,7 @@ def test_five_gibibytes_are_not_read(tmp_path):
         data.write(np.arange(2, dtype=np.float32).tobytes())
     huge = point(TensorProto(name="huge", data_type=2, dims=[size]), location="data")
     last = point(TensorProto(name="y", data_type=1, dims=[2]), location="data", offset=size)
-    (tmp_path / "m.onnx").write_bytes(model(graph([], "", "y", [huge, last])).SerializeToString())
+    (tmp_path / "m.onnx").write_bytes(model_of_graph(graph([], "", "y", [huge, last])).SerializeToString())
     module = onnxlathe.load(tmp_path / "m.onnx")
     assert "5,368,709,120 bytes" in str(module)
     with pytest.raises(onnxlathe.SaveError, match="use `save`"):

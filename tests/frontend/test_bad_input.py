@@ -10,7 +10,17 @@ import onnx
 import pytest
 from harness import parse
 from onnx import TensorProto
-from sample_files import branch, function, graph, model, nested_ifs, node, point, weighted, write_external
+from sample_files import (
+    branch,
+    function,
+    graph,
+    model_of_graph,
+    nested_ifs,
+    node,
+    point,
+    weighted,
+    write_external,
+)
 
 import onnxlathe
 from onnxlathe.frontend import loading
@@ -96,7 +106,9 @@ def test_wrong_arguments():
 
 
 def storing(**fields):
-    return model(graph([], "", "w", [TensorProto(**{"name": "w", "data_type": 1, "dims": [2]} | fields)]))
+    return model_of_graph(
+        graph([], "", "w", [TensorProto(**{"name": "w", "data_type": 1, "dims": [2]} | fields)])
+    )
 
 
 def calls(name, callee):
@@ -119,20 +131,26 @@ MODELS = {
     "negative size": (storing(dims=[-1]), "negative size"),
     "impossible shape": (storing(dims=[0, 2**40, 2**40]), "no array"),
     "no element type": (storing(data_type=0), "no element type"),
-    "undefined": (model(graph([node("Neg", ["\x1b[2J\n"], ["y"])])), r"Neg reads '\\x1b"),
-    "undefined output": (model(graph([], "x")), "output reads 'y'"),
-    "a sibling's name": (model(graph([branch("y", reading("c"), graph([], "", "o"))], "c")), "'o'"),
-    "twice": (model(graph([node("Neg", ["x"], ["y"])] * 2, "x")), "'y' is defined twice"),
-    "input twice": (model(graph([], "y y")), "'y' is defined twice"),
-    "result shadows": (model(graph([branch("y", SHADOW, SHADOW)], "c x")), "'x' is defined twice"),
-    "cycle": (model(graph(CYCLE)), "cycle.*first.*second"),
+    "undefined": (model_of_graph(graph([node("Neg", ["\x1b[2J\n"], ["y"])])), r"Neg reads '\\x1b"),
+    "undefined output": (model_of_graph(graph([], "x")), "output reads 'y'"),
+    "a sibling's name": (model_of_graph(graph([branch("y", reading("c"), graph([], "", "o"))], "c")), "'o'"),
+    "twice": (model_of_graph(graph([node("Neg", ["x"], ["y"])] * 2, "x")), "'y' is defined twice"),
+    "input twice": (model_of_graph(graph([], "y y")), "'y' is defined twice"),
+    "result shadows": (model_of_graph(graph([branch("y", SHADOW, SHADOW)], "c x")), "'x' is defined twice"),
+    "cycle": (model_of_graph(graph(CYCLE)), "cycle.*first.*second"),
     "cycle through a capture": (
-        model(graph([branch("y", reading("y"), reading("c"))], "c")),
+        model_of_graph(graph([branch("y", reading("y"), reading("c"))], "c")),
         "cycle.*If 'y'",
     ),
-    "recursion": (model(graph([], "y"), functions=[calls("f", "g"), calls("g", "f")]), "recursive.*f -> g"),
-    "function twice": (model(graph([], "y"), functions=[calls("f", "g")] * 2), "'f' is defined twice"),
-    "function captures": (model(graph([], "y"), functions=[function("f", [], "a", "y")]), "'y'"),
+    "recursion": (
+        model_of_graph(graph([], "y"), functions=[calls("f", "g"), calls("g", "f")]),
+        "recursive.*f -> g",
+    ),
+    "function twice": (
+        model_of_graph(graph([], "y"), functions=[calls("f", "g")] * 2),
+        "'f' is defined twice",
+    ),
+    "function captures": (model_of_graph(graph([], "y"), functions=[function("f", [], "a", "y")]), "'y'"),
     "attribute twice": (parse("g (float x) => (float y) { y = Elu <a = 1, a = 2> (x) }"), "two attributes"),
 }
 

@@ -14,7 +14,7 @@ from sample_files import (
     graph,
     info,
     messages,
-    model,
+    model_of_graph,
     nested_ifs,
     node,
     weight,
@@ -48,7 +48,7 @@ def round_trip(tmp_path, monkeypatch):
 
 
 def holding(*tensors):
-    return model(graph([node("Neg", ["x"], ["y"])], "x", "y", tensors))
+    return model_of_graph(graph([node("Neg", ["x"], ["y"])], "x", "y", tensors))
 
 
 def numbers(dtype, count):
@@ -140,7 +140,7 @@ def everything():
     fields = {"attributes": ["alpha"], "attribute_protos": defaults, "value_info": [info("b")]}
     functions = [function("f", [leaky, chosen], overload="fast", **fields), function("f", [], "a", "a")]
 
-    made = model(main, functions=functions, producer_name="p", producer_version="1", domain="d")
+    made = model_of_graph(main, functions=functions, producer_name="p", producer_version="1", domain="d")
     made.model_version = 3
     made.opset_import.add(domain="other", version=7)
     made.configuration.add(name="two", num_devices=2, device=["a", "b"])
@@ -181,7 +181,7 @@ def test_empty_fields_differ_from_unset_ones(round_trip, present):
 
 
 def test_text_that_is_not_utf8(round_trip):
-    source = model(
+    source = model_of_graph(
         graph([node("~op", ["~x"], ["~y"], "~n", "~d", "~m", **{"~a": 1})], "~x", "~y", shape=["~s"])
     )
     source.graph.name = "~g"
@@ -238,7 +238,7 @@ def test_attribute_without_a_type(round_trip):
 
 def test_subgraph_returns_its_initializer(round_trip):
     body = graph([], "", "k", [weight("k", 0, 2)])
-    round_trip(model(graph([branch("y", body, body)], "c")))
+    round_trip(model_of_graph(graph([branch("y", body, body)], "c")))
 
 
 def test_weights_everywhere(round_trip):

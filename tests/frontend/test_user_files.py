@@ -8,7 +8,7 @@ import sys
 import onnx
 import pytest
 from harness import check, op_types, parse
-from sample_files import branch, graph, model, node, weighted, write_external
+from sample_files import branch, graph, model_of_graph, node, weighted, write_external
 
 import onnxlathe
 from onnxlathe.ir import verify
@@ -91,7 +91,7 @@ def test_inspection_needs_no_data_file(tmp_path):
 def test_unsorted_nodes_are_sorted_through_captures():
     inner = graph([node("Cos", ["i"], ["o"]), node("Sin", ["late"], ["i"])], outputs="o")
     nodes = [node("Abs", ["r"], ["y"]), branch("r", inner, inner), node("Neg", ["x"], ["late"])]
-    module = onnxlathe.lower(model(graph(nodes, "x c")))
+    module = onnxlathe.lower(model_of_graph(graph(nodes, "x c")))
     verify(module)
     result = onnxlathe.emit(module)
     assert op_types(result) == ["Neg", "If", "Sin", "Cos", "Sin", "Cos", "Abs"]
@@ -107,7 +107,7 @@ def test_equal_and_empty_node_names():
 
 @pytest.mark.parametrize("size", [-1, None, "", "?", "None", "-1"])
 def test_placeholders_are_sizes_that_may_differ(size):
-    first, second = onnxlathe.lower(model(graph([], "x y", shape=[size]))).graph.params
+    first, second = onnxlathe.lower(model_of_graph(graph([], "x y", shape=[size]))).graph.params
     assert not isinstance(first.shape[0], int)
     assert first.shape != second.shape
 

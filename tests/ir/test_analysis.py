@@ -2,7 +2,7 @@
 
 import pytest
 from harness import parse
-from sample_files import graph, model, node
+from sample_files import graph, model_of_graph, node
 
 import onnxlathe
 from onnxlathe.ir.analysis import captures, liveness, operator_counts
@@ -86,7 +86,7 @@ def test_live_values(text, live):
 
 def test_a_loop_body_without_outputs():
     loop = node("Loop", ["y", "y"], [], body=graph([], "i c", ""))
-    assert names(liveness(onnxlathe.lower(model(graph([loop], "y")))).live) == "y"
+    assert names(liveness(onnxlathe.lower(model_of_graph(graph([loop], "y")))).live) == "y"
 
 
 BRANCHES = """g (bool c, float[10] x) => (float[10] y) <float[1] w = {1}> {
@@ -134,6 +134,6 @@ def test_operator_counts():
 
 def test_a_long_chain_needs_no_recursion():
     nodes = [node("Add", [f"v{i}", f"v{i}"], [f"v{i + 1}"]) for i in range(3000)]
-    module = onnxlathe.lower(model(graph(nodes[::-1], "v0", "v3000")))
+    module = onnxlathe.lower(model_of_graph(graph(nodes[::-1], "v0", "v3000")))
     assert operator_counts(module) == {("", "Add"): 3000}
     assert len(liveness(module).live) == 3001

@@ -23,7 +23,7 @@ def _imports(opset=18):
     return [helper.make_opsetid("", opset), helper.make_opsetid("local", 1)]
 
 
-def model(body, opset=18, ir_version=10, **fields):
+def model_of_graph(body, opset=18, ir_version=10, **fields):
     """The ModelProto around a GraphProto, for what the text syntax cannot say."""
     return helper.make_model(body, opset_imports=_imports(opset), ir_version=ir_version, **fields)
 
@@ -46,7 +46,7 @@ def nested_ifs(depth, typed=True):
                 inner.output[0].ClearField("type")
             outer.node[0].attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g.CopyFrom(inner)
         body = outer
-    return model(body)
+    return model_of_graph(body)
 
 
 def weight(name, seed, width=WIDTH):
@@ -59,7 +59,7 @@ def weighted(count=3, seed=0, width=WIDTH):
     for i in range(count):
         nodes += [node("Add", [f"v{i}", f"w{i}"], [f"a{i}"]), node("Sin", [f"a{i}"], [f"v{i + 1}"])]
     weights = [weight(f"w{i}", (seed, i), width) for i in range(count)]
-    return model(graph(nodes, "v0", f"v{count}", weights, (width,)))
+    return model_of_graph(graph(nodes, "v0", f"v{count}", weights, (width,)))
 
 
 def weights_everywhere(width=WIDTH):
@@ -78,7 +78,7 @@ def weights_everywhere(width=WIDTH):
     called = function("f", [constant("fk"), node("Sub", ["a", "fk"], ["d"]), choice("d", "b")], "a c")
     nodes = [constant("k"), node("Sum", ["x", "k", "w"], ["s"]), choice("s", "r")]
     nodes.append(node("f", ["r", "c"], ["y"], domain="local"))
-    return model(graph(nodes, "x c", "y", [weight("w", 99, width)], (width,)), functions=[called])
+    return model_of_graph(graph(nodes, "x c", "y", [weight("w", 99, width)], (width,)), functions=[called])
 
 
 def messages(message):
