@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from onnxlathe.passes.lowering.table import LOWERING
 from onnxlathe.passes.pipeline import PASSES, SETTLE, SETTLE_DOC
 from onnxlathe.passes.rule import REGION
 
@@ -40,7 +41,7 @@ def with_default(item):
 
 def page():
     lines = [INTRODUCTION]
-    for each in PASSES:
+    for each in [*PASSES, LOWERING]:
         lines += [
             f"## {each.name}\n",
             f"{with_default(each)}\n",

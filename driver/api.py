@@ -30,6 +30,7 @@ class OptimizeOptions(TypedDict, total=False):
     exact: bool
     size_threshold: int | None
     target_opset: int | None
+    avoid_ops: str | Iterable[str] | None
     input_shapes: Mapping[str, Sequence[int | str | None]] | None
     inputs: str | Iterable[str] | None
     outputs: str | Iterable[str] | None
@@ -68,7 +69,7 @@ def optimize(
     given = load(model) if isinstance(model, str | os.PathLike) else model
     with collector_paused():
         module = given if isinstance(given, Module) else lower(given)
-        PassManager(module, chosen).run()
+        PassManager(module, chosen).run(in_place=module is model)
         return module if module is given else emit(module)
 
 

@@ -5,11 +5,17 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+import attrs
+
 from ..ir.collector import collector_paused
+from ..ir.core import store
 from ..ir.errors import VerifyError
-from ..ir.module import Module
+from ..ir.module import Module, Opsets
 from ..ir.verifier import type_faults, verify, verify_types
+from .lowering.demands import free_kept_ops, lower_target, restrictions_of
+from .lowering.table import LOWERING
 from .observer import Rewrite, listening
+from .opset.history import highest_opset
 from .options import Options
 from .pipeline import INLINE, SETTLE, TIDYING, candidates, plain, select
 from .prepare import adapting, interface, specializing
@@ -32,19 +38,31 @@ class PassManager:
     def __init__(self, module: Module, options: Options) -> None:
         options = specializing.resolved(module.graph, options)
         self._module, self._options = module, options
-        self._passes = select(options)
-        self._run = Run(module, options)
+        self._restrictions = restrictions_of(module, options)
+        self._passes = select(options, lowering=bool(self._restrictions))
+        self._run = Run(module, options, self._restrictions)
         self._worklists: list[Worklist] = []
         self._active: list[Rule] = []
         self._faults = Faults()
         self._has_facts = False
 
-    def run(self) -> None:
+    def run(self, *, in_place: bool = True) -> None:
+        """Optimize the module. `in_place` says that the caller still has it if this raises."""
+        saved = self._module.copy() if in_place and self._options.may_fail_midway else None
+        try:
+            self._optimize()
+        except BaseException:
+            if saved is not None:
+                _restore(self._module, saved)
+            raise
+
+    def _optimize(self) -> None:
         module, options = self._module, self._options
         source_opset = module.opsets.get("", 0)
         with collector_paused():
             for observer in listening(options.observers, "planned"):
-                observer.planned(candidates(options, self._passes, options.target_opset or source_opset or 1))
+                opset = max(options.target_opset or 1, source_opset)
+                observer.planned(candidates(options, self._passes, opset))
             redeclare(module)
             self._source_faults = type_faults(module) if options.verify_each else {}
             for observer in options.observers:
@@ -54,7 +72,8 @@ class PassManager:
                 if options.target_opset is not None:
                     from .opset.raising import raise_opset
 
-                    raise_opset(module, options.target_opset)
+                    # On the way down, this only brings the functions and the main graph to one opset.
+                    raise_opset(module, max(options.target_opset, highest_opset(module)))
                 self._adapt()
             self._start()
             self._run_passes()
@@ -87,25 +106,62 @@ class PassManager:
         inner._run_passes()
 
     def _run_passes(self) -> None:
-        late = [each for each in self._passes if each.stage == "late"]
+        late = [each for each in self._passes if each.stage == "late" and each.name != LOWERING.name]
         for each in self._passes:
-            if each not in late:
+            if each.stage != "late":
                 with self._stage(each.name):
                     self._run_pass(each)
-        if late:
+        if late or self._restrictions:
             with self._stage(SETTLE):
                 self._settle()
+        if late:
             self._active = []
             for each in late:
                 with self._stage(each.name):
                     self._run_pass(each)
             self._active = [rule for each in self._passes if each.name in TIDYING for rule in each.rules]
+        if self._restrictions:
+            with self._stage(LOWERING.name):
+                self._lower()
         with self._stage(SETTLE):
             self._settle()
             if self._options.drop_unused_inputs:
                 adapting.drop_unused_inputs(self._module.graph)
+            self._enforce()
             interface.finish(self._module, self._options)
             self._faults.finish(self._module)
+
+    def _lower(self) -> None:
+        """Decompose at the module's own opset, so that it is valid after every rewrite, and then convert it.
+
+        The rules that are in force clean up behind. The review keeps them from undoing a decomposition.
+        """
+        module, run = self._module, self._run
+        if run.exhausted:
+            return
+        free_kept_ops(module, self._options, self._restrictions)
+        self._start()
+        for each in self._passes:
+            if each.name == LOWERING.name:
+                self._run_pass(each)
+        if (target := lower_target(module, self._options)) is None:
+            return
+        from .opset.lowering import lower_opset
+
+        self._settle()
+        self._enforce()
+        if not run.exhausted:
+            lower_opset(module, target)
+            self._start()
+            run.count_rewrite(LOWERING.name, Rewrite(run.count + 1, LOWERING.name, None))
+
+    def _enforce(self) -> None:
+        """A run that `rewrite_limit` stops gives what it has reached."""
+        if self._restrictions and not self._run.exhausted:
+            remedy = "allow them, or export the model without them"
+            if self._options.exact:
+                remedy = "exact mode leaves out the decompositions that round differently"
+            self._restrictions.enforce(self._module.walk(), remedy)
 
     @contextlib.contextmanager
     def _stage(self, name: str) -> Iterator[None]:
@@ -126,7 +182,7 @@ class PassManager:
             raise VerifyError(f"after pass {name}: {failure}") from None
 
     def _start(self) -> None:
-        self._run.review = Review(self._module, self._options)
+        self._run.review = Review(self._module, self._options, self._restrictions)
         self._worklists = [Worklist(self._run, root) for root in self._module.roots]
         self._has_facts = False
 
@@ -190,3 +246,11 @@ class PassManager:
         # Rules that undo each other make no headway. A long chain of loops may gain one loop a round.
         if len(self._module.walk()) + _MAX_ROUNDS // 2 > size:
             raise run.cycle(run.count - before)
+
+
+def _restore(module: Module, saved: Module) -> None:
+    """Give a module the contents of a copy that was made of it."""
+    for field in attrs.fields(Module):
+        store(module, field.name, getattr(saved, field.name))
+    assert isinstance(module.opsets, Opsets)
+    module.graph.owner = module.opsets.owner = module

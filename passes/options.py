@@ -58,6 +58,8 @@ def _by_name(_: object, field: attrs.Attribute[Any], given: object) -> None:
 
 
 _NAMES = _all(str, "names")
+# Marks an option that may prove not to fit once the module has been edited. The manager then restores it.
+ALL_OR_NOTHING = {"all_or_nothing": True}
 
 
 @attrs.frozen(kw_only=True)
@@ -69,7 +71,10 @@ class Options:
     enable: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
     exact: bool = False
     size_threshold: int | None = attrs.field(default=None, validator=_count)
-    target_opset: int | None = attrs.field(default=None, validator=_count)
+    target_opset: int | None = attrs.field(default=None, validator=_count, metadata=ALL_OR_NOTHING)
+    avoid_ops: tuple[str, ...] = attrs.field(
+        default=(), converter=_items, validator=_NAMES, metadata=ALL_OR_NOTHING
+    )
     input_shapes: Mapping[str, Sequence[int | str | None]] | None = None
     inputs: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
     outputs: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
@@ -99,6 +104,12 @@ class Options:
     )
     verify_each: bool = False
     rewrite_limit: int | None = attrs.field(default=None, validator=_count)
+
+    @property
+    def may_fail_midway(self) -> bool:
+        """Whether an option that is marked `ALL_OR_NOTHING` is given."""
+        marked = (field for field in attrs.fields(Options) if field.metadata == ALL_OR_NOTHING)
+        return any(getattr(self, field.name) != field.default for field in marked)
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> Options:

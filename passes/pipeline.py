@@ -8,6 +8,7 @@ import attrs
 
 from ..ir.errors import OptionError
 from .folding import fold, sparse, static_shapes, steps
+from .lowering.table import LOWERING
 from .observer import Candidate
 from .options import Options
 from .rule import Off, Pass, Rule, Stage, rules_in
@@ -116,7 +117,8 @@ def available(options: Options) -> list[Pass]:
             passes.append(Pass(name, "Run the rules that the user gave.", rules, stage=stage))
         return passes
 
-    return [*PASSES[:_BEFORE_USER], *given("normal", USER), *PASSES[_BEFORE_USER:], *given("late", LATE)]
+    early = [*PASSES[:_BEFORE_USER], *given("normal", USER), *PASSES[_BEFORE_USER:]]
+    return [*early, *given("late", LATE), LOWERING]
 
 
 def candidates(options: Options, chosen: Iterable[Pass], opset: int) -> list[Candidate]:
@@ -128,14 +130,19 @@ def candidates(options: Options, chosen: Iterable[Pass], opset: int) -> list[Can
             return f"it needs opset {rule.since}" if rule.since > opset else None
         if options.exact and not rule.exact:
             return "exact mode leaves it out"
+        if rule.lowers and plain(rule.name) not in _with_their_rules(options.skip, [each]):
+            return "no option rules out an op"
         is_off = each.off is not None or (rule.off is not None and not rule.off.partly)
         return "it is off by default" if is_off else "it was not chosen"
 
     return [Candidate(r.name, r.kinds, reason(each, r)) for each in available(options) for r in each.rules]
 
 
-def select(options: Options) -> list[Pass]:
-    """The passes to run, each with just the rules that may fire."""
+def select(options: Options, *, lowering: bool = False) -> list[Pass]:
+    """The passes to run, each with just the rules that may fire.
+
+    Whether `lower` is among them follows from the options that rule out ops, and not from `passes`.
+    """
     passes = available(options)
     by_name = {
         plain(rule.name): attrs.evolve(each, name=rule.name, rules=(rule,))
@@ -153,6 +160,7 @@ def select(options: Options) -> list[Pass]:
     enabled = _with_their_rules(options.enable, passes) | set(map(plain, options.passes or ()))
     if options.passes is not None:
         passes = [by_name[plain(name)] for name in options.passes if plain(name) != SETTLE]
+    passes = [each for each in passes if not any(rule.lowers for rule in each.rules)] + [LOWERING] * lowering
 
     def allowed(item: Pass | Rule) -> bool:
         return plain(item.name) not in skipped and (item.exact or not options.exact)

@@ -45,9 +45,8 @@ _INTERFACE = (
     Flag("--keep", "NAME", "preserve these tensors", True),
     Flag("--freeze-initializers", None, "treat initializers that are also inputs as constants"),
     Flag("--keep-functions", None, "do not inline local functions"),
-    Flag(
-        "--target-opset", "N", "raise the opset first, to allow newer operators", extra={"type": values.count}
-    ),
+    Flag("--target-opset", "N", "convert to this opset, up or down to 11", extra={"type": values.count}),
+    Flag("--avoid-ops", "OP", "leave none of these operators in the result", True),
 )
 _REWRITES = (
     Flag("--exact", None, "run only rewrites that keep every bit"),

@@ -31,6 +31,7 @@ def options(args: argparse.Namespace, module: Module) -> dict[str, Any]:
     chosen = {name: getattr(args, name) for name in _AS_GIVEN} | load_plugins(args.plugin or ())
     chosen |= {"passes": args.passes and values.names(args.passes), "skip": values.names(args.skip)}
     chosen["enable"] = values.names(args.enable)
+    chosen["avoid_ops"] = values.names(args.avoid_ops)
     if args.value_info is not None:
         chosen["value_info"] = args.value_info
     for name in ("inputs", "outputs", "keep"):

@@ -37,7 +37,17 @@ if TYPE_CHECKING:
 
 _LINES_SHOWN = 40
 # The options that say how rules behave. The others were spent on the model that is cut.
-_KEPT_OPTIONS = ("enable", "exact", "kernels", "rules", "shapes", "size_threshold", "value_info")
+_KEPT_OPTIONS = (
+    "avoid_ops",
+    "target_opset",
+    "enable",
+    "exact",
+    "kernels",
+    "rules",
+    "shapes",
+    "size_threshold",
+    "value_info",
+)
 
 
 @attrs.frozen(kw_only=True)

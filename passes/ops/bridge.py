@@ -1,6 +1,8 @@
-"""Taking one op to onnx, for its shape inference or its reference evaluator."""
+"""Taking one op to onnx, for its shape inference, its reference evaluator or its defining function."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import onnx
 import onnx.shape_inference
@@ -9,9 +11,10 @@ from ...backend.declarations import TypeWriter, is_complete
 from ...backend.encoding import Encoder
 from ...backend.tensors import tensor_message
 from ...frontend.declarations import TypeReader
+from ...frontend.loading import lower
 from ...ir.core import ABSENT, NEWEST_OPSET, Op, Port, Region, Value
 from ...ir.dims import Dim, named, unknown
-from ...ir.module import Module, ir_version_for, opsets_of
+from ...ir.module import Function, Module, ir_version_for, opsets_of
 from ...ir.tensor import SMALL, Tensor
 from ...ir.types import Type, map_shapes, static
 
@@ -89,3 +92,42 @@ def same_schema(op: Op, version: int) -> bool:
     except onnx.defs.SchemaError:
         return False
     return ours.since_version == theirs.since_version and version <= NEWEST_OPSET
+
+
+def defining_function(op: Op) -> Function | None:
+    """The function that defines a standard op, in the op's opset or an earlier one, with all defaults."""
+    try:
+        schema: Any = onnx.defs.get_schema(op.op_type, op.version)
+    except onnx.defs.SchemaError:
+        return None
+    fixed, dependent = schema.function_opset_versions, schema.context_dependent_function_opset_versions
+    version = max((each for each in [*fixed, *dependent] if each <= op.version), default=None)
+    if version is None or op.regions:
+        return None
+    if version in fixed:
+        encoded = schema.get_function_with_opset_version(version)
+    elif all(operand is ABSENT or is_complete(operand.type) for operand in op.operands):
+        node, writer = single_op_model(op).graph.node[0].SerializeToString(), TypeWriter()
+        types = [b"" if each.type is None else writer.type(each.type) for each in op.operands]
+        try:
+            encoded = schema.get_context_dependent_function_with_opset_version(version, node, types)
+        except (ValueError, RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            return None
+    else:
+        return None
+    proto = onnx.FunctionProto.FromString(encoded)
+    if not proto.node:
+        return None
+    del proto.opset_import[:]
+    # A body leaves out the results that the op omits.
+    made = {name for node in proto.node for name in node.output if name}
+    while proto.output and proto.output[-1] not in made:
+        del proto.output[-1]
+    if not made.issuperset(proto.output):
+        return None
+    proto.opset_import.add(domain="", version=version)
+    proto.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
+    model = onnx.ModelProto(ir_version=_NEWEST_IR, opset_import=proto.opset_import, functions=[proto])
+    model.graph.name = "empty"
+    (function,) = lower(model).functions.values()
+    return function

@@ -15,6 +15,7 @@ from ...ir.core import ABSENT, Op, Value, store
 from ...ir.dtypes import INTEGERS, DType
 from ..ops.clip import Clip
 from ..ops.resize import Resize
+from . import history
 from .editing import Editor, Steps
 
 Conversion: TypeAlias = Callable[[Op, Editor], Steps]
@@ -63,20 +64,18 @@ for (_op_type, _name), (_at, _position) in MOVED.items():
     _moved(_op_type, _name, _at, _position)
 
 
-def _pinned(at: int, op_types: str, **defaults: object) -> None:
+def _pinned(op_type: str, at: int, defaults: dict[str, object]) -> None:
     """The old defaults are written out."""
 
-    @changed(at, op_types)
+    @changed(at, op_type)
     def pin_defaults(op: Op, edit: Editor) -> Steps:
         missing = {name: value for name, value in defaults.items() if edit.literal(name) is None}
         yield
         edit.update(**missing)
 
 
-_pinned(4, "Concat", axis=1)
-_pinned(6, "Selu", alpha=1.6732, gamma=1.0507)
-_pinned(16, "RoiAlign", coordinate_transformation_mode="output_half_pixel")
-_pinned(29, "HammingWindow", alpha=25 / 46, beta=21 / 46)
+for _op_type, _defaults in history.OLD_DEFAULTS.items():
+    _pinned(_op_type, *_defaults)
 
 
 def _retired(at: int, op_types: str) -> None:
@@ -232,7 +231,7 @@ def resize_coordinates(op: Op, edit: Editor) -> Steps:
     edit.substitute([x])
 
 
-@changed(13, "Resize")
+@changed(history.RESIZE_OMITS_SINCE, "Resize")
 def resize_without_placeholders(op: Op, edit: Editor) -> Steps:
     """Empty tensors stood for the operands that can now be omitted."""
     transform = edit.literal("coordinate_transformation_mode")
@@ -268,7 +267,7 @@ def floats_only(op: Op, edit: Editor) -> Steps:
     yield
 
 
-@changed(13, "Hardmax LogSoftmax Softmax", needs_facts=True)
+@changed(history.ONE_AXIS_SINCE, history.SOFTMAXES, needs_facts=True)
 def along_one_axis(op: Op, edit: Editor) -> Steps:
     """All axes from `axis` on were taken as one."""
     yield
@@ -286,14 +285,14 @@ def along_one_axis(op: Op, edit: Editor) -> Steps:
     )
 
 
-@changed(18, "Split")
+@changed(history.COUNTED_PARTS_SINCE, "Split")
 def counted_parts(op: Op, edit: Editor) -> Steps:
     yield
     if op.operand(1) is ABSENT:
         edit.update(num_outputs=len(op.results))
 
 
-@changed(20, "DFT")
+@changed(history.DFT_AXIS_SINCE, "DFT")
 def axis_as_operand(op: Op, edit: Editor) -> Steps:
     """The default moved too, from 1 to -2."""
     if "axis" in op.attributes:
@@ -304,14 +303,19 @@ def axis_as_operand(op: Op, edit: Editor) -> Steps:
     )
 
 
-@changed(20, "GridSample")
-def modes_of_any_rank(op: Op, edit: Editor) -> Steps:
-    mode = edit.literal("mode")
-    yield
-    edit.update(mode={"bilinear": "linear", "bicubic": "cubic"}.get(mode, mode))
+def _renamed(op_type: str, at: int, names: dict[str, str]) -> None:
+    @changed(at, op_type)
+    def new_mode(op: Op, edit: Editor) -> Steps:
+        mode = edit.literal("mode")
+        yield
+        edit.update(mode=names.get(mode, mode))
 
 
-@changed(21, "GroupNormalization", needs_facts=True)
+for _op_type, _names in history.RENAMED_MODES.items():
+    _renamed(_op_type, *_names)
+
+
+@changed(history.SCALE_BY_CHANNEL_SINCE, "GroupNormalization", needs_facts=True)
 def scale_by_channel(op: Op, edit: Editor) -> Steps:
     """Scale and bias had one element for each group."""
     yield

@@ -69,11 +69,12 @@ def warn_of_missing_kernels(module: Module, source: int) -> None:
         if not op.domain and not module.callee(op) and is_lost(op.op_type, dtype, source, target):
             gap = GAPS[op.op_type]
             lost[f"{op.op_type} on {dtype.numpy_name}" if dtype and gap.dtypes else op.op_type] = gap
+    step = 1 if source > target else -1
     for what, gap in lost.items():
         _log.warning(
             "onnxruntime has no kernel for %s at opset %d, so it cannot load the result; "
             "choose the target opset %d to run it there",
             what,
             target,
-            max(opset for opset in range(source, target) if opset in gap.runs),
+            next(opset for opset in range(target, source + step, step) if opset in gap.runs),
         )

@@ -10,21 +10,20 @@ from ..inference.engine import Inference
 from ..options import Options
 from .changes import CHANGES
 from .editing import Callers, Editor, Steps
+from .history import highest_opset
 
 _TRAINING_INFO = 20
 
 
 def raise_opset(module: Module, target: int) -> None:
     """Convert every op, in regions and functions too. If one cannot be, no op is changed."""
-    current = max(opsets_of(root).get("", 0) for root in module.roots)
+    current = highest_opset(module)
     if not current <= target <= NEWEST_OPSET or target < 1:
         raise OptionError(
             f"cannot go from opset {current} to {target}; choose one from {current} to {NEWEST_OPSET}"
         )
-    if target != module.opsets.get("") and _has_training_info(module):
-        raise OptionError(
-            "the graphs in the model's training_info cannot be converted; leave the opset alone"
-        )
+    if target != module.opsets.get(""):
+        require_no_training_info(module)
     ops = [op for op in module.walk() if not op.domain and not module.callee(op)]
     pending = _checked_steps(module, ops, target)
 
@@ -52,10 +51,11 @@ def _checked_steps(module: Module, ops: list[Op], target: int) -> list[Steps]:
     return pending
 
 
-def _has_training_info(module: Module) -> bool:
+def require_no_training_info(module: Module) -> None:
     at = 0
     while at < len(module.extra):
         number, _, _, at = wire.read_field(module.extra, at)
         if number == _TRAINING_INFO:
-            return True
-    return False
+            raise OptionError(
+                "the graphs in the model's training_info cannot be converted; leave the opset alone"
+            )

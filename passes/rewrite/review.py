@@ -12,6 +12,7 @@ from ...ir.module import Module
 from ...ir.schemas import violation
 from ..ops.effects import computes_packed_weights
 from ..ops.portability import COMMON_OPSET, age, faults_of, is_exotic, is_narrow
+from ..ops.restrictions import Restrictions
 from ..ops.traits import MOVEMENT
 from ..options import Options
 from ..rule import Rule
@@ -29,8 +30,8 @@ _HALF = "onnxruntime rounds to float16 only at some ops, so moving any of them c
 class Review:
     """Decides which rewrites of one run are accepted. Each method returns the objection, or None."""
 
-    def __init__(self, module: Module, options: Options) -> None:
-        self._module, self._options = module, options
+    def __init__(self, module: Module, options: Options, restrictions: Restrictions) -> None:
+        self._module, self._options, self._restrictions = module, options, restrictions
         self._kinds = {op.kind: op for op in module.walk()}
         self.refresh()
 
@@ -57,6 +58,10 @@ class Review:
 
     def of_change(self, rule: Rule, change: Change) -> str | None:
         view = _View(change)
+        if rule.lowers:
+            return self._rounding(rule, change, view) if self._options.exact else None
+        if self._restrictions and rule.stage != "late" and (objection := self._unwanted(change, view)):
+            return objection
         if (self._options.exact or self.cone.values) and (objection := self._rounding(rule, change, view)):
             return objection
         if not rule.is_built_in:
@@ -75,6 +80,15 @@ class Review:
             cone.extend(new for old, new in change.replaced if old in cone.values)
             cone.extend(operand for op in change.edited if op in cone for operand in op.operands)
             cone.extend(operand for op in change.edited for operand in step_operands(op))
+
+    def _unwanted(self, change: Change, view: _View) -> str | None:
+        new = view.new
+        if not any(map(self._restrictions.objection, new)):
+            return None
+        old = dict.fromkeys(view.old)
+        with change.undone():
+            spare = [op.kind for op in old if self._restrictions.objection(op)]
+        return self._restrictions.introduced(new, spare)
 
     def _rounding(self, rule: Rule, change: Change, view: _View) -> str | None:
         if self._options.exact:

@@ -33,7 +33,7 @@ class Rewriter(RuleBuilder):
         self, run: Run, root: Region, queue: Queue, pool: ConstantPool, inference: Inference | None
     ) -> None:
         super().__init__(root)
-        self.module, self.options = run.module, run.options
+        self.module, self.options, self.restrictions = run.module, run.options, run.restrictions
         self.root, self.pool, self.inference = root, pool, inference
         self.change = Change()
         self._run, self._queue = run, queue

@@ -10,6 +10,7 @@ from ...ir.core import Op
 from ...ir.errors import RuleError
 from ...ir.module import Module
 from ..observer import Rewrite, listening
+from ..ops.restrictions import Restrictions
 from ..options import Options
 from .budget import Budget
 from .review import Review
@@ -31,8 +32,8 @@ class Run:
 
     review: Review
 
-    def __init__(self, module: Module, options: Options) -> None:
-        self.module, self.options = module, options
+    def __init__(self, module: Module, options: Options, restrictions: Restrictions) -> None:
+        self.module, self.options, self.restrictions = module, options, restrictions
         self.budget = Budget(module, options.size_threshold)
         # What rules keep for the whole run.
         self.tables: dict[Hashable, Any] = {}

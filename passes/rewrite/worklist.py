@@ -28,6 +28,8 @@ class Worklist:
         self._run = run
         self._build = Rewriter(run, root, self.queue, ConstantPool(root), None)
         self._growing = False
+        # The number of rewrites at which rules count as undoing each other.
+        self._cycling = 0
         # The ops and their kinds, which stay listed until the next rewrite.
         self._listed: tuple[int | None, list[Op], list[str]] = None, [], []
 
@@ -58,7 +60,7 @@ class Worklist:
         _, ops, kinds = self._listed
         queue.seed(op for op, kind in zip(ops, kinds, strict=True) if fresh[kind])
         self._growing = growing
-        cycling = None if growing else run.count + _REWRITES_AT_LEAST + _REWRITES_PER_OP * len(ops)
+        self._cycling = run.count + _REWRITES_AT_LEAST + _REWRITES_PER_OP * len(ops)
         limit, stale = run.options.rewrite_limit, queue.stale
         while queue and run.count != limit:
             op, touched = queue.pop()
@@ -70,7 +72,7 @@ class Worklist:
                     queue.push_users(value)
             if not self._is_held(op):
                 self._visit(op, (every if touched else fresh)[op.kind])
-            if run.count == cycling:
+            if run.count == self._cycling and not growing:
                 raise run.cycle()
 
     def _is_held(self, op: Op) -> bool:
@@ -130,6 +132,8 @@ class Worklist:
         run = self._run
         record = Rewrite(run.count + 1, rule.name, op) if run.on_rewrite else None
         created = self._conclude(record, accepted=True)
+        if rule.lowers:
+            self._cycling += _REWRITES_PER_OP * len(created)
         if op.region is not None and not op.is_terminator:
             self.queue.push(op)
         for each in reversed(created):

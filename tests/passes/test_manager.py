@@ -36,7 +36,7 @@ def test_rewrite_limit(limit, left):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"exct": True}, "unknown option 'exct'; the options are enable, exact, "),
+        ({"exct": True}, "unknown option 'exct'; the options are .*enable, exact, "),
         ({"skip": ["folding"]}, "unknown pass or rule 'folding'; the passes are inline, "),
         ({"rules": [print]}, "`rules` takes what `@rule`"),
         ({"size_threshold": -1}, "not negative"),

@@ -1,0 +1,1 @@
+"""Replacing the ops that the result may not hold."""

@@ -1,0 +1,107 @@
+"""The decomposition of Attention, in the form that exporters write."""
+
+from __future__ import annotations
+
+import math
+
+from ...ir.core import ABSENT, Op, Value
+from ...ir.dtypes import DType
+from ..rewrite.rewriter import Rewriter
+from .decomposing import cast, decomposes, dtype_of, known, rank_of, scaled, size_of, static_size
+
+_SWAP_HEADS = [0, 2, 1, 3]
+
+
+def _by_head(build: Rewriter, x: Value, heads: int | None) -> Value:
+    """[batch, position, heads * size] -> [batch, heads, position, size]."""
+    if rank_of(x) == 4:
+        return x
+    heads, width = known(heads or None, "its number of heads"), static_size(x, 2)
+    split = build.op("Reshape", x, shape=[0, 0, heads, width // heads if width else -1])
+    return build.op("Transpose", split, perm=_SWAP_HEADS)
+
+
+def _repeated(build: Rewriter, x: Value, q: Value) -> Value:
+    """The keys or values for each head of the query. A single head broadcasts."""
+    if x.shape and q.shape and x.shape[1] in (1, q.shape[1]):
+        return x
+    heads, groups = (known(static_size(each, 1) or None, "its number of heads") for each in (q, x))
+    owners = [head * groups // heads for head in range(heads)]
+    return build.op("Gather", x, build.constant(owners, DType.INT64), axis=1)
+
+
+def _positions(build: Rewriter, x: Value) -> Value:
+    zero, one = build.constant(0, DType.INT64), build.constant(1, DType.INT64)
+    return build.op("Range", zero, size_of(build, x, 2), one)
+
+
+def _hiding(build: Rewriter, visible: Value, bias: Value | None, dtype: DType) -> Value:
+    return build.op("Where", visible, bias or build.constant(0, dtype), -math.inf)
+
+
+def _mask_bias(build: Rewriter, mask: Value, q: Value, k: Value) -> Value:
+    """A mask that is shorter than the keys hides the rest of them."""
+    dtype = dtype_of(q)
+    bias = _hiding(build, mask, None, dtype) if dtype_of(mask) == DType.BOOL else cast(build, mask, dtype)
+    if mask.shape and k.shape and mask.shape[-1] == k.shape[2]:
+        return bias
+    missing = build.op("Sub", size_of(build, k, [2]), size_of(build, mask, [-1]))
+    pads = build.op("Concat", [0] * (2 * rank_of(mask) - 1), missing, axis=0)
+    return build.op("Pad", bias, pads, -math.inf)
+
+
+def _bias(op: Op, build: Rewriter, q: Value, k: Value) -> Value | None:
+    """What is added to the scores, which is -inf where a query does not see a key."""
+    bias = None if op.operand(3) is ABSENT else _mask_bias(build, op.operands[3], q, k)
+    keys, queries = _positions(build, k), build.op("Unsqueeze", _positions(build, q), axes=[1])
+    if op.operand(4) is not ABSENT:
+        queries = build.op("Add", queries, size_of(build, op.operands[4], 2))
+    if op.operand(6) is not ABSENT:
+        lengths = build.op("Unsqueeze", op.operands[6], axes=[1, 2, 3])
+        bias = _hiding(build, build.op("Less", keys, lengths), bias, q.dtype)
+        if op.operand(4) is ABSENT:
+            queries = build.op("Add", queries, build.op("Sub", lengths, size_of(build, q, 2)))
+    behind, ahead = op.attr("left_window_size", -1), op.attr("right_window_size", -1)
+    ahead = 0 if op.attr("is_causal") else ahead
+    if ahead >= 0:
+        bias = _hiding(build, build.op("Less", keys, build.op("Add", queries, ahead + 1)), bias, q.dtype)
+    if behind >= 0:
+        bias = _hiding(build, build.op("Greater", keys, build.op("Sub", queries, behind + 1)), bias, q.dtype)
+    return bias
+
+
+def _weights(op: Op, build: Rewriter, scores: Value, bias: Value | None) -> Value:
+    wide = cast(build, scores, DType(op.attr("softmax_precision", scores.dtype)))
+    weights = cast(build, build.op("Softmax", wide, axis=-1), scores.dtype)
+    sees_first_key = op.operand(3) is op.operand(6) is ABSENT and op.attr("left_window_size", -1) < 0
+    if bias is None or sees_first_key:
+        return weights
+    blind = build.op("Equal", build.op("ReduceMax", bias, axes=[-1]), -math.inf)
+    return build.op("Where", blind, 0, weights)
+
+
+@decomposes("Attention")
+def attention_as_products(op: Op, build: Rewriter) -> list[Value]:
+    """Attention(Q, K, V, mask) -> Softmax(Q * scale @ Transpose(K) + mask) @ V, and 0 for a fully masked row.
+
+    A cache is joined to K and V by Concat, and grouped heads are repeated by Gather.
+    """
+    q = _by_head(build, op.operands[0], op.attr("q_num_heads"))
+    k, v = (_by_head(build, x, op.attr("kv_num_heads")) for x in op.operands[1:3])
+    if op.operand(4) is not ABSENT:
+        k, v = build.op("Concat", op.operands[4], k, axis=2), build.op("Concat", op.operand(5), v, axis=2)
+    scale = op.attr("scale") or known(static_size(q, 3) or None, "the size of its heads") ** -0.5
+    keys = build.op("Transpose", _repeated(build, k, q), perm=[0, 1, 3, 2])
+    raw = capped = build.op("MatMul", scaled(build, q, scale), keys)
+    if cap := op.attr("softcap"):
+        capped = scaled(build, build.op("Tanh", build.op("Div", raw, cap)), cap)
+    bias = _bias(op, build, q, k)
+    biased = capped if bias is None else build.op("Add", capped, bias)
+    weights = _weights(op, build, biased, bias)
+    y = build.op("MatMul", cast(build, weights, dtype_of(v)), _repeated(build, v, q))
+    if op.operands[0].rank == 3:
+        width = (static_size(y, 1) or 0) * (static_size(y, 3) or 0)
+        y = build.op("Reshape", build.op("Transpose", y, perm=_SWAP_HEADS), shape=[0, 0, width or -1])
+    stages = dict(enumerate([raw, capped, biased, weights]))
+    scores = known(stages.get(op.attr("qk_matmul_output_mode", 0)), "its qk_matmul_output_mode")
+    return [y, k, v, scores][: len(op.results)]

@@ -1,0 +1,96 @@
+"""What makes a function a decomposition, and the small steps that many of them share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TypeVar
+
+from ...ir.core import Op, Value
+from ...ir.dtypes import DType
+from ...ir.errors import OptionError
+from ...ir.schemas import violation
+from ..folding.table import Refusal, require
+from ..ops.axes import normal_axes
+from ..ops.traits import NUMPY_BROADCASTING
+from ..rewrite.rewriter import Rewriter
+from ..rule import Outcome, Rule, RuleFunction
+
+T = TypeVar("T")
+
+
+def decomposes(*kinds: str, exact: bool = False) -> Callable[[RuleFunction], Rule]:
+    """Make a rule that is tried only on ops which are not allowed. It may raise a `Refusal`.
+
+    Its new ops need not be allowed, since they are decomposed in turn. So none may lead back to its own.
+    """
+
+    def decorate(function: RuleFunction) -> Rule:
+        @functools.wraps(function)
+        def if_not_allowed(op: Op, build: Rewriter) -> Outcome:
+            restrictions = build.restrictions
+            if op.kind[0] == "?" or not restrictions.objection(op):
+                return None
+            try:
+                outcome = function(op, build)
+                for new in build.change.created if outcome else ():
+                    require(not (fault := violation(new)), f"{fault}")
+                    restrictions.origins[new] = restrictions.origins.get(op, op.label)
+            # The builder raises the second where a number has no type to take, or does not fit it.
+            except (Refusal, OptionError) as refusal:
+                restrictions.obstacles.setdefault(op, str(refusal))
+                build.refuse(str(refusal))
+                return None
+            build.change.growth = 0  # the user asked for these ops, so they are outside the size budget
+            return outcome
+
+        return Rule(function.__name__, if_not_allowed, kinds, exact, NUMPY_BROADCASTING, "late", lowers=True)
+
+    return decorate
+
+
+def known(fact: T | None, what: str) -> T:
+    if fact is None:
+        raise Refusal(f"{what} is not known")
+    return fact
+
+
+def rank_of(x: Value) -> int:
+    return known(x.rank, "the rank of its operand")
+
+
+def dtype_of(x: Value) -> DType:
+    return known(x.dtype or None, "the type of its operand")
+
+
+def axis_of(x: Value, axis: int) -> int:
+    """An axis of x, counted from the front."""
+    return known(normal_axes([axis], rank_of(x)), "its axis")[0]
+
+
+def static_size(x: Value, axis: int) -> int | None:
+    size = x.shape[axis_of(x, axis)] if x.shape else None
+    return size if isinstance(size, int) else None
+
+
+def size_of(build: Rewriter, x: Value, axis: int | list[int]) -> Value:
+    """The size of an axis as a scalar, or those of a list of axes as a vector."""
+    return build.op("Gather", build.op("Shape", x), build.constant(axis, DType.INT64))
+
+
+def cast(build: Rewriter, x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else build.op("Cast", x, to=int(dtype))
+
+
+def widened(build: Rewriter, x: Value) -> Value:
+    """x in float32 if it is a 16-bit float, in which sums and squares soon overflow."""
+    return cast(build, x, DType.FLOAT) if x.dtype in (DType.FLOAT16, DType.BFLOAT16) else x
+
+
+def narrowed(build: Rewriter, y: Value, like: Value) -> Value:
+    """The way back from `widened`."""
+    return cast(build, y, like.dtype) if like.dtype else y
+
+
+def scaled(build: Rewriter, x: Value, factor: float) -> Value:
+    return x if factor == 1 else build.op("Mul", x, factor)

@@ -1,0 +1,245 @@
+"""Writing an operator without what a later opset added to it."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+
+from ...ir.attributes import REDUCTIONS
+from ...ir.core import ABSENT, Op, Value
+from ...ir.dims import INT64_MAX
+from ...ir.dtypes import FLOATS, INTEGERS, DType
+from ...ir.schemas import schema_of
+from ..folding.table import require
+from ..ops.axes import reduced_axes
+from ..ops.pad import Pad
+from ..ops.reshape import Reshape
+from ..ops.resize import Resize
+from ..opset.history import ONE_AXIS_SINCE, SOFTMAXES
+from ..rewrite.rewriter import Rewriter
+from .decomposing import axis_of, cast, decomposes, dtype_of, known, rank_of, size_of, static_size
+from .movement import part_sizes
+
+
+def _again(op: Op, build: Rewriter, *operands: Value, **changes: object) -> list[Value]:
+    """The same operator on other operands. None removes an attribute."""
+    return build.multi(op.kind, len(op.results), *operands, **{**op.attributes, **changes})
+
+
+def _goes_below(op: Op, build: Rewriter, opset: int) -> bool:
+    return (build.options.target_opset or opset) < opset <= op.version
+
+
+@decomposes("Shape", exact=True)
+def shape_without_range(op: Op, build: Rewriter) -> Value | None:
+    """Shape(x, start, end) -> Shape(x)[start:end]."""
+    if not op.attributes:
+        return None
+    whole = build.op("Shape", op.operands[0])
+    return build.op("Slice", whole, starts=[op.attr("start", 0)], ends=[op.attr("end", INT64_MAX)])
+
+
+@decomposes("Reshape", exact=True)
+def reshape_without_allowzero(op: Op, build: Rewriter) -> Value | None:
+    """Reshape(x, shape, allowzero) -> Reshape(x, shape).
+
+    Where a 0 might then copy another size, x is first expanded to have a 0 wherever the shape has one.
+    """
+    reshape = Reshape.of(op)
+    if not reshape.allow_zero:
+        return None
+    x, target = op.operands
+    plain = attrs.evolve(reshape, allow_zero=False)
+    entries = reshape.target
+    # With allowzero, no entry beside a -1 may be 0.
+    if entries is None or not (-1 in entries or not plain.may_copy or plain.sizes(x.shape) == list(entries)):
+        rank = known(static_size(target, 0), "the rank of its result")
+        column = build.op("Reshape", x, shape=[-1, *[1] * (rank - 1)])
+        x = build.op("Expand", column, cast(build, cast(build, target, DType.BOOL), DType.INT64))
+    return build.op("Reshape", x, target)
+
+
+@decomposes(*SOFTMAXES.split())
+def softmax_along_last_axis(op: Op, build: Rewriter) -> Value | None:
+    """Softmax(x, axis) -> Transpose(Softmax(Transpose(x), -1)), below opset 13. Likewise its relatives."""
+    x = op.operands[0]
+    if not _goes_below(op, build, ONE_AXIS_SINCE) or x.rank is None:
+        return None
+    axis, perm = axis_of(x, op.attr("axis", -1)), list(range(x.rank))
+    if axis == perm[-1]:
+        return None
+    perm[axis], perm[-1] = perm[-1], axis
+    return build.op("Transpose", build.op(op.kind, build.op("Transpose", x, perm=perm), axis=-1), perm=perm)
+
+
+@decomposes("Split", exact=True)
+def split_with_sizes(op: Op, build: Rewriter) -> list[Value] | None:
+    """Split(x, num_outputs) -> Split(x, sizes), if the axis has a static size."""
+    if "num_outputs" not in op.attributes or (sizes := part_sizes(op)) is None:
+        return None
+    return _again(op, build, op.operands[0], num_outputs=None, split=list(sizes))
+
+
+@decomposes("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "Squeeze", exact=True)
+def over_no_axes(op: Op, build: Rewriter) -> Value | None:
+    """A reduction or Squeeze over an empty list of axes -> its operand."""
+    is_empty = op.argument("axes").shape == (0,)
+    if op.kind in REDUCTIONS:
+        is_empty = (is_empty or not op.has("axes") or reduced_axes(op) == ()) and op.attr(
+            "noop_with_empty_axes"
+        )
+    return op.operands[0] if is_empty else None
+
+
+def _for_all_axes(build: Rewriter, listed: Value, axes: tuple[int, ...], others: Value, rank: int) -> Value:
+    """The vector `others`, with the elements of `listed` at `axes`."""
+    picks = [rank + axes.index(axis) if axis in axes else axis for axis in range(rank)]
+    return build.op("Gather", build.op("Concat", others, listed, axis=0), build.constant(picks, DType.INT64))
+
+
+def _both_ends(axes: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    return (*axes, *(rank + axis for axis in axes))
+
+
+@decomposes("Pad", exact=True)
+def pad_without_axes(op: Op, build: Rewriter) -> list[Value] | None:
+    """Pad(x, pads, axes) -> Pad(x, pads), with zeros for the other axes."""
+    if not op.has("axes"):
+        return None
+    x, axes = op.operands[0], known(Pad.of(op).axes, "the list of its axes")
+    zeros = build.constant([0] * 2 * rank_of(x), DType.INT64)
+    pads = _for_all_axes(build, op.operands[1], _both_ends(axes, rank_of(x)), zeros, 2 * rank_of(x))
+    return _again(op, build, x, pads, op.operand(2))
+
+
+@decomposes("Pad", exact=True)
+def wrapping_pad_as_gather(op: Op, build: Rewriter) -> Value | None:
+    """Pad(x) in the mode wrap -> Gather(x, Range(-before, n + after) mod n), along each padded axis."""
+    pad = Pad.of(op)
+    if pad.mode != "wrap":
+        return None
+    y = pad.x
+    for axis, (before, after) in enumerate(known(pad.widths, "its padding")):
+        require(
+            all(isinstance(n, int) and n >= 0 for n in (before, after)), "its padding is computed or crops"
+        )
+        if before or after:
+            size = size_of(build, pad.x, axis)
+            positions = build.op("Range", -before, build.op("Add", size, after), 1)
+            y = build.op("Gather", y, build.op("Mod", positions, size), axis=axis)
+    return y
+
+
+@decomposes("Resize", exact=True)
+def resize_without_axes(op: Op, build: Rewriter) -> list[Value] | None:
+    """Resize(x, axes) -> Resize(x), with a scale of 1 or the same size for the other axes."""
+    resize = Resize.of(op)
+    if not op.attr("axes") or not resize.stretches:
+        return None
+    x, rank, axes = resize.x, rank_of(resize.x), known(resize.axes, "the list of its axes")
+    roi, scales, sizes = ABSENT, resize.scales_operand, resize.sizes_operand
+    if resize.crops:
+        whole = build.constant([0] * rank + [1] * rank, dtype_of(op.operand(1)))
+        roi = _for_all_axes(build, op.operands[1], _both_ends(axes, rank), whole, 2 * rank)
+    if sizes is ABSENT:
+        scales = _for_all_axes(build, scales, axes, build.constant(np.ones(rank, np.float32)), rank)
+    else:
+        sizes = _for_all_axes(build, sizes, axes, build.op("Shape", x), rank)
+    return _again(op, build, x, roi, scales, sizes, axes=None)
+
+
+@decomposes("ArgMax", "ArgMin", exact=True)
+def last_index_by_reversal(op: Op, build: Rewriter) -> Value | None:
+    """ArgMax(x, select_last_index) -> n - 1 - ArgMax(x reversed), and likewise ArgMin."""
+    if not op.attr("select_last_index"):
+        return None
+    x, axis = op.operands[0], op.attr("axis", 0)
+    backwards = build.op("Slice", x, starts=[-1], ends=[-INT64_MAX], axes=[axis], steps=[-1])
+    (first,) = _again(op, build, backwards, select_last_index=None)
+    return build.op("Sub", build.op("Sub", size_of(build, x, axis), 1), first)
+
+
+@decomposes("GRU", "LSTM", "RNN", exact=True)
+def recurrence_by_time(op: Op, build: Rewriter) -> list[Value] | None:
+    """A recurrent layer with the batch first -> one with the time first, between Transposes."""
+    if not op.attr("layout"):
+        return None
+    operands = [
+        build.op("Transpose", x, perm=[1, 0, 2]) if index in (0, 5, 6) and x is not ABSENT else x
+        for index, x in enumerate(op.operands)
+    ]
+    results = enumerate(_again(op, build, *operands, layout=None))
+    return [build.op("Transpose", y, perm=[1, 0, 2] if index else [2, 0, 1, 3]) for index, y in results]
+
+
+@decomposes("QuantizeLinear", exact=True)
+def quantize_with_zero_point(op: Op, build: Rewriter) -> list[Value] | None:
+    """QuantizeLinear(x, scale, output_dtype) -> QuantizeLinear(x, scale, zeros of that type)."""
+    dtype = DType(op.attr("output_dtype", 0))
+    if dtype not in INTEGERS or op.operand(2) is not ABSENT:
+        return None
+    zeros = build.op("Expand", build.constant(0, dtype), build.op("Shape", op.operands[1]))
+    return _again(op, build, *op.operands[:2], zeros, output_dtype=None)
+
+
+@decomposes("DequantizeLinear")
+def dequantize_as_product(op: Op, build: Rewriter) -> Value:
+    """DequantizeLinear(x, scale, zero) -> (Cast(x) - Cast(zero)) * scale, unless it works by blocks."""
+    require(not op.attr("block_size"), "it works by blocks")
+
+    def aligned(value: Value) -> Value:
+        value = cast(build, value, DType.FLOAT)
+        if value.shape in ((), (1,)):
+            return build.op("Reshape", value, build.constant([], DType.INT64))
+        x = op.operands[0]
+        return build.op(
+            "Reshape", value, shape=[-1, *[1] * (rank_of(x) - 1 - axis_of(x, op.attr("axis", 1)))]
+        )
+
+    y = cast(build, op.operands[0], DType.FLOAT)
+    y = y if op.operand(2) is ABSENT else build.op("Sub", y, aligned(op.operands[2]))
+    return cast(build, build.op("Mul", y, aligned(op.operands[1])), dtype_of(op.result))
+
+
+@decomposes("Pow")
+def power_of_one_type(op: Op, build: Rewriter) -> Value | None:
+    """Pow(x, y) -> Pow(x, Cast(y)) below opset 12. Integers of up to 32 bits go through float64."""
+    x, y = op.operands
+    if not _goes_below(op, build, 12) or (x.dtype == y.dtype and x.dtype in FLOATS):
+        return None
+    require(dtype_of(x) in FLOATS or x.dtype.bits <= 32, "float64 cannot hold its results")
+    dtype = x.dtype if x.dtype in FLOATS else DType.DOUBLE
+    return cast(build, build.op("Pow", cast(build, x, dtype), cast(build, y, dtype)), x.dtype)
+
+
+# Each holds all values of the types beside it.
+_WIDER = {
+    DType.INT32: (DType.BOOL, DType.INT8, DType.UINT8, DType.INT16, DType.UINT16),
+    DType.FLOAT: (DType.FLOAT16, DType.BFLOAT16),
+}
+# The operators that gained types, and that give the same results when computed in a wider one.
+_WIDENING = (
+    "Add Sub Mul Div MaxPool ReduceMax ReduceMin Pad IsInf IsNaN Range Where Equal Greater Less".split()
+)
+
+
+@decomposes(*_WIDENING)
+def in_wider_type(op: Op, build: Rewriter) -> Value | None:
+    """f(x) -> Cast(f(Cast(x))) through int32 or float32, if the target opset has no f for the type of x."""
+    schema = schema_of(op.kind, build.options.target_opset or op.version)
+    position = 1 if op.kind == "Where" else 0
+    narrow = op.operands[position].dtype
+    wide = next((each for each, held in _WIDER.items() if narrow in held), None)
+    wide = DType.FLOAT if wide and op.kind == "MaxPool" else wide
+    if len(op.results) != 1:
+        return None
+    if schema is None or wide is None or schema.allows(schema.operands.formals[position].variable, narrow):
+        return None
+    operands = [
+        cast(build, x, wide) if k >= position and x.dtype == narrow else x for k, x in enumerate(op.operands)
+    ]
+    (y,) = _again(op, build, *operands)
+    # The maximum of no elements is the least number of its type.
+    if narrow == DType.BOOL and op.kind in REDUCTIONS:
+        return build.op("Greater", y, 0)
+    return cast(build, y, op.result.dtype)

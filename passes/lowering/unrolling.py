@@ -1,0 +1,150 @@
+"""Unrolling Loop and Scan."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+
+import numpy as np
+
+from ...ir.clone import Cloner
+from ...ir.core import ABSENT, MAX_ELEMENTS, Op, Value
+from ...ir.dtypes import NATIVE, DType
+from ...ir.types import TensorType, static
+from ..folding.evaluation import Evaluation
+from ..folding.fold import entry_for
+from ..folding.static_shapes import known_tensor
+from ..folding.table import Refusal, require
+from ..ops.control import Iteration, state_offsets
+from ..rewrite.rewriter import Rewriter
+from .decomposing import decomposes, known, static_size
+
+# For one loop, and for all loops of a run together.
+MAX_TRIPS, MAX_UNROLLED_OPS = 1024, 100_000
+_TOO_MANY_TRIPS = f"it runs more than {MAX_TRIPS:,} times"
+
+
+class _Total:
+    """The ops that unrolling has added."""
+
+    ops = 0
+
+
+class _Trips:
+    """Copies a body in front of its loop, once for each trip."""
+
+    def __init__(self, op: Op, build: Rewriter) -> None:
+        self._op, self._build = op, build
+        self.loop = loop = known(Iteration.of(op), "the layout of its body")
+        for state in loop.states:
+            same = type(state.initial.type) is type(state.param.type) is type(state.following.type)
+            require(same and build.can_forward(state.result), "its state cannot be passed on as it is")
+        self.count, self._size = 0, len(loop.body.walk()) + len(loop.scanned) + len(loop.stacked)
+        self._total = build.table(_Total, lasting=True)
+        self.states = [state.initial for state in loop.states]
+        self._rows: list[list[Value]] = [[] for _ in loop.stacked]
+
+    def require_room(self, trips: int) -> None:
+        require(trips <= MAX_TRIPS, _TOO_MANY_TRIPS)
+        fits = self._total.ops + trips * self._size <= MAX_UNROLLED_OPS
+        require(fits, f"unrolling would add more than {MAX_UNROLLED_OPS:,} ops")
+
+    def run(self, arguments: list[Value]) -> list[Value]:
+        """Add one trip, and return the body's outputs."""
+        op, build, body = self._op, self._build, self.loop.body
+        self.require_room(self.count + 1)
+        for constant in list(body.initializers):  # all trips read the one copy
+            build.pool.share(constant)
+        cloner = Cloner(dict(zip(body.params, arguments, strict=True)), f"{op.op_type}_{self.count}/")
+        for inner in body.ops:
+            build.adopt(cloner.op(inner, op))
+        outputs = cloner.mapped(body.outputs)
+        following = outputs[state_offsets(op)[1] :]
+        self.states = following[: len(self.states)]
+        for rows, row in zip(self._rows, following[len(self.states) :], strict=True):
+            rows.append(row)
+        self.count += 1
+        return outputs
+
+    def results(self) -> list[Value]:
+        require(self.count or not self._rows, "it never runs, so the shape of its rows is not known")
+        build, stacks = self._build, []
+        backwards = self._op.attr("scan_output_directions") or [0] * len(self._rows)
+        for rows, (_, _, axis), is_reversed in zip(self._rows, self.loop.stacked, backwards, strict=True):
+            parts = [build.op("Unsqueeze", row, axes=[axis]) for row in (rows[::-1] if is_reversed else rows)]
+            stacks.append(build.op("Concat", *parts, axis=axis))
+        self._total.ops += self.count * self._size
+        return [*self.states, *stacks]
+
+
+def _compute_if_small(op: Op, build: Rewriter) -> None:
+    """A condition may follow from counters by arithmetic that inference does not track."""
+    shapes = [static(result.shape) for result in op.results]
+    if op.regions or any(shape is None or math.prod(shape) > MAX_ELEMENTS for shape in shapes):
+        return
+    for operand in op.operands:
+        if operand is not ABSENT and operand.tensor is None:
+            if (contents := known_tensor(operand)) is None:
+                return
+            build.record_contents(operand, contents)
+    if (entry := entry_for(op, build)) is None or not entry.exact(op):
+        return
+    # An op that cannot be computed stays, as it does in folding.
+    with contextlib.suppress(Refusal, ValueError, IndexError), np.errstate(all="ignore"):
+        for result, tensor in zip(op.results, Evaluation(op, entry, build).results(), strict=True):
+            if tensor is not None:
+                build.record_contents(result, tensor)
+
+
+def _as_declared(build: Rewriter, number: int, dtype: DType, param: Value) -> Value:
+    """onnxruntime passes a scalar or a vector of one element, whichever the body declares."""
+    declared = param.declared.type if param.declared else None
+    is_vector = isinstance(declared, TensorType) and bool(declared.shape)
+    return build.constant(np.full((1,) if is_vector else (), number), dtype)
+
+
+def _number(value: Value) -> int:
+    numbers = static(value.elements()) if value.tensor is None else value.tensor.array().ravel().tolist()
+    return int(known(numbers[0] if numbers else None, "its number of trips"))
+
+
+@decomposes("Loop", exact=True)
+def unroll_loop(op: Op, build: Rewriter) -> list[Value]:
+    """A Loop whose trips follow from constants -> its body once for each, and a Concat for each stack."""
+    trips = _Trips(op, build)
+    (count, condition), body = op.operands[:2], trips.loop.body
+    limit = None if count is ABSENT else _number(count)
+    if body.outputs[0] is body.params[1] or body.outputs[0].elements() == (1,):
+        trips.require_room(MAX_TRIPS + 1 if limit is None else limit)
+    going = condition
+    while (limit is None or trips.count < limit) and (going is ABSENT or _number(going)):
+        counter = _as_declared(build, trips.count, DType.INT64, body.params[0])
+        last = op.prev
+        going = trips.run([counter, _as_declared(build, 1, DType.BOOL, body.params[1]), *trips.states])[0]
+        # Only results with a use are computed. These copies are unused, so the rewrite erases them.
+        for value in [going, *trips.states]:
+            if value.dtype in NATIVE:
+                build.op("Identity", value)
+        while (last := last.next) is not op:
+            _compute_if_small(last, build)
+    # Without a condition operand, the specification ignores the body's, and onnxruntime does not.
+    require(condition is not ABSENT or trips.count == max(limit or 0, 0), "runtimes differ on when it ends")
+    return trips.results()
+
+
+@decomposes("Scan", exact=True)
+def unroll_scan(op: Op, build: Rewriter) -> list[Value]:
+    """A Scan of static length -> its body once for each row, and a Concat for each stack."""
+    trips = _Trips(op, build)
+    scanned = trips.loop.scanned
+    lengths = (static_size(rows.whole, rows.axis) for rows in scanned)
+    length = known(next((each for each in lengths if each is not None), None), "its number of trips")
+    trips.require_room(length)
+    backwards = op.attr("scan_input_directions") or [0] * len(scanned)
+    for trip in range(length):
+        indices = [build.constant(length - 1 - trip if each else trip, DType.INT64) for each in backwards]
+        rows = [
+            build.op("Gather", x, at, axis=axis) for (x, _, axis), at in zip(scanned, indices, strict=True)
+        ]
+        trips.run([*trips.states, *rows])
+    return trips.results()
