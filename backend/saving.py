@@ -40,7 +40,11 @@ _REMEDIES: dict[int | None, str] = {
 
 
 def write_files(
-    module: Module, path: str | os.PathLike[str], external_data: bool | None, progress: Progress | None = None
+    module: Module,
+    path: str | os.PathLike[str],
+    external_data: bool | None,
+    progress: Progress | None = None,
+    data_file: str | os.PathLike[str] | None = None,
 ) -> list[str]:
     """Write the model's files and return their paths. `progress` is told the bytes of each weight."""
     require_valid(module)
@@ -49,9 +53,12 @@ def write_files(
     path = os.fsdecode(path)
     try:
         check_destination(path)
-        _check_sources(module, path, external_data is False)
+        if data_file is not None and external_data is False:
+            raise OptionError("`data_file` and `external_data=False` exclude each other; give one")
+        data_path = None if data_file is None else chosen_data_path(module, path, data_file)
+        _check_sources(module, path, external_data is False, data_path)
         with collector_paused():
-            return _write(module, path, external_data, progress)
+            return _write(module, path, True if data_path else external_data, progress, data_path)
     except OSError as failure:
         remedy = _REMEDIES.get(failure.errno, "check the destination")
         raise SaveError(f"{path}: cannot write ({failure.strerror or failure}); {remedy}") from None
@@ -84,7 +91,7 @@ def _holds(file: SourceFile, path: str) -> bool:
     return any(same_entry(path, name) for name in link_chain(file.path))
 
 
-def _check_sources(module: Module, path: str, inline: bool) -> None:
+def _check_sources(module: Module, path: str, inline: bool, data_path: str | None) -> None:
     if any(_holds(file, path) for file in [*module.files[1:], *module.borrowed]):
         raise SaveError(f"{path}: this is the source's data file; choose another destination")
     if not module.external_data or len(module.files) > 1:
@@ -97,7 +104,7 @@ def _check_sources(module: Module, path: str, inline: bool) -> None:
                 inline
                 or not os.path.isfile(data)
                 or same_entry(data, path)
-                or same_entry(data, f"{path}.data")
+                or same_entry(data, data_path or f"{path}.data")
             ):
                 raise SaveError(
                     f"{path}: the weights in '{location}' were not read; use `load` on the model's file"
@@ -116,7 +123,9 @@ def _tensors(module: Module) -> Iterator[Tensor]:
         yield from (item for item in [*region.initializers.values(), *held] if isinstance(item, Tensor))
 
 
-def _write(module: Module, path: str, external_data: bool | None, progress: Progress | None) -> list[str]:
+def _write(
+    module: Module, path: str, external_data: bool | None, progress: Progress | None, data_path: str | None
+) -> list[str]:
     message = None
     if form := _TEXT_FORMS.get(os.path.splitext(path)[1].lower()):
         if external_data:
@@ -129,7 +138,7 @@ def _write(module: Module, path: str, external_data: bool | None, progress: Prog
                 f"{path}: {message.size:,} bytes do not fit in one file of 2 GiB; use external data"
             )
     if message is None or (message.size > MAX_MESSAGE and not form):
-        data_path = _data_path(module, path)
+        data_path = data_path or _data_path(module, path)
         plan, message, layout = plan_external(module, os.path.basename(data_path))
         if message.size > MAX_MESSAGE:
             raise SaveError(f"{path}: the model exceeds 2 GiB even without its weights; split it")
@@ -155,20 +164,38 @@ def _as_text(module: Module, form: str, path: str) -> Message:
         ) from failure
 
 
+def _is_free(module: Module, path: str, name: str) -> bool:
+    """Whether the data of the model at `path` may replace the file `name`."""
+    in_place = module.path is not None and same_entry(module.path, path)
+    if _is_special(name) or any(_holds(file, name) for file in module.borrowed):
+        return False
+    # Where the source is a link, the model that it points to stays, and may need the same data.
+    if in_place and (os.path.islink(name) or not os.path.islink(path)):
+        return True
+    return not any(_holds(file, name) for file in module.files)
+
+
 def _data_path(module: Module, path: str) -> str:
     """`path.data`, unless a source that stays needs that file."""
-    in_place = module.path is not None and same_entry(module.path, path)
-
-    def is_free(name: str) -> bool:
-        if _is_special(name) or any(_holds(file, name) for file in module.borrowed):
-            return False
-        # Where the source is a link, the model that it points to stays, and may need the same data.
-        if in_place and (os.path.islink(name) or not os.path.islink(path)):
-            return True
-        return not any(_holds(file, name) for file in module.files)
-
     names = itertools.chain([f"{path}.data"], (f"{path}.{count}.data" for count in itertools.count(1)))
-    return next(filter(is_free, names))
+    return next(name for name in names if _is_free(module, path, name))
+
+
+def chosen_data_path(module: Module, path: str, data_file: object) -> str:
+    """The path of a data file that the user named. It lies beside the model, where runtimes look for it."""
+    if not isinstance(data_file, str | os.PathLike):
+        raise OptionError(f"`data_file` takes the name of a file, not {type(data_file).__name__}")
+    given, home = os.fsdecode(data_file), os.path.dirname(path)
+    folder, name = os.path.split(given)
+    is_elsewhere = folder and os.path.abspath(folder) != os.path.abspath(home)
+    if name in ("", os.curdir, os.pardir) or "\0" in given or is_elsewhere:
+        raise SaveError(f"{given}: a data file lies beside its model; give a name without a folder")
+    data_path = os.path.join(home, name)
+    if same_entry(data_path, path) or os.path.abspath(data_path) == os.path.abspath(path):
+        raise SaveError(f"{given}: this is the model itself; give the data file another name")
+    if not _is_free(module, path, data_path):
+        raise SaveError(f"{data_path}: this is no plain file, or the source needs it; choose another name")
+    return data_path
 
 
 def _replace(module: Module, new: str, path: str) -> None:

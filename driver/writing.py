@@ -28,11 +28,18 @@ def emit(module: Module) -> ModelProto:
     return emission.emit(module)
 
 
-def save(module: Module, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
+def save(
+    module: Module,
+    path: str | os.PathLike[str],
+    *,
+    external_data: bool | None = None,
+    data_file: str | os.PathLike[str] | None = None,
+) -> None:
     """Write the module, streaming its weights, and replace `path` atomically.
 
     Weights go to `path + ".data"` if `external_data` is True or, by default, if the source had
-    external data or the model takes more than 2 GiB.
+    external data or the model takes more than 2 GiB. `data_file` asks for external data under
+    another name, beside the model.
     """
     _redeclare(module)
-    saving.write_files(module, path, external_data)
+    saving.write_files(module, path, external_data, None, data_file)

@@ -67,6 +67,8 @@ def _settle_output(parser: _Parser, args: argparse.Namespace) -> None:
         args.destination = args.output
     if args.save_as_external_data and args.inline_data:
         parser.error("--save-as-external-data and --inline-data exclude each other; give one")
+    if args.data_file is not None and args.inline_data:
+        parser.error("--data-file and --inline-data exclude each other; give one")
     if args.dump_format == "onnx" and args.dump_dir is None:
         parser.error("--dump-format onnx writes files; add --dump-dir DIR")
 

@@ -88,6 +88,7 @@ _CHECKING = (
 _OUTPUT = (
     Flag("-o --output", "OUT", "another way to give OUT"),
     Flag("--save-as-external-data", None, "write the weights to OUT.data"),
+    Flag("--data-file", "NAME", "write the weights to this file, beside OUT"),
     Flag("--inline-data", None, "write the weights into OUT"),
     _VALUE_INFO,
     _JSON,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from ..api import optimize
-from ..backend.saving import check_destination, write_files
+from ..backend.saving import check_destination, chosen_data_path, write_files
 from ..frontend.loading import load
 from ..ir.core import ABSENT, TRACKED_TYPES
 from ..ir.errors import RuleError, printable
@@ -39,6 +39,10 @@ def run(args: argparse.Namespace) -> int:
     module = load(args.input)
     if destination is not None:
         check_destination(destination)
+        if args.data_file is not None:
+            needed = [*(args.test_data or ()), *(args.plugin or ()), *(args.custom_ops or ()), args.report]
+            data_path = chosen_data_path(module, destination, args.data_file)
+            settings.refuse_overwrite(data_path, "the data file", needed)
     options = settings.options(args, module) | {"verify_each": args.verify_each}
     watchers, before = Watchers(args, module, options), figures(module, module.source_size)
     written: list[str] = []
@@ -56,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
         if destination is not None and not failed:
             bar.begin("writing", module.source_size)
             external = args.save_as_external_data or (False if args.inline_data else None)
-            written = write_files(module, destination, external, bar.advance)
+            written = write_files(module, destination, external, bar.advance, args.data_file)
     after = figures(module, sum(map(os.path.getsize, written)) if written else None)
     before["multiply_adds"], after["multiply_adds"] = work.before, work.after
     seconds, hints = time.perf_counter() - start, _hints(module)

@@ -211,6 +211,8 @@ def _corrected(declared: Declaration, inferred: Type | None, outdated: bool) -> 
             inferred = map_shapes(said, lambda shape: tuple(unknown() for _ in shape))
         if isinstance(said, TensorType) and isinstance(inferred, TensorType):
             inferred = TensorType(said.dtype, inferred.shape)
+        elif isinstance(inferred, TensorType) and not inferred.dtype:
+            inferred = None  # runtimes refuse a tensor type without its elements'
         return Declaration(inferred or said, None, declared.extra)
     # onnx's inference computes with a size of -1 as if it were one.
     if declared.encoded is not None and _MINUS_ONE in declared.encoded:

@@ -142,3 +142,46 @@ def test_bisection_finds_a_rule_that_is_wrong_only_for_the_new_batch(tmp_path, o
         parse(text), rules=[only_in_threes], reproducer=tmp_path / "r.onnx", **options
     )
     assert (culprit.rule, culprit.reproduces) == ("only_in_threes", True)
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """The path of a model whose weights are in model.onnx_data, and those weights."""
+    source = parse("g (float[1024] x) => (float[1024] y) { h = Identity(x) y = Mul(h, w) }")
+    weights = np.arange(1024, dtype=np.float32)
+    source.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(source, path := tmp_path / "model.onnx", save_as_external_data=True, location="model.onnx_data")
+    return path, weights
+
+
+def test_saving_in_place_keeps_the_name_of_the_data_file(stored):
+    path, weights = stored
+    onnxlathe.save(optimize(path), path, data_file="model.onnx_data")
+    assert {each.name for each in path.parent.iterdir()} == {"model.onnx", "model.onnx_data"}
+    np.testing.assert_array_equal(onnx.numpy_helper.to_array(onnx.load(path).graph.initializer[0]), weights)
+
+
+def test_the_flag_names_the_data_file(stored):
+    folder = stored[0].parent
+    words = ["-m", "onnxlathe", "model.onnx", "out.onnx", "--data-file", "w.bin", "--require-check"]
+    subprocess.run([sys.executable, *words], cwd=folder, check=True, capture_output=True)
+    assert {each.name for each in folder.iterdir()} == {"model.onnx", "model.onnx_data", "out.onnx", "w.bin"}
+    assert onnxlathe.debug.check(stored[0], folder / "out.onnx")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("model.onnx_data", "the source needs it"),
+        ("model.onnx", "the source needs it"),
+        ("out.onnx", "the model itself"),
+        ("inner/w.bin", "beside its model"),
+        ("", "beside its model"),
+    ],
+)
+def test_a_data_file_takes_the_place_of_nothing_that_is_needed(stored, name, message):
+    folder = stored[0].parent
+    before = {each: each.read_bytes() for each in folder.iterdir()}
+    with pytest.raises(onnxlathe.Error, match=message):
+        onnxlathe.save(onnxlathe.load(stored[0]), folder / "out.onnx", data_file=name)
+    assert {each: each.read_bytes() for each in folder.iterdir()} == before

@@ -1,6 +1,7 @@
 """`input_shapes` on a model that has the old size built in."""
 
 import numpy as np
+import onnx
 import pytest
 from harness import assert_same, run
 from layer_models import model
@@ -51,3 +52,12 @@ def test_a_length_may_become_dynamic_though_it_cannot_grow():
     body = "s = Shape<start=1,end=2>(x); p = Slice(W[8,3], @[0], s); y = Add(x, p)"
     result = onnxlathe.optimize(model("x[1,8,3]", body), input_shapes={"x": [1, "t", 3]})
     assert run(result, {"x": np.ones((1, 5, 3), np.float32)})[0].shape == (1, 5, 3)
+
+
+def test_an_untyped_output_of_a_branch_gets_no_type_without_elements():
+    source = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18, "my": 1]>
+        g (float[n] x, bool c) => (float[n] y) { y = If(c) <
+            then_branch = t () => (p) { u = my.Op(x) p = Relu(u) },
+            else_branch = e () => (q) { q = Neg(x) }> }""")
+    (node,) = onnxlathe.optimize(source, input_shapes={"x": [2]}).graph.node
+    assert [each.g.output[0].type.HasField("tensor_type") for each in node.attribute] == [False, True]
