@@ -15,8 +15,16 @@ from .rule import Off, Pass, Rule, Stage, rules_in
 from .rules import dead_code, inline, shape_values, siblings
 from .rules.algebra import arithmetic, layout, reductions, relayout
 from .rules.cleanup import duplicates, identities
-from .rules.control_flow import branches, loops, sequences
-from .rules.operators import activations, attention, attention_operands, folded_heads, normalization, rotary
+from .rules.control_flow import branches, constant_loops, loops, sequences
+from .rules.operators import (
+    activations,
+    attention,
+    attention_operands,
+    folded_heads,
+    normalization,
+    pixel_shuffle,
+    rotary,
+)
 from .rules.shapes import (
     casts,
     gathers,
@@ -59,7 +67,7 @@ PASSES = (
     Pass(
         "control-flow",
         "Simplify If, Loop, Scan, sequences and optionals.",
-        rules_in(branches, loops, sequences),
+        rules_in(branches, loops, constant_loops, sequences),
     ),
     Pass(
         "shapes",
@@ -71,7 +79,9 @@ PASSES = (
     Pass(
         "operators",
         "Turn spelled-out operators into one op.",
-        rules_in(normalization, activations, rotary, attention, attention_operands, folded_heads),
+        rules_in(
+            normalization, activations, pixel_shuffle, rotary, attention, attention_operands, folded_heads
+        ),
     ),
     Pass(
         "algebra",

@@ -12,6 +12,8 @@ from ...ir.core import ABSENT, Op
 from ...ir.dtypes import INTEGERS, DType
 from ...ir.schemas import first_opset
 from ..rule import Rule, off_by_default
+from .pad import Pad
+from .resize import Resize
 
 # OpenCV, tract, MNN and OpenVINO all have the operators up to this opset that a rule may introduce.
 COMMON_OPSET = 20
@@ -35,6 +37,16 @@ def _is_bias_after_activation(op: Op) -> bool:
 def _has_broadcast_addend(op: Op) -> bool:
     addend = op.operand(2)
     return addend is not ABSENT and addend.tensor is None and addend.shape != op.result.shape
+
+
+def _pads_leading_axes(op: Op) -> bool:
+    pad = Pad.of(op)
+    return pad.mode != "constant" and any(width != (0, 0) for width in (pad.widths or ())[:2])
+
+
+def _scales_leading_axes(op: Op) -> bool:
+    resize = Resize.of(op)
+    return resize.sizes_operand is ABSENT and any(axis < 2 for axis in resize.resampled_axes or ())
 
 
 _NORM = "MNN cannot run a division by ReduceL1 or ReduceL2"
@@ -61,6 +73,13 @@ FORMS = {
     "broadcast addend": Form(
         "Gemm", "OpenCV computes a Gemm wrongly that broadcasts a computed addend", _has_broadcast_addend
     ),
+    "mirrored channels": Form(
+        "Pad", "OpenCV refuses a reflect or edge Pad of the first two axes", _pads_leading_axes
+    ),
+    "scaled channels": Form(
+        "Resize", "OpenCV computes a Resize by scales of the first two axes wrongly", _scales_leading_axes
+    ),
+    "Mish": Form("Mish", "MNN refuses Mish"),
     "LpNormalization": Form("LpNormalization", "OpenCV refuses LpNormalization"),
     "ReduceL1": Form("ReduceL1", _NORM),
     "ReduceL2": Form("ReduceL2", _NORM),

@@ -17,6 +17,7 @@ from generated import (
     repeats,
     sampling,
     steps,
+    vision,
 )
 from generated.departures import rounds_at_edges
 from generated.operands import numbers
@@ -39,6 +40,7 @@ RECIPES = {
         sampling,
         partial,
         merging,
+        vision,
     )
     for recipe, weight in module.RECIPES.items()
 }

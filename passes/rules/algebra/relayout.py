@@ -18,6 +18,7 @@ from ....ir.types import Shape, static
 from ...ops.axes import permutation
 from ...ops.axis_maps import AxisMap, Labels, Layout, axis_map
 from ...ops.axis_maps.maps import Rebuild
+from ...ops.portability import introduces
 from ...ops.reshaping import reshape_plan
 from ...ops.traits import MOVEMENT, QUANTIZERS, ROUNDING_ALIKE
 from ...rewrite.rewriter import Rewriter
@@ -279,6 +280,7 @@ def _cancel(seed: Op, start: Value, order: Order, build: Rewriter) -> bool:
     return best is not None and best.gain > 0 and best.carry_out(build)
 
 
+@introduces("mirrored channels")
 @rule("Transpose", exact=True, since=7)
 def transpose_across_elementwise(op: Op, build: Rewriter) -> bool:
     """Transpose(f(Transpose(x), c)) -> f(x, transposed c), if fewer Transposes remain and they move no more.
@@ -287,6 +289,7 @@ def transpose_across_elementwise(op: Op, build: Rewriter) -> bool:
     return perm is not None and _cancel(op, op.operands[0], perm, build)
 
 
+@introduces("mirrored channels")
 @rule("Transpose", exact=True, since=7)
 def elementwise_of_transposes(op: Op, build: Rewriter) -> bool:
     """f(Transpose(x, p), Transpose(y, p)) -> Transpose(f(x, y), p), for the same f and on the same terms."""

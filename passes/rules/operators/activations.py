@@ -1,4 +1,4 @@
-"""Gelu, HardSigmoid, HardSwish and Swish from the arithmetic that spells them out.
+"""Gelu, HardSigmoid, HardSwish, Mish and Swish from the arithmetic that spells them out.
 
 Each is x times a gate. A rule starts at the gate's one nonlinear op, reads its operand as a
 polynomial in x, and follows its result up through the product.
@@ -50,6 +50,20 @@ def _finish(build: Rewriter, whole: Product, known: dict[Value, int], ideal: flo
     if not is_about(whole.coefficient, ideal, whole.value.dtype):
         fused = build.op("Mul", fused, build.constant(whole.coefficient / ideal, whole.value.dtype))
     return substitute(build, whole.value, fused)
+
+
+@rule("Erf", since=9)
+def gelu_gate_of_erfc(op: Op, build: Rewriter) -> bool:
+    """1 - Erf(-x / sqrt(2)) -> Erf(x / sqrt(2)) + 1, the gate that `gelu` and runtimes recognize."""
+    gate = op.result.private_user("Sub")
+    if gate is None or op.result.dtype not in _TYPES or scalar(gate, 0) != 1:
+        return False
+    argument = polynomial(op.operands[0])
+    if not argument.is_about(0, -math.sqrt(0.5)):
+        return False
+    root, one = (build.constant(each, op.result.dtype) for each in (math.sqrt(2), 1))
+    erf = build.op("Erf", build.op("Div", argument.x, root))
+    return substitute(build, gate.result, build.op("Add", erf, one))
 
 
 @rule("Erf", "Tanh", since=20)
@@ -112,6 +126,16 @@ def hard_swish(op: Op, build: Rewriter) -> bool:
     if op.attr("beta", 0.5) != 0.5 or not is_about(op.attr("alpha", 0.2), 1 / 6, x.dtype):
         return False
     return _fuse_gate(op, x, build, "HardSwish")
+
+
+@introduces("Mish", always=True)
+@rule("Tanh", since=18)
+def mish(op: Op, build: Rewriter) -> bool:
+    """x * Tanh(Softplus(x)) -> Mish(x)."""
+    softplus = op.operands[0].private_producer("Softplus")
+    if softplus is None or op.result.dtype not in _TYPES:
+        return False
+    return _fuse_gate(op, softplus.operands[0], build, "Mish")
 
 
 @introduces("Swish")

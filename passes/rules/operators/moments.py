@@ -52,21 +52,61 @@ def _without_epsilon(value: Value) -> tuple[Value, float] | None:
     return None
 
 
+def _unclamped(value: Value) -> Value:
+    """v of Max(v, 0) or Relu(v), and otherwise the value itself."""
+    op = value.private_producer("Max", "Relu")
+    if op is None or len(op.operands) > 2:
+        return value
+    if len(op.operands) == 1:
+        return op.operands[0]
+    return next((op.operands[1 - index] for index in (1, 0) if scalar(op, index) == 0), value)
+
+
+def _variance(value: Value) -> tuple[Value, tuple[int, ...], bool] | None:
+    """y and the axes of mean(y * y), and whether the square of mean(y) is taken from that."""
+    value = _unclamped(value)
+    difference = value.private_producer("Sub")
+    squares = value if difference is None else difference.operands[0]
+    moment = _mean(squares) if squares.sole_user else None
+    y = squared(moment[0]) if moment else None
+    if moment is None or y is None:
+        return None
+    if difference is not None:
+        mean = squared(difference.operands[1])
+        if mean is None or _mean(mean) != (y, moment[1]):
+            return None
+    return y, moment[1], difference is not None
+
+
+def corrected_variance(root: Op) -> tuple[Value, Value] | None:
+    """Under this root, a variance that is corrected by the mean of deviations, and the plain one in it."""
+    padded = _without_epsilon(root.operands[0])
+    found = _variance(padded[0]) if padded else None
+    if padded is None or found is None or not found[2] or _centering(found[0], found[1]) is None:
+        return None
+    difference = _unclamped(padded[0]).producer
+    assert difference is not None
+    return padded[0], difference.operands[0]
+
+
 def normalizations(root: Op) -> list[Normalized]:
     """What is normalized by this Sqrt or Pow: with ever more of the scale and shift that follow."""
     exponent = 0.5 if root.kind == "Sqrt" else scalar(root, 1)
     padded = _without_epsilon(root.operands[0]) if exponent in (0.5, -0.5) else None
-    moment = _mean(padded[0]) if padded and padded[0].sole_user else None
-    deviation = squared(moment[0]) if moment else None
-    if padded is None or moment is None or deviation is None:
+    variance = _variance(padded[0]) if padded else None
+    if padded is None or variance is None:
         return []
-    axes, power = moment[1], -1 if exponent == 0.5 else 1
-    centering = _centering(deviation, axes)
-    x = deviation if centering is None else centering.operands[0]
-    bare = Normalized(root.result, x, axes, padded[1], centered=centering is not None)
+    (x, axes, is_corrected), power = variance, -1 if exponent == 0.5 else 1
+    mean = None
+    if centering := _centering(x, axes):
+        x, mean = centering.operands
+    elif is_corrected:
+        difference = _unclamped(padded[0]).producer
+        mean = squared(difference.operands[1]) if difference else None
+    bare = Normalized(root.result, x, axes, padded[1], centered=mean is not None)
     # The numerator may have a mean of its own, spelled otherwise than that of the variance.
     numerators = [x]
-    if centering is not None:
+    if mean is not None:
         subtractions = (user for user in x.users if user.kind == "Sub" and user.operands[0] is x)
         numerators = [user.result for user in subtractions if _centering(user.result, axes)]
     products = list(products_around(root.result, *numerators))
@@ -76,9 +116,9 @@ def normalizations(root: Op) -> list[Normalized]:
         for numerator in numerators
         if (norm := _times(bare, whole, {numerator: 1, root.result: power}))
     ]
-    if not found and centering is not None:
+    if not found and mean is not None:
         rate = _times(bare, products[-1], {root.result: power})
-        return _distributed(rate, centering.operands[1]) if rate else []
+        return _distributed(rate, mean) if rate else []
     return [step for each in found for step in with_shift(each)]
 
 

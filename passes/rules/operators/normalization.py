@@ -14,11 +14,13 @@ from ...ops.axes import either_order, normal_axes, reduced_axes
 from ...ops.clip import Clip
 from ...ops.constants import number
 from ...ops.portability import introduces
+from ...ops.positive import is_positive
+from ...ops.traits import RESHAPES
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .formulas import build_before, scalar, substitute
-from .moments import Normalized, normalizations, spans, with_shift
+from .moments import Normalized, corrected_variance, normalizations, spans, with_shift
 
 # The operators take their statistics and epsilon in single precision, which would cost doubles digits.
 _TYPES = (DType.FLOAT, DType.FLOAT16)
@@ -89,6 +91,14 @@ def _per_channel(norm: Normalized) -> tuple[int, ...] | None:
     return _sizes(norm, (1,)) if norm.centered and _is_trailing(norm) and norm.axes[0] == 2 else None
 
 
+def _is_safe_instance(norm: Normalized, build: Rewriter) -> bool:
+    """Whether x is an input, or the normalized axes are provably not empty, as after a convolution."""
+    if norm.x.producer is None or all(is_positive((norm.x.shape or ())[axis]) for axis in norm.axes):
+        return True
+    build.refuse("onnxruntime's InstanceNormalization crashes on a computed image of no pixels")
+    return False
+
+
 def _per_position(norm: Normalized) -> tuple[int, ...] | None:
     """The shape of the parameters, if they lie along the normalized axes and those are the last."""
     return _sizes(norm, norm.axes) if _is_trailing(norm) else None
@@ -116,10 +126,61 @@ def instance_normalization(op: Op, build: Rewriter) -> bool:
     """
     for norm in _candidates(op):
         if sizes := _per_channel(norm):
-            return _fuse(op, build, "InstanceNormalization", norm, sizes)
+            return _is_safe_instance(norm, build) and _fuse(op, build, "InstanceNormalization", norm, sizes)
         if norm.scale is not None and _per_position(norm):
             break
     return False
+
+
+def _grouped_image(norm: Normalized) -> tuple[Value, Op] | None:
+    """The channels-last tensor whose groups of channels are normalized, and the op that joins them again."""
+    split, join, shape = norm.x.made_by(*RESHAPES), norm.value.private_user(*RESHAPES), norm.x.shape or ()
+    if split is None or join is None or not norm.centered or len(shape) < 4:
+        return None
+    if norm.axes != (*range(1, len(shape) - 2), len(shape) - 1):
+        return None
+    sizes, image = _sizes(norm, (len(shape) - 2, len(shape) - 1)), split.operands[0]
+    if sizes is None or not image.shape == join.result.shape == (*shape[:-2], math.prod(sizes)):
+        return None
+    return image, join
+
+
+@rule("Sqrt", "Pow", since=7)
+def channels_last_group_normalization(op: Op, build: Rewriter) -> bool:
+    """Keras's normalization of x as [n, h, w, groups, c] -> InstanceNormalization of [n, groups, c*h, w].
+
+    The Transposes that this needs cancel against those of the convolutions around it.
+    """
+    for norm in normalizations(op)[::-1] if op.result.dtype in _TYPES else ():
+        if found := _grouped_image(norm):
+            break
+    else:
+        return False
+    (image, join), (*_, groups, size) = found, norm.x.shape or ()
+    rank, dtype = image.rank or 0, image.dtype
+    assert isinstance(groups, int)
+    if not _is_safe_instance(norm, build) or not build.affords(2 * groups * dtype.bits // 8, []):
+        return False
+    build.at(join)
+    x = build.op("Transpose", image, perm=[0, rank - 1, *range(1, rank - 1)])
+    # Each 0 in these targets copies a size that is 0 too.
+    shape, rest = build.op("Shape", x), [1] * (rank - 3)
+    target = build.op("Mul", shape, build.constant([1, 1, size, *rest], DType.INT64))
+    target = build.op("Div", target, build.constant([1, size, 1, *rest], DType.INT64))
+    neutral = [build.constant(np.full(groups, each), dtype) for each in (1, 0)]
+    y = build.op("InstanceNormalization", build.op("Reshape", x, target), *neutral, epsilon=norm.epsilon)
+    y = build.op("Reshape", y, shape)
+    for kind, parameter in (("Mul", norm.scale), ("Add", norm.shift)):
+        if parameter is not None:
+            y = build.op(kind, y, build.op("Reshape", parameter, shape=[groups * size, 1, *rest]))
+    return substitute(build, join.result, build.op("Transpose", y, perm=[0, *range(2, rank), 1]))
+
+
+@rule("Sqrt", "Pow", since=7)
+def variance_of_centered(op: Op, build: Rewriter) -> bool:
+    """Max(mean(d * d) - mean(d)**2, 0) + e -> mean(d * d) + e under a root, for d = x - mean(x)."""
+    found = corrected_variance(op) if op.result.dtype in (*_TYPES, DType.DOUBLE) else None
+    return found is not None and substitute(build, *found)
 
 
 @introduces("RMSNormalization")

@@ -6,6 +6,7 @@ import numpy as np
 
 from ....ir.arithmetic import exact_quotient
 from ....ir.core import Op, Value
+from ...ops.portability import introduces
 from ...ops.resize import Resize
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -13,6 +14,7 @@ from ...rule import rule
 _IMAGE_RANK = 4
 
 
+@introduces("scaled channels")
 @rule("Resize", exact=True, since=11)
 def constant_resize_scales(op: Op, build: Rewriter) -> Value | None:
     """Resize(x, sizes=k * Shape(x)) -> Resize(x, scales=k), for whole numbers k and images.

@@ -16,6 +16,9 @@ from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .reshapes import keeps_order
 
+# Batch, heads, rows and columns.
+_HEADS_RANK = 4
+
 
 def transposed(build: Builder, x: Value, perm: Sequence[int]) -> Value:
     return x if list(perm) == sorted(perm) else build.op("Transpose", x, perm=list(perm))
@@ -70,3 +73,24 @@ def transpose_of_merged_axes(op: Op, build: Rewriter, x: Value, first: Op, middl
     if plan is None or (x.shape != shape and not first.result.sole_user):
         return None
     return transposed(build, plan(build, x), [axes.index(axis) for axis in range(len(axes))])
+
+
+@rewrites(
+    P("Reshape", P("Transpose", P(RESHAPES, "x", ..., name="first"), name="middle"), "_"), exact=True, since=5
+)
+def factor_without_unit_axes(op: Op, build: Rewriter, x: Value, first: Op, middle: Op) -> Value | None:
+    """Reshape, Transpose and Reshape into a MatMul -> the same without inner axes of size 1, down to rank 4.
+
+    An einsum is exported like this. The reshapes around the product can then cancel.
+    """
+    shape, perm = first.result.shape, permutation(middle)
+    if shape is None or perm is None or len(perm) != len(shape) or not op.result.private_user("MatMul"):
+        return None
+    ones = [axis for axis in range(1, len(shape)) if shape[axis] == 1][: max(len(shape) - _HEADS_RANK, 0)]
+    axes = [axis for axis in range(len(shape)) if axis not in ones]
+    moved = [axis for axis in perm if axis in axes]
+    before = reshape_plan(x.shape, tuple(shape[axis] for axis in axes), build.opset)
+    after = reshape_plan(tuple(shape[axis] for axis in moved), op.result.shape, build.opset)
+    if not ones or before is None or after is None:
+        return None
+    return after(build, transposed(build, before(build, x), list(map(axes.index, moved))))

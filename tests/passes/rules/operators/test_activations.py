@@ -202,3 +202,24 @@ def test_a_pattern_does_not_cross_into_a_branch(outside, inside):
     body = f"""{outside} y = If(c) <then_branch = a () => (float[n,8] t) {{ {inside} }},
         else_branch = b () => (float[n,8] f) {{ f = Abs(X) }}>"""
     check(model(body).replace(" w)", " w, bool c)", 1), opset=20, stays="gelu")
+
+
+MISH = "s = Softplus(X) t = Tanh(s) y = Mul(X, t)"
+
+
+def test_mish():
+    assert left(MISH) == "Mish"
+    assert left(MISH.replace("y = Mul(X, t)", "m = Mul(t, w) y = Mul(m, X)")) == "Mish Mul"
+
+
+@pytest.mark.parametrize(
+    ("body", "options"),
+    [
+        (MISH, {"enable": []}),
+        (MISH, {"opset": 17}),
+        (MISH.replace("Mul(X,", "Mul(w,"), {}),
+        (MISH.replace("y =", "m =") + " y = Add(m, s)", {}),
+    ],
+)
+def test_no_mish(body, options):
+    assert "Mish" not in left(body, **options)

@@ -194,6 +194,13 @@ def test_instance_normalization(body, shape, expect):
     check(model(body, shape), f"InstanceNormalization {expect}")
 
 
+def test_an_image_of_no_pixels_would_crash_instance_normalization():
+    check(
+        model(UNIT.replace("(x,", "(e,").replace("mean =", "e = Neg(x) mean =") + "y = Relu(n)", "2,3,t"),
+        stays=FUSIONS,
+    )
+
+
 def test_means_taken_by_pooling():
     body = UNIT.replace("ReduceMean", "GlobalAveragePool").replace(", last", "") + "y = Relu(n)"
     check(model(body, "2,3,4,5"), "InstanceNormalization Relu", opset=11)

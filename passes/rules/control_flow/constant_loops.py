@@ -1,0 +1,173 @@
+"""Computing a Loop or Scan that reads only constants, trip by trip, with the kernels of constant folding."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ....ir.analysis.capture import reads
+from ....ir.analysis.trips import trip_count
+from ....ir.clone import Cloner
+from ....ir.core import ABSENT, Op, Value
+from ....ir.dtypes import Array
+from ....ir.errors import Error
+from ....ir.tensor import Tensor
+from ....ir.types import TensorType
+from ...folding.evaluation import Evaluation, is_used
+from ...folding.fold import commit, entry_for
+from ...folding.intervals import is_unrounded
+from ...folding.limits import MAX_INTERMEDIATE_BYTES, ledger_of
+from ...folding.table import Refusal, require
+from ...ops.control import Iteration, Rows, state_offsets
+from ...ops.traits import QUANTIZERS
+from ...rewrite.review import BEFORE_STEP
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+
+# The ops that are computed for one loop, and for all loops of a run together.
+MAX_LOOP_OPS, MAX_RUN_OPS = 4096, 16384
+_TOO_LONG = "its trips take too many ops to compute"
+
+
+class _Spent:
+    ops = 0
+
+
+def _tensor(value: Value) -> Tensor:
+    if value.tensor is None or not value.tensor.readable:
+        raise Refusal("a value of its body is not at hand")
+    return value.tensor
+
+
+def _array(value: Value) -> Array:
+    require(_tensor(value).nbytes <= MAX_INTERMEDIATE_BYTES, "an operand is too large")
+    return _tensor(value).array()
+
+
+class _Trips:
+    """Computes copies of a body. Nothing reads them afterwards, so the rewriter erases them."""
+
+    def __init__(self, loop: Iteration, op: Op, build: Rewriter) -> None:
+        self._loop, self._op, self._build = loop, op, build
+        self._constants = {value: build.constant(_tensor(value)) for value in loop.body.initializers}
+        self._size, self._spent = len(loop.body.walk()) + 1, build.table(_Spent, lasting=True)
+        self._rows: list[list[Tensor]] = [[] for _ in loop.stacked]
+        self.count, self.states = 0, [state.initial for state in loop.states]
+
+    def require_room(self, trips: int) -> None:
+        """For so many more trips."""
+        require((self.count + trips) * self._size <= MAX_LOOP_OPS, _TOO_LONG)
+        require(self._spent.ops + trips * self._size <= MAX_RUN_OPS, _TOO_LONG)
+
+    def run(self, arguments: list[Value]) -> list[Value]:
+        """Make one trip, and return the body's outputs."""
+        self.require_room(1)
+        self.count, self._spent.ops = self.count + 1, self._spent.ops + self._size
+        body, build = self._loop.body, self._build
+        cloner = Cloner(self._constants | dict(zip(body.params, arguments, strict=True)))
+        copies = {}
+        for inner in body.ops:
+            copies[inner] = cloner.op(inner, self._op)
+            build.adopt(copies[inner])
+        outputs = cloner.mapped(body.outputs)
+        for output in outputs:  # only results with a user are computed
+            build.op("Identity", output)
+        for inner, copy in copies.items():
+            if any(map(is_used, copy.results)):
+                self._compute(copy, is_exact=build.options.exact or build.is_before_step(inner))
+        following = outputs[state_offsets(self._op)[1] :]
+        self.states = following[: len(self.states)]
+        for rows, row in zip(self._rows, following[len(self.states) :], strict=True):
+            rows.append(_tensor(row))
+        return outputs
+
+    def _compute(self, op: Op, *, is_exact: bool) -> None:
+        build = self._build
+        if (entry := entry_for(op, build)) is None:
+            raise Refusal(f"{op.op_type} in its body cannot be folded")
+        if is_exact and not entry.exact(op):
+            require(not build.options.exact, "a runtime may round it differently")
+            require(is_unrounded(op, entry), BEFORE_STEP)
+        if build.inference is not None:  # the sizes that a kernel is held to
+            build.inference.infer(op)
+        for result, tensor in zip(op.results, Evaluation(op, entry, build).results(), strict=True):
+            if tensor is not None:
+                build.record_contents(result, tensor)
+
+    def results(self) -> list[Tensor]:
+        require(self.count, "it makes no trip")
+        tensors = list(map(_tensor, self.states))
+        backwards = self._op.attr("scan_output_directions") or [0] * len(self._rows)
+        for rows, stack, is_backward in zip(self._rows, self._loop.stacked, backwards, strict=True):
+            nbytes = sum(row.nbytes for row in rows)
+            require(nbytes <= MAX_INTERMEDIATE_BYTES, f"its {nbytes:,} bytes are too many")
+            ledger_of(self._build).hold(nbytes)
+            arrays = [row.array() for row in (rows[::-1] if is_backward else rows)]
+            tensors.append(Tensor.of(np.stack(arrays, stack.axis), rows[0].dtype))
+        return tensors
+
+
+def _run_loop(op: Op, loop: Iteration, trips: _Trips, build: Rewriter) -> None:
+    (count, condition), known = op.operands[:2], trip_count(op)
+    trips.require_room(known if isinstance(known, int) else 1)
+    limit = MAX_LOOP_OPS + 1 if count is ABSENT else _array(count).item()
+    going = condition is ABSENT or _array(condition).item()
+    # onnxruntime passes a scalar or a vector of one element, whichever the body declares.
+    types = [param.declared.type if param.declared else None for param in loop.body.params[:2]]
+    shapes = [type_.shape if isinstance(type_, TensorType) else None for type_ in types]
+    require(all(shape in ((), (1,)) for shape in shapes), "its body does not declare its counter's shape")
+    counter, flag = ((1,) if shape else () for shape in shapes)
+    while going and trips.count < limit:
+        first = [np.full(counter, trips.count, np.int64), np.ones(flag, bool)]
+        going = _array(trips.run([*map(build.constant, first), *trips.states])[0]).item()
+    # Without a condition operand, the specification ignores the body's, and onnxruntime does not.
+    require(condition is not ABSENT or trips.count >= limit, "runtimes differ on when it ends")
+
+
+def _rows_of(rows: Rows, *, is_backward: bool) -> Array:
+    array = np.moveaxis(_array(rows.whole), rows.axis, 0)
+    return array[::-1] if is_backward else array
+
+
+def _run_scan(op: Op, loop: Iteration, trips: _Trips, build: Rewriter) -> None:
+    backwards = op.attr("scan_input_directions") or [0] * len(loop.scanned)
+    arrays = [_rows_of(rows, is_backward=each) for rows, each in zip(loop.scanned, backwards, strict=True)]
+    trips.require_room(len(arrays[0]))
+    for trip in range(max(map(len, arrays))):
+        pairs = zip(arrays, loop.scanned, strict=True)
+        trips.run(
+            [*trips.states, *(build.constant(array[trip, ...], rows.whole.dtype) for array, rows in pairs)]
+        )
+
+
+def _computed(op: Op, loop: Iteration, build: Rewriter) -> list[Tensor | None] | None:
+    failed, sources = ledger_of(build).failed, [value.tensor for value in reads(op)]
+    if None in sources or failed.get(op) == sources:
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            trips = _Trips(loop, op, build)
+            (_run_loop if op.kind == "Loop" else _run_scan)(op, loop, trips, build)
+            pairs = zip(op.results, trips.results(), strict=True)
+            return [tensor if is_used(result) else None for result, tensor in pairs]
+    except Error:
+        raise
+    except Exception as failure:  # a malformed loop fails in many ways, and may never be reached
+        build.refuse(str(failure) if isinstance(failure, Refusal) else f"a trip raised {failure!r}")
+    failed[op] = sources
+    return None
+
+
+@rule("Loop", "Scan", exact=True)
+def loop_of_constants(op: Op, build: Rewriter) -> list[Value] | None:
+    """A Loop or Scan that reads only constants -> its results, if each op of each trip could be folded."""
+    if any(operand.tensor is None and operand is not ABSENT for operand in op.operands):
+        return None
+    if (loop := Iteration.of(op)) is None or not any(map(is_used, op.results)):
+        return None
+    for inner in loop.body.ops:
+        if inner.regions or inner.kind in QUANTIZERS or any(result.kept for result in inner.results):
+            return None
+    tensors = [result.tensor if is_used(result) else None for result in op.results]
+    is_known = all(result.tensor is not None for result in op.results if is_used(result))
+    found = tensors if is_known else _computed(op, loop, build)
+    return commit(op, found, build) if found else None
