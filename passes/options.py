@@ -79,12 +79,22 @@ class Options:
     inputs: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
     outputs: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
     keep: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
-    batch: int | str | None = attrs.field(default=None, converter=_number_or_name, validator=_batch)
-    batch_axes: Mapping[str, int | None] | None = attrs.field(default=None, validator=_by_name)
-    dims: Mapping[str, int | str] | None = attrs.field(default=None, validator=_by_name)
-    input_values: Mapping[str, Any] | None = attrs.field(default=None, validator=_by_name)
-    io_types: Mapping[str, Any] | None = attrs.field(default=None, validator=_by_name)
-    rename: Mapping[str, str] | None = attrs.field(default=None, validator=_by_name)
+    batch: int | str | None = attrs.field(
+        default=None, converter=_number_or_name, validator=_batch, metadata=ALL_OR_NOTHING
+    )
+    batch_axes: Mapping[str, int | None] | None = attrs.field(
+        default=None, validator=_by_name, metadata=ALL_OR_NOTHING
+    )
+    dims: Mapping[str, int | str] | None = attrs.field(
+        default=None, validator=_by_name, metadata=ALL_OR_NOTHING
+    )
+    input_values: Mapping[str, Any] | None = attrs.field(
+        default=None, validator=_by_name, metadata=ALL_OR_NOTHING
+    )
+    io_types: Mapping[str, Any] | None = attrs.field(
+        default=None, validator=_by_name, metadata=ALL_OR_NOTHING
+    )
+    rename: Mapping[str, str] | None = attrs.field(default=None, validator=_by_name, metadata=ALL_OR_NOTHING)
     drop_unused_inputs: bool = False
     strip_metadata: bool = False
     freeze_initializers: bool = False

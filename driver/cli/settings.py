@@ -38,7 +38,8 @@ def options(args: argparse.Namespace, module: Module) -> dict[str, Any]:
         chosen[name] = tensor_names(getattr(args, name), module)
     for name, read in _BY_NAME.items():
         try:
-            chosen[name] = {key: read(text) for key, text in values.pairs(getattr(args, name)).items()}
+            given = values.pairs(getattr(args, name))
+            chosen[name] = {key: read(text) for key, text in given.items()} or None
         except argparse.ArgumentTypeError as failure:
             raise OptionError(f"--{name.replace('_', '-')}: {failure}") from None
     return chosen | {"input_shapes": _input_shapes(args.input_shapes, module, chosen["inputs"])}

@@ -185,3 +185,22 @@ def test_a_data_file_takes_the_place_of_nothing_that_is_needed(stored, name, mes
     with pytest.raises(onnxlathe.Error, match=message):
         onnxlathe.save(onnxlathe.load(stored[0]), folder / "out.onnx", data_file=name)
     assert {each: each.read_bytes() for each in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"batch": 4}, {"rename": {"q": "r"}}, {"io_types": {"y": "complex64"}}, {"input_values": {"q": 1}}],
+)
+def test_a_module_is_unchanged_after_an_option_failed(options):
+    source = parse("g (float[2,n] x) => (float[2,n] y) { h = Identity(x) y = Softmax<axis=0>(h) }")
+    module = onnxlathe.lower(source)
+    with pytest.raises(OptionError):
+        optimize(module, dims={"n": 3}, **options)
+    assert onnxlathe.emit(module) == source
+
+
+def test_dumps_and_explanations_follow_a_new_batch(tmp_path):
+    words = "--batch 4 --dump-dir dumps --dump-format onnx --explain r --report r.html --verify-each"
+    command(tmp_path, SWITCH, *words.split())
+    dumps = [onnx.load(path).graph for path in sorted((tmp_path / "dumps").glob("*.onnx"))]
+    assert [shapes(graph.input)["x"][0] for graph in dumps] == [1] + [4] * (len(dumps) - 1)

@@ -14,7 +14,7 @@ from ...ops.reshaping import reshape_plan
 from ...ops.slice import Slice
 from ...ops.traits import RANDOM, RESHAPES
 from .building import BatchBuilder, Size
-from .places import FRONT, Batch, Blocked, Place
+from .places import FRONT, Batch, Blocked, Place, can_move
 from .steps import Places, Step, mapped_step
 
 _SLICE_OPERANDS_SINCE, _RANGE_SINCE = 10, 11
@@ -57,7 +57,8 @@ def _reshape(batch: Batch, op: Op, given: Places) -> Step:
     source, shape, old = _shape_of(op, op.operands[0]), _shape_of(op, op.result), given[0]
     if (kept := _kept_axis(op, old)) is not None:
         return Step({}, [kept])
-    choices = [(old, new) for new in _ranked(shape, batch.places(shape, old.before(source)))]
+    places = [at for at in batch.places(shape, old.before(source)) if batch.old > 1 or can_move(shape, at)]
+    choices = [(old, new) for new in _ranked(shape, places)]
     if batch.old == 1:
         choices += [
             (old if old.before(source) == 1 else FRONT, new) for new in (Place(0), FRONT)[not shape :]

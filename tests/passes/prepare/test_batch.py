@@ -187,6 +187,10 @@ def test_the_error_names_the_op(body, culprit):
         optimize(model("float[2,3] x", body, w=(2, 3)), batch=4)
 
 
+def test_a_batch_of_one_in_the_middle_of_a_dynamic_axis():
+    agrees(model("float[1,t,3] x", "a = Transpose<perm=[1,0,2]>(x) y = Reshape(a, [-1])"))
+
+
 def test_a_branch_on_the_samples_is_refused():
     body = """s = ReduceSum<keepdims=0>(x) c = Greater(s, half)
         y = If(c) <then_branch = t () => (float[1,3] p) { p = Neg(x) },
