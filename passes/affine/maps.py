@@ -23,13 +23,13 @@ _RANGE = 2.0**40
 
 def is_within_range(array: Array) -> bool:
     """Whether the largest element is finite and far from both ends of a float's range, or zero."""
-    largest = float(np.abs(array).max(initial=0))
+    largest = float(np.abs(array).max(initial=0)) if array.ndim else abs(float(array))
     return largest == 0 or 1 / _RANGE <= largest <= _RANGE
 
 
 def is_invertible(array: Array) -> bool:
     """Whether every element is within range and none is zero."""
-    return is_within_range(array) and bool((np.abs(array) >= 1 / _RANGE).all())
+    return is_within_range(array) and bool((np.abs(array) >= 1 / _RANGE).all() if array.ndim else array)
 
 
 def is_power_of_two(array: Array) -> bool:
@@ -40,7 +40,7 @@ def is_power_of_two(array: Array) -> bool:
 def _compact(data: Array | float) -> Array:
     """In doubles, without leading ones in the shape, and 0-d if all elements are equal."""
     array = np.asarray(data, np.float64)
-    if array.ndim and (array == array.flat[0]).all():
+    if array.ndim and array.flat[-1] == array.flat[0] and (array == array.flat[0]).all():
         return np.asarray(array.flat[0])
     while array.shape[:1] == (1,):
         array = array[0]
@@ -56,11 +56,11 @@ class Affine:
 
     @property
     def scales(self) -> bool:
-        return bool((self.scale != 1).any())
+        return bool(self.scale.ndim) or float(self.scale) != 1  # only unequal elements have axes
 
     @property
     def shifts(self) -> bool:
-        return bool(self.shift.any())
+        return bool(self.shift.ndim or self.shift)
 
     @property
     def is_identity(self) -> bool:
@@ -68,11 +68,16 @@ class Affine:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(self.scale.shape, self.shift.shape)
+        a, b = self.scale.shape, self.shift.shape
+        return np.broadcast_shapes(a, b) if a and b and a != b else a or b
 
     @property
     def is_within_range(self) -> bool:
-        return bool(self.scale.any()) and is_within_range(self.scale) and is_within_range(self.shift)
+        return (
+            bool(self.scale.ndim or self.scale)
+            and is_within_range(self.scale)
+            and is_within_range(self.shift)
+        )
 
     @property
     def linear(self) -> Affine:
@@ -80,7 +85,8 @@ class Affine:
         return Affine(self.scale)
 
     def equals(self, other: Affine) -> bool:
-        return np.array_equal(self.scale, other.scale) and np.array_equal(self.shift, other.shift)
+        pairs = (self.scale, other.scale), (self.shift, other.shift)
+        return all(a is b or np.array_equal(a, b) for a, b in pairs)
 
     def varying(self, rank: int) -> set[int]:
         """The axes of x along which a coefficient changes."""
@@ -152,7 +158,8 @@ def as_affine(op: Op) -> tuple[Value, Affine] | None:
         return None
     index = int(len(op.operands) == 2 and op.operands[0].tensor is not None)
     x = op.operands[index]
-    if x.tensor is not None:
+    other = op.operands[-1 - index]
+    if x.tensor is not None or (other is not x and other.tensor is None and other.fill is None):
         return None
     with np.errstate(all="ignore"):
         if op.kind == "BatchNormalization":

@@ -33,11 +33,6 @@ class Change:
     # Each op that reads something else now, with the position and what it read, or with all of its operands.
     _moves: list[tuple[Op, int | None, list[Value]]] = attrs.Factory(list)
 
-    def __bool__(self) -> bool:
-        return bool(
-            self.created or self.constants or self.released or self._moves or self.rounds or self.refusals
-        )
-
     @property
     def edits(self) -> bool:
         """Whether there is anything to undo."""

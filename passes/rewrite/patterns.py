@@ -245,7 +245,8 @@ def rewrites(
                         return outcome
                 if furthest is None or matcher.progress > furthest.progress:
                     furthest = matcher
-            build.change.mismatch = furthest if explains and not has_matched else None
+            if explains and not has_matched:
+                build.change.mismatch = furthest
             return None
 
         kinds = dict.fromkeys(kind for pattern in patterns for kind in pattern._kinds)

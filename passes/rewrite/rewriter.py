@@ -35,9 +35,16 @@ class Rewriter(RuleBuilder):
         super().__init__(root)
         self.module, self.options, self.restrictions = run.module, run.options, run.restrictions
         self.root, self.pool, self.inference = root, pool, inference
-        self.change = Change()
+        # None until a rule does or says something, which most tries never do.
+        self.pending: Change | None = None
         self._run, self._queue = run, queue
         self._tables: dict[Hashable, Any] = {}
+
+    @property
+    def change(self) -> Change:
+        if self.pending is None:
+            self.pending = Change()
+        return self.pending
 
     # Questions
 

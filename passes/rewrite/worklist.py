@@ -96,7 +96,7 @@ class Worklist:
                 build._checks = not rule.is_built_in
             try:
                 outcome = rule.function(op, build)
-                if not outcome and not build.change and not run.on_miss:
+                if not outcome and build.pending is None and not run.on_miss:
                     continue
                 fired = _apply(outcome, op, build)
             except Exception as failure:
@@ -117,7 +117,7 @@ class Worklist:
             if change.edits:
                 self._conclude(None, accepted=False)
                 self.queue.truncate(waiting)  # nothing changed, so nothing is due again
-            build.change = Change()
+            build.pending = None
             build.at(op)
 
     def _report(self, rule: Rule, op: Op, change: Change, *, fired: bool) -> None:
@@ -144,7 +144,7 @@ class Worklist:
 
     def _conclude(self, record: Rewrite | None, *, accepted: bool) -> list[Op]:
         """Keep or undo a rule's change, erase what is then unused, and return the new ops that stay."""
-        change, self._build.change = self._build.change, Change()
+        change, self._build.pending = self._build.change, None
         if accepted:
             self._run.review.accepted(change)
             change.growth -= sweep(change.released, self.queue, record)
