@@ -1,0 +1,133 @@
+"""Lowering the opset, judged by onnxruntime. tests/passes/lowering runs onnx's node tests at lower opsets."""
+
+import itertools
+
+import numpy as np
+import onnx
+import pytest
+from harness import assert_equivalent, check, in_branch, op_types, parse, typed
+
+import onnxlathe
+from onnxlathe.passes.opset.changes import CHANGES
+from onnxlathe.passes.opset.earlier import NEUTRAL, STEPS
+
+
+def lowered(model, target, **options):
+    result = check(model, target_opset=target, **options)
+    imports = [each for body in [result, *result.functions] for each in body.opset_import if not each.domain]
+    assert {each.version for each in imports} == {target}
+    return result
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Softmax<axis=1>(x)",
+        "y = Hardmax<axis=0>(x)",
+        "s = Shape<start=-3, end=1>(x) y = Cast<to=1>(s)",
+        "a = Unsqueeze(x, [0, -1]) b = ReduceSum(a, [2]) c = ReduceMax(b, [3]) y = Squeeze(c, [0])",
+        "c = Concat<axis=1>(x, x) a, b, y = Split<axis=1, num_outputs=3>(c)",
+        "y = Pad(x, [1, 2], half, [-1])",
+        'y = Pad<mode="wrap">(x, [0, 5, 0, 0, 1, 2])',
+        'y = Resize<axes=[2]>(x, "", "", [12])',
+        "s = Shape(x) m = Max(s, j) y = Cast<to=1>(m)",
+        "y = Pow(x, j)",
+        "b = Cast<to=9>(x) y = ReduceMax(b, [1])",
+        in_branch("a = Gelu(x) p = ReduceMean(a, [1])", "q = ReduceL1(x, [1])"),
+    ],
+)
+def test_with_symbolic_sizes(body):
+    lowered(typed(body, opset=21), 11)
+
+
+@pytest.mark.parametrize(("target", "ir_version"), [(11, 6), (13, 7), (17, 8), (20, 9)])
+def test_the_ir_version_follows(target, ir_version):
+    assert lowered(typed("y = Relu(x)", opset=21), target).ir_version == ir_version
+
+
+def test_the_ir_version_stays_as_high_as_a_type_needs():
+    model = parse("g (float[2] x, uint4[2] q) => (float[2] y) { y = com.example.Mix(x, q) }", 21)
+    model.opset_import.add(domain="com.example", version=1)
+    assert onnxlathe.optimize(model, target_opset=13).ir_version == 10
+
+
+def test_a_zero_in_a_target_does_not_copy():
+    model = """g (float[a,b] x, int64[3] s) => (float[?,?,?] y) { y = Reshape<allowzero=1>(x, s) }"""
+    cases = [((6, 2), [2, 2, 3]), ((6, 2), [2, -1, 3]), ((0, 5), [3, 0, 2]), ((4, 0), [0, 7, 0])]
+    feeds = [{"x": np.ones(shape, np.float32).cumsum(0), "s": np.int64(target)} for shape, target in cases]
+    lowered(model, 13, feeds=feeds)
+
+
+def test_a_target_without_zeros_needs_no_copy():
+    assert op_types(lowered(typed("y = Reshape<allowzero=1>(x, [-1, 8])"), 13)) == ["Reshape"]
+
+
+def test_no_fusion_builds_what_the_target_lacks():
+    model = "g (float[n] x) => (float[n] y) { h = HardSigmoid<alpha=0.16666667>(x) y = Mul(x, h) }"
+    check(model, "HardSwish")
+    lowered(model, 13, stays="hard_swish_as_product")
+
+
+def with_function(body, attributes="", call=""):
+    return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 18, "local": 1]>
+        g (float[2,3] x) => (float[?,?] y) {{ y = local.f{call}(x) }}
+        <domain: "local", opset_import: ["": 18]> f {attributes} (a) => (b) {{ {body} }}""")
+
+
+def test_functions_that_stay():
+    body = """k = Constant<value_ints=[1]>() s = ReduceSum(a, k) h = HardSwish(s)
+        b = LeakyRelu<alpha: float = @slope>(h)"""
+    source = with_function(body, "<slope>", "<slope=0.5>")
+    result = onnxlathe.optimize(source, target_opset=11, keep_functions=True)
+    onnx.checker.check_model(result, full_check=True)
+    assert (result.ir_version, result.functions[0].opset_import[0].version) == (8, 11)
+    assert_equivalent(source, result)
+
+
+def test_an_attribute_that_a_caller_sets():
+    source = with_function("b = Softmax<axis: int = @along>(a)", "<along>", "<along=0>")
+    lowered(source, 11)
+    with pytest.raises(onnxlathe.OptionError, match=r"Softmax 'b'.*a caller sets"):
+        onnxlathe.optimize(source, target_opset=11, keep_functions=True)
+
+
+@pytest.mark.parametrize(
+    ("body", "target", "message"),
+    [
+        ("y = Relu(x)", 10, "from opset 22 to 10; choose one from 11"),
+        ("y = ReduceMax(x, j)", 17, "ReduceMax 'y'.*computed axes"),
+        ("a = BitwiseNot(j) y = BitwiseOr(a, j)", 17, "BitwiseNot 'a'.*BitwiseOr 'y'"),
+        ("y = MaxPool<kernel_shape=[1], strides=[2], ceil_mode=1>(x)", 21, "last window"),
+        ("y = AveragePool<kernel_shape=[2], dilations=[2]>(x)", 18, "dilations"),
+    ],
+)
+def test_what_stands_in_the_way(body, target, message):
+    with pytest.raises(onnxlathe.OptionError, match=message):
+        onnxlathe.optimize(typed(body, opset=22), target_opset=target)
+
+
+def test_a_sequence_that_needs_an_identity():
+    model = parse("g (seq(float[2]) x) => (seq(float[2]) y) { y = Identity(x) }")
+    with pytest.raises(onnxlathe.OptionError, match="no Identity"):
+        onnxlathe.optimize(model, target_opset=13)
+
+
+def test_each_change_on_the_way_up_has_its_way_down():
+    # The earlier versions of these take more types, and the schemas refuse the rest.
+    needless = {("Erf", 13), ("ReduceLogSum", 28), ("ReduceLogSumExp", 28)}
+    up = {(kind, each.at) for kind, changes in CHANGES.items() for each in changes if each.at > 11}
+    assert up - {(kind, at) for kind, steps in STEPS.items() for at, _ in steps} == needless
+
+
+def test_an_attribute_is_dropped_only_at_its_default():
+    schemas = sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: (s.domain, s.name, s.since_version))
+    for old, new in itertools.pairwise(schemas):
+        if new.domain or old.name != new.name or new.since_version <= 11:
+            continue
+        for name in new.attributes.keys() - old.attributes.keys():
+            default = new.attributes[name].default_value
+            if default.name and name in NEUTRAL:
+                value = onnx.helper.get_attribute_value(default)
+                assert (value.decode() if isinstance(value, bytes) else value) == NEUTRAL[name], (new.name, name)
+            elif default.name:
+                assert new.since_version in dict(STEPS[new.name]), (new.name, name)
