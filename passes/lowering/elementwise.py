@@ -6,7 +6,8 @@ import functools
 import math
 
 from ...ir.core import ABSENT, Op, Value
-from ...ir.dtypes import INTEGERS, DType
+from ...ir.dtypes import INTEGER_RANGES, INTEGERS, DType
+from ..folding.table import require
 from ..ops.clip import Clip
 from ..rewrite.rewriter import Rewriter
 from .decomposing import cast, decomposes, dtype_of, narrowed, scaled, widened
@@ -26,11 +27,12 @@ def gelu_as_erf(op: Op, build: Rewriter) -> Value:
     return build.op("Mul", scaled(build, x, 0.5), build.op("Add", curve, 1))
 
 
-@decomposes("Swish")
+@decomposes("Swish", "SwiGLU")
 def swish_as_sigmoid(op: Op, build: Rewriter) -> Value:
-    """Swish(x) -> x * Sigmoid(alpha * x)."""
+    """Swish(x) -> x * Sigmoid(alpha * x), and SwiGLU(x, y) is y times that."""
     x = op.operands[0]
-    return build.op("Mul", x, build.op("Sigmoid", scaled(build, x, op.attr("alpha", 1))))
+    swish = build.op("Mul", x, build.op("Sigmoid", scaled(build, x, op.attr("alpha", 1))))
+    return swish if op.kind == "Swish" else build.op("Mul", swish, op.operands[1])
 
 
 @decomposes("Mish")
@@ -143,6 +145,34 @@ def softsign_as_quotient(op: Op, build: Rewriter) -> Value:
 def sigmoid_as_quotient(op: Op, build: Rewriter) -> Value:
     """Sigmoid(x) -> 1 / (1 + Exp(-x))."""
     return build.op("Div", 1, build.op("Add", build.op("Exp", build.op("Neg", op.operands[0])), 1))
+
+
+@decomposes("Expm1")
+def expm1_as_exp(op: Op, build: Rewriter) -> Value:
+    """Expm1(x) -> Exp(x) - 1, or Tanh(x / 2) * (Exp(x) + 1) near 0, where that would cancel."""
+    x = widened(build, op.operands[0])
+    power = build.op("Exp", x)
+    near = build.op("Mul", build.op("Tanh", scaled(build, x, 0.5)), build.op("Add", power, 1))
+    y = build.op("Where", build.op("Less", build.op("Abs", x), 0.5), near, build.op("Sub", power, 1))
+    return narrowed(build, y, op.result)
+
+
+@decomposes("Log1p")
+def log1p_as_log(op: Op, build: Rewriter) -> Value:
+    """Log1p(x) -> Log(1 + x), or 2 * Atanh(x / (2 + x)) near 0, where the sum would lose x."""
+    x = widened(build, op.operands[0])
+    require(dtype_of(x) == DType.FLOAT, "runtimes have no Atanh for its type")
+    near = scaled(build, build.op("Atanh", build.op("Div", x, build.op("Add", x, 2))), 2)
+    far = build.op("Log", build.op("Add", x, 1))
+    y = build.op("Where", build.op("Less", build.op("Abs", x), 0.5), near, far)
+    return narrowed(build, y, op.result)
+
+
+@decomposes("Abs")
+def abs_as_max(op: Op, build: Rewriter) -> Value:
+    """Abs(x) -> Max(x, -x)."""
+    x = op.operands[0]
+    return x if INTEGER_RANGES.get(x.dtype, (-1,))[0] == 0 else build.op("Max", x, build.op("Neg", x))
 
 
 @decomposes("Reciprocal")

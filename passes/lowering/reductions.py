@@ -10,9 +10,10 @@ import numpy as np
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import FLOATS, DType
 from ..folding.table import require
+from ..ops.axes import reduced_axes
 from ..opset.history import ONE_AXIS_SINCE, SCALE_BY_CHANNEL_SINCE
 from ..rewrite.rewriter import Rewriter
-from .decomposing import axis_of, cast, decomposes, dtype_of, narrowed, rank_of, widened
+from .decomposing import axis_of, cast, decomposes, dtype_of, known, narrowed, rank_of, size_of, widened
 
 _EPSILON = 1e-5
 
@@ -37,6 +38,17 @@ def reduction_as_sum(op: Op, build: Rewriter) -> Value:
         y = y if dtype_of(y) in FLOATS else cast(build, y, DType.DOUBLE)
         y = build.op("Sqrt" if op.kind == "ReduceL2" else "Log", y)
     return narrowed(build, y, op.result)
+
+
+@decomposes("ReduceMean")
+def mean_as_sum(op: Op, build: Rewriter) -> Value:
+    """ReduceMean(x) -> ReduceSum(x) / n, for floats."""
+    x = widened(build, op.operands[0])
+    require(dtype_of(x) in FLOATS, "its sum of integers could overflow")
+    axes = list(known(reduced_axes(op), "the list of its axes"))
+    count = build.op("ReduceProd", size_of(build, x, axes), keepdims=0)
+    total = _reduced_like(op, build, "ReduceSum", x)
+    return narrowed(build, build.op("Div", total, cast(build, count, x.dtype)), op.result)
 
 
 @decomposes("ReduceLogSumExp")

@@ -1,4 +1,4 @@
-"""Unrolling Loop and Scan."""
+"""Unrolling Loop and Scan, and writing SequenceMap as a Loop."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ import numpy as np
 from ...ir.clone import Cloner
 from ...ir.core import ABSENT, MAX_ELEMENTS, Op, Value
 from ...ir.dtypes import NATIVE, DType
-from ...ir.types import TensorType, static
+from ...ir.types import SequenceType, TensorType, static
 from ..folding.evaluation import Evaluation
 from ..folding.fold import entry_for
 from ..folding.static_shapes import known_tensor
 from ..folding.table import Refusal, require
 from ..ops.control import Iteration, state_offsets
 from ..rewrite.rewriter import Rewriter
-from .decomposing import decomposes, known, static_size
+from .decomposing import decomposes, dtype_of, known, static_size
 
 # For one loop, and for all loops of a run together.
 MAX_TRIPS, MAX_UNROLLED_OPS = 1024, 100_000
@@ -148,3 +148,23 @@ def unroll_scan(op: Op, build: Rewriter) -> list[Value]:
         ]
         trips.run([*trips.states, *rows])
     return trips.results()
+
+
+@decomposes("SequenceMap", exact=True)
+def sequence_map_as_loop(op: Op, build: Rewriter) -> list[Value]:
+    """SequenceMap(sequence, ...) -> a Loop that runs the body on each element and appends its results."""
+    body, trip = op.regions[0], build.subgraph("trip")
+    require(all(operand.type for operand in op.operands), "the types of its operands are not known")
+    fits = (len(body.params), len(body.outputs)) == (len(op.operands), len(op.results))
+    require(fits, "its body does not fit its operands and results")
+    index = trip.input("index", TensorType(DType.INT64, ()))
+    trip.output(trip.input("going", TensorType(DType.BOOL, ())))
+    dtypes = [dtype_of(output) for output in body.outputs]
+    lists = [trip.input(f"list{k}", SequenceType(TensorType(dtype))) for k, dtype in enumerate(dtypes)]
+    items = [trip.op("SequenceAt", x, index) if isinstance(x.type, SequenceType) else x for x in op.operands]
+    outputs = Cloner(dict(zip(body.params, items, strict=True))).body(body, trip.region.terminator)
+    for so_far, output in zip(lists, outputs, strict=True):
+        trip.output(trip.op("SequenceInsert", so_far, output))
+    empty = [build.op("SequenceEmpty", dtype=int(dtype)) for dtype in dtypes]
+    count = build.op("SequenceLength", op.operands[0])
+    return build.multi("Loop", len(empty), count, build.constant(True), *empty, body=trip.region)

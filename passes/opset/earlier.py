@@ -289,3 +289,9 @@ def no_window_in_padding(form: Earlier) -> None:
         span = (width - 1) * dilation + 1
         overhang = (span - size - low - high) % stride if isinstance(size, int) else stride - 1
         form.require(high + overhang < span, "that leaves out a last window in the padding")
+
+
+@before(29, "MeanVarianceNormalization")
+def stated_axes(form: Earlier) -> None:
+    """onnx's checker rejects the earlier versions if they leave the axes to the default."""
+    form.update(axes=form.attributes.get("axes", [0, 2, 3]))

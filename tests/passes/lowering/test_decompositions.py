@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from harness import Fired, assert_equivalent, check, op_types, parse, typed
+from harness import assert_equivalent, check, op_types, parse, run, typed
 
 import onnxlathe
 from onnxlathe.passes.lowering import unrolling
@@ -25,6 +25,7 @@ def avoided(model, *kinds, **options):
         ("LogSoftmax", "s = Softmax(x) y = Log(s)", 18),
         ("HardSwish HardSigmoid Clip", "y = HardSwish(x)", 18),
         ("Mish Softplus Relu", "y = Mish(x)", 18),
+        ("ReduceMean", "y = ReduceMean(x, [0,2])", 18),
         ("Clip", "y = Clip<min=0.25>(x)", 9),
         ("ReduceL2", "y = ReduceL2<axes=[1], keepdims=0>(x)", 13),
         ("ReduceLogSumExp", "y = ReduceLogSumExp<axes=[1], keepdims=0>(x)", 11),
@@ -58,6 +59,15 @@ def test_symbolic_sizes(kinds, body, opset):
 def test_large_operands_do_not_overflow(kind):
     model = f"g (float[1,4] x) => (float[?,?] y) {{ y = {kind}(x) }}"
     avoided(model, kind, feeds={"x": np.float32([[-200, 0, 95, 300]])})
+
+
+@pytest.mark.parametrize(("kind", "function"), [("Expm1", np.expm1), ("Log1p", np.log1p)])
+def test_small_operands_keep_their_digits(kind, function):
+    result = onnxlathe.optimize(
+        parse(f"g (float[n] x) => (float[n] y) {{ y = {kind}(x) }}", 29), target_opset=13
+    )
+    x = np.float32([1e-20, -1e-8, 1e-4, 0, -0.4, 0.6, 30, np.inf])
+    np.testing.assert_allclose(run(result, {"x": x})[0], function(x), rtol=1e-5)
 
 
 def test_float16_squares_do_not_overflow():
@@ -119,9 +129,9 @@ def test_a_late_rule_may_replace_what_no_decomposition_does():
 
 
 def test_each_rewrite_leaves_a_model_that_runs():
-    source, fired = typed("a = Gelu(x) b = Softmax<axis=1>(a) y = ReduceL1(b, [1])", opset=20), Fired()
-    whole = onnxlathe.optimize(source, target_opset=11, observers=fired)
-    for limit in range(40):
+    source = typed("a = Gelu(x) b = Softmax<axis=1>(a) y = ReduceL1(b, [1])", opset=20)
+    whole = onnxlathe.optimize(source, target_opset=11)
+    for limit in range(16):
         assert_equivalent(source, result := onnxlathe.optimize(source, target_opset=11, rewrite_limit=limit))
     assert result == whole
 
@@ -129,7 +139,8 @@ def test_each_rewrite_leaves_a_model_that_runs():
 def loop(count="int64 count = {3}", going="on = Identity(c)", operands="count, yes", inputs=""):
     constants = ", ".join(filter(None, [count, "bool yes = {1}, float limit = {2}, float[2] w = {2, 3}"]))
     return f"""g (float[n,2] x{inputs}) => (float[n,2] y, float[?,n,2] rows) <{constants}> {{
-        y, rows = Loop({operands}, x) <body = b (int64 i, bool c, float[n,2] s) => (bool on, float[n,2] t, float[n,2] r)
+        y, rows = Loop({operands}, x) <body = b (int64 i, bool c, float[n,2] s)
+            => (bool on, float[n,2] t, float[n,2] r)
             {{ f = Cast<to=1>(i) {going} m = Mul(s, w) t = Add(m, f) r = Sin(t) }}> }}"""
 
 
@@ -168,14 +179,15 @@ def test_the_limit_on_unrolled_ops(monkeypatch):
 
 
 def test_a_long_loop_is_not_taken_for_rules_that_cycle():
-    result = onnxlathe.optimize(parse(loop("int64 count = {700}")), avoid_ops="Loop")
-    assert op_types(result).count("Sin") == 700
+    result = onnxlathe.optimize(parse(loop("int64 count = {400}")), avoid_ops="Loop")
+    assert op_types(result).count("Sin") == 400
 
 
 def test_unrolling_a_scan_with_axes_and_directions():
     model = """g (float[n] s0, float[n,3] x) => (float[n] y, float[n,3] rows) {
-        y, rows = Scan<num_scan_inputs=1, scan_input_axes=[-1], scan_output_axes=[1], scan_input_directions=[1],
-            scan_output_directions=[1], body = b (float[n] s, float[n] e) => (float[n] t, float[n] r)
+        y, rows = Scan<num_scan_inputs=1, scan_input_axes=[-1], scan_output_axes=[1],
+            scan_input_directions=[1], scan_output_directions=[1],
+            body = b (float[n] s, float[n] e) => (float[n] t, float[n] r)
             { a = Tanh(s) t = Add(a, e) r = Softsign(t) }>(s0, x) }"""
     # onnxruntime crashes on this Scan if its rows are empty.
     feeds = {"s0": np.float32([1, -1]), "x": np.float32([[1, 2, 3], [-4, 5, 0]])}

@@ -15,12 +15,13 @@ from onnxlathe.passes.lowering.table import LOWERING
 
 # These only lose a later form, or take another type.
 STAY = """Add ArgMax ArgMin Div Equal GRU Greater IsInf IsNaN LSTM Less Max Min Mul Pad Pow QuantizeLinear
-    RNN Range ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Reshape Resize Shape
+    RNN Range ReduceMax ReduceMin ReduceProd ReduceSum Reshape Resize Shape
     Squeeze Sub Where Hardmax MaxPool""".split()
 BY_FUNCTION = """AffineGrid BlackmanWindow CenterCropPad DynamicQuantizeLinear HammingWindow HannWindow
-    MeanVarianceNormalization NegativeLogLikelihoodLoss RotaryEmbedding SoftmaxCrossEntropyLoss
-    SwiGLU""".split()
-DECOMPOSED = sorted({kind for rule in LOWERING.rules for kind in rule.kinds} - set(STAY)) + BY_FUNCTION
+    MeanVarianceNormalization NegativeLogLikelihoodLoss RotaryEmbedding SoftmaxCrossEntropyLoss""".split()
+# onnxruntime runs no case of these as it stands.
+NEWER = "Expm1 GeGLU Log1p LogCumSumExp SwiGLU".split()
+DECOMPOSED = sorted({kind for rule in LOWERING.rules for kind in rule.kinds} - {*STAY, *NEWER}) + BY_FUNCTION
 # At later opsets onnxruntime lacks the quantizers, so their cases are first brought to this one.
 NEWEST_IN_RUNTIME = 27
 RANDOM = {"Bernoulli", "RandomUniformLike"}
@@ -143,7 +144,8 @@ def test_avoiding(kind):
 MAY_REFUSE = """AveragePool BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike Col2Im
     CumProd DFT DeformConv DequantizeLinear Dropout Equal GatherND GridSample Identity If Loop LpPool Max
     MaxPool MelWeightMatrix Min Mod Pad Pow QLinearMatMul QuantizeLinear RegexFullMatch Resize RoiAlign STFT
-    ScatterElements ScatterND SequenceMap StringConcat StringSplit TensorScatter""".split()
+    ScatterElements ScatterND SequenceMap StringConcat StringSplit TensorScatter OptionalGetElement
+    OptionalHasElement""".split()
 STANDARD = sorted({each.name for each in onnx.defs.get_all_schemas() if not each.domain})
 
 
@@ -161,3 +163,12 @@ def test_lower_opsets(letter):
                     target,
                     found,
                 )
+
+
+@pytest.mark.parametrize("kind", [*NEWER, "Gemm", "MeanVarianceNormalization"])
+def test_from_beyond_the_runtime(kind):
+    cases = [(case, *prepared(case)) for case in node_tests()[kind]]
+    cases = [each for each in cases if next(iter(each[2].values())).dtype == np.float32]
+    assert cases
+    for case, model, feeds in cases:
+        assert fault(model, feeds, case.data_sets[0][1], target_opset=17) is None, case.name

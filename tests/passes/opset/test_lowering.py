@@ -25,10 +25,10 @@ def lowered(model, target, **options):
         "y = Softmax<axis=1>(x)",
         "y = Hardmax<axis=0>(x)",
         "s = Shape<start=-3, end=1>(x) y = Cast<to=1>(s)",
-        "a = Unsqueeze(x, [0, -1]) b = ReduceSum(a, [2]) c = ReduceMax(b, [3]) y = Squeeze(c, [0])",
+        "a = Unsqueeze(x, [0,-1]) b = ReduceSum(a, [2]) c = ReduceMax(b, [3]) y = Squeeze(c, [0])",
         "c = Concat<axis=1>(x, x) a, b, y = Split<axis=1, num_outputs=3>(c)",
-        "y = Pad(x, [1, 2], half, [-1])",
-        'y = Pad<mode="wrap">(x, [0, 5, 0, 0, 1, 2])',
+        "y = Pad(x, [1,2], half, [-1])",
+        'y = Pad<mode="wrap">(x, [0,5,0,0,1,2])',
         'y = Resize<axes=[2]>(x, "", "", [12])',
         "s = Shape(x) m = Max(s, j) y = Cast<to=1>(m)",
         "y = Pow(x, j)",
@@ -59,7 +59,7 @@ def test_a_zero_in_a_target_does_not_copy():
 
 
 def test_a_target_without_zeros_needs_no_copy():
-    assert op_types(lowered(typed("y = Reshape<allowzero=1>(x, [-1, 8])"), 13)) == ["Reshape"]
+    assert op_types(lowered(typed("y = Reshape<allowzero=1>(x, [-1,8])"), 13)) == ["Reshape"]
 
 
 def test_no_fusion_builds_what_the_target_lacks():
@@ -95,7 +95,7 @@ def test_an_attribute_that_a_caller_sets():
     ("body", "target", "message"),
     [
         ("y = Relu(x)", 10, "from opset 22 to 10; choose one from 11"),
-        ("y = ReduceMax(x, j)", 17, "ReduceMax 'y'.*computed axes"),
+        ("k = Mul(j, [0]) m = Min(j, k) y = ReduceMax(x, m)", 17, "ReduceMax 'y'.*computed axes"),
         ("a = BitwiseNot(j) y = BitwiseOr(a, j)", 17, "BitwiseNot 'a'.*BitwiseOr 'y'"),
         ("y = MaxPool<kernel_shape=[1], strides=[2], ceil_mode=1>(x)", 21, "last window"),
         ("y = AveragePool<kernel_shape=[2], dilations=[2]>(x)", 18, "dilations"),
@@ -120,7 +120,9 @@ def test_each_change_on_the_way_up_has_its_way_down():
 
 
 def test_an_attribute_is_dropped_only_at_its_default():
-    schemas = sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: (s.domain, s.name, s.since_version))
+    schemas = sorted(
+        onnx.defs.get_all_schemas_with_history(), key=lambda s: (s.domain, s.name, s.since_version)
+    )
     for old, new in itertools.pairwise(schemas):
         if new.domain or old.name != new.name or new.since_version <= 11:
             continue
@@ -128,6 +130,9 @@ def test_an_attribute_is_dropped_only_at_its_default():
             default = new.attributes[name].default_value
             if default.name and name in NEUTRAL:
                 value = onnx.helper.get_attribute_value(default)
-                assert (value.decode() if isinstance(value, bytes) else value) == NEUTRAL[name], (new.name, name)
+                assert (value.decode() if isinstance(value, bytes) else value) == NEUTRAL[name], (
+                    new.name,
+                    name,
+                )
             elif default.name:
                 assert new.since_version in dict(STEPS[new.name]), (new.name, name)
