@@ -44,12 +44,14 @@ class Atom:
 class Symbol(Atom):
     """A size, or a number from a tensor's data. `origin` is the (value, position) where it first appears."""
 
-    __slots__ = ("is_size", "name", "origin", "serial")
+    __slots__ = ("is_size", "name", "origin", "positive", "serial")
 
     def __init__(self, name: str | None, low: int, high: int, *, is_size: bool = False) -> None:
         self.name, self.is_size = name, is_size
         self.serial = 0 if name else next(_serials)
         self.origin: tuple[object, int] | None = None
+        # Expressions of this symbol that the model proves to be at least 1, where bounds cannot say so.
+        self.positive: tuple[Expr, ...] = ()
         super().__init__(repr(name) if name else f"?{self.serial:012}", low, high)
 
 

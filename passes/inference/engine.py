@@ -6,12 +6,11 @@ import logging
 
 from ...ir.arithmetic import substitute
 from ...ir.core import ABSENT, MAX_ELEMENTS, Op, Region, Value, store, store_type
-from ...ir.dims import INT64_MAX, Dim, Symbol, from_atom, symbols, unknown
+from ...ir.dims import INT64_MAX, Dim, Symbol, named, symbols, unknown
 from ...ir.errors import OptionError, printable
 from ...ir.module import Module
 from ...ir.schemas import violation
 from ...ir.types import Declaration, Shape, TensorType, Type, map_shapes
-from ..ops.positive import InputSize
 from ..options import Options
 from . import contrib, control, elementwise, movement, networks, reshaping, sequences  # noqa: F401 (register)
 from .bounds import BOUNDING_KINDS, raise_lower_bounds
@@ -84,7 +83,7 @@ class Inference:
         if isinstance(dim, int):
             return dim
         name = dim.atom.name if isinstance(dim.atom, Symbol) else None
-        size = from_atom(InputSize(name))
+        size = unknown() if name is None else named(name)
         return size if name is None else self._named.setdefault(name, size)
 
     def _read_formulas(self) -> None:

@@ -1,11 +1,13 @@
 """What inference finds, as the IR text shows it."""
 
 import harness
+import layer_models
 import numpy as np
 import pytest
 from reality import false_facts
 
 import onnxlathe
+from onnxlathe.passes.ops.positive import is_positive
 
 HALF = "<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] last = {-1}, bool go = {1}>"
 LOOP = """y = Loop(m, go, x) <body = b (int64 i, bool c, float[?,?] s) => (bool d, float[?,?] t) {{
@@ -106,3 +108,12 @@ def test_a_convolution_proves_its_input_long_enough_for_arithmetic_before_it():
     ]
     harness.check(model, "Conv Reshape", feeds=feeds, stays="cheapest_shape_source")
     assert false_facts(model, feeds) == []
+
+
+def test_a_convolution_proves_a_computed_length_positive():
+    body = (
+        "r = Range(@0, n, @1); f = Cast<to=1>(r); u = Unsqueeze(f, @[0,1]); y = Conv<pads=[1,1]>(u, W[1,1,3])"
+    )
+    for last, is_proved in [(body, True), (body.partition("; y")[0] + "; y = Relu(u)", False)]:
+        module = onnxlathe.infer(onnxlathe.lower(layer_models.model("int64 n[]", last)))
+        assert is_positive(module.value("u").shape[2]) == is_proved
