@@ -71,7 +71,6 @@ NEUTRAL: dict[str, object] = {
     **dict.fromkeys(("left_window_size", "right_window_size"), -1),
     "dilation": 1,
     "dilations": 1,
-    "epsilon": float(np.float32(1e-9)),
     "keep_aspect_ratio_policy": "stretch",
     "mode": "DCR",
     "reduction": "none",
@@ -292,6 +291,6 @@ def no_window_in_padding(form: Earlier) -> None:
 
 
 @before(29, "MeanVarianceNormalization")
-def stated_axes(form: Earlier) -> None:
-    """onnx's checker rejects the earlier versions if they leave the axes to the default."""
-    form.update(axes=form.attributes.get("axes", [0, 2, 3]))
+def no_epsilon(form: Earlier) -> None:
+    """onnxruntime's kernel for the earlier versions adds none, so the op becomes its function's body."""
+    form.require(False, "with an epsilon")
