@@ -31,6 +31,9 @@ class OptimizeOptions(TypedDict, total=False):
     size_threshold: int | None
     target_opset: int | None
     avoid_ops: str | Iterable[str] | None
+    float16: bool
+    keep_float32: str | Iterable[str] | None
+    ranges: Mapping[str, tuple[float, float]] | None
     input_shapes: Mapping[str, Sequence[int | str | None]] | None
     inputs: str | Iterable[str] | None
     outputs: str | Iterable[str] | None

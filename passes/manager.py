@@ -17,7 +17,7 @@ from .lowering.table import LOWERING
 from .observer import Rewrite, listening
 from .opset.history import highest_opset
 from .options import Options
-from .pipeline import INLINE, SETTLE, TIDYING, candidates, plain, select
+from .pipeline import FLOAT16, INLINE, SETTLE, TIDYING, candidates, plain, select
 from .prepare import adapting, interface, specializing
 from .prepare.redeclaring import redeclare
 from .rewrite.faults import Faults
@@ -41,6 +41,13 @@ class PassManager:
         self._restrictions = restrictions_of(module, options)
         self._passes = select(options, lowering=bool(self._restrictions))
         self._run = Run(module, options, self._restrictions)
+        self._float16: Pass | None = None
+        if options.float16 and FLOAT16.name not in map(plain, options.skip):
+            from .lowering.float16.stage import Float16
+
+            conversion = Float16(module, options)
+            self._float16 = attrs.evolve(FLOAT16, function=conversion.convert)
+            self._run.on_rewrite += [conversion] * bool(options.keep_float32)
         self._worklists: list[Worklist] = []
         self._active: list[Rule] = []
         self._faults = Faults()
@@ -123,6 +130,13 @@ class PassManager:
         if self._restrictions:
             with self._stage(LOWERING.name):
                 self._lower()
+        if self._float16 is not None:
+            with self._stage(SETTLE):
+                self._settle()
+            # No rule runs behind it: one that moved an op across a Cast would undo the choice of types.
+            self._active = []
+            with self._stage(FLOAT16.name):
+                self._run_pass(self._float16)
         with self._stage(SETTLE):
             self._settle()
             if self._options.drop_unused_inputs:

@@ -57,6 +57,21 @@ def _by_name(_: object, field: attrs.Attribute[Any], given: object) -> None:
         raise OptionError(f"`{field.name}` takes a mapping from names, not {given!r:.60}")
 
 
+def _float16(options: Options, field: attrs.Attribute[Any], is_on: object) -> None:
+    if is_on and options.exact:
+        raise OptionError("float16 rounds differently, so it conflicts with exact mode; choose one of them")
+    if not is_on and (options.keep_float32 or options.ranges):
+        given = "--keep-float32" if options.keep_float32 else "`ranges`"
+        raise OptionError(f"{given} guides the conversion to float16; give --float16 too")
+
+
+def _bounds(_: object, field: attrs.Attribute[Any], given: Mapping[str, Any] | None) -> None:
+    for name, pair in (given or {}).items():
+        is_pair = isinstance(pair, Sequence) and len(pair) == 2
+        if not (is_pair and all(isinstance(each, numbers.Real) for each in pair) and pair[0] <= pair[1]):
+            raise OptionError(f"the range of '{name}' must be a pair (least, greatest), not {pair!r:.60}")
+
+
 _NAMES = _all(str, "names")
 # Marks an option that may prove not to fit once the module has been edited. The manager then restores it.
 ALL_OR_NOTHING = {"all_or_nothing": True}
@@ -95,6 +110,11 @@ class Options:
         default=None, validator=_by_name, metadata=ALL_OR_NOTHING
     )
     rename: Mapping[str, str] | None = attrs.field(default=None, validator=_by_name, metadata=ALL_OR_NOTHING)
+    float16: bool = attrs.field(default=False, validator=_float16)
+    keep_float32: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
+    ranges: Mapping[str, tuple[float, float]] | None = attrs.field(
+        default=None, validator=[_by_name, _bounds]
+    )
     drop_unused_inputs: bool = False
     strip_metadata: bool = False
     freeze_initializers: bool = False

@@ -109,6 +109,13 @@ PASSES = (
         off=Off("the Split is slower in onnxruntime, and quantization recipes look for each layer's name"),
     ),
 )
+FLOAT16 = Pass(
+    "float16",
+    "With --float16, store and compute in float16 whatever that type can hold.",
+    exact=False,
+    stage="late",
+    needs_facts=False,
+)
 SETTLE_DOC = "Infer afresh and run all chosen rules until none fires."
 _BEFORE_USER = 1 + [each.name for each in PASSES].index("shape-values")
 
@@ -128,7 +135,7 @@ def available(options: Options) -> list[Pass]:
         return passes
 
     early = [*PASSES[:_BEFORE_USER], *given("normal", USER), *PASSES[_BEFORE_USER:]]
-    return [*early, *given("late", LATE), LOWERING]
+    return [*early, *given("late", LATE), LOWERING, FLOAT16]
 
 
 def candidates(options: Options, chosen: Iterable[Pass], opset: int) -> list[Candidate]:
@@ -171,6 +178,8 @@ def select(options: Options, *, lowering: bool = False) -> list[Pass]:
     if options.passes is not None:
         passes = [by_name[plain(name)] for name in options.passes if plain(name) != SETTLE]
     passes = [each for each in passes if not any(rule.lowers for rule in each.rules)] + [LOWERING] * lowering
+
+    passes = [each for each in passes if each is not FLOAT16]  # its own option runs it
 
     def allowed(item: Pass | Rule) -> bool:
         return plain(item.name) not in skipped and (item.exact or not options.exact)

@@ -52,6 +52,7 @@ def _advice(args: argparse.Namespace, culprit: Culprit) -> list[str]:
     if culprit.reproducer is None or culprit.rule is None:
         return []
     words = ["onnxlathe", culprit.reproducer, "--passes", culprit.rule, *["--exact"] * args.exact]
+    words += ["--float16"] * args.float16
     for name in ("enable", "plugin", "custom_ops"):
         words += [word for each in getattr(args, name) or () for word in (_flag(name), each)]
     for name in ("value_info", "size_threshold", "rtol", "atol"):

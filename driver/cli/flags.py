@@ -47,6 +47,8 @@ _INTERFACE = (
     Flag("--keep-functions", None, "do not inline local functions"),
     Flag("--target-opset", "N", "convert to this opset, up or down to 11", extra={"type": values.count}),
     Flag("--avoid-ops", "OP", "leave none of these operators in the result", True),
+    Flag("--float16", None, "convert to float16 where that is safe; --test-data gives measured ranges"),
+    Flag("--keep-float32", "NAME", "leave these operators or nodes out of --float16", True),
 )
 _REWRITES = (
     Flag("--exact", None, "run only rewrites that keep every bit"),

@@ -15,7 +15,7 @@ from . import values
 from .plugins import load_plugins
 
 _AS_GIVEN = "exact freeze_initializers keep_functions rewrite_limit size_threshold target_opset".split()
-_AS_GIVEN += ["batch", "drop_unused_inputs", "strip_metadata"]
+_AS_GIVEN += ["batch", "drop_unused_inputs", "float16", "strip_metadata"]
 # The flags that give something for each of several names, and how to read that.
 _BY_NAME: dict[str, Callable[[str], Any]] = {
     "batch_axes": values.axis,
@@ -34,7 +34,7 @@ def options(args: argparse.Namespace, module: Module) -> dict[str, Any]:
     chosen["avoid_ops"] = values.names(args.avoid_ops)
     if args.value_info is not None:
         chosen["value_info"] = args.value_info
-    for name in ("inputs", "outputs", "keep"):
+    for name in ("inputs", "outputs", "keep", "keep_float32"):
         chosen[name] = tensor_names(getattr(args, name), module)
     for name, read in _BY_NAME.items():
         try:
@@ -42,7 +42,12 @@ def options(args: argparse.Namespace, module: Module) -> dict[str, Any]:
             chosen[name] = {key: read(text) for key, text in given.items()} or None
         except argparse.ArgumentTypeError as failure:
             raise OptionError(f"--{name.replace('_', '-')}: {failure}") from None
-    return chosen | {"input_shapes": _input_shapes(args.input_shapes, module, chosen["inputs"])}
+    chosen["input_shapes"] = _input_shapes(args.input_shapes, module, chosen["inputs"])
+    if args.float16 and args.test_data and not args.exact:
+        from ..debug.measuring import ranges_for
+
+        chosen["ranges"] = ranges_for(module, args.test_data, chosen, args.custom_ops)
+    return chosen
 
 
 def tensor_names(words: list[str] | None, module: Module) -> list[str]:

@@ -7,7 +7,8 @@ from .bisection import Culprit, bisect
 from .checking import Verdict, check
 from .dumps import Dumps
 from .explain import Explain
+from .measuring import measure_ranges
 from .report import Report
 from .stats import Stats
 
-__all__ = ["Culprit", "Dumps", "Explain", "Report", "Stats", "Verdict", "bisect", "check"]
+__all__ = ["Culprit", "Dumps", "Explain", "Report", "Stats", "Verdict", "bisect", "check", "measure_ranges"]

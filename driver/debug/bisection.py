@@ -39,6 +39,8 @@ _LINES_SHOWN = 40
 # The options that say how rules behave. The others were spent on the model that is cut.
 _KEPT_OPTIONS = (
     "avoid_ops",
+    "float16",
+    "ranges",
     "target_opset",
     "enable",
     "exact",

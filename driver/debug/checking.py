@@ -25,6 +25,8 @@ _TOO_NEW = re.compile(r"official support for domain|Unsupported model IR version
 _UNKNOWN_OP = re.compile("is not a registered function/op")
 # Differences within this factor are of the same order.
 _ALIKE = 3
+# Each of a model's layers adds rounding of about 5e-4.
+_FLOAT16_RTOL = 2e-2
 # The options that change what a model takes and gives.
 _INTERFACE = ("inputs", "outputs", "input_shapes", "dims", "input_values")
 
@@ -97,6 +99,8 @@ class Reference:
                 given = [{name: feeds[name] for name in names} for feeds in given]
         if options.get("exact") and rtol is None and atol is None:
             rtol = atol = 0.0
+        if options.get("float16") and rtol is None:
+            rtol = _FLOAT16_RTOL
         self._source, self._tolerance = source, Tolerance(rtol, atol)
         self.runner = functools.partial(Runner, scratch=scratch, custom_ops=custom_ops)
         self.cases: list[Case] = []

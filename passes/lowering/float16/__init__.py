@@ -1,0 +1,1 @@
+"""Computing in float16 wherever that is safe. `stage.py` has the steps."""

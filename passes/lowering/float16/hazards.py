@@ -1,0 +1,137 @@
+"""What must stay in float32: whatever would overflow, underflow or feed a step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from ....ir.analysis.rounding import step_operands
+from ....ir.attributes import Kind
+from ....ir.core import Op, Value
+from ...ops.traits import BIASED, MOVEMENT, QUANTIZERS
+from .estimation import Ranges, is_square, terms_of
+from .operators import ALWAYS_FLOAT32, HEAVY, NORMALIZATIONS, POLES, POSITIONS, operator_of
+from .ranges import LARGE_SCALE, LARGEST, SMALLEST
+from .units import Unit, is_float32
+
+
+class Hazards:
+    """Tells of each unit whether float16 would harm it."""
+
+    def __init__(self, ops: Sequence[Op], units: Sequence[Unit], ranges: Ranges) -> None:
+        self._ranges = ranges
+        self._passed = {value: unit.operands for unit in units if unit.passes for value in unit.makes}
+        # The values that are neither made nor read in float16.
+        self._exact = self._cone((value for op in ops for value in step_operands(op)), _is_layer)
+        # The values that are not made in float16, but may be read in it.
+        self._wide = {
+            *self._cone(_operands_at(POSITIONS, ops), _sums_products, last=False),
+            *self._cone(self._poles(ops), self._is_clear_of_zero, last=False),
+            *(value for op in ops if op.kind in QUANTIZERS for value in op.operands),
+            *(value for unit in units for value in _accumulated(unit)),
+        }
+        masks = self._cone(_operands_at({"Softmax": 0, "Attention": 3}, ops), _is_no_sum)
+        self._masks = _given_masks(masks, self._passed)
+
+    def __contains__(self, unit: Unit) -> bool:
+        op, ranges = unit.op, self._ranges
+        if not unit.passes and self._is_unsafe(op):
+            return True
+        for value in unit.makes:
+            if value.kept or value in self._exact or value in self._wide or not ranges[value].fits:
+                return True
+        for (_, index), value in zip(unit.reads, unit.operands, strict=True):
+            if value in self._masks or value.made_by(*QUANTIZERS):
+                return True
+            # A bias that vanishes is below the rounding of the sum.
+            is_lost_anyway = op.kind in BIASED and index == 2 and ranges[value].bound < SMALLEST
+            if not ranges[value].fits and not is_lost_anyway:
+                return True
+        return False
+
+    def _is_unsafe(self, op: Op) -> bool:
+        kind = operator_of(op)
+        if kind in ALWAYS_FLOAT32 or kind in POSITIONS or step_operands(op):
+            return kind not in ("Resize", "Upsample")  # their scales are float32 by their schema
+        if kind in POLES and self._may_vanish(op.operand(POLES[kind])):
+            return True
+        numbers = [
+            each.value
+            for name, each in op.attributes.items()
+            if each.kind == Kind.FLOAT and name != "epsilon"
+        ]
+        return any(each and not SMALLEST <= abs(each) <= LARGEST for each in numbers)
+
+    def _may_vanish(self, value: Value) -> bool:
+        if value.tensor is not None and is_float32(value):
+            return self._ranges.summary(value.tensor).smallest < SMALLEST or self._ranges[value].least == 0
+        return self._ranges[value].least < SMALLEST
+
+    def _poles(self, ops: Sequence[Op]) -> Iterator[Value]:
+        """The values whose small elements count: before a pole, and before a large factor."""
+        yield from _operands_at(POLES, [op for op in ops if not is_square(op)])
+        for op in ops:
+            if op.kind in ("Mul", "Div") and is_float32(op.result):
+                scale = self._ranges[op.result].scale
+                yield from (each for each in op.operands if self._ranges[each].scale * LARGE_SCALE < scale)
+
+    def _is_clear_of_zero(self, op: Op) -> bool:
+        """What is squared is an activation like any other. The square itself fits no float16."""
+        if is_square(op) and not self._ranges[op.result].fits:
+            return True
+        return _is_layer(op) or op.kind in NORMALIZATIONS or not self._may_vanish(op.result)
+
+    def _cone(self, seeds: Iterable[Value], ends: Callable[[Op], bool], *, last: bool = True) -> set[Value]:
+        """The seeds and their sources, back to the ops that end it. `last` includes the results of those."""
+        cone: set[Value] = set()
+        pending = list(seeds)
+        while pending:
+            value = pending.pop()
+            if value in cone or not is_float32(value):
+                continue
+            op = value.producer
+            if value in self._passed:
+                pending += self._passed[value]
+            elif op is not None and not ends(op):
+                pending += op.operands
+            elif op is not None and not last:
+                continue
+            cone.add(value)
+        return cone
+
+
+def _operands_at(positions: dict[str, int], ops: Iterable[Op]) -> Iterator[Value]:
+    return (op.operand(positions[kind]) for op in ops if (kind := operator_of(op)) in positions)
+
+
+def _is_layer(op: Op) -> bool:
+    return operator_of(op) in HEAVY or bool(op.domain)
+
+
+def _sums_products(op: Op) -> bool:
+    """An outer product, as of positions and frequencies, is no layer."""
+    return _is_layer(op) and terms_of(op) != 1
+
+
+def _is_no_sum(op: Op) -> bool:
+    return op.kind != "Add" and op.kind not in MOVEMENT
+
+
+def _given_masks(terms: set[Value], passed: dict[Value, list[Value]]) -> set[Value]:
+    """The inputs that are added before a Softmax, and their views. They may hold the least float32."""
+    pending = [value for value in terms if value.producer is None and not value.is_constant]
+    pending = [value for value in pending if value not in passed]
+    masks: set[Value] = set()
+    while pending:
+        if (value := pending.pop()) not in masks:
+            masks.add(value)
+            pending += [result for user in value.users for result in user.results if result in terms]
+    return masks
+
+
+def _accumulated(unit: Unit) -> list[Value]:
+    """State to which each trip adds. In float16 the sum would stop growing."""
+    if unit.passes and unit.op.kind in ("Loop", "Scan") and len(unit.makes) == 2:
+        adding = unit.operands[1].made_by("Add", "Sub", "Sum")
+        if adding is not None and unit.makes[0] in adding.operands:
+            return [*unit.makes, adding.result]
+    return []

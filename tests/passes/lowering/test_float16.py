@@ -1,0 +1,250 @@
+"""Conversion to float16, judged by onnxruntime and by onnx's evaluator, which rounds after every op."""
+
+import numpy as np
+import onnx
+import pytest
+from harness import nodes, parse, run
+from onnx import TensorProto, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+import onnxlathe
+from onnxlathe.debug import measure_ranges
+
+RNG = np.random.default_rng(0)
+X = RNG.standard_normal((3, 8)).astype(np.float32)
+W, V = (RNG.standard_normal((2, 8, 8)) / 3).astype(np.float32)
+
+
+def model(body, inputs="", outputs="float[n,8] y", functions="", opset=18, **constants):
+    made = parse(f"g (float[n,8] x {inputs}) => ({outputs}) {{ {body} }} {functions}", opset, local=1)
+    used = {name for node in nodes(made.graph) for name in node.input}
+    for name, data in ({"w": W, "v": V, "last": np.int64([-1])} | constants).items():
+        if name in used:
+            array = data if isinstance(data, np.ndarray | np.generic) else np.float32(data)
+            made.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
+    return made
+
+
+def converted(source, x=X, feeds=None, strict=True, **options):
+    feeds = {"x": np.float32(x), **(feeds or {})}
+    result = onnxlathe.optimize(source, float16=True, verify_each=True, **options)
+    onnx.checker.check_model(result, full_check=True)
+    runs = [run(result, feeds)]
+    if strict:
+        with np.errstate(all="ignore"):
+            runs.append(ReferenceEvaluator(result).run(None, feeds))
+    for outputs in runs:
+        for want, got in zip(run(source, feeds), outputs, strict=True):
+            assert np.asarray(got).dtype == np.asarray(want).dtype
+            np.testing.assert_allclose(got, want, rtol=0, atol=1e-2 * np.abs(want).max())
+    return result
+
+
+def halves(result):
+    """The operators that compute in float16."""
+    ops = onnxlathe.infer(onnxlathe.lower(result)).walk()
+    return [op.op_type for op in ops if op.op_type != "Cast" and op.result.dtype == TensorProto.FLOAT16]
+
+
+def casts(result):
+    return sum(node.op_type == "Cast" for body in [result.graph, *result.functions] for node in nodes(body))
+
+
+def weights(result):
+    return {each.name for each in result.graph.initializer if each.data_type == TensorProto.FLOAT16}
+
+
+def test_layers_take_one_cast_at_each_end():
+    result = converted(model("a = MatMul(x, w) b = Relu(a) c = MatMul(b, v) y = Add(c, x)"), skip="weights")
+    assert (halves(result), casts(result)) == (["MatMul", "Relu", "MatMul", "Add"], 2)
+
+
+def test_one_op_between_two_that_stay_is_not_worth_its_casts():
+    result = converted(model("a = MatMul(x, w) b = Softplus(a) c = Tanh(b) y = Softplus(c)"))
+    assert (halves(result), casts(result)) == (["MatMul"], 2)
+
+
+VARIANCE = "m = ReduceMean(p, last) s = Add(m, e) r = Sqrt(s) n = Div(x, r) y = MatMul(n, w)"
+HAZARDS = {
+    "Pow": ("p = Pow(x, two) " + VARIANCE, {"two": 2, "e": 1e-12}),
+    "Mul": ("p = Mul(x, x) " + VARIANCE, {"e": 1e-12}),
+    "a normal epsilon": ("p = Mul(x, x) " + VARIANCE, {"e": 1e-3}),
+    "a reciprocal": (
+        "p = Mul(x, x) m = ReduceSum(p, last) s = Max(m, e) r = Sqrt(s) i = Reciprocal(r) n = Mul(i, x)"
+        " y = MatMul(n, w)",
+        {"e": 1e-20},
+    ),
+    "a norm": ("m = ReduceL2(x, last) s = Clip(m, e) n = Div(x, s) y = MatMul(n, w)", {"e": 1e-12}),
+    "a normalization": ("n = LayerNormalization<epsilon=1e-12>(x, g) y = MatMul(n, w)", {"g": [1] * 8}),
+    "a large factor": ("a = Mul(x, k) b = Tanh(a) y = MatMul(b, w)", {"k": 1000}),
+    "two factors": (
+        "a = Mul(x, k) r = Abs(a) c = Mul(r, k) b = Softsign(c) y = MatMul(b, w)",
+        {"k": np.arange(100, 108, dtype=np.float32)},
+    ),
+    "a logarithm": ("a = Softmax(x) b = Add(a, e) c = Log(b) y = MatMul(c, w)", {"e": 1e-30}),
+    "an angle": ("a = Mul(x, k) b = Sin(a) y = MatMul(b, w)", {"k": 3}),
+    "a step": ("a = Mul(x, k) b = Floor(a) c = Sub(a, b) y = MatMul(c, w)", {"k": 7}),
+}
+
+
+@pytest.mark.parametrize("size", [0, 2e-4, 1, 400])
+@pytest.mark.parametrize("name", HAZARDS)
+def test_hazards_stay_and_the_layer_behind_them_does_not(name, size):
+    body, constants = HAZARDS[name]
+    result = converted(model(body, **constants), X * size, passes=())
+    assert "w" in weights(result)
+
+
+def test_exponentials():
+    body = "a = MatMul(x, w) e = Exp(a) s = ReduceSum(e, last) p = Div(e, s) y = MatMul(p, v)"
+    assert halves(converted(model(body), X * 8, passes=())) == ["MatMul", "MatMul"]
+
+
+@pytest.mark.parametrize("factor", [1e6, 3e4, 1e-7])
+def test_weights_and_results_beyond_the_range(factor):
+    source = model("a = MatMul(x, w) b = Relu(a) y = MatMul(b, v)", w=W * np.float32(factor))
+    assert not weights(converted(source, X * 4))
+
+
+def test_a_bias_that_vanishes_does_not_keep_its_layer():
+    assert weights(converted(model("y = Gemm(x, w, b)", b=[1e-8] * 8))) == {"w", "b"}
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9, -3.4e38])
+def test_mask_constants(fill):
+    body = "a = MatMul(x, w) m = Where(keep, zero, fill) s = Add(a, m) p = Softmax(s) y = MatMul(p, v)"
+    keep = np.arange(24).reshape(3, 8) > 10
+    source = model(body, ", bool[n,8] keep", zero=0, fill=fill)
+    seen = measure_ranges(source, {"x": X, "keep": np.ones_like(keep)})
+    for ranges in (None, seen):
+        assert weights(converted(source, feeds={"keep": keep}, ranges=ranges)) == {"w", "v"}
+
+
+def test_a_mask_that_is_an_input():
+    source = model("a = MatMul(x, w) s = Add(a, m) p = Softmax(s) y = MatMul(p, v)", ", float[n,8] m")
+    assert weights(converted(source, feeds={"m": np.full((3, 8), -3e38, np.float32)})) == {"w", "v"}
+
+
+def test_positions():
+    body = "p = Cast<to=1>(i) a = MatMul(p, f) c = Cos(a) h = MatMul(x, w) y = Mul(h, c)"
+    source = model(body, ", int64[n,1] i", f=[np.linspace(0.1, 1, 8)])
+    assert weights(converted(source, feeds={"i": np.int64([[1], [4097], [100_001]])})) == {"w"}
+
+
+def test_operands_that_the_schema_fixes():
+    body = "a = MatMul(x, w) y = Resize(a, , s)"
+    result = converted(model(body, outputs="float[n,16] y", s=[1, 2]))
+    assert (halves(result), weights(result)) == (["MatMul", "Resize"], {"w"})
+
+
+def test_an_unknown_operator_keeps_its_types():
+    source = model("a = MatMul(x, w) b = com.microsoft.Gelu(a) y = MatMul(b, v)")
+    source.opset_import.add(domain="com.microsoft", version=1)
+    result = converted(source, strict=False)
+    assert (halves(result), casts(result)) == (["MatMul", "MatMul"], 4)
+
+
+def test_a_constant_that_both_types_read():
+    result = converted(model("a = MatMul(x, w) b = Tanh(a) y = MatMul(b, w)"), keep_float32="y")
+    assert sorted(each.data_type for each in result.graph.initializer) == [1, 10]
+
+
+def test_a_default_and_a_kept_tensor_keep_their_types():
+    source = model("a = MatMul(x, w) b = Tanh(a) y = MatMul(b, v)", ", float[8,8] w")
+    module = onnxlathe.infer(onnxlathe.lower(converted(source, keep="b")))
+    assert [module.value(name).dtype for name in "wbv"] == [1, 1, 10]
+
+
+@pytest.mark.parametrize("flag", [True, False])
+def test_branches(flag):
+    body = """a = MatMul(x, w) b = If(flag) <then_branch = t () => (float[n,8] p) { p = MatMul(a, v) },
+        else_branch = e () => (float[n,8] q) { q = Tanh(a) }> y = MatMul(b, w)"""
+    result = converted(model(body, ", bool flag"), feeds={"flag": np.array(flag)})
+    assert (weights(result), casts(result)) == ({"w", "v"}, 2)
+
+
+def loop(step, **constants):
+    body = f"""h = Loop(trips, on, x) <body = b (int64 i, bool c, float[n,8] s) => (bool d, float[n,8] t) {{
+        d = Identity(c) {step} }}> z = Tanh(h) y = MatMul(z, v)"""
+    return model(body, ", int64 trips", on=np.array(True), **constants)
+
+
+def test_loop_state():
+    result = converted(loop("a = MatMul(s, w) t = Tanh(a)"), feeds={"trips": np.array(3)})
+    assert (weights(result), casts(result)) == ({"w", "v"}, 2)
+
+
+@pytest.mark.parametrize("step, k, trips", [("t = Mul(s, k)", 2, 30), ("t = Add(s, k)", 2e-4, 2000)])
+def test_state_that_grows_or_accumulates(step, k, trips):
+    assert "Loop" not in halves(converted(loop(step, k=k), feeds={"trips": np.array(trips)}))
+
+
+def test_scan():
+    body = """h, y = Scan(first, x) <num_scan_inputs = 1, body = b (float[8] s, float[8] r) =>
+        (float[8] t, float[8] o) { a = MatMul(s, w) c = Add(a, r) t = Tanh(c) o = MatMul(t, v) }>"""
+    result = converted(model(body, first=[0] * 8))
+    assert (weights(result), casts(result)) == ({"w", "v", "first"}, 2)
+
+
+SEQUENCE = """e = SequenceEmpty() q = Loop(trips, on, e) <body = b (int64 i, bool c, seq(float[n,8]) s) =>
+    (bool d, seq(float[n,8]) t) { d = Identity(c) a = MatMul(x, w) t = SequenceInsert(s, a) }>"""
+
+
+@pytest.mark.parametrize(
+    "end, output",
+    [("j = ConcatFromSequence<axis=0>(q) y = MatMul(j, v)", "float[m,8] y"), ("", "seq(float[n,8]) q")],
+)
+def test_sequences(end, output):
+    source = model(SEQUENCE + end, ", int64 trips", output, on=np.array(True))
+    result = converted(source, feeds={"trips": np.array(2)}, strict=False)
+    assert "w" in weights(result) and casts(result) == 2
+
+
+FUNCTION = """<domain: "local", opset_import: ["": 18]>
+    f <axis> (a, k) => (r) { m = MatMul(a, k) r = Softmax<axis: int = @axis>(m) }"""
+
+
+def test_kept_functions():
+    source = model("h = local.f<axis=1>(x, w) y = local.f<axis=0>(h, v)", functions=FUNCTION)
+    result = converted(source, keep_functions=True)
+    assert (len(result.functions), weights(result), casts(result)) == (1, {"w", "v"}, 2)
+
+
+def test_hazards_in_a_kept_function():
+    function = """<domain: "local", opset_import: ["": 18]> f (a, k) => (r) { e = Constant<value_float=1e-12>()
+        p = Mul(a, a) m = ReduceMean(p) s = Add(m, e) q = Sqrt(s) n = Div(a, q) r = MatMul(n, k) }"""
+    for size in (0, 400):
+        result = converted(model("y = local.f(x, w)", functions=function), X * size, keep_functions=True)
+        assert weights(result) == {"w"}
+
+
+def test_a_function_that_is_called_with_two_types_stays():
+    body = """d = Cast<to=11>(x) k = Cast<to=11>(w) e = local.f<axis=1>(d, k) g = Cast<to=1>(e)
+        h = local.f<axis=1>(g, w) y = MatMul(h, v)"""
+    assert weights(converted(model(body, functions=FUNCTION), keep_functions=True)) == {"v"}
+
+
+def test_float16_inputs_and_outputs_leave_no_cast():
+    source = model("a = MatMul(x, w) y = Tanh(a)")
+    result = onnxlathe.optimize(source, float16=True, io_types={"x": "float16", "y": "float16"})
+    assert [node.op_type for node in result.graph.node] == ["MatMul", "Tanh"]
+    np.testing.assert_allclose(run(result, {"x": np.float16(X)})[0], run(source, {"x": X})[0], atol=1e-2)
+
+
+def test_a_named_node_stays_when_it_is_fused():
+    source = model("[first] a = MatMul(x, w) b = Add(a, c) t = Tanh(b) y = MatMul(t, v)", c=[1] * 8)
+    result = converted(source, keep_float32="first")
+    assert "Gemm" in [node.op_type for node in result.graph.node] and weights(result) == {"v"}
+
+
+def test_measured_ranges_in_regions():
+    body = """y = If(flag) <then_branch = t () => (float[n,8] p) {
+            p = Loop(trips, on, x) <body = b (int64 i, bool c, float[n,8] s) => (bool d, float[n,8] u) {
+                d = Identity(c) u = Add(s, s) }> },
+        else_branch = e () => (float[n,8] q) { q = Neg(x) }>"""
+    source = model(body, ", bool flag, int64 trips", on=np.array(True))
+    feeds = {"x": np.float32([[1, 2, 3, 4] * 2]), "flag": np.array(True), "trips": np.array(3)}
+    taken = {"x": (1, 4), "s": (1, 16), "u": (2, 32), "p": (8, 32), "y": (8, 32)}
+    assert measure_ranges(source, feeds) == taken
+    both = measure_ranges(source, [feeds, feeds | {"flag": np.array(False)}])
+    assert both == taken | {"q": (-4, -1), "y": (-4, 32)}
