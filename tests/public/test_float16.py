@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import onnxlathe
 from onnxlathe.debug import bisect, check, measure_ranges
@@ -30,13 +31,15 @@ def test_keeping_operators_and_nodes(kept, left):
 
 
 def test_measured_ranges_keep_what_overflows():
-    assert not check(source(), onnxlathe.optimize(source(), float16=True), test_data=LARGE, rtol=2e-2)
+    with np.errstate(all="ignore"):
+        (blind,) = ReferenceEvaluator(onnxlathe.optimize(source(), float16=True)).run(None, LARGE)
+    assert np.isnan(blind).all()
     result = onnxlathe.optimize(source(), float16=True, ranges=measure_ranges(source(), LARGE))
-    assert halves(result) == {"v"} and check(source(), result, test_data=LARGE, rtol=2e-2)
+    assert halves(result) == {"v"} and ReferenceEvaluator(result).run(None, LARGE)[0].tolist() == [[-2, -2]]
 
 
 def test_bisection_names_the_pass(tmp_path):
-    culprit = bisect(source(), float16=True, test_data=LARGE, reproducer=tmp_path / "small.onnx")
+    culprit = bisect(source(), float16=True, rtol=1e-6, reproducer=tmp_path / "small.onnx")
     assert (culprit.rule, culprit.reproduces) == ("float16", True)
     assert not halves(onnxlathe.optimize(source(), float16=True, skip="float16"))
 

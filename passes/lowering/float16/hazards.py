@@ -7,17 +7,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from ....ir.analysis.rounding import step_operands
 from ....ir.attributes import Kind
 from ....ir.core import Op, Value
+from ....ir.module import Module
 from ...ops.traits import BIASED, MOVEMENT, QUANTIZERS
 from .estimation import Ranges, is_square, terms_of
 from .operators import ALWAYS_FLOAT32, HEAVY, NORMALIZATIONS, POLES, POSITIONS, operator_of
 from .ranges import LARGE_SCALE, LARGEST, SMALLEST
-from .units import Unit, is_float32
+from .units import Unit, Use, is_float32
+
+# The operand to which a mask may have been added.
+_MASKED = {"Softmax": 0, "Attention": 3}
 
 
 class Hazards:
     """Tells of each unit whether float16 would harm it."""
 
-    def __init__(self, ops: Sequence[Op], units: Sequence[Unit], ranges: Ranges) -> None:
+    def __init__(self, module: Module, ops: Sequence[Op], units: Sequence[Unit], ranges: Ranges) -> None:
         self._ranges = ranges
         self._passed = {value: unit.operands for unit in units if unit.passes for value in unit.makes}
         # The values that are neither made nor read in float16.
@@ -29,8 +33,7 @@ class Hazards:
             *(value for op in ops if op.kind in QUANTIZERS for value in op.operands),
             *(value for unit in units for value in _accumulated(unit)),
         }
-        masks = self._cone(_operands_at({"Softmax": 0, "Attention": 3}, ops), _is_no_sum)
-        self._masks = _given_masks(masks, self._passed)
+        self._masks = _mask_uses(ops, filter(is_float32, module.graph.params))
 
     def __contains__(self, unit: Unit) -> bool:
         op, ranges = unit.op, self._ranges
@@ -39,8 +42,8 @@ class Hazards:
         for value in unit.makes:
             if value.kept or value in self._exact or value in self._wide or not ranges[value].fits:
                 return True
-        for (_, index), value in zip(unit.reads, unit.operands, strict=True):
-            if value in self._masks or value.made_by(*QUANTIZERS):
+        for (user, index), value in zip(unit.reads, unit.operands, strict=True):
+            if (user, index) in self._masks or value.made_by(*QUANTIZERS):
                 return True
             # A bias that vanishes is below the rounding of the sum.
             is_lost_anyway = op.kind in BIASED and index == 2 and ranges[value].bound < SMALLEST
@@ -112,20 +115,26 @@ def _sums_products(op: Op) -> bool:
     return _is_layer(op) and terms_of(op) != 1
 
 
-def _is_no_sum(op: Op) -> bool:
-    return op.kind != "Add" and op.kind not in MOVEMENT
-
-
-def _given_masks(terms: set[Value], passed: dict[Value, list[Value]]) -> set[Value]:
-    """The inputs that are added before a Softmax, and their views. They may hold the least float32."""
-    pending = [value for value in terms if value.producer is None and not value.is_constant]
-    pending = [value for value in pending if value not in passed]
-    masks: set[Value] = set()
+def _mask_uses(ops: Sequence[Op], inputs: Iterable[Value]) -> set[Use]:
+    """The way of each input that is added before a Softmax. It may hold the least float32."""
+    terms = [(op, _MASKED[kind]) for op in ops if (kind := operator_of(op)) in _MASKED]
+    readers: dict[Value, list[Use]] = {}
+    while terms:
+        user, index = terms.pop()
+        value = user.operand(index)
+        if value not in readers and (op := value.producer) is not None:
+            if op.kind == "Add" or op.kind in MOVEMENT:
+                terms += [(op, position) for position in range(len(op.operands))]
+            elif op.kind == "Gemm":
+                terms.append((op, 2))
+        readers.setdefault(value, []).append((user, index))
+    uses: set[Use] = set()
+    pending = list(inputs)
     while pending:
-        if (value := pending.pop()) not in masks:
-            masks.add(value)
-            pending += [result for user in value.users for result in user.results if result in terms]
-    return masks
+        for use in readers.pop(pending.pop(), ()):
+            uses.add(use)
+            pending += use[0].results if operator_of(use[0]) not in _MASKED else ()
+    return uses
 
 
 def _accumulated(unit: Unit) -> list[Value]:

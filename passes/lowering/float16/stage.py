@@ -70,7 +70,7 @@ class Float16(Observer):
         roots = infer_through_calls(module, self._options)
         units = units_of(module, roots)
         ranges = Ranges(module, roots, units, self._options.ranges or {})
-        hazards = Hazards([op for root in roots for op in root.walk()], units, ranges)
+        hazards = Hazards(module, [op for root in roots for op in root.walk()], units, ranges)
         kept = self._all_kept(module)
         chosen = choose(units, lambda unit: unit.op in kept or unit in hazards)
         if not chosen:

@@ -117,12 +117,15 @@ def test_mask_constants(fill):
     source = model(body, ", bool[n,8] keep", zero=0, fill=fill)
     seen = measure_ranges(source, {"x": X, "keep": np.ones_like(keep)})
     for ranges in (None, seen):
-        assert weights(converted(source, feeds={"keep": keep}, ranges=ranges)) == {"w", "v"}
+        result = converted(source, feeds={"keep": keep}, ranges=ranges, skip="weights")
+        assert weights(result) == {"w", "v"}
 
 
 def test_a_mask_that_is_an_input():
     source = model("a = MatMul(x, w) s = Add(a, m) p = Softmax(s) y = MatMul(p, v)", ", float[n,8] m")
-    assert weights(converted(source, feeds={"m": np.full((3, 8), -3e38, np.float32)})) == {"w", "v"}
+    feeds = {"m": np.full((3, 8), -3e38, np.float32)}
+    assert weights(converted(source, feeds=feeds, skip="weights")) == {"w", "v"}
+    assert weights(converted(source, feeds=feeds)) == {"v"}  # a Gemm adds the mask
 
 
 def test_positions():
@@ -206,12 +209,13 @@ FUNCTION = """<domain: "local", opset_import: ["": 18]>
 
 def test_kept_functions():
     source = model("h = local.f<axis=1>(x, w) y = local.f<axis=0>(h, v)", functions=FUNCTION)
-    result = converted(source, keep_functions=True)
+    result = converted(source, strict=False, keep_functions=True)
     assert (len(result.functions), weights(result), casts(result)) == (1, {"w", "v"}, 2)
 
 
 def test_hazards_in_a_kept_function():
-    function = """<domain: "local", opset_import: ["": 18]> f (a, k) => (r) { e = Constant<value_float=1e-12>()
+    function = """<domain: "local", opset_import: ["": 18]> f (a, k) => (r) {
+        e = Constant<value_float=1e-12>()
         p = Mul(a, a) m = ReduceMean(p) s = Add(m, e) q = Sqrt(s) n = Div(a, q) r = MatMul(n, k) }"""
     for size in (0, 400):
         result = converted(model("y = local.f(x, w)", functions=function), X * size, keep_functions=True)
@@ -221,7 +225,7 @@ def test_hazards_in_a_kept_function():
 def test_a_function_that_is_called_with_two_types_stays():
     body = """d = Cast<to=11>(x) k = Cast<to=11>(w) e = local.f<axis=1>(d, k) g = Cast<to=1>(e)
         h = local.f<axis=1>(g, w) y = MatMul(h, v)"""
-    assert weights(converted(model(body, functions=FUNCTION), keep_functions=True)) == {"v"}
+    assert weights(converted(model(body, functions=FUNCTION), strict=False, keep_functions=True)) == {"v"}
 
 
 def test_float16_inputs_and_outputs_leave_no_cast():

@@ -20,7 +20,8 @@ def test_every_converted_node_case_runs(monkeypatch):
         source, (given, _) = case.model, case.data_sets[0]
         if "training" in case.name or not any(getattr(each, "dtype", None) == np.float32 for each in given):
             continue
-        feeds = {info.name: np.asarray(data) for info, data in zip(source.graph.input, given, strict=True)}
+        given = [np.asarray(each) if isinstance(each, np.generic) else each for each in given]
+        feeds = {info.name: data for info, data in zip(source.graph.input, given, strict=True)}
         try:
             wanted = run(source, feeds)
         except Exception:  # onnxruntime lacks the operator or the opset
