@@ -15,8 +15,9 @@ from ..folding.evaluation import Evaluation
 from ..folding.fold import entry_for
 from ..folding.static_shapes import known_tensor
 from ..folding.table import Refusal, require
-from ..ops.control import Iteration, state_offsets
+from ..ops.control import Iteration
 from ..rewrite.rewriter import Rewriter
+from ..rewrite.trips import Trips
 from .decomposing import decomposes, dtype_of, known, static_size
 
 # For one loop, and for all loops of a run together.
@@ -30,19 +31,17 @@ class _Total:
     ops = 0
 
 
-class _Trips:
+class _Trips(Trips):
     """Copies a body in front of its loop, once for each trip."""
 
     def __init__(self, op: Op, build: Rewriter) -> None:
-        self._op, self._build = op, build
-        self.loop = loop = known(Iteration.of(op), "the layout of its body")
+        loop = known(Iteration.of(op), "the layout of its body")
+        super().__init__(loop, op, build)
         for state in loop.states:
             same = type(state.initial.type) is type(state.param.type) is type(state.following.type)
             require(same and build.can_forward(state.result), "its state cannot be passed on as it is")
-        self.count, self._size = 0, len(loop.body.walk()) + len(loop.scanned) + len(loop.stacked)
+        self._size = len(loop.body.walk()) + len(loop.scanned) + len(loop.stacked)
         self._total = build.table(_Total, lasting=True)
-        self.states = [state.initial for state in loop.states]
-        self._rows: list[list[Value]] = [[] for _ in loop.stacked]
 
     def require_room(self, trips: int) -> None:
         require(trips <= MAX_TRIPS, _TOO_MANY_TRIPS)
@@ -51,27 +50,16 @@ class _Trips:
 
     def run(self, arguments: list[Value]) -> list[Value]:
         """Add one trip, and return the body's outputs."""
-        op, build, body = self._op, self._build, self.loop.body
         self.require_room(self.count + 1)
-        for constant in list(body.initializers):  # all trips read the one copy
-            build.pool.share(constant)
-        cloner = Cloner(dict(zip(body.params, arguments, strict=True)), f"{op.op_type}_{self.count}/")
-        for inner in body.ops:
-            build.adopt(cloner.op(inner, op))
-        outputs = cloner.mapped(body.outputs)
-        following = outputs[state_offsets(op)[1] :]
-        self.states = following[: len(self.states)]
-        for rows, row in zip(self._rows, following[len(self.states) :], strict=True):
-            rows.append(row)
-        self.count += 1
-        return outputs
+        for constant in list(self.loop.body.initializers):  # all trips read the one copy
+            self._build.pool.share(constant)
+        return self.add(arguments, {})[1]
 
     def results(self) -> list[Value]:
-        require(self.count or not self._rows, "it never runs, so the shape of its rows is not known")
+        require(self.count or not self.loop.stacked, "it never runs, so the shape of its rows is not known")
         build, stacks = self._build, []
-        backwards = self._op.attr("scan_output_directions") or [0] * len(self._rows)
-        for rows, (_, _, axis), is_reversed in zip(self._rows, self.loop.stacked, backwards, strict=True):
-            parts = [build.op("Unsqueeze", row, axes=[axis]) for row in (rows[::-1] if is_reversed else rows)]
+        for rows, axis in self.stacks():
+            parts = [build.op("Unsqueeze", row, axes=[axis]) for row in rows]
             stacks.append(build.op("Concat", *parts, axis=axis))
         self._total.ops += self.count * self._size
         return [*self.states, *stacks]
@@ -96,13 +84,6 @@ def _compute_if_small(op: Op, build: Rewriter) -> None:
                 build.record_contents(result, tensor)
 
 
-def _as_declared(build: Rewriter, number: int, dtype: DType, param: Value) -> Value:
-    """onnxruntime passes a scalar or a vector of one element, whichever the body declares."""
-    declared = param.declared.type if param.declared else None
-    is_vector = isinstance(declared, TensorType) and bool(declared.shape)
-    return build.constant(np.full((1,) if is_vector else (), number), dtype)
-
-
 def _number(value: Value) -> int:
     numbers = static(value.elements()) if value.tensor is None else value.tensor.array().ravel().tolist()
     return int(known(numbers[0] if numbers else None, "its number of trips"))
@@ -118,9 +99,8 @@ def unroll_loop(op: Op, build: Rewriter) -> list[Value]:
         trips.require_room(MAX_TRIPS + 1 if limit is None else limit)
     going = condition
     while (limit is None or trips.count < limit) and (going is ABSENT or _number(going)):
-        counter = _as_declared(build, trips.count, DType.INT64, body.params[0])
         last = op.prev
-        going = trips.run([counter, _as_declared(build, 1, DType.BOOL, body.params[1]), *trips.states])[0]
+        going = trips.run([*trips.counters(), *trips.states])[0]
         # Only results with a use are computed. These copies are unused, so the rewrite erases them.
         for value in [going, *trips.states]:
             if value.dtype in NATIVE:

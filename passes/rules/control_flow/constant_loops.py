@@ -6,21 +6,20 @@ import numpy as np
 
 from ....ir.analysis.capture import reads
 from ....ir.analysis.trips import trip_count
-from ....ir.clone import Cloner
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dtypes import Array
 from ....ir.errors import Error
 from ....ir.tensor import Tensor
-from ....ir.types import TensorType
 from ...folding.evaluation import Evaluation, is_used
 from ...folding.fold import commit, entry_for
 from ...folding.intervals import is_unrounded
 from ...folding.limits import MAX_INTERMEDIATE_BYTES, ledger_of
 from ...folding.table import Refusal, require
-from ...ops.control import Iteration, Rows, state_offsets
+from ...ops.control import Iteration, Rows
 from ...ops.traits import QUANTIZERS
 from ...rewrite.review import BEFORE_STEP
 from ...rewrite.rewriter import Rewriter
+from ...rewrite.trips import Trips
 from ...rule import rule
 
 # The ops that are computed for one loop, and for all loops of a run together.
@@ -43,15 +42,13 @@ def _array(value: Value) -> Array:
     return _tensor(value).array()
 
 
-class _Trips:
+class _Trips(Trips):
     """Computes copies of a body. Nothing reads them afterwards, so the rewriter erases them."""
 
     def __init__(self, loop: Iteration, op: Op, build: Rewriter) -> None:
-        self._loop, self._op, self._build = loop, op, build
+        super().__init__(loop, op, build)
         self._constants = {value: build.constant(_tensor(value)) for value in loop.body.initializers}
         self._size, self._spent = len(loop.body.walk()) + 1, build.table(_Spent, lasting=True)
-        self._rows: list[list[Tensor]] = [[] for _ in loop.stacked]
-        self.count, self.states = 0, [state.initial for state in loop.states]
 
     def require_room(self, trips: int) -> None:
         """For so many more trips."""
@@ -61,23 +58,13 @@ class _Trips:
     def run(self, arguments: list[Value]) -> list[Value]:
         """Make one trip, and return the body's outputs."""
         self.require_room(1)
-        self.count, self._spent.ops = self.count + 1, self._spent.ops + self._size
-        body, build = self._loop.body, self._build
-        cloner = Cloner(self._constants | dict(zip(body.params, arguments, strict=True)))
-        copies = {}
-        for inner in body.ops:
-            copies[inner] = cloner.op(inner, self._op)
-            build.adopt(copies[inner])
-        outputs = cloner.mapped(body.outputs)
+        self._spent.ops += self._size
+        build, (copies, outputs) = self._build, self.add(arguments, self._constants)
         for output in outputs:  # only results with a user are computed
             build.op("Identity", output)
-        for inner, copy in copies.items():
+        for inner, copy in zip(self.loop.body.ops, copies, strict=True):
             if any(map(is_used, copy.results)):
                 self._compute(copy, is_exact=build.options.exact or build.is_before_step(inner))
-        following = outputs[state_offsets(self._op)[1] :]
-        self.states = following[: len(self.states)]
-        for rows, row in zip(self._rows, following[len(self.states) :], strict=True):
-            rows.append(_tensor(row))
         return outputs
 
     def _compute(self, op: Op, *, is_exact: bool) -> None:
@@ -96,13 +83,12 @@ class _Trips:
     def results(self) -> list[Tensor]:
         require(self.count, "it makes no trip")
         tensors = list(map(_tensor, self.states))
-        backwards = self._op.attr("scan_output_directions") or [0] * len(self._rows)
-        for rows, stack, is_backward in zip(self._rows, self._loop.stacked, backwards, strict=True):
+        for values, axis in self.stacks():
+            rows = list(map(_tensor, values))
             nbytes = sum(row.nbytes for row in rows)
             require(nbytes <= MAX_INTERMEDIATE_BYTES, f"its {nbytes:,} bytes are too many")
             ledger_of(self._build).hold(nbytes)
-            arrays = [row.array() for row in (rows[::-1] if is_backward else rows)]
-            tensors.append(Tensor.of(np.stack(arrays, stack.axis), rows[0].dtype))
+            tensors.append(Tensor.of(np.stack([row.array() for row in rows], axis), rows[0].dtype))
         return tensors
 
 
@@ -111,14 +97,8 @@ def _run_loop(op: Op, loop: Iteration, trips: _Trips, build: Rewriter) -> None:
     trips.require_room(known if isinstance(known, int) else 1)
     limit = MAX_LOOP_OPS + 1 if count is ABSENT else _array(count).item()
     going = condition is ABSENT or _array(condition).item()
-    # onnxruntime passes a scalar or a vector of one element, whichever the body declares.
-    types = [param.declared.type if param.declared else None for param in loop.body.params[:2]]
-    shapes = [type_.shape if isinstance(type_, TensorType) else None for type_ in types]
-    require(all(shape in ((), (1,)) for shape in shapes), "its body does not declare its counter's shape")
-    counter, flag = ((1,) if shape else () for shape in shapes)
     while going and trips.count < limit:
-        first = [np.full(counter, trips.count, np.int64), np.ones(flag, bool)]
-        going = _array(trips.run([*map(build.constant, first), *trips.states])[0]).item()
+        going = _array(trips.run([*trips.counters(), *trips.states])[0]).item()
     # Without a condition operand, the specification ignores the body's, and onnxruntime does not.
     require(condition is not ABSENT or trips.count >= limit, "runtimes differ on when it ends")
 

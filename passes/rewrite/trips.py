@@ -1,0 +1,56 @@
+"""Copies of a loop's body in front of the loop, one for each trip."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ...ir.clone import Cloner
+from ...ir.core import Op, Value
+from ...ir.dtypes import DType
+from ...ir.types import TensorType
+from ..ops.control import Iteration, state_offsets
+from .rewriter import Rewriter
+
+
+class Trips:
+    """The trips so far. Copies that nothing reads once the rule returns are erased."""
+
+    def __init__(self, loop: Iteration, op: Op, build: Rewriter) -> None:
+        self.loop, self._op, self._build = loop, op, build
+        self.count, self.states = 0, [state.initial for state in loop.states]
+        self._rows: list[list[Value]] = [[] for _ in loop.stacked]
+
+    def counters(self) -> list[Value]:
+        """The number and the condition that the next trip of a Loop gets."""
+        counter, going = self.loop.body.params[:2]
+        return [self._as_declared(self.count, DType.INT64, counter), self._as_declared(1, DType.BOOL, going)]
+
+    def _as_declared(self, number: int, dtype: DType, param: Value) -> Value:
+        """onnxruntime passes a scalar or a vector of one element, whichever the body declares."""
+        declared = param.declared.type if param.declared else None
+        is_vector = isinstance(declared, TensorType) and bool(declared.shape)
+        return self._build.constant(np.full((1,) if is_vector else (), number), dtype)
+
+    def add(self, arguments: list[Value], constants: Mapping[Value, Value]) -> tuple[list[Op], list[Value]]:
+        """Copy the body, with `constants` for its initializers. Returns the new ops and their outputs."""
+        op, body, copies = self._op, self.loop.body, []
+        values = {**constants, **dict(zip(body.params, arguments, strict=True))}
+        cloner = Cloner(values, f"{op.op_type}_{self.count}/")
+        for inner in body.ops:
+            copies.append(cloner.op(inner, op))
+            self._build.adopt(copies[-1])
+        outputs = cloner.mapped(body.outputs)
+        following = outputs[state_offsets(op)[1] :]
+        self.states = following[: len(self.states)]
+        for rows, row in zip(self._rows, following[len(self.states) :], strict=True):
+            rows.append(row)
+        self.count += 1
+        return copies, outputs
+
+    def stacks(self) -> list[tuple[list[Value], int]]:
+        """For each stacked result, its rows in their order and the axis."""
+        backwards = self._op.attr("scan_output_directions") or [0] * len(self._rows)
+        triples = zip(self._rows, self.loop.stacked, backwards, strict=True)
+        return [(rows[::-1] if is_backward else rows, stack.axis) for rows, stack, is_backward in triples]
