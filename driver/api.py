@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 
 from .backend.emission import require_module
 from .frontend.loading import load, lower
@@ -19,6 +19,7 @@ from .writing import emit
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from typing_extensions import Unpack
 
 
 class OptimizeOptions(TypedDict, total=False):

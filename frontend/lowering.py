@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MutableSequence
 from typing import TYPE_CHECKING, Any
 
+from ..ir import fields, wire
 from ..ir.analysis.dataflow import sort_region
 from ..ir.attributes import ELEMENT_KINDS, FIELDS, REGION_KINDS, STRUCTURED_KINDS, Attribute, Kind
 from ..ir.core import ABSENT, NEWEST_OPSET, Op, Port, Region, Value, store
@@ -190,7 +191,7 @@ class Lowering:
         extra = rest(proto, "op_type", "input", "output")
         version = self._opsets.get(domain, 0)
         op = Op(op_type, operands, results, attributes, domain, version, name, overload, written, extra)
-        if extra and proto.device_configurations:
+        if extra and _is_sharded(extra):
             self._pinned.update(value.name for value in [*operands, *results] if value.name)
         return op
 
@@ -242,6 +243,16 @@ class Lowering:
         return self._types.type(item)
 
 
+def _is_sharded(node: bytes) -> bool:
+    """Read from the wire, since the classes of an onnx before 1.18 lack the field."""
+    at = 0
+    while at < len(node):
+        number, _, _, at = wire.read_field(node, at)
+        if number == fields.Node.DEVICE_CONFIGURATIONS:
+            return True
+    return False
+
+
 def _declare(value: Value, type_: Type | None, declared: Declaration) -> None:
     store(value, "type", type_)
     store(value, "declared", declared)
@@ -258,7 +269,7 @@ def _imports(entries: Iterable[OperatorSetIdProto]) -> tuple[dict[str, int], lis
 def _strings(message: Any) -> Iterator[str]:
     """Every string in a message: a superset of the tensor names that it refers to."""
     for field, value in message.ListFields():
-        items = value if field.is_repeated else [value]
+        items = value if isinstance(value, MutableSequence) else [value]
         if field.type == field.TYPE_STRING:
             yield from map(text, items)
         elif field.type == field.TYPE_MESSAGE:

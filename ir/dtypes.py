@@ -72,7 +72,7 @@ class DType(enum.IntEnum):
 
 @functools.cache
 def _numpy_dtype(name: str) -> np.dtype[Any]:
-    if name == "object" or hasattr(np, name):
+    if name in ("object", "bool") or hasattr(np, name):
         return np.dtype(name)
     import ml_dtypes  # slow to import, and few models need it
 

@@ -67,6 +67,7 @@ class Node:
     OVERLOAD = 8
     DOC_STRING = 6
     METADATA_PROPS = 9
+    DEVICE_CONFIGURATIONS = 10
 
 
 class Attribute:

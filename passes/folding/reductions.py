@@ -184,7 +184,7 @@ def gemm(
 ) -> Plan:
     """From opset 29 on, `a` may have any rank."""
     require(b.ndim == 2 and is_float(a.dtype), "the operands are not float matrices")
-    a, b = a.mT if transA and a.ndim > 1 else a, b.T if transB else b
+    a, b = a.swapaxes(-1, -2) if transA and a.ndim > 1 else a, b.T if transB else b
     plan = matmul(a, b)
 
     def compute() -> Any:
