@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import html
 import os
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 
+from ..backend.emission import encode_inline
 from ..backend.message import Message
 from ..backend.staging import staged
 from ..ir.errors import OptionError, SaveError, printable
 from ..ir.module import Module
-from ..tables import change, operators, plural, side_by_side
+from ..tables import change, operators, plural, side_by_side, size_text
 from .changes import History
+from .runtime import shapes_text
 from .stats import Stats
+from .workload import Shapes, Workload, example_shapes, workload
 
 # These keep the page of a large model to a few megabytes.
 _DIFF_LINES, _LINE_LENGTH, _TABLE_ROWS = 8000, 400, 200
-_OPEN_UP_TO = 40
+_OPEN_UP_TO, _TEXT_LENGTH = 40, 300
 _TAGS = {"+": "ins", "-": "del", "@": "i"}
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -24,18 +28,27 @@ _HEAD = """<!doctype html>
 <style>
 :root { color-scheme: light dark; --rule: #8884; --before: #9aa3ad; --after: #2678d8 }
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto; padding: 0 1rem }
-h1 { font-size: 1.5rem; margin-bottom: 0 } h1, td { overflow-wrap: anywhere }
+h1 { font-size: 1.5rem; margin-bottom: 0 } h1, p, summary, td { overflow-wrap: anywhere }
 h2 { font-size: 1.1rem; margin: 1.8rem 0 .5rem }
 main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(28rem, 100%), 1fr)); gap: 0 3rem }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { padding: .15rem .5rem; border-bottom: 1px solid var(--rule); text-align: right; white-space: nowrap }
-.text { text-align: left; white-space: normal } .chart { width: 36% }
+.text { text-align: left; white-space: normal } .chart { width: 30% } th { vertical-align: bottom }
+.chart span { white-space: nowrap } .note { opacity: .7; font-size: .9em; margin: .4rem .5rem }
+#totals { max-width: 46rem } #totals td { white-space: normal; overflow-wrap: normal }
+#refused td { vertical-align: top } #refused td:first-child { width: 22% }
 .bar { display: block; height: 6px; margin: 2px 0 } .key { display: inline-block; width: 1em }
 .before { background: var(--before) } .after { background: var(--after) }
 details { border-bottom: 1px solid var(--rule); padding: .4rem 0 } summary { cursor: pointer }
 pre { font: 12.5px/1.4 ui-monospace, monospace; overflow: auto; max-height: 40rem }
+pre > * { display: block; white-space: pre-wrap; overflow-wrap: anywhere; padding-left: 7ch }
+pre > * { text-indent: -7ch }
 ins, del { text-decoration: none } ins { background: #2ea04333 } del { background: #f8514933 }
 i { font-style: normal; opacity: .6 }
+@media (max-width: 34rem) {
+  body { font-size: 13px; margin: 1rem auto; padding: 0 .5rem } pre { font-size: 11px }
+  th, td { padding: .15rem .25rem } .chart { width: 18% }
+}
 </style>
 """
 
@@ -52,6 +65,16 @@ class Report(Stats):
         self._title = os.path.basename(module.path) if module.path else module.graph.name or "model"
         self._history, self._before = History(module), operators(module)
         self._diffs: list[str] = []
+        self._sizes = [encode_inline(module).size]
+        self._shapes: Shapes = {}
+        self._workloads: list[Workload | None] = []
+
+    def inferred(self, module: Module) -> None:
+        if not self._workloads:
+            start = time.perf_counter()
+            self._shapes = example_shapes(module)
+            self._workloads.append(workload(module, self._shapes))
+            self._since += time.perf_counter() - start  # it is no part of the pass's time
 
     def pass_finished(self, name: str, module: Module) -> None:
         super().pass_finished(name, module)
@@ -60,6 +83,8 @@ class Report(Stats):
 
     def finished(self, module: Module) -> None:
         self._counts = side_by_side(self._before, operators(module))
+        self._sizes.append(encode_inline(module).size)
+        self._workloads.append(workload(module, self._shapes))
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write the page, which has no script and loads nothing."""
@@ -86,6 +111,7 @@ class Report(Stats):
         return f"""{_HEAD}<title>{title}: onnxlathe report</title>
 <h1>{title}</h1>
 <p>{plural(before, "op")} became {after:,}, by {rewrites} in {seconds:.2f} s.
+<section id="totals"><h2>Totals</h2>{self._totals(before, after)}</section>
 <main><section id="operators"><h2>Operators</h2>{_chart(self._counts)}</section><div>
 <section id="passes"><h2>Passes</h2>{timings}</section>
 <section id="rules"><h2>Rules fired</h2>{_table(1, ("Rule", "Times"), list(data["rules"].items()))}</section>
@@ -95,9 +121,59 @@ class Report(Stats):
 </html>
 """
 
+    def _totals(self, ops_before: int, ops_after: int) -> str:
+        rows = [
+            _total("Ops", "{:,}".format, (ops_before, 0), (ops_after, 0)),
+            _total("Size", size_text, *((size, 0) for size in self._sizes)),
+        ]
+        notes = []
+        if len(known := [each for each in self._workloads if each is not None]) == 2:
+            work = [(each.multiply_adds, each.uncounted) for each in known]
+            memory = [(each.peak_bytes, each.unsized) for each in known]
+            rows += [_total("Multiply-adds", "{:,}".format, *work)]
+            rows += [_total("Peak live memory", size_text, *memory)]
+            if self._shapes:
+                notes.append(
+                    f"Multiply-adds and memory are for example inputs ({shapes_text(self._shapes)})."
+                )
+            notes.append("Peak live memory leaves out the weights.")
+            notes += _left_out("Multiply-adds leave", "op", work) + _left_out(
+                "Memory leaves", "value", memory
+            )
+        else:
+            notes.append(
+                "Multiply-adds and memory are unknown, since the example shapes do not fit the model."
+            )
+        notes += ["Choose other shapes with --input-shapes."] * bool(self._shapes)
+        table = _table(1, ("", "Before", "After", "Change"), rows)
+        return f"{table}<p class=note>{' '.join(map(_text, notes))}</p>"
+
+
+def _total(title: str, form: Callable[[int], str], *figures: tuple[int, int]) -> tuple[str, ...]:
+    """Each figure comes with how many items it leaves out. Two lower bounds say nothing about the change."""
+    (before, _), (after, _) = figures
+    cells = [
+        form(number) if not missing else f"at least {form(number)}" if number else "unknown"
+        for number, missing in figures
+    ]
+    has_change = before and before != after and not any(missing for _, missing in figures)
+    return title, *cells, f"{after / before - 1:+.1%}" if has_change else ""
+
+
+def _left_out(subject: str, noun: str, figures: list[tuple[int, int]]) -> list[str]:
+    (_, before), (_, after) = figures
+    if not before and not after:
+        return []
+    return [f"{subject} out {plural(before, noun)} of unknown shape before, and {after:,} after."]
+
+
+def _shortened(text: str, length: int) -> str:
+    """Exporters' names differ at their ends, so the middle is left out."""
+    return text if len(text) <= length else f"{text[: length // 2]}...{text[-length // 2 :]}"
+
 
 def _text(item: str | int) -> str:
-    return f"{item:,}" if isinstance(item, int) else html.escape(printable(item))
+    return f"{item:,}" if isinstance(item, int) else html.escape(_shortened(printable(item), _TEXT_LENGTH))
 
 
 def _row(tag: str, texts: int, cells: Iterable[str | int]) -> str:
@@ -120,7 +196,7 @@ def _chart(counts: list[tuple[str, int, int]]) -> str:
     """Constant gets no bar: an exporter writes thousands, which would dwarf the ops that do work."""
     most = max((max(pair) for name, *pair in counts if name != "Constant"), default=1)
     sides = ("before", "after")
-    legend = " ".join(f'<span class="bar key {side}"></span> {side}' for side in sides)
+    legend = " ".join(f'<span><span class="bar key {side}"></span> {side}</span>' for side in sides)
     rows = [
         _row("th", 1, ("Operator", "Before", "After", "Change")) + f'<th class="text chart">{legend}</th>'
     ]
@@ -137,11 +213,11 @@ def _chart(counts: list[tuple[str, int, int]]) -> str:
 def _diff(name: str, diff: list[str]) -> str:
     lines = []
     for line in diff[:_DIFF_LINES]:
-        text = html.escape(line[:_LINE_LENGTH], quote=False) + "..." * (len(line) > _LINE_LENGTH)
-        lines.append(f"<{tag}>{text}</{tag}>" if (tag := _TAGS.get(line[0])) else text)
+        tag = _TAGS.get(line[0], "span")
+        lines.append(f"<{tag}>{html.escape(_shortened(line, _LINE_LENGTH), quote=False)}</{tag}>")
     if len(diff) > _DIFF_LINES:
         lines.append(f"<i>{len(diff) - _DIFF_LINES:,} more lines: --print-changed shows them all</i>")
     went, came = (sum(line[0] == mark for line in diff) for mark in "-+")
     summary = f"<summary><b>{_text(name)}</b>: {plural(went, 'line')} removed, {came:,} added</summary>"
-    body = "\n".join(lines)
+    body = "".join(lines)
     return f"<details{' open' * (len(diff) <= _OPEN_UP_TO)}>{summary}<pre>{body}</pre></details>\n"

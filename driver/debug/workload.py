@@ -1,0 +1,56 @@
+"""What one run of a model takes, in numbers even where its dimensions are symbolic."""
+
+from __future__ import annotations
+
+import attrs
+
+from ..api import optimize
+from ..ir.analysis.costs import cost
+from ..ir.analysis.live import liveness
+from ..ir.errors import OptionError
+from ..ir.module import Module
+from ..ir.types import static
+from .inputs import required
+from .sizes import Goal, Planner, Sizes
+
+Shapes = dict[str, tuple[int, ...]]
+
+_EXAMPLE = Goal("example", 0, (Sizes(batch=1, length=128, rows=224, columns=224, past=128),))
+
+
+@attrs.frozen
+class Workload:
+    """Each figure, with the number of ops or values that it leaves out because their shapes are unknown."""
+
+    multiply_adds: int
+    uncounted: int
+    peak_bytes: int
+    unsized: int
+
+
+def example_shapes(module: Module) -> Shapes:
+    """Typical shapes for the dynamic inputs of an inferred module."""
+    params = [param for param in required(module) if param.shape is not None]
+    if all(static(param.shape) is not None for param in params):
+        return {}
+    shapes = next(Planner(module, params, [param.shape for param in params]).shapes(_EXAMPLE), ())
+    pairs = zip(params, shapes, strict=False)
+    return {str(param.name): shape for param, shape in pairs if static(param.shape) is None}
+
+
+def workload(module: Module, shapes: Shapes) -> Workload | None:
+    """The figures of an inferred module at these input shapes, or None if it cannot take them."""
+    names = {param.name for param in module.graph.params}
+    if given := {name: shape for name, shape in shapes.items() if name in names}:
+        try:
+            module = optimize(module.copy(), passes=(), input_shapes=given)
+        except OptionError:
+            return None
+    work, live = cost(module), liveness(module)
+    count, uncounted = work.multiply_adds, len(work.uncounted)
+    if not isinstance(count, int):
+        # A dimension that depends on data has a name, so the total is a formula. Only plain ops add up.
+        each = [work.ops[op].multiply_adds for op in module.graph.ops]
+        known = [number for number in each if isinstance(number, int)]
+        count, uncounted = sum(known), len(each) - len(known)
+    return Workload(count, uncounted, live.peak_bytes, len(live.unsized))
