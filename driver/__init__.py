@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from . import services
 
 if TYPE_CHECKING:
+    from . import compat as compat
     from . import debug as debug
     from . import ir as ir
     from . import testing as testing
@@ -55,7 +56,7 @@ _HOMES = {
     "passes.rule": ("RuleBuilder", "kernel", "module_pass", "rule", "shape"),
     "writing": ("emit", "save"),
 }
-_SUBMODULES = ("debug", "ir", "testing")
+_SUBMODULES = ("compat", "debug", "ir", "testing")
 
 
 def _provider() -> services.Services:
