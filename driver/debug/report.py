@@ -35,7 +35,8 @@ table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nu
 th, td { padding: .15rem .5rem; border-bottom: 1px solid var(--rule); text-align: right; white-space: nowrap }
 .text { text-align: left; white-space: normal } .chart { width: 30% } th { vertical-align: bottom }
 .chart span { white-space: nowrap } .note { opacity: .7; font-size: .9em; margin: .4rem .5rem }
-#totals { max-width: 46rem } #totals td { white-space: normal; overflow-wrap: normal }
+#totals { max-width: 46rem } code { white-space: nowrap }
+#totals td { white-space: normal; overflow-wrap: normal; text-wrap: balance }
 #refused td { vertical-align: top } #refused td:first-child { width: 22% }
 .bar { display: block; height: 6px; margin: 2px 0 } .key { display: inline-block; width: 1em }
 .before { background: var(--before) } .after { background: var(--after) }
@@ -144,9 +145,9 @@ class Report(Stats):
             notes.append(
                 "Multiply-adds and memory are unknown, since the example shapes do not fit the model."
             )
-        notes += ["Choose other shapes with --input-shapes."] * bool(self._shapes)
+        hint = " Choose other shapes with <code>--input-shapes</code>." if self._shapes else ""
         table = _table(1, ("", "Before", "After", "Change"), rows)
-        return f"{table}<p class=note>{' '.join(map(_text, notes))}</p>"
+        return f"{table}<p class=note>{' '.join(map(_text, notes))}{hint}</p>"
 
 
 def _total(title: str, form: Callable[[int], str], *figures: tuple[int, int]) -> tuple[str, ...]:
