@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import attrs
@@ -10,11 +10,14 @@ import attrs
 from ....ir.builder import Builder
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dims import Dim, product
+from ....ir.dtypes import FLOATS
 from ....ir.types import Shape
 
 Labels: TypeAlias = tuple[int, ...]
 # The label of an axis that is added in front.
 ADDED = -1
+# A float argument, such as the scales of a Resize, has one number for each axis.
+_MAX_RANK = 64
 
 
 class Layout(NamedTuple):
@@ -143,6 +146,19 @@ def axis_map(op: Op) -> AxisMap | None:
     if any(value.shape is None for value in [*op.operands, *op.results] if value.name != ""):
         return None
     return entry(op)
+
+
+def map_key(op: Op) -> Hashable:
+    """All that a map and its plans depend on: the attributes, the shapes, and the contents of arguments."""
+    operands = []
+    for value in op.operands:
+        tensor = value.tensor
+        numbers = (
+            tensor if tensor is not None and tensor.dtype in FLOATS and tensor.size <= _MAX_RANK else None
+        )
+        operands.append((value.shape, tensor is None, value.elements(), numbers))
+    attributes = [(name, attribute.value) for name, attribute in op.attributes.items()]
+    return op.kind, op.version, *attributes, *operands, *[result.shape for result in op.results]
 
 
 def mapped(

@@ -6,7 +6,7 @@ This runs after the decomposed operators are matched, since it moves their axes.
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ....ir import pieces
@@ -17,7 +17,7 @@ from ....ir.tensor import SMALL, Tensor
 from ....ir.types import Shape, static
 from ...ops.axes import permutation
 from ...ops.axis_maps import AxisMap, Labels, Layout, axis_map
-from ...ops.axis_maps.maps import Rebuild
+from ...ops.axis_maps.maps import map_key
 from ...ops.portability import introduces
 from ...ops.reshaping import reshape_plan
 from ...ops.traits import MOVEMENT, QUANTIZERS, ROUNDING_ALIKE
@@ -35,27 +35,23 @@ Order: TypeAlias = tuple[int | None, ...]
 class _Member(NamedTuple):
     """An op in its new layout."""
 
-    axes: AxisMap
     layout: Layout
-    rebuild: Rebuild
+    operand_orders: list[Order]
+    result_orders: list[Order]
+    # The elements that the op newly transposes itself, as Softmax does to work along an inner axis.
+    hidden_moves: Dim
 
-    @property
-    def operand_orders(self) -> list[Order]:
-        triples = zip(self.axes.op.operands, self.axes.operands, self.layout.operands, strict=True)
-        return [_identity(value) if old is None else _order(old, new or ()) for value, old, new in triples]
 
-    @property
-    def result_orders(self) -> list[Order]:
-        return list(map(_order, self.axes.results, self.layout.results))
+class _Answers(dict[Hashable, _Member | None]):
+    """The layers of a model repeat, and so do the questions about their ops."""
 
-    @property
-    def hidden_moves(self) -> Dim:
-        """The elements that the op newly transposes itself, as Softmax does to work along an inner axis."""
-        old, mixed = self.axes.layout, self.axes.mixed
-        if self.axes.op.kind in MOVEMENT or not mixed or old.source != old.shape:
-            return 0
-        was_last, is_last = (each.results[0][-1] in mixed for each in (old, self.layout))
-        return product(old.shape) * 2 * (was_last - is_last)
+
+def _hidden_moves(axes: AxisMap, layout: Layout) -> Dim:
+    old, mixed = axes.layout, axes.mixed
+    if axes.op.kind in MOVEMENT or not mixed or old.source != old.shape:
+        return 0
+    was_last, is_last = (each.results[0][-1] in mixed for each in (old, layout))
+    return product(old.shape) * 2 * (was_last - is_last)
 
 
 def _order(old: Labels, new: Labels) -> Order:
@@ -76,7 +72,12 @@ def _keeps_order(shape: Shape, order: Order) -> bool:
 
 
 def _is_neutral(shape: Shape, order: Order) -> bool:
-    return _keeps_order(shape, order) and _arranged(shape, order) == shape
+    if len(order) != len(shape):
+        return False
+    for position, axis in enumerate(order):
+        if axis != position and (shape[position] != 1 or (axis is not None and shape[axis] != 1)):
+            return False
+    return True
 
 
 def _is_permutation(shape: Shape, order: Order) -> bool:
@@ -97,33 +98,46 @@ def _perm_of(op: Op | None, seed: Op) -> tuple[int, ...] | None:
     return perm if perm is not None and len(perm) == op.operands[0].rank == op.result.rank else None
 
 
-def _member(op: Op, value: Value, order: Order, seed: Op, opset: int) -> _Member | None:
+def _member(op: Op, value: Value, order: Order, seed: Op, build: Rewriter) -> _Member | None:
     """The op in the layout in which one of its operands or results has this order."""
     if op.region is not seed.region or op.kind in QUANTIZERS or any(result.kept for result in op.results):
         return None
+    position, answers = [*op.operands, *op.results].index(value), build.table(_Answers)
+    question = map_key(op), position, order
+    if question not in answers:
+        answers[question] = _laid_out(op, position, order, build.opset)
+    return answers[question]
+
+
+def _laid_out(op: Op, position: int, order: Order, opset: int) -> _Member | None:
     if (axes := axis_map(op)) is None:
         return None
-    labels = [*axes.operands, *axes.results][[*op.operands, *op.results].index(value)]
+    labels = [*axes.operands, *axes.results][position]
     if labels is None or (axes.broadcasts and len(labels) != op.result.rank):
         return None
     layout = axes.permuted(tuple(labels[axis] for axis in order if axis is not None))
-    if layout is None or (rebuild := axes.plan(layout)) is None:
+    if layout is None or axes.plan(layout) is None:
         return None
-    member = _Member(axes, layout, rebuild)
-    for operand, wanted in zip(op.operands, member.operand_orders, strict=True):
+    triples = zip(op.operands, axes.operands, layout.operands, strict=True)
+    orders = [_identity(value) if old is None else _order(old, new or ()) for value, old, new in triples]
+    for operand, wanted in zip(op.operands, orders, strict=True):
         if operand.tensor is None and not _takes_one_op(operand.shape or (), wanted, opset):
             return None
-    return member
+    return _Member(
+        layout, orders, list(map(_order, axes.results, layout.results)), _hidden_moves(axes, layout)
+    )
 
 
-def _regions(seed: Op, start: Value, order: Order, opset: int) -> Iterator[dict[Op, _Member]]:
+def _regions(seed: Op, start: Value, order: Order, build: Rewriter) -> Iterator[dict[Op, _Member]]:
     """Ever larger sets of ops that take on the layout, as far as each may hold fewer Transposes.
 
-    The search leads away from the seed first, and turns back only for what it finds beside the way.
+    The search leads away from the seed first, and turns back only for what it finds beside the way. It gives
+    up once as many values would need a new Transpose as it has met Transposes.
     """
     members: dict[Op, _Member] = {}
     pending = deque[tuple[Op, Value, Order]]()
     seen, upward, yielded = {seed}, start is not seed.result, 0
+    transposes, stuck = {seed}, set[Value]()
 
     def follow(value: Value, order: Order) -> bool:
         """Queue the ops on both sides of a value. Returns whether the new layout may end there for free."""
@@ -132,10 +146,13 @@ def _regions(seed: Op, start: Value, order: Order, opset: int) -> Iterator[dict[
         if _is_neutral(value.shape or (), order):
             return True
         neighbours = [(value.producer, upward), *((user, not upward) for user in value.users)]
+        count = len(transposes)
         for op, is_ahead in neighbours:
-            if op is not None and op.kind != "Transpose" and _is_permutation(value.shape or (), order):
+            if op is not None and op.kind == "Transpose":
+                transposes.add(op)
+            elif op is not None and _is_permutation(value.shape or (), order):
                 (pending.appendleft if is_ahead else pending.append)((op, value, order))
-        return any(op is not None and op is not seed and op.kind == "Transpose" for op, _ in neighbours)
+        return len(transposes) > count
 
     follow(start, order)
     while pending and len(members) < _MAX_OPS:
@@ -143,7 +160,10 @@ def _regions(seed: Op, start: Value, order: Order, opset: int) -> Iterator[dict[
         if op in seen:
             continue
         seen.add(op)
-        if (member := _member(op, value, order, seed, opset)) is None:
+        if (member := _member(op, value, order, seed, build)) is None:
+            stuck.add(value)
+            if len(stuck) >= len(transposes):
+                return
             continue
         members[op] = member
         tensors = zip([*op.operands, *op.results], member.operand_orders + member.result_orders, strict=True)
@@ -239,7 +259,9 @@ class _Relayout:
         for op in sorted(self._members, key=lambda op: op.order):
             build.at(op)
             operands = [ABSENT if value is ABSENT else read(value, order) for value, order in self._reads[op]]
-            new.update(zip(op.results, self._members[op].rebuild(build, operands), strict=True))
+            rebuild = (axes := axis_map(op)) and axes.plan(self._members[op].layout)
+            assert rebuild is not None
+            new.update(zip(op.results, rebuild(build, operands), strict=True))
             for value, order in self._exits.values():
                 if value.producer is op:
                     read(value, order)
@@ -275,7 +297,7 @@ def _transposed(tensor: Tensor, perm: Sequence[int]) -> Tensor:
 
 
 def _cancel(seed: Op, start: Value, order: Order, build: Rewriter) -> bool:
-    changes = (_Relayout(members, seed, build.opset) for members in _regions(seed, start, order, build.opset))
+    changes = (_Relayout(members, seed, build.opset) for members in _regions(seed, start, order, build))
     best = max(changes, key=lambda change: change.gain, default=None)
     return best is not None and best.gain > 0 and best.carry_out(build)
 
