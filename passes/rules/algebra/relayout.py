@@ -259,7 +259,8 @@ class _Relayout:
         for op in sorted(self._members, key=lambda op: op.order):
             build.at(op)
             operands = [ABSENT if value is ABSENT else read(value, order) for value, order in self._reads[op]]
-            rebuild = (axes := axis_map(op)) and axes.plan(self._members[op].layout)
+            axes = axis_map(op)
+            rebuild = None if axes is None else axes.plan(self._members[op].layout)
             assert rebuild is not None
             new.update(zip(op.results, rebuild(build, operands), strict=True))
             for value, order in self._exits.values():
