@@ -134,8 +134,11 @@ def causal_attention(op: Op, build: Rewriter) -> list[Value] | None:
         return None
     if any((x.rank or 0) < 2 for x in (q, k, mask, *op.operands[4:5]) if x is not ABSENT):
         return None
-    diagonal = causal_diagonal(mask, trusting=build.options.target_opset is not None)
-    if diagonal is None:
+    trusting = build.options.target_opset is not None
+    if (diagonal := causal_diagonal(mask, trusting=trusting)) is None:
+        return None
+    if past is not ABSENT and not trusting:
+        build.refuse("tract computes is_causal with a past wrongly; give a target opset to accept that")
         return None
     before = 0 if past is ABSENT else _length(past)
     # Runtimes disagree about the alignment unless each query has one new key.
@@ -196,4 +199,6 @@ def attention_packed_heads(op: Op, build: Rewriter) -> bool:
     for old, new in zip(op.results[1:], cache, strict=True):
         build.replace(old, new)
     shape = [0, 0, q_heads, v_size] if merge else [0, q_heads, 1, v_size]
-    return substitute(build, (merge or op).result, build.op("Reshape", fused, shape=shape))
+    build.replace((merge or op).result, build.op("Reshape", fused, shape=shape))
+    build.release((merge or op).results)
+    return True

@@ -148,14 +148,15 @@ def test_other_concats_are_no_cache(body, inputs, outputs):
 
 
 @pytest.mark.parametrize(("scaled", "left"), [("", "Attention"), ("q", "Attention"), ("k0", "Mul Attention")])
-def test_packed_heads_with_a_cache(scaled, left):
+@pytest.mark.parametrize("length", "s1")
+def test_packed_heads_with_a_cache(scaled, left, length):
     body = ""
     for name in ("q", "k0", "v0"):
         body += f"X2 = {'Mul(X3, c)' if name == scaled else 'Identity(X3)'} ".replace("X", name)
         body += "X4 = Reshape(X2, heads) X = Transpose<perm=[0,2,1,3]>(X4) ".replace("X", name)
     body += APPEND + "o = Attention(q, k, v) u = Transpose<perm=[0,2,1,3]>(o) y = Reshape(u, merged)"
     inputs = "float[b,s,8] q3, float[b,s,8] k03, float[b,s,8] v03" + PAST
-    text = model(body, inputs, PRESENT.replace("b,2,?,4] y", "b,s,8] y"))
+    text = model(body, inputs, PRESENT.replace("b,2,?,4] y", "b,s,8] y")).replace("b,s,8", f"b,{length},8")
     check(text, left, opset=23, feeds=fitting(text, *STEPS))
 
 
@@ -207,6 +208,12 @@ def test_other_masks_are_not_causal(masking):
 def test_a_past_that_is_no_operand_shifts_the_diagonal():
     text = model(DECODER + SEEN + "m = Where(seen, r, void) " + MIX, NEW + PAST)
     check(text, fires="attention", stays="causal_attention", feeds=fitting(text, *STEPS), **TARGET)
+
+
+def test_causal_with_a_past_needs_a_target_opset():
+    text = model(APPEND + POSITIONS + SEEN + "y = Attention(q, k, v, seen)", NEW + PAST, PRESENT)
+    check(text, opset=23, fires="attention_cache", stays="causal_attention", feeds=fitting(text, *STEPS))
+    check(text, "Attention", feeds=fitting(text, *STEPS), **TARGET)
 
 
 def test_causal_in_float16():
