@@ -9,11 +9,12 @@ from ...ir.arithmetic import at_least, bounds, substitute
 from ...ir.core import Op
 from ...ir.dims import Dim, Expr, Symbol, number_between
 from ...ir.types import static
+from ..ops.axes import normal_axes
 from ..ops.positive import note_positive
 from ..ops.reshape import Reshape
 
 # The operators that `_lower_bounds` knows.
-BOUNDING_KINDS = frozenset({"Conv", "Gather", "Pad", "Reshape"})
+BOUNDING_KINDS = frozenset({"Conv", "Gather", "Pad", "Reshape", "Squeeze"})
 # A lower bound is sought this far above the one that is known.
 _REACH = 1 << 16
 
@@ -28,6 +29,11 @@ def _lower_bounds(op: Op) -> Iterator[tuple[Dim | None, int]]:
         table, axis = op.operand(0).shape or (), op.attr("axis", 0)
         if axis in range(-len(table), len(table)) and (indices := static(op.operand(1).elements())):
             yield table[axis], max(max(indices) + 1, -min(indices))
+    elif op.kind == "Squeeze":  # each axis that it names has one element
+        source = op.operand(0).shape
+        yield from (
+            ((source or ())[axis], 1) for axis in normal_axes(op.ints("axes"), op.operand(0).rank) or ()
+        )
     elif (reshape := Reshape.of(op)).target is not None and not reshape.allow_zero:
         # Beside a -1 no size is 0, and past the operand's rank a 0 has nothing to copy.
         source = reshape.x.shape

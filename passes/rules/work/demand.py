@@ -15,7 +15,7 @@ from ...ops.axis_maps import AxisMap, axis_map
 from ...ops.axis_maps.layers import attention
 from ...ops.axis_maps.maps import Rebuild
 from ...ops.traits import QUANTIZERS, RESHAPES
-from .parts import Cut, Part, Picked, Positions, Span
+from .parts import Cut, Merged, Part, Picked, Positions, Span
 from .selectors import Selection, selection
 
 # A value with more uses counts as read whole, which keeps the analysis linear in the graph.
@@ -43,7 +43,9 @@ class Demand:
     An op with a result that some user needs whole stays as it is, and the search ends there.
     """
 
-    def __init__(self, start: Value, axis: int) -> None:
+    def __init__(self, start: Value, axis: int, *, merges: bool) -> None:
+        """`merges` lets a part pass into an axis that a reshape has merged with others."""
+        self._merges = merges
         self.narrowed: dict[Op, Narrowed] = {}
         # The Slices, Gathers and Splits that read the results of those ops.
         self.selections: dict[Op, Selection] = {}
@@ -79,7 +81,7 @@ class Demand:
         cut = self._read(value, self._axes[value], selections)
         if cut is None or cut.shape(value) in (None, value.shape):
             return False
-        if (narrowed := _concatenated(op, cut) or _by_axis_map(op, value, cut)) is None:
+        if (narrowed := _concatenated(op, cut) or _by_axis_map(op, value, cut, self._merges)) is None:
             return False
         for other, given in zip(op.results, narrowed.gives, strict=True):
             if given is None or other is value or not other.uses:
@@ -95,9 +97,9 @@ class Demand:
         joined = None
         for user, index in value.uses if len(value.uses) <= _MAX_USES else ():
             if user in self.narrowed:
-                if index not in self.narrowed[user].reads:
+                if index not in self.narrowed[user].reads and user.kind == "Concat":
                     continue
-                cut = self.narrowed[user].reads[index]
+                cut = self.narrowed[user].reads.get(index)
             elif index == 0 and user.region is value.region and (found := selection(user, axis)):
                 cut, selections[user] = Cut(axis, found.part), found
             else:
@@ -130,12 +132,14 @@ def _concatenated(op: Op, cut: Cut) -> Narrowed | None:
     return Narrowed(reads, [cut], lambda build, parts: [build.op("Concat", *parts, axis=cut.axis)])
 
 
-def _by_axis_map(op: Op, value: Value, cut: Cut) -> Narrowed | None:
+def _by_axis_map(op: Op, value: Value, cut: Cut, merges: bool) -> Narrowed | None:
     axes = attention(op, sees_all=True) if _is_last_query(op, value, cut) else axis_map(op)
     if axes is None or op.result.shape is None:
         return None
     labels, shape = axes.results[op.results.index(value)], value.shape or ()
     label, size = labels[cut.axis], shape[cut.axis]
+    if op.kind in RESHAPES:
+        return _reshaped(axes, cut, merges)
     if label in axes.mixed or _leaves_fast_kernel(op, cut):
         return None
     reads: dict[int, Cut | None] = {}
@@ -144,11 +148,9 @@ def _by_axis_map(op: Op, value: Value, cut: Cut) -> Narrowed | None:
         if own is None or label not in own:
             continue
         axis = own.index(label)
-        if (own_size := (operand.shape or ())[axis]) == 1 and op.kind not in RESHAPES:
+        if (own_size := (operand.shape or ())[axis]) == 1:
             continue
-        part = (
-            _regrouped(axes, label, cut.part) if op.kind in RESHAPES else _aligned(cut.part, size, own_size)
-        )
+        part = _aligned(cut.part, size, own_size)
         if part is None:
             return None
         reads[index] = Cut(axis, part)
@@ -159,6 +161,27 @@ def _by_axis_map(op: Op, value: Value, cut: Cut) -> Narrowed | None:
     result = op.result.shape if gives[0] is None else gives[0].shape(op.result)
     rebuild = None if source is None or result is None else axes.plan(axes.resized(source, result))
     return rebuild and Narrowed(reads, gives, rebuild)
+
+
+def _reshaped(axes: AxisMap, cut: Cut, merges: bool) -> Narrowed | None:
+    label = axes.results[0][cut.axis]
+    leader = axes.leaders.get(label, label)
+    before, after = (
+        [axis for axis, each in enumerate(labels) if axes.leaders.get(each, each) == leader]
+        for labels in (axes.operands[0] or (), axes.results[0])
+    )
+    source, shape, part = axes.layout.source, axes.layout.shape, cut.part
+    if isinstance(part, Merged) and len(after) == 1 and tuple(source[axis] for axis in before) == part.sizes:
+        read = Cut(before[part.inner.axis], part.inner.part)
+    elif label not in axes.mixed and (outer := _regrouped(axes, label, part)) is not None:
+        read = Cut(before[0], outer)
+    elif merges and len(before) == 1 < len(after) and isinstance(part, Positions | Span):
+        read = Cut(before[0], Merged(tuple(shape[axis] for axis in after), Cut(after.index(cut.axis), part)))
+    else:
+        return None
+    smaller, result = read.applied(source), cut.applied(shape)
+    rebuild = None if smaller is None or result is None else axes.plan(axes.resized(smaller, result))
+    return rebuild and Narrowed({0: read}, [cut], rebuild)
 
 
 def _aligned(part: Part, size: Dim, own_size: Dim) -> Part | None:

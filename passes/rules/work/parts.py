@@ -31,7 +31,7 @@ class Positions:
         """Where places of the whole axis are in this part, which is in order."""
         return self.places.searchsorted(places)
 
-    def within(self, larger: Part) -> Part:
+    def within(self, larger: Plain) -> Plain:
         return Positions(larger.locate(self.places))
 
     def take(self, build: Builder, value: Value, axis: int) -> Value:
@@ -77,7 +77,7 @@ class Span:
     def locate(self, places: Array) -> Array:
         return places - (self.end if self.start < 0 else self.start)
 
-    def within(self, larger: Part) -> Part:
+    def within(self, larger: Plain) -> Plain:
         return Span(*larger.locate(np.array([self.start, self.end])).tolist())
 
     def take(self, build: Builder, value: Value, axis: int) -> Value:
@@ -99,7 +99,7 @@ class Picked:
     def locate(self, places: Array) -> Array:
         return places
 
-    def within(self, larger: Part) -> Part:
+    def within(self, larger: Plain) -> Plain:
         return self
 
     def take(self, build: Builder, value: Value, axis: int) -> Value:
@@ -107,7 +107,27 @@ class Picked:
         return build.op("Gather", value, vector, axis=axis)
 
 
-Part: TypeAlias = Positions | Span | Picked
+@attrs.frozen
+class Merged:
+    """A part of one of several axes that a reshape has merged, as the rows `[batch * seq]` of a Gemm are.
+
+    It is only followed to where the axes are apart again, and never taken of a tensor.
+    """
+
+    sizes: tuple[Dim, ...]
+    inner: Cut
+
+    def length(self, size: Dim) -> Dim | None:
+        shape = self.inner.applied(self.sizes)
+        return None if shape is None else product(shape)
+
+    def joined(self, other: Part) -> Part | None:
+        return self if self == other else None
+
+
+Part: TypeAlias = Positions | Span | Picked | Merged
+# What can be taken of a tensor.
+Plain: TypeAlias = Positions | Span | Picked
 
 
 @attrs.frozen
@@ -121,8 +141,15 @@ class Cut:
         part = self.part.joined(other.part) if other is not None and other.axis == self.axis else None
         return None if part is None else Cut(self.axis, part)
 
+    @property
+    def plain(self) -> Plain:
+        assert not isinstance(self.part, Merged)
+        return self.part
+
     def shape(self, value: Value) -> tuple[Dim, ...] | None:
         """The shape of the part, if it is known."""
-        shape = value.shape or ()
+        return self.applied(value.shape or ())
+
+    def applied(self, shape: tuple[Dim, ...]) -> tuple[Dim, ...] | None:
         length = self.part.length(shape[self.axis])
         return None if length is None else (*shape[: self.axis], length, *shape[self.axis + 1 :])

@@ -15,7 +15,7 @@ from ....ir.dtypes import Array
 from ....ir.types import static
 from ...ops.axes import normal_axes, sections
 from ...ops.slice import Slice
-from .parts import Part, Picked, Positions, Span
+from .parts import Picked, Plain, Positions, Span
 
 SELECTORS = ("Slice", "Gather", "Split")
 # Places are listed one by one, so longer axes and index tensors are not followed.
@@ -25,8 +25,8 @@ _MAX_PLACES = 1 << 20
 class Selection(NamedTuple):
     """What an op reads of one axis, and how it gets its results from a tensor that holds a larger part."""
 
-    part: Part
-    rebuild: Callable[[Builder, Value, Part], list[Value]]
+    part: Plain
+    rebuild: Callable[[Builder, Value, Plain], list[Value]]
 
 
 def selected_axes(op: Op) -> tuple[int, ...]:
@@ -45,7 +45,7 @@ def selection(op: Op, axis: int) -> Selection | None:
     return {"Slice": _slice, "Gather": _gather, "Split": _split}[op.kind](op, axis, size)
 
 
-def _part_of(build: Builder, value: Value, axis: int, part: Part, larger: Part) -> Value:
+def _part_of(build: Builder, value: Value, axis: int, part: Plain, larger: Plain) -> Value:
     return value if part == larger else part.within(larger).take(build, value, axis)
 
 
@@ -56,7 +56,7 @@ def _slice(op: Op, axis: int, size: Dim) -> Selection | None:
     window = windows.pop(axis)
     if (span := window.span(size)) is None:
         return None
-    part: Part | None = Span.of(window)
+    part: Plain | None = Span.of(window)
     if isinstance(size, int):
         first, count = static(span) or (0, 0)
         part = Positions(first + np.arange(count) * window.step) if count else None
@@ -65,7 +65,7 @@ def _slice(op: Op, axis: int, size: Dim) -> Selection | None:
     if (own := part) is None:
         return None
 
-    def rebuild(build: Builder, value: Value, larger: Part) -> list[Value]:
+    def rebuild(build: Builder, value: Value, larger: Plain) -> list[Value]:
         value = _part_of(build, value, axis, own, larger)
         if not windows:
             return [value]
@@ -94,7 +94,7 @@ def _constant_places(indices: Value, size: Dim) -> Array | None:
 def _gather(op: Op, axis: int, size: Dim) -> Selection | None:
     indices = op.operand(1)
     places = _constant_places(indices, size)
-    part: Part
+    part: Plain
     if places is None:
         shape = static(indices.shape)
         if shape is None or len(shape) > 1 or not 0 < sum(shape or (1,)) <= _MAX_PLACES:
@@ -112,7 +112,7 @@ def _gather(op: Op, axis: int, size: Dim) -> Selection | None:
     else:
         part = Span(int(places.min()), int(places.max()) + 1)
 
-    def rebuild(build: Builder, value: Value, larger: Part) -> list[Value]:
+    def rebuild(build: Builder, value: Value, larger: Plain) -> list[Value]:
         located = np.asarray(larger.locate(places))
         length = (value.shape or ())[axis] if value.rank else None
         if located.shape == (length,) and (located % len(located) == np.arange(len(located))).all():
@@ -133,7 +133,7 @@ def _split(op: Op, axis: int, size: Dim) -> Selection | None:
     if not used or not isinstance(size, int):
         return None
 
-    def rebuild(build: Builder, value: Value, larger: Part) -> list[Value]:
+    def rebuild(build: Builder, value: Value, larger: Plain) -> list[Value]:
         return [
             _part_of(build, value, axis, Positions(run), larger) if result.uses else ABSENT
             for run, result in zip(runs, op.results, strict=True)

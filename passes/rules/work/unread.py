@@ -10,7 +10,7 @@ from ...ops.traits import RESHAPES, ROUNDING_ALIKE
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .demand import Demand
-from .parts import Cut, Picked, Positions
+from .parts import Cut, Merged, Picked, Positions
 from .selectors import SELECTORS, selected_axes, selection
 
 
@@ -24,7 +24,9 @@ def unread_elements(op: Op, build: Rewriter) -> bool:
     for axis in selected_axes(op):
         if selection(op, axis) is None:
             continue
-        demand = Demand(value, axis)
+        demand = Demand(value, axis, merges=True)
+        if any(isinstance(cut.part, Merged) for _, cut in _outer_reads(demand)):
+            demand = Demand(value, axis, merges=False)
         if _is_worthwhile(demand):
             _Narrowing(build, demand).carry_out()
             return True
@@ -90,7 +92,7 @@ class _Narrowing:
             value, cut = self._new[op.operands[0]]
             assert cut is not None
             build.at(op)
-            replaced += zip(op.results, found.rebuild(build, value, cut.part), strict=True)
+            replaced += zip(op.results, found.rebuild(build, value, cut.plain), strict=True)
         for old, new in replaced:
             if new is not ABSENT:
                 build.replace(old, new)
@@ -107,6 +109,6 @@ class _Narrowing:
         if cut is None or cut == held:
             return value
         if (old, cut) not in self._taken:
-            part = cut.part if held is None else cut.part.within(held.part)
+            part = cut.plain if held is None else cut.plain.within(held.plain)
             self._taken[old, cut] = part.take(self._build, value, cut.axis)
         return self._taken[old, cut]

@@ -117,3 +117,9 @@ def test_a_convolution_proves_a_computed_length_positive():
     for last, is_proved in [(body, True), (body.partition("; y")[0] + "; y = Relu(u)", False)]:
         module = onnxlathe.infer(onnxlathe.lower(layer_models.model("int64 n[]", last)))
         assert is_positive(module.value("u").shape[2]) == is_proved
+
+
+def test_a_squeezed_first_element_proves_that_there_is_one():
+    body = "s = Slice(x, @[0], @[1], @[1]); y = Squeeze(s, @[1])"
+    module = onnxlathe.infer(onnxlathe.lower(layer_models.model("x[b,n]", body)))
+    assert module.value("s").shape[1] == 1

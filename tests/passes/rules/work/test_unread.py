@@ -180,7 +180,7 @@ def test_a_shared_weight_is_not_stored_twice():
 
 def test_exact_mode_and_steps_keep_their_layers_whole():
     check(model("x[b,s,16]", f"{LAYER}; {FIRST}"), stays=RULE, exact=True)
-    check(model("x[1,99,16]", f"h = Mul(x, W[16]); {FIRST}"), "Slice Mul Gather", exact=True)
+    check(model("x[1,99,16]", f"h = Mul(x, W[16]); {FIRST}"), "Slice Mul Squeeze", exact=True)
 
 
 def test_a_chain_of_slices_settles():
@@ -195,3 +195,19 @@ def test_a_long_chain_is_narrowed_only_by_half_or_more(end, first):
     result = onnxlathe.optimize(source)
     assert op_types(result)[0] == first
     assert_equivalent(source, result)
+
+
+ROWS = "f = Reshape(x, @[-1,16]); g = Gemm(f, W[16,32], W[32]); t = Tanh(g); d = Gemm(t, W[32,16], W[16])"
+
+
+@pytest.mark.parametrize(("axis", "rows"), [(1, 3), (0, 9)])
+@pytest.mark.parametrize("shape", ["3,9,16", "b,9,16", "3,s,16"])
+def test_rows_that_a_reshape_merged_for_gemm(shape, axis, rows):
+    body = f"{ROWS}; s = Shape(x); h = Reshape(d, s); y = Gather<axis={axis}>(h, @-1)"
+    result = check(model(f"x[{shape}]", body), fires=RULE)
+    assert work(result, **{k: n for k, n in [("b", 3), ("s", 9)] if k in shape}) == rows * 2 * 16 * 32
+
+
+@pytest.mark.parametrize("source", ["x[27,16]", "x[9,3,16]"])
+def test_rows_that_are_not_merged_from_the_same_axes(source):
+    check(model(source, f"{ROWS}; h = Reshape(d, @[3,9,16]); y = Gather<axis=1>(h, @-1)"), stays=RULE)
