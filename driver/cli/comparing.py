@@ -16,11 +16,14 @@ from .terminal import Bar, print_json
 
 
 def run(args: argparse.Namespace) -> int:
+    args.check |= args.layers
     a, b = (_facts(path, args.check) for path in (args.input, args.other))
-    verdict, differences = None, _differences(a, b)
+    verdict, trace, differences = None, None, _differences(a, b)
     if args.check:
         from ..debug.checking import Reference
+        from ..debug.divergence import Trace
         from ..debug.runtime import RunError
+        from . import layers
 
         with Bar(True) as bar:
             bar.begin("checking")
@@ -28,13 +31,19 @@ def run(args: argparse.Namespace) -> int:
                 args.input, args.test_data, args.rtol, args.atol, custom_ops=args.custom_ops
             )
             verdict = reference.judge(args.other)
+            if args.layers:
+                bar.begin("comparing tensors")
+                trace = Trace({}, reference.obstacle)
+                if reference.cases:
+                    trace = reference.trace(args.other, reference.failing or reference.cases[0][0])
             bar.begin("timing")
             for side in (a, b) if reference.cases else ():
                 with contextlib.suppress(RunError), reference.runner(side["path"], optimized=True) as runner:
                     side["latency_seconds"] = runner.latency(reference.cases[0][0])
     if args.json:
         check = None if verdict is None else attrs.asdict(verdict)
-        print_json({"a": a, "b": b, "interface_differences": differences, "check": check})
+        data = {"a": a, "b": b, "interface_differences": differences, "check": check}
+        print_json(data | (layers.as_data(trace) if trace else {}))
     else:
         rows = [
             ("Interface", "A", "B"),
@@ -43,6 +52,8 @@ def run(args: argparse.Namespace) -> int:
         print(table("<<", [("A:", args.input), ("B:", args.other)]), end="\n\n")
         print(table("<<<", rows) if differences else "The interfaces are the same.", end="\n\n")
         print(comparison(("A", "B"), a, b))
+        if trace is not None:
+            print(f"\n{layers.as_text(trace)}")
         if verdict is not None:
             print(f"\nCheck: {verdict}")
         if a["latency_seconds"] and b["latency_seconds"]:

@@ -76,6 +76,7 @@ _VALUE_INFO = Flag(
     extra={"choices": ("static", "all", "none")},
 )
 _CHECK = Flag("--check", None, "run both models in onnxruntime and compare their outputs")
+_LAYERS = Flag("--layers", None, "check, and name the first tensor that differs")
 _CHECKING = (
     Flag("--require-check", None, "check, and fail if the models cannot be checked"),
     Flag("--test-data", "FILE.npz", "inputs to check on (default: generated at several sizes)", True),
@@ -150,7 +151,7 @@ COMMANDS = {
         "diff A B",
         "Compare two models: interface, operators and, with --check, results and latency.",
         (("input", "A", "the model that counts as right"), ("other", "B", "the model to compare with it")),
-        {"flags": (_CHECK, *_CHECKING, _JSON, _TRACEBACK)},
+        {"flags": (_CHECK, _LAYERS, *_CHECKING, _JSON, _TRACEBACK)},
     ),
     "bisect": Command(
         "bisect IN",
@@ -167,6 +168,12 @@ COMMANDS = {
             "rewrites": _REWRITES,
             "checking": (
                 Flag("--check", None, "implied, so that a failed command can be pasted"),
+                Flag(
+                    "--command",
+                    "'CMD {}'",
+                    "judge by the exit status of a shell command, with {} for the model's path",
+                    extra={"dest": "judge"},
+                ),
                 *_CHECKING,
             ),
         },

@@ -88,7 +88,7 @@ def _complain(args: argparse.Namespace, verdict: Verdict) -> None:
         print(f"onnxlathe: error: check {verdict}; {remedy}", file=sys.stderr)
     elif not verdict and args.require_check:
         print(f"onnxlathe: error: --require-check is not met: {printable(verdict.detail)}", file=sys.stderr)
-    elif args.quiet and (not verdict or verdict.skipped):
+    elif args.quiet and (not verdict or verdict.skipped or verdict.amplifier):
         print(f"onnxlathe: warning: {'check ' * bool(verdict)}{verdict}", file=sys.stderr)
 
 

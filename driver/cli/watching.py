@@ -22,7 +22,7 @@ class Watchers:
     """Without such a flag there is no observer, and `onnxlathe.debug` is not even imported."""
 
     def __init__(self, args: argparse.Namespace, module: Module, options: dict[str, Any]) -> None:
-        self._args = args
+        self._args, self._module = args, module
         self._stats: Stats | None = None
         self._report: Report | None = None
         self._stories: list[Explain] = []
@@ -35,8 +35,7 @@ class Watchers:
 
         if args.report is not None:
             check_destination(args.report)
-            needed = [args.destination, *(file.path for file in module.files)]
-            settings.refuse_overwrite(args.report, "the report", needed)
+            self._check_report()
             self._report = debug.Report()
         self._stats = self._report or debug.Stats()
         self._stories = [debug.Explain(name) for name in settings.tensor_names(args.explain, module)]
@@ -55,8 +54,15 @@ class Watchers:
             )
             self.observers.append(dumps)
 
+    def _check_report(self) -> None:
+        files = [*self._module.files, *self._module.borrowed]
+        needed = [self._args.destination, *(file.path for file in files)]
+        settings.refuse_overwrite(self._args.report, "the report", needed)
+
     def write_report(self) -> None:
         if self._report is not None:
+            # A plugin may have inlined a model since the first check.
+            self._check_report()
             self._report.write(self._args.report)
 
     def texts(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,8 +25,8 @@ class Tolerance(NamedTuple):
 
     def differ(self, want: Any, got: Any) -> tuple[str, float | None]:
         """What is wrong with an output, if anything, and the largest difference."""
-        if _structure(want) != _structure(got):
-            return f"is {_structure(got)[:80]} instead of {_structure(want)[:80]}", None
+        if structure(want) != structure(got):
+            return f"is {structure(got)[:80]} instead of {structure(want)[:80]}", None
         largest = 0.0
         for a, b in zip(arrays_in(want), arrays_in(got), strict=True):
             if widened(a).dtype.kind not in "biufc":
@@ -60,6 +61,40 @@ class Tolerance(NamedTuple):
         return count, largest, is_finite
 
 
+def pieces(*arrays: Array) -> Iterator[list[Array]]:
+    """The elements of real arrays of one size as float64, a piece at a time."""
+    flat = [array.ravel() for array in arrays]
+    for start in range(0, flat[0].size, _PIECE):
+        yield [widened(each[start : start + _PIECE]).astype(np.float64) for each in flat]
+
+
+def is_identical(want: Any, got: Any) -> bool:
+    """Whether all elements are equal, or NaN on both sides."""
+    if want is got:
+        return True
+    pairs = zip(map(widened, arrays_in(want)), map(widened, arrays_in(got)), strict=True)
+    return structure(want) == structure(got) and all(((a == b) | (a != a) & (b != b)).all() for a, b in pairs)
+
+
+def relative_error(want: Any, got: Any) -> float | None:
+    """The largest difference over the largest magnitude of `want`. None if that is no finite number."""
+    if structure(want) != structure(got):
+        return None
+    gap = scale = 0.0
+    for first, second in zip(arrays_in(want), arrays_in(got), strict=True):
+        if widened(first).dtype.kind not in "biuf":
+            return None
+        for a, b in pieces(first, second):
+            with np.errstate(all="ignore"):
+                gaps = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.abs(a - b))
+            if not np.isfinite(gaps).all():
+                return None
+            gap = max(gap, float(gaps.max()))
+            scale = max(scale, float(np.abs(a).max(initial=0, where=np.isfinite(a))))
+    error = gap / (scale or gap or 1.0)
+    return error if np.isfinite(error) else None
+
+
 def _scaled_atol(want: Array, rtol: float) -> float:
     """An element near zero is often a difference of large ones, and has their rounding."""
     magnitudes = np.abs(want[np.isfinite(want)].astype(np.result_type(want, np.float32), copy=False))
@@ -67,10 +102,10 @@ def _scaled_atol(want: Array, rtol: float) -> float:
     return max(rtol * typical, _ATOL_AT_LEAST)
 
 
-def _structure(output: Any) -> str:
+def structure(output: Any) -> str:
     """All of an output but its elements: a tensor, a sequence, a map, or an empty optional."""
     if isinstance(output, list):
-        return f"[{', '.join(map(_structure, output))}]"
+        return f"[{', '.join(map(structure, output))}]"
     if isinstance(output, dict):
         return f"a map of {list(output)}"
     return f"{output.dtype}{list(output.shape)}" if isinstance(output, np.ndarray) else type(output).__name__

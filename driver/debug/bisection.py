@@ -27,6 +27,7 @@ from ..tables import plural
 from ..writing import save
 from .changes import aligned
 from .checking import Reference, Verdict
+from .commands import CommandJudge
 from .inputs import TestData
 from .narrow import widened
 from .reproducer import cuts
@@ -92,22 +93,28 @@ def bisect(
     rtol: float | None = None,
     atol: float | None = None,
     custom_ops: Libraries = None,
+    command: str | None = None,
     **options: Any,
 ) -> Culprit | None:
     """Search the rewrites of `optimize(source, **options)` for the first that fails `check` or raises.
 
     Returns None if the whole run passes. A small model that shows the fault goes to the path
-    `reproducer`, and its inputs beside it as .npz.
+    `reproducer`, and its inputs beside it as .npz. A shell `command`, with `{}` for a model's path,
+    judges by its exit status in place of `check`.
     """
     if isinstance(source, Module):
         raise OptionError("bisection optimizes the source many times; give its path or a ModelProto")
     if reproducer is not None:
         check_destination(os.fspath(reproducer))
-    found = _Search(
-        source,
-        options,
-        lambda model, data, given: Reference(model, data, rtol, atol, given, None, custom_ops),
-    )
+    if command is not None and any(each is not None for each in (test_data, rtol, atol, custom_ops)):
+        raise OptionError("a command judges alone; leave out test data, tolerances and custom ops")
+
+    def reference_for(model: Any, data: TestData, given: dict[str, Any]) -> Reference | CommandJudge:
+        if command is not None:
+            return CommandJudge(command, model, given)
+        return Reference(model, data, rtol, atol, given, None, custom_ops)
+
+    found = _Search(source, options, reference_for)
     return found.run(test_data, None if reproducer is None else os.fspath(reproducer))
 
 
@@ -169,7 +176,7 @@ class _Witness(Observer):
 class _Search:
     source: str | os.PathLike[str] | ModelProto
     options: dict[str, Any]
-    reference_for: Callable[[Any, TestData, dict[str, Any]], Reference]
+    reference_for: Callable[[Any, TestData, dict[str, Any]], Reference | CommandJudge]
 
     def _optimized(self, limit: int | None, *observers: Observer) -> Module:
         given = self.options.get("observers") or ()
@@ -199,7 +206,7 @@ class _Search:
         number = search.bisect_left(range(counter.count), True, key=fails)
         return self._blame(number, verdicts[number].detail, len(verdicts), reference, path)
 
-    def _blame(self, number: int, cause: str, runs: int, reference: Reference, path: str | None) -> Culprit:
+    def _blame(self, number: int, cause: str, runs: int, reference: Reference | CommandJudge, path: str | None) -> Culprit:
         witness = _Witness(number)
         try:
             self._optimized(number, witness)
@@ -249,7 +256,7 @@ class _Search:
         return False, data
 
 
-def _judge(reference: Reference, module: Module) -> Verdict:
+def _judge(reference: Reference | CommandJudge, module: Module) -> Verdict:
     try:
         verify(module)
     except VerifyError as failure:

@@ -17,6 +17,7 @@ from ..tables import plural
 from . import inputs
 from .adapters import ADAPTED, Adapter, Samples
 from .agreement import Tolerance
+from .divergence import Trace, trace
 from .generation import Generator, NoInputs
 from .inputs import TestData
 from .runtime import Case, Feeds, Libraries, Model, RunError, Runner, onnxruntime, opened, shapes_text
@@ -27,8 +28,10 @@ _UNKNOWN_OP = re.compile("is not a registered function/op")
 _ALIKE = 3
 # Each of a model's layers adds rounding of about 5e-4.
 _FLOAT16_RTOL = 2e-2
+# A run in stages has to show at least this share of a difference to explain it. Random ops draw anew there.
+_EXPLAINED = 0.1
 # The options that change what a model takes and gives.
-_INTERFACE = ("inputs", "outputs", "input_shapes", "dims", "input_values")
+INTERFACE = ("inputs", "outputs", "input_shapes", "dims", "input_values")
 
 
 @attrs.frozen
@@ -37,7 +40,8 @@ class Verdict:
 
     `output` is the one that failed, and `difference` the largest absolute one there or, after
     a pass, in any output. Each is None where there is none to give. `skipped` has a sentence
-    for each set of generated inputs that could not be run.
+    for each set of generated inputs that could not be run. `amplifier` is set if the check passed
+    although an output differs: every rewrite holds, and this op amplifies their rounding.
     """
 
     status: Literal["passed", "failed", "not checked"]
@@ -45,6 +49,7 @@ class Verdict:
     output: str | None = None
     difference: float | None = None
     skipped: tuple[str, ...] = ()
+    amplifier: str | None = None
 
     def __bool__(self) -> bool:
         return self.status == "passed"
@@ -66,6 +71,7 @@ def check(
 
     `test_data` is an .npz file or a mapping of input names to arrays, or a list of these; without
     it, inputs are generated at several sizes. Floats must be within `atol + rtol * abs(expected)`.
+    Unless one of these is given, rounding that the model amplifies passes too, and the verdict says so.
     `custom_ops` is the path of a custom-op library for onnxruntime, or a list of them.
     """
     return Reference(source, test_data, rtol, atol, custom_ops=custom_ops).judge(result)
@@ -90,7 +96,7 @@ class Reference:
         onnxruntime()
         options = options or {}
         with opened(source) as module:
-            if interface := {name: options[name] for name in _INTERFACE if options.get(name)}:
+            if interface := {name: options[name] for name in INTERFACE if options.get(name)}:
                 source = optimize(module, passes=(), **interface)
             given = inputs.read(test_data, module, options.get("rename"))
             adapter = Adapter(module, options) if any(map(options.get, ADAPTED)) else None
@@ -102,6 +108,7 @@ class Reference:
         if options.get("float16") and rtol is None:
             rtol = _FLOAT16_RTOL
         self._source, self._tolerance = source, Tolerance(rtol, atol)
+        self._scratch, self._forgives = scratch, rtol is None and atol is None and adapter is None
         self.runner = functools.partial(Runner, scratch=scratch, custom_ops=custom_ops)
         self.cases: list[Case] = []
         # Why there are no cases, and the inputs on which a result last failed.
@@ -149,12 +156,45 @@ class Reference:
         verdict = self._compare(result, self.cases)
         if verdict.output is not None and not self._repeats:
             return Verdict("not checked", "the outputs of the source differ from run to run")
+        if verdict.output is not None and verdict.difference and self._forgives:
+            if (traced := self._tell_rounding(result, verdict)) is not None:
+                return traced
         if verdict.output is not None and verdict.difference:
             noise = self._noise.get(verdict.output, 0.0)
             if noise * _ALIKE >= verdict.difference:
                 hint = f"onnxruntime's own optimizer moves it by up to {noise:.3g}, so this may be rounding"
                 return attrs.evolve(verdict, detail=f"{verdict.detail}; {hint}")
         return verdict
+
+    def trace(self, result: Model, feeds: Feeds, *, until_fault: bool = False) -> Trace:
+        return trace(self._source, result, feeds, self.runner, self._tolerance, self._scratch, until_fault)
+
+    def _tell_rounding(self, result: Model, first: Verdict) -> Verdict | None:
+        """A pass if amplified rounding explains every failing case, else what is wrong if that shows."""
+        amplifier = None
+        with self.runner(result) as runner:
+            verdicts = [self._compare_cases(runner, [case]) for case in self.cases]
+        for (feeds, expected), verdict in zip(self.cases, verdicts, strict=True):
+            if verdict:
+                continue
+            self.failing = feeds
+            if verdict.output is None or not verdict.difference:
+                return verdict
+            found = self.trace(result, feeds, until_fault=True)
+            if (fault := found.first_fault) is not None:
+                cause = f"'{fault.tensor}' is off by more than rounding even on the source's own values"
+                return attrs.evolve(verdict, detail=f"{verdict.detail}; {cause}")
+            outputs = [found.layers.get(name) for name in expected]
+            if found.stopped or any(layer is None or layer.error is None for layer in outputs):
+                return None
+            layer = found.amplifier(verdict.output)
+            if layer is None or (found.layers[verdict.output].difference or 0) < _EXPLAINED * verdict.difference:
+                return None
+            amplifier = amplifier or layer.op or layer.other_op
+        detail = f"every rewrite holds, but {amplifier} amplifies rounding, so {first.detail}; --exact avoids it"
+        largest = max(verdict.difference or 0.0 for verdict in verdicts)
+        detail = "; ".join([detail, *self._skipped])
+        return Verdict("passed", detail, None, largest, self._skipped, amplifier) if amplifier else None
 
     @functools.cached_property
     def _noise(self) -> dict[str, float]:

@@ -129,7 +129,8 @@ def _clear(folder: Path, module: Module) -> None:
     """Dumps of two runs must not mix: older models would point into the new data file."""
     folder.mkdir(parents=True, exist_ok=True)
     older = [path for path in folder.iterdir() if _DUMP.fullmatch(path.name)]
-    if {os.path.realpath(path) for path in older} & {os.path.realpath(file.path) for file in module.files}:
+    needed = {os.path.realpath(file.path) for file in [*module.files, *module.borrowed]}
+    if not needed.isdisjoint(map(os.path.realpath, older)):
         raise OptionError(f"{folder}: the model is one of the dumps in this folder; give another folder")
     for path in older:
         path.unlink()

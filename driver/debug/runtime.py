@@ -71,7 +71,8 @@ class Runner:
     """One model in onnxruntime for a `with` block, by default with the runtime's own optimizer off.
 
     Random ops get one seed, in a temporary copy, so that a model and its rewrite draw alike.
-    `module` is the runner's own copy of the model.
+    `module` is the runner's own copy of the model. An output keeps the session's whole memory pool
+    alive, unless `pooled` is off.
     """
 
     def __init__(
@@ -81,14 +82,16 @@ class Runner:
         custom_ops: Libraries = None,
         *,
         optimized: bool = False,
+        pooled: bool = True,
     ) -> None:
         self._runtime = onnxruntime()
         options = _session_options(self._runtime, custom_ops, optimized)
+        options.enable_cpu_mem_arena = pooled
         with contextlib.ExitStack() as stack:
             folder = stack.enter_context(
                 tempfile.TemporaryDirectory(prefix=".onnxlathe-", dir=scratch, ignore_cleanup_errors=True)
             )
-            path = _as_file(model, folder)
+            path = as_file(model, folder)
             self.module = stack.enter_context(opened(path))
             self.is_random = _seed(self.module)
             with open(path, "rb") as file:
@@ -179,7 +182,7 @@ def opened(model: Model) -> Iterator[Module]:
 
 
 def close(module: Module) -> None:
-    for file in module.files:
+    for file in [*module.files, *module.borrowed]:
         file.close()
 
 
@@ -223,11 +226,11 @@ def _dtype(type_text: str) -> DType | None:
     return DType.__members__.get(type_text.removeprefix("tensor(").removesuffix(")").upper())
 
 
-def _as_file(model: Model, folder: str) -> str:
+def as_file(model: Model, folder: str, name: str = "model.onnx") -> str:
     """The user's own file is used where there is one, which tests the reader too."""
     if isinstance(model, str | os.PathLike):
         return os.fspath(model)
-    save(module_of(model), path := os.path.join(folder, "model.onnx"))
+    save(module_of(model), path := os.path.join(folder, name))
     return path
 
 
