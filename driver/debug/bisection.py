@@ -206,7 +206,9 @@ class _Search:
         number = search.bisect_left(range(counter.count), True, key=fails)
         return self._blame(number, verdicts[number].detail, len(verdicts), reference, path)
 
-    def _blame(self, number: int, cause: str, runs: int, reference: Reference | CommandJudge, path: str | None) -> Culprit:
+    def _blame(
+        self, number: int, cause: str, runs: int, reference: Reference | CommandJudge, path: str | None
+    ) -> Culprit:
         witness = _Witness(number)
         try:
             self._optimized(number, witness)

@@ -156,10 +156,9 @@ class Reference:
         verdict = self._compare(result, self.cases)
         if verdict.output is not None and not self._repeats:
             return Verdict("not checked", "the outputs of the source differ from run to run")
-        if verdict.output is not None and verdict.difference and self._forgives:
-            if (traced := self._tell_rounding(result, verdict)) is not None:
-                return traced
         if verdict.output is not None and verdict.difference:
+            if self._forgives and (traced := self._tell_rounding(result, verdict)) is not None:
+                return traced
             noise = self._noise.get(verdict.output, 0.0)
             if noise * _ALIKE >= verdict.difference:
                 hint = f"onnxruntime's own optimizer moves it by up to {noise:.3g}, so this may be rounding"
@@ -188,10 +187,15 @@ class Reference:
             if found.stopped or any(layer is None or layer.error is None for layer in outputs):
                 return None
             layer = found.amplifier(verdict.output)
-            if layer is None or (found.layers[verdict.output].difference or 0) < _EXPLAINED * verdict.difference:
+            if (
+                layer is None
+                or (found.layers[verdict.output].difference or 0) < _EXPLAINED * verdict.difference
+            ):
                 return None
             amplifier = amplifier or layer.op or layer.other_op
-        detail = f"every rewrite holds, but {amplifier} amplifies rounding, so {first.detail}; --exact avoids it"
+        detail = (
+            f"every rewrite holds, but {amplifier} amplifies rounding, so {first.detail}; --exact avoids it"
+        )
         largest = max(verdict.difference or 0.0 for verdict in verdicts)
         detail = "; ".join([detail, *self._skipped])
         return Verdict("passed", detail, None, largest, self._skipped, amplifier) if amplifier else None

@@ -35,7 +35,7 @@ class Layer:
     fault: str
     difference: float | None
     error: float | None
-    # The error when its part of the second model reads the first model's values, and whether that is rounding.
+    # The error when its part reads the values of the first model, and whether that is rounding.
     local_error: float | None
     holds: bool
     # Of the shared tensors that the part reads, the one with the largest error.
@@ -172,14 +172,14 @@ class _Follower:
         op, other_op = self._pairs[value].producer, value.producer
         return Layer(
             tensor=str(value.name),
-            op=op and op.label,
-            other_op=other_op and other_op.label,
+            op=op.label if op else None,
+            other_op=other_op.label if other_op else None,
             fault=fault,
             difference=difference,
             error=0.0 if is_equal else relative_error(want, own),
             local_error=0.0 if is_locally_equal else relative_error(want, local),
             holds=holds,
-            after=worst and worst.tensor,
+            after=worst.tensor if worst else None,
         )
 
 

@@ -18,7 +18,7 @@ from ..ir.types import TensorType
 from ..passes.ops.control import Iteration, state_offsets
 from . import inputs
 from .adapters import ADAPTED, Adapter
-from .checking import _INTERFACE
+from .checking import INTERFACE
 from .inputs import TestData
 from .runtime import Libraries, Model, RunError, Runner, opened
 
@@ -42,7 +42,7 @@ def ranges_for(
 ) -> dict[str, tuple[float, float]]:
     """The ranges for a run with these options, some of which change the inputs."""
     with opened(model) as source:
-        chosen: dict[str, Any] = {name: options[name] for name in _INTERFACE if options.get(name)}
+        chosen: dict[str, Any] = {name: options[name] for name in INTERFACE if options.get(name)}
         if source.opsets.get("", 0) < _LEAST_OPSET:
             chosen["target_opset"] = _LEAST_OPSET
         module = optimize(source.copy(), passes="inline", shapes=options.get("shapes"), **chosen)

@@ -155,3 +155,15 @@ def test_every_set_of_inputs_is_examined():
     x = np.random.default_rng(0).uniform(-1, 1, (4, 64)).astype(np.float32)
     assert check(parse(text % 2), result, test_data={"x": x}).amplifier
     assert check(parse(text % 2), result, test_data=[{"x": x}, {"x": x + 2}]).status == "failed"
+
+
+def test_random_ops_draw_alike_in_every_stage():
+    source = parse(chaotic("r = RandomNormalLike(x)  h = Add(r, x)", 0))
+    assert check(source, onnxlathe.optimize(source)).amplifier.startswith("Sin")
+
+
+def test_layers_of_a_model_in_other_floats():
+    source = parse(LEAKY % 0.1)
+    found = layers(source, onnxlathe.optimize(source, float16=True))
+    assert found.stopped is None
+    assert found.layers["y"].error < 1e-2
