@@ -31,7 +31,7 @@ class Layout:
     def __call__(self, tensor: Tensor) -> dict[str, str] | None:
         was_external = isinstance(tensor.storage, FileSpan) and tensor.storage.external
         stays = was_external and tensor.size > _MAY_BE_SHAPE and tensor.dtype not in INTEGERS
-        if (tensor.nbytes < _EXTERNAL_FROM and not stays) or not tensor.readable:
+        if (tensor.nbytes < _EXTERNAL_FROM and not stays) or not tensor.is_at_hand:
             return None
         if tensor not in self.offsets:
             step = PAGE if tensor.nbytes >= _ALWAYS_PAGED else self.alignment

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .errors import ModelError
+
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 
 
@@ -67,17 +69,24 @@ class DType(enum.IntEnum):
     @property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy dtype. Strings are object arrays of `bytes`."""
-        return _numpy_dtype(self.numpy_name)
+        if (found := _numpy_dtype(self.numpy_name)) is None:
+            raise ModelError(f"the installed ml_dtypes has no type for {self.short}; upgrade it")
+        return found
+
+    @property
+    def has_numpy(self) -> bool:
+        """False for a type from a later ONNX, and for one that the installed ml_dtypes lacks."""
+        # Every supported ml_dtypes has the types up to INT4, so those do not make us import it.
+        return bool(self.numpy_name) and (self <= DType.INT4 or _numpy_dtype(self.numpy_name) is not None)
 
 
 @functools.cache
-def _numpy_dtype(name: str) -> np.dtype[Any]:
+def _numpy_dtype(name: str) -> np.dtype[Any] | None:
     if name in ("object", "bool") or hasattr(np, name):
         return np.dtype(name)
     import ml_dtypes  # slow to import, and few models need it
 
-    found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
-    return found
+    return np.dtype(getattr(ml_dtypes, name)) if hasattr(ml_dtypes, name) else None
 
 
 @functools.cache

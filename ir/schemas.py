@@ -115,6 +115,11 @@ def first_opset(kind: str) -> int | None:
     return None if versions is None else int(versions[0][0])
 
 
+def since_opset(kind: str, opset: int) -> int | None:
+    """The opset that introduced the definition which this opset selects, or None if there is none."""
+    return max((int(entry[0]) for entry in _table().get(kind, ()) if entry[0] <= opset), default=None)
+
+
 @functools.lru_cache(maxsize=4096)
 def schema_of(kind: str, opset: int) -> Schema | None:
     """The operator's definition, or None if this opset does not have it or has deprecated it."""

@@ -26,6 +26,7 @@ CHUNK = 1 << 20
 _MAX_RECIPE_STEPS = 32
 _SAMPLE = 64
 _MINOR = 16
+_MAX_ARRAY_RANK = 32 if np.__version__.startswith("1.") else 64
 
 
 @attrs.define(eq=False, repr=False)
@@ -128,6 +129,11 @@ class Tensor:
 
     @property
     def readable(self) -> bool:
+        """Whether `array` works: the data is at hand, and the installed NumPy has its type and rank."""
+        return self.is_at_hand and self.dtype.has_numpy and len(self.shape) <= _MAX_ARRAY_RANK
+
+    @property
+    def is_at_hand(self) -> bool:
         """False for a segment, a type from a later ONNX, or external data that was not found."""
         if isinstance(self.storage, tuple):
             return len(self.storage) == self.size
@@ -138,8 +144,10 @@ class Tensor:
         """The elements, read-only."""
         if self._array is not None:
             return self._array
-        if not self.readable:
+        if not self.is_at_hand:
             raise ModelError("a tensor's data is not at hand; load the model from its file")
+        if len(self.shape) > _MAX_ARRAY_RANK:
+            raise ModelError(f"a tensor has more than the {_MAX_ARRAY_RANK} axes of this NumPy; upgrade it")
         if isinstance(self.storage, Recipe):
             array = self._computed().view()
         elif isinstance(self.storage, tuple):

@@ -12,6 +12,7 @@ from ..ir.tensor import Tensor, pack
 
 _NARROW = frozenset(dtype for dtype in DType if 0 < dtype.bits <= 16) - NATIVE
 _NAMES = frozenset(dtype.numpy_name for dtype in _NARROW)
+_TOO_OLD = "this onnxruntime cannot exchange bfloat16, 8-bit floats or narrower types; upgrade it"
 
 
 def is_narrow(dtype: DType | None) -> bool:
@@ -32,6 +33,8 @@ def widened(array: Array) -> Array:
 def to_runtime(runtime: Any, array: Array) -> Any:
     """An OrtValue with a copy of a numeric array."""
     dtype = dtype_of(array.dtype)
+    if not hasattr(runtime.OrtValue, "tensor_size_in_bytes"):
+        raise TypeError(_TOO_OLD)
     value = runtime.OrtValue.ortvalue_from_shape_and_type(array.shape, int(dtype))
     if array.size:
         data = bytes(pack(array, dtype))
@@ -43,6 +46,8 @@ def to_runtime(runtime: Any, array: Array) -> Any:
 
 def from_runtime(value: Any) -> Array:
     """An array with a copy of an OrtValue."""
+    if not hasattr(value, "tensor_size_in_bytes"):
+        raise TypeError(_TOO_OLD)
     dtype, shape = DType(value.element_type()), tuple(value.shape())
     size = value.tensor_size_in_bytes()
     return Tensor(dtype, shape, ctypes.string_at(value.data_ptr(), size) if size else b"").array()

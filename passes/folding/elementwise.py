@@ -62,7 +62,14 @@ def mapped(
     dtype = common_type(*operands)
     require(_is_of(dtype, kinds), "the operator is not defined for this type")
     result = dtype if to is None else to
-    return _elementwise(lambda *arrays: function(*map(widened, arrays)), result, *operands, lazy=lazy)
+
+    def compute(*arrays: Array) -> Any:
+        if any(array.ndim for array in arrays):
+            return function(*map(widened, arrays))
+        # NumPy 1 takes a scalar to 64 bits when it meets a Python number, and a uint64 even to float64.
+        return np.reshape(function(*(widened(array).reshape(1) for array in arrays)), ())
+
+    return _elementwise(compute, result, *operands, lazy=lazy)
 
 
 def _aligned(a: Array, b: Array, broadcast: int, axis: int | None) -> Array:

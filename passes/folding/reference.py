@@ -276,9 +276,11 @@ def _evaluate(op: Op, allowed: Allowed) -> list[Array | Plan]:
     finite = all(np.isfinite(array).all() for array in feeds.values() if is_float(array.dtype))
     require((finite or allowed.any_number) and allowed.guard(op), "runtimes disagree on this form")
 
-    from onnx.reference import ReferenceEvaluator
+    from ..ops.bridge import IS_COMPARED, NEEDS_NEWER_ONNX, single_op_model
 
-    from ..ops.bridge import single_op_model
+    require(IS_COMPARED, f"only the reference evaluator computes it, and {NEEDS_NEWER_ONNX}")
+
+    from onnx.reference import ReferenceEvaluator
 
     found: Any = iter(ReferenceEvaluator(single_op_model(op)).run(None, feeds))
     arrays = [np.zeros(0) if result.name == "" else np.asarray(next(found)) for result in op.results]

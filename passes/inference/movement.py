@@ -15,6 +15,7 @@ from ...ir.dims import Dim, unknown
 from ...ir.dtypes import DType
 from ...ir.types import Shape, TensorType, static
 from ..ops.axes import permutation
+from ..ops.constants import number
 from ..ops.pad import Pad
 from ..ops.resize import RESIZES, Resize
 from ..ops.slice import Slice
@@ -187,6 +188,16 @@ def _gather_nd(op: Op) -> Inferred:
     if x.shape is None or not indices.shape or not isinstance(depth := indices.shape[-1], int):
         return moved(x, None)
     return moved(x, indices.shape[:-1] + x.shape[op.attr("batch_dims", 0) + depth :])
+
+
+@infers("OneHot")
+def _one_hot(op: Op) -> Inferred:
+    indices, depth, values = op.operands
+    if indices.shape is None:
+        return TensorType(values.dtype, None)
+    axis, count = axis_of(op.attr("axis", -1), len(indices.shape) + 1), number(depth)
+    size = int(count) if count is not None and 1 <= count < 2**63 else unknown()
+    return TensorType(values.dtype, (*indices.shape[:axis], size, *indices.shape[axis:]))
 
 
 @infers("NonZero")

@@ -16,9 +16,10 @@ def function_body(op: Op, build: Rewriter) -> list[Value] | None:
     """An operator that ONNX defines by a function -> the body of that function."""
     if op.domain:
         return None
-    from ..ops.bridge import defining_function
+    from ..ops.bridge import NEEDS_NEWER_ONNX, defining_function, has_outdated_body
     from ..opset.raising import raise_opset
 
+    require(not has_outdated_body(op), f"only a function of onnx could replace it, and {NEEDS_NEWER_ONNX}")
     if (function := defining_function(op)) is None:
         return None
     # The body may be written for an earlier opset, so it is converted in a module of its own.

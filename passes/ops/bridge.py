@@ -1,7 +1,11 @@
-"""Taking one op to onnx, for its shape inference, its reference evaluator or its defining function."""
+"""Taking one op to onnx, for its shape inference, its reference evaluator or its defining function.
+
+The installed onnx may be older than the op, and then answers for an earlier definition without a word.
+"""
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import onnx
@@ -15,10 +19,41 @@ from ...frontend.loading import lower
 from ...ir.core import ABSENT, NEWEST_OPSET, Op, Port, Region, Value
 from ...ir.dims import Dim, named, unknown
 from ...ir.module import Function, Module, ir_version_for, opsets_of
+from ...ir.schemas import since_opset
 from ...ir.tensor import SMALL, Tensor
 from ...ir.types import Type, map_shapes, static
 
 _NEWEST_IR = onnx.IR_VERSION
+# The tests compare this onnx with onnxruntime. The evaluators of earlier ones compute some forms wrongly.
+_COMPARED = (1, 24)
+IS_COMPARED = tuple(map(int, re.findall(r"\d+", onnx.__version__)[:2])) >= _COMPARED
+NEEDS_NEWER_ONNX = "that needs onnx {}.{} or later".format(*_COMPARED)
+# Up to this opset, onnx 1.16 has the same function bodies as the compared version, except for these.
+_OLDEST_BODIES = 21
+_CORRECTED_BODIES = frozenset(
+    "DynamicQuantizeLinear ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare".split()
+)
+
+
+def _since(op: Op, version: int) -> int | None:
+    return since_opset(f"{op.domain}::{op.op_type}" if op.domain else op.op_type, version)
+
+
+def _schema(op: Op) -> Any:
+    """onnx's definition of the op, or None if the installed onnx does not have that very one."""
+    try:
+        schema = onnx.defs.get_schema(op.op_type, op.version, op.domain)
+    except onnx.defs.SchemaError:
+        return None
+    return schema if _since(op, op.version) in (None, schema.since_version) else None
+
+
+def has_outdated_body(op: Op) -> bool:
+    """Whether the installed onnx lacks the function of a standard op, or may have a faulty one."""
+    since = _since(op, op.version)
+    if since is None or IS_COMPARED:
+        return False
+    return since > _OLDEST_BODIES or op.op_type in _CORRECTED_BODIES
 
 
 def single_op_model(op: Op) -> onnx.ModelProto:
@@ -46,7 +81,8 @@ def infer_types(op: Op) -> list[Type | None] | None:
 
     Symbolic dimensions pass through it under names.
     """
-    if not all(operand is ABSENT or is_complete(operand.type) for operand in op.operands):
+    schema = _schema(op)
+    if schema is None or not all(operand is ABSENT or is_complete(operand.type) for operand in op.operands):
         return []
     names: dict[Dim, Dim] = {}
 
@@ -61,12 +97,13 @@ def infer_types(op: Op) -> list[Type | None] | None:
             data[f"i{index}"] = onnx.TensorProto.FromString(tensor_message(tensor).to_bytes())
     model = single_op_model(op)
     try:
-        schema = onnx.defs.get_schema(op.op_type, op.version, op.domain)
         found = onnx.shape_inference.infer_node_outputs(
             schema, model.graph.node[0], types, data, None, list(model.opset_import), _NEWEST_IR
         )
     except onnx.shape_inference.InferenceError:
-        return None
+        return (
+            None if IS_COMPARED else []
+        )  # an old onnx rejects some valid forms, such as an inverse real DFT
     except (onnx.checker.ValidationError, onnx.defs.SchemaError, KeyError):
         return []
     reader, back = TypeReader(), {name: dim for dim, name in names.items()}
@@ -87,18 +124,13 @@ def _small_tensor(value: Value) -> Tensor | None:
 
 def same_schema(op: Op, version: int) -> bool:
     """Whether another opset selects the same definition of the op."""
-    try:
-        ours, theirs = (onnx.defs.get_schema(op.op_type, v, op.domain) for v in (op.version, version))
-    except onnx.defs.SchemaError:
-        return False
-    return ours.since_version == theirs.since_version and version <= NEWEST_OPSET
+    ours = _since(op, op.version)
+    return ours is not None and ours == _since(op, version) and version <= NEWEST_OPSET
 
 
 def defining_function(op: Op) -> Function | None:
     """The function that defines a standard op, in the op's opset or an earlier one, with all defaults."""
-    try:
-        schema: Any = onnx.defs.get_schema(op.op_type, op.version)
-    except onnx.defs.SchemaError:
+    if (schema := _schema(op)) is None:
         return None
     fixed, dependent = schema.function_opset_versions, schema.context_dependent_function_opset_versions
     version = max((each for each in [*fixed, *dependent] if each <= op.version), default=None)
