@@ -29,7 +29,7 @@ def can_cancel(amount: Array) -> bool:
 def can_shift(op: Op, index: int, change: Affine, root: Op) -> bool:
     """Whether an operand may take the shift that `root` adds before or after the op."""
     shift, tensor = change.shift, op.operand(index).tensor
-    own = [] if tensor is None else [tensor.array() * change.scale]
+    own = [] if tensor is None else [tensor.array().astype(np.float64) * change.scale]
     if op.order > root.order:
         return all(_can_sum(shift, term, op) for term in own)
     # The shift also meets whatever the op cancels: a mean, or other data.
@@ -89,7 +89,7 @@ def can_scale(op: Op, index: int, scale: Array, last: Op) -> bool:
         return True
     limits = np.finfo(tensor.dtype.numpy)
     # A large weight is not read.
-    own = tensor.array() if tensor.nbytes <= SMALL else np.asarray(limits.eps)
+    own = np.asarray(tensor.array() if tensor.nbytes <= SMALL else limits.eps, np.float64)
     underflows = (np.abs(own * scale) < limits.tiny) & (np.abs(own) >= limits.tiny) & (scale != 0)
     return not (underflows.any() and _is_magnified(last.result, by_outputs=False))
 
