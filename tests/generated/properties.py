@@ -87,6 +87,11 @@ def _assert_same_to_half_precision(want, got):
         assert_same(want, got)
 
 
+def _has_empty_tensor(case, trial):
+    arrays = (value.data.get(trial) for value in case.values.values())
+    return any(isinstance(array, np.ndarray) and not array.size for array in arrays)
+
+
 def check_optimized(case, results, **options):
     """Returns the names of the rules that fired."""
     fired, exact, options = Fired(), options.get("exact", False), case.options | options
@@ -105,12 +110,15 @@ def check_optimized(case, results, **options):
         raise
     trials = results.keys() if exact else results.keys() - {SPECIAL}
     # A target opset is the user's consent to Attention, which onnxruntime does not run on empty tensors.
-    for trial in trials & ORDINARY if "attention" in fired.rules and "target_opset" in options else trials:
+    may_refuse_empties = "attention" in fired.rules and "target_opset" in options
+    for trial in trials & ORDINARY if may_refuse_empties else trials:
         try:
             got = optimized.run(None, case.feeds[trial])
         except Exception as failure:
             # Against the specification, onnxruntime's pools refuse an empty image that their pads fill.
             if "pad_into_window" in fired.rules and "input_shape.Size() > 0" in str(failure):
+                continue
+            if may_refuse_empties and "Attention node" in str(failure) and _has_empty_tensor(case, trial):
                 continue
             raise
         if case.needs_exact and not exact:

@@ -12,9 +12,10 @@ from ....ir.dims import product
 from ....ir.dtypes import DType
 from ....ir.types import Shape
 from ...ops.axes import permutation
+from ...ops.quantizers import is_quantized
 from ...ops.repeat import Repeat
 from ...ops.reshaping import Reshaper, reshape_plan
-from ...ops.traits import BROADCASTING, QUANTIZERS, UNARY
+from ...ops.traits import BROADCASTING, UNARY
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from ..operators.formulas import build_before, scaled, substitute
@@ -66,11 +67,6 @@ def _order_after(steps: Sequence[_Step], order: Sequence[int]) -> list[int]:
         if op.kind == "Transpose":
             order = [order[axis] for axis in permutation(op) or ()]
     return list(order)
-
-
-def _is_quantized(op: Op) -> bool:
-    neighbours = [*(operand.producer for operand in op.operands), *op.result.users]
-    return any(each is not None and each.kind in QUANTIZERS for each in neighbours)
 
 
 class _Heads(NamedTuple):
@@ -163,7 +159,7 @@ def grouped_product(op: Op, build: Rewriter) -> bool:
     if not isinstance(heads, int) or heads != k.shape[-3] or 0 in q.shape:
         return False
     found = _repeated_heads(k, build.opset)
-    if found is None or _is_quantized(op) or _waits(op, "fold", build):
+    if found is None or is_quantized(op) or _waits(op, "fold", build):
         return False
     # onnxruntime applies a factor within the product, but only one that stands next to it.
     before, after = _scaling(q.private_producer("Mul", "Div")), _scaling(op.result.private_user("Mul", "Div"))
@@ -199,7 +195,7 @@ def broadcast_product(op: Op, build: Rewriter) -> Value | None:
         if copy is None or start.shape is None or factor.shape is None or other.shape is None:
             continue
         x = copy.operands[0]
-        if x.shape is None or _is_quantized(op):
+        if x.shape is None or is_quantized(op):
             continue
         added = len(start.shape) - len(x.shape)
         sizes = (1,) * added + x.shape

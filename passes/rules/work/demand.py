@@ -14,7 +14,8 @@ from ...ops.axes import normal_axes, sections
 from ...ops.axis_maps import AxisMap, axis_map
 from ...ops.axis_maps.layers import attention
 from ...ops.axis_maps.maps import Rebuild
-from ...ops.traits import QUANTIZERS, RESHAPES
+from ...ops.quantizers import is_quantized
+from ...ops.traits import RESHAPES
 from .parts import Cut, Merged, Part, Picked, Positions, Span
 from .selectors import Selection, selection
 
@@ -75,7 +76,7 @@ class Demand:
 
     def _narrow(self, op: Op) -> bool:
         value = next(result for result in op.results if result in self._axes)
-        if _is_beside_quantizer(op) or any(result.kept for result in op.results):
+        if is_quantized(op) or any(result.kept for result in op.results):
             return False
         selections: dict[Op, Selection] = {}
         cut = self._read(value, self._axes[value], selections)
@@ -107,13 +108,6 @@ class Demand:
             if cut is None or cut.axis != axis or (joined := cut.joined(joined or cut)) is None:
                 return None
         return joined
-
-
-def _is_beside_quantizer(op: Op) -> bool:
-    """A Slice between an op and its quantizers would keep a runtime from running the op in integers."""
-    if op.kind in QUANTIZERS or any(operand.made_by(*QUANTIZERS) for operand in op.operands):
-        return True
-    return any(user.kind in QUANTIZERS for result in op.results for user, _ in result.uses)
 
 
 def _concatenated(op: Op, cut: Cut) -> Narrowed | None:

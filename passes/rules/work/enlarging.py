@@ -13,11 +13,12 @@ from ....ir.tensor import Tensor
 from ...affine.edits import can_replace, rebuild
 from ...ops.axes import sections
 from ...ops.axis_maps import axis_map
+from ...ops.quantizers import touches_quantizer
 from ...ops.sampling import ENLARGEMENTS, Enlargement
 from ...ops.traits import LAYERS, MOVEMENT, NUMPY_BROADCASTING, QUANTIZERS
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .pointwise import QUANTIZED, Pointwise, is_quantized, varies
+from .pointwise import QUANTIZED, Pointwise, varies
 
 # About what onnxruntime takes for one element, in the multiply-adds of a layer, which are far cheaper:
 # to interpolate it, to copy it, and for an activation or a sum that it cannot fuse into a layer.
@@ -37,7 +38,7 @@ def layer_before_enlarging(op: Op, build: Rewriter) -> Value | None:
     found = _enlargement(layer, large) if layer else None
     if layer is None or found is None:
         return None
-    if is_quantized([found.x, *op.operands], op.result):
+    if touches_quantizer([found.x, *op.operands], [op.result]):
         build.refuse(QUANTIZED)
         return None
     if not _pays(layer, found, is_erased=large.sole_user is op, unfuses=not found.copies):
@@ -67,7 +68,9 @@ def layer_through_concat(op: Op, build: Rewriter) -> Value | None:
             build.refuse(_SLOWER)
     if not moving or concat.region is not op.region:
         return None
-    if is_quantized([*(each.x for each in moving.values()), *concat.operands, *op.operands], op.result):
+    if touches_quantizer(
+        [*(each.x for each in moving.values()), *concat.operands, *op.operands], [op.result]
+    ):
         build.refuse(QUANTIZED)
         return None
     if not can_replace(build, op, [(op.operands[1], layer.weight)]):
@@ -138,7 +141,7 @@ def elementwise_before_copying(op: Op, build: Rewriter) -> bool:
     if found is None or not found.copies or not (formula := _formula(found)):
         return False
     last = formula[-1]
-    if is_quantized([found.x], last.result):
+    if touches_quantizer([found.x], [last.result]):
         build.refuse(QUANTIZED)
         return False
     build.at(last)

@@ -16,8 +16,8 @@ from ....ir.tensor import SMALL
 from ...affine.cancellation import can_cancel
 from ...affine.maps import AFFINE_KINDS, Affine, as_affine, coefficients, is_within_range
 from ...ops.axes import broadcasts_into
+from ...ops.quantizers import is_quantized
 from ...ops.sliding_window import SlidingWindow
-from ...ops.traits import QUANTIZERS
 from ...rewrite.rewriter import Rewriter
 from .kernels import Kernel
 
@@ -87,12 +87,6 @@ class LinearMap:
             placed.append((other.kernel.regrouped(self.kernel.groups), windows.offsets(places, strides)))
         bias = self.bias + sum(other.bias for other in others)
         return attrs.evolve(self, kernel=self.kernel.plus(placed), bias=bias)
-
-
-def is_quantized(op: Op) -> bool:
-    """Whether a quantizer stands next to the op, so that a runtime may run it in integers."""
-    neighbours = [*(operand.producer for operand in op.operands), *op.result.users]
-    return any(each is not None and each.kind in QUANTIZERS for each in neighbours)
 
 
 def addend_of(op: Op) -> Value:

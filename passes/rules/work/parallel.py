@@ -13,6 +13,7 @@ from ....ir.dtypes import WIDE_FLOATS
 from ...affine.cancellation import can_defer
 from ...affine.maps import Affine
 from ...ops.axes import same_type
+from ...ops.quantizers import is_quantized
 from ...ops.sliding_window import SlidingWindow
 from ...ops.traits import NUMPY_BROADCASTING
 from ...rewrite.rewriter import Rewriter
@@ -23,7 +24,6 @@ from .linear_maps import (
     addend_of,
     affine_of,
     build_layer,
-    is_quantized,
     layer_of,
     private_op,
 )

@@ -16,11 +16,12 @@ from ....ir.types import static
 from ...affine.edits import can_replace, rebuild
 from ...ops.axes import normal_axes, permutation, sections
 from ...ops.axis_maps import axis_map
+from ...ops.quantizers import is_quantized
 from ...ops.slice import Slice
 from ...ops.traits import NUMPY_BROADCASTING, RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .linear_maps import is_quantized, is_transposed, kernel_of, private_op
+from .linear_maps import is_transposed, kernel_of, private_op
 
 _MAX_CHANNELS = 1 << 16
 # The ops that may stand between a layer and the reordering of its result.

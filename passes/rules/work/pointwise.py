@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 import attrs
 
-from ....ir.core import Op, Value
+from ....ir.core import Op
 from ....ir.dtypes import DType
 from ....ir.tensor import Tensor
 from ....ir.types import Shape
 from ...ops.axis_maps import AxisMap, axis_map
-from ...ops.traits import LAYERS, QUANTIZERS
+from ...ops.traits import LAYERS
 
 QUANTIZED = "a runtime looks for the quantizers beside these ops"
 
@@ -62,9 +62,3 @@ def varies(found: AxisMap, index: int, axes: Collection[int]) -> bool:
     labels = {found.results[0][axis] for axis in axes}
     sizes = zip(found.operands[index] or (), found.op.operands[index].shape or (), strict=False)
     return any(label in labels and size != 1 for label, size in sizes)
-
-
-def is_quantized(operands: Iterable[Value], result: Value) -> bool:
-    """Whether a quantizer makes one of the operands, or reads the result."""
-    is_fed = any(operand.made_by(*QUANTIZERS) for operand in operands)
-    return is_fed or any(user.kind in QUANTIZERS for user, _ in result.uses)

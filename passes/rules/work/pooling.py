@@ -11,11 +11,12 @@ from ....ir.dims import product
 from ...affine.edits import rebuild
 from ...ops.axes import broadcasts_into, either_order
 from ...ops.axis_maps import axis_map
+from ...ops.quantizers import touches_quantizer
 from ...ops.sampling import LINEAR_POOLS, keeps_constants
 from ...ops.traits import LAYERS, NUMPY_BROADCASTING
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .pointwise import QUANTIZED, Pointwise, is_quantized
+from .pointwise import QUANTIZED, Pointwise
 
 
 @rule(*LINEAR_POOLS, since=NUMPY_BROADCASTING)
@@ -30,7 +31,7 @@ def layer_after_pooling(op: Op, build: Rewriter) -> Value | None:
     if layer.axis in axes:
         return None
     x, weight, bias = (layer.op.operand(index) for index in range(3))
-    if is_quantized(layer.op.operands, op.result):
+    if touches_quantizer(layer.op.operands, [op.result]):
         build.refuse(QUANTIZED)
         return None
     is_scaled = (bias is not ABSENT or addend is not ABSENT) and not _keeps_bias(op, layer, axes)
