@@ -22,6 +22,8 @@ class Tolerance(NamedTuple):
 
     rtol: float | None = None
     atol: float | None = None
+    # The default `atol` is `rtol` times this quantile of an output's magnitudes.
+    quantile: float = 0.9
 
     def differ(self, want: Any, got: Any) -> tuple[str, float | None]:
         """What is wrong with an output, if anything, and the largest difference."""
@@ -49,7 +51,11 @@ class Tolerance(NamedTuple):
         is_float, wide = want.dtype.kind in "fc", np.result_type(want, np.float64)
         count, largest, is_finite = 0, 0.0, True
         with np.errstate(all="ignore"):
-            atol = _scaled_atol(want, rtol) if self.atol is None and is_float else self.atol or 0.0
+            atol = (
+                _scaled_atol(want, rtol, self.quantile)
+                if self.atol is None and is_float
+                else self.atol or 0.0
+            )
             for start in range(0, want.size, _PIECE):
                 a, b = want[start : start + _PIECE], got[start : start + _PIECE]
                 x, y = a.astype(wide), b.astype(wide)
@@ -95,10 +101,10 @@ def relative_error(want: Any, got: Any) -> float | None:
     return error if np.isfinite(error) else None
 
 
-def _scaled_atol(want: Array, rtol: float) -> float:
+def _scaled_atol(want: Array, rtol: float, quantile: float) -> float:
     """An element near zero is often a difference of large ones, and has their rounding."""
     magnitudes = np.abs(want[np.isfinite(want)].astype(np.result_type(want, np.float32), copy=False))
-    typical = float(np.quantile(magnitudes, 0.9, overwrite_input=True)) if magnitudes.size else 0.0
+    typical = float(np.quantile(magnitudes, quantile, overwrite_input=True)) if magnitudes.size else 0.0
     return max(rtol * typical, _ATOL_AT_LEAST)
 
 

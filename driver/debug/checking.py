@@ -107,8 +107,8 @@ class Reference:
             rtol = atol = 0.0
         if options.get("float16") and rtol is None:
             rtol = _FLOAT16_RTOL
-        self._source, self._tolerance = source, Tolerance(rtol, atol)
         self._scratch, self._forgives = scratch, rtol is None and atol is None and adapter is None
+        self._source, self._tolerance = source, Tolerance(rtol, atol, 1.0 if options.get("float16") else 0.9)
         self.runner = functools.partial(Runner, scratch=scratch, custom_ops=custom_ops)
         self.cases: list[Case] = []
         # Why there are no cases, and the inputs on which a result last failed.

@@ -38,6 +38,13 @@ def test_measured_ranges_keep_what_overflows():
     assert halves(result) == {"v"} and ReferenceEvaluator(result).run(None, LARGE)[0].tolist() == [[-2, -2]]
 
 
+def test_the_default_tolerance_fits_probabilities():
+    model = parse("g (float[4,64] x) => (float[4,512] y) { a = MatMul(x, w) y = Softmax(a) }")
+    weights = np.random.default_rng(0).standard_normal((64, 512), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    assert bisect(model, float16=True) is None
+
+
 def test_bisection_names_the_pass(tmp_path):
     culprit = bisect(source(), float16=True, rtol=1e-6, reproducer=tmp_path / "small.onnx")
     assert (culprit.rule, culprit.reproduces) == ("float16", True)

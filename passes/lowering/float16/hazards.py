@@ -24,13 +24,14 @@ class Hazards:
     def __init__(self, module: Module, ops: Sequence[Op], units: Sequence[Unit], ranges: Ranges) -> None:
         self._ranges = ranges
         self._passed = {value: unit.operands for unit in units if unit.passes for value in unit.makes}
-        # The values that are neither made nor read in float16.
-        self._exact = self._cone((value for op in ops for value in step_operands(op)), _is_layer)
+        steps = [
+            value for op in ops for value in (op.operands if op.kind in QUANTIZERS else step_operands(op))
+        ]
         # The values that are not made in float16, but may be read in it.
         self._wide = {
             *self._cone(_operands_at(POSITIONS, ops), _sums_products, last=False),
             *self._cone(self._poles(ops), self._is_clear_of_zero, last=False),
-            *(value for op in ops if op.kind in QUANTIZERS for value in op.operands),
+            *self._cone(steps, _has_weights),
             *(value for unit in units for value in _accumulated(unit)),
         }
         self._masks = _mask_uses(ops, filter(is_float32, module.graph.params))
@@ -40,7 +41,7 @@ class Hazards:
         if not unit.passes and self._is_unsafe(op):
             return True
         for value in unit.makes:
-            if value.kept or value in self._exact or value in self._wide or not ranges[value].fits:
+            if value.kept or value in self._wide or not ranges[value].fits:
                 return True
         for (user, index), value in zip(unit.reads, unit.operands, strict=True):
             if (user, index) in self._masks or value.made_by(*QUANTIZERS):
@@ -55,7 +56,7 @@ class Hazards:
         kind = operator_of(op)
         if kind in ALWAYS_FLOAT32 or kind in POSITIONS or step_operands(op):
             return kind not in ("Resize", "Upsample")  # their scales are float32 by their schema
-        if kind in POLES and self._may_vanish(op.operand(POLES[kind])):
+        if is_square(op) or (kind in POLES and self._may_vanish(op.operand(POLES[kind]))):
             return True
         numbers = [
             each.value
@@ -78,10 +79,8 @@ class Hazards:
                 yield from (each for each in op.operands if self._ranges[each].scale * LARGE_SCALE < scale)
 
     def _is_clear_of_zero(self, op: Op) -> bool:
-        """What is squared is an activation like any other. The square itself fits no float16."""
-        if is_square(op) and not self._ranges[op.result].fits:
-            return True
-        return _is_layer(op) or op.kind in NORMALIZATIONS or not self._may_vanish(op.result)
+        """Squares and normalizations stay anyway, and what they read is an activation like any other."""
+        return is_square(op) or op.kind in NORMALIZATIONS or _is_layer(op) or not self._may_vanish(op.result)
 
     def _cone(self, seeds: Iterable[Value], ends: Callable[[Op], bool], *, last: bool = True) -> set[Value]:
         """The seeds and their sources, back to the ops that end it. `last` includes the results of those."""
@@ -108,6 +107,10 @@ def _operands_at(positions: dict[str, int], ops: Iterable[Op]) -> Iterator[Value
 
 def _is_layer(op: Op) -> bool:
     return operator_of(op) in HEAVY or bool(op.domain)
+
+
+def _has_weights(op: Op) -> bool:
+    return _is_layer(op) and (bool(op.domain) or any(each.producer is None for each in op.operands))
 
 
 def _sums_products(op: Op) -> bool:

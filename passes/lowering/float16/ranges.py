@@ -15,7 +15,8 @@ LARGEST, SMALLEST = 65504.0, 2.0**-14
 LARGE_SCALE = LARGEST / 256
 # Other inputs may give larger values than the measured ones did.
 _HEADROOM = 4
-# Test data may well mask nothing, so no measurement outweighs a constant of this size.
+# A constant of this size may be a mask, and float16 would round away what is added to it. Test data may
+# well mask nothing, so no measurement outweighs it.
 _MASK = 8192
 
 
@@ -50,7 +51,7 @@ class Range(NamedTuple):
 
     @property
     def fits(self) -> bool:
-        if self.counts or 0 < self.scale < SMALLEST:
+        if self.counts or 0 < self.scale < SMALLEST or self.scale >= _MASK:
             return False
         return self.bound <= LARGEST or (self.is_linear and self.scale <= LARGE_SCALE)
 

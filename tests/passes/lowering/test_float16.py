@@ -128,6 +128,19 @@ def test_a_mask_that_is_an_input():
     assert weights(converted(source, feeds=feeds)) == {"v"}  # a Gemm adds the mask
 
 
+def test_a_table_before_a_variance_is_converted():
+    body = "t = Gather(w, i) p = Mul(t, t) m = ReduceMean(p, last) r = Sqrt(m) y = Div(t, r)"
+    source = model(body, ", int64[n] i", w=np.tile(W, (32, 1)))
+    result = converted(source, feeds={"i": np.int64([0, 9, 3])})
+    assert weights(result) == {"w"} and not {"Mul", "ReduceMean"} & set(halves(result))
+
+
+def test_products_of_activations_before_a_quantizer_stay():
+    body = """a = Tanh(x) t = Transpose(a) b = Sigmoid(x) s = MatMul(b, t) p = Softmax(s) c = MatMul(p, a)
+        q = QuantizeLinear(c, k) y = DequantizeLinear(q, k)"""
+    assert not halves(converted(model(body, k=0.01), strict=False))
+
+
 def test_positions():
     body = "p = Cast<to=1>(i) a = MatMul(p, f) c = Cos(a) h = MatMul(x, w) y = Mul(h, c)"
     source = model(body, ", int64[n,1] i", f=[np.linspace(0.1, 1, 8)])
