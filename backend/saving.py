@@ -10,8 +10,8 @@ import os
 import re
 from collections.abc import Iterator
 
+from ..collector import collector_paused
 from ..ir.attributes import STRUCTURED_KINDS
-from ..ir.collector import collector_paused
 from ..ir.dtypes import DType
 from ..ir.errors import OptionError, SaveError
 from ..ir.module import Module

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import services
+from . import collector, services
 
 if TYPE_CHECKING:
     from . import compat as compat
@@ -68,12 +68,17 @@ def _provider() -> services.Services:
 services.provider = _provider
 
 
+def _imported(module: str) -> object:
+    with collector.collector_paused():
+        return importlib.import_module(f"{__name__}.{module}")
+
+
 def _import_on_use(name: str) -> Any:
     if name in _SUBMODULES:
-        return importlib.import_module(f"{__name__}.{name}")
+        return _imported(name)
     for home, names in _HOMES.items():
         if name in names:
-            globals()[name] = found = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+            globals()[name] = found = getattr(_imported(home), name)
             return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from .backend import emission, saving
-from .ir.collector import collector_paused
+from .collector import collector_paused
 from .ir.module import Module
 
 if TYPE_CHECKING:

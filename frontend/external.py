@@ -5,7 +5,6 @@ from __future__ import annotations
 import ntpath
 import os
 import stat
-from pathlib import PurePath
 
 from ..ir.errors import ModelError
 from ..ir.storage import FileSpan, SourceFile, link_chain
@@ -66,6 +65,8 @@ class DataFiles:
 
     def _contains(self, path: str) -> bool:
         """Folders are compared by identity, since a link may spell its target in another case."""
+        from pathlib import PurePath
+
         parents = filter(os.path.isdir, PurePath(path).parents)
         return any(os.path.samefile(parent, folder) for parent in parents for folder in self._allowed)
 
@@ -76,11 +77,13 @@ def _resolved(path: str) -> str:
     `CACHE/REPOSITORY/blobs/NAME` may be a link to `CACHE/blobs/PREFIX/HASH`, a store for all repositories.
     """
     real = os.path.realpath(path)
-    store = PurePath(real).parent.parent
-    if os.path.isfile(store / _STORE_MARKER):
+    store = os.path.dirname(os.path.dirname(real))
+    if os.path.isfile(os.path.join(store, _STORE_MARKER)):
+        from pathlib import PurePath
+
         for link in link_chain(path)[:-1]:
             blobs = PurePath(link).parent
-            if blobs.name == "blobs" and blobs.parent.parent / "blobs" == store:
+            if blobs.name == "blobs" and blobs.parent.parent / "blobs" == PurePath(store):
                 return link
     return real
 

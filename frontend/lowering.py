@@ -191,7 +191,7 @@ class Lowering:
         extra = rest(proto, "op_type", "input", "output")
         version = self._opsets.get(domain, 0)
         op = Op(op_type, operands, results, attributes, domain, version, name, overload, written, extra)
-        if extra and _is_sharded(extra):
+        if extra and getattr(proto, "device_configurations", True) and _is_sharded(extra):
             self._pinned.update(value.name for value in [*operands, *results] if value.name)
         return op
 

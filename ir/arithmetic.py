@@ -37,6 +37,9 @@ def bounds(dim: Dim) -> tuple[int, int]:
     for monomial, coefficient in dim.terms.items():
         least = most = coefficient
         for atom in monomial:
+            if least >= 0 and atom.low >= 0:
+                least, most = least * atom.low, most * atom.high
+                continue
             corners = (least * atom.low, least * atom.high, most * atom.low, most * atom.high)
             least, most = min(corners), max(corners)
         low, high = low + least, high + most
@@ -46,8 +49,10 @@ def bounds(dim: Dim) -> tuple[int, int]:
 def at_least(a: Dim, b: Dim) -> bool:
     """Whether a >= b is provable."""
     if isinstance(b, int):
+        if isinstance(a, int):
+            return a >= b
         low, high = bounds(a)
-        if low >= b or high < b or (isinstance(a, Expr) and isinstance(a.atom, Symbol)):
+        if low >= b or high < b or isinstance(a.atom, Symbol):
             return low >= b
     return _nonnegative(a - b, _CASE_DEPTH)
 

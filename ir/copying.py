@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import attrs
 
+from ..collector import collector_paused
 from .attributes import REGION_KINDS, Attribute, Kind
-from .collector import collector_paused
 from .core import ABSENT, Op, Region, Value, store
 from .module import Function, Module
 from .tracking import Edits

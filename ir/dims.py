@@ -5,6 +5,7 @@ Two dimensions that compare equal are the same number in every run. Unequal ones
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
@@ -155,7 +156,9 @@ def multiply_terms(a: Terms, b: Terms) -> Terms:
 
 def from_terms(terms: Terms, *, limited: bool = True) -> Dim:
     """The canonical form: no zero terms, highest degree first, a constant as an int."""
-    kept = sorted(((m, c) for m, c in terms.items() if c), key=lambda term: (-len(term[0]), term[0]))
+    kept = [term for term in terms.items() if term[1]]
+    if len(kept) > 1:
+        kept.sort(key=lambda term: (-len(term[0]), term[0]))
     if not kept or not kept[0][0]:
         return kept[0][1] if kept else 0
     key = "+".join(["*".join([str(c), *[atom.key for atom in m]]) for m, c in kept])
@@ -199,13 +202,18 @@ def symbols(dim: Dim) -> tuple[Symbol, ...]:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    number = 1
-    rest: Dim = 1
+    number, factors = 1, []
     for dim in dims:
         if isinstance(dim, int):
             number *= dim
         else:
-            rest = dim * rest
+            factors.append(dim)
+    if len(factors) > 1 and all(len(factor.terms) == 1 for factor in factors):
+        # Nothing multiplies out, so no step between needs its canonical form.
+        return from_terms(functools.reduce(multiply_terms, [f.terms for f in factors], {(): number}))
+    rest: Dim = 1
+    for factor in factors:
+        rest = factor * rest
     return rest * number
 
 

@@ -140,7 +140,7 @@ class Op:
     def argument(self, name: str) -> Value:
         """The operand that was the attribute `name` in earlier opsets, or `ABSENT`."""
         moved = MOVED.get((self.op_type, name))
-        return ABSENT if moved is None else self.operand(moved[1])
+        return ABSENT if moved is None or moved[1] >= len(self.operands) else self.operands[moved[1]]
 
     def has(self, name: str) -> bool:
         """Whether `name` is given, as an attribute or as the operand that it became."""

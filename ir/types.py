@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 import attrs
 
@@ -69,7 +69,7 @@ def static(shape: Shape | None) -> tuple[int, ...] | None:
     for dim in shape:
         if not isinstance(dim, int):
             return None
-    return cast("tuple[int, ...]", shape)
+    return shape  # type: ignore[return-value]  # `cast` would be a call
 
 
 def map_shapes(type_: Type | None, change: Callable[[Shape], Shape | None]) -> Type | None:

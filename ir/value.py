@@ -96,8 +96,8 @@ class Value:
     @property
     def rank(self) -> int | None:
         """The number of dimensions, if known."""
-        shape = self.shape
-        return None if shape is None else len(shape)
+        type_ = self.type
+        return len(type_.shape) if type(type_) is TensorType and type_.shape is not None else None
 
     @property
     def nbytes(self) -> Dim | None:
@@ -120,7 +120,7 @@ class Value:
     @property
     def users(self) -> list[Op]:
         """The ops that read the value, each once. A region's outputs count as its terminator."""
-        return list(dict.fromkeys(op for op, _ in self.uses))
+        return list({op: None for op, _ in self.uses})
 
     @property
     def sole_user(self) -> Op | None:
@@ -137,8 +137,11 @@ class Value:
 
         Both stand in one region, so that a rewrite moves no work into a loop.
         """
-        op, user = self.made_by(*kinds), self.sole_user
-        return op if op is not None and user is not None and user.region is op.region else None
+        op = self.producer
+        if op is None or op.kind not in kinds:
+            return None
+        user = self.sole_user
+        return op if user is not None and user.region is op.region else None
 
     def private_user(self, *kinds: str) -> Op | None:
         """The only user, if it is of one of these kinds, stands in this region, and may be replaced."""

@@ -70,7 +70,7 @@ def read_field(data: bytes | bytearray, at: int) -> tuple[int, int, int, int]:
 
     Raises ValueError or IndexError on bytes that are no field.
     """
-    tag, start = _read_varint(data, at, 32)
+    tag, start = (data[at], at + 1) if data[at] < 128 else _read_varint(data, at, 32)
     wire_type = tag & 7
     if wire_type == LENGTH:
         length, start = _read_varint(data, start, 64)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from ..ir.collector import collector_paused
+from ..collector import collector_paused
 from ..ir.core import store
 from ..ir.errors import VerifyError
 from ..ir.module import Module, Opsets

@@ -8,7 +8,6 @@ import attrs
 
 from ..ir.errors import OptionError
 from .folding import fold, sparse, static_shapes, steps
-from .lowering.table import LOWERING
 from .observer import Candidate
 from .options import Options
 from .rule import Off, Pass, Rule, Stage, rules_in
@@ -49,7 +48,7 @@ from .rules.work import (
     vectorize,
 )
 
-INLINE, USER, SETTLE, LATE = "inline", "user-rules", "settle", "late-rules"
+INLINE, USER, SETTLE, LATE, LOWER = "inline", "user-rules", "settle", "late-rules", "lower"
 # The passes that tidy up after late rules. They undo no decomposition.
 TIDYING = ("dead-code", "fold")
 
@@ -124,7 +123,14 @@ def plain(name: str) -> str:
     return name.strip().lower().replace("_", "-")
 
 
-def available(options: Options) -> list[Pass]:
+def _lowering() -> Pass:
+    """Most runs rule out no op, and need not wait for the decompositions to be imported."""
+    from .lowering.table import LOWERING
+
+    return LOWERING
+
+
+def available(options: Options, *, lowering: bool = True) -> list[Pass]:
     """The built-in passes with the user's among them: between simplification and the fusions, or late."""
 
     def given(stage: Stage, name: str) -> list[Pass]:
@@ -135,7 +141,7 @@ def available(options: Options) -> list[Pass]:
         return passes
 
     early = [*PASSES[:_BEFORE_USER], *given("normal", USER), *PASSES[_BEFORE_USER:]]
-    return [*early, *given("late", LATE), LOWERING, FLOAT16]
+    return [*early, *given("late", LATE), *([_lowering()] if lowering else []), FLOAT16]
 
 
 def candidates(options: Options, chosen: Iterable[Pass], opset: int) -> list[Candidate]:
@@ -160,11 +166,12 @@ def select(options: Options, *, lowering: bool = False) -> list[Pass]:
 
     Whether `lower` is among them follows from the options that rule out ops, and not from `passes`.
     """
-    passes = available(options)
+    has_names = bool(options.passes or options.skip or options.enable)
+    passes = available(options, lowering=has_names)
     by_name = {
         plain(rule.name): attrs.evolve(each, name=rule.name, rules=(rule,))
         for each in passes
-        for rule in (each.rules if options.passes or options.skip or options.enable else ())
+        for rule in (each.rules if has_names else ())
     }
     by_name |= {plain(each.name): each for each in passes}
     for name in [*(options.passes or ()), *options.skip, *options.enable]:
@@ -177,8 +184,8 @@ def select(options: Options, *, lowering: bool = False) -> list[Pass]:
     enabled = _with_their_rules(options.enable, passes) | set(map(plain, options.passes or ()))
     if options.passes is not None:
         passes = [by_name[plain(name)] for name in options.passes if plain(name) != SETTLE]
-    passes = [each for each in passes if not any(rule.lowers for rule in each.rules)] + [LOWERING] * lowering
-
+    passes = [each for each in passes if not any(rule.lowers for rule in each.rules)]
+    passes += [_lowering()] if lowering else []
     passes = [each for each in passes if each is not FLOAT16]  # its own option runs it
 
     def allowed(item: Pass | Rule) -> bool:

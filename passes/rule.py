@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import warnings
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -97,6 +96,8 @@ def rule(
         made = Rule(function.__name__, function, kinds, exact, since, stage)
         for kind in () if made.is_built_in else kinds:
             if "::" not in kind and schemas.first_opset(kind) is None:
+                import difflib
+
                 near = difflib.get_close_matches(kind, schemas.operators(), 1)
                 remedy = f"did you mean {near[0]}?" if near else "write domain::Name for a vendor's"
                 warnings.warn(f"rule {made.name}: there is no operator '{kind}'; {remedy}", stacklevel=2)

@@ -15,6 +15,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 
+from ..collector import collector_paused
 from .arguments import parse
 
 # A command's module is imported when it runs, so that `--help` does not wait for NumPy.
@@ -55,8 +56,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from ..ir.collector import collector_paused
-
     try:
         # Bisection drops a module after each run, and only the collector frees those.
         with _warnings_shown(), _tidy_on_kill(), collector_paused():

@@ -12,6 +12,7 @@ from ...ir.types import static
 from ..ops.axes import normal_axes
 from ..ops.positive import note_positive
 from ..ops.reshape import Reshape
+from .facts import is_filled
 
 # The operators that `_lower_bounds` knows.
 BOUNDING_KINDS = frozenset({"Conv", "Gather", "Pad", "Reshape", "Squeeze"})
@@ -34,7 +35,7 @@ def _lower_bounds(op: Op) -> Iterator[tuple[Dim | None, int]]:
         yield from (
             ((source or ())[axis], 1) for axis in normal_axes(op.ints("axes"), op.operand(0).rank) or ()
         )
-    elif (reshape := Reshape.of(op)).target is not None and not reshape.allow_zero:
+    elif not is_filled(op.result) and (reshape := Reshape.of(op)).target and not reshape.allow_zero:
         # Beside a -1 no size is 0, and past the operand's rank a 0 has nothing to copy.
         source = reshape.x.shape
         first = 0 if -1 in reshape.target else len(reshape.target if source is None else source)

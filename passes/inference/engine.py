@@ -109,7 +109,8 @@ class Inference:
             store(value, "tensor", facts.tensor)
         elif value.tensor is not None:
             store(value, "type", TensorType(value.tensor.dtype, value.tensor.shape))
-        claim(value, value.shape or ())
+        if shape := value.shape:
+            claim(value, shape)
         if facts.contents is not None:
             claim(value, facts.contents, -MAX_ELEMENTS)
 
@@ -163,8 +164,11 @@ class Inference:
 
     def _facts(self, op: Op) -> list[Facts]:
         inferred = self._call(op)
-        if type(inferred) is TensorType and len(op.results) == 1 and op.results[0].declared is None:
-            return [_bounded(Facts(inferred))]
+        if len(op.results) == 1 and op.results[0].declared is None:
+            if type(inferred) is TensorType:
+                return [_bounded(Facts(inferred))]
+            if type(inferred) is Facts and inferred.type is not None:
+                return [_bounded(inferred)]
         items: list[Facts | Type | None] = inferred if isinstance(inferred, list) else [inferred]
         found = []
         for index, result in enumerate(op.results):

@@ -19,6 +19,8 @@ def broadcasts_into(small: Shape | None, large: Shape | None) -> bool:
     """Whether broadcasting `small` against `large` provably gives `large`."""
     if small is None or large is None:
         return small == ()
+    if not small:
+        return True
     pairs = zip(reversed(small), reversed(large), strict=False)
     return len(small) <= len(large) and all(a == 1 or a == b for a, b in pairs)
 
@@ -30,10 +32,10 @@ def same_type(a: Value, b: Value) -> bool:
 
 def normal_axes(axes: Sequence[int] | None, rank: int | None) -> tuple[int, ...] | None:
     """Axes counted from the front. None if they or the rank are unknown, out of range or repeated."""
-    if axes is None or rank is None or not all(-rank <= axis < rank for axis in axes):
+    if axes is None or rank is None:
         return None
-    counted = tuple(axis % rank for axis in axes)
-    return counted if len(set(counted)) == len(counted) else None
+    counted = {axis % rank: None for axis in axes if -rank <= axis < rank}
+    return tuple(counted) if len(counted) == len(axes) else None
 
 
 def reduced_axes(op: Op) -> tuple[int, ...] | None:

@@ -85,6 +85,7 @@ FORMS = {
     "ReduceL2": Form("ReduceL2", _NORM),
 }
 FORM_KINDS = frozenset(form.kind for form in FORMS.values())
+_BY_KIND = {kind: [form for form in FORMS.values() if form.kind == kind] for kind in FORM_KINDS}
 
 
 def introduces(name: str, *, always: bool = False) -> Callable[[Rule], Rule]:
@@ -94,9 +95,8 @@ def introduces(name: str, *, always: bool = False) -> Callable[[Rule], Rule]:
 
 
 def faults_of(ops: Iterable[Op]) -> list[str]:
-    suspects = [op for op in ops if op.kind in FORM_KINDS]
     return [
-        form.fault for op in suspects for form in FORMS.values() if form.kind == op.kind and form.matches(op)
+        form.fault for op in ops if op.kind in FORM_KINDS for form in _BY_KIND[op.kind] if form.matches(op)
     ]
 
 

@@ -41,7 +41,7 @@ class Change:
     @property
     def readers(self) -> list[Op]:
         """The ops that read something else now."""
-        return list(dict.fromkeys(op for op, _, _ in self._moves))
+        return list({op: None for op, _, _ in self._moves})
 
     def replace(self, old: Value, new: Value) -> None:
         self.replaced.append((old, new))

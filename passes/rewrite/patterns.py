@@ -51,6 +51,9 @@ class P:
         self._is_open = operands[-1:] == (...,)
         self._operands = [each for each in operands if each is not ...]
         self._inner = [each for each in operands if isinstance(each, P)]
+        self._numbers = [
+            (index, each) for index, each in enumerate(operands) if isinstance(each, int | float)
+        ]
         self._name, self._shared = name, shared
         self._attributes = {key: make_attribute(value).value for key, value in attributes.items()}
         for each in operands[: -1 if self._is_open else None]:
@@ -72,13 +75,19 @@ class P:
         return str(matcher) if next(matcher.matches(), None) is None else None
 
     def _is_near(self, op: Op) -> bool:
-        """Whether the kinds of the ops fit, in any order. That rejects most roots at the cost of one call."""
+        """Whether the kinds of the ops and the numbers fit. That rejects most roots without a matcher."""
         if op.kind not in self._kinds:
             return False
         for inner in self._inner:
             for operand in op.operands:
                 producer = operand.producer
                 if producer is not None and producer.kind in inner._kinds and inner._is_near(producer):
+                    break
+            else:
+                return False
+        for index, wanted in self._numbers:
+            for operand in op.operands if op.kind in COMMUTATIVE else op.operands[index : index + 1]:
+                if (operand.tensor is not None or operand.fill is not None) and _holds(operand, wanted, op):
                     break
             else:
                 return False

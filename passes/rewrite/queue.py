@@ -12,24 +12,21 @@ class Queue:
     """Holds each op once."""
 
     def __init__(self) -> None:
-        self._order: deque[Op] = deque()
+        self.order: deque[Op] = deque()
         # For each op, whether a rewrite touched it.
         self._touched: dict[Op, bool] = {}
         # Ops whose operands know more than they did when the op was last inferred.
         self.stale: set[Op] = set()
 
-    def __len__(self) -> int:
-        return len(self._order)
-
     def seed(self, ops: Iterable[Op]) -> None:
         """Add ops that no rewrite has touched."""
         new = [op for op in ops if op not in self._touched]
-        self._order.extend(new)
+        self.order.extend(new)
         self._touched.update(dict.fromkeys(new, False))
 
     def push(self, op: Op, *, first: bool = False) -> None:
         if op not in self._touched:
-            (self._order.appendleft if first else self._order.append)(op)
+            (self.order.appendleft if first else self.order.append)(op)
         self._touched[op] = True
 
     def push_stale(self, op: Op) -> None:
@@ -47,10 +44,10 @@ class Queue:
 
     def pop(self) -> tuple[Op, bool]:
         """The next op, and whether a rewrite touched it."""
-        op = self._order.popleft()
+        op = self.order.popleft()
         return op, self._touched.pop(op)
 
     def truncate(self, length: int) -> None:
         """Forget the ops that were added since the queue had this length."""
-        while len(self._order) > length:
-            del self._touched[self._order.pop()]
+        while len(self.order) > length:
+            del self._touched[self.order.pop()]

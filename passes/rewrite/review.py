@@ -75,9 +75,11 @@ class Review:
     def accepted(self, change: Change) -> None:
         """Follow the paths to a step that the change has made."""
         cone = self.cone
-        cone.extend(operand for op in change.created for operand in step_operands(op))
+        if change.created:
+            cone.extend(operand for op in change.created for operand in step_operands(op))
         if cone.values:
             cone.extend(new for old, new in change.replaced if old in cone.values)
+        if cone.values and change.edited:
             cone.extend(operand for op in change.edited if op in cone for operand in op.operands)
             cone.extend(operand for op in change.edited for operand in step_operands(op))
 
@@ -101,7 +103,11 @@ class Review:
         return BEFORE_STEP if any(op in self.cone for op in view.old) else None
 
     def _portability(self, rule: Rule, change: Change, view: _View) -> str | None:
-        if self._options.target_opset is None and any(age(op) > COMMON_OPSET for op in change.created):
+        if (
+            change.created
+            and self._options.target_opset is None
+            and max(map(age, change.created)) > COMMON_OPSET
+        ):
             kinds = {op.kind for op in view.old}
             for op in view.new:
                 if age(op) > self._newest and op.kind not in kinds:
@@ -151,14 +157,14 @@ def _validity(change: Change, view: _View) -> str | None:
     for op in [*change.created, *change.edited]:
         if (fault := violation(op)) and op not in view.doomed:
             return fault
-    if any(_narrow_uses(change.created)):
+    if change.created and any(_narrow_uses(change.created)):
         known = set(_narrow_uses(view.old))
         for kind, dtype in _narrow_uses(view.new):
             if (kind, dtype) not in known and (is_exotic(dtype) or kind not in MOVEMENT):
                 return f"runtimes may have no {kind} for {dtype.short}"
     for old, new in change.replaced:
         is_own = new.producer in change.created or new.tensor is not None
-        if is_exotic(old.dtype) and not is_own and any(user.is_terminator for user, _ in new.uses):
+        if not is_own and is_exotic(old.dtype) and any(user.is_terminator for user, _ in new.uses):
             return f"the output would need an Identity, which runtimes may not have for {old.dtype.short}"
     return None
 

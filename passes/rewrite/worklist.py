@@ -62,7 +62,7 @@ class Worklist:
         self._growing = growing
         self._cycling = run.count + _REWRITES_AT_LEAST + _REWRITES_PER_OP * len(ops)
         limit, stale = run.options.rewrite_limit, queue.stale
-        while queue and run.count != limit:
+        while queue.order and run.count != limit:
             op, touched = queue.pop()
             if op.region is None:
                 continue
@@ -90,13 +90,13 @@ class Worklist:
         """Try the rules in turn, until one fires."""
         build, run = self._build, self._run
         build.at(op)
-        waiting = len(self.queue)
+        waiting, has_user_rules, explains = len(self.queue.order), run.options.rules, run.on_miss
         for rule in rules:
-            if run.options.rules:
+            if has_user_rules:
                 build._checks = not rule.is_built_in
             try:
                 outcome = rule.function(op, build)
-                if not outcome and build.pending is None and not run.on_miss:
+                if not outcome and build.pending is None and not explains:
                     continue
                 fired = _apply(outcome, op, build)
             except Exception as failure:
@@ -152,7 +152,8 @@ class Worklist:
                 record.replaced = change.replaced
         else:
             change.undo()
-        built = [*(result for op in change.created for result in op.results), *change.constants]
+        built = [result for op in change.created for result in op.results]
+        built += change.constants
         change.growth -= sweep(built, self.queue, record)
         if not self._growing:
             self._run.budget.spend(change.growth)

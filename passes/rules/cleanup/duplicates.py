@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import struct
 from collections.abc import Hashable, Iterator
 
@@ -17,6 +16,16 @@ from ...rule import REGION, rule
 
 # A larger recipe would have to be evaluated twice. Its sources are compared instead.
 _COMPARED_RECIPE = 1 << 16
+# Most tensors differ within so many bytes.
+_FIRST_PIECE = 64
+
+
+def _digest(piece: bytes | bytearray | memoryview) -> bytes:
+    if len(piece) <= _FIRST_PIECE:
+        return bytes(piece)
+    import hashlib
+
+    return hashlib.sha256(piece).digest()
 
 
 def _split(group: list[Value], start: int, length: int) -> Iterator[list[Value]]:
@@ -24,13 +33,13 @@ def _split(group: list[Value], start: int, length: int) -> Iterator[list[Value]]
     parts: dict[bytes, list[Value]] = {}
     for value in group:
         assert value.tensor is not None
-        parts.setdefault(hashlib.sha256(value.tensor.read(start, length)).digest(), []).append(value)
+        parts.setdefault(_digest(value.tensor.read(start, length)), []).append(value)
     return (part for part in parts.values() if len(part) > 1)
 
 
 def _equal_groups(values: list[Value], nbytes: int) -> list[list[Value]]:
     """Read ever longer pieces, and only of tensors that still agree with another."""
-    groups, start, length = [values], 0, 64
+    groups, start, length = [values], 0, _FIRST_PIECE
     while groups and start < nbytes:
         length = min(length, nbytes - start)
         groups = [part for group in groups for part in _split(group, start, length)]

@@ -19,7 +19,6 @@ class Normalized:
     x: Value
     axes: tuple[int, ...]
     epsilon: float
-    centered: bool
     scale: Value | None = None
     shift: Value | None = None
 
@@ -89,7 +88,7 @@ def corrected_variance(root: Op) -> tuple[Value, Value] | None:
     return padded[0], difference.operands[0]
 
 
-def normalizations(root: Op) -> list[Normalized]:
+def normalizations(root: Op, *, centered: bool) -> list[Normalized]:
     """What is normalized by this Sqrt or Pow: with ever more of the scale and shift that follow."""
     exponent = 0.5 if root.kind == "Sqrt" else scalar(root, 1)
     padded = _without_epsilon(root.operands[0]) if exponent in (0.5, -0.5) else None
@@ -103,7 +102,9 @@ def normalizations(root: Op) -> list[Normalized]:
     elif is_corrected:
         difference = _unclamped(padded[0]).producer
         mean = squared(difference.operands[1]) if difference else None
-    bare = Normalized(root.result, x, axes, padded[1], centered=mean is not None)
+    if centered != (mean is not None):
+        return []
+    bare = Normalized(root.result, x, axes, padded[1])
     # The numerator may have a mean of its own, spelled otherwise than that of the variance.
     numerators = [x]
     if mean is not None:

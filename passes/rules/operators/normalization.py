@@ -26,9 +26,9 @@ from .moments import Normalized, corrected_variance, normalizations, spans, with
 _TYPES = (DType.FLOAT, DType.FLOAT16)
 
 
-def _candidates(op: Op) -> list[Normalized]:
+def _candidates(op: Op, *, centered: bool = True) -> list[Normalized]:
     """The normalizations around a square root, those that cover the most ops first."""
-    found = normalizations(op) if op.result.dtype in _TYPES else []
+    found = normalizations(op, centered=centered) if op.result.dtype in _TYPES else []
     return [*found, *(_in_half_precision(found[0]) if found else ())][::-1]
 
 
@@ -88,7 +88,7 @@ def _is_trailing(norm: Normalized) -> bool:
 
 def _per_channel(norm: Normalized) -> tuple[int, ...] | None:
     """The shape of the parameters, if this is an instance normalization."""
-    return _sizes(norm, (1,)) if norm.centered and _is_trailing(norm) and norm.axes[0] == 2 else None
+    return _sizes(norm, (1,)) if _is_trailing(norm) and norm.axes[0] == 2 else None
 
 
 def _is_safe_instance(norm: Normalized, build: Rewriter) -> bool:
@@ -111,7 +111,7 @@ def layer_normalization(op: Op, build: Rewriter) -> bool:
     Their sizes must be known. A scale or shift of another shape stays outside.
     """
     for norm in _candidates(op):
-        if norm.centered and (sizes := _per_position(norm)):
+        if sizes := _per_position(norm):
             return _fuse(op, build, "LayerNormalization", norm, sizes, -len(sizes))
         if _per_channel(norm):
             break
@@ -124,6 +124,8 @@ def instance_normalization(op: Op, build: Rewriter) -> bool:
 
     A layer norm stays below opset 17: onnxruntime recognizes it, and runs it faster than this form.
     """
+    if not static((op.result.shape or ())[1:]):  # the statistics have a known number of channels
+        return False
     for norm in _candidates(op):
         if sizes := _per_channel(norm):
             return _is_safe_instance(norm, build) and _fuse(op, build, "InstanceNormalization", norm, sizes)
@@ -135,7 +137,7 @@ def instance_normalization(op: Op, build: Rewriter) -> bool:
 def _grouped_image(norm: Normalized) -> tuple[Value, Op] | None:
     """The channels-last tensor whose groups of channels are normalized, and the op that joins them again."""
     split, join, shape = norm.x.made_by(*RESHAPES), norm.value.private_user(*RESHAPES), norm.x.shape or ()
-    if split is None or join is None or not norm.centered or len(shape) < 4:
+    if split is None or join is None or len(shape) < 4:
         return None
     if norm.axes != (*range(1, len(shape) - 2), len(shape) - 1):
         return None
@@ -151,7 +153,9 @@ def channels_last_group_normalization(op: Op, build: Rewriter) -> bool:
 
     The Transposes that this needs cancel against those of the convolutions around it.
     """
-    for norm in normalizations(op)[::-1] if op.result.dtype in _TYPES else ():
+    if op.result.dtype not in _TYPES or (op.result.rank or 0) < 4:
+        return False
+    for norm in normalizations(op, centered=True)[::-1]:
         if found := _grouped_image(norm):
             break
     else:
@@ -187,8 +191,8 @@ def variance_of_centered(op: Op, build: Rewriter) -> bool:
 @rule("Sqrt", "Pow", since=23)
 def rms_normalization(op: Op, build: Rewriter) -> bool:
     """x / Sqrt(mean(x * x) + e) * s -> RMSNormalization(x, s), over last axes of known sizes."""
-    for norm in _candidates(op):
-        if not norm.centered and norm.shift is None and (sizes := _per_position(norm)):
+    for norm in _candidates(op, centered=False):
+        if norm.shift is None and (sizes := _per_position(norm)):
             return _fuse(op, build, "RMSNormalization", norm, sizes, -len(sizes))
     return False
 

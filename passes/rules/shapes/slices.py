@@ -138,13 +138,17 @@ def slices_to_split(op: Op, build: Rewriter) -> bool:
     run = (
         _run(op) if 1 < len(x.uses) <= _MAX_SIBLINGS and (op.kind == "Slice" or x.contents is None) else None
     )
-    if run is None or run.first != 0 or x.shape is None:
+    if run is None or run.first != 0 or x.shape is None or not isinstance(x.shape[run.axis], int):
         return False
     by_start: dict[Dim, tuple[Op, Dim]] = {0: (op, run.length)}
     for user, index in x.uses:
-        other = _run(user) if index == 0 and user.region is op.region else None
         is_entry = user.kind == "Gather" and x.contents is not None
-        if other is not None and other.axis == run.axis and not user.result.kept and not is_entry:
+        other = (
+            _run(user)
+            if index == 0 and user.region is op.region and user is not op and not is_entry
+            else None
+        )
+        if other is not None and other.axis == run.axis and not user.result.kept:
             by_start.setdefault(other.first, (user, other.length))
     parts, sizes, offset = [], [], 0
     while offset in by_start and isinstance(size := by_start[offset][1], int) and size > 0:

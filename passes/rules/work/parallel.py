@@ -193,11 +193,17 @@ def _rebuilt(build: Rewriter, part: _Sum | _Term, changes: dict[_Term, _Signed |
     return total, sign
 
 
+def _adds_computed(op: Op) -> bool:
+    """Whether two terms are computed, here or in a sum inside. Only then can two have one source."""
+    computed = [value for value in op.operands if value.tensor is None]
+    return op.kind == "Gemm" or len(computed) != 1 or computed[0].private_producer(*_SUMS) is not None
+
+
 @rule(*_SUMS, since=NUMPY_BROADCASTING)
 def parallel_layers(op: Op, build: Rewriter) -> Value | None:
     """x @ w + x @ a @ b * s -> x @ (w + a @ b * s), and Conv(x, w) + Conv(x, v) + x -> Conv(x, w + v + 1),
     where the window of w covers that of v. The sum may have other terms."""
-    if op.result.dtype not in WIDE_FLOATS or not op.result.shape or not _is_sum(op):
+    if op.result.dtype not in WIDE_FLOATS or not op.result.shape or not _is_sum(op) or not _adds_computed(op):
         return None
     tree = _read_sum(op, 1, [])
     by_source: dict[Value, list[_Term]] = {}

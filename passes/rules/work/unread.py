@@ -11,7 +11,7 @@ from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .demand import Demand
 from .parts import Cut, Merged, Picked, Positions
-from .selectors import SELECTORS, selected_axes, selection
+from .selectors import SELECTORS, selected_axes
 
 
 @rule(*SELECTORS, exact=True, since=7)
@@ -22,8 +22,6 @@ def unread_elements(op: Op, build: Rewriter) -> bool:
     if value.producer is None or value.region is not op.region or value.tensor is not None:
         return False
     for axis in selected_axes(op):
-        if selection(op, axis) is None:
-            continue
         demand = Demand(value, axis, merges=True)
         if any(isinstance(cut.part, Merged) for _, cut in _outer_reads(demand)):
             demand = Demand(value, axis, merges=False)

@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-from onnxlathe.ir.collector import collector_paused
+from onnxlathe.collector import collector_paused
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Building IR allocates much and frees little, so each collection would walk it for nothing.
+    """Importing and building IR allocate much and free little, so each collection would be for nothing.
 
     Only a run that finds the collector on touches it, so runs that overlap in threads leave it as it
     was. The pause ends with that run: a count of runs would never let a busy server collect.
