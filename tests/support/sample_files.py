@@ -1,5 +1,7 @@
 """Models and files for the tests of reading and writing."""
 
+from collections.abc import MutableSequence
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -86,7 +88,7 @@ def messages(message):
     yield message
     for field, value in message.ListFields():
         if field.type == field.TYPE_MESSAGE:
-            for item in value if field.is_repeated else [value]:
+            for item in value if isinstance(value, MutableSequence) else [value]:
                 yield from messages(item)
 
 
