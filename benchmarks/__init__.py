@@ -3,5 +3,5 @@
 import sys
 from pathlib import Path
 
-# The rules are timed on models that the tests' helpers build.
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
+# The tests' helpers build the small models and run the other runtimes.
+sys.path += [str(Path(__file__).parents[1] / "tests" / folder) for folder in ("support", "consumers")]

@@ -18,9 +18,13 @@ BUILDERS = {}
 TRANSFORMERS = ("gpt2-torchscript", "minilm", "smollm2-dynamo", "whisper-torchscript")
 
 
+def named(*builders):
+    """A builder writes a model to a path and returns two sets of inputs."""
+    return {builder.__name__.replace("_", "-"): builder for builder in builders}
+
+
 def model(builder):
-    """Register a function that writes a model to a path and returns two sets of inputs."""
-    BUILDERS[builder.__name__.replace("_", "-")] = builder
+    BUILDERS.update(named(builder))
     return builder
 
 
@@ -58,19 +62,19 @@ def from_wheel(path, requirement, member):
             path.write_bytes(wheel.read(member))
 
 
-def from_torch(path, net, feeds, axes, *, dynamo, **fixed):
+def from_torch(path, net, feeds, axes, *, dynamo, outputs=("output",), **fixed):
     """Export without the exporter's own optimizer, so the graph is as the tracer left it."""
     import torch
 
     names = list(feeds[0])
 
-    class FirstOutput(torch.nn.Module):
+    class FirstOutputs(torch.nn.Module):
         def __init__(self):
             super().__init__()
             self.net = net
 
         def forward(self, *args):
-            return self.net(**dict(zip(names, args, strict=True)), **fixed)[0]
+            return self.net(**dict(zip(names, args, strict=True)), **fixed)[: len(outputs)]
 
     args = tuple(torch.from_numpy(value) for value in feeds[0].values())
     if dynamo:
@@ -79,11 +83,11 @@ def from_torch(path, net, feeds, axes, *, dynamo, **fixed):
     else:
         options = {"dynamic_axes": axes, "opset_version": 17}
     torch.onnx.export(
-        FirstOutput().eval(),
+        FirstOutputs().eval(),
         args,
         str(path),
         input_names=names,
-        output_names=["output"],
+        output_names=list(outputs),
         dynamo=dynamo,
         verbose=False,
         **options,
@@ -233,14 +237,19 @@ def sklearn_pipeline(path):
     return [{"X": x[600:604]}, {"X": x[700:717]}]
 
 
-def build(folder, name):
+def build(folder, name, builder):
     """The path of a model, which is built unless it is there. The last feeds mark it as complete."""
     home = Path(folder, name)
     if not (home / "feeds1.npz").exists():
         home.mkdir(parents=True, exist_ok=True)
-        for index, feeds in enumerate(BUILDERS[name](home / "model.onnx")):
+        for index, feeds in enumerate(builder(home / "model.onnx")):
             np.savez(home / f"feeds{index}.npz", **feeds)
     return home / "model.onnx"
+
+
+def twin_of(path):
+    """Where a workload keeps the same model tuned by hand."""
+    return path.parent / "by-hand" / "model.onnx"
 
 
 def feeds_of(path):

@@ -15,14 +15,19 @@ import onnxlathe
 from onnxlathe.passes.pipeline import PASSES
 
 # N is the side of an image, C its channels, T a number of tokens and D their width.
-SIZES = {"small": {"N": 8, "C": 16, "T": 8, "D": 64}, "large": {"N": 96, "C": 64, "T": 384, "D": 768}}
-ROUNDS, SECONDS, SECONDS_A_TURN = 15, 0.6, 0.002
+# H is half of N, and J is twice C.
+SIZES = {
+    "small": {"N": 8, "H": 4, "C": 16, "J": 32, "T": 8, "D": 64},
+    "large": {"N": 96, "H": 48, "C": 64, "J": 128, "T": 384, "D": 768},
+}
+ROUNDS, SECONDS, SECONDS_A_TURN = 15, 0.4, 0.002
 IMAGE, TOKENS, ROWS, HEADS = "x[1,{C},{N},{N}]", "x[1,{T},{D}]", "x[{T},{D}]", "[1,8,{T},64]"
 CONV = "Conv<pads=[1,1,1,1]>({x}, W[{C},{C},3,3], W[{C}])"
 POINTWISE = "c = Conv(x, W[{C},{C},1,1], W[{C}]); "
 LINEAR = "m = MatMul(x, W[{D},{D}]); c = Add(m, W[{D}]); "
 UNIT = """u = ReduceMean(c, {axes}); d = Sub(c, u); q = Pow(d, #2); v = ReduceMean(q, {axes});
     e = Add(v, #1e-5); r = Sqrt(e); n = Div(d, r); """
+ENLARGE = 'r = Resize(x, "", #[1,1,2,2]); '
 HARD = "a = Add(c, #3); k = Clip(a, #0, #6); "
 ATTEND = "s = MatMul(q, t); f = Mul(s, #0.125); p = Softmax<axis=-1>(f); o = MatMul(p, v); "
 TURN = """a = Slice({x}, @[0], @[{half}], @[-1]); b = Slice({x}, @[{half}], @[{whole}], @[-1]); n = Neg(b);
@@ -36,7 +41,7 @@ def conv(x):
     return CONV.replace("{x}", x)
 
 
-# The inputs, the ops and the opset.
+# The inputs, the ops, the opset, and the outputs if there are more than y.
 MODELS = {
     "add_zero": (TOKENS, "a = Add(x, #0); y = Tanh(a)", 18),
     "reduce_single_element": (TOKENS, "a = ReduceSum(x, @[0]); y = Tanh(a)", 18),
@@ -125,14 +130,78 @@ MODELS = {
         "".join(f"{name} = MatMul(x, W[{{D}},{{D}}]); " for name in "abc") + "y = Sum(a, b, c)",
         18,
     ),
+    "channels_last_group_normalization": (
+        "x[1,{C},{N},{N}]",
+        POINTWISE + "t = Transpose<perm=[0,2,3,1]>(c); g = Reshape(t, @[1,{N},{N},4,-1]); "
+        + UNIT.format(axes="@[1,2,4]").replace("(c,", "(g,")
+        + "j = Reshape(n, @[1,{N},{N},{C}]); y = Transpose<perm=[0,3,1,2]>(j)",
+        18,
+    ),
+    "variance_of_centered": (
+        TOKENS,
+        """u = ReduceMean(x, @[1]); d = Sub(x, u); q = Mul(d, d); v = ReduceMean(q, @[1]);
+        m = ReduceMean(d, @[1]); n = Mul(m, m); c = Sub(v, n); p = Max(c, #0); e = Add(p, #1e-3); y = Sqrt(e)""",
+        18,
+    ),
+    "gelu_gate_of_erfc": (
+        TOKENS,
+        LINEAR + "n = Neg(c); d = Mul(n, #0.70710678); e = Erf(d); a = Sub(#1, e); h = Mul(c, #0.5); y = Mul(h, a)",
+        18,
+    ),
+    "mish": (IMAGE, POINTWISE + "s = Softplus(c); t = Tanh(s); y = Mul(c, t)", 18),
+    "attention_cache": (
+        f"q[1,8,1,64] k[1,8,1,64] v[1,8,1,64] a{HEADS} b{HEADS}",
+        "keys = Concat<axis=2>(a, k); values = Concat<axis=2>(b, v); y = Attention(q, keys, values)",
+        23,
+        "y keys values",
+    ),
+    "causal_attention": (
+        f"q{HEADS} k{HEADS} v{HEADS}",
+        "e = Expand(#-inf, @[{T},{T}]); m = Trilu(e, @1); y = Attention(q, k, v, m)",
+        23,
+    ),
+    "attention_of_folded_heads": (
+        f"q{HEADS} k[1,2,{{T}},64] v[1,2,{{T}},64]",
+        "g = Reshape(q, @[1,2,-1,64]); t = Transpose<perm=[0,1,3,2]>(k); s = MatMul(g, t);"
+        "r = Reshape(s, @[1,8,{T},{T}]); f = Mul(r, #0.125); p = Softmax<axis=-1>(f);"
+        "h = Reshape(p, @[1,2,-1,{T}]); o = MatMul(h, v); y = Reshape(o, @[1,8,{T},64])",
+        23,
+    ),
+    "extremum_chain": (TOKENS, "a = Max(x, W[{D}]); y = Max(a, W[{D}])", 18),
+    "reduction_chain": (IMAGE, "a = ReduceMean(x, @[3]); y = ReduceMean(a, @[2])", 18),
+    "vectorize_loop": (
+        "x[{T},{C}]",
+        "y = Scan<num_scan_inputs=1, body = b (float[{C}] r) => (float[{C}] o) "
+        "{{ t = Tanh(r); o = Mul(t, r) }}>(x)",
+        18,
+    ),
+    "grouped_product": (
+        "q[1,8,1,{T}] v0[1,2,1,{T},64]",
+        REPEAT.format("v") + "y = MatMul(q, v)",
+        18,
+    ),
+    "broadcast_product": (f"q{HEADS} k[1,1,64,{{T}}]", "e = Expand(k, @[1,8,64,{T}]); y = MatMul(q, e)", 18),
+    "parallel_layers": (IMAGE, POINTWISE + f"d = {conv('x')}; y = Add(c, d)", 18),
+    "unread_elements": (TOKENS, LINEAR + "t = Tanh(c); y = Gather<axis=1>(t, @0)", 18),
+    "layer_before_enlarging": (IMAGE, ENLARGE + "y = Conv(r, W[{C},{C},1,1], W[{C}])", 18),
+    "layer_through_concat": (
+        "x[1,{C},{N},{N}] z[1,{C},{H},{H}]",
+        ENLARGE.replace("(x,", "(z,") + "j = Concat<axis=1>(r, x); y = Conv(j, W[{C},{J},1,1], W[{C}])",
+        18,
+    ),
+    "elementwise_before_copying": (IMAGE, ENLARGE + "y = Tanh(r)", 18),
+    "layer_after_pooling": (TOKENS, LINEAR + "y = ReduceMean(c, @[1])", 18),
+    "layer_chain": (TOKENS, LINEAR + "y = MatMul(c, W[{D},{D}])", 18),
+    "permutation_into_weights": (IMAGE, "p = Slice(x, @[-1], @[-999], @[1], @[-1]); y = " + conv("p"), 18),
+    "one_hot_product": ("int64 i[{T}]", "h = OneHot(i, @{D}, #[0,1]); y = MatMul(h, W[{D},{D}])", 18),
 }
-INEXACT = [rule.name for each in PASSES for rule in each.rules if not rule.exact]
+TIMED = [rule.name for each in PASSES for rule in each.rules if not rule.exact or rule.saves_work]
 
 
 def pair(name, size):
     """The results without the rule and with it."""
-    inputs, body, opset = MODELS[name]
-    source = model(inputs.format(**SIZES[size]), body.format(**SIZES[size]), opset)
+    inputs, body, opset, *outputs = MODELS[name]
+    source = model(inputs.format(**SIZES[size]), body.format(**SIZES[size]), opset, "float", *outputs)
     fired = Fired()
     without = onnxlathe.optimize(source, skip=name, target_opset=opset)
     result = onnxlathe.optimize(source, enable=name, target_opset=opset, observers=[fired])
@@ -161,15 +230,19 @@ def share(without, result):
     return float(np.median(ratios))
 
 
+def measure_rule(name):
+    return [share(*pair(name, size)) for size in SIZES]
+
+
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.rules", description=__doc__)
-    parser.add_argument("rules", nargs="*", metavar="RULE", help="by default, every inexact rule")
-    names = parser.parse_args().rules or INEXACT
+    parser.add_argument("rules", nargs="*", metavar="RULE", help="by default, every rule that is inexact or saves work")
+    names = parser.parse_args().rules or TIMED
     if unknown := [name for name in names if name not in MODELS]:
         parser.error(f"there is no model for {', '.join(unknown)}; choose among {', '.join(MODELS)}")
     print("| Rule | Small | Large |\n|---|--:|--:|")
     for name in names:
-        print(f"| `{name}` |", *(f"{share(*pair(name, size)):.2f} |" for size in SIZES), flush=True)
+        print(f"| `{name}` |", *(f"{each:.2f} |" for each in measure_rule(name)), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,26 +1,17 @@
-"""The results as Markdown. `results` maps model to tool to figures."""
+"""The results as Markdown. For a part that compares tools, `results` maps model to tool to figures."""
 
 import importlib.metadata
+import itertools
 import os
 import platform
 import re
 import statistics
 from pathlib import Path
 
-from .measure import GROWTH_SIZES, SOURCE
-from .tools import COPY, EXACT, OPSET_23, OURS, PEERS
+from .measure import AGAIN, BY_HAND, GROWTH_SIZES, SOURCE
+from .tools import EXACT, OPSET_23, OURS, PEERS
 
-START, END = "<!-- results -->", "<!-- /results -->"
-METRICS = {
-    "ops": "Ops left",
-    "seconds": "Time (s)",
-    "peak_mib": "Peak memory (MiB)",
-    "file_mib": "File size (MiB)",
-    "latency_off": "Latency, runtime optimizations off (ms)",
-    "latency_on": "Latency, runtime optimizations on (ms)",
-    "session_off": "Session creation, runtime optimizations off (s)",
-    "session_on": "Session creation, runtime optimizations on (s)",
-}
+_COSTS = {"ops": "Ops left", "seconds": "Time", "peak_mib": "Peak memory", "file_mib": "File size"}
 _PACKAGES = (OURS, *PEERS, "onnx", "onnxruntime", "numpy", "protobuf")
 
 
@@ -34,8 +25,15 @@ def table(head, rows):
 
 
 def cell(row, key):
-    text = number(row[key]) if key in row else ""
-    return f"{text} (failed)".strip() if "failed" in row else text
+    if "failed" in row:
+        return "failed"
+    if key not in row:
+        return ""
+    return f"{row[key]:.2f}" if key == "latency" else number(row[key])
+
+
+def mean(values):
+    return f"{statistics.geometric_mean(values):.2f}" if values else ""
 
 
 def ratios(results, key, rivals=PEERS):
@@ -48,66 +46,124 @@ def ratios(results, key, rivals=PEERS):
     return found
 
 
-def summary(results):
-    def mean(by_model):
-        return f"{statistics.geometric_mean(by_model.values()):.2f}" if by_model else ""
+def by_tool(results, key, tools):
+    rows = [[name, *(cell(rows.get(tool, {}), key) for tool in tools)] for name, rows in results.items()]
+    return table(["Model", *tools], rows)
 
+
+def shares(results, tool):
+    """A model whose result failed counts as unchanged, since a user would keep the source."""
+    return {name: rows[tool].get("latency", 1.0) for name, rows in results.items() if tool in rows}
+
+
+def latency(results, tools):
+    tools = [*tools, AGAIN]
+    rows = [
+        [name, number(rows[SOURCE]["milliseconds"]), *(cell(rows.get(tool, {}), "latency") for tool in tools)]
+        for name, rows in results.items()
+    ]
+    columns = [shares(results, tool).values() for tool in tools]
+    means = [mean(column) if len(column) == len(results) else "" for column in columns]
+    return table(["Model", "Source (ms)", *tools], [*rows, ["Geometric mean", "", *means]])
+
+
+def summary(results):
     rows = []
-    for key, title in METRICS.items():
+    for key, title in _COSTS.items():
         if by_model := ratios(results, key):
             worst = max(by_model, key=by_model.get)
             losses = f"{sum(round(ratio, 2) > 1 for ratio in by_model.values())} of {len(by_model)}"
-            to_source = mean(ratios(results, key, [SOURCE]))
-            label = re.sub(r" \(.*", "", title)
-            rows.append([label, mean(by_model), f"{by_model[worst]:.2f} ({worst})", losses, to_source])
-    return table(["", "To the best peer", "At worst", "Behind it on", "To the source"], rows)
+            rows.append([title, mean(by_model.values()), f"{by_model[worst]:.2f} ({worst})", losses])
+    return table(["", "Geometric mean", "Worst model", "Behind the best peer on"], rows)
 
 
-def metric(results, key):
-    tools = [OURS, *PEERS, COPY] if key in ("seconds", "peak_mib") else [SOURCE, OURS, *PEERS]
-    by_model = {name: f"{ratio:.2f}" for name, ratio in ratios(results, key).items()}
-    rows = [
-        [name, *(cell(rows[tool], key) for tool in tools), by_model.get(name, "")]
-        for name, rows in results.items()
-    ]
-    return table(["Model", *tools, "To the best peer"], rows)
+def differences(results):
+    def difference(row):
+        if "failed" in row:
+            return "failed"
+        return "identical" if row["identical"] else f"{row['error']:.1e}"
 
-
-def difference(row):
-    if "failed" in row:
-        return "failed"
-    return "identical" if row["identical"] else f"{row['error']:.1e}"
-
-
-def correctness(results):
-    tools = [OURS, *PEERS]
+    tools = [OURS, EXACT, *PEERS]
     rows = [[name, *(difference(rows[tool]) for tool in tools)] for name, rows in results.items()]
-    failures = [
-        f"- {tool} on {name}: `{row['failed'].replace('`', '')}`"
+    return table(["Model", *tools], rows)
+
+
+def failures(results):
+    lines = [
+        f"- {tool} failed on {name}: `{row['failed'].replace('`', '')}`"
         for name, rows in results.items()
         for tool, row in rows.items()
         if "failed" in row
     ]
-    return "\n\n".join([table(["Model", *tools], rows), "\n".join(failures) or "No result failed."])
+    return "\n".join(lines) or "No result failed."
 
 
-def variant(results, tool):
-    keys = ["ops", "seconds", "peak_mib", "latency_off", "latency_on", "session_off", "session_on"]
-    head = ["Ops", "Time (s)", "Memory (MiB)", "Latency off (ms)", "on (ms)", "Session off (s)", "on (s)"]
+def workloads(results):
+    return {"workloads": f"{latency(results, [OURS, BY_HAND, *PEERS])}\n\n{failures(results)}"}
+
+
+def corpus(results):
+    return {
+        "corpus latency": latency(results, [OURS, OPSET_23, *PEERS]),
+        "corpus summary": summary(results),
+        "corpus ops": by_tool(results, "ops", [SOURCE, OURS, EXACT, OPSET_23, *PEERS]),
+        "corpus time": by_tool(results, "seconds", [OURS, *PEERS]),
+        "corpus memory": by_tool(results, "peak_mib", [OURS, *PEERS]),
+        "corpus outputs": f"{differences(results)}\n\n{failures(results)}",
+    }
+
+
+def exports(results):
+    counts = by_tool(results, "ops", [SOURCE, OURS, OPSET_23, *PEERS])
+    return {"exports": f"{counts}\n\n{failures(results)}"}
+
+
+def runtimes(results):
+    trials = {f"{name}, {shapes}": row for name, rows in results.items() for shapes, row in rows.items()}
+    names = list(dict.fromkeys(name for row in trials.values() for name in row))
     rows = [
-        [name, *(cell(rows[tool], key) for key in keys), difference(rows[tool])]
-        for name, rows in results.items()
-        if tool in rows
+        [trial, *(" → ".join(dict.fromkeys(row.get(name, ()))) for name in names)]
+        for trial, row in trials.items()
     ]
-    return table(["Model", *head, "Outputs"], rows)
+    return {"runtimes": table(["Model and shapes", *names], rows)}
 
 
-def growth_table(growth):
+def rules(results):
+    """Two rules to a line."""
+    cells = [[f"`{name}`", *(f"{share:.2f}" for share in both)] for name, both in results.items()]
+    half = (len(cells) + 1) // 2
+    rows = [left + right for left, right in itertools.zip_longest(cells[:half], cells[half:], fillvalue=[""] * 3)]
+    return {"rules": table(["Rule", "Small", "Large"] * 2, rows)}
+
+
+def scaling(results):
     rows = [
-        [name, number(small), number(large), f"{large / small:.1f}"]
-        for name, (small, large) in growth.items()
+        [name, number(small), number(large), f"{large / small:.1f}", f"{row['left']:.0%}"]
+        for name, row in results.items()
+        for small, large in [row["seconds"]]
     ]
-    return table(["Graph", *(f"{size:,} ops (s)" for size in GROWTH_SIZES), "Factor"], rows)
+    head = ["Graph", *(f"Size {size:,} (s)" for size in GROWTH_SIZES), "Factor", "Ops left"]
+    return {"scaling": table(head, rows)}
+
+
+def headline(parts):
+    """The README's table, with a row for each figure that has been measured."""
+    rows = []
+    for part in ("workloads", "corpus"):
+        if results := parts[part]:
+            ours, *peers = (mean(shares(results, tool).values()) for tool in (OURS, *PEERS))
+            title = f"Latency on {len(results)} {'workloads' if part == 'workloads' else 'real models'}"
+            rows.append([f"{title}, as a share of the source's", ours, min(peers, key=float)])
+    trials = [pair for rows in parts["runtimes"].values() for row in rows.values() for pair in row.values()]
+    if trials:
+        kept = [after == "ok" for before, after in trials if before == "ok"]
+        gained = sum(before != "ok" and after == "ok" for before, after in trials)
+        title = "Trials in other runtimes that the source passes, and the result too"
+        rows.append([title, f"{sum(kept)} of {len(kept)}, and {gained} more", "not measured"])
+    for key in ("ops", "seconds", "peak_mib"):
+        if by_model := ratios(parts["corpus"], key):
+            rows.append([f"{_COSTS[key]}, as a share of the best peer's", mean(by_model.values()), "1.00"])
+    return table(["", OURS, "Best peer"], rows)
 
 
 def machine():
@@ -120,23 +176,10 @@ def machine():
     )
 
 
-def render(results, growth, chart):
-    sections = {
-        "Summary": summary(results),
-        **{title: metric(results, key) for key, title in METRICS.items()},
-        "Difference from the source's outputs": correctness(results),
-        "With `exact=True`": variant(results, EXACT),
-    }
-    if any(OPSET_23 in rows for rows in results.values()):
-        sections["With `target_opset=23`"] = variant(results, OPSET_23)
-    if growth:
-        sections["Growth"] = growth_table(growth)
-    opening = [machine(), f"![Ops left, time and peak memory of each tool on each model]({chart})"]
-    return "\n\n".join([*opening, *(f"### {title}\n\n{body}" for title, body in sections.items())])
-
-
-def write_page(page, text):
-    """Put the text between the page's markers, or after a page that has none."""
-    old = page.read_text("utf-8") if page.exists() else ""
-    before, after = old.partition(START)[0], old.partition(END)[2]
-    page.write_text(f"{before}{START}\n\n{text}\n\n{END}" + (after or "\n"), "utf-8")
+def write_page(page, sections):
+    """Put each text between the markers of its name, or after a page that has none."""
+    text = page.read_text("utf-8") if page.exists() else ""
+    for name, body in sections.items():
+        start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
+        text = f"{text.partition(start)[0]}{start}\n\n{body}\n\n{end}" + (text.partition(end)[2] or "\n")
+    page.write_text(text, "utf-8")

@@ -3,11 +3,11 @@
 import pytest
 from harness import make_feeds, session
 
-from .rules import INEXACT, pair
+from .rules import TIMED, pair
 
 
 @pytest.mark.parametrize("side", [0, 1], ids=["without", "with"])
-@pytest.mark.parametrize("name", INEXACT)
+@pytest.mark.parametrize("name", TIMED)
 def test_result(benchmark, name, side):
     benchmark.group = f"result of {name}"
     model = pair(name, "small")[side]

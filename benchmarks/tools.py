@@ -4,7 +4,7 @@ import subprocess
 import sys
 import time
 
-OURS, EXACT, OPSET_23, COPY = "onnxlathe", "exact", "opset 23", "load + save"
+OURS, EXACT, OPSET_23 = "onnxlathe", "exact", "opset 23"
 PEERS = ("onnxslim", "onnxsim", "onnxscript")
 TIMEOUT = 180
 
@@ -17,7 +17,6 @@ PROGRAMS = {
     "onnxsim": f"import onnx, onnxsim; m, _ = onnxsim.simplify(source); {_SAVE}",
     "onnxscript": "import onnx_ir as ir, onnxscript.optimizer as o; m = ir.load(source); o.optimize(m);"
     "ir.save(m, result, external_data='result.data' if external else None)",
-    COPY: f"import onnx; m = onnx.load(source); {_SAVE}",
     EXACT: _OURS.format(", exact=True"),
     OPSET_23: _OURS.format(", target_opset=23"),
 }
