@@ -19,7 +19,7 @@ from ...ops.traits import RESHAPES
 from .parts import Cut, Merged, Part, Picked, Positions, Span
 from .selectors import Selection, selection
 
-# A value with more uses counts as read whole, which keeps the analysis linear in the graph.
+# An op with more results, or with more uses of one, stays whole. This keeps the analysis linear in the graph.
 _MAX_USES = 64
 _MAX_REGROUPED = 1 << 20
 # More ops are narrowed only to half of a static axis, or to a few places of a symbolic one. Otherwise each
@@ -75,9 +75,11 @@ class Demand:
         return isinstance(length, int) and length <= (size // 2 if isinstance(size, int) else _FEW)
 
     def _narrow(self, op: Op) -> bool:
-        value = next(result for result in op.results if result in self._axes)
-        if is_quantized(op) or any(result.kept for result in op.results):
+        if len(op.results) > _MAX_USES or any(len(each.uses) > _MAX_USES or each.kept for each in op.results):
             return False
+        if is_quantized(op):
+            return False
+        value = next(result for result in op.results if result in self._axes)
         selections: dict[Op, Selection] = {}
         cut = self._read(value, self._axes[value], selections)
         if cut is None or cut.shape(value) in (None, value.shape):
@@ -96,7 +98,7 @@ class Demand:
     def _read(self, value: Value, axis: int, selections: dict[Op, Selection]) -> Cut | None:
         """The part that all users read together, or None if that may be all of the value."""
         joined = None
-        for user, index in value.uses if len(value.uses) <= _MAX_USES else ():
+        for user, index in value.uses:
             if user in self.narrowed:
                 if index not in self.narrowed[user].reads and user.kind == "Concat":
                     continue

@@ -25,7 +25,11 @@ class Positions:
 
     def joined(self, other: Part) -> Part | None:
         """The places of both, each once and in order."""
-        return Positions(np.union1d(self.places, other.places)) if isinstance(other, Positions) else None
+        if not isinstance(other, Positions):
+            return None
+        if self == other and (self.places[1:] > self.places[:-1]).all():
+            return self
+        return Positions(np.union1d(self.places, other.places))
 
     def locate(self, places: Array) -> Array:
         """Where places of the whole axis are in this part, which is in order."""

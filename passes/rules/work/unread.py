@@ -13,6 +13,9 @@ from .demand import Demand
 from .parts import Cut, Merged, Picked, Positions
 from .selectors import SELECTORS, selected_axes
 
+# How far a Slice looks ahead for another one.
+_MAX_BETWEEN = 8
+
 
 @rule(*SELECTORS, exact=True, since=7)
 def unread_elements(op: Op, build: Rewriter) -> bool:
@@ -22,6 +25,8 @@ def unread_elements(op: Op, build: Rewriter) -> bool:
     if value.producer is None or value.region is not op.region or value.tensor is not None:
         return False
     for axis in selected_axes(op):
+        if _is_overtaken(op, axis, build):
+            continue
         demand = Demand(value, axis, merges=True)
         if any(isinstance(cut.part, Merged) for _, cut in _outer_reads(demand)):
             demand = Demand(value, axis, merges=False)
@@ -29,6 +34,23 @@ def unread_elements(op: Op, build: Rewriter) -> bool:
             _Narrowing(build, demand).carry_out()
             return True
     return False
+
+
+def _is_overtaken(op: Op, axis: int, build: Rewriter) -> bool:
+    """Whether a later Slice can move up to this one. It goes first, so a chain is rebuilt only once."""
+    between: list[Op] = []
+    user = op.result.sole_user if op.kind == "Slice" else None
+    while user is not None and user.kind != "Slice":
+        if len(between) == _MAX_BETWEEN or len(user.results) != 1 or user.region is not op.region:
+            return False
+        if build.options.exact and user.kind not in ROUNDING_ALIKE:
+            return False
+        between.append(user)
+        user = user.result.sole_user
+    if user is None or not between:
+        return False
+    later = Demand(user.operands[0], axis, merges=False)
+    return between[0] in later.narrowed and _is_worthwhile(later)
 
 
 def _cut_tensor(value: Value, cut: Cut) -> Tensor | None:

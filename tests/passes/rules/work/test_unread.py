@@ -1,5 +1,7 @@
 """Slices, Gathers and Splits that move up to where less is computed."""
 
+import cProfile
+
 import numpy as np
 import pytest
 from harness import assert_equivalent, check, op_types
@@ -211,3 +213,42 @@ def test_rows_that_a_reshape_merged_for_gemm(shape, axis, rows):
 @pytest.mark.parametrize("source", ["x[27,16]", "x[9,3,16]"])
 def test_rows_that_are_not_merged_from_the_same_axes(source):
     check(model(source, f"{ROWS}; h = Reshape(d, @[3,9,16]); y = Gather<axis=1>(h, @-1)"), stays=RULE)
+
+
+def calls(source):
+    profile = cProfile.Profile()
+    profile.runcall(onnxlathe.optimize, source, passes=["shapes", "unread_elements"])
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+@pytest.mark.parametrize("producer", ["{} = Tanh(x)", "{} = Split<axis=0, num_outputs={}>(x)"])
+def test_many_slices_of_one_op_take_linear_work(producer):
+    def source(count):
+        parts = [f"m{i}" for i in range(count if "Split" in producer else 1)]
+        cuts = [f"p{i} = Gather<axis=1>({parts[i % len(parts)]}, @{i})" for i in range(count)]
+        total = f"y = Sum({', '.join(f'p{i}' for i in range(count))})"
+        return model(
+            f"x[{count},{count}]", "; ".join([producer.format(", ".join(parts), count), *cuts, total])
+        )
+
+    small, large = source(100), source(400)
+    onnxlathe.optimize(small)
+    assert calls(large) < 4.4 * calls(small)
+
+
+@pytest.mark.parametrize(
+    ("between", "left"),
+    [("m = Tanh(a)", "Slice Exp Tanh"), ("m = Softmax<axis=0>(a)", "Slice Exp Softmax Slice")],
+)
+def test_a_slice_waits_only_for_one_that_can_reach_it(between, left):
+    body = f"e = Exp(x); a = Slice(e, @[0], @[6], @[0]); {between}; y = Slice(m, @[0], @[3], @[0])"
+    check(model("x[8,4]", body), left)
+
+
+def test_a_chain_of_slices_is_rebuilt_once():
+    def source(count):
+        steps = [f"m{i} = Tanh(x{i}); x{i + 1} = Slice(m{i}, @[0], @[-1], @[0])" for i in range(count)]
+        return model("x0[200,4]", "; ".join(steps), outputs=f"x{count}")
+
+    onnxlathe.optimize(source(2))
+    assert calls(source(80)) < 4.4 * calls(source(20))
