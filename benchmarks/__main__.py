@@ -36,7 +36,9 @@ def parse_arguments():
     arguments = parser.parse_args()
     if unknown := [part for part in arguments.parts if part not in PARTS]:
         parser.error(f"there is no part {', '.join(unknown)}; choose among {', '.join(PARTS)}")
-    arguments.parts = [part for part in arguments.parts or PARTS if part != "scaling" or not arguments.no_growth]
+    arguments.parts = [
+        part for part in arguments.parts or PARTS if part != "scaling" or not arguments.no_growth
+    ]
     known = dict.fromkeys(name for part in arguments.parts for name in PARTS[part].names)
     if unknown := [name for name in arguments.models or () if name not in known]:
         parser.error(f"these parts have no {', '.join(unknown)}; choose among {', '.join(known)}")
@@ -61,7 +63,9 @@ def warm_up():
 
 
 def measure(arguments):
-    chosen = {part: [name for name in PARTS[part].names if name in arguments.models] for part in arguments.parts}
+    chosen = {
+        part: [name for name in PARTS[part].names if name in arguments.models] for part in arguments.parts
+    }
     # All old results go first, so that resuming this run cannot take one of them for new.
     for part, names in chosen.items():
         if not arguments.resume:

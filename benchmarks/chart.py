@@ -3,7 +3,9 @@
 from .measure import BY_HAND
 from .tools import OURS, PEERS
 
-_COLOURS = dict(zip((OURS, BY_HAND, *PEERS), ("#0072b2", "#009e73", "#e69f00", "#999999", "#cc79a7"), strict=True))
+_COLOURS = dict(
+    zip((OURS, BY_HAND, *PEERS), ("#0072b2", "#009e73", "#e69f00", "#999999", "#cc79a7"), strict=True)
+)
 
 
 def draw(results, path):

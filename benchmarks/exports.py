@@ -29,7 +29,10 @@ def llama(path, dtype="float32", dynamo=False):
             cache = DynamicCache()
             for index in range(2):
                 cache.update(past[f"key{index}"], past[f"value{index}"], index)
-                cache.layers[index].keys, cache.layers[index].values = past[f"key{index}"], past[f"value{index}"]
+                cache.layers[index].keys, cache.layers[index].values = (
+                    past[f"key{index}"],
+                    past[f"value{index}"],
+                )
             logits = self.net(input_ids, attention_mask, position_ids, past_key_values=cache).logits
             return logits, *(each for layer in cache.layers for each in (layer.keys, layer.values))
 
@@ -84,14 +87,16 @@ _NORMALIZATION = """$u = ReduceMean<axes={axes}>({x}); $d = Sub({x}, $u); $q = M
     $p = Max($c, #0); $e = Add($p, #0.001); $r = Sqrt($e); $i = Reciprocal($r); $s = Mul($i, P{shape});
     $g = Mul($d, $s); $ = Add($g, W{shape}); """
 _SIZES = "$s = Shape({x}); $i = Cast<to=6>($s); $ = Slice($i, @[0], @[{count}], @[0]); "
-_RESHAPE = "$k = Cast<to=6>(@{rest}); $c = Concat<axis=0>({sizes}, $k); $t = Cast<to=7>($c); $ = Reshape({x}, $t); "
+_RESHAPE = """$k = Cast<to=6>(@{rest}); $c = Concat<axis=0>({sizes}, $k); $t = Cast<to=7>($c);
+    $ = Reshape({x}, $t); """
 _DENSE = "$m = MatMul({x}, W[{before},{after}]); $ = Add($m, W[{after}]); "
 _HEADS = "$m = MatMul({x}, W[32,32]); $r = Reshape($m, @[-1,16,2,16]); $ = Transpose<perm={perm}>($r); "
 _ATTEND = """$p = MatMul({q}, {k}); $f = Mul($p, #0.25); $s = Softmax($f); $o = MatMul($s, {v});
     $t = Transpose<perm=[0,2,1,3]>($o); $ = Reshape($t, @[-1,16,32]); """
 _GELU = """$h = Mul({x}, #0.5); $n = Neg({x}); $d = Mul($n, #0.70710678); $e = Erf($d); $c = Sub(#1, $e);
     $ = Mul($h, $c); """
-_CONV = """$t = Transpose<perm=[0,3,1,2]>({x}); $c = Conv<{window}>($t, W[{after},{before},{k},{k}], W[{after}]);
+_CONV = """$t = Transpose<perm=[0,3,1,2]>({x});
+    $c = Conv<{window}>($t, W[{after},{before},{k},{k}], W[{after}]);
     $ = Transpose<perm=[0,2,3,1]>($c); """
 _BATCH_NORM = "$r = Relu({x}); $m = Mul($r, P[{channels}]); $ = Add($m, W[{channels}]); "
 _ENLARGE = """$t = Transpose<perm=[0,3,1,2]>({x}); $r = Resize<mode="linear">($t, "", #[1,1,2,2]);

@@ -117,6 +117,15 @@ def many_gathers(size):
     yield node("Add", ["v0", "u"], ["y"])
 
 
+def sliced_parts(size):
+    """Every part of one Split has a Slice of its own."""
+    yield from widened("m", 8 * size)
+    yield node("Split", ["m"], [f"s{i}" for i in range(size)], axis=1, num_outputs=size)
+    for i in range(size):
+        yield from cut(f"s{i}", f"p{i}", i % 5, i % 5 + 4, 1)
+    yield node("Concat", [f"p{i}" for i in range(size)], ["y"], axis=0)
+
+
 def many_transposes(size):
     """One value is transposed for each of its users, and each result is transposed back."""
     users = size // 3
@@ -208,7 +217,7 @@ FAMILIES = {
     for family in (
         *(chain, wide, shapes, branches, scaled_parts, weight_rows, transposes, many_slices, many_gathers),
         *(many_transposes, residuals, shrinking_slices, layer_sums, layer_chains, resizes, nested_concats),
-        scans,
+        *(sliced_parts, scans),
     )
 }
 

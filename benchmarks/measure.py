@@ -23,7 +23,7 @@ TOLERANCE = 2e-4
 GROWTH_SIZES = (1_000, 10_000)
 # By the name of the module that each is imported as.
 RUNTIMES = {"cv2": "OpenCV", "tract": "tract", "MNN": "MNN", "openvino": "OpenVINO"}
-_ROUNDS, _SECONDS, _SHORT_RUN = 7, 1.0, 0.1
+_ROUNDS, _SECONDS, _SHORT_RUN = 7, 0.3, 0.1
 
 
 def nodes(body):
@@ -43,7 +43,9 @@ def operators(model):
 def describe(path):
     """The figures of a file, and its domains other than the standard one."""
     found = operators(onnx.load(path, load_external_data=False))
-    files = [file for file in path.parent.iterdir() if file.is_file() and file.suffix not in (".npz", ".json")]
+    files = [
+        file for file in path.parent.iterdir() if file.is_file() and file.suffix not in (".npz", ".json")
+    ]
     row = {"ops": len(found), "file_mib": sum(file.stat().st_size for file in files) / 2**20}
     return row, {domain for domain, _ in found} - {"", "ai.onnx"}
 
@@ -137,7 +139,9 @@ def measure_model(source, tools, repeats=1, *, latency=True):
                 row["failed"] = " ".join(str(failure).split())[:160]
         if latency:
             # Exact mode is judged by its bits, and is left out here to save time.
-            time_in_turns({name: path for name, path in correct.items() if name != EXACT}, feed_sets[-1], rows)
+            time_in_turns(
+                {name: path for name, path in correct.items() if name != EXACT}, feed_sets[-1], rows
+            )
     return rows
 
 

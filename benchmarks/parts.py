@@ -57,7 +57,7 @@ PARTS = {
 
 
 class Results:
-    """One part's figures by name. They are saved after each measurement, so an interruption loses only one."""
+    """One part's figures by name. Each is saved at once, so that an interruption loses only one."""
 
     def __init__(self, cache, part):
         self._file = cache / "results" / f"{part}.json"

@@ -127,12 +127,13 @@ MODELS = {
     ),
     "sibling_layers": (
         "x[1,{C},{D}]",
-        "".join(f"{name} = MatMul(x, W[{{D}},{{D}}]); " for name in "abc") + "y = Sum(a, b, c)",
+        "".join(f"{name} = MatMul(x, W[{{D}},{{D}}]); " for name in "abc") + "p = Mul(a, b); y = Mul(p, c)",
         18,
     ),
     "channels_last_group_normalization": (
         "x[1,{C},{N},{N}]",
-        POINTWISE + "t = Transpose<perm=[0,2,3,1]>(c); g = Reshape(t, @[1,{N},{N},4,-1]); "
+        POINTWISE
+        + "t = Transpose<perm=[0,2,3,1]>(c); g = Reshape(t, @[1,{N},{N},4,-1]); "
         + UNIT.format(axes="@[1,2,4]").replace("(c,", "(g,")
         + "j = Reshape(n, @[1,{N},{N},{C}]); y = Transpose<perm=[0,3,1,2]>(j)",
         18,
@@ -140,12 +141,14 @@ MODELS = {
     "variance_of_centered": (
         TOKENS,
         """u = ReduceMean(x, @[1]); d = Sub(x, u); q = Mul(d, d); v = ReduceMean(q, @[1]);
-        m = ReduceMean(d, @[1]); n = Mul(m, m); c = Sub(v, n); p = Max(c, #0); e = Add(p, #1e-3); y = Sqrt(e)""",
+        m = ReduceMean(d, @[1]); n = Mul(m, m);
+        c = Sub(v, n); p = Max(c, #0); e = Add(p, #1e-3); y = Sqrt(e)""",
         18,
     ),
     "gelu_gate_of_erfc": (
         TOKENS,
-        LINEAR + "n = Neg(c); d = Mul(n, #0.70710678); e = Erf(d); a = Sub(#1, e); h = Mul(c, #0.5); y = Mul(h, a)",
+        LINEAR
+        + "n = Neg(c); d = Mul(n, #0.70710678); e = Erf(d); a = Sub(#1, e); h = Mul(c, #0.5); y = Mul(h, a)",
         18,
     ),
     "mish": (IMAGE, POINTWISE + "s = Softplus(c); t = Tanh(s); y = Mul(c, t)", 18),
@@ -180,7 +183,7 @@ MODELS = {
         REPEAT.format("v") + "y = MatMul(q, v)",
         18,
     ),
-    "broadcast_product": (f"q{HEADS} k[1,1,64,{{T}}]", "e = Expand(k, @[1,8,64,{T}]); y = MatMul(q, e)", 18),
+    "broadcast_product": ("q[1,{T},64] k[8,64,{T}]", "e = Expand(q, @[8,{T},64]); y = MatMul(e, k)", 18),
     "parallel_layers": (IMAGE, POINTWISE + f"d = {conv('x')}; y = Add(c, d)", 18),
     "unread_elements": (TOKENS, LINEAR + "t = Tanh(c); y = Gather<axis=1>(t, @0)", 18),
     "layer_before_enlarging": (IMAGE, ENLARGE + "y = Conv(r, W[{C},{C},1,1], W[{C}])", 18),
@@ -236,7 +239,9 @@ def measure_rule(name):
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.rules", description=__doc__)
-    parser.add_argument("rules", nargs="*", metavar="RULE", help="by default, every rule that is inexact or saves work")
+    parser.add_argument(
+        "rules", nargs="*", metavar="RULE", help="by default, every rule that is inexact or saves work"
+    )
     names = parser.parse_args().rules or TIMED
     if unknown := [name for name in names if name not in MODELS]:
         parser.error(f"there is no model for {', '.join(unknown)}; choose among {', '.join(MODELS)}")

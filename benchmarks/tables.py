@@ -132,7 +132,9 @@ def rules(results):
     """Two rules to a line."""
     cells = [[f"`{name}`", *(f"{share:.2f}" for share in both)] for name, both in results.items()]
     half = (len(cells) + 1) // 2
-    rows = [left + right for left, right in itertools.zip_longest(cells[:half], cells[half:], fillvalue=[""] * 3)]
+    rows = [
+        left + right for left, right in itertools.zip_longest(cells[:half], cells[half:], fillvalue=[""] * 3)
+    ]
     return {"rules": table(["Rule", "Small", "Large"] * 2, rows)}
 
 

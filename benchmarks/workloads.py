@@ -34,7 +34,10 @@ def export(path, source, by_hand, feeds, axes):
 
 def sentences():
     """A batch with padding, and one long text."""
-    feeds = [{"input_ids": tokens(*shape), "attention_mask": np.ones(shape, np.int64)} for shape in [(3, 19), (1, 128)]]
+    feeds = [
+        {"input_ids": tokens(*shape), "attention_mask": np.ones(shape, np.int64)}
+        for shape in [(3, 19), (1, 128)]
+    ]
     feeds[0]["attention_mask"][1, 12:] = 0
     return feeds
 
@@ -47,7 +50,12 @@ def trained_norms(net):
     torch.manual_seed(0)
     for layer in net.modules():
         if isinstance(layer, nn.BatchNorm2d):
-            for values, low, high in [(layer.weight, 0.3, 0.8), (layer.bias, -0.2, 0.2), (layer.running_mean, -0.2, 0.2), (layer.running_var, 0.5, 1.5)]:
+            for values, low, high in [
+                (layer.weight, 0.3, 0.8),
+                (layer.bias, -0.2, 0.2),
+                (layer.running_mean, -0.2, 0.2),
+                (layer.running_var, 0.5, 1.5),
+            ]:
                 nn.init.uniform_(values, low, high)
     return net.eval()
 
@@ -56,7 +64,9 @@ def classifier(path):
     """The head reads only the first token, so the last layer needs only that token's query."""
     from transformers import AutoModelForSequenceClassification
 
-    net = AutoModelForSequenceClassification.from_pretrained("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    net = AutoModelForSequenceClassification.from_pretrained(
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    )
     shorter = copy.deepcopy(net)
     shorter.last = shorter.distilbert.transformer.layer.pop(5)
 
@@ -67,7 +77,10 @@ def classifier(path):
         x, layer = net.distilbert(input_ids, attention_mask)[0], net.last
         lin = layer.attention
         mixed = F.scaled_dot_product_attention(
-            heads(lin.q_lin, x[:, :1]), heads(lin.k_lin, x), heads(lin.v_lin, x), attention_mask[:, None, None].bool()
+            heads(lin.q_lin, x[:, :1]),
+            heads(lin.k_lin, x),
+            heads(lin.v_lin, x),
+            attention_mask[:, None, None].bool(),
         )
         x = layer.sa_layer_norm(lin.out_lin(mixed.flatten(1)) + x[:, 0])
         return net.classifier(net.pre_classifier(layer.output_layer_norm(layer.ffn(x) + x)).relu())
@@ -91,7 +104,10 @@ class Adapted(nn.Module):
     def __init__(self, base, rank):
         super().__init__()
         self.base = base
-        self.down, self.up = nn.Linear(base.in_features, rank, bias=False), nn.Linear(rank, base.out_features, bias=False)
+        self.down, self.up = (
+            nn.Linear(base.in_features, rank, bias=False),
+            nn.Linear(rank, base.out_features, bias=False),
+        )
 
     def forward(self, x):
         return self.base(x) + self.up(self.down(x)) * 0.125
@@ -114,7 +130,11 @@ def lora(path):
     from transformers import AutoModel
 
     torch.manual_seed(0)
-    net = swap(AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2"), nn.Linear, lambda base: Adapted(base, 32))
+    net = swap(
+        AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2"),
+        nn.Linear,
+        lambda base: Adapted(base, 32),
+    )
     return export(path, net, swap(copy.deepcopy(net), Adapted, Adapted.merged), sentences(), TEXT_AXES)
 
 
@@ -123,7 +143,9 @@ class Branches(nn.Module):
 
     def __init__(self, before, after, kernels, stride=1, groups=1):
         super().__init__()
-        self.convs = nn.ModuleList(nn.Conv2d(before, after, k, stride, k // 2, groups=groups, bias=False) for k in kernels)
+        self.convs = nn.ModuleList(
+            nn.Conv2d(before, after, k, stride, k // 2, groups=groups, bias=False) for k in kernels
+        )
         self.norms = nn.ModuleList(nn.BatchNorm2d(after) for _ in kernels)
         self.skip = nn.BatchNorm2d(after) if (before, stride) == (after, 1) else None
 
@@ -140,7 +162,11 @@ class Branches(nn.Module):
         weight = bias = 0
         for kernel, norm in pairs:
             scale = norm.weight / (norm.running_var + norm.eps).sqrt()
-            weight = weight + F.pad(kernel, [(conv.weight.shape[-1] - kernel.shape[-1]) // 2] * 4) * scale[:, None, None, None]
+            weight = (
+                weight
+                + F.pad(kernel, [(conv.weight.shape[-1] - kernel.shape[-1]) // 2] * 4)
+                * scale[:, None, None, None]
+            )
             bias = bias + norm.bias - norm.running_mean * scale
         conv.weight, conv.bias = nn.Parameter(weight), nn.Parameter(bias)
         return nn.Sequential(conv, nn.ReLU())
@@ -152,18 +178,30 @@ def branched(path, blocks):
     def plain(net):
         return Calls(net, lambda net, x: net(x).mean((2, 3)))
 
-    return export(path, plain(net), plain(swap(copy.deepcopy(net), Branches, Branches.merged)), images(3, 224), IMAGE_AXES)
+    return export(
+        path,
+        plain(net),
+        plain(swap(copy.deepcopy(net), Branches, Branches.merged)),
+        images(3, 224),
+        IMAGE_AXES,
+    )
 
 
 def repvgg(path):
     """The branches that were trained side by side were not merged before the export."""
     torch.manual_seed(0)
     widths = [3, 48, 48, 48, 96, 96, 96, 96, 192, 192, 192, 192, 192, 192]
-    return branched(path, [Branches(a, b, (3, 1), 1 + (a != b or i == 1)) for i, (a, b) in enumerate(itertools.pairwise(widths))])
+    return branched(
+        path,
+        [
+            Branches(a, b, (3, 1), 1 + (a != b or i == 1))
+            for i, (a, b) in enumerate(itertools.pairwise(widths))
+        ],
+    )
 
 
 def segformer(path):
-    """The head enlarges four feature maps and then mixes their channels, which costs less before the enlarging."""
+    """The head enlarges four feature maps and then mixes their channels, which costs less the other way."""
     from transformers import SegformerConfig, SegformerForSemanticSegmentation
 
     torch.manual_seed(0)
@@ -174,12 +212,16 @@ def segformer(path):
         linears = [each for each in head.modules() if isinstance(each, nn.Linear)]
         parts = [
             F.conv2d(feature, (mix @ linear.weight)[..., None, None], mix @ linear.bias)
-            for feature, linear, mix in zip(maps, linears, head.linear_fuse.weight[:, :, 0, 0].chunk(4, 1)[::-1], strict=True)
+            for feature, linear, mix in zip(
+                maps, linears, head.linear_fuse.weight[:, :, 0, 0].chunk(4, 1)[::-1], strict=True
+            )
         ]
         larger = (F.interpolate(part, parts[0].shape[2:], mode="bilinear") for part in parts[1:])
         return head.classifier(head.batch_norm(sum(larger, parts[0])).relu())
 
-    return export(path, Calls(net, lambda net, x: net(x)[0]), Calls(net, mixed_first), images(3, 256), IMAGE_AXES)
+    return export(
+        path, Calls(net, lambda net, x: net(x)[0]), Calls(net, mixed_first), images(3, 256), IMAGE_AXES
+    )
 
 
 def grouped_decode(path):
@@ -188,17 +230,25 @@ def grouped_decode(path):
     groups, share, size, depth = 3, 3, 64, 4
     width = groups * share * size
     net = nn.ModuleList(
-        nn.ModuleList(nn.Linear(width, n, bias=False) for n in (width, groups * size, groups * size, width)) for _ in range(depth)
+        nn.ModuleList(nn.Linear(width, n, bias=False) for n in (width, groups * size, groups * size, width))
+        for _ in range(depth)
     )
 
     def step(repeat):
         def forward(net, x, **past):
             for index, (query, key, value, out) in enumerate(net):
-                q, k, v = (linear(x).unflatten(-1, (-1, size)).transpose(1, 2) for linear in (query, key, value))
+                q, k, v = (
+                    linear(x).unflatten(-1, (-1, size)).transpose(1, 2) for linear in (query, key, value)
+                )
                 k, v = torch.cat([past[f"key{index}"], k], 2), torch.cat([past[f"value{index}"], v], 2)
                 batch, _, length, _ = k.shape
                 if repeat:
-                    k, v = (each[:, :, None].expand(batch, groups, share, length, size).reshape(batch, -1, length, size) for each in (k, v))
+                    k, v = (
+                        each[:, :, None]
+                        .expand(batch, groups, share, length, size)
+                        .reshape(batch, -1, length, size)
+                        for each in (k, v)
+                    )
                 else:
                     q = q.reshape(batch, groups, -1, size)
                 mixed = (q @ k.transpose(2, 3) * size**-0.5).softmax(-1) @ v
@@ -208,7 +258,10 @@ def grouped_decode(path):
         return Calls(net, forward)
 
     names = [f"{kind}{index}" for index in range(depth) for kind in ("key", "value")]
-    feeds = [{"x": normal(b, n, width)} | {name: normal(b, groups, past, size) for name in names} for b, n, past in [(2, 5, 7), (1, 1, 1024)]]
+    feeds = [
+        {"x": normal(b, n, width)} | {name: normal(b, groups, past, size) for name in names}
+        for b, n, past in [(2, 5, 7), (1, 1, 1024)]
+    ]
     axes = {"x": {0: "batch", 1: "seq"}} | {name: {0: "batch", 2: "past"} for name in names}
     return export(path, step(True), step(False), feeds, axes)
 
@@ -220,11 +273,13 @@ def neighbours(path):
     index, scan = next((i, node) for i, node in enumerate(proto.graph.node) if node.op_type == "Scan")
     proto.graph.initializer.append(onnx.numpy_helper.from_array(np.array([1]), "middle"))
     del proto.graph.node[index]
-    for offset, node in enumerate([
-        make_node("Unsqueeze", [scan.input[1], "middle"], ["points"]),
-        make_node("Sub", [scan.input[0], "points"], ["differences"]),
-        make_node("ReduceSumSquare", ["differences"], [scan.output[1]], axes=[2], keepdims=0),
-    ]):
+    for offset, node in enumerate(
+        [
+            make_node("Unsqueeze", [scan.input[1], "middle"], ["points"]),
+            make_node("Sub", [scan.input[0], "points"], ["differences"]),
+            make_node("ReduceSumSquare", ["differences"], [scan.output[1]], axes=[2], keepdims=0),
+        ]
+    ):
         proto.graph.node.insert(index + offset, node)
     twin_of(path).parent.mkdir(exist_ok=True)
     onnx.save(proto, twin_of(path))
