@@ -99,7 +99,7 @@ def faults(parts):
         for shapes, row in rows.items():
             for runtime, (before, after) in row.items():
                 if before != after and (before == "ok" or after == "wrong"):
-                    yield f"{runtime} on {name} with {shapes} shapes: the source {before}, the result {after}"
+                    yield f"{runtime} on {name} with {shapes} shapes went from {before} to {after}"
 
 
 def main():

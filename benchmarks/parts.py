@@ -51,8 +51,8 @@ PARTS = {
     "corpus": Part(sorted(corpus.BUILDERS), _corpus_model, tables.corpus),
     "exports": Part(exports.BUILDERS, _export, tables.exports),
     "runtimes": Part(exports.BUILDERS, _runtimes, tables.runtimes),
-    "rules": Part(rules.TIMED, lambda name, _: rules.measure_rule(name), tables.rules),
-    "scaling": Part(FAMILIES, lambda name, _: measure_growth(name), tables.scaling),
+    "rules": Part(rules.TIMED, lambda name, arguments: rules.measure_rule(name), tables.rules),
+    "scaling": Part(FAMILIES, lambda name, arguments: measure_growth(name), tables.scaling),
 }
 
 

@@ -8,11 +8,13 @@ import re
 import statistics
 from pathlib import Path
 
+import onnxlathe
+
 from .measure import AGAIN, BY_HAND, GROWTH_SIZES, SOURCE
 from .tools import EXACT, OPSET_23, OURS, PEERS
 
 _COSTS = {"ops": "Ops left", "seconds": "Time", "peak_mib": "Peak memory", "file_mib": "File size"}
-_PACKAGES = (OURS, *PEERS, "onnx", "onnxruntime", "numpy", "protobuf")
+_PACKAGES = (*PEERS, "onnx", "onnxruntime", "numpy", "protobuf")
 
 
 def number(value):
@@ -174,7 +176,8 @@ def machine():
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in _PACKAGES)
     return (
         f"Measured on {named[1] if named else platform.machine()}, {len(os.sched_getaffinity(0))} cores and "
-        f"{memory:.0f} GiB, under Linux and Python {platform.python_version()}, with {versions}."
+        f"{memory:.0f} GiB, under Linux and Python {platform.python_version()}, with "
+        f"{OURS} {onnxlathe.__version__}, {versions}."
     )
 
 

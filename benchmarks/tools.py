@@ -21,7 +21,9 @@ PROGRAMS = {
     OPSET_23: _OURS.format(", target_opset=23"),
 }
 # A child's ru_maxrss starts at the size of its parent, so the child reports its own peak.
+# PyTorch is hidden, since onnxsim imports it where it is installed, and would be charged for that.
 _PROCESS = """import sys
+sys.modules['torch'] = None
 source, result, external = sys.argv[1], sys.argv[2], sys.argv[3] == 'True'
 {}
 print('\\n', *[line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')])
