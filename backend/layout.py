@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import attrs
 
 from ..ir.dtypes import INTEGERS
@@ -48,8 +50,7 @@ class Layout:
         return message
 
 
-@attrs.frozen
-class ExternalEncoding:
+class ExternalEncoding(NamedTuple):
     """How a model with a data file is encoded. The offsets do not depend on the file's name."""
 
     module: Module

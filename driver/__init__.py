@@ -70,7 +70,9 @@ services.provider = _provider
 
 def _imported(module: str) -> object:
     with collector.collector_paused():
-        return importlib.import_module(f"{__name__}.{module}")
+        found = importlib.import_module(f"{__name__}.{module}")
+        collector.age_all()
+        return found
 
 
 def _import_on_use(name: str) -> Any:

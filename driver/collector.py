@@ -20,3 +20,13 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         gc.enable()
+
+
+def age_all() -> None:
+    """Count every object as old, which spares what an import has made the collections of the young.
+
+    Objects that the program has frozen would thaw, so then nothing is done.
+    """
+    if not gc.get_freeze_count():
+        gc.freeze()
+        gc.unfreeze()

@@ -105,7 +105,9 @@ class Expr:
         return from_terms(total)
 
     def __mul__(self, other: Dim) -> Dim:
-        return self if other == 1 else from_terms(multiply_terms(self.terms, terms_of(other)))
+        if not isinstance(other, int):
+            return from_terms(multiply_terms(self.terms, other.terms))
+        return self if other == 1 else from_terms({m: c * other for m, c in self.terms.items()})
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -164,7 +166,7 @@ def from_terms(terms: Terms, *, limited: bool = True) -> Dim:
     key = "+".join(["*".join([str(c), *[atom.key for atom in m]]) for m, c in kept])
     if limited and (len(kept) > MAX_TERMS or len(key) > MAX_KEY):
         return number_between(INT64_MIN, INT64_MAX)
-    return Expr(dict(kept), key)
+    return Expr(dict(terms if len(terms) == 1 else kept), key)  # a copy hashes nothing again
 
 
 def from_atom(atom: Atom) -> Expr:

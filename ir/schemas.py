@@ -11,8 +11,6 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-import attrs
-
 from .attributes import ELEMENT_KINDS, MOVED, Attribute, Kind
 from .core import ABSENT, Value
 from .dtypes import DType
@@ -49,8 +47,7 @@ class Formal(NamedTuple):
         return Formal(variable, word[len(variable) :])
 
 
-@attrs.frozen
-class Signature:
+class Signature(NamedTuple):
     """The operands or the results of an operator."""
 
     formals: tuple[Formal, ...]
@@ -70,8 +67,7 @@ class Signature:
         return str(self.least) if self.least == len(self.formals) else f"{self.least} to {len(self.formals)}"
 
 
-@attrs.frozen
-class Schema:
+class Schema(NamedTuple):
     """One version of one operator."""
 
     operands: Signature

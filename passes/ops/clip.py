@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import attrs
 import numpy as np
 
 from ...ir.core import ABSENT, Op, Value
@@ -35,8 +34,7 @@ def finite_range(dtype: DType) -> tuple[float, float]:
     return -largest, largest
 
 
-@attrs.frozen
-class Clip:
+class Clip(NamedTuple):
     """A Clip of any opset. A bound that is not known is None."""
 
     x: Value

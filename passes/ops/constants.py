@@ -35,7 +35,7 @@ def uniform(value: Value) -> Array | None:
 
 def number(value: Value) -> int | float | None:
     """The number that fills the value, whatever its shape. The conversion to Python is exact."""
-    element = uniform(value)
+    element = value.fill if value.tensor is None else uniform(value)
     if element is None:
         return None
     if value.dtype == DType.BFLOAT16:

@@ -12,8 +12,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import attrs
-
 from ...ir.analysis.dataflow import loop_states
 from ...ir.core import Op, Region, Value
 
@@ -38,8 +36,7 @@ class Rows(NamedTuple):
     axis: int
 
 
-@attrs.frozen
-class Iteration:
+class Iteration(NamedTuple):
     """A well-formed Loop, or a well-formed Scan without the batch axis of opset 8."""
 
     body: Region

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-
-import attrs
+from typing import NamedTuple
 
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dims import Dim
@@ -12,8 +11,7 @@ from .axes import normal_axes
 from .constants import number
 
 
-@attrs.frozen
-class Pad:
+class Pad(NamedTuple):
     """A Pad of any opset. A part that is not known, or that does not fit the others, is None."""
 
     op: Op

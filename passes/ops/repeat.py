@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import attrs
+from typing import NamedTuple
 
 from ...ir.core import Op, Value
 from ...ir.dims import Dim, product
@@ -10,8 +10,7 @@ from ...ir.types import Shape
 from .axes import normal_axes
 
 
-@attrs.frozen
-class Repeat:
+class Repeat(NamedTuple):
     """In row-major order, the result holds each run of `block` elements of `x` `times` times in a row."""
 
     x: Value

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeVar
-
-import attrs
+from typing import NamedTuple, TypeVar
 
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dims import Dim
@@ -18,8 +16,7 @@ _GENERAL_SINCE = 11
 _T = TypeVar("_T")
 
 
-@attrs.frozen
-class Resize:
+class Resize(NamedTuple):
     """A Resize or Upsample of any opset. A part that is not known, or does not fit the others, is None."""
 
     op: Op

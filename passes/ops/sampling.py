@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import attrs
+from typing import NamedTuple
 
 from ...ir.arithmetic import at_most
 from ...ir.core import Op, Value
@@ -16,8 +16,7 @@ ENLARGEMENTS = (*RESIZES, "Expand", "Tile")
 LINEAR_POOLS = ("AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum")
 
 
-@attrs.frozen
-class Enlargement:
+class Enlargement(NamedTuple):
     """An op with more results than operand elements, each an average of some with weights that sum to one."""
 
     op: Op

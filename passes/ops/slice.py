@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import attrs
-
 from ...ir.arithmetic import at_least, ceildiv, maximum, minimum
 from ...ir.core import Op, Value
 from ...ir.dims import INT64_MAX, MAX_SIZE, Dim
@@ -68,8 +66,7 @@ def _position(index: Dim, size: Dim) -> Dim | None:
     return index + size if is_from_back else None
 
 
-@attrs.frozen
-class Slice:
+class Slice(NamedTuple):
     """A Slice of any opset. A part that is not known, or that does not fit the others, is None."""
 
     x: Value

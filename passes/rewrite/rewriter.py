@@ -135,7 +135,8 @@ class Rewriter(RuleBuilder):
         """Move all uses of `old`. A new value takes over its name and what is known about it."""
         if old is new:
             return
-        is_new = new in self.change.constants or (new.name is None and new.producer in self.change.created)
+        change = self.change
+        is_new = new in change.constants or (new.name is None and new.producer in change.created)
         if is_new and not new.name and old.name and not old.kept:
             store(new, "name", old.name)
             store(new, "declared", new.declared or old.declared)
@@ -151,7 +152,7 @@ class Rewriter(RuleBuilder):
         )
         for user, _ in old.uses:
             self.revisit(user, infer=not same or user.is_terminator)
-        self.change.replace(old, new)
+        change.replace(old, new)
 
     def replace_op(self, op: Op, values: Sequence[Value]) -> None:
         """Replace each result, and erase the op with all that only it needed."""

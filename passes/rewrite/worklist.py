@@ -58,7 +58,7 @@ class Worklist:
             ops = _in_order(self.root, [])
             self._listed = run.count, ops, [op.kind for op in ops]
         _, ops, kinds = self._listed
-        queue.seed(op for op, kind in zip(ops, kinds, strict=True) if fresh[kind])
+        queue.seed([op for op, kind in zip(ops, kinds, strict=True) if fresh[kind]])
         self._growing = growing
         self._cycling = run.count + _REWRITES_AT_LEAST + _REWRITES_PER_OP * len(ops)
         limit, stale = run.options.rewrite_limit, queue.stale

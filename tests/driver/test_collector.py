@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-from onnxlathe.collector import collector_paused
+from onnxlathe.collector import age_all, collector_paused
 
 
 @pytest.fixture(autouse=True)
@@ -39,3 +39,14 @@ def test_a_run_ends_just_as_another_has_looked(monkeypatch):
     with collector_paused():
         pass
     assert isenabled()
+
+
+def test_ageing_leaves_frozen_objects_frozen():
+    gc.freeze()
+    try:
+        age_all()
+        assert gc.get_freeze_count()
+    finally:
+        gc.unfreeze()
+    age_all()
+    assert not gc.get_freeze_count()

@@ -71,7 +71,7 @@ def negated_term(op: Op, build: Rewriter, a: Value, b: Value) -> Value:
 def constant_chain(op: Op, build: Rewriter) -> Value | None:
     """(x * a + b) * c -> x * (a * c) + b * c, and so for any chain of Add, Sub, Mul and Div with constants.
     Constants near the ends of the type's range stay apart, as does the epsilon in (1 - p) + 1e-8."""
-    found = as_affine(op) if any(operand.made_by(*_ARITHMETIC) for operand in op.operands) else None
+    found = as_affine(op) if any(each.private_producer(*_ARITHMETIC) for each in op.operands) else None
     return None if found is None else absorb_upstream(build, op, *found, kinds=_ARITHMETIC)
 
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dtypes import INTEGER_RANGES
-from ...ops.axes import broadcasts_into, either_order, same_type
+from ...ops.axes import broadcasts_into, same_type
 from ...ops.constants import number
 from ...ops.effects import is_inference_dropout
 from ...ops.traits import COMMUTATIVE, NUMPY_BROADCASTING
@@ -31,8 +30,10 @@ def inference_dropout(op: Op, build: Rewriter) -> list[Value] | None:
 
 def _unchanged(op: Op, *elements: float, sign: float | None = None) -> Value | None:
     """The operand whose partner is filled with one of the elements and does not broadcast it."""
-    pairs: Iterable[tuple[Value, Value]] = either_order(op)
-    for x, other in pairs if op.kind in COMMUTATIVE else list(pairs)[:1]:
+    if len(op.operands) != 2:
+        return None
+    a, b = op.operands
+    for x, other in ((a, b), (b, a)) if op.kind in COMMUTATIVE else ((a, b),):
         found = number(other)
         if found is None or found not in elements:
             continue

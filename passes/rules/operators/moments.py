@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import attrs
+from typing import NamedTuple
 
 from ....ir.core import Op, Value
 from ....ir.dims import product as size_of
@@ -11,8 +11,7 @@ from ...ops.axes import reduced_axes
 from .formulas import Product, is_about, product, products_around, scalar, scaled, squared
 
 
-@attrs.frozen
-class Normalized:
+class Normalized(NamedTuple):
     """`value` is x normalized over `axes`, times `scale` and plus `shift` where there are any."""
 
     value: Value
@@ -133,7 +132,7 @@ def _times(bare: Normalized, whole: Product, known: dict[Value, int]) -> Normali
     others = whole.besides(known)
     if others is None or len(others) > 1 or whole.coefficient != 1:
         return None
-    return attrs.evolve(bare, value=whole.value, scale=others[0] if others else None)
+    return bare._replace(value=whole.value, scale=others[0] if others else None)
 
 
 def with_shift(norm: Normalized) -> list[Normalized]:
@@ -141,7 +140,7 @@ def with_shift(norm: Normalized) -> list[Normalized]:
     op = norm.value.private_user("Add")
     if op is None:
         return [norm]
-    return [norm, attrs.evolve(norm, value=op.result, shift=op.operands[1 - op.operands.index(norm.value)])]
+    return [norm, norm._replace(value=op.result, shift=op.operands[1 - op.operands.index(norm.value)])]
 
 
 def _terms(op: Op, wanted: tuple[Value, ...], sign: int = 1, depth: int = 1) -> list[Product]:
@@ -170,12 +169,12 @@ def _distributed(rate: Normalized, mean: Value) -> list[Normalized]:
     present = [(term.coefficient, term.powers) for term in terms]
     if not all(term in present for term in expected):
         return []
-    norm = attrs.evolve(rate, value=total.result)
+    norm = rate._replace(value=total.result)
     if not others:
         return with_shift(norm)
     if others[0].coefficient != 1 or others[0].ops:
         return []
-    return [attrs.evolve(norm, shift=others[0].value)]
+    return [norm._replace(shift=others[0].value)]
 
 
 def spans(parameter: Value | None, x: Value, axes: tuple[int, ...]) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-import attrs
 import numpy as np
 
 from ....ir.core import Op, Value
@@ -39,12 +38,12 @@ def _in_half_precision(norm: Normalized) -> list[Normalized]:
         return []
     if not up.operands[0].dtype == down.result.dtype == DType.FLOAT16:
         return []
-    norm = attrs.evolve(norm, value=down.result, x=up.operands[0])
+    norm = norm._replace(value=down.result, x=up.operands[0])
     times = down.result.private_user("Mul")
     if times is None:
         return with_shift(norm)
     scale = times.operands[1 - times.operands.index(down.result)]
-    return [norm, *with_shift(attrs.evolve(norm, value=times.result, scale=scale))]
+    return [norm, *with_shift(norm._replace(value=times.result, scale=scale))]
 
 
 def _sizes(norm: Normalized, axes: tuple[int, ...]) -> tuple[int, ...] | None:

@@ -94,8 +94,10 @@ def scale_other_factor(op: Op, build: Rewriter) -> Value | None:
     for index in (1, 0):
         scaled, other = op.operands[index], op.operands[1 - index]
         scaling = scaled.made_by("Mul", "Div") if scaled.sole_user else None
-        x, affine = (scaling and as_affine(scaling)) or (None, Affine())
-        if x is not None and not affine.shape and (moved := absorb_upstream(build, op, other, affine)):
+        if scaling is None or (found := as_affine(scaling)) is None:
+            continue
+        x, affine = found
+        if not affine.shape and (moved := absorb_upstream(build, op, other, affine)):
             return build.op("MatMul", *((moved, x) if index else (x, moved)))
     return None
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-
-import attrs
+from typing import NamedTuple
 
 from ....ir.core import Op
 from ....ir.dtypes import DType
@@ -16,8 +15,7 @@ from ...ops.traits import LAYERS
 QUANTIZED = "a runtime looks for the quantizers beside these ops"
 
 
-@attrs.frozen
-class Pointwise:
+class Pointwise(NamedTuple):
     """A layer with constant weights, in a type that is wide enough to reorder its sums."""
 
     op: Op
