@@ -95,6 +95,9 @@ def mapped(tensor: Tensor, affine: Affine) -> Tensor:
         return array + shift.astype(array.dtype) if shifts else array
 
     shape = np.broadcast_shapes(tensor.shape, affine.shape)
+    if math.prod(shape) * tensor.dtype.bits <= SMALL * 8:
+        with np.errstate(all="ignore"):
+            return Tensor.of(apply(tensor.array(), affine.scale, affine.shift), tensor.dtype)
     sources = [tensor, Tensor.of(affine.scale), Tensor.of(affine.shift)]
     return Tensor.pieced(tensor.dtype, shape, pieces.elementwise(apply), sources)
 

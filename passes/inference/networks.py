@@ -145,7 +145,9 @@ def _windows(op: Op, sizes: Shape, kernel: tuple[int, ...] | None) -> list[Dim]:
 
 def _steps(op: Op, size: Dim, slack: int, stride: int, before: int) -> Dim:
     """How many windows fit. `slack` is the padding less one window; an empty axis is an error."""
-    room, least_room, end = size + slack, 1 + slack, size + before
+    if stride == 1 and not isinstance(size, int):
+        return size + (slack + 1)
+    room, least_room = size + slack, 1 + slack
     if isinstance(room, int) and room < 0:
         if op.kind == "Conv":
             raise ShapeError("the kernel is larger than the padded input")
@@ -158,7 +160,7 @@ def _steps(op: Op, size: Dim, slack: int, stride: int, before: int) -> Dim:
     if not op.attr("ceil_mode") or stride == 1:
         return floordiv(room, stride) + 1
     # Whether a last window that starts in the padding counts depends on the opset and the runtime.
-    steps = ceildiv(room, stride)
+    steps, end = ceildiv(room, stride), size + before
     return (
         steps + 1 if isinstance(steps, int) and isinstance(end, int) and steps * stride < end else unknown()
     )
