@@ -1,4 +1,4 @@
-"""`save`: at every moment the destination is the old model or the new one, whole."""
+"""`save`, which is atomic: at every moment the destination holds the complete old model or the new one."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def write_files(
     try:
         check_destination(path)
         if data_file is not None and external_data is False:
-            raise OptionError("`data_file` and `external_data=False` exclude each other; give one")
+            raise OptionError("`data_file` and `external_data=False` are mutually exclusive; give only one")
         data_path = None if data_file is None else chosen_data_path(module, path, data_file)
         _check_sources(module, path, external_data is False, data_path)
         with collector_paused():
@@ -67,7 +67,7 @@ def write_files(
 def check_destination(path: str) -> None:
     """Raise for a destination that cannot become a model file."""
     if "\0" in path:
-        raise SaveError(f"{path}: no path holds a NUL; choose another destination")
+        raise SaveError(f"{path}: a path cannot contain a NUL; choose another destination")
     if not os.path.basename(path) or _is_special(path):
         raise SaveError(f"{path}: this is a folder, a device or a stream; give the path of a file")
     if path.lower().endswith(".ort"):
@@ -129,7 +129,7 @@ def _write(
     message = None
     if form := _TEXT_FORMS.get(os.path.splitext(path)[1].lower()):
         if external_data:
-            raise SaveError(f"{path}: a text form holds its weights itself; write a .onnx file instead")
+            raise SaveError(f"{path}: a text format cannot use external data; write a .onnx file instead")
         message = _as_text(module, form, path)
     elif external_data is False or (external_data is None and not module.external_data):
         message = encode_inline(module)
@@ -189,12 +189,14 @@ def chosen_data_path(module: Module, path: str, data_file: object) -> str:
     folder, name = os.path.split(given)
     is_elsewhere = folder and os.path.abspath(folder) != os.path.abspath(home)
     if name in ("", os.curdir, os.pardir) or "\0" in given or is_elsewhere:
-        raise SaveError(f"{given}: a data file lies beside its model; give a name without a folder")
+        raise SaveError(f"{given}: a data file is written beside its model; give a name without a folder")
     data_path = os.path.join(home, name)
     if same_entry(data_path, path) or os.path.abspath(data_path) == os.path.abspath(path):
         raise SaveError(f"{given}: this is the model itself; give the data file another name")
     if not _is_free(module, path, data_path):
-        raise SaveError(f"{data_path}: this is no plain file, or the source needs it; choose another name")
+        raise SaveError(
+            f"{data_path}: this is not a regular file, or the source needs it; choose another name"
+        )
     return data_path
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from onnxlathe.ir.schemas import first_opset
 from onnxlathe.passes.lowering.table import LOWERING
 from onnxlathe.passes.pipeline import PASSES, SETTLE, SETTLE_DOC
 from onnxlathe.passes.rule import REGION
@@ -10,10 +11,19 @@ PAGE = Path(__file__).with_name("rules.md")
 INTRODUCTION = """\
 # Passes and rules
 
-`python docs/rules_page.py` writes this page from the source. The passes run in this order, and the rules of
-each stay in force through the later ones. `--passes` and `--skip` take any name here. A rule marked exact
-keeps every bit, and runs under `--exact`. What is
-[off by default](guarantees.md#rewrites-that-are-off-by-default) runs with `--enable NAME`.
+The passes run in the order below, and the rules of each pass stay active during the later ones. `--passes`,
+`--skip` and `--enable` accept the name of any pass or rule. `python docs/rules_page.py` generates this page
+from the source.
+
+- **Rule** links to the file that defines the rule.
+- **Opset** is the lowest opset of a model in which the rule can fire. Some of its forms may need a later one.
+- **Default** says whether a default run uses the rule. A rule that is
+  [off](guarantees.md#rewrites-that-are-off-by-default) needs `--enable NAME`. One that is partly on skips
+  only the rewrites that some runtime cannot handle. One that runs on request needs an option that rules out
+  the op.
+- **Exact** marks the rules that preserve every bit of the result. Only these run under `--exact`.
+- **Rewrite** uses `a -> b` for "a is replaced with b", and `@` for a matrix product. A constant *broadcasts*
+  x if it makes the result's shape larger than that of x.
 """
 MOST_KINDS_SHOWN = 6
 
@@ -23,7 +33,26 @@ def tried_on(rule):
         return "each region" if rule.kinds else "every op"
     names = [kind.rpartition("::")[2] for kind in rule.kinds]
     shown = ", ".join(names[:MOST_KINDS_SHOWN])
-    return shown if len(names) <= MOST_KINDS_SHOWN else f"{shown}, ..."
+    return shown if len(names) <= MOST_KINDS_SHOWN else f"{shown} and others"
+
+
+def link(rule):
+    path = rule.function.__module__.removeprefix("onnxlathe.").replace(".", "/")
+    return f"[`{rule.name}`](../{path}.py)"
+
+
+def lowest_opset(rule):
+    """A rule needs its own opset, and one in which an operator that it is tried on exists."""
+    return max(rule.since, min((first_opset(kind) or 1 for kind in rule.kinds), default=1))
+
+
+def default(each, rule):
+    if rule.lowers:
+        return "on request"
+    off = each.off or rule.off
+    if off is None:
+        return "on"
+    return "partly on" if off.partly else "off"
 
 
 def escaped(text):
@@ -31,7 +60,7 @@ def escaped(text):
 
 
 def with_default(item):
-    """The description, and why the pass or rule waits until it is enabled."""
+    """The description, followed by the reason why the pass or rule is off by default."""
     if item.off is None:
         return escaped(item.doc)
     return (
@@ -45,12 +74,14 @@ def page():
         lines += [
             f"## {each.name}\n",
             f"{with_default(each)}\n",
-            "| Rule | Tried on | Exact | Rewrite |",
-            "|---|---|---|---|",
+            "| Rule | Opset | Default | Exact | Rewrite |",
+            "|---|---|---|---|---|",
         ]
         for rule in each.rules:
+            exact = "yes" if rule.exact else "no"
+            rewrite = f"{with_default(rule)}<br>*Tried on {tried_on(rule)}.*"
             lines.append(
-                f"| `{rule.name}` | {tried_on(rule)} | {'yes' * rule.exact} | {with_default(rule)} |"
+                f"| {link(rule)} | {lowest_opset(rule)} | {default(each, rule)} | {exact} | {rewrite} |"
             )
         lines.append("")
     return "\n".join([*lines, f"## {SETTLE}\n", f"{SETTLE_DOC}\n"])

@@ -149,7 +149,7 @@ def assert_same(want: Any, got: Any, exact: bool = False) -> None:
     elif exact:
         np.testing.assert_array_equal(got, want)
         numbers = ~np.isnan(want)
-        _require(got[numbers].tobytes() == want[numbers].tobytes(), "a zero has the other sign")
+        _require(got[numbers].tobytes() == want[numbers].tobytes(), "a zero has the opposite sign")
     else:
         rtol, atol = (1e-2, 1e-3) if want.dtype == np.float16 else (1e-4, 1e-5)
         np.testing.assert_allclose(got, want, rtol, atol)

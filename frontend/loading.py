@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 # A file of up to this size is read whole, and is not kept open.
 _READ_WHOLE = 1 << 20
-_DAMAGED = "the file is truncated, damaged or no ONNX model; fetch or export it again"
+_DAMAGED = "the file is truncated, damaged or not an ONNX model; fetch or export it again"
 
 
 def lower(model: ModelProto) -> Module:
@@ -56,7 +56,9 @@ def load(path: str | os.PathLike[str], *, external_data: bool = True) -> Module:
         raise OptionError(f"expected a path and got {type(path).__name__}; for a ModelProto, use `lower`")
     name = os.fsdecode(path)
     if "\0" in name:
-        raise ModelError(f"{name}: no path holds a NUL; to read bytes, parse them with onnx and use `lower`")
+        raise ModelError(
+            f"{name}: a path cannot contain a NUL; to read bytes, parse them with onnx and use `lower`"
+        )
     try:
         with collector_paused():
             return _load(name, DataFiles(name) if external_data else None)

@@ -47,7 +47,7 @@ class Lowering:
 
     def module(self, proto: ModelProto) -> Module:
         if not proto.HasField("graph"):
-            raise ModelError("there is no graph in it, so it is no ONNX model or is cut off; fetch it again")
+            raise ModelError("the file has no graph, so it is truncated or not an ONNX model; fetch it again")
         self._ir_version = proto.ir_version
         opsets, imports = _imports(proto.opset_import)
         if (
@@ -60,7 +60,7 @@ class Lowering:
             )
         self._opsets = opsets if imports else {"": 1}
         if opsets.get("", 0) > NEWEST_OPSET:
-            _log.warning("opset %d is newer than %d, so its ops stay as they are", opsets[""], NEWEST_OPSET)
+            _log.warning("opset %d is newer than %d, so its ops are left unchanged", opsets[""], NEWEST_OPSET)
         module = Module(self._graph(proto.graph), opsets, proto.ir_version, imports=imports)
         for function in map(self._function, proto.functions):
             if module.functions.setdefault(function.key, function) is not function:
@@ -183,7 +183,9 @@ class Lowering:
         if given := proto.attribute[:]:
             attributes = dict(map(self._attribute, given))
             if len(attributes) != len(given):
-                raise ModelError(f"{op_type} '{text(proto.name)}' has two attributes of one name; {_REMEDY}")
+                raise ModelError(
+                    f"{op_type} '{text(proto.name)}' has two attributes with the same name; {_REMEDY}"
+                )
             proto.ClearField("attribute")
         written = take_text(proto, "domain")
         domain = "" if written is None or written == "ai.onnx" else written

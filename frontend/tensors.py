@@ -47,7 +47,7 @@ class TensorReader:
         name = name or text(proto.name)
         if not dtype or min(shape, default=0) < 0:
             raise ModelError(
-                f"tensor '{name}' has no element type or a negative size; export the model again"
+                f"tensor '{name}' has no element type or a negative dimension; export the model again"
             )
         if len(shape) > _MAX_RANK or (0 in shape and math.prod(filter(None, shape)) > _MAX_ELEMENTS):
             raise ModelError(f"tensor '{name}' has a shape that no array can have; export the model again")

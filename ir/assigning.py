@@ -1,4 +1,4 @@
-"""What an assignment to a documented member does: it takes effect everywhere, or raises at once."""
+"""Assignments to documented members of the IR. Each takes effect everywhere, or raises at once."""
 
 from __future__ import annotations
 
@@ -22,9 +22,11 @@ from .types import Declaration, TensorType, Type
 
 def assign(target: Value | Op | Region, member: str, new: Any) -> None:
     if target is ABSENT:
-        raise OptionError("ABSENT stands for every omitted operand; give the op another with `set_operand`")
+        raise OptionError(
+            "ABSENT is shared by all omitted operands; give the op a real operand with `set_operand`"
+        )
     if member == "name" and not isinstance(new, str | None):
-        raise OptionError(f"a name is text or None, not {type(new).__name__}; convert it with `str`")
+        raise OptionError(f"a name must be a string or None, not {type(new).__name__}; convert it with `str`")
     if isinstance(target, Value) and target.region is None:
         store(target, member, new)  # it is not part of a module yet
     elif (action := _ACTIONS.get((type(target), member))) is not None:
@@ -51,7 +53,7 @@ def _rename(value: Value, name: str | None) -> None:
     assert region is not None
     owner = region.root.owner
     if isinstance(owner, Module) and value.name in owner.pinned and name != value.name:
-        raise OptionError(f"annotations or training information refer to '{value.name}'; leave its name")
+        raise OptionError(f"annotations or training information refer to '{value.name}'; keep its name")
     places = [index for user, index in value.uses if user is region.terminator]
     is_input = value.producer is None and not value.is_constant and value in region.params
     named = [index for index in places if region.ports[index].name == value.name]
@@ -65,7 +67,7 @@ def _rename(value: Value, name: str | None) -> None:
 
 def check_form(type_: object) -> None:
     if not isinstance(type_, Type):
-        raise OptionError(f"{type_!r} is no type; make one with `tensor_type(dtype, shape)`")
+        raise OptionError(f"{type_!r} is not a type; make one with `tensor_type(dtype, shape)`")
     if isinstance(type_, TensorType):
         sized = isinstance(type_.shape, tuple) and all(isinstance(dim, int | Expr) for dim in type_.shape)
         if not isinstance(type_.dtype, DType) or not (sized or type_.shape is None):
@@ -161,7 +163,7 @@ def _doubt(value: Value, data: Tensor) -> Doubt:
 def set_initializer(region: Region, value: Value, given: Any) -> None:
     if not isinstance(value, Value) or value is ABSENT or value.producer or value.home not in (None, region):
         raise OptionError(
-            f"{value!r} is no input or initializer of this region; use `module.value` or `build.constant`"
+            f"{value!r} is not an input or initializer of this region; use `module.value` or `build.constant`"
         )
     data = _as_data(value, given)
     if not value.is_constant and value in region.params:
@@ -233,7 +235,9 @@ def _set_kind(op: Op, kind: str) -> None:
 
 def _set_version(op: Op, version: int) -> None:
     if version != op.version:
-        raise OptionError("an op has the version of its domain; use `module.opsets` or `target_opset`")
+        raise OptionError(
+            "an op takes its version from its domain's opset; use `module.opsets` or `target_opset`"
+        )
 
 
 _ACTIONS: dict[tuple[type, str], Callable[[Any, Any], None]] = {
@@ -251,6 +255,6 @@ _ACTIONS: dict[tuple[type, str], Callable[[Any, Any], None]] = {
 }
 _REMEDIES = {
     "producer": "use `replace_uses`",
-    "region": "build the op again where it should stand",
+    "region": "build the op again at the new position",
     "regions": "use `op.set_attr(name, region)`",
 }

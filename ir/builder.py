@@ -31,7 +31,7 @@ def tensor_type(dtype: DType, shape: Sequence[Dim | str | None] | None = None) -
 def check_regions(regions: Sequence[Region], place: Region, held: Sequence[Region] = ()) -> None:
     """Raise unless an op in `place` can take these regions. `held` are all that it would then have."""
     if len(set(held or regions)) != len(held or regions):
-        raise OptionError("one region is given twice; build another for the second attribute")
+        raise OptionError("the same region is given twice; build another for the second attribute")
     for region in regions:
         if region.terminator.region is None:
             raise OptionError(f"region '{region.name}' was erased with its op; build the new op first")
@@ -56,7 +56,9 @@ class Builder:
     def after(op: Op) -> Builder:
         """A builder whose ops follow this one, in the order in which they are added."""
         if op.region is None or op.is_terminator:
-            raise OptionError(f"nothing can follow {op.label}, which is no op of a region; choose another")
+            raise OptionError(
+                f"cannot build after {op.label}, which is not an op of a region; choose another op"
+            )
         return Builder(op.next)
 
     @property
@@ -248,8 +250,8 @@ class Builder:
             return tensor_of(data, wanted if isinstance(wanted, DType) else DType.UNDEFINED), None
         if schema_of("CastLike", self.opset) is None:
             raise OptionError(
-                f"the type of {data!r:.60} follows from an operand whose own is not known; "
-                "call `infer` first, or use `constant(data, dtype)`"
+                f"the type of {data!r:.60} depends on an operand of unknown type; call `infer` "
+                "first, or use `constant(data, dtype)`"
             )
         return Tensor.of(data), wanted
 

@@ -1,4 +1,4 @@
-"""Python values as the attributes and operands that an operator needs."""
+"""Converting Python values to the attributes and operands that an operator needs."""
 
 from __future__ import annotations
 
@@ -95,7 +95,7 @@ def tensor_of(data: Any, dtype: DType) -> Tensor:
         if fits:
             return Tensor.of(array)
     except (TypeError, ValueError, OverflowError):
-        raise OptionError(f"{data!r:.60} is no tensor; give a Value, a number or an array") from None
+        raise OptionError(f"{data!r:.60} is not a tensor; give a Value, a number or an array") from None
     raise OptionError(f"{data!r:.60} does not fit {dtype.short}; give another number, or add a Cast")
 
 

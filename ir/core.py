@@ -1,7 +1,8 @@
 """Values, ops and regions: the three mutable classes of the IR.
 
-A user's edit goes through `editing` or `assigning`, which check it and outdate what followed from the old
-state. The passes keep the facts right themselves, so they use `store`, `rewire`, `discard` and the like.
+A user's edit goes through `editing` or `assigning`, which validate it and invalidate the inferred facts that
+depended on the old state. The passes keep those facts correct themselves, so they use `store`, `rewire`,
+`discard` and the like.
 """
 
 from .op import NEWEST_OPSET, Op, kind_of

@@ -1,6 +1,7 @@
 """Symbolic integers: canonical polynomials over symbols and a few opaque functions.
 
-Two dimensions that compare equal are the same number in every run. Unequal ones may still be.
+Two dimensions that compare equal are the same number in every run. Two that compare unequal may still be the
+same number.
 """
 
 from __future__ import annotations

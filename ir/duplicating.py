@@ -1,4 +1,4 @@
-"""`build.clone`: an op again, with copies of its regions."""
+"""`build.clone`: copying an op together with its regions."""
 
 from __future__ import annotations
 
@@ -15,9 +15,11 @@ from .tracking import Doubt, Draft, doubt_between, outdate_results, outdate_uses
 
 def clone(build: Builder, op: Op, operands: Sequence[Any] | Mapping[Value, Value] | None) -> Op:
     if not isinstance(op, Op) or op.region is None or op.is_terminator:
-        raise OptionError(f"{op!r} is no op of a module; clone an op before it is erased")
+        raise OptionError(f"{op!r} is not an op of a module; clone an op before it is erased")
     if (version := build._opsets.get(op.domain, op.version)) != op.version:
-        raise OptionError(f"{op.label} is of opset {op.version}, not {version}; `inline` converts a model")
+        raise OptionError(
+            f"{op.label} belongs to opset {op.version}, not {version}; use `inline`, which converts a model"
+        )
     values = dict(operands) if isinstance(operands, Mapping) else {}
     check_values([*values, *values.values()])
     inputs = [values.get(each, each) for each in op.operands]

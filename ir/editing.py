@@ -1,4 +1,4 @@
-"""Edits to ops and their uses. Each checks first and changes after, so one that raises changes nothing."""
+"""Edits to ops and their uses. Each validates before it edits, so one that raises changes nothing."""
 
 from __future__ import annotations
 
@@ -22,7 +22,9 @@ def check_values(values: Iterable[object], *, may_omit: bool = False) -> list[Va
         value = ABSENT if value is None else value
         if not isinstance(value, Value) or (value is ABSENT and not may_omit):
             found = "an omitted one" if value is ABSENT else type(value).__name__
-            raise OptionError(f"expected a Value and got {found}; a Builder makes constants and results")
+            raise OptionError(
+                f"expected a Value and got {found}; use a Builder to make constants and results"
+            )
         if value is not ABSENT and value.region is None:
             raise OptionError(f"{_label(value)} was erased or never added; use a value of the module")
         checked.append(value)
@@ -147,7 +149,7 @@ def set_output(region: Region, index: int, value: Value, name: str | None, type_
 
 def erase(op: Op) -> None:
     if op.is_terminator:
-        raise OptionError("this op stands for the outputs of a region; edit `region.outputs` instead")
+        raise OptionError("this op holds the outputs of a region; edit `region.outputs` instead")
     for result in op.results:
         check_unused(result, op)
     op.discard()
@@ -177,7 +179,9 @@ def add_result(op: Op, outputs: Sequence[Value]) -> Value:
         raise OptionError(f"{op.label} has {len(regions)} region(s); give one value for each to return")
     for region, value in zip(regions, outputs, strict=True):
         if not region.terminator.sees(value):
-            raise OptionError(f"region '{region.name}' does not see {_label(value)}; give one of its values")
+            raise OptionError(
+                f"{_label(value)} is not visible in region '{region.name}'; give one of that region's values"
+            )
     if (schema := schema_of(op.kind, op.version)) and not schema.results.fits(len(op.results) + 1):
         raise OptionError(f"{op.label} takes {schema.results} results; it cannot have another")
     for region, value in zip(regions, outputs, strict=True):
@@ -206,7 +210,7 @@ def add_state(op: Op, initial: Value) -> tuple[Value, Value]:
     if op.kind != "Loop" and (op.kind != "Scan" or op.version <= 8):
         raise OptionError(f"{op.label} carries no state; only Loop and Scan from opset 9 on do")
     if not op.sees(*check_values([initial])):
-        raise OptionError(f"{_label(initial)} is not defined before {op.label}; build it in front")
+        raise OptionError(f"{_label(initial)} is not defined before {op.label}; build it earlier")
     (count, first), (body,) = _states(op), op.regions
     param, result, place = Value(None, initial.type, home=body), Value(), count + (op.kind == "Loop")
     watch(op)

@@ -1,4 +1,4 @@
-"""What users do with a symbolic size: put numbers in for its names, and divide it."""
+"""Public operations on a symbolic dimension: substituting numbers for its names, and division."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def evaluate(size: Dim, sizes: Mapping[str, int], others: Iterable[str] = ()) ->
 
                 close = difflib.get_close_matches(str(name), left, 1)
                 remedy = f"did you mean '{close[0]}'?" if close else f"give one of {', '.join(left)}"
-                raise OptionError(f"no size is named '{name}'; {remedy}")
+                raise OptionError(f"no dimension is named '{name}'; {remedy}")
     values: dict[Atom, Dim] = {}
     for name, symbol in named.items():
         if name in sizes:
@@ -33,7 +33,7 @@ def evaluate(size: Dim, sizes: Mapping[str, int], others: Iterable[str] = ()) ->
     try:
         return substitute(size, values)
     except ZeroDivisionError:
-        raise OptionError(f"these sizes make a divisor in {size} zero; give others") from None
+        raise OptionError(f"these values make a divisor in {size} zero; give other values") from None
 
 
 def _checked(symbol: Symbol, number: object) -> int:
@@ -41,7 +41,7 @@ def _checked(symbol: Symbol, number: object) -> int:
     if isinstance(number, numbers.Integral) and symbol.low <= int(number) <= symbol.high:
         return int(number)
     raise OptionError(
-        f"the size '{symbol.name}' cannot be {number!r}; give an int from {symbol.low} to {symbol.high}"
+        f"the dimension '{symbol.name}' cannot be {number!r}; give an int from {symbol.low} to {symbol.high}"
     )
 
 
@@ -60,7 +60,7 @@ def _names_in_model(found: Iterable[Symbol]) -> set[str]:
 def divide(a: Dim, b: Dim) -> Dim:
     """a // b, rounded down as Python does."""
     if b == 0:
-        raise ZeroDivisionError("a size is divided by zero")
+        raise ZeroDivisionError("a dimension is divided by zero")
     if at_least(b, 0):
         return floordiv(a, b)
     if at_least(0, b):

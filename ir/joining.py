@@ -1,7 +1,7 @@
-"""`build.inline`: one model inside another.
+"""`build.inline`: inserting one model into another.
 
-All that can fail is done to a private copy of the guest, whose ops then move over. Only the raising of the
-host's opset comes between, and that changes everything or nothing.
+Every step that can fail is applied to a private copy of the guest model, whose ops are then moved into the
+host. The only step in between raises the host's opset, and it either succeeds completely or changes nothing.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def inline(build: Builder, other: Module, inputs: Mapping[str, Any]) -> list[Val
         raise OptionError(f"`inline` takes a Module, not {type(other).__name__}; use `load` or `lower`")
     opsets, passes = build._opsets, services.provider()
     if not isinstance(opsets, Opsets):
-        raise OptionError("this region belongs to no module; make its builder with `subgraph`")
+        raise OptionError("this region does not belong to a module; make its builder with `subgraph`")
     arguments = _arguments(build, other, inputs)
     guest = _private_copy(other)
     # A rule's change must be one that can be undone, and a function cannot change the model around it.
@@ -74,7 +74,9 @@ def _arguments(build: Builder, other: Module, inputs: Mapping[str, Any]) -> dict
         if isinstance(given, Value) or given is None:
             (given,) = check_values([given])
             if build.region.root.owner is not None and not build._anchor.sees(given):
-                raise OptionError(f"the value for '{name}' is not defined before this place; build after it")
+                raise OptionError(
+                    f"the value for '{name}' is not defined at this position; build after its definition"
+                )
         elif not isinstance(given, Tensor):
             given = tensor_of(given, params[name].dtype)
         _check_fit(params[name], _type_of(given))
@@ -187,9 +189,14 @@ def _match_opsets(guest: Module, opsets: Opsets, *, may_raise: bool) -> dict[str
         elif may_raise and _first_to_differ(opsets.owner, domain, theirs) is None:
             raised[domain] = theirs
         else:
-            remedy = "export both for one version" if domain else "raise that first with `target_opset`"
+            remedy = (
+                "export both models with the same opset"
+                if domain
+                else "raise the older opset first with `target_opset`"
+            )
             raise OptionError(
-                f"{obstacle.label} is of opset {theirs}, and may differ at the model's {ours}; {remedy}"
+                f"{obstacle.label} belongs to opset {theirs}, and may differ at the model's opset "
+                f"{ours}; {remedy}"
             )
     return raised
 

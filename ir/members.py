@@ -1,4 +1,4 @@
-"""The lists and dicts in the IR, which pass an edit in place on to their owner."""
+"""The lists and dicts of the IR, which forward in-place edits to their owner."""
 
 from __future__ import annotations
 

@@ -53,7 +53,9 @@ class Opsets(Table[str, int]):
 
     def __setitem__(self, domain: str, version: int) -> None:
         if not isinstance(domain, str) or not isinstance(version, int) or version < 1:
-            raise OptionError(f"an opset is a domain with a version from 1 on, not {domain!r}: {version!r}")
+            raise OptionError(
+                f"an opset needs a domain and a version of at least 1, not {domain!r}: {version!r}"
+            )
         ops = self._ops(domain) if self.get(domain, version) != version else []
         for op in ops:
             if _changes(op, version):
@@ -107,21 +109,23 @@ def _set_opsets(owner: Module | Function, _: object, given: Mapping[str, int]) -
 
 def _set_root(owner: Module | Function, _: object, region: Region) -> Region:
     if not isinstance(region, Region) or region.owner not in (None, owner):
-        raise OptionError(f"{region!r} is no region, or belongs to something else; edit this one in place")
+        raise OptionError(
+            f"{region!r} is not a region, or already has an owner; edit the existing region in place"
+        )
     region.owner = owner
     return region
 
 
 def _set_ir_version(module: Module, _: object, version: int) -> int:
     if not isinstance(version, int) or version < 1:
-        raise OptionError(f"`ir_version` is a positive integer, not {version!r}")
+        raise OptionError(f"`ir_version` must be a positive integer, not {version!r}")
     return version
 
 
 def _set_key(function: Function, member: Any, text: str | None) -> str | None:
     if text != getattr(function, member.name):
         raise OptionError(
-            f"calls find function '{function.name}' by its {member.name}, so that cannot change"
+            f"calls refer to function '{function.name}' by its {member.name}, so that cannot change"
         )
     return text
 

@@ -47,12 +47,14 @@ def _in_order(module: Module, given: Iterable[Op] | Op) -> list[Op]:
     roots = set(module.roots)
     for op in listed:
         if not isinstance(op, Op) or op.is_terminator or op.region is None or op.region.root not in roots:
-            raise OptionError(f"{op!r} is no op of this module; take ops from `region.ops`")
+            raise OptionError(f"{op!r} is not an op of this module; take ops from `region.ops`")
     nested = {inner for op in listed for region in op.regions for inner in region.walk()}
     ops = sorted(set(listed) - nested, key=lambda op: op.order)
     for op in ops:
         if op.region is not ops[0].region:
-            raise OptionError(f"{op.label} and {ops[0].label} are in different regions; outline each apart")
+            raise OptionError(
+                f"{op.label} and {ops[0].label} are in different regions; outline them separately"
+            )
     for op in [*listed, *nested]:
         if any(attribute.reference is not None for attribute in op.attributes.values()):
             raise OptionError(f"{op.label} takes an attribute from its function's caller; leave it out")

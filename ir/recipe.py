@@ -1,4 +1,4 @@
-"""Contents of a tensor that are computed when they are needed."""
+"""Recipes: tensor contents that are computed only when they are needed."""
 
 from __future__ import annotations
 

@@ -147,7 +147,7 @@ def unknown_operator(kind: str, opset: int) -> str | None:
     if (since := first_opset(kind)) is None:
         return f"there is no operator '{kind}'{_suggestion(kind, _table())}"
     return f"opset {opset} has no {kind}, which " + (
-        f"came with opset {since}" if since > opset else "is deprecated"
+        f"was added in opset {since}" if since > opset else "is deprecated"
     )
 
 

@@ -145,9 +145,11 @@ class Tensor:
         if self._array is not None:
             return self._array
         if not self.is_at_hand:
-            raise ModelError("a tensor's data is not at hand; load the model from its file")
+            raise ModelError("a tensor's data is not available; load the model from its file")
         if len(self.shape) > _MAX_ARRAY_RANK:
-            raise ModelError(f"a tensor has more than the {_MAX_ARRAY_RANK} axes of this NumPy; upgrade it")
+            raise ModelError(
+                f"a tensor has more than the {_MAX_ARRAY_RANK} axes that this NumPy supports; upgrade NumPy"
+            )
         if isinstance(self.storage, Recipe):
             array = self._computed().view()
         elif isinstance(self.storage, tuple):
@@ -261,7 +263,7 @@ def _encoded(item: object) -> bytes:
         return item
     if isinstance(item, str):
         return item.encode(errors="surrogateescape")
-    raise TypeError(f"{item!r} is no tensor element")
+    raise TypeError(f"{item!r} is not a valid tensor element")
 
 
 def pack(array: Array, dtype: DType) -> memoryview:

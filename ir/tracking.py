@@ -1,4 +1,4 @@
-"""What a user's edits have outdated, and the element types that are known without inference."""
+"""Tracking the facts that a user's edits invalidate, and the element types known without inference."""
 
 from __future__ import annotations
 

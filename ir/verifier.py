@@ -116,7 +116,7 @@ class _Checker:
                 self.define(result, region, op)
         self.read(region.terminator)
         if len(region.ports) != len(region.outputs):
-            raise VerifyError(f"region '{region.name}' has another number of outputs than it declares")
+            raise VerifyError(f"region '{region.name}' has a different number of outputs than it declares")
         if region.parent is not None:
             self.visible.difference_update(region.values())
 
@@ -126,5 +126,7 @@ class _Checker:
             raise VerifyError(f"the graph attributes of {op.label} are not its regions; use `set_attr`")
         for inner in op.regions:
             if inner.owner is not op:
-                raise VerifyError(f"a region of {op.label} belongs to another op; erase the one that gave it")
+                raise VerifyError(
+                    f"a region of {op.label} belongs to another op; erase the op that it was taken from"
+                )
             self.region(inner)

@@ -33,7 +33,7 @@ def _all(kinds: Any, what: str) -> Any:
 
 def _count(_: object, field: attrs.Attribute[Any], number: object) -> None:
     if number is not None and (not isinstance(number, int) or isinstance(number, bool) or number < 0):
-        raise OptionError(f"`{field.name}` takes a whole number that is not negative, not {number!r}")
+        raise OptionError(f"`{field.name}` takes a non-negative integer, not {number!r}")
 
 
 def _value_info(_: object, field: attrs.Attribute[Any], mode: object) -> None:
@@ -54,7 +54,7 @@ def _number_or_name(given: Any) -> Any:
 
 def _by_name(_: object, field: attrs.Attribute[Any], given: object) -> None:
     if given is not None and not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
-        raise OptionError(f"`{field.name}` takes a mapping from names, not {given!r:.60}")
+        raise OptionError(f"`{field.name}` takes a mapping whose keys are names, not {given!r:.60}")
 
 
 def _float16(options: Options, field: attrs.Attribute[Any], is_on: object) -> None:

@@ -60,9 +60,22 @@ def _saving(rules: Iterable[Rule]) -> tuple[Rule, ...]:
 # The rules of a pass stay in force through the later ones, for the ops that those touch.
 PASSES = (
     Pass(INLINE, "Inline local functions.", rules_in(inline), needs_facts=False),
-    Pass("dead-code", "Remove what no output needs.", rules_in(dead_code), needs_facts=False),
-    Pass("fold", "Compute what is constant.", rules_in(static_shapes, fold, steps, sparse)),
-    Pass("cleanup", "Remove neutral ops, and do equal work once.", rules_in(identities, duplicates)),
+    Pass(
+        "dead-code",
+        "Remove dead code: everything that no output depends on.",
+        rules_in(dead_code),
+        needs_facts=False,
+    ),
+    Pass(
+        "fold",
+        "Fold constants: evaluate ops whose results are known ahead of time.",
+        rules_in(static_shapes, fold, steps, sparse),
+    ),
+    Pass(
+        "cleanup",
+        "Remove ops that change nothing, and merge duplicate ops and constants.",
+        rules_in(identities, duplicates),
+    ),
     Pass(
         "control-flow",
         "Simplify If, Loop, Scan, sequences and optionals.",
@@ -70,30 +83,36 @@ PASSES = (
     ),
     Pass(
         "shapes",
-        "Remove needless data movement, and make computed shapes constant.",
+        "Remove unnecessary data movement, and replace computed shapes with constants.",
         rules_in(no_ops, casts, reshapes, merged_batches, transposes, slices, indices, gathers, resizes),
     ),
-    Pass("shape-values", "Compute the remaining shapes once, and cheaply.", rules_in(shape_values)),
+    Pass(
+        "shape-values",
+        "Compute each remaining shape value once, with the fewest ops.",
+        rules_in(shape_values),
+    ),
     # Before algebra, which would take these patterns apart.
     Pass(
         "operators",
-        "Turn spelled-out operators into one op.",
+        "Fuse decomposed operators into single ops.",
         rules_in(
             normalization, activations, pixel_shuffle, rotary, attention, attention_operands, folded_heads
         ),
     ),
     Pass(
         "algebra",
-        "Shorten chains of arithmetic, and cancel Transposes across it.",
+        "Simplify chains of arithmetic, and cancel Transposes across them.",
         rules_in(relayout, layout, arithmetic, reductions),
     ),
     Pass(
-        "weights", "Merge neighbours into convolutions and linear layers.", rules_in(scales, padding, linear)
+        "weights",
+        "Fold neighbouring ops into convolutions and linear layers.",
+        rules_in(scales, padding, linear),
     ),
     # After the scales have gone into the weights, which leaves plain layers to merge, move and cut.
     Pass(
         "work",
-        "Do less arithmetic, and move fewer bytes.",
+        "Reduce the arithmetic that the model does and the bytes that it moves.",
         _saving(
             rules_in(
                 vectorize, broadcasts, parallel, unread, enlarging, pooling, chains, permutations, one_hot
@@ -103,19 +122,21 @@ PASSES = (
     # Last, so that scales reach the narrow weights first.
     Pass(
         "siblings",
-        "Compute linear layers that share an input as one.",
+        "Merge linear layers that share an input into one layer.",
         rules_in(siblings),
-        off=Off("the Split is slower in onnxruntime, and quantization recipes look for each layer's name"),
+        off=Off(
+            "the added Split is slower in onnxruntime, and quantization recipes look up each layer by name"
+        ),
     ),
 )
 FLOAT16 = Pass(
     "float16",
-    "With --float16, store and compute in float16 whatever that type can hold.",
+    "With --float16, convert weights and computation to float16 wherever that type can hold the values.",
     exact=False,
     stage="late",
     needs_facts=False,
 )
-SETTLE_DOC = "Infer afresh and run all chosen rules until none fires."
+SETTLE_DOC = "Repeat shape inference from scratch, and run all selected rules until none fires."
 _BEFORE_USER = 1 + [each.name for each in PASSES].index("shape-values")
 
 
@@ -152,7 +173,7 @@ def candidates(options: Options, chosen: Iterable[Pass], opset: int) -> list[Can
         if rule.name in running:
             return f"it needs opset {rule.since}" if rule.since > opset else None
         if options.exact and not rule.exact:
-            return "exact mode leaves it out"
+            return "it is not exact, so exact mode skips it"
         if rule.lowers and plain(rule.name) not in _with_their_rules(options.skip, [each]):
             return "no option rules out an op"
         is_off = each.off is not None or (rule.off is not None and not rule.off.partly)

@@ -99,7 +99,7 @@ def rule(
                 import difflib
 
                 near = difflib.get_close_matches(kind, schemas.operators(), 1)
-                remedy = f"did you mean {near[0]}?" if near else "write domain::Name for a vendor's"
+                remedy = f"did you mean {near[0]}?" if near else "write domain::Name for a vendor operator"
                 warnings.warn(f"rule {made.name}: there is no operator '{kind}'; {remedy}", stacklevel=2)
         return made
 
@@ -167,7 +167,7 @@ class ShapeFunction:
 def shape(kind: str) -> Callable[[TypesOf], ShapeFunction]:
     """Make a shape function of `function(op)`, which returns a type, one for each result, or None."""
     if not isinstance(kind, str) or schemas.first_opset(kind) is not None:
-        raise OptionError('`shape` takes the name of a vendor\'s operator; write `@shape("domain::Op")`')
+        raise OptionError('`shape` takes the name of a vendor operator; write `@shape("domain::Op")`')
     return lambda function: ShapeFunction(kind, function)
 
 

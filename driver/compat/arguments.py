@@ -1,4 +1,4 @@
-"""Reading the arguments that both functions have."""
+"""Reading the arguments that `slim` and `simplify` share."""
 
 from __future__ import annotations
 

@@ -127,7 +127,9 @@ def _remove_outputs(module: Module, names: list[str]) -> None:
     present = [str(port.name) for port in graph.ports]
     for name in names:
         if name not in present:
-            raise OptionError(f"`unused_output`: '{name}' is no output; give some of {', '.join(present)}")
+            raise OptionError(
+                f"`unused_output`: '{name}' is not an output; give some of {', '.join(present)}"
+            )
     if names and set(names) == set(present):
         raise OptionError("`unused_output` names every output; keep at least one")
     for index in reversed(range(len(present))):

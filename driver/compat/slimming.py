@@ -123,7 +123,7 @@ def _check(module: Module, given: str | Iterable[str] | None) -> Check:
         # Both the name and the path may hold colons.
         names = [str(value.name) for value in module.graph.values() if word.startswith(f"{value.name}:")]
         if not names:
-            raise OptionError(f"`model_check_inputs`: '{word}' names no input; write NAME:FILE.npy")
+            raise OptionError(f"`model_check_inputs`: '{word}' does not name an input; write NAME:FILE.npy")
         name = max(names, key=len)
         try:
             data[name] = np.load(path := word[len(name) + 1 :])

@@ -1,4 +1,4 @@
-"""A NetworkX snapshot of what each value needs, and the questions asked of it."""
+"""A NetworkX graph of the dependencies between values, and the queries that use it."""
 
 from __future__ import annotations
 

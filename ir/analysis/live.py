@@ -1,4 +1,4 @@
-"""Which values matter, for how long, and how much memory they take together."""
+"""Liveness: which values are needed, for how long, and how much memory they take together."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """How many multiply-adds each operator's sums of products take.
 
-Operands tell more than results do, since nothing infers the results of most vendor ops.
+The counts use the shapes of operands, because the results of most vendor ops cannot be inferred.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Where the last bit of a float decides a whole step, as it does before Floor or a comparison."""
+"""Finding the floats whose last bit can change a result by a whole step, as before Floor or a comparison."""
 
 from __future__ import annotations
 

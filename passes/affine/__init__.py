@@ -1,1 +1,1 @@
-"""Moving `x * scale + shift` into the constants that can take it."""
+"""Folding `x * scale + shift` into the constants that can absorb it."""

@@ -1,4 +1,4 @@
-"""Planned changes to the constants of ops, made only once all of them are known to work."""
+"""Planned changes to the constants of ops, which are applied only once all of them are known to work."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ def can_replace(build: Rewriter, root: Op, pairs: Sequence[tuple[Value, Tensor]]
     growth = sum(new.nbytes - _freed(old) for old, new in pairs)
     copies = any(old.tensor and old.tensor.nbytes > SMALL and not _freed(old) for old, _ in pairs)
     if copies or not build.affords(growth, [root]):
-        build.refuse("a weight has other users, or the file would grow past its budget", root)
+        build.refuse("a weight has other users, or the new weights would exceed the size budget", root)
         return False
     return True
 
@@ -139,7 +139,7 @@ def carry_out(build: Rewriter, root: Op, edits: Sequence[Edit], moved: dict[Valu
     other results replace the old ones at once.
     """
     if not all(_keeps_precision(edit, root) for edit in edits):
-        build.refuse("merging the constants would lose digits where they cancel", root)
+        build.refuse("merging the constants would lose precision through cancellation", root)
         return False
     edits = sorted(edits, key=lambda edit: edit.op.order)
     constants = [_new_constants(edit) for edit in edits]

@@ -1,4 +1,4 @@
-"""How a per-channel affine map enters the weights of a layer, from its result or from its input."""
+"""Folding a per-channel affine map on the result or the input of a layer into its weights."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Moving an affine map down to constants that can take it, so that no op is left to apply it."""
+"""Moving an affine map downstream into constants that can absorb it, so that no op has to apply it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops that an affine map can pass: `op(f(x)) == g(op(x))`, with g as f moved along with the elements."""
+"""Ops that an affine map f commutes with: `op(f(x)) == g(op(x))`, for g as f moved with the elements."""
 
 from __future__ import annotations
 

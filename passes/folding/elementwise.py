@@ -218,7 +218,7 @@ def power(a: Array, b: Array, *, broadcast: int = 0, axis: int | None = None) ->
         result = np.asarray(np.float_power(widened(a), widened(b)))
         if is_float(a.dtype):
             return result
-        require((result == np.trunc(result)).all(), "the power of an integer is not whole")
+        require((result == np.trunc(result)).all(), "the power of an integer is not a whole number")
         return whole(result, a.dtype)
 
     return _elementwise(compute, a.dtype, a, b, lazy=is_float(a.dtype))
@@ -256,7 +256,7 @@ def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Plan:
     """An omitted bound is the type's largest finite number. The upper bound wins over the lower."""
     bounds = [bound for bound in (low, high) if bound is not None]
     common_type(x, *bounds)
-    require(all(b.size == 1 and not np.isnan(b).any() for b in bounds), "a bound is not one number")
+    require(all(b.size == 1 and not np.isnan(b).any() for b in bounds), "a bound is not a single number")
     if x.dtype.kind in "iu":
         least, most = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
     else:

@@ -45,7 +45,7 @@ class Evaluation:
         self._op, self._entry, self._build = op, entry, build
         self._operands = [operand.tensor for operand in op.operands]
         self._sources = [tensor for tensor in self._operands if tensor is not None]
-        require(all(tensor.readable for tensor in self._sources), "an operand's data is not at hand")
+        require(all(tensor.readable for tensor in self._sources), "an operand's data is not available")
         self._operand_bytes = sum(tensor.nbytes for tensor in self._sources)
         self._keywords = keywords_of(op) | ({"outputs": len(op.results)} if entry.counted else {})
 
@@ -88,7 +88,9 @@ class Evaluation:
     def _admit(self, nbytes: int) -> None:
         if nbytes > MAX_INTERMEDIATE_BYTES and not self._build.affords(nbytes, [self._op]):
             raise OverBudget(nbytes)
-        require(nbytes <= self._operand_bytes + MAX_GROWTH_BYTES, f"its {nbytes:,} bytes are too many")
+        require(
+            nbytes <= self._operand_bytes + MAX_GROWTH_BYTES, f"its result of {nbytes:,} bytes is too large"
+        )
 
     def _size(self, plan: Plan) -> int:
         """For strings, a bound."""
@@ -150,7 +152,7 @@ def keywords_of(op: Op) -> dict[str, Any]:
     for name, attribute in op.attributes.items():
         require(attribute.reference is None, f"attribute {name} is set by the function's caller")
         if attribute.kind == Kind.TENSOR:
-            require(attribute.value.readable, f"the data of attribute {name} is not at hand")
+            require(attribute.value.readable, f"the data of attribute {name} is not available")
             found[name] = attribute.value.array()
         elif attribute.kind == Kind.TENSORS:
             found[name] = tuple(tensor.array() for tensor in attribute.value)
@@ -163,7 +165,7 @@ def plans_of(outcome: Any) -> list[Plan]:
     if isinstance(outcome, Plan):
         return [outcome]
     if outcome is None:
-        raise Declined("the kernel declines")
+        raise Declined("the kernel does not handle this case")
     items = outcome if isinstance(outcome, list | tuple) else [outcome]
     return [item if isinstance(item, Plan) else _done(np.asarray(item)) for item in items]
 
@@ -175,12 +177,12 @@ def _done(array: Array) -> Plan:
 def force(plan: Plan) -> Array:
     assert plan.compute is not None
     array = np.asarray(plan.compute(), plan.dtype)
-    require(array.shape == plan.shape, "the kernel gives another shape than it planned")
+    require(array.shape == plan.shape, "the kernel returned a different shape than it planned")
     return array
 
 
 def _check_type(result: Value, dtype: DType, shape: tuple[int, ...]) -> None:
-    require(min(shape, default=0) >= 0, "a size is negative")
+    require(min(shape, default=0) >= 0, "a dimension is negative")
     known = result.shape
     agrees = (
         isinstance(result.type, TensorType | None)

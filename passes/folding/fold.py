@@ -27,7 +27,7 @@ _log = logging.getLogger("onnxlathe")
 
 @rule("Constant", exact=True)
 def constant_op(op: Op, build: Rewriter) -> Value | None:
-    """Constant(value) -> an initializer."""
+    """Replaces a Constant op with an initializer."""
     tensor = op.result.tensor if len(op.results) == 1 else None
     if tensor is None or not ("value" in op.attributes or build.affords(tensor.nbytes, [op])):
         return None
@@ -36,10 +36,10 @@ def constant_op(op: Op, build: Rewriter) -> Value | None:
 
 @rule(exact=True)
 def fold_constants(op: Op, build: Rewriter) -> list[Value] | None:
-    """op(constants) -> its results, if they fit the size threshold.
+    """Replaces an op whose operands are all constant with its results, if they fit the size threshold.
 
-    Random ops stay, and so do quantizers that feed other ops. In exact mode, only what gives a runtime's
-    very bits is computed, and the last op before the weights of a matrix product stays.
+    Random ops are kept, and so are quantizers that feed other ops. Exact mode folds only what matches a
+    runtime bit for bit, and keeps the last op before the weights of a matrix product.
     """
     for operand in op.operands:
         if operand.tensor is None and operand is not ABSENT:

@@ -52,7 +52,7 @@ def _along(x: Array, indices: Array, axis: int) -> Array:
 
 def _rows(indices: Array, sizes: tuple[int, ...]) -> Array:
     """The row-major number of each tuple of coordinates in the last axis."""
-    require(indices.shape[-1] == len(sizes), "the indices are deeper than the data")
+    require(indices.shape[-1] == len(sizes), "the indices address more axes than the data has")
     strides = np.array([math.prod(sizes[k + 1 :]) for k in range(len(sizes))], np.int64)
     return np.asarray(_positions(indices, sizes) @ strides)
 
@@ -80,7 +80,9 @@ def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Plan:
 @folds("GatherND", exact=always, data=1)
 def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Plan:
     batch, end = x.shape[:batch_dims], batch_dims + indices.shape[-1]
-    require(0 <= batch_dims < indices.ndim and indices.shape[:batch_dims] == batch, "the batches differ")
+    require(
+        0 <= batch_dims < indices.ndim and indices.shape[:batch_dims] == batch, "the batch dimensions differ"
+    )
     rows = _rows(indices, x.shape[batch_dims:end])
     if rows.size:
         offsets = np.arange(math.prod(batch)).reshape(batch + (1,) * (rows.ndim - batch_dims))
@@ -143,7 +145,7 @@ def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> P
     count, axis = int(depth.item()), one_axis(axis, indices.ndim + 1)
     require(count > 0 and values.shape == (2,), "the depth or the values are malformed")
     positions = indices.astype(np.int64)
-    require((positions == indices).all(), "an index is not whole")
+    require((positions == indices).all(), "an index is not a whole number")
     positions = np.expand_dims(np.where(positions < 0, positions + count, positions), axis)
     shape = replaced(positions.shape, axis, count)
 

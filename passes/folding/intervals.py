@@ -1,4 +1,4 @@
-"""Bounds on what a runtime computes from constants, where its kernels may round otherwise than ours."""
+"""Bounds on what a runtime computes from constants, where its kernels may round differently from ours."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _ULPS = 16
 _MAX_UNCERTAIN = 3
 # A remainder whose bounds are within this share of the divisor does not wrap around between them.
 _NARROW = 1e-4
-NEAR_STEP = "an element lies within rounding of a step"
+NEAR_STEP = "an element lies within rounding error of a step"
 _POLES = {"Div": 1, "Reciprocal": 0, "Pow": 0}
 
 

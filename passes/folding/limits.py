@@ -71,9 +71,9 @@ class Ledger:
             self._memory -= nbytes
 
     def spend(self, work: int, nbytes: int) -> None:
-        require(work <= MAX_WORK, f"it takes {work:,} operations")
+        require(work <= MAX_WORK, f"evaluating it would take {work:,} operations")
         if work + nbytes > SMALL:
-            require(work + nbytes <= self._work, "folding has used up its share of time")
+            require(work + nbytes <= self._work, "constant folding has used up its budget of operations")
             self._work -= work + nbytes
 
 

@@ -36,7 +36,7 @@ _UNBOUNDED = (2**31 - 1, 2**63 - 1)
 
 
 def _reshaped(x: Array, shape: Any) -> Plan:
-    require(math.prod(shape) == x.size, "the shape has another number of elements")
+    require(math.prod(shape) == x.size, "the target shape has a different number of elements")
     return Plan(tuple(shape), x.dtype, None)
 
 
@@ -164,7 +164,10 @@ def split_parts(
     axis = one_axis(axis, x.ndim)
     total, sizes = x.shape[axis], [] if split is None else ints(split)
     if not sizes:
-        require(num_outputs == outputs or (num_outputs is None and total % outputs == 0), "it is uneven")
+        require(
+            num_outputs == outputs or (num_outputs is None and total % outputs == 0),
+            "the axis cannot be split evenly",
+        )
         each = -(-total // outputs)
         sizes = [each] * (outputs - 1) + [total - each * (outputs - 1)]
     require(len(sizes) == outputs and sum(sizes) == total and min(sizes) >= 0, "the sizes do not add up")
@@ -213,7 +216,10 @@ def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: str =
     for position, axis in enumerate(axes):
         widths[axis] = amounts[position], amounts[position + len(axes)]
     cuts = [(max(-before, 0), max(-after, 0)) for before, after in widths]
-    require(all(sum(cut) <= size for cut, size in zip(cuts, x.shape, strict=True)), "it crops too much")
+    require(
+        all(sum(cut) <= size for cut, size in zip(cuts, x.shape, strict=True)),
+        "the negative pads crop too much",
+    )
     kept = x[tuple(slice(low, size - high) for (low, high), size in zip(cuts, x.shape, strict=True))]
     widths = [(max(before, 0), max(after, 0)) for before, after in widths]
     shape = tuple(size + sum(width) for size, width in zip(kept.shape, widths, strict=True))

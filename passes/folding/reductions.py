@@ -47,7 +47,7 @@ def _log_sum_exp(x: Array, **over: Any) -> Any:
 
 
 def _mean(x: Array, **over: Any) -> Any:
-    require(x.size, "runtimes disagree on the mean of nothing")
+    require(x.size, "runtimes disagree on the mean of an empty tensor")
     return np.mean(x, **over)
 
 
@@ -163,7 +163,7 @@ _normalizer("Hardmax", _hardmax)
 def matmul(a: Array, b: Array) -> Plan:
     dtype, inner = common_type(a, b), a.shape[-1]
     require(is_float(dtype) or dtype.kind in "iu", "the operator is not defined for this type")
-    require(inner == b.shape[-2 if b.ndim > 1 else 0], "the inner sizes differ")
+    require(inner == b.shape[-2 if b.ndim > 1 else 0], "the inner dimensions differ")
     columns = b.shape[-1:] if b.ndim > 1 else ()
     shape = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) + a.shape[-2:-1] + columns
     work = math.prod(shape) * inner * (1 if is_float(dtype) else _WITHOUT_BLAS)

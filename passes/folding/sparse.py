@@ -1,4 +1,4 @@
-"""From sparse forms to dense tensors."""
+"""Converting sparse forms to dense tensors."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _MAX_RANK = 64
 
 @rule("ScatterND", "ScatterElements", "Scatter", exact=True)
 def scatter_nothing(op: Op, build: Rewriter) -> Value | None:
-    """Scatter(data, indices, updates) -> data, if the shapes leave no entry to write."""
+    """Scatter(data, indices, updates) -> data, if the shapes show that there is nothing to write."""
     # The last axis of ScatterND's indices is a depth: with depth 0, an entry replaces the whole tensor.
     entries = (op.operand(1).shape or ())[: -1 if op.kind == "ScatterND" else None]
     return op.operand(0) if 0 in entries or 0 in (op.operand(2).shape or ()) else None
@@ -35,9 +35,10 @@ def scatter_nothing(op: Op, build: Rewriter) -> Value | None:
 
 @rule("ai.onnx.converters.tensorflow::SparseToDense", exact=True)
 def sparse_to_dense(op: Op, build: Rewriter) -> Value | list[Value] | None:
-    """SparseToDense(indices, shape, values, default) -> a constant, given constant entries or none.
+    """SparseToDense(indices, shape, values, default) -> a constant, if its entries are constant or absent.
 
-    Without entries, one that is too large or of a size set at run time becomes Expand(default, shape).
+    If there are no entries and the result is too large or has a dynamic shape, it becomes Expand(default,
+    shape).
     """
     if len(op.operands) != 4 or len(op.results) != 1:
         return None
@@ -53,7 +54,7 @@ def sparse_to_dense(op: Op, build: Rewriter) -> Value | list[Value] | None:
         dense = None
     except Refusal as refusal:
         if op not in failed:
-            _log.warning("%s", printable(f"{op.label} stays as it is: {refusal}"))
+            _log.warning("%s", printable(f"{op.label} is left unchanged: {refusal}"))
         failed[op] = tensors
         build.refuse(str(refusal))
         return None
@@ -77,7 +78,7 @@ def _dense_result(op: Op, empty: bool, build: Rewriter) -> Tensor | None:
     if sizes is None:
         return None
     require(shape.rank == 1, "its shape is not a vector")
-    require(min(sizes, default=0) >= 0, "a size is negative")
+    require(min(sizes, default=0) >= 0, "a dimension is negative")
     if default.tensor is None or not (empty or (indices.tensor and values.tensor)):
         return None
     require(default.tensor.size == 1, "its default is not one element")
@@ -87,7 +88,7 @@ def _dense_result(op: Op, empty: bool, build: Rewriter) -> Tensor | None:
     given = indices.tensor.array()
     coordinates = given if given.ndim > 1 else given.reshape(-1, 1)
     require(coordinates.shape[1:] == (len(sizes),), "its indices do not fit the rank of its shape")
-    require(values.shape in ((), coordinates.shape[:1]), "it has another number of values than of indices")
+    require(values.shape in ((), coordinates.shape[:1]), "it has different numbers of values and indices")
     return _dense(sizes, coordinates, values.tensor, fill, build, [op])
 
 
@@ -121,7 +122,7 @@ def _dense(
 def _densified(sparse: SparseTensor, build: Rewriter, going: list[Op]) -> Tensor:
     values, indices = sparse.values, sparse.indices
     if values is None or not values.readable or (indices is not None and not indices.readable):
-        raise Refusal("its data is not at hand")
+        raise Refusal("its data is not available")
     positions = np.zeros(0, np.int64) if indices is None else indices.array()
     forms = ((values.size,), (values.size, len(sparse.shape)))
     well_formed = positions.dtype.kind == "i" and positions.shape in forms and len(values.shape) == 1
@@ -145,7 +146,7 @@ def sparse_constant(op: Op, build: Rewriter) -> list[Value] | None:
 
 @rule(REGION, exact=True)
 def sparse_initializer(op: Op, build: Rewriter) -> bool:
-    """A sparse initializer -> a dense one, if that fits the size threshold."""
+    """Replaces a sparse initializer with a dense one, if that fits the size threshold."""
     region, changed = build.region, False
     for value, data in list(region.initializers.items()):
         if not isinstance(data, SparseTensor) or not _read_as_dense(value) or value in region.params:

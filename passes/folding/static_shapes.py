@@ -1,4 +1,4 @@
-"""Results whose elements inference has worked out."""
+"""Folding results whose elements are known from inference."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def known_tensor(value: Value) -> Tensor | None:
 
 @rule(*SHAPE_ARITHMETIC, exact=True)
 def known_elements(op: Op, build: Rewriter) -> list[Value] | None:
-    """A static part of a Shape or Size, or arithmetic or a comparison on one -> a constant."""
+    """Folds a static part of a Shape or Size to a constant, and any arithmetic or comparison on it."""
     if len(op.results) == 1 and static(op.results[0].contents) is None:
         return None
     tensors = [known_tensor(result) for result in op.results]

@@ -1,4 +1,4 @@
-"""Folding a step together with the rounded arithmetic before it."""
+"""Folding a step function, such as Floor, together with the inexact arithmetic before it."""
 
 from __future__ import annotations
 
@@ -39,9 +39,9 @@ def _constant_cone(step: Op, build: Rewriter) -> dict[Op, Entry] | None:
 
 @rule(*sorted(STEPS), exact=True)
 def fold_clear_of_steps(op: Op, build: Rewriter) -> list[Value] | None:
-    """Floor(Log(constants)) -> its result, if no element lies within rounding of a step.
+    """Floor(Log(constants)) -> a constant, if no element is within rounding error of a step.
 
-    The same holds for every other step, and for any elementwise arithmetic before it.
+    The same holds for every other step function, and for any elementwise arithmetic before it.
     """
     if build.options.exact or len(op.results) != 1 or not step_operands(op):
         return None

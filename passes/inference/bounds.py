@@ -1,4 +1,4 @@
-"""What an op that always runs proves about sizes, given that the model runs without error."""
+"""What an op that always runs proves about dimensions, given that the model runs without error."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""If, Loop and Scan: branches are joined, and loop state goes to a fixed point."""
+"""Inference for If, Loop and Scan: branch types are joined, and loop state is iterated to a fixed point."""
 
 from __future__ import annotations
 

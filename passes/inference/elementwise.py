@@ -52,7 +52,7 @@ def broadcast_shapes(shapes: Sequence[Shape | None]) -> Shape | None:
 
 def _broadcast(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int) and a != b and 1 not in (a, b):
-        raise ShapeError(f"sizes {a} and {b} do not broadcast")
+        raise ShapeError(f"dimensions {a} and {b} do not broadcast")
     return broadcast(a, b)
 
 

@@ -1,4 +1,4 @@
-"""Running inference: afresh over a whole graph, or again for one op."""
+"""Running inference, either from scratch over a whole graph or again for one op."""
 
 from __future__ import annotations
 
@@ -196,7 +196,7 @@ class Inference:
                 return types
         except ShapeError as failure:
             if self._strict and op.region is self._module.graph:
-                remedy = "give others, or change a fixed batch size with --batch"
+                remedy = "give other shapes, or change a fixed batch size with --batch"
                 raise OptionError(f"the input shapes do not fit {op.label}: {failure}; {remedy}") from None
             self.failures[op] = failure
         except (*_BAD_VALUE, TypeError, AttributeError) as failure:
@@ -204,7 +204,7 @@ class Inference:
             fault = violation(op) or (repr(failure) if isinstance(failure, _BAD_VALUE) else None)
             if fault is None:
                 raise
-            _log.debug("%s", printable(f"{op.label} is malformed and stays as it is: {fault}"))
+            _log.debug("%s", printable(f"{op.label} is malformed and is left unchanged: {fault}"))
             op.make_opaque()
         return None
 

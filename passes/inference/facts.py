@@ -165,7 +165,7 @@ def unify(a: Dim, b: Dim) -> Dim:
     if a == b:
         return a
     if differ(a, b):
-        raise ShapeError(f"sizes {a} and {b} must be equal")
+        raise ShapeError(f"dimensions {a} and {b} must be equal")
     return simpler(a, b)
 
 
@@ -180,5 +180,5 @@ def simpler(a: Dim, b: Dim) -> Dim:
 def sized(dim: Dim) -> Dim:
     """A computed size. A negative one means that the op fails."""
     if at_least(-dim, 1):
-        raise ShapeError(f"a size would be {dim}")
+        raise ShapeError(f"a dimension would be {dim}")
     return dim

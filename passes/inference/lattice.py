@@ -1,4 +1,4 @@
-"""Combining two types: where both hold, and where either does."""
+"""Combining two types: the meet, where both hold, and the join, where either does."""
 
 from __future__ import annotations
 

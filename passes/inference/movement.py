@@ -169,7 +169,7 @@ def _gather(op: Op) -> Inferred:
     if positions is None or not isinstance(size, int):
         return moved(x, shape)
     if not all(-size <= position < size for position in positions):
-        raise ShapeError(f"an index is out of range for size {size}")
+        raise ShapeError(f"an index is out of range for dimension {size}")
     if element_count(shape) is None or (items := elements(x)) is None:
         return moved(x, shape)
     if len(x.shape) == 1:

@@ -1,4 +1,4 @@
-"""The layers of neural networks."""
+"""Inference for the layers of neural networks."""
 
 from __future__ import annotations
 

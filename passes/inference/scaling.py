@@ -1,4 +1,4 @@
-"""Sizes that pass through floats, as in `floor(float(height) * 2.0)`, where nothing rounds."""
+"""Dimensions that are computed through floats without rounding, as in `floor(float(height) * 2.0)`."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""Sequences and optionals.
+"""Inference for sequences and optionals.
 
-The elements of a sequence may differ in size, so only the constant sizes of its element type count.
+The elements of a sequence may differ in shape, so only the static dimensions of its element type are used.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The one number that a value holds."""
+"""Reading the single number that a value holds."""
 
 from __future__ import annotations
 

@@ -53,31 +53,31 @@ _NORM = "MNN cannot run a division by ReduceL1 or ReduceL2"
 # By the name that rules know each by.
 FORMS = {
     "bias after activation": Form(
-        "Add", "MNN computes a bias by channel after Relu or Clip wrongly", _is_bias_after_activation
+        "Add", "MNN miscomputes a per-channel bias after Relu or Clip", _is_bias_after_activation
     ),
     "padded AveragePool": Form(
         "AveragePool",
-        "OpenCV and MNN compute an AveragePool that counts its padding wrongly",
+        "OpenCV and MNN miscompute an AveragePool that counts its padding",
         lambda op: op.attr("count_include_pad") and any(op.attr("pads", ())),
     ),
     "padded LpPool": Form(
         "LpPool", "OpenCV, tract and MNN refuse a padded LpPool", lambda op: any(op.attr("pads", ()))
     ),
     "integer Clip": Form(
-        "Clip", "OpenCV computes a Clip of integers wrongly", lambda op: op.result.dtype in INTEGERS
+        "Clip", "OpenCV miscomputes a Clip of integers", lambda op: op.result.dtype in INTEGERS
     ),
     "stateless GRU": Form(
         "GRU", "OpenCV refuses a GRU without an initial state", lambda op: op.operand(5) is ABSENT
     ),
-    "transA": Form("Gemm", "MNN computes a Gemm with transA wrongly", lambda op: op.attr("transA")),
+    "transA": Form("Gemm", "MNN miscomputes a Gemm with transA", lambda op: op.attr("transA")),
     "broadcast addend": Form(
-        "Gemm", "OpenCV computes a Gemm wrongly that broadcasts a computed addend", _has_broadcast_addend
+        "Gemm", "OpenCV miscomputes a Gemm that broadcasts a non-constant addend", _has_broadcast_addend
     ),
     "mirrored channels": Form(
         "Pad", "OpenCV refuses a reflect or edge Pad of the first two axes", _pads_leading_axes
     ),
     "scaled channels": Form(
-        "Resize", "OpenCV computes a Resize by scales of the first two axes wrongly", _scales_leading_axes
+        "Resize", "OpenCV miscomputes a Resize that scales the first two axes", _scales_leading_axes
     ),
     "Mish": Form("Mish", "MNN refuses Mish"),
     "LpNormalization": Form("LpNormalization", "OpenCV refuses LpNormalization"),
@@ -90,7 +90,10 @@ _BY_KIND = {kind: [form for form in FORMS.values() if form.kind == kind] for kin
 
 def introduces(name: str, *, always: bool = False) -> Callable[[Rule], Rule]:
     """Mark a rule that may build one of the `FORMS`, or an operator that is newer than `COMMON_OPSET`."""
-    lacking = f"some runtimes lack {name}, so it needs a target opset or an operator as new in the source"
+    lacking = (
+        f"some runtimes lack {name}, so it is introduced only if a target opset is given or the source "
+        "already uses an operator that is as new"
+    )
     return off_by_default(FORMS[name].fault if name in FORMS else lacking, partly=not always)
 
 

@@ -1,4 +1,4 @@
-"""Sizes that are known not to be 0, where the bounds of their symbols cannot say so."""
+"""Dimensions that are known not to be 0, although the bounds of their symbols do not show it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which size each entry of a Reshape's target stands for."""
+"""Which dimension each entry of a Reshape's target stands for."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The one op, without computed operands, that gives a tensor another shape."""
+"""Finding a single op, without computed operands, that gives a tensor another shape."""
 
 from __future__ import annotations
 

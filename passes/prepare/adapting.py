@@ -1,4 +1,4 @@
-"""Other names and element types for the inputs and outputs, and removing what a deployment does not need."""
+"""Renaming and casting the inputs and outputs, and removing what a deployment does not need."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _check_names(graph: Region, given: Mapping[str, object], option: str) -> Non
     names = _names(graph)
     for name in given.keys() - set(names):
         raise OptionError(
-            f"`{option}` names '{name}', which is no input or output; give one of {', '.join(names)}"
+            f"`{option}` names '{name}', which is not an input or output; give one of {', '.join(names)}"
         )
 
 
@@ -64,7 +64,7 @@ def _element_type(given: object) -> DType:
     for dtype in DType:
         if dtype.numpy_name and text in (dtype.name.lower(), dtype.numpy_name):
             return dtype
-    raise OptionError(f"'{text}' is no element type; give one such as uint8, int32, float16 or float32")
+    raise OptionError(f"'{text}' is not an element type; give one such as uint8, int32, float16 or float32")
 
 
 def _retype(graph: Region, given: Mapping[str, object]) -> None:
@@ -75,7 +75,8 @@ def _retype(graph: Region, given: Mapping[str, object]) -> None:
             continue
         if param in graph.initializers:
             raise OptionError(
-                f"input '{param.name}' has a default, so its type stays; give --freeze-initializers"
+                f"input '{param.name}' has a default value, so its type cannot change; give "
+                "--freeze-initializers"
             )
         uses, old = list(param.uses), param.type
         store(param, "type", _of_type(old, dtype, param.name))
@@ -101,7 +102,7 @@ def _retype(graph: Region, given: Mapping[str, object]) -> None:
 
 def _of_type(type_: Type | None, dtype: DType, name: str | None) -> TensorType:
     if not isinstance(type_, TensorType):
-        raise OptionError(f"'{name}' is no tensor, so it cannot be cast; leave it out of `io_types`")
+        raise OptionError(f"'{name}' is not a tensor, so it cannot be cast; leave it out of `io_types`")
     return TensorType(dtype, type_.shape)
 
 
@@ -130,7 +131,7 @@ def _rename(module: Module, given: Mapping[str, str]) -> None:
         if not isinstance(new, str) or not new:
             raise OptionError(f"'{old}' cannot be renamed to {new!r}; give a name")
         if old in module.pinned:
-            raise OptionError(f"annotations in the model refer to '{old}', so it keeps its name")
+            raise OptionError(f"annotations in the model refer to '{old}', so it cannot be renamed")
         if new in taken:
             raise OptionError(f"'{old}' cannot be renamed, since the name '{new}' is taken; give another")
         taken.add(new)

@@ -64,7 +64,7 @@ def cut(module: Module, options: Options, shapes: Mapping[str, Sequence[int | st
     for name, value in inputs.items():
         if name in shapes and value.rank not in (None, len(shapes[name])):
             raise OptionError(
-                f"'{name}' has rank {value.rank}; give that many sizes, not {len(shapes[name])}"
+                f"'{name}' has rank {value.rank}; give that many dimensions, not {len(shapes[name])}"
             )
     ports = [Port(name, Declaration(_full_type(name, value))) for name, value in outputs.items()]
     if outputs:

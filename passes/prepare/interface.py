@@ -91,7 +91,7 @@ def _checked_shapes(given: object) -> dict[str, Sequence[int | str | None]]:
         is_list = isinstance(dims, Sequence | np.ndarray) and not isinstance(dims, str)
         if not is_list or not all(isinstance(dim, int | np.integer | str | None) for dim in dims):
             raise OptionError(
-                f'the shape of \'{name}\' must be a list of sizes and names, such as [1, 3, "h", "w"]'
+                f'the shape of \'{name}\' must be a list of numbers and names, such as [1, 3, "h", "w"]'
             )
         shapes[name] = [_size(dim) for dim in dims]
     return shapes
@@ -117,7 +117,8 @@ def _set_shapes(graph: Region, shapes: Mapping[str, Sequence[int | str | None]])
         if old_shape is not None and len(old_shape) != len(dims):
             reader = f", as {param.users[0].label} reads it" if param.uses else ""
             raise OptionError(
-                f"input '{name}' has rank {len(old_shape)}{reader}; give that many sizes, not {len(dims)}"
+                f"input '{name}' has rank {len(old_shape)}{reader}; give that many dimensions, not "
+                f"{len(dims)}"
             )
         default = graph.initializers.get(param)
         if default is not None and any(

@@ -1,4 +1,4 @@
-"""Fixing sizes by their names, and inputs to values."""
+"""Fixing named dimensions to numbers, and inputs to constant values."""
 
 from __future__ import annotations
 
@@ -98,7 +98,11 @@ def _by_dims(graph: Region, dims: Mapping[str, int | str]) -> dict[str, Any]:
                 and _is_label(param, axis, shapes, new)
             ):
                 _log.warning(
-                    "%s", printable(f"'{name}' may not mean what it says, and stays; set it in --dims")
+                    "%s",
+                    printable(
+                        f"dimension '{name}' may not be the formula that its name suggests, so it is "
+                        "left unchanged; set it with --dims"
+                    ),
                 )
                 new[param][axis] = name
     old = {p: [dim if isinstance(dim, int) else _name(dim) for dim in shape] for p, shape in shapes.items()}
@@ -166,7 +170,9 @@ def _tensor(param: Value, data: object) -> Tensor:
     """One number fills a static shape, and a flat list takes on any shape that has as many elements."""
     dtype, shape = param.dtype, _declared(param)
     if not dtype.numpy_name and dtype != DType.STRING:
-        raise OptionError(f"input '{param.name}' is no tensor of a plain type, so it cannot be given a value")
+        raise OptionError(
+            f"input '{param.name}' is not a tensor of a plain type, so it cannot be given a value"
+        )
     try:
         given = np.asarray(data)
         with np.errstate(all="ignore"):
@@ -192,5 +198,8 @@ def _tensor(param: Value, data: object) -> Tensor:
     if array.ndim != len(shape) or any(
         isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)
     ):
-        raise OptionError(f"input '{param.name}' has shape {list(shape)}, not {list(array.shape)}; give that")
+        raise OptionError(
+            f"input '{param.name}' has shape {list(shape)}, not {list(array.shape)}; give a value of "
+            "that shape"
+        )
     return Tensor.of(array, dtype)

@@ -1,4 +1,4 @@
-"""How much the file may grow."""
+"""The size budget: how much the file may grow."""
 
 from __future__ import annotations
 

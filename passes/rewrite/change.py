@@ -1,4 +1,4 @@
-"""What one rule has done so far. Nothing is erased until the change is accepted, so it can be undone."""
+"""One rule's edits so far. Nothing is erased until they are accepted, so they can be undone."""
 
 from __future__ import annotations
 

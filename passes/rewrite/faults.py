@@ -1,7 +1,8 @@
-"""Keeping a model loadable that has a fault in code which never runs.
+"""Keeping a model loadable when it has an invalid op in code that never runs.
 
-A runtime refuses a model once it can see that an op must fail, even in a branch that is never taken. Folding
-would show it, so whatever a failing op reads stays as it is until the branch or loop is removed.
+A runtime refuses a model once it can see that an op must fail, even in a branch that is never taken. Constant
+folding would expose the fault, so the operands of a failing op are left unchanged until its branch or loop is
+removed.
 """
 
 from __future__ import annotations

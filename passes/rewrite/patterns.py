@@ -1,4 +1,4 @@
-"""Trees of ops to match, with the guards that every rule needs written once."""
+"""Patterns: trees of ops to match, with the guards that every rule needs built in."""
 
 from __future__ import annotations
 
@@ -191,10 +191,10 @@ class _Matcher:
             if pattern._shared:
                 continue
             if op.region is not self._root.region:
-                self._fail(progress, "{} stands in another region", pattern)
+                self._fail(progress, "{} is in another region", pattern)
                 return False
             if any(value.kept or any(user not in erased for user, _ in value.uses) for value in op.results):
-                self._fail(progress, "{} has another user, or is kept", pattern)
+                self._fail(progress, "{} has another user, or must be kept", pattern)
                 return False
             # The replacement may read a named value, which would keep the op alive.
             if op.results[0] in bound.values():
@@ -272,6 +272,7 @@ def _taken_names(function: Callable[..., Outcome], patterns: Sequence[P]) -> set
     for each in parameters:
         if each.default is each.empty and not all(each.name in known for known in names):
             raise OptionError(
-                f"{function.__name__} takes '{each.name}', which a pattern lacks; name it there"
+                f"{function.__name__} takes '{each.name}', which one of its patterns does not bind; "
+                "add that name to the pattern"
             )
     return {each.name for each in parameters}

@@ -1,4 +1,4 @@
-"""The ops that are due for a visit."""
+"""The queue of ops that are waiting to be visited."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The promises that every rewrite is held to, so that no rule has to know them."""
+"""The checks that every rewrite must pass, so that no rule has to repeat them."""
 
 from __future__ import annotations
 
@@ -118,7 +118,9 @@ class Review:
         olds = [op for op in [*view.old, *change.readers] if op not in change.created]
         with change.undone():
             known = faults_of(olds)
-        return next((f"{new}; --enable {rule.name} accepts that" for new in faults if new not in known), None)
+        return next(
+            (f"{new}; give --enable {rule.name} to accept that" for new in faults if new not in known), None
+        )
 
 
 class _View:
@@ -161,7 +163,7 @@ def _validity(change: Change, view: _View) -> str | None:
         known = set(_narrow_uses(view.old))
         for kind, dtype in _narrow_uses(view.new):
             if (kind, dtype) not in known and (is_exotic(dtype) or kind not in MOVEMENT):
-                return f"runtimes may have no {kind} for {dtype.short}"
+                return f"runtimes may not support {kind} for {dtype.short}"
     for old, new in change.replaced:
         is_own = new.producer in change.created or new.tensor is not None
         if not is_own and is_exotic(old.dtype) and any(user.is_terminator for user, _ in new.uses):

@@ -1,4 +1,4 @@
-"""What all the rewrites of one run share."""
+"""The state that all rewrites of one run share."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ def objection_to(old: Iterable[Op], new: Iterable[Op]) -> str | None:
         return "it may take more multiply-adds"
     saved = difference(total(before), total(after))
     if not at_most(1, with_quotients_from(saved, SIZES_FROM), sizes_from=SIZES_FROM):
-        return "it saves no work"
+        return "it does not lower the cost"
     return None
 
 

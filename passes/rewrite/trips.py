@@ -1,4 +1,4 @@
-"""Copies of a loop's body in front of the loop, one for each trip."""
+"""Copying a loop's body in front of the loop, once for each iteration."""
 
 from __future__ import annotations
 

@@ -169,7 +169,7 @@ def _apply(outcome: Outcome, op: Op, build: Rewriter) -> bool:
     if values == op.results:
         return False
     if any(operand.producer is op for built in build.change.created for operand in built.operands):
-        raise ValueError("new ops stand in front of the op, so they cannot read its results")
+        raise ValueError("new ops are inserted before the matched op, so they cannot read its results")
     build.replace_op(op, values)
     return True
 

@@ -1,4 +1,4 @@
-"""Removing what no output needs."""
+"""Dead code elimination: removing what no output depends on."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 @rule(exact=True)
 def unused_op(op: Op, build: Rewriter) -> bool:
-    """An op whose results nothing reads goes."""
+    """Removes an op whose results are unused."""
     if not is_dead(op):
         return False
     build.release(op.results)
@@ -61,7 +61,7 @@ def _has_unused_result(op: Op) -> bool:
 
 @rule("If", exact=True)
 def unused_branch_results(op: Op, build: Rewriter) -> bool:
-    """A result of If that nothing reads goes from both branches."""
+    """Removes an unused result of an If from both branches."""
     if not _has_unused_result(op) or not is_branch(op):
         return False
     build.release(remove_results(op, {index for index, result in enumerate(op.results) if not result.uses}))
@@ -70,7 +70,7 @@ def unused_branch_results(op: Op, build: Rewriter) -> bool:
 
 @rule("Loop", "Scan", exact=True)
 def unused_loop_results(op: Op, build: Rewriter) -> bool:
-    """A result of Loop or Scan that nothing reads goes, and so does state that only feeds itself."""
+    """Removes the unused results of a Loop or Scan, and loop state that is used only to update itself."""
     states = loop_states(op) if _has_unused_result(op) else None
     if states is None:
         return False
@@ -116,7 +116,7 @@ def _unneeded(op: Op, needed: Collection[object]) -> set[int]:
 
 @rule(REGION, exact=True)
 def unused_initializers(op: Op, build: Rewriter) -> bool:
-    """An initializer that nothing reads goes, unless it is the default of an input."""
+    """Removes an unused initializer, unless it is the default value of an input."""
     region = op.region
     assert region is not None
     params = set(region.params)
@@ -127,7 +127,7 @@ def unused_initializers(op: Op, build: Rewriter) -> bool:
 
 @rule(REGION, exact=True)
 def unused_functions(op: Op, build: Rewriter) -> bool:
-    """A local function that nothing calls goes."""
+    """Removes a local function that is never called."""
     module = build.module
     if not module.functions or op.region is not module.graph:
         return False
@@ -149,7 +149,7 @@ def unused_functions(op: Op, build: Rewriter) -> bool:
 
 @rule(REGION, exact=True)
 def unused_opsets(op: Op, build: Rewriter) -> bool:
-    """The import of a domain that no op is of goes. The standard one stays."""
+    """Removes the opset import of a domain that no op uses. The standard domain's import is kept."""
     module = build.module
     if op.region is not module.graph or len(module.opsets) < 2:
         return False

@@ -28,7 +28,7 @@ class _Sizes:
             self.of[function] = self._region(function.body, module)
         self.too_many = self._region(module.graph, module)[0] > len(module.walk()) + MAX_INLINED_OPS
         if self.too_many:
-            _log.warning("inlining would add more than %d ops, so the functions stay", MAX_INLINED_OPS)
+            _log.warning("inlining would add more than %d ops, so the functions are kept", MAX_INLINED_OPS)
 
     def _region(self, region: Region, module: Module) -> tuple[int, int]:
         count = depth = 0
@@ -61,20 +61,20 @@ def _obstacle(op: Op, function: Function, build: Rewriter) -> str | None:
     if any(
         attribute.kind in REGION_KINDS for attribute in [*op.attributes.values(), *function.defaults.values()]
     ):
-        return "the call passes a graph"
+        return "the call passes a graph as an attribute"
     for inner in function.body.walk():
         version = module.opsets.get(inner.domain, inner.version)
         if version != inner.version and not module.callee(inner):
             from ..ops.bridge import same_schema
 
             if not same_schema(inner, version):
-                return f"its {inner.op_type} means something else in the model's opset"
+                return f"its {inner.op_type} has a different meaning in the model's opset"
     return None
 
 
 @rule(exact=True)
 def inline_call(op: Op, build: Rewriter) -> list[Value] | None:
-    """f(x) -> the body of the local function f, with the call's operands and attributes."""
+    """Replaces a call of a local function with its body, using the call's operands and attributes."""
     module = build.module
     function = module.callee(op) if module.functions and build.root is module.graph else None
     if function is None:

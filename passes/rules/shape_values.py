@@ -61,7 +61,7 @@ def _symbolic(op: Op) -> Shape | None:
 
 @rule(*SHAPE_ARITHMETIC, exact=True)
 def equal_shape_values(op: Op, build: Rewriter) -> Value | None:
-    """A shape value whose elements provably equal those of an earlier one -> the earlier one."""
+    """Replaces a computed shape value with an earlier one whose elements are provably equal."""
     if (items := _symbolic(op)) is None:
         return None
     known, result = build.table(_Known), op.result
@@ -208,7 +208,7 @@ def _scale(item: Dim, source: Dim) -> int:
 
 @rule(*SHAPE_ARITHMETIC, exact=True)
 def cheapest_shape_source(op: Op, build: Rewriter) -> Value | None:
-    """A shape value -> the same numbers by fewer ops: a part of a Shape, a Gather, a Concat or a*n + b."""
+    """Recomputes a shape value with fewer ops: as a part of a Shape, a Gather, a Concat or a*n + b."""
     items = _symbolic(op)
     if items is None or op.result.dtype != DType.INT64 or (rank := op.result.rank) not in (0, 1):
         return None
@@ -237,7 +237,10 @@ def cheapest_shape_source(op: Op, build: Rewriter) -> Value | None:
 
 @rule(*SELECTIONS, exact=True, since=9)
 def refill(op: Op, build: Rewriter) -> Value | None:
-    """Reshaping or slicing a filled tensor -> ConstantOfShape, if its shape is at hand and ops are saved."""
+    """A reshape or slice of a tensor filled with one value -> ConstantOfShape.
+
+    The result's shape must be available, and the rewrite must save ops.
+    """
     result = op.result
     if result.fill is None or result.shape is None or result.dtype not in NATIVE:
         return None

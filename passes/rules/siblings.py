@@ -1,4 +1,4 @@
-"""Linear layers that read one input, computed as one wider layer and a Split."""
+"""Merging linear layers that share an input into one wider layer and a Split."""
 
 from __future__ import annotations
 
@@ -142,7 +142,7 @@ def _last_operand(layers: Sequence[Op], widths: Sequence[int]) -> Joiner | None:
 
 @rule("MatMul", "Gemm", "MatMulInteger", since=NUMPY_BROADCASTING)
 def sibling_layers(op: Op, build: Rewriter) -> bool:
-    """x @ w1 + b1, x @ w2 + b2, ... -> Split(x @ [w1 w2 ...] + [b1 b2 ...]), where that is fewer ops."""
+    """x @ w1 + b1, x @ w2 + b2, ... -> Split(x @ [w1 w2 ...] + [b1 b2 ...]), if that takes fewer ops."""
     layers, is_integer = _siblings(op), op.kind == "MatMulInteger"
     widths, ends = [_columns(layer) for layer in layers], [layer.result for layer in layers]
     if len(layers) < 2 or (last := _last_operand(layers, widths)) is None:
@@ -157,7 +157,7 @@ def sibling_layers(op: Op, build: Rewriter) -> bool:
     vectors = bool(adds) + bool(muls) + any(len(layer.operands) > 2 for layer in layers)
     going = [*layers, *muls, *(add for add, _ in adds.values())]
     if not build.affords(weight.nbytes + vectors * sum(widths) * ends[0].dtype.bits // 8, going):
-        build.refuse("the file would grow past its budget")
+        build.refuse("the merged weights would exceed the size budget")
         return False
     build.at(layers[0])
     shared = [op.operand(2)] if is_integer else []
@@ -191,7 +191,7 @@ def _data_user(part: Value, *kinds: str) -> Op | None:
 
 @rule("Split", exact=True, since=2)
 def split_of_split(op: Op, build: Rewriter) -> bool:
-    """Split(Split(x)[i]) on one axis -> one Split."""
+    """Split(Split(x)[i]) -> one Split, if both use the same axis."""
     outer = _sections(op) if any(_data_user(part, "Split") for part in op.results) else None
     if outer is None:
         return False
@@ -213,7 +213,7 @@ def split_of_split(op: Op, build: Rewriter) -> bool:
 
 @rule("Split", exact=True, since=2)
 def transpose_before_split(op: Op, build: Rewriter) -> bool:
-    """The same Transpose of each part of a Split -> one Transpose, then the Split."""
+    """Replaces the same Transpose on every part of a Split with one Transpose before the Split."""
     users = [user for part in op.results if (user := _data_user(part, "Transpose"))]
     perms = {permutation(user) for user in users}
     if not 1 < len(users) == len(op.results) or len(perms) > 1 or (perm := perms.pop()) is None:
@@ -233,8 +233,10 @@ def _frames(part: Shape, axis: int, shape: Shape) -> list[tuple[Shape, Shape]]:
 
 @rule("Split", exact=True, since=5)
 def reshape_before_split(op: Op, build: Rewriter) -> bool:
-    """Like reshapes of the parts of a Split -> one reshape, then the Split.
-    Other parts are reshaped back, where that still leaves fewer ops."""
+    """Replaces matching reshapes of the parts of a Split with one reshape before the Split.
+
+    Any other parts are reshaped back, provided that fewer ops remain.
+    """
     users = {part: user for part in op.results if (user := _data_user(part, *RESHAPES)) and user.result.shape}
     whole = op.operands[0].shape
     if len(users) < 2 or whole is None or (found := _sections(op)) is None:

@@ -164,7 +164,7 @@ def test_regions_move():
     module = lowered(BRANCH)
     op = module.value("y").producer
     op.result.replace_uses(swapped(op, Builder(op)))
-    with pytest.raises(onnxlathe.VerifyError, match="erase the one"):
+    with pytest.raises(onnxlathe.VerifyError, match="erase the op that it was taken from"):
         verify(module)
     op.erase()
     computes(module, [1, -2], x=X, c=np.array(True))
@@ -219,7 +219,7 @@ REFUSED = {
     "no attribute 'alpha'": lambda m: setattr(leaky(m), "op_type", "Relu"),
     "did you mean 'alpha'": lambda m: leaky(m).set_attr("alfa", 1),
     "takes float for 'alpha'": lambda m: leaky(m).attrs.update(alpha="one"),
-    "version of its domain": lambda m: setattr(leaky(m), "version", 6),
+    "version from its domain": lambda m: setattr(leaky(m), "version", 6),
     "`region` of": lambda m: setattr(leaky(m), "region", None),
     "`producer` of": lambda m: setattr(m.value("u"), "producer", None),
     "expected a Value": lambda m: leaky(m).operands.__setitem__(0, 1.0),
@@ -228,15 +228,15 @@ REFUSED = {
     "is an input": lambda m: setattr(m.value("x"), "tensor", X),
     "not of that type": lambda m: setattr(m.value("w"), "type", tensor_type(DType.FLOAT, [3])),
     "gives f32, not i64": lambda m: setattr(m.value("y"), "type", tensor_type(DType.INT64, [2])),
-    "is no type": lambda m: setattr(m.value("x"), "type", DType.FLOAT),
+    "is not a type": lambda m: setattr(m.value("x"), "type", DType.FLOAT),
     "is named 'y'": lambda m: setattr(m.value("x"), "name", "y"),
     "is named 'x'": lambda m: m.graph.set_output(0, m.value("t"), name="x"),
     "no output 1": lambda m: m.graph.set_output(1, m.value("t")),
-    "every omitted operand": lambda m: setattr(ABSENT, "name", "a"),
+    "all omitted operands": lambda m: setattr(ABSENT, "name", "a"),
     "must be text": lambda m: setattr(m, "metadata", {"a": "1", "b": 2}),
     "differs at opset 6": lambda m: m.opsets.update({"": 6}),
     "needs the opset": lambda m: m.opsets.clear(),
-    "came with opset 20": lambda m: Builder(m).op("Gelu", m.value("x")),
+    "was added in opset 20": lambda m: Builder(m).op("Gelu", m.value("x")),
     "takes 2 operands, not 3": lambda m: Builder(m).op("Add", m.value("x"), 1, 2),
     "did you mean 'axes'": lambda m: Builder(m).op("ReduceSum", m.value("x"), axis=[0]),
     "needs the attribute 'to'": lambda m: Builder(m).op("Cast", 1.0),
@@ -291,7 +291,7 @@ def test_a_number_beside_a_value_of_unknown_type(chain):
     unknown = Builder(chain).op("my::Op", chain.value("x"))
     assert Builder(chain).op("Add", unknown, 1).producer.operands[1].made_by("CastLike")
     old = lowered(CHAIN, opset=13)
-    with pytest.raises(OptionError, match="is not known"):
+    with pytest.raises(OptionError, match="of unknown type"):
         Builder(old).op("Add", Builder(old).op("my::Op"), 1)
 
 

@@ -93,8 +93,8 @@ def test_metadata_is_stripped():
         ({"input_values": {"ids": 0.5}}, "takes int64"),
         ({"input_values": {"ids": [[[1]]]}}, "has shape"),
         ({"rename": {"ids": "mask"}}, "is taken"),
-        ({"rename": {"f": "g"}}, "no input or output"),
-        ({"io_types": {"ids": "integer"}}, "no element type"),
+        ({"rename": {"f": "g"}}, "not an input or output"),
+        ({"io_types": {"ids": "integer"}}, "not an element type"),
         ({"io_types": {"ids": "complex64"}}, "cannot be cast"),
     ],
 )

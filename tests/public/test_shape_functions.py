@@ -49,10 +49,10 @@ def test_several_results_and_declining():
     ("function", "message"),
     [
         (lambda op: 1 / 0, "raised ZeroDivisionError"),
-        (lambda op: (3, 4), "3, which is no type"),
+        (lambda op: (3, 4), "3, which is not a type"),
         (lambda op: TensorType("float", ()), "no DType"),
         (lambda op: TensorType(DType.FLOAT, 3), "no tuple"),
-        (lambda op: TensorType(DType.FLOAT, (-1,)), "no size"),
+        (lambda op: TensorType(DType.FLOAT, (-1,)), "not a valid dimension"),
         (lambda op: [None, None], r"2 type\(s\) for 1"),
     ],
 )

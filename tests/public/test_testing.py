@@ -72,7 +72,7 @@ def test_a_second_run_must_change_nothing():
 def test_exact_compares_the_sign_of_zero():
     source, result, feeds = parse(unary("y = Abs(x)")), parse(unary("y = Neg(x)")), {"x": np.float32([0])}
     assert_equivalent(source, result, feeds)
-    with pytest.raises(AssertionError, match="a zero has the other sign"):
+    with pytest.raises(AssertionError, match="a zero has the opposite sign"):
         assert_equivalent(source, result, feeds, exact=True)
 
 

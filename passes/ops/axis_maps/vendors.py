@@ -1,4 +1,4 @@
-"""The axis maps of other domains' operators. No rule moves those, so only another batch size asks."""
+"""The axis maps of vendor operators. No rule moves those ops, so only `--batch` uses these maps."""
 
 from __future__ import annotations
 

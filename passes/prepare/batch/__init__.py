@@ -1,7 +1,7 @@
-"""Another batch size for a model that was exported with a fixed one.
+"""Changing the batch size of a model that was exported with a fixed one.
 
-Each tensor that depends on the samples gets a place for them, and each op is made to work on all samples
-at once. Everything else, shape arithmetic included, computes what it did in the source.
+Each tensor that depends on the samples is assigned a place for them, and each op is rewritten to process all
+samples at once. Everything else, including shape arithmetic, computes what it did in the source.
 """
 
 from __future__ import annotations

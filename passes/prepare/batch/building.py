@@ -1,4 +1,4 @@
-"""The ops that compute sizes, move the samples to another place, and repeat what they share."""
+"""Building the ops that compute dimensions, move the samples to another place, and repeat shared values."""
 
 from __future__ import annotations
 

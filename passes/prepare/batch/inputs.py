@@ -42,10 +42,15 @@ def _given(graph: Region, options: Options) -> dict[str, int | None]:
     params, given = {param.name: param for param in graph.params}, dict(options.batch_axes or {})
     for name, axis in given.items():
         if name not in params or params[name] in graph.initializers:
-            raise OptionError(f"`batch_axes` names '{name}', which is no input without a default; name one")
+            raise OptionError(
+                f"`batch_axes` names '{name}', which is not an input or has a default value; name an "
+                "input without one"
+            )
         rank = params[name].rank or 0
         if axis is not None and not (isinstance(axis, int) and -rank <= axis < rank):
-            raise OptionError(f"input '{name}' has rank {rank}, and no axis {axis!r}; give another")
+            raise OptionError(
+                f"input '{name}' has rank {rank}, so it has no axis {axis!r}; give another axis"
+            )
         given[name] = axis and axis % rank
     return given
 

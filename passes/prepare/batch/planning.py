@@ -1,4 +1,4 @@
-"""Finding a step for every op, and only then changing the graph."""
+"""Planning how to rewrite every op before the graph is changed."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class Plan:
             self._region(region)
         found = [self._given(region.terminator) for region in op.regions]
         if self._given(op):
-            raise Blocked(op, "decides for all samples at once")
+            raise Blocked(op, "makes one decision for all samples")
         if any(found) and not is_branch(op):
             raise Blocked(op, "is not known to keep samples apart")
         places = {index: place for each in found for index, place in each.items()}
@@ -96,7 +96,7 @@ class Plan:
         if batch.old > 1 and not batch.is_trial:
             self._region(loop.body)
         if any(each in places for each in [*op.operands[:first_operand], *loop.body.outputs[:first_output]]):
-            raise Blocked(op, "decides for all samples at once when to stop")
+            raise Blocked(op, "makes one decision for all samples on when to stop")
         states = [places.get(state.param) for state in loop.states]
         rows_ = [self._row_place(op, rows) for rows in loop.stacked]
         self._record(loop.body.terminator, Step(_numbered([*states, *rows_], first_output), []))

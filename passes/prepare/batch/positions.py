@@ -1,4 +1,4 @@
-"""The steps of the ops that read or set a shape, or that take positions which count from a sample's start."""
+"""Batching the ops that read or set a shape, or that take positions relative to the start of a sample."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def _reshape(batch: Batch, op: Op, given: Places) -> Step:
             return Step({0: before}, [after], lambda build, xs, plan=plan: [plan(build, xs[0])])  # type: ignore[misc]
         if (target := _target(op, before, after)) is not None:
             return Step({0: before}, [after], target)
-    raise Blocked(op, "mixes samples" if not choices else "has a shape that cannot be computed anew")
+    raise Blocked(op, "mixes samples" if not choices else "has a shape that cannot be recomputed")
 
 
 def _kept_axis(op: Op, old: Place) -> Place | None:

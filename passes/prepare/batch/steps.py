@@ -1,4 +1,4 @@
-"""How one op works on all samples at once: by its axis map, unless it holds sizes or positions."""
+"""Batching one op: by its axis map, unless its operands hold dimensions or positions."""
 
 from __future__ import annotations
 
@@ -48,7 +48,9 @@ def mapped_step(batch: Batch, op: Op, given: Places) -> Step:
     if found is None:
         raise Blocked(op, "is not known to keep samples apart")
     if any(found.operands[index] is None for index in given):
-        raise Blocked(op, "takes one argument for all samples, which here depends on them")
+        raise Blocked(
+            op, "takes an argument that all samples must share, but that depends on the samples here"
+        )
     best: tuple[int, Step] | None = None
     for step in _choices(batch, found, given):
         if all(can_place(batch, op.operands[i], given.get(i), new) for i, new in step.operands.items()):

@@ -1,4 +1,4 @@
-"""Chains of arithmetic, clamps and logic that fewer ops can do."""
+"""Simplifying chains of arithmetic, clamps and logic."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _OPPOSITES = {
 
 @rule("Neg", "Not", "BitwiseNot", exact=True)
 def double_negation(op: Op, build: Rewriter) -> Value | None:
-    """-(-x) -> x, and so for Not and BitwiseNot."""
+    """-(-x) -> x. The same holds for Not and BitwiseNot."""
     inner = op.operands[0].made_by(op.kind)
     return None if inner is None else inner.operands[0]
 
@@ -69,15 +69,20 @@ def negated_term(op: Op, build: Rewriter, a: Value, b: Value) -> Value:
 
 @rule(*_ARITHMETIC, since=NUMPY_BROADCASTING)
 def constant_chain(op: Op, build: Rewriter) -> Value | None:
-    """(x * a + b) * c -> x * (a * c) + b * c, and so for any chain of Add, Sub, Mul and Div with constants.
-    Constants near the ends of the type's range stay apart, as does the epsilon in (1 - p) + 1e-8."""
+    """(x * a + b) * c -> x * (a * c) + b * c, for any chain of Add, Sub, Mul and Div with constants.
+
+    Constants near the limits of the type's range are not combined, nor is the epsilon in (1 - p) + 1e-8.
+    """
     found = as_affine(op) if any(each.private_producer(*_ARITHMETIC) for each in op.operands) else None
     return None if found is None else absorb_upstream(build, op, *found, kinds=_ARITHMETIC)
 
 
 @rule("Add", "Sub", "Mul", exact=True, since=NUMPY_BROADCASTING)
 def integer_chain(op: Op, build: Rewriter) -> Value | None:
-    """(x + a) + b -> x + (a + b) and (x * a) * b -> x * (a * b) on integers, which wrap either way."""
+    """(x + a) + b -> x + (a + b) and (x * a) * b -> x * (a * b), for integers.
+
+    Both forms wrap around to the same value on overflow.
+    """
     kinds = ("Mul",) if op.kind == "Mul" else ("Add", "Sub")
     for value, outer in either_order(op) if op.result.dtype in INTEGERS else ():
         first = value.private_producer(*kinds)
@@ -120,7 +125,7 @@ def multiply_by_reciprocal(op: Op, build: Rewriter, x: Value, y: Value) -> Value
 @introduces("integer Clip")
 @rule(*CLAMPS, since=6)
 def clamp_chain(op: Op, build: Rewriter) -> Value | list[Value] | None:
-    """Clip(Clip(x, a, b), c, d) -> Clip(x, clip(a, c, d), clip(b, c, d)), with Relu, Min and Max as clips."""
+    """Clip(Clip(x, a, b), c, d) -> Clip(x, clip(a, c, d), clip(b, c, d)). Relu, Min and Max also match."""
     outer = clamp_of(op)
     inner = clamp_of(outer.x.producer) if outer and outer.x.producer else None
     if outer is None or inner is None:
@@ -163,7 +168,7 @@ def where_decided(op: Op, build: Rewriter) -> Value | None:
 
 @rule("Not", exact=True)
 def where_negated(op: Op, build: Rewriter) -> bool:
-    """Where(Not(c), a, b) -> Where(c, b, a), if nothing else needs the Not."""
+    """Where(Not(c), a, b) -> Where(c, b, a), if the Not has no other use."""
     uses = list(op.result.uses)
     if any(user.kind != "Where" or index or _may_lose_zero_sign(user, build) for user, index in uses):
         return False
@@ -174,13 +179,16 @@ def where_negated(op: Op, build: Rewriter) -> bool:
 
 @rewrites(P("Not", P(_OPPOSITES, "a", "b", name="comparison")), exact=True, since=12)
 def negated_comparison(op: Op, build: Rewriter, a: Value, b: Value, comparison: Op) -> Value | None:
-    """Not(a < b) -> a >= b and so on, for integers: with a NaN both comparisons are false."""
+    """Not(a < b) -> a >= b, and likewise for the other comparisons.
+
+    It applies only to integers, because both comparisons are false for a NaN.
+    """
     return build.op(_OPPOSITES[comparison.kind], a, b) if a.dtype in (DType.INT32, DType.INT64) else None
 
 
 @rewrites(P(("Min", "Max"), "first", "second"), since=8)
 def extremum_chain(op: Op, build: Rewriter, first: Value, second: Value) -> Value | None:
-    """Max(Max(x, a), b) -> Max(x, max(a, b)) for small constants, and so for Min."""
+    """Max(Max(x, a), b) -> Max(x, max(a, b)), where a and b are small constants. The same holds for Min."""
     value, outer = (second, first) if first.tensor is not None else (first, second)
     inner = value.private_producer(op.kind)
     for x, bound in either_order(inner) if inner and op.result.dtype in NATIVE else ():

@@ -15,7 +15,7 @@ _MAX_OPS = 64
 
 @rule(*RESHAPES, exact=True, since=5)
 def reshape_across_unary(op: Op, build: Rewriter) -> Value | None:
-    """Reshape(f(Reshape(x))) -> f(Reshape(x)) or f(x), for elementwise f of one operand."""
+    """Reshape(f(Reshape(x))) -> f(Reshape(x)) or f(x), where f is a unary elementwise op."""
     chain: list[Op] = []
     value = op.operands[0]
     while len(chain) < _MAX_OPS and (inner := value.private_producer(*UNARY)):
@@ -39,7 +39,7 @@ _FACTORS = [P(RESHAPES, name, ..., shared=True) for name in "ab"]
 
 @rewrites(P(RESHAPES, P("MatMul", *_FACTORS, name="product"), ...), exact=True)
 def reshapes_around_matmul(op: Op, build: Rewriter, a: Value, b: Value, product: Op) -> list[Value] | None:
-    """Reshape(Reshape(a) @ Reshape(b)) -> a @ b, where the reshapes only merge and part the batch axes."""
+    """Reshape(Reshape(a) @ Reshape(b)) -> a @ b, if the reshapes only merge and split the batch axes."""
     pairs = [(a, product.operands[0]), (b, product.operands[1]), (op.result, product.result)]
     for outer, inner in pairs:
         if outer.shape is None or inner.shape is None or min(len(outer.shape), len(inner.shape)) < 3:

@@ -1,4 +1,4 @@
-"""Reductions that take in the op after them."""
+"""Merging a reduction with the op that follows it."""
 
 from __future__ import annotations
 
@@ -21,8 +21,11 @@ _SMALL_BLOCK = 64
 
 @rewrites(P(RESHAPES, P((*REDUCTIONS, "ArgMax", "ArgMin"), "x", ..., name="reduction"), ...), exact=True)
 def reduction_keepdims(op: Op, build: Rewriter, x: Value, reduction: Op) -> list[Value] | None:
-    """Unsqueeze(Reduce(x, axes, keepdims=0), axes) -> Reduce(x, axes, keepdims=1), and the reverse for
-    Squeeze. ArgMax and ArgMin are reductions too, and any reshape to the same shape will do."""
+    """Unsqueeze(Reduce(x, axes, keepdims=0), axes) -> Reduce(x, axes, keepdims=1).
+
+    A Squeeze turns keepdims off in the same way. ArgMax and ArgMin count as reductions, and any reshape to
+    the same shape matches.
+    """
     shape, keeps = x.shape, reduction.attr("keepdims", 1)
     is_arg = reduction.kind not in REDUCTIONS
     written = (reduction.attr("axis", 0),) if is_arg else reduction.ints("axes")
@@ -40,8 +43,11 @@ def reduction_keepdims(op: Op, build: Rewriter, x: Value, reduction: Op) -> list
 
 @rewrites(P(_REPEATABLE, P(_REPEATABLE, "x", ..., name="first"), ...))
 def reduction_chain(op: Op, build: Rewriter, x: Value, first: Op) -> Value | None:
-    """Reduce(Reduce(x, a), b) -> Reduce(x, a + b) for one of sum, mean, maximum and minimum.
-    The axes must be adjacent and not the first, or lie in a small block, or onnxruntime would be slower."""
+    """Reduce(Reduce(x, a), b) -> Reduce(x, a + b), for two sums, means, maxima or minima.
+
+    The axes must be adjacent and exclude the first, or lie within a small block. Otherwise the merged op
+    would be slower in onnxruntime.
+    """
     inner, outer, keeps = reduced_axes(first), reduced_axes(op), op.attr("keepdims", 1)
     if op.kind != first.kind or not inner or not outer or keeps != first.attr("keepdims", 1):
         return None

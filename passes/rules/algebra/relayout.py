@@ -1,6 +1,6 @@
-"""Transposes that cancel once the ops between them work in another layout.
+"""Transposes that cancel once the ops between them are rewritten for another layout.
 
-This runs after the decomposed operators are matched, since it moves their axes.
+This runs after decomposed operators have been fused, because it moves their axes.
 """
 
 from __future__ import annotations
@@ -241,7 +241,7 @@ class _Relayout:
     def carry_out(self, build: Rewriter) -> bool:
         folded = [value.tensor for value, _ in self._conversions if self._is_folded(value)]
         if not build.affords(sum(tensor.nbytes for tensor in folded if tensor), self._members):
-            build.refuse("the transposed constants would grow the file past its budget")
+            build.refuse("the transposed constants would exceed the size budget")
             return False
         if any(op.kind not in ROUNDING_ALIKE for op in self._members):
             build.approximates()
@@ -306,8 +306,11 @@ def _cancel(seed: Op, start: Value, order: Order, build: Rewriter) -> bool:
 @introduces("mirrored channels")
 @rule("Transpose", exact=True, since=7)
 def transpose_across_elementwise(op: Op, build: Rewriter) -> bool:
-    """Transpose(f(Transpose(x), c)) -> f(x, transposed c), if fewer Transposes remain and they move no more.
-    f is any chain of elementwise ops, Pad, Concat, Slice, Gather, Softmax, Split, reductions and reshapes."""
+    """Transpose(f(Transpose(x), c)) -> f(x, transposed c).
+
+    Here f is any chain of elementwise ops, Pad, Concat, Slice, Gather, Softmax, Split, reductions and
+    reshapes. The rule fires if fewer Transposes remain and they move no more data than before.
+    """
     perm = _perm_of(op, op)
     return perm is not None and _cancel(op, op.operands[0], perm, build)
 
@@ -315,6 +318,9 @@ def transpose_across_elementwise(op: Op, build: Rewriter) -> bool:
 @introduces("mirrored channels")
 @rule("Transpose", exact=True, since=7)
 def elementwise_of_transposes(op: Op, build: Rewriter) -> bool:
-    """f(Transpose(x, p), Transpose(y, p)) -> Transpose(f(x, y), p), for the same f and on the same terms."""
+    """f(Transpose(x, p), Transpose(y, p)) -> Transpose(f(x, y), p).
+
+    The ops f and the conditions are those of `transpose_across_elementwise`.
+    """
     perm = _perm_of(op, op)
     return perm is not None and _cancel(op, op.result, tuple(map(perm.index, range(len(perm)))), build)

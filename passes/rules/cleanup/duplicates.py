@@ -1,4 +1,4 @@
-"""Doing equal work once, and storing equal constants once."""
+"""Merging duplicate ops and duplicate constants."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class _Distinct(set[Tensor]):
 
 @rule(REGION, exact=True)
 def duplicate_constants(op: Op, build: Rewriter) -> bool:
-    """Constants with the same type, shape and bytes become one."""
+    """Merges constants that have the same type, shape and bytes."""
     if op.region is not build.root:
         return False
     pairs, large = [], dict[Hashable, list[Value]]()
@@ -135,7 +135,7 @@ class _Seen(dict[tuple[Region | None, Hashable], Op]):
 
 @rule(exact=True)
 def common_subexpression(op: Op, build: Rewriter) -> list[Value] | None:
-    """An op that repeats one of its own or an enclosing region -> that op's results."""
+    """Replaces an op with an identical earlier op in the same region or an enclosing one."""
     if op.kind == "Constant" or (op.regions and not _may_have_twin(op)) or not is_deterministic(op):
         return None
     seen, key = build.table(_Seen), _key(op, {})

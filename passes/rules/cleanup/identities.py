@@ -1,4 +1,4 @@
-"""Ops that give back an operand: Identity, Dropout, and arithmetic with an identity element."""
+"""Ops that return an operand unchanged: Identity, Dropout, and arithmetic with an identity element."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def identity(op: Op, build: Rewriter) -> Value | None:
 
 @rule("Dropout", exact=True)
 def inference_dropout(op: Op, build: Rewriter) -> list[Value] | None:
-    """Dropout(x) -> x outside training, when nothing reads the mask."""
+    """Dropout(x) -> x, if it is not in training mode and its mask is unused."""
     if not is_inference_dropout(op) or any(mask.uses for mask in op.results[1:]):
         return None
     return [op.operands[0], ABSENT][: len(op.results)]
@@ -47,13 +47,16 @@ def _unchanged(op: Op, *elements: float, sign: float | None = None) -> Value | N
 
 @rule("Add", "Sub", exact=True)
 def add_exact_zero(op: Op, build: Rewriter) -> Value | None:
-    """x - 0 -> x, x + -0.0 -> x, and x + 0 -> x for integers, unless the zero broadcasts x."""
+    """x - 0 -> x and x + -0.0 -> x, and for integers x + 0 -> x, unless the zero broadcasts x."""
     return _unchanged(op, 0, sign=-1 if op.kind == "Add" else 1)
 
 
 @rule("Add", "Sub")
 def add_zero(op: Op, build: Rewriter) -> Value | None:
-    """x + 0 -> x and 0 + x -> x, unless the zero broadcasts x. The sum would turn -0.0 into 0.0."""
+    """x + 0 -> x and 0 + x -> x, unless the zero broadcasts x.
+
+    This is not exact, because the addition turns -0.0 into 0.0.
+    """
     return _unchanged(op, 0)
 
 

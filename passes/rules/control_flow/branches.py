@@ -46,14 +46,14 @@ def must_fail(region: Region, build: Rewriter) -> bool:
 
 @rule("If", exact=True)
 def constant_condition(op: Op, build: Rewriter) -> list[Value] | None:
-    """If on a condition that is constant or follows from shapes -> the branch that it takes."""
+    """Replaces an If with the branch that it takes, if the condition is constant or follows from shapes."""
     region = taken_branch(op) if is_branch(op) else None
     return _inline_sole([region], op, build) if region else None
 
 
 @rule("If", exact=True)
 def only_viable_branch(op: Op, build: Rewriter) -> list[Value] | None:
-    """If -> one branch, when the other gives a rank on which an op that follows must fail."""
+    """Replaces an If with one branch, if the other returns a rank that makes a later op fail."""
     if all(result.shape is not None for result in op.results) or not is_branch(op) or build.inference is None:
         return None
     first, second = op.regions
@@ -66,9 +66,9 @@ def only_viable_branch(op: Op, build: Rewriter) -> list[Value] | None:
 
 @rule("If", exact=True)
 def failing_branch(op: Op, build: Rewriter) -> list[Value] | None:
-    """If -> one branch, when the other holds an op that cannot run on its operands.
+    """Replaces an If with one branch, if the other contains an op that cannot run on its operands.
 
-    Once folding shows the fault, runtimes would refuse to load the model.
+    Otherwise runtimes would refuse to load the model once constant folding exposed the fault.
     """
     viable = [region for region in op.regions if not must_fail(region, build)]
     return _inline_sole(viable, op, build) if is_branch(op) else None
@@ -76,7 +76,7 @@ def failing_branch(op: Op, build: Rewriter) -> list[Value] | None:
 
 @rule("If", exact=True)
 def same_in_both_branches(op: Op, build: Rewriter) -> list[Value] | None:
-    """A result for which both branches return one outer value -> that value."""
+    """Replaces a result of an If with an outer value, if both branches return that value."""
     if not is_branch(op):
         return None
     columns = zip(op.results, *(region.outputs for region in op.regions), strict=True)
@@ -88,7 +88,7 @@ def same_in_both_branches(op: Op, build: Rewriter) -> list[Value] | None:
 
 @rule("If", exact=True)
 def equal_branches(op: Op, build: Rewriter) -> list[Value] | None:
-    """If whose branches do the same -> one of them."""
+    """Replaces an If with one of its branches, if both compute the same results."""
     if not is_branch(op) or not same_regions(*op.regions) or not is_deterministic(op):
         return None
     return _inline_sole([op.regions[0]], op, build)

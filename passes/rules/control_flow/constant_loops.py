@@ -1,4 +1,4 @@
-"""Computing a Loop or Scan that reads only constants, trip by trip, with the kernels of constant folding."""
+"""Evaluating a Loop or Scan of constants, one iteration at a time, with the kernels of constant folding."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from ...rule import rule
 
 # The ops that are computed for one loop, and for all loops of a run together.
 MAX_LOOP_OPS, MAX_RUN_OPS = 4096, 16384
-_TOO_LONG = "its trips take too many ops to compute"
+_TOO_LONG = "its iterations take too many ops to evaluate"
 
 
 class _Spent:
@@ -33,7 +33,7 @@ class _Spent:
 
 def _tensor(value: Value) -> Tensor:
     if value.tensor is None or not value.tensor.readable:
-        raise Refusal("a value of its body is not at hand")
+        raise Refusal("a value in its body is not available")
     return value.tensor
 
 
@@ -81,12 +81,12 @@ class _Trips(Trips):
                 build.record_contents(result, tensor)
 
     def results(self) -> list[Tensor]:
-        require(self.count, "it makes no trip")
+        require(self.count, "it has no iterations")
         tensors = list(map(_tensor, self.states))
         for values, axis in self.stacks():
             rows = list(map(_tensor, values))
             nbytes = sum(row.nbytes for row in rows)
-            require(nbytes <= MAX_INTERMEDIATE_BYTES, f"its {nbytes:,} bytes are too many")
+            require(nbytes <= MAX_INTERMEDIATE_BYTES, f"its result of {nbytes:,} bytes is too large")
             ledger_of(self._build).hold(nbytes)
             tensors.append(Tensor.of(np.stack([row.array() for row in rows], axis), rows[0].dtype))
         return tensors
@@ -100,7 +100,7 @@ def _run_loop(op: Op, loop: Iteration, trips: _Trips, build: Rewriter) -> None:
     while going and trips.count < limit:
         going = _array(trips.run([*trips.counters(), *trips.states])[0]).item()
     # Without a condition operand, the specification ignores the body's, and onnxruntime does not.
-    require(condition is not ABSENT or trips.count >= limit, "runtimes differ on when it ends")
+    require(condition is not ABSENT or trips.count >= limit, "runtimes disagree on when it ends")
 
 
 def _rows_of(rows: Rows, *, is_backward: bool) -> Array:
@@ -132,14 +132,17 @@ def _computed(op: Op, loop: Iteration, build: Rewriter) -> list[Tensor | None] |
     except Error:
         raise
     except Exception as failure:  # a malformed loop fails in many ways, and may never be reached
-        build.refuse(str(failure) if isinstance(failure, Refusal) else f"a trip raised {failure!r}")
+        build.refuse(str(failure) if isinstance(failure, Refusal) else f"an iteration raised {failure!r}")
     failed[op] = sources
     return None
 
 
 @rule("Loop", "Scan", exact=True)
 def loop_of_constants(op: Op, build: Rewriter) -> list[Value] | None:
-    """A Loop or Scan that reads only constants -> its results, if each op of each trip could be folded."""
+    """Replaces a Loop or Scan that reads only constants with its results.
+
+    Every op in every iteration must be one that constant folding can evaluate.
+    """
     if any(operand.tensor is None and operand is not ABSENT for operand in op.operands):
         return None
     if (loop := Iteration.of(op)) is None or not any(map(is_used, op.results)):

@@ -22,7 +22,7 @@ from .branches import must_fail, splice
 
 @rule("Loop", "Scan", exact=True)
 def constant_state(op: Op, build: Rewriter) -> bool:
-    """State that each trip passes on unchanged -> its initial value, captured."""
+    """Replaces loop state that no iteration changes with its initial value, which the body then captures."""
     if (loop := Iteration.of(op)) is None:
         return False
     states, end, changed = loop.states, loop.body.terminator, []
@@ -58,7 +58,7 @@ def _cannot_fail(op: Op) -> bool:
 
 @rule("Loop", "Scan", exact=True)
 def hoist_invariants(op: Op, build: Rewriter) -> bool:
-    """An op that reads nothing of its loop moves in front of it, if the loop runs or the op cannot fail."""
+    """Hoists a loop-invariant op out of its loop, if the loop runs at least once or the op cannot fail."""
     if (loop := Iteration.of(op)) is None:
         return False
     body, runs, moved = loop.body, runs_once(op), False
@@ -85,7 +85,10 @@ def _declared_shape(value: Value) -> tuple[int, ...] | None:
 
 @rule("Loop", exact=True)
 def no_trips(op: Op, build: Rewriter) -> list[Value] | None:
-    """A Loop that never runs, or cannot -> its initial state, and no rows where their shape is declared."""
+    """Replaces a Loop that never runs, or cannot run, with its initial state.
+
+    Its scan outputs become empty tensors, which requires their shape to be declared.
+    """
     loop = Iteration.of(op)
     if loop is None or not (trip_count(op) == 0 or must_fail(loop.body, build)):
         return None
@@ -125,7 +128,7 @@ def _first_trip(op: Op, loop: Iteration, build: Rewriter) -> list[Value] | None:
 
 @rule("Loop", "Scan", exact=True)
 def single_trip(op: Op, build: Rewriter) -> list[Value] | None:
-    """A Loop or Scan that runs exactly once -> its body."""
+    """Replaces a Loop or Scan that runs exactly once with its body."""
     loop = Iteration.of(op)
     if loop is None or not _keeps_kinds(loop, build):
         return None

@@ -1,4 +1,4 @@
-"""Sequences and optionals whose structure is known become plain values."""
+"""Replacing sequences and optionals of known structure with plain values."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ def _position(value: Value, length: int, default: int, *, may_append: bool = Fal
 
 @rule("SequenceInsert", "SequenceErase", exact=True)
 def edit_known_sequence(op: Op, build: Rewriter) -> Value | None:
-    """Inserting into or erasing from a known list at a constant position -> SequenceConstruct."""
+    """SequenceInsert(s) or SequenceErase(s) -> SequenceConstruct.
+
+    The elements of s must be known, and the position must be constant.
+    """
     items = _items(op.operands[0])
     if items is None:
         return None
@@ -60,7 +63,7 @@ def _chunk_ends(split: Op) -> list[int] | None:
 
 @rule("SequenceLength", exact=True)
 def known_length(op: Op, build: Rewriter) -> Value | None:
-    """The length of a known list, or of a split into a known number of chunks -> a constant."""
+    """SequenceLength(s) -> a constant, if s has known elements or is a split into a known number of parts."""
     split = op.operands[0].made_by("SplitToSequence")
     items = _items(op.operands[0]) if split is None else _chunk_ends(split)
     return None if items is None else build.constant(len(items), DType.INT64)
@@ -68,7 +71,10 @@ def known_length(op: Op, build: Rewriter) -> Value | None:
 
 @rule("SequenceAt", exact=True)
 def known_element(op: Op, build: Rewriter) -> Value | None:
-    """An element of a known list -> that element; a chunk of a split -> Slice or Gather."""
+    """SequenceAt(s, i) -> element i, if the elements of s are known.
+
+    If s is the result of a split, the chunk becomes a Slice or Gather.
+    """
     sequence, index = op.operands
     if (items := _items(sequence)) is not None:
         at = _position(index, len(items), 0)
@@ -87,7 +93,10 @@ def known_element(op: Op, build: Rewriter) -> Value | None:
 
 @rule("SplitToSequence", exact=True, since=13)
 def split_by_computed_sizes(op: Op, build: Rewriter) -> bool:
-    """SplitToSequence(x, sizes) of a known length, read only at constant positions -> Split(x, sizes)."""
+    """SplitToSequence(x, sizes) -> Split(x, sizes).
+
+    The sequence must have a known length and be read only at constant positions.
+    """
     sizes, uses = op.operand(1), op.result.uses
     count = (sizes.shape or (0,))[0] if sizes.rank == 1 and sizes.dtype == DType.INT64 else None
     if not isinstance(count, int) or not 0 < count <= _MAX_LENGTH or sizes.tensor is not None:
@@ -106,7 +115,7 @@ def split_by_computed_sizes(op: Op, build: Rewriter) -> bool:
 
 @rule("ConcatFromSequence", exact=True)
 def concat_known_sequence(op: Op, build: Rewriter) -> Value | None:
-    """ConcatFromSequence of a known list -> Concat."""
+    """ConcatFromSequence(s) -> Concat, if the elements of s are known."""
     items, axis = _items(op.operands[0]), op.attr("axis")
     if not items:
         return None

@@ -1,7 +1,7 @@
-"""Gelu, HardSigmoid, HardSwish, Mish and Swish from the arithmetic that spells them out.
+"""Fusing decomposed Gelu, HardSigmoid, HardSwish, Mish and Swish.
 
-Each is x times a gate. A rule starts at the gate's one nonlinear op, reads its operand as a
-polynomial in x, and follows its result up through the product.
+Each is x times a gate. A rule starts at the gate's one nonlinear op, reads its operand as a polynomial in x,
+and follows its result through the product.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ def _finish(build: Rewriter, whole: Product, known: dict[Value, int], ideal: flo
 
 @rule("Erf", since=9)
 def gelu_gate_of_erfc(op: Op, build: Rewriter) -> bool:
-    """1 - Erf(-x / sqrt(2)) -> Erf(x / sqrt(2)) + 1, the gate that `gelu` and runtimes recognize."""
+    """1 - Erf(-x / sqrt(2)) -> Erf(x / sqrt(2)) + 1, which is the form that `gelu` and runtimes recognize."""
     gate = op.result.private_user("Sub")
     if gate is None or op.result.dtype not in _TYPES or scalar(gate, 0) != 1:
         return False
@@ -68,7 +68,7 @@ def gelu_gate_of_erfc(op: Op, build: Rewriter) -> bool:
 
 @rule("Erf", "Tanh", since=20)
 def gelu(op: Op, build: Rewriter) -> bool:
-    """x/2 * (1 + Erf(x / sqrt(2))) -> Gelu(x), and the same for its approximation by Tanh."""
+    """x/2 * (1 + Erf(x / sqrt(2))) -> Gelu(x). The Tanh approximation is fused too."""
     shift = op.result.private_user("Add")
     if shift is None or op.result.dtype not in _TYPES:
         return False
@@ -87,7 +87,7 @@ def gelu(op: Op, build: Rewriter) -> bool:
 
 @rule("Clip", since=7)
 def hard_sigmoid(op: Op, build: Rewriter) -> bool:
-    """Clip(a*x + b, 0, c) / c -> HardSigmoid(x), also where other factors come before the division."""
+    """Clip(a*x + b, 0, c) / c -> HardSigmoid(x), even if other factors are applied before the division."""
     dtype, (bottom, top) = op.result.dtype, Clip.of(op).bounds
     if dtype not in _TYPES or bottom != 0 or not top or top < 0 or not is_safe_factor(top):
         return False
@@ -141,7 +141,7 @@ def mish(op: Op, build: Rewriter) -> bool:
 @introduces("Swish")
 @rule("Sigmoid", since=_SWISH_OPSET)
 def swish(op: Op, build: Rewriter) -> bool:
-    """x * Sigmoid(a*x) -> Swish(x), at opset 24, the only one at which onnxruntime runs it."""
+    """x * Sigmoid(a*x) -> Swish(x). It fires only at opset 24, since onnxruntime runs Swish at no other."""
     if build.opset != _SWISH_OPSET or op.result.dtype not in _TYPES:
         return False
     line = polynomial(op.operands[0])

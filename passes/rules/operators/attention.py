@@ -1,4 +1,4 @@
-"""Attention from MatMul, Softmax and MatMul."""
+"""Fusing MatMul, Softmax and MatMul into Attention."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def _misfit(q: Value, keys: Value, v: Value) -> str | None:
     if q.shape is None or keys.shape is None or v.shape is None:
         return "the rank of the queries, keys or values is not known"
     if q.rank not in (3, 4) or not q.rank == keys.rank == v.rank:
-        return "the queries, keys and values do not all have three dimensions, or all four"
+        return "the queries, keys and values must all have rank 3 or all have rank 4"
     if 0 in q.shape + keys.shape + v.shape:
         return "Attention rejects empty tensors"
     if (*keys.shape[:-2], keys.shape[-1]) != v.shape[:-1]:
@@ -192,8 +192,8 @@ def _sharing(found: _Match, mask: Mask) -> list[_Match]:
 def attention(op: Op, build: Rewriter) -> bool:
     """Softmax(Q @ Transpose(K) * c + mask) @ V -> Attention(Q, K, V, mask), in float32 and float16.
 
-    onnxruntime's Attention rejects empty tensors, and passes on an infinite or NaN score that a Where
-    would hide. Where either cannot be ruled out, this fires only if a target opset is given.
+    onnxruntime's Attention rejects empty tensors, and it propagates an infinite or NaN score that a Where
+    would have hidden. If either case is possible, the rule fires only when a target opset is given.
     """
     found = _match(op)
     if not isinstance(found, _Match):

@@ -1,8 +1,8 @@
-"""The masks that are applied to attention scores, as the one operand that Attention takes.
+"""Combining the masks that are applied to attention scores into the one mask operand of Attention.
 
-Attention differs from Softmax on a row in which every key is masked. It gives zeros where Softmax
-gives NaN for a row of -inf, and onnxruntime does so for the lowest float too, where Softmax gives
-the mean of the values. Left-padded batches have such rows, so the mask is adjusted to keep both.
+Attention differs from Softmax on a row in which every key is masked. It gives zeros where Softmax gives NaN
+for a row of -inf, and onnxruntime does so for the lowest float too, where Softmax gives the mean of the
+values. Left-padded batches have such rows, so the mask is adjusted to keep both.
 
 In float16, Attention rounds the sum of a score and a large mask, which onnxruntime's Add does not. The mask
 is therefore centred: the largest element of each row is subtracted, which changes no Softmax.
@@ -172,7 +172,7 @@ def plan_mask(steps: Sequence[Step], q: Value, v: Value, dtype: DType, *, guarde
     shows_a_key = len(steps) == 1 and _shows_first_key(steps[0])
     limit = _HIDING[dtype] if shows_a_key or (len(steps) == 1 and dtype == DType.FLOAT) else _ABSORBING[dtype]
     if not all(_is_at_most(step.others[-1], limit) for step in steps if step.op.kind == "Where"):
-        return "the fill of the mask is not a constant so low that adding it hides any score"
+        return "the mask's fill value is not a constant low enough to hide every score when added"
     switch = _switch(steps[0]) if len(steps) == 1 else None
     # onnxruntime adds the lowest number for False, which absorbs no score in float16.
     condition = switch[0] if switch and switch[1] and guarded and dtype == DType.FLOAT else None

@@ -1,4 +1,4 @@
-"""What an Attention absorbs: repeated heads, the cache, a causal mask, and the splitting of heads."""
+"""Absorbing repeated heads, the cache, a causal mask and the splitting of heads into an Attention."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _unrepeated(value: Value) -> Value | None:
 
 @rule("Attention", since=23)
 def attention_grouped_heads(op: Op, build: Rewriter) -> Value | None:
-    """Attention(Q, repeat(K), repeat(V)) -> Attention(Q, K, V), where each head is repeated in place."""
+    """Attention(Q, repeat(K), repeat(V)) -> Attention(Q, K, V), if the copies of each head are adjacent."""
     if not _is_plain(op) or op.attr("kv_num_heads"):
         return None
     given = op.operands[1:3]
@@ -128,7 +128,7 @@ def attention_cache(op: Op, build: Rewriter) -> bool:
 
 @rule("Attention", since=23)
 def causal_attention(op: Op, build: Rewriter) -> list[Value] | None:
-    """Attention(Q, K, V, mask) -> Attention(Q, K, V) with is_causal, if the mask hides only later keys."""
+    """Attention(Q, K, V, mask) -> Attention(Q, K, V) with is_causal, if the mask hides only future keys."""
     q, k, mask, past = (op.operand(index) for index in (0, 1, 3, 4))
     if mask is ABSENT or len(op.results) > 3 or len(op.operands) > 6 or not _is_positionless(op):
         return None
@@ -159,10 +159,10 @@ def _before_split(value: Value, scaling: bool) -> tuple[View, Op | None] | None:
 
 @rule("Attention", since=23)
 def attention_packed_heads(op: Op, build: Rewriter) -> bool:
-    """merge(Attention(split(Q), split(K), split(V))) -> Attention(Q, K, V) on three dimensions.
+    """merge(Attention(split(Q), split(K), split(V))) -> Attention(Q, K, V) on tensors of rank 3.
 
-    A RotaryEmbedding after the split takes that form too, and factors on Q and K join the scale.
-    The cache keeps its four dimensions.
+    A RotaryEmbedding after the split is converted to rank 3 too, and scalar factors on Q and K are merged
+    into the scale. The cache keeps rank 4.
     """
     if not _has_heads(op) or len(op.operands) > 6 or len(op.results) != (1 if op.operand(4) is ABSENT else 3):
         return False

@@ -1,4 +1,4 @@
-"""Attention from products whose grouped heads an earlier run has folded into the rows."""
+"""Fusing Attention from matrix products whose grouped heads an earlier run has folded into the rows."""
 
 from __future__ import annotations
 
@@ -109,9 +109,10 @@ def _unfold(found: _Folded, build: Rewriter, *, transposed: bool) -> None:
 @introduces("Attention")
 @rule("Softmax", since=23)
 def attention_of_folded_heads(op: Op, build: Rewriter) -> bool:
-    """Two products as `grouped_product` leaves them, around a Softmax -> Attention, where `attention` fires.
+    """Fuses a Softmax between two products that `grouped_product` has rewritten into Attention.
 
-    It repeats the heads again, and `attention_grouped_heads` then removes the copies.
+    The conditions are those of `attention`. The rule repeats the heads again, and `attention_grouped_heads`
+    then removes the copies.
     """
     mix = _product_after(op.result)
     scores = next(_products_before(op.operands[0]), None) if mix else None

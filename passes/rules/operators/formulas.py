@@ -1,6 +1,6 @@
-"""Arithmetic read as products and polynomials, whatever the order and association of its ops.
+"""Reading arithmetic as products and polynomials, whatever the order and association of its ops.
 
-Only values with a single use are looked into, so every op that a formula counts goes with it.
+Only values with a single use are expanded, so replacing a formula removes every op in it.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Seeing through chains of reshapes, transposes and scalar factors by their proven shapes."""
+"""Looking through chains of reshapes, transposes and scalar factors, using their inferred shapes."""
 
 from __future__ import annotations
 

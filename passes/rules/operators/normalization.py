@@ -1,4 +1,4 @@
-"""LayerNormalization, InstanceNormalization, RMSNormalization and LpNormalization."""
+"""Fusing decomposed LayerNormalization, InstanceNormalization, RMSNormalization and LpNormalization."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def _fuse(
         parameters.append((norm.shift, 0))
     missing = sum(given is None for given, _ in parameters)
     if not build.affords(missing * math.prod(sizes) * dtype.bits // 8, []):
-        build.refuse(f"the scale that {kind} needs would grow the file past the budget")
+        build.refuse(f"the scale that {kind} needs would exceed the size budget")
         return False
     build_before(build, norm.value)
     operands = [
@@ -94,7 +94,7 @@ def _is_safe_instance(norm: Normalized, build: Rewriter) -> bool:
     """Whether x is an input, or the normalized axes are provably not empty, as after a convolution."""
     if norm.x.producer is None or all(is_positive((norm.x.shape or ())[axis]) for axis in norm.axes):
         return True
-    build.refuse("onnxruntime's InstanceNormalization crashes on a computed image of no pixels")
+    build.refuse("onnxruntime's InstanceNormalization crashes on a computed image that has no pixels")
     return False
 
 
@@ -105,9 +105,9 @@ def _per_position(norm: Normalized) -> tuple[int, ...] | None:
 
 @rule("Sqrt", "Pow", since=17)
 def layer_normalization(op: Op, build: Rewriter) -> bool:
-    """(x - mean) / Sqrt(variance + e) * s + b -> LayerNormalization(x, s, b), over the last axes.
+    """(x - mean) / Sqrt(variance + e) * s + b -> LayerNormalization(x, s, b), over the trailing axes.
 
-    Their sizes must be known. A scale or shift of another shape stays outside.
+    Those dimensions must be static. A scale or shift of another shape remains a separate op.
     """
     for norm in _candidates(op):
         if sizes := _per_position(norm):
@@ -119,9 +119,10 @@ def layer_normalization(op: Op, build: Rewriter) -> bool:
 
 @rule("Sqrt", "Pow", since=7)
 def instance_normalization(op: Op, build: Rewriter) -> bool:
-    """(x - mean) / Sqrt(variance + e) * s + b -> InstanceNormalization(x, s, b), over all axes after two.
+    """(x - mean) / Sqrt(variance + e) * s + b -> InstanceNormalization(x, s, b).
 
-    A layer norm stays below opset 17: onnxruntime recognizes it, and runs it faster than this form.
+    The normalization must cover all axes but the first two. Below opset 17 a layer normalization is left
+    decomposed, because onnxruntime recognizes it and runs it faster than this form.
     """
     if not static((op.result.shape or ())[1:]):  # the statistics have a known number of channels
         return False
@@ -148,9 +149,9 @@ def _grouped_image(norm: Normalized) -> tuple[Value, Op] | None:
 
 @rule("Sqrt", "Pow", since=7)
 def channels_last_group_normalization(op: Op, build: Rewriter) -> bool:
-    """Keras's normalization of x as [n, h, w, groups, c] -> InstanceNormalization of [n, groups, c*h, w].
+    """Keras's group normalization of [n, h, w, groups, c] -> InstanceNormalization of [n, groups, c*h, w].
 
-    The Transposes that this needs cancel against those of the convolutions around it.
+    The Transposes that this adds cancel against those of the surrounding convolutions.
     """
     if op.result.dtype not in _TYPES or (op.result.rank or 0) < 4:
         return False
@@ -181,7 +182,7 @@ def channels_last_group_normalization(op: Op, build: Rewriter) -> bool:
 
 @rule("Sqrt", "Pow", since=7)
 def variance_of_centered(op: Op, build: Rewriter) -> bool:
-    """Max(mean(d * d) - mean(d)**2, 0) + e -> mean(d * d) + e under a root, for d = x - mean(x)."""
+    """Max(mean(d * d) - mean(d)**2, 0) + e -> mean(d * d) + e under a square root, where d = x - mean(x)."""
     found = corrected_variance(op) if op.result.dtype in (*_TYPES, DType.DOUBLE) else None
     return found is not None and substitute(build, *found)
 
@@ -189,7 +190,7 @@ def variance_of_centered(op: Op, build: Rewriter) -> bool:
 @introduces("RMSNormalization")
 @rule("Sqrt", "Pow", since=23)
 def rms_normalization(op: Op, build: Rewriter) -> bool:
-    """x / Sqrt(mean(x * x) + e) * s -> RMSNormalization(x, s), over last axes of known sizes."""
+    """x / Sqrt(mean(x * x) + e) * s -> RMSNormalization(x, s), over trailing axes with static dimensions."""
     for norm in _candidates(op, centered=False):
         if norm.shift is None and (sizes := _per_position(norm)):
             return _fuse(op, build, "RMSNormalization", norm, sizes, -len(sizes))
@@ -245,7 +246,7 @@ def _least_norm(x: Value, axis: int) -> tuple[float, bool]:
 @introduces("LpNormalization", always=True)
 @rule("Div", "Where", since=7)
 def lp_normalization(op: Op, build: Rewriter) -> Value | None:
-    """x / norm(x) -> LpNormalization(x), where a zero vector gives zero and no clamp changes another.
+    """x / norm(x) -> LpNormalization(x), if a zero vector gives zero and no clamp affects any other vector.
 
     That holds for Where(norm == 0, 0, x / norm), for a clamped norm of integers, and after Softmax.
     """

@@ -1,4 +1,4 @@
-"""DepthToSpace and SpaceToDepth from the reshapes or slices that spell them out."""
+"""Fusing the reshapes or slices of a decomposed DepthToSpace or SpaceToDepth."""
 
 from __future__ import annotations
 
@@ -90,7 +90,10 @@ def space_to_depth(op: Op, build: Rewriter, x: Value, split: Op, move: Op) -> Va
     # The Reshape keeps the number of elements, which shows that nothing is left over unless that is 0.
     is_filled = all(map(is_positive, (n, height, width))) and (h, w) == (height // side, width // side)
     if (height, width) != (h * side, w * side) and not is_filled:
-        build.refuse("SpaceToDepth would refuse an empty tensor whose sides are not whole blocks")
+        build.refuse(
+            "SpaceToDepth would reject an empty tensor whose height or width is not a multiple of the "
+            "block size"
+        )
         return None
     return build.op("SpaceToDepth", x, blocksize=side)
 
@@ -117,9 +120,10 @@ def _phase(part: Value, side: int) -> tuple[Value, tuple[int, int]] | None:
 
 @rule("Concat", exact=True, since=10)
 def space_to_depth_of_slices(op: Op, build: Rewriter) -> Value | None:
-    """Concat of x[:, :, i::k, j::k] for all i and j -> SpaceToDepth(x), and a Gather for another order.
+    """Concat of x[:, :, i::k, j::k] for all i and j -> SpaceToDepth(x).
 
-    The parts have one shape, so the sides are whole blocks. A convolution can take in the Gather.
+    If the parts are in another order, a Gather is added, which a convolution can then absorb. All parts have
+    the same shape, so the height and width are multiples of k.
     """
     side = math.isqrt(len(op.operands))
     if side < 2 or normal_axes([op.attr("axis")], op.result.rank) != (1,):

@@ -1,7 +1,7 @@
-"""RotaryEmbedding.
+"""Fusing decomposed RotaryEmbedding.
 
-The operator wants tables of exactly [batch, length, pairs]. Making those takes a few ops, so all
-rotations by one pair of tables are fused together, and only if that saves more than it takes.
+The operator needs tables of shape exactly [batch, length, pairs]. Building them takes a few ops, so all
+rotations that share a pair of tables are fused together, and only if that removes more ops than it adds.
 """
 
 from __future__ import annotations
@@ -105,9 +105,10 @@ def _rotate(build: Rewriter, found: Rotation, axis: int, tables: list[Value]) ->
 @introduces("RotaryEmbedding")
 @rule("Add", "Sub", since=23)
 def rotary_embedding(op: Op, build: Rewriter) -> bool:
-    """x * cos + Concat(-b, a) * sin -> RotaryEmbedding(x, cos, sin), for the halves a and b of x.
+    """x * cos + Concat(-b, a) * sin -> RotaryEmbedding(x, cos, sin), where a and b are the halves of x.
 
-    Also Concat(a*cos - b*sin, a*sin + b*cos), and both with the even and odd elements as a and b.
+    It also matches Concat(a*cos - b*sin, a*sin + b*cos). In both forms, a and b may instead be the even and
+    odd elements of x.
     """
     if (found := rotation(op)) is None:
         return False

@@ -1,4 +1,4 @@
-"""Finding the ways in which rotary position embeddings are spelled out."""
+"""Recognizing the decomposed forms of rotary position embeddings."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ def holds(wide: DType, narrow: DType) -> bool:
 
 @rule("Cast", "CastLike", exact=True)
 def cast_to_same_type(op: Op, build: Rewriter) -> Value | None:
-    """Cast(x) -> x, if x has that type. Casts between 8-bit floats may saturate, and stay."""
+    """Cast(x) -> x, if x has that type. Casts between 8-bit floats may saturate, so they are kept."""
     x = op.operands[0]
     return x if x.dtype == op.result.dtype and x.dtype in _NUMBERS | {DType.STRING} else None
 
@@ -45,7 +45,7 @@ def cast_like_known_type(op: Op, build: Rewriter) -> Value | None:
 
 @rewrites(P("Cast", P("ConstantOfShape", "shape", name="fill")), exact=True)
 def cast_of_fill(op: Op, build: Rewriter, shape: Value, fill: Op) -> Value | None:
-    """Cast(ConstantOfShape(s, c)) -> ConstantOfShape(s, c), if the new type holds c exactly."""
+    """Cast(ConstantOfShape(s, c)) -> ConstantOfShape(s, c), if the new type represents c exactly."""
     element, dtype = fill.result.fill, op.result.dtype
     if element is None or not {dtype, fill.result.dtype} <= NATIVE:
         return None
@@ -58,7 +58,7 @@ def cast_of_fill(op: Op, build: Rewriter, shape: Value, fill: Op) -> Value | Non
 
 @rewrites(P("Cast", P("Cast", "x", shared=True)), exact=True, since=6)
 def cast_chain(op: Op, build: Rewriter, x: Value) -> Value | None:
-    """Cast(Cast(x)) -> Cast(x), if the first one loses nothing."""
+    """Cast(Cast(x)) -> Cast(x), if the inner Cast is lossless."""
     middle, last = op.operands[0].dtype, op.result.dtype
     if last not in _NUMBERS or not holds(middle, x.dtype):
         return None

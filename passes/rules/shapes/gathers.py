@@ -1,4 +1,4 @@
-"""Parts of one tensor that are taken one by one and joined again."""
+"""Merging parts of one tensor that are extracted separately and then concatenated."""
 
 from __future__ import annotations
 
@@ -74,12 +74,15 @@ def _windows_as_gather(op: Op, build: Rewriter, *, is_fine: bool) -> Value | Non
 
 @rule("Concat", exact=True, since=4)
 def stacked_windows(op: Op, build: Rewriter) -> Value | None:
-    """Windows of one axis, each sliced and then stacked -> one Gather, where each place holds a block."""
+    """Replaces windows that are sliced from one axis and then stacked with one Gather.
+
+    Each index must select a block of at least 8 elements.
+    """
     return _windows_as_gather(op, build, is_fine=False)
 
 
 @off_by_default("a Gather of single elements is several times slower in onnxruntime than the Slices")
 @rule("Concat", exact=True, since=4)
 def stacked_fine_windows(op: Op, build: Rewriter) -> Value | None:
-    """The same where each place holds fewer than 8 elements, as on the last axis."""
+    """Like `stacked_windows`, but where each index selects fewer than 8 elements, as on the last axis."""
     return _windows_as_gather(op, build, is_fine=True)

@@ -1,4 +1,4 @@
-"""Gathers and scatters whose indices only count through a tensor."""
+"""Gathers and scatters whose indices just enumerate a tensor in order."""
 
 from __future__ import annotations
 
@@ -38,7 +38,10 @@ def _visits_all(indices: Value, shape: Shape | None) -> bool:
 
 @rule("Gather", exact=True, since=5)
 def gather_in_order(op: Op, build: Rewriter) -> Value | None:
-    """Gather(x, i) -> Reshape(x), if i counts through the whole axis, as in Flatten(x)[row * n + column]."""
+    """Gather(x, i) -> Reshape(x), if i enumerates the whole axis in order.
+
+    An example is Flatten(x)[row * n + column].
+    """
     x, indices = op.operands
     axes = normal_axes([op.attr("axis", 0)], x.rank)
     if axes is None or x.shape is None or indices.shape is None or product(indices.shape) != x.shape[axes[0]]:
@@ -48,7 +51,7 @@ def gather_in_order(op: Op, build: Rewriter) -> Value | None:
 
 @rule("GatherND", exact=True)
 def gather_by_ranges(op: Op, build: Rewriter) -> Value | None:
-    """x[Range(m), Range(n)] -> Reshape(x), or Reshape(x[:m, :n]) if x may be larger than that."""
+    """x[Range(m), Range(n)] -> Reshape(x), or Reshape(x[:m, :n]) if x may be larger than m by n."""
     x, indices = op.operands
     if op.attr("batch_dims", 0):
         return None
@@ -87,7 +90,7 @@ def _expand_target(indices: Value, grid: Shape) -> Value | None:
 
 @rule("ScatterND", exact=True)
 def scatter_over_everything(op: Op, build: Rewriter) -> Value | None:
-    """ScatterND(x, i, updates) -> updates, if i names every place of x in order."""
+    """ScatterND(x, i, updates) -> updates, if i lists every position of x in order."""
     x, indices, updates = op.operands
     if op.attr("reduction", "none") != "none" or not _visits_all(indices, x.shape):
         return None

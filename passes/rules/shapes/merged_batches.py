@@ -1,4 +1,4 @@
-"""A Transpose of the last two axes that an exporter has written on three dimensions."""
+"""A Transpose of the last two axes that an exporter has wrapped in reshapes to rank 3 and back."""
 
 from __future__ import annotations
 
@@ -17,8 +17,9 @@ from ...rewrite.rewriter import Rewriter
 def transpose_of_merged_batches(op: Op, build: Rewriter, x: Value, merge: Op) -> Value | None:
     """Reshape(Transpose(Reshape(x, [-1, m, n])), [b, h, n, m]) -> Transpose(x), for x of shape [b, h, m, n].
 
-    It reads the targets, since the shapes are unknown where b or m may be 0. A 0 for b copies a size
-    that is 0 too, and one for m has no size to copy, so the model fails.
+    The rule compares the Reshape targets, because the shapes are unknown if b or m may be 0. It holds then
+    too: a 0 for b copies a dimension that is also 0, and a 0 for m has no dimension to copy, so the source
+    fails.
     """
     shape, split = x.shape or (), Reshape.of(op)
     if len(shape) < 4 or split.allow_zero or split.target != (*shape[:-2], shape[-1], shape[-2]):

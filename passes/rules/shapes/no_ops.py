@@ -20,14 +20,14 @@ from ...rule import rule
 
 @rule(*RESHAPES, "Expand", "Tile", exact=True)
 def same_shape(op: Op, build: Rewriter) -> Value | None:
-    """Reshape, Flatten, Squeeze, Unsqueeze, Expand or Tile of x to the shape that it has -> x."""
+    """Removes a Reshape, Flatten, Squeeze, Unsqueeze, Expand or Tile that does not change the shape."""
     x = op.operands[0]
     return x if same_type(x, op.result) or (op.kind == "Tile" and number(op.operands[1]) == 1) else None
 
 
 @rule("Slice", exact=True)
 def whole_slice(op: Op, build: Rewriter) -> Value | None:
-    """A Slice that takes every element in order -> its operand."""
+    """Slice(x) -> x, if it takes every element in order."""
     x, cut = op.operands[0], Slice.of(op).windows
     if cut is None or x.shape is None or not same_type(x, op.result):
         return None
@@ -36,7 +36,7 @@ def whole_slice(op: Op, build: Rewriter) -> Value | None:
 
 @rule("Gather", exact=True)
 def whole_gather(op: Op, build: Rewriter) -> Value | None:
-    """Gather(x, [0, 1, ..., n - 1]) along an axis of size n -> x."""
+    """Gather(x, [0, 1, ..., n - 1]) -> x, if the axis has dimension n."""
     x, indices = op.operands
     if indices.rank != 1 or not same_type(x, op.result):
         return None
@@ -48,20 +48,20 @@ def whole_gather(op: Op, build: Rewriter) -> Value | None:
 
 @rule("Pad", exact=True)
 def no_padding(op: Op, build: Rewriter) -> Value | None:
-    """Pad(x) by nothing -> x."""
+    """Pad(x) -> x, if all pads are zero."""
     pads = static(Pad.of(op).pads)
     return op.operands[0] if pads is not None and not any(pads) else None
 
 
 @rule("Split", exact=True)
 def single_part(op: Op, build: Rewriter) -> Value | None:
-    """Split(x) into one part -> x."""
+    """Split(x) -> x, if there is only one part."""
     return op.operands[0] if len(op.results) == 1 and same_type(op.operands[0], op.result) else None
 
 
 @rule("Concat", exact=True)
 def empty_parts(op: Op, build: Rewriter) -> Value | None:
-    """An operand of Concat that is empty along the axis goes."""
+    """Removes an operand of Concat that is empty along the concatenation axis."""
     axis = op.attr("axis", 1)
     parts = [part for part in op.operands if not part.shape or part.shape[axis % len(part.shape)] != 0]
     return build.op("Concat", *parts, axis=axis) if 0 < len(parts) < len(op.operands) else None
@@ -69,14 +69,17 @@ def empty_parts(op: Op, build: Rewriter) -> Value | None:
 
 @rule(*RESIZES, exact=True)
 def same_size(op: Op, build: Rewriter) -> Value | None:
-    """Resize(x) by a factor of one, or to the size that it has -> x."""
+    """Resize(x) -> x, if the scales are 1 or the sizes equal the shape of x."""
     resize = Resize.of(op)
     return resize.x if resize.resampled_axes == () else None
 
 
 @rule("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin")
 def reduce_single_element(op: Op, build: Rewriter) -> Value | None:
-    """A sum, mean, product, minimum or maximum over axes of size 1 -> x, squeezed if the op does that."""
+    """Reduce(x) -> x for a sum, mean, product, minimum or maximum over axes of dimension 1.
+
+    The result is squeezed if the op drops those axes.
+    """
     x, axes = op.operands[0], reduced_axes(op)
     if axes is None or x.shape is None or any(x.shape[axis] != 1 for axis in axes):
         return None
@@ -99,7 +102,10 @@ def _may_hide_zero_divisor(op: Op) -> bool:
 
 @rule(*sorted(BROADCASTING), exact=True, since=8)
 def implied_expand(op: Op, build: Rewriter) -> bool:
-    """f(Expand(x), y) -> f(x, y), if f's own broadcasting gives the same shape; likewise for a fill."""
+    """f(Expand(x), y) -> f(x, y), if the broadcasting of f gives the same shape.
+
+    The same holds for a tensor that is filled with one value.
+    """
     # A scalar takes another code path, which may round differently or pick the other of 0.0 and -0.0.
     picks = op.kind in ("Max", "Min", "Where") and op.result.dtype not in TRACKED_TYPES
     if op.result.shape is None or (build.options.exact and picks):
@@ -129,7 +135,7 @@ def expand_chain(op: Op, build: Rewriter, x: Value, target: Value) -> Value | No
 
 @rule("Expand", exact=True)
 def constant_expand_target(op: Op, build: Rewriter) -> Value | None:
-    """Expand(x, shape) -> Expand(x, constant), with 1 for each size that x has already."""
+    """Expand(x, shape) -> Expand(x, constant), with 1 for each dimension that x already has."""
     x, target = op.operands
     shape = op.result.shape
     if target.producer is None or x.shape is None or shape is None:

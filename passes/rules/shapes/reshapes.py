@@ -49,7 +49,7 @@ def _with_same_target(op: Op, source: Value, build: Rewriter) -> Value | None:
 
 @rule(*RESHAPES, "Transpose", exact=True, since=5)
 def reshape_chain(op: Op, build: Rewriter) -> Value | None:
-    """Two of Reshape, Flatten, Squeeze and Unsqueeze in a row -> one, or none."""
+    """Merges two consecutive Reshape, Flatten, Squeeze or Unsqueeze ops, or removes both if they cancel."""
     inner = op.operands[0].producer
     if inner is None or not keeps_order(inner) or not keeps_order(op):
         return None
@@ -67,7 +67,10 @@ def reshape_chain(op: Op, build: Rewriter) -> Value | None:
 
 @rule("Reshape", exact=True, since=5)
 def constant_reshape_target(op: Op, build: Rewriter) -> Value | None:
-    """Reshape(x, computed) -> Reshape(x, constant), with 0 for a size that stays and -1 for the rest."""
+    """Reshape(x, computed) -> Reshape(x, constant).
+
+    The constant holds 0 for a dimension that is copied from x, and -1 for the one that remains.
+    """
     x, shape = op.operands[0], op.result.shape
     if op.operands[1].producer is None or shape is None or static(Reshape.of(op).target) is not None:
         return None

@@ -17,8 +17,10 @@ _IMAGE_RANK = 4
 @introduces("scaled channels")
 @rule("Resize", exact=True, since=11)
 def constant_resize_scales(op: Op, build: Rewriter) -> Value | None:
-    """Resize(x, sizes=k * Shape(x)) -> Resize(x, scales=k), for whole numbers k and images.
-    Runtimes multiply by the scales in float32, which a long signal would outgrow."""
+    """Resize(x, sizes=k * Shape(x)) -> Resize(x, scales=k), where k holds whole numbers and x is an image.
+
+    Runtimes multiply by the scales in float32, which is not precise enough for a long signal.
+    """
     resize = Resize.of(op)
     shape, sizes = resize.x.shape, resize.sizes
     if shape is None or sizes is None or len(shape) < _IMAGE_RANK or resize.sizes_operand.tensor is not None:

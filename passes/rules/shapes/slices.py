@@ -47,7 +47,7 @@ def _from_end(index: Dim, size: Dim, is_end: bool) -> Dim:
 
 @rule("Slice", exact=True, since=10)
 def constant_slice_bounds(op: Op, build: Rewriter) -> Value | None:
-    """x[n - 2 : n] -> x[-2:], where n is the size of that axis."""
+    """x[n - 2 : n] -> x[-2:], where n is the dimension of that axis."""
     x, cut = op.operands[0], Slice.of(op).windows
     if cut is None or x.shape is None or _constant_windows(op) or any(w.step < 0 for w in cut.values()):
         return None
@@ -117,7 +117,7 @@ def _run(op: Op) -> Run | None:
 
 @rewrites(P("Slice", P("Concat", ..., name="concat", shared=True), ...), exact=True)
 def slice_of_concat(op: Op, build: Rewriter, concat: Op) -> Value | None:
-    """A Slice that takes just one operand of a Concat -> that operand."""
+    """Slice(Concat(a, b, ...)) -> one operand of the Concat, if the Slice takes exactly that operand."""
     run = _run(op) if len(concat.operands) <= _MAX_SIBLINGS else None
     if run is None or normal_axes([concat.attr("axis", 1)], op.result.rank) != (run.axis,):
         return None
@@ -133,7 +133,10 @@ def slice_of_concat(op: Op, build: Rewriter, concat: Op) -> Value | None:
 
 @rule("Slice", "Gather", exact=True, since=2)
 def slices_to_split(op: Op, build: Rewriter) -> bool:
-    """Slices and Gathers of one index that tile an axis of one value -> one Split. Shapes are left alone."""
+    """Replaces Slices and single-index Gathers that partition one axis of a value with one Split.
+
+    Shape values are left alone.
+    """
     x = op.operands[0]
     run = (
         _run(op) if 1 < len(x.uses) <= _MAX_SIBLINGS and (op.kind == "Slice" or x.contents is None) else None
@@ -178,7 +181,7 @@ def squeezed_slice(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None
 
 @rewrites(P(RESHAPES, P("Gather", "x", "indices", name="inner"), ...), exact=True)
 def reshaped_gather(op: Op, build: Rewriter, x: Value, indices: Value, inner: Op) -> Value | None:
-    """Unsqueeze(Gather(x, i)) -> Gather(x, [i]), and the like: constant indices take the new shape."""
+    """Unsqueeze(Gather(x, i)) -> Gather(x, [i]). Other reshapes also fold into constant indices."""
     shape = op.result.shape
     if not x.shape or shape is None or indices.tensor is None or indices.tensor.size != 1:
         return None
@@ -203,7 +206,7 @@ def _is_absorbed(value: Value, outer: Op) -> bool:
 
 @rule("Concat", exact=True, since=4)
 def concat_chain(op: Op, build: Rewriter) -> Value | None:
-    """Concat(a, Concat(b, c)) -> Concat(a, b, c), along one axis."""
+    """Concat(a, Concat(b, c)) -> Concat(a, b, c), if both use the same axis."""
     user = op.result.private_user("Concat")
     # The last Concat of a chain takes in all of it at once.
     if user is not None and _is_absorbed(op.result, user):
@@ -220,7 +223,7 @@ def concat_chain(op: Op, build: Rewriter) -> Value | None:
 
 @rule("Concat", exact=True, since=4)
 def repeated_concat(op: Op, build: Rewriter) -> Value | None:
-    """Concat(c, c) with c = Concat(a, b) -> Concat(a, b, a, b), for a few parts along one axis."""
+    """Concat(c, c) -> Concat(a, b, a, b), where c = Concat(a, b) has few operands and uses the same axis."""
     for value in op.operands if len(op.operands) <= _MAX_REPEATED else ():
         inner = value.made_by("Concat")
         if inner is None or value.kept or inner.region is not op.region or not _same_axis(inner, op):
@@ -235,7 +238,7 @@ def repeated_concat(op: Op, build: Rewriter) -> Value | None:
 
 @rule("Concat", exact=True, since=4)
 def concat_of_split(op: Op, build: Rewriter) -> Value | None:
-    """Concat of all parts of Split(x), in order and along the same axis -> x."""
+    """Concat(Split(x)) -> x, if it joins all the parts in order along the same axis."""
     split = op.operands[0].made_by("Split")
     return split.operands[0] if split and split.results == op.operands and _same_axis(op, split) else None
 
@@ -248,7 +251,7 @@ def _zero_pads(op: Op) -> tuple[int, ...] | None:
 
 @rewrites(P("Pad", P("Pad", "x", ..., name="inner", shared=True), ...), exact=True, since=11)
 def pad_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
-    """Pad(Pad(x, a), b) -> Pad(x, a + b), for zeros and without cropping."""
+    """Pad(Pad(x, a), b) -> Pad(x, a + b), if both pad with zeros and neither crops."""
     first, second = _zero_pads(inner) if inner.result.sole_user else None, _zero_pads(op)
     if not first or not second or len(first) != len(second) or min(first + second) < 0:
         return None

@@ -26,7 +26,7 @@ def transposed(build: Builder, x: Value, perm: Sequence[int]) -> Value:
 
 @rule("Transpose", exact=True)
 def neutral_transpose(op: Op, build: Rewriter) -> Value | None:
-    """A Transpose that moves no axis, or only swaps axes of size 1 -> its operand."""
+    """Transpose(x) -> x, if it moves no axis or only swaps axes of dimension 1."""
     x, perm = op.operands[0], permutation(op)
     stays = perm is not None and list(perm) == sorted(perm)
     return x if stays or (keeps_order(op) and x.shape == op.result.shape) else None
@@ -34,7 +34,7 @@ def neutral_transpose(op: Op, build: Rewriter) -> Value | None:
 
 @rewrites(P("Transpose", P("Transpose", "x", name="inner", shared=True)), exact=True)
 def transpose_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
-    """Transpose(Transpose(x, p), q) -> Transpose(x, p[q]), or x."""
+    """Transpose(Transpose(x, p), q) -> Transpose(x, p[q]), or x if the two cancel."""
     first, second = permutation(inner), permutation(op)
     if first is None or second is None or len(first) != len(second):
         return None
@@ -61,7 +61,10 @@ def _groups(fine: Shape, coarse: Shape) -> list[range] | None:
     exact=True,
 )
 def transpose_of_merged_axes(op: Op, build: Rewriter, x: Value, first: Op, middle: Op) -> Value | None:
-    """Reshape, Transpose, and a Reshape that parts axes -> one Transpose, after one Reshape at most."""
+    """Reshape(Transpose(Reshape(x))) -> Transpose(Reshape(x)) or Transpose(x).
+
+    The outer Reshape must only split axes.
+    """
     fine, coarse, outer = op.result.shape, middle.result.shape, permutation(middle)
     groups = None if fine is None or coarse is None else _groups(fine, coarse)
     if fine is None or groups is None or outer is None or len(outer) != len(groups):
@@ -79,9 +82,9 @@ def transpose_of_merged_axes(op: Op, build: Rewriter, x: Value, first: Op, middl
     P("Reshape", P("Transpose", P(RESHAPES, "x", ..., name="first"), name="middle"), "_"), exact=True, since=5
 )
 def factor_without_unit_axes(op: Op, build: Rewriter, x: Value, first: Op, middle: Op) -> Value | None:
-    """Reshape, Transpose and Reshape into a MatMul -> the same without inner axes of size 1, down to rank 4.
+    """Drops inner axes of dimension 1, down to rank 4, from a Reshape(Transpose(Reshape(x))) before a MatMul.
 
-    An einsum is exported like this. The reshapes around the product can then cancel.
+    Exporters write an einsum in this form. The reshapes around the product can then cancel.
     """
     shape, perm = first.result.shape, permutation(middle)
     if shape is None or perm is None or len(perm) != len(shape) or not op.result.private_user("MatMul"):

@@ -1,4 +1,4 @@
-"""Linear layers: whichever of Gemm and MatMul takes fewer ops."""
+"""Choosing between Gemm and MatMul for a linear layer, whichever takes fewer ops."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def matmul_add_to_gemm(op: Op, build: Rewriter, product: Op, addend: Value) -> l
 @introduces("transA")
 @rule("Transpose", since=NUMPY_BROADCASTING)
 def transpose_into_gemm(op: Op, build: Rewriter) -> bool:
-    """Gemm(Transpose(a), b) -> Gemm(a, b, transA=1), and so for b and for a MatMul of matrices."""
+    """Gemm(Transpose(a), b) -> Gemm(a, b, transA=1). The same holds for b, and for a MatMul of matrices."""
     result = op.result
     if (
         permutation(op) != (1, 0)
@@ -61,8 +61,10 @@ _FLATTEN = P(RESHAPES, "x", ..., name="flatten", shared=True)
 
 @rewrites(P(RESHAPES, P(("MatMul", "Gemm"), _FLATTEN, ..., name="gemm"), ...), since=NUMPY_BROADCASTING)
 def flattened_gemm_to_matmul(op: Op, build: Rewriter, x: Value, flatten: Op, gemm: Op) -> Value | None:
-    """Reshape(Gemm(Reshape(x, [-1, K]), w, b), [..., N]) -> x @ w + b, where x is [..., K].
-    Another x is reshaped to that, if this saves an op or a computed target."""
+    """Reshape(Gemm(Reshape(x, [-1, K]), w, b), [..., N]) -> x @ w + b, where x has shape [..., K].
+
+    An x of another shape is reshaped first, if that saves an op or a computed Reshape target.
+    """
     if op.result.dtype not in IEEE_FLOATS or not (gemm.kind == "MatMul" or is_matrix_product(gemm)):
         return None
     if gemm.attr("transA", 0) or gemm.attr("alpha", 1.0) != 1:

@@ -1,4 +1,4 @@
-"""A Pad that becomes the padding of the convolutions and pools that read it."""
+"""Merging a Pad into the padding of the convolutions and pools that read it."""
 
 from __future__ import annotations
 
@@ -108,9 +108,12 @@ def _attributes(op: Op, x: Value, pads: tuple[int, ...], fill: float) -> dict[st
 @introduces("padded AveragePool")
 @rule("Pad", since=2)
 def pad_into_window(op: Op, build: Rewriter) -> bool:
-    """Conv(Pad(x, p), pads=q) -> Conv(x, pads=p + q) for zeros, and so for AveragePool and LpPool.
-    ConvInteger takes its zero point, and a MaxPool of integers a value that no element is below.
-    Reshapes and Transposes may lie between."""
+    """Conv(Pad(x, p), pads=q) -> Conv(x, pads=p + q), if the Pad adds zeros.
+
+    The same holds for AveragePool and LpPool. For ConvInteger the padding value must be the zero point, and
+    for a MaxPool of integers it must not exceed any element. Reshapes and Transposes may lie between the two
+    ops.
+    """
     pad = Pad.of(op)
     padded, widths, moves = _after_moves(pad)
     x, fill, pads = pad.x, pad.value, _spatial_pads(widths)

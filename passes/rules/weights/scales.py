@@ -1,7 +1,8 @@
-"""Constant scales and shifts that disappear into weights.
+"""Folding constant scales and shifts into weights.
 
-BatchNormalization, and Mul, Div, Add and Sub with a constant, are all `f(x) = x * scale + shift`.
-`into_producers` and `into_users` find the constants that can take such a map, past the ops in `through_ops`.
+BatchNormalization, and Mul, Div, Add and Sub with a constant, are all affine maps `f(x) = x * scale + shift`.
+`into_producers` and `into_users` find the constants that can absorb such a map, looking past the ops in
+`through_ops`.
 """
 
 from __future__ import annotations
@@ -35,7 +36,9 @@ _ZERO_BY_DEFAULT = {
 @introduces("stateless GRU")
 @rule(*_ZERO_BY_DEFAULT)
 def zero_bias(op: Op, build: Rewriter) -> bool:
-    """Conv(x, w, 0) -> Conv(x, w), and so for other biases and a recurrent layer's initial state."""
+    """Conv(x, w, 0) -> Conv(x, w). It also removes other zero biases, and a recurrent layer's zero initial
+    state.
+    """
     if op.kind == "Gemm" and not math.isfinite(op.attr("beta", 1.0)):
         return False
     zeros = [index for index in _ZERO_BY_DEFAULT[op.kind] if number(op.operand(index)) == 0]
@@ -52,8 +55,11 @@ def zero_bias(op: Op, build: Rewriter) -> bool:
 @introduces("bias after activation")
 @rule(*AFFINE_KINDS, since=NUMPY_BROADCASTING)
 def affine_after_weights(op: Op, build: Rewriter) -> Value | None:
-    """Conv(x, w, b) * s + t -> Conv(x, w * s, b * s + t), and so for ConvTranspose, Gemm, MatMul and
-    normalizations. BatchNormalization is such a map too. It passes reshapes, pools, sums and products."""
+    """Conv(x, w, b) * s + t -> Conv(x, w * s, b * s + t).
+
+    The same holds for ConvTranspose, Gemm, MatMul and normalizations. A BatchNormalization counts as a scale
+    and shift. Reshapes, pools, sums and products may lie in between.
+    """
     found = as_affine(op)
     return None if found is None else absorb_upstream(build, op, *found)
 
@@ -78,8 +84,10 @@ def _ends_runtime_kernel(op: Op, x: Value) -> bool:
 @introduces("bias after activation")
 @rule(*AFFINE_KINDS, since=NUMPY_BROADCASTING)
 def affine_before_weights(op: Op, build: Rewriter) -> bool:
-    """Conv(x * s + t, w, b) -> Conv(x, w * s, b + sum(w * t)), and so for Gemm and MatMul.
-    Into a padded Conv or a ConvTranspose only the scale moves: x * s + t is (x + t / s) * s."""
+    """Conv(x * s + t, w, b) -> Conv(x, w * s, b + sum(w * t)). The same holds for Gemm and MatMul.
+
+    A padded Conv or a ConvTranspose absorbs only the scale, using x * s + t = (x + t / s) * s.
+    """
     found = as_affine(op)
     if found is None or _ends_runtime_kernel(op, found[0]) or not absorb_downstream(build, op, *found):
         return False
@@ -90,7 +98,7 @@ def affine_before_weights(op: Op, build: Rewriter) -> bool:
 
 @rule("MatMul", since=NUMPY_BROADCASTING)
 def scale_other_factor(op: Op, build: Rewriter) -> Value | None:
-    """(a * s) @ b -> a @ (b * s) for a scalar s, where a constant behind b takes it."""
+    """(a * s) @ b -> a @ (b * s) for a scalar s, if a constant that b is computed from can absorb s."""
     for index in (1, 0):
         scaled, other = op.operands[index], op.operands[1 - index]
         scaling = scaled.made_by("Mul", "Div") if scaled.sole_user else None
@@ -104,7 +112,10 @@ def scale_other_factor(op: Op, build: Rewriter) -> Value | None:
 
 @rewrites(P("Add", "x", P("Mul", "x", P("HardSigmoid", "z", name="gate"))), since=NUMPY_BROADCASTING)
 def residual_gate(op: Op, build: Rewriter, x: Value, z: Value, gate: Op) -> Value | None:
-    """x + x * HardSigmoid(z) -> x * Clip(alpha * z + beta + 1, 1, 2), where weights behind z take the map."""
+    """x + x * HardSigmoid(z) -> x * Clip(alpha * z + beta + 1, 1, 2).
+
+    The weights that produce z must be able to absorb the scale and shift.
+    """
     line = Affine(gate.attr("alpha", 0.2), gate.attr("beta", 0.5) + 1)
     if op.result.dtype != DType.FLOAT or not line.is_within_range:
         return None

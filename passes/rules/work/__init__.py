@@ -1,1 +1,1 @@
-"""The `work` pass. The review accepts a rewrite of it only if the cost provably falls."""
+"""The `work` pass. The review accepts its rewrites only if they provably lower the cost."""

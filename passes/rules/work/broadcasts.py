@@ -1,4 +1,4 @@
-"""Matrix products that read a tensor in place, and not a copy that repeats it."""
+"""Letting a matrix product read a tensor directly instead of a repeated copy of it."""
 
 from __future__ import annotations
 
@@ -151,7 +151,7 @@ def _waits(op: Op, rewrite: str, build: Rewriter) -> bool:
 
 @rule("MatMul", since=7)
 def grouped_product(op: Op, build: Rewriter) -> bool:
-    """Q @ repeat(K) -> Reshape(Reshape(Q) @ K), where the heads that share one of K become rows of Q."""
+    """Q @ repeat(K) -> Reshape(Reshape(Q) @ K). The heads of Q that share a head of K become rows."""
     q, k = op.operands
     if q.shape is None or k.shape is None or not 3 <= len(k.shape) <= len(q.shape):
         return False

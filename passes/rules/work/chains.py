@@ -1,4 +1,4 @@
-"""Two linear layers in a row, computed as one."""
+"""Merging two consecutive linear layers into one."""
 
 from __future__ import annotations
 
@@ -111,8 +111,11 @@ def _with_affine_maps(made: LinearMap, ops: Sequence[Op]) -> tuple[LinearMap, Se
 
 @rule(*LINEAR_KINDS, since=NUMPY_BROADCASTING)
 def layer_chain(op: Op, build: Rewriter) -> Value | None:
-    """(x @ a + b) @ w -> x @ (a @ w) + b @ w, and so for Gemm and for Conv if one of the two is 1x1.
-    Transposes and reshapes that leave the channels whole may stand between them."""
+    """(x @ a + b) @ w -> x @ (a @ w) + b @ w.
+
+    The same holds for Gemm, and for two Convs if one of them is 1x1. Transposes and reshapes that keep the
+    channel axis intact may lie between the layers.
+    """
     if (found := _behind(op.operands[0])) is None:
         return None
     (start, between), x = found, found[0].operands[0]

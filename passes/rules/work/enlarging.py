@@ -1,4 +1,4 @@
-"""Work that moves before a Resize, Expand or Tile, where the tensor is still small."""
+"""Moving computation in front of a Resize, Expand or Tile, where the tensor is still small."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .pointwise import QUANTIZED, Pointwise, varies
 # About what onnxruntime takes for one element, in the multiply-adds of a layer, which are far cheaper:
 # to interpolate it, to copy it, and for an activation or a sum that it cannot fuse into a layer.
 _INTERPOLATION, _COPY, _UNFUSED = 64, 16, 8
-_SLOWER = "the layer has too few channels to pay for what is then done on the large tensor"
+_SLOWER = "the layer has too few channels to outweigh the work that is added on the large tensor"
 _MAX_FORMULA = 12
 # In special cases, the axis maps of these mix nothing either.
 _NOT_ELEMENTWISE = frozenset({*MOVEMENT, *QUANTIZERS, *LAYERS, *ENLARGEMENTS})
@@ -31,8 +31,10 @@ _NOT_ELEMENTWISE = frozenset({*MOVEMENT, *QUANTIZERS, *LAYERS, *ENLARGEMENTS})
 
 @rule(*LAYERS, since=NUMPY_BROADCASTING)
 def layer_before_enlarging(op: Op, build: Rewriter) -> Value | None:
-    """Conv(Resize(x), w, b) -> Resize(Conv(x, w, b)) for a 1x1 Conv, and so for MatMul and Gemm, and for
-    Expand and Tile."""
+    """Conv(Resize(x), w, b) -> Resize(Conv(x, w, b)) for a 1x1 Conv.
+
+    The layer may also be a MatMul or Gemm, and the Resize an Expand or Tile.
+    """
     large = op.operands[0]
     layer = Pointwise.of(op) if large.made_by(*ENLARGEMENTS) else None
     found = _enlargement(layer, large) if layer else None
@@ -49,8 +51,10 @@ def layer_before_enlarging(op: Op, build: Rewriter) -> Value | None:
 
 @rule(*LAYERS, since=NUMPY_BROADCASTING)
 def layer_through_concat(op: Op, build: Rewriter) -> Value | None:
-    """Conv(Concat(Resize(x), y), [v, w], b) -> Resize(Conv(x, v)) + Conv(y, w, b), for the same layers and
-    enlargements, and a Concat of channels."""
+    """Conv(Concat(Resize(x), y), [v, w], b) -> Resize(Conv(x, v)) + Conv(y, w, b), for a Concat of channels.
+
+    It applies to the same ops as `layer_before_enlarging`.
+    """
     concat = op.operands[0].made_by("Concat")
     if concat is None or not any(part.made_by(*ENLARGEMENTS) for part in concat.operands):
         return None
@@ -135,8 +139,10 @@ def _enlarged(build: Rewriter, layer: Pointwise, found: Enlargement, small: Valu
 
 @rule(*ENLARGEMENTS, since=NUMPY_BROADCASTING)
 def elementwise_before_copying(op: Op, build: Rewriter) -> bool:
-    """f(Expand(x), c) -> Expand(f(x, c)), and so for Tile and a nearest Resize. f is an elementwise op on
-    floats, or a formula of them such as x * Sigmoid(x)."""
+    """f(Expand(x), c) -> Expand(f(x, c)). The same holds for Tile and a nearest-neighbour Resize.
+
+    Here f is an elementwise op on floats, or a formula of such ops, such as x * Sigmoid(x).
+    """
     found = Enlargement.of(op) if op.result.dtype in IEEE_FLOATS else None
     if found is None or not found.copies or not (formula := _formula(found)):
         return False

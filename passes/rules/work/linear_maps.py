@@ -156,7 +156,7 @@ def build_layer(build: Rewriter, made: LinearMap, x: Value, going: Sequence[Op])
     if layer is None:
         return None
     if not build.affords((made.kernel.size + has_bias * made.bias.size) * dtype.bits // 8, going):
-        build.refuse("a weight has other users, or the file would grow past its budget")
+        build.refuse("a weight has other users, or the new weights would exceed the size budget")
         return None
     weight = made.kernel.tensor(dtype, made.window.kernel, transposed=is_transposed(layer))
     if weight.nbytes <= SMALL and not is_within_range(weight.array()):

@@ -1,4 +1,4 @@
-"""A product with one-hot rows, which only looks rows up."""
+"""Replacing a product with one-hot rows by a lookup."""
 
 from __future__ import annotations
 
@@ -63,14 +63,14 @@ def _rows(build: Rewriter, hot: _Hot, depth: int) -> Value:
 
 @rule("Gemm", "MatMul", since=_WRAPS)
 def one_hot_product(op: Op, build: Rewriter) -> Value | None:
-    """OneHot(i) @ w -> Gather(w, i) for a finite w. An index out of range takes an added row of zeros."""
+    """OneHot(i) @ w -> Gather(w, i), if w is finite. An out-of-range index selects an added row of zeros."""
     made = layer_of(op) if op.operands[0].made_by("Cast", "OneHot") else None
     hot = _hot(op.operands[0], made.kernel.inputs) if made else None
     if made is None or hot is None or hot.indices.dtype not in (DType.INT32, DType.INT64):
         return None
     dtype, depth, width = op.result.dtype, made.kernel.inputs, made.kernel.outputs
     if not build.affords((depth + 1) * width * dtype.bits // 8, [op]):
-        build.refuse("the weight has other users, or the file would grow past its budget")
+        build.refuse("the weight has other users, or the new weight would exceed the size budget")
         return None
     weight = made.kernel.tensor(dtype, transposed=True)
     if not all(np.isfinite(block).all() for _, block in weight.row_blocks()):

@@ -1,4 +1,4 @@
-"""Linear branches that read one value and are summed, computed as one layer."""
+"""Merging linear branches that share an input and are summed into one layer."""
 
 from __future__ import annotations
 
@@ -201,8 +201,10 @@ def _adds_computed(op: Op) -> bool:
 
 @rule(*_SUMS, since=NUMPY_BROADCASTING)
 def parallel_layers(op: Op, build: Rewriter) -> Value | None:
-    """x @ w + x @ a @ b * s -> x @ (w + a @ b * s), and Conv(x, w) + Conv(x, v) + x -> Conv(x, w + v + 1),
-    where the window of w covers that of v. The sum may have other terms."""
+    """x @ w + x @ a @ b * s -> x @ (w + a @ b * s), and Conv(x, w) + Conv(x, v) + x -> Conv(x, w + v + 1).
+
+    The window of w must cover that of v. The sum may have other terms.
+    """
     if op.result.dtype not in WIDE_FLOATS or not op.result.shape or not _is_sum(op) or not _adds_computed(op):
         return None
     tree = _read_sum(op, 1, [])

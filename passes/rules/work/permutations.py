@@ -1,4 +1,4 @@
-"""Ops that only reorder channels, which the weights before or after them can do instead."""
+"""Folding ops that only reorder channels into the weights before or after them."""
 
 from __future__ import annotations
 
@@ -183,8 +183,11 @@ def _into_producer(build: Rewriter, op: Op, picks: _Picks) -> Value | None:
 
 @rule("Concat", "Gather", "Slice", *RESHAPES, since=NUMPY_BROADCASTING)
 def permutation_into_weights(op: Op, build: Rewriter) -> Value | bool | None:
-    """Conv(x[:, p], w) -> Conv(x, w[:, argsort(p)]) and Conv(x, w)[:, p] -> Conv(x, w[p]), and so for Gemm
-    and MatMul. The permutation is a Gather, a reversed Slice, a Concat of parts, or a channel shuffle."""
+    """Conv(x[:, p], w) -> Conv(x, w[:, argsort(p)]), and Conv(x, w)[:, p] -> Conv(x, w[p]).
+
+    The same holds for Gemm and MatMul. The permutation may be a Gather, a reversed Slice, a Concat of parts,
+    or a channel shuffle.
+    """
     picks = _reordering(op) if op.result.dtype in WIDE_FLOATS else None
     if picks is None:
         return None

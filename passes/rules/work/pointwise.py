@@ -1,4 +1,6 @@
-"""Layers that map the channels at each position alone, and so can work on other positions."""
+"""Layers that map the channels of each position independently, so that they can move past changes of
+position.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +14,7 @@ from ....ir.types import Shape
 from ...ops.axis_maps import AxisMap, axis_map
 from ...ops.traits import LAYERS
 
-QUANTIZED = "a runtime looks for the quantizers beside these ops"
+QUANTIZED = "runtimes expect the quantizers to stay next to these ops"
 
 
 class Pointwise(NamedTuple):

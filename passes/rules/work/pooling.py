@@ -1,4 +1,4 @@
-"""Layers that move after a mean, a sum or an average pool, where the tensor has become small."""
+"""Moving a layer after a mean, a sum or an average pool, where the tensor is smaller."""
 
 from __future__ import annotations
 
@@ -21,8 +21,11 @@ from .pointwise import QUANTIZED, Pointwise
 
 @rule(*LINEAR_POOLS, since=NUMPY_BROADCASTING)
 def layer_after_pooling(op: Op, build: Rewriter) -> Value | None:
-    """Mean(x @ w + b) -> Mean(x) @ w + b, and so for Gemm and a 1x1 Conv, and for average pools.
-    After a sum of n positions, the bias is n * b."""
+    """Mean(x @ w + b) -> Mean(x) @ w + b.
+
+    The same holds for Gemm and a 1x1 Conv, and for average pools. After a sum over n positions, the bias
+    becomes n * b.
+    """
     layer, addend = _layer_behind(op.operands[0])
     found = axis_map(op) if layer else None
     if layer is None or found is None:
@@ -36,7 +39,7 @@ def layer_after_pooling(op: Op, build: Rewriter) -> Value | None:
         return None
     is_scaled = (bias is not ABSENT or addend is not ABSENT) and not _keeps_bias(op, layer, axes)
     if is_scaled and (op.kind not in REDUCTIONS or layer.op.attr("beta", 1.0) != 1):
-        build.refuse("the bias would count differently")
+        build.refuse("the bias would contribute a different amount")
         return None
     # Only a MatMul takes an operand of any rank.
     squeezes = op.result.rank != x.rank and layer.op.kind != "MatMul"

@@ -19,8 +19,11 @@ _MAX_BETWEEN = 8
 
 @rule(*SELECTORS, exact=True, since=7)
 def unread_elements(op: Op, build: Rewriter) -> bool:
-    """f(x)[i] -> f(x[i]), for all ops f before a Slice, Gather or Split that are independent along its axis.
-    It passes residual sums and the queries of attention, and unread channels go with their weights."""
+    """f(x)[i] -> f(x[i]), so that only the elements that a Slice, Gather or Split reads are computed.
+
+    Here f is any chain of ops that work independently along that axis, including residual sums and the query
+    side of attention. Unread channels are removed together with their weights.
+    """
     value = op.operands[0]
     if value.producer is None or value.region is not op.region or value.tensor is not None:
         return False

@@ -1,4 +1,4 @@
-"""Loops whose trips do not depend on each other, as their body with one more axis in front."""
+"""Replacing a loop of independent iterations with its body, applied along a new leading axis."""
 
 from __future__ import annotations
 
@@ -164,9 +164,10 @@ def _has_axes(rows: Rows) -> bool:
 
 @rule("Loop", "Scan", since=7)
 def vectorize_loop(op: Op, build: Rewriter) -> list[Value] | None:
-    """A Scan, or a Loop over Gather(x, i), whose trips are independent -> its body with one more axis.
+    """Replaces a loop of independent iterations with its body, applied to all of them along one more axis.
 
-    No new tensor is larger than 16 MiB plus 32 times what the loop reads and writes.
+    The loop is a Scan, or a Loop over Gather(x, i). No new tensor may exceed 16 MiB plus 32 times what the
+    loop reads and writes.
     """
     loop = Iteration.of(op)
     if loop is None or not loop.stacked or any(state.result.uses for state in loop.states):
@@ -180,10 +181,10 @@ def vectorize_loop(op: Op, build: Rewriter) -> list[Value] | None:
     if flips is None or trips == 0 or (plans := _plans(ops, loop, rows, trips)) is None:
         return None
     if op.kind == "Loop" and not runs_once(op) and not _agrees_without_trips(loop, ops):
-        build.refuse("the results may differ if the loop makes no trip")
+        build.refuse("the results may differ if the loop has no iterations")
         return None
     if not _fits_memory(loop, scanned, ops, trips):
-        build.refuse("all trips at once may take too much memory")
+        build.refuse("running all iterations at once may take too much memory")
         return None
 
     stacks: dict[Value, Value] = {}

@@ -77,7 +77,7 @@ def test_sparse_to_dense_without_entries_needs_only_their_shape(size, left):
         ([3], [3], "out of range"),
         ([-1], [3], "out of range"),
         ([[0, 0]], [3], "rank"),
-        ([0, 1], [3], "number of values"),
+        ([0, 1], [3], "numbers of values"),
     ],
 )
 def test_a_malformed_sparse_to_dense_stays_with_one_warning(caplog, indices, shape, message):

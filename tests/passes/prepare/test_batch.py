@@ -195,7 +195,7 @@ def test_a_branch_on_the_samples_is_refused():
     body = """s = ReduceSum<keepdims=0>(x) c = Greater(s, half)
         y = If(c) <then_branch = t () => (float[1,3] p) { p = Neg(x) },
                    else_branch = e () => (float[1,3] q) { q = Exp(x) }>"""
-    with pytest.raises(OptionError, match="If 'y' decides for all samples"):
+    with pytest.raises(OptionError, match="If 'y' makes one decision for all samples"):
         optimize(model("float[1,3] x", body), batch=4)
 
 

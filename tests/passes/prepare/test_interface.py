@@ -41,7 +41,7 @@ def test_a_fixed_size_can_be_set_free():
         ({"input_shapes": {"x": [5, 4]}}, "MatMul 'layer': sizes 4 and 3"),
         ({"input_shapes": {"x": [5]}}, "rank 2, as MatMul 'layer'"),
         ({"input_shapes": {"q": [5]}}, "its inputs are 'x', 'z'"),
-        ({"input_shapes": {"x": 3}}, "list of sizes"),
+        ({"input_shapes": {"x": 3}}, "list of numbers"),
         ({"input_shapes": ["x"]}, "takes a mapping"),
         ({"outputs": ["q"]}, "no tensor named 'q'"),
         ({"keep": ["q"]}, "no tensor named 'q'"),

@@ -58,8 +58,8 @@ BRANCH = """n = Neg(x)
         (SILU, "y = Add(x, x)", "the op is not Mul(x, Sigmoid(x))"),
         (SILU, "s = Tanh(x) y = Mul(x, s)", "in Mul(x, Sigmoid(x)), an operand is not Sigmoid(x)"),
         (SILU, "s = Sigmoid(z) y = Mul(s, x)", "in Sigmoid(x), an operand is not x"),
-        (SILU, "s = Sigmoid(x) e = Exp(s) y = Mul(x, s)", "Sigmoid(x) has another user, or is kept"),
-        (P("Abs", P("Neg", "a")), BRANCH, "Neg(a) stands in another region"),
+        (SILU, "s = Sigmoid(x) e = Exp(s) y = Mul(x, s)", "Sigmoid(x) has another user, or must be kept"),
+        (P("Abs", P("Neg", "a")), BRANCH, "Neg(a) is in another region"),
         (P("Add", "a", P("Neg", "b")), "n = Neg(x) y = Add(n, n)", "Neg(b) is also a named operand"),
         (P("Sub", 0.5, "a"), "y = Sub(x, half)", "in Sub(0.5, a), an operand is not 0.5"),
         (P("Mul", "a", 0.5000001), "y = Mul(x, half)", "an operand is not 0.5000001"),
@@ -103,7 +103,7 @@ def test_a_kept_value_is_no_inner_op():
 
 
 def test_mistakes_are_named_at_once():
-    with pytest.raises(onnxlathe.OptionError, match="takes 'z', which a pattern lacks"):
+    with pytest.raises(onnxlathe.OptionError, match="takes 'z', which one of its patterns does not bind"):
         rewrites(SILU)(lambda op, build, z: None)
     with pytest.raises(onnxlathe.OptionError, match="takes patterns"):
         rewrites("Mul")

@@ -54,7 +54,7 @@ def test_calls_that_double_at_each_level_stay(caplog):
     functions += [f"f{i + 1} (v) => (r) {{ a = local.f{i}(v) r = local.f{i}(a) }}" for i in range(60)]
     result = onnxlathe.optimize(calling("y = local.f60(x)", *functions))
     assert len(result.functions) == 61
-    assert "the functions stay" in caplog.text
+    assert "the functions are kept" in caplog.text
 
 
 def test_inlining_does_not_nest_regions_past_the_limit():
