@@ -11,18 +11,18 @@ from ..ops.layers import is_inference_norm
 from ..ops.traits import AVERAGING, BIASED, LAYERS, MAGNIFYING
 from .maps import Affine, coefficients
 
-# Data is taken to be of order 1, and may lose this factor of its precision to a constant that cancels.
+# Data is assumed to be of order 1, and may lose this factor of its precision to a constant that cancels.
 _MAX_LOSS = 128
 # A term that is smaller than another by this factor keeps fewer than four digits in their sum.
 _DROWNS = 1024
-# By this factor it keeps two digits at most, which is rare among trained numbers.
+# A term that is smaller by this factor keeps at most two digits, which is rare among trained numbers.
 _VANISHES = 1 << 16
 _MAX_OPS = 512
 _SUMS = ("Add", "Sub")
 
 
 def can_cancel(amount: Array) -> bool:
-    """Whether the amount may be added to data and taken away again."""
+    """Whether the amount can be added to data and subtracted again without losing too much precision."""
     return bool((np.abs(amount) <= _MAX_LOSS).all())
 
 
@@ -43,10 +43,10 @@ def can_shift(op: Op, index: int, change: Affine, root: Op) -> bool:
 def _can_sum(first: Array, second: Array, last: Op) -> bool:
     """Whether `(x + first) + second` may become `x + (first + second)`, where `last` adds the second.
 
-    Not where a large first cancels, with the second as in `(x + 2**23) - 2**23` or with x as in
-    `(x - 101325) + 0.3`. Nor where the second would drown, as in `(1 - p) + 1e-8`, unless only layers
-    see it: among many trained biases a few are always tiny. Nor where a large second would round the
-    first away, as in `(x + 0.3) + 2**23`, which is how models round to integers.
+    It may not if a large first constant cancels, either with the second as in `(x + 2**23) - 2**23` or with x
+    as in `(x - 101325) + 0.3`. It may not if the second would be rounded away, as in `(1 - p) + 1e-8`, unless
+    only layers read the result, since a few of many trained biases are always tiny. Nor may it if a large
+    second rounds the first away, as in `(x + 0.3) + 2**23`, which is how models round to integers.
     """
     first = np.where(second == 0, 0, first)
     if not can_cancel(first / np.maximum(np.minimum(np.abs(first + second), np.abs(second)), 1)):
@@ -59,11 +59,12 @@ def _can_sum(first: Array, second: Array, last: Op) -> bool:
 
 
 def can_round(op: Op, last: Op, gain: Array | float = 1.0) -> bool:
-    """Whether what the op adds its constant to may round differently, in a rewrite that ends at `last`.
+    """Whether the value that the op adds its constant to may round differently, in a rewrite ending at
+    `last`.
 
-    `(x - 101325) * 3` is exact near the mean, and `x * 3 - 303975` is not. Before a Log that holds for
-    `(1 - p) * 3` as well, but not for the trained bias of a layer, whose products round in any case.
-    `gain` scales the op's result. A large one, as in `(x - 1) / 1e-6`, tells that x is near the mean.
+    `(x - 101325) * 3` is exact near the mean, and `x * 3 - 303975` is not. Before a Log the same holds for
+    `(1 - p) * 3`, but not for the trained bias of a layer, whose products round in any case. `gain` scales
+    the op's result. A large gain, as in `(x - 1) / 1e-6`, indicates that x is near the mean.
     """
     offset = _offset(op)
     if not offset.any():
@@ -83,7 +84,10 @@ def can_distribute(op: Op, last: Op) -> bool:
 
 
 def can_scale(op: Op, index: int, scale: Array, last: Op) -> bool:
-    """Whether no element of a constant underflows to any effect. Those of dead channels often do."""
+    """Whether scaling a constant causes no underflow that matters.
+
+    Elements of dead channels often underflow.
+    """
     tensor = op.operand(index).tensor
     if tensor is None:
         return True
@@ -107,9 +111,9 @@ def _offset(op: Op) -> Array:
 
 
 def can_defer(shift: Array, result: Value) -> bool:
-    """Whether a layer may read x for `x + shift`, and add the shift's share to its result.
+    """Whether a layer may read x instead of `x + shift`, and add the shift's contribution to its result.
 
-    Where x is close to `-shift` the source loses nothing, while the products of x round at its full size.
+    If x is close to `-shift`, the source loses nothing, while products of x round at its full magnitude.
     """
     return not shift.any() or (can_cancel(shift) and not _is_magnified(result, by_outputs=False))
 

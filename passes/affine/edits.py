@@ -19,7 +19,7 @@ from ..rewrite.rewriter import Rewriter
 from .cancellation import can_defer, can_distribute, can_round, can_scale, can_shift
 from .maps import Affine, is_power_of_two, is_within_range
 
-# Of other constants, such as embeddings, one op is not worth rewriting more bytes than this.
+# For other constants, such as embeddings, saving one op is not worth rewriting more bytes than this.
 _MAX_TABLE = 1 << 24
 
 
@@ -31,7 +31,7 @@ class Edit:
     operands: Mapping[int, Affine | Tensor] = attrs.Factory(dict)
     attributes: Mapping[str, Any] = attrs.Factory(dict)
     kind: str | None = None
-    # The results that then hold other numbers than before.
+    # The results whose values the edit changes.
     changed: tuple[Value, ...] = ()
     # A shift of the input that enters the weights, and so cancels only after the products are rounded.
     early_shift: Array | None = None
@@ -50,7 +50,9 @@ def rebuild(
 
 
 def can_map(op: Op, index: int, affine: Affine) -> bool:
-    """Whether a constant operand can take the map without overflow, and without outgrowing both."""
+    """Whether a constant operand can absorb the map without overflow, and without growing
+    larger than both.
+    """
     tensor = op.operand(index).tensor
     if tensor is None or not tensor.size:
         return False
@@ -63,7 +65,7 @@ def can_map(op: Op, index: int, affine: Affine) -> bool:
 
 
 def _keeps_precision(edit: Edit, root: Op) -> bool:
-    """Whether the edit loses no digits that count. `root` computes the map that the edit takes in."""
+    """Whether the edit loses no significant precision. `root` computes the map that the edit absorbs."""
     op = edit.op
     last = op if op.order > root.order else root
     if edit.early_shift is not None and not can_defer(edit.early_shift, last.result):
@@ -103,7 +105,7 @@ def mapped(tensor: Tensor, affine: Affine) -> Tensor:
 
 
 def _freed(value: Value) -> int:
-    """The bytes that go when a constant loses one use."""
+    """The bytes that are freed when a constant loses one use."""
     if value.tensor is None or value.sole_user is None:
         return 0
     return value.tensor.nbytes if value.producer is None else released_bytes([value.producer])[0]
@@ -133,9 +135,9 @@ def _new_constants(edit: Edit) -> dict[int, Tensor]:
 
 
 def carry_out(build: Rewriter, root: Op, edits: Sequence[Edit], moved: dict[Value, Value]) -> bool:
-    """Rebuild the ops where they stand, if the budget allows it.
+    """Rebuild the ops in place, if the size budget allows it.
 
-    The copies read `moved[value]` for a value, and their changed results are added to it. The
+    The copies read `moved[value]` instead of a value, and their changed results are added to `moved`. Their
     other results replace the old ones at once.
     """
     if not all(_keeps_precision(edit, root) for edit in edits):

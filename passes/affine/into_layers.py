@@ -25,7 +25,9 @@ def _kernel(op: Op) -> Tensor | None:
 
 
 def _on_kernel(op: Op, weight: Tensor, vector: Array, axis: int) -> Array | None:
-    """Numbers for each channel, laid over axis 0 of a kernel or over axis 1, which holds one group's."""
+    """Per-channel numbers, laid along axis 0 of a kernel or along axis 1, which holds one
+    group's channels.
+    """
     groups, ones = op.attr("group", 1), (1,) * (len(weight.shape) - 2)
     if not vector.ndim:
         return vector
@@ -38,7 +40,7 @@ def _on_kernel(op: Op, weight: Tensor, vector: Array, axis: int) -> Array | None
 
 
 def _offset(weight: Tensor, shift: Array, axis: int) -> Array | None:
-    """What a shift of the input adds to each output channel on the axis, unless it is too much to cancel."""
+    """What a shift of the input adds to each output channel, unless it is too large to cancel accurately."""
     total = np.zeros(weight.shape[axis])
     others = tuple(each for each in range(len(weight.shape)) if each != axis)
     shifts = np.broadcast_to(shift.astype(weight.dtype.numpy), weight.shape)

@@ -23,7 +23,7 @@ _MAX_STEPS = 48
 # Each part's map rebuilds a Split and the weights before it, so a wider one would take quadratic time.
 _MAX_PARTS = 16
 
-# For each value, the map that its users want applied, and how many of its uses want that.
+# For each value, the map that its users need applied, and how many of its uses need that map.
 Wanted: TypeAlias = dict[Value, tuple[Affine, int]]
 
 
@@ -123,7 +123,7 @@ _CHOICES = {"Add": _sum, "Sub": _sum, "Mul": _product, "Div": _product, "MatMul"
 
 
 def _ways(op: Op, affines: Sequence[Affine]) -> Iterator[Edit]:
-    """The edits after which the op's results are these maps of what they were."""
+    """The possible edits that apply these maps to the op's results."""
     if op.kind == "Split":
         yield from _split(op, affines)
     elif len(affines) > 1:
@@ -139,7 +139,7 @@ def _ways(op: Op, affines: Sequence[Affine]) -> Iterator[Edit]:
 
 @attrs.define
 class _Search:
-    """Visits ops last to first, so that all users of a value have spoken before its producer is met."""
+    """Visits ops from last to first, so that all users of a value are decided before its producer."""
 
     root: Op
     kinds: Collection[str] | None
@@ -189,9 +189,10 @@ class _Search:
 def absorb_upstream(
     build: Rewriter, root: Op, value: Value, affine: Affine, kinds: Collection[str] | None = None
 ) -> Value | None:
-    """`affine(value)`, from copies of the ops behind the value with other constants; None builds nothing.
+    """Compute `affine(value)` by copying the ops that produce the value, with other constants.
 
-    The caller must do away with the value's one use. `kinds` limits the ops that may change.
+    If it returns None, nothing was built. The caller must remove the value's only use. `kinds` limits the ops
+    that may change.
     """
     search, wanted = _Search(root, kinds), Wanted()
     if value.sole_user is None or not search.want(wanted, value, affine):

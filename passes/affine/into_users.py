@@ -94,7 +94,7 @@ _SINKS: dict[str, Callable[[Op, Affine], Edit | None]] = {
 
 
 def _step(op: Op, index: int, affine: Affine) -> Step | None:
-    """How the op can read x where it read `affine(x)`."""
+    """The edit that lets the op read x instead of `affine(x)`."""
     if op.kind in ("Add", "Sub", "Mul", "Div"):
         return _arithmetic(op, index, affine)
     if op.kind == "MatMul":
@@ -117,7 +117,7 @@ def _is_possible(edit: Edit) -> bool:
 
 
 def absorb_downstream(build: Rewriter, root: Op, x: Value, affine: Affine) -> bool:
-    """Erase `root`, which computes `affine(x)`, if all that follows can make up for it."""
+    """Erase `root`, which computes `affine(x)`, if the ops that follow can absorb the map."""
     edits: dict[Op, Edit] = {}
     pending = [(root.result, affine)]
     while pending:

@@ -15,7 +15,7 @@ from ..ops.constants import uniform
 from ..ops.layers import is_inference_norm
 
 AFFINE_KINDS = ("Mul", "Div", "Add", "Sub", "Neg", "BatchNormalization")
-# Coefficients are read while matching, so a constant with more elements than this is not one.
+# Coefficients are read while matching, so a constant with more elements than this is not used as one.
 MAX_COEFFICIENTS = 1 << 18
 # Three factors within this range neither overflow nor underflow a float.
 _RANGE = 2.0**40
@@ -94,7 +94,7 @@ class Affine:
         return {axis for axis, size in enumerate(shape, rank - len(shape)) if size != 1}
 
     def rearranged(self, rank: int, change: Callable[[Array], Array]) -> Affine:
-        """The coefficients, given x's rank, moved about as x's elements are."""
+        """The coefficients, padded to the rank of x and rearranged in the same way as its elements."""
         parts = (self.scale, self.shift)
         return Affine(*(change(a.reshape((1,) * (rank - a.ndim) + a.shape)) if a.ndim else a for a in parts))
 
@@ -107,7 +107,7 @@ class Affine:
         return Affine(self.scale.ravel(), self.shift.ravel())
 
     def followed_by(self, axes: int) -> Affine:
-        """Vectors placed on the axis that has so many more after it."""
+        """The coefficient vectors placed on the axis that has this many axes after it."""
         return self.rearranged(1, lambda vector: vector.reshape(-1, *[1] * axes))
 
 

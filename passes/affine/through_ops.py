@@ -23,7 +23,7 @@ def _reshaped(affine: Affine, source: Shape, target: Shape) -> Affine | None:
     if source[:stop] == target[:stop]:
         ones = (1,) * (len(target) - stop)
         return affine.rearranged(len(source), lambda array: array.reshape(array.shape[:stop] + ones))
-    # Otherwise the coefficients repeat with a period, which some last axes of the target must hold.
+    # Otherwise the coefficients repeat with a period, which must fill some trailing axes of the target.
     period = static(source[first:])
     for start in reversed(range(len(target))):
         block = static(target[start:])
@@ -46,7 +46,7 @@ def _repeated(affine: Affine, period: tuple[int, ...], block: tuple[int, ...]) -
 
 
 def _commutes(op: Op, affine: Affine) -> bool:
-    """Whether the op commutes with this map wherever the coefficients are the same for all that it mixes."""
+    """Whether the op commutes with this map, provided that the elements it mixes share their coefficients."""
     positive = bool((affine.scale > 0).all())
     match op.kind:
         case "Relu" | "LeakyRelu":

@@ -31,9 +31,9 @@ def _without(items: Sequence[T], positions: Collection[int], offset: int = 0) ->
 
 
 def remove_results(op: Op, positions: Collection[int]) -> list[Value]:
-    """Take results from an If, Loop or Scan, and return the values that lost a use.
+    """Remove results from an If, Loop or Scan, and return the values that lost a use.
 
-    The parameter of a removed state goes too, so its uses must go before the rewrite ends.
+    The parameter of a removed state is removed too, so its uses must be gone before the rewrite ends.
     """
     states = len(loop_states(op) or ())
     first_operand, first_output = state_offsets(op)
@@ -86,7 +86,7 @@ def unused_loop_results(op: Op, build: Rewriter) -> bool:
         needed = needed_by(roots, [op, *inside])
     if not _unneeded(op, needed):
         return False
-    # State may feed itself through the state of an inner loop, so all levels go at once.
+    # State may feed itself through the state of an inner loop, so all levels are removed at once.
     released = []
     for each in [op, *inside]:
         if each in needed and (positions := _unneeded(each, needed)):

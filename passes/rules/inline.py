@@ -12,7 +12,7 @@ from ..rewrite.rewriter import Rewriter
 from ..rule import rule
 
 _log = logging.getLogger("onnxlathe")
-# Calls that double at each level describe more ops than any memory holds.
+# Nested calls that double at each level can expand to more ops than fit in memory.
 MAX_INLINED_OPS = 500_000
 
 

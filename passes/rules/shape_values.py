@@ -23,7 +23,7 @@ _MAX_LENGTH = 16
 
 @attrs.define
 class _Known:
-    """The shape values seen so far. Entries may have been erased, or be out of an op's sight."""
+    """The shape values seen so far. An entry may have been erased, or may not be visible from an op."""
 
     equal: dict[tuple[Type | None, Shape], list[Value]] = attrs.Factory(dict)
     holding: dict[Dim, list[Value]] = attrs.Factory(dict)
@@ -41,7 +41,7 @@ class _Known:
         return self.equal.get((TensorType(DType.INT64, (len(items),)), items), [])
 
     def tensors_with(self, size: Dim, build: Rewriter) -> list[Value]:
-        """The first few tensors that have an axis of this size, inputs before all."""
+        """The first few tensors that have this dimension, starting with the inputs."""
         if self.tensors is None:
             self.tensors = {}
             for value in [*build.root.params, *(result for op in build.root.walk() for result in op.results)]:
@@ -81,7 +81,7 @@ class _Derivation(NamedTuple):
 
 
 def _cone(op: Op, staying: Iterable[Value] = ()) -> list[Op]:
-    """The ops that go with this one, if the `staying` values are still read."""
+    """The ops that are removed along with this one, if the `staying` values are still read."""
     cone, lost = [op], Counter(dict.fromkeys(staying, -1))
     for member in cone:
         for operand in member.operands:
@@ -171,7 +171,7 @@ class _Deriver:
         return self._from(len(steps), value, make) if steps else None
 
     def _joined(self, items: Shape) -> _Derivation | None:
-        """Concat of the longest runs that are constant, at hand, or one op away."""
+        """A Concat of the longest runs of elements that are constant, already computed, or one op away."""
         pieces: list[_Derivation] = []
         while items:
             for length in reversed(range(1, len(items) + bool(pieces))):

@@ -62,7 +62,7 @@ def _concatenated(tensors: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def _vectors(values: Sequence[Value], widths: Sequence[int]) -> Joiner | None:
-    """Constants with a number for each column, end to end. An absent one counts as zeros."""
+    """Concatenate constants that have a number for each column. An absent one counts as zeros."""
     given = [value for value in values if value is not ABSENT]
     if len(set(values)) == 1 and (not given or (given[0].shape == () and given[0].is_constant)):
         return lambda _: values[0]
@@ -97,7 +97,7 @@ def _user_and_other_operand(value: Value, kind: str) -> tuple[Op, Value] | None:
 
 
 def _rescaling(first: Op, ends: list[Value], widths: Sequence[int]) -> tuple[list[Op], Joiner | None]:
-    """The Mul ops of a Cast and a Mul that follow each integer product alike, and their joined scales."""
+    """The Muls of a matching Cast and Mul after each integer product, and their concatenated scales."""
     casts = [cast for end in ends if (cast := end.private_user("Cast"))]
     muls = [found for cast in casts if (found := _user_and_other_operand(cast.result, "Mul"))]
     if len(muls) != len(ends) or len({cast.result.dtype for cast in casts}) != 1:
@@ -108,14 +108,14 @@ def _rescaling(first: Op, ends: list[Value], widths: Sequence[int]) -> tuple[lis
 
 
 def _added_biases(ends: list[Value], widths: Sequence[int]) -> dict[int, tuple[Op, Value]]:
-    """The Add of a constant for each column, and the constant, of each layer that has one, if several do."""
+    """Each layer's Add of a per-column constant, with that constant, if several layers have one."""
     found = {index: add for index, end in enumerate(ends) if (add := _user_and_other_operand(end, "Add"))}
     found = {i: (op, bias) for i, (op, bias) in found.items() if bias.tensor and bias.shape == (widths[i],)}
     return found if len(found) > 1 else {}
 
 
 def _siblings(op: Op) -> list[Op]:
-    """The layers like this one on its input, in order, unless together they are too large."""
+    """The matching layers that share this layer's input, in order, unless together they are too large."""
     x, shape = op.operands[0], op.result.shape
     if not 1 < len(x.uses) <= _MAX_USERS or x.tensor is not None or not _columns(op) or not shape:
         return []
@@ -226,7 +226,9 @@ def transpose_before_split(op: Op, build: Rewriter) -> bool:
 
 
 def _frames(part: Shape, axis: int, shape: Shape) -> list[tuple[Shape, Shape]]:
-    """The sizes before and after each axis of a reshaped part along which the parts could be joined."""
+    """For each axis of a reshaped part along which the parts could be joined, the sizes before
+    and after it.
+    """
     outer = product(part[:axis])
     return [(shape[:i], shape[i + 1 :]) for i in range(len(shape)) if product(shape[:i]) == outer]
 

@@ -153,7 +153,7 @@ def test_the_names_of_sizes_do_not_carry_over():
         (("g (float[2] x, float[2] b) => (float[2] y) { y = Add(x, b) }",), "x", "no default"),
         ((RELU.replace("float", "double"),), "x", "add a Cast"),
         ((RELU.replace("[2]", "[3]"),), "x", "reshape it"),
-        (("g (float[2] x) => (float[2] y) { y = my.Op(x) }", 18, '"my": 2'), "x", "one version"),
+        (("g (float[2] x) => (float[2] y) { y = my.Op(x) }", 18, '"my": 2'), "x", "the same opset"),
     ],
 )
 def test_a_refused_inlining_changes_nothing(other, name, message):

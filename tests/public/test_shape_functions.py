@@ -50,8 +50,8 @@ def test_several_results_and_declining():
     [
         (lambda op: 1 / 0, "raised ZeroDivisionError"),
         (lambda op: (3, 4), "3, which is not a type"),
-        (lambda op: TensorType("float", ()), "no DType"),
-        (lambda op: TensorType(DType.FLOAT, 3), "no tuple"),
+        (lambda op: TensorType("float", ()), "not a DType"),
+        (lambda op: TensorType(DType.FLOAT, 3), "not a tuple"),
         (lambda op: TensorType(DType.FLOAT, (-1,)), "not a valid dimension"),
         (lambda op: [None, None], r"2 type\(s\) for 1"),
     ],

@@ -21,7 +21,7 @@ from ...rule import rule
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg")
 _ROUNDINGS = ("Ceil", "Floor", "Round")
-# For each op, those whose results it leaves as they are.
+# For each op, the ops whose results it leaves unchanged.
 _FIXED_POINTS = {
     "Abs": ("Abs",),
     "Sign": ("Sign",),

@@ -28,7 +28,7 @@ _MAX_OPS = 48
 # A value with more users is not followed, which keeps the search linear in the graph.
 _MAX_USERS = 16
 
-# For each new axis, the old one that it is, or None for an added axis of size 1.
+# For each new axis, the old axis that it comes from, or None for an added axis of dimension 1.
 Order: TypeAlias = tuple[int | None, ...]
 
 
@@ -43,7 +43,7 @@ class _Member(NamedTuple):
 
 
 class _Answers(dict[Hashable, _Member | None]):
-    """The layers of a model repeat, and so do the questions about their ops."""
+    """A cache of layout queries. The layers of a model repeat, so the same queries recur."""
 
 
 def _hidden_moves(axes: AxisMap, layout: Layout) -> Dim:
@@ -99,7 +99,7 @@ def _perm_of(op: Op | None, seed: Op) -> tuple[int, ...] | None:
 
 
 def _member(op: Op, value: Value, order: Order, seed: Op, build: Rewriter) -> _Member | None:
-    """The op in the layout in which one of its operands or results has this order."""
+    """The op rewritten for the layout in which one of its operands or results has this axis order."""
     if op.region is not seed.region or op.kind in QUANTIZERS or any(result.kept for result in op.results):
         return None
     position, answers = [*op.operands, *op.results].index(value), build.table(_Answers)
@@ -129,10 +129,10 @@ def _laid_out(op: Op, position: int, order: Order, opset: int) -> _Member | None
 
 
 def _regions(seed: Op, start: Value, order: Order, build: Rewriter) -> Iterator[dict[Op, _Member]]:
-    """Ever larger sets of ops that take on the layout, as far as each may hold fewer Transposes.
+    """Growing sets of ops that adopt the new layout, for as long as a larger set may need fewer Transposes.
 
-    The search leads away from the seed first, and turns back only for what it finds beside the way. It gives
-    up once as many values would need a new Transpose as it has met Transposes.
+    The search moves away from the seed first, and turns back only for side branches that it has found. It
+    gives up once the values that would need a new Transpose are as many as the Transposes it has met.
     """
     members: dict[Op, _Member] = {}
     pending = deque[tuple[Op, Value, Order]]()
@@ -176,7 +176,7 @@ def _regions(seed: Op, start: Value, order: Order, build: Rewriter) -> Iterator[
 
 
 class _Relayout:
-    """What it takes to put some ops into their new layouts."""
+    """The edits that put a set of ops into their new layouts."""
 
     def __init__(self, members: dict[Op, _Member], seed: Op, opset: int) -> None:
         self._members, self._seed, self._opset = members, seed, opset
@@ -218,7 +218,7 @@ class _Relayout:
         return source, tuple(perm[axis] for axis in order if axis is not None)
 
     def _from_new(self, value: Value, order: Order) -> tuple[Shape, Order]:
-        """The shape of a value as it is built anew, and the order counted from that."""
+        """The shape of a value once it is rebuilt, and the axis order relative to that shape."""
         shape, own = value.shape or (), self._orders.get(value)
         if own is None:
             return shape, order

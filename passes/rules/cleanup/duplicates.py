@@ -16,7 +16,7 @@ from ...rule import REGION, rule
 
 # A larger recipe would have to be evaluated twice. Its sources are compared instead.
 _COMPARED_RECIPE = 1 << 16
-# Most tensors differ within so many bytes.
+# Most unequal tensors differ within this many bytes.
 _FIRST_PIECE = 64
 
 
@@ -38,7 +38,7 @@ def _split(group: list[Value], start: int, length: int) -> Iterator[list[Value]]
 
 
 def _equal_groups(values: list[Value], nbytes: int) -> list[list[Value]]:
-    """Read ever longer pieces, and only of tensors that still agree with another."""
+    """Group equal tensors by reading longer and longer pieces, only of those that still match another."""
     groups, start, length = [values], 0, _FIRST_PIECE
     while groups and start < nbytes:
         length = min(length, nbytes - start)
@@ -115,12 +115,12 @@ def _key(op: Op, numbers: dict[Value, int]) -> Hashable:
 
 
 def same_regions(a: Region, b: Region) -> bool:
-    """Whether two regions do the same, but for the names of their own values."""
+    """Whether two regions are identical apart from the names of their own values."""
     return a.terminator.next.kind == b.terminator.next.kind and _region_key(a, {}) == _region_key(b, {})
 
 
 def _may_have_twin(op: Op) -> bool:
-    """A twin reads the same values, so there is none if only this op captures one of them."""
+    """A duplicate reads the same values, so there is none if only this op captures one of them."""
     for region in op.regions:
         for operand in region.terminator.next.operands:
             outer = operand is not ABSENT and operand.region is not region
@@ -145,7 +145,7 @@ def common_subexpression(op: Op, build: Rewriter) -> list[Value] | None:
         usable = twin is not None and twin is not place and twin.region is place.region
         if twin and usable and _key(twin, {}) == key and all(map(build.can_forward, op.results)):
             if twin.order > place.order:
-                twin.move_before(place)  # it reads what `op` reads, and runs in any case
+                twin.move_before(place)  # it reads the same values as `op`, and always runs
             return [ABSENT if result.name == "" else result for result in twin.results]
         place = place.region.parent
     seen[op.region, key] = op

@@ -29,7 +29,7 @@ def inference_dropout(op: Op, build: Rewriter) -> list[Value] | None:
 
 
 def _unchanged(op: Op, *elements: float, sign: float | None = None) -> Value | None:
-    """The operand whose partner is filled with one of the elements and does not broadcast it."""
+    """The operand whose partner is filled with one of the identity elements and does not broadcast it."""
     if len(op.operands) != 2:
         return None
     a, b = op.operands

@@ -29,7 +29,7 @@ def _can_splice(region: Region, op: Op, build: Rewriter) -> bool:
 
 
 def _inline_sole(regions: list[Region], op: Op, build: Rewriter) -> list[Value] | None:
-    """Inline the one branch that is left to choose, if it is one and can be."""
+    """Inline the remaining branch, if exactly one remains and it can be inlined."""
     return splice(regions[0], op, build) if len(regions) == 1 and _can_splice(regions[0], op, build) else None
 
 

@@ -22,7 +22,7 @@ from ...rewrite.rewriter import Rewriter
 from ...rewrite.trips import Trips
 from ...rule import rule
 
-# The ops that are computed for one loop, and for all loops of a run together.
+# How many ops may be evaluated for one loop, and for all loops of a run together.
 MAX_LOOP_OPS, MAX_RUN_OPS = 4096, 16384
 _TOO_LONG = "its iterations take too many ops to evaluate"
 
@@ -51,12 +51,12 @@ class _Trips(Trips):
         self._size, self._spent = len(loop.body.walk()) + 1, build.table(_Spent, lasting=True)
 
     def require_room(self, trips: int) -> None:
-        """For so many more trips."""
+        """Refuse unless the limits allow this many more iterations."""
         require((self.count + trips) * self._size <= MAX_LOOP_OPS, _TOO_LONG)
         require(self._spent.ops + trips * self._size <= MAX_RUN_OPS, _TOO_LONG)
 
     def run(self, arguments: list[Value]) -> list[Value]:
-        """Make one trip, and return the body's outputs."""
+        """Run one iteration, and return the body's outputs."""
         self.require_room(1)
         self._spent.ops += self._size
         build, (copies, outputs) = self._build, self.add(arguments, self._constants)
@@ -74,7 +74,7 @@ class _Trips(Trips):
         if is_exact and not entry.exact(op):
             require(not build.options.exact, "a runtime may round it differently")
             require(is_unrounded(op, entry), BEFORE_STEP)
-        if build.inference is not None:  # the sizes that a kernel is held to
+        if build.inference is not None:  # the shapes that a kernel's results must have
             build.inference.infer(op)
         for result, tensor in zip(op.results, Evaluation(op, entry, build).results(), strict=True):
             if tensor is not None:
@@ -99,7 +99,7 @@ def _run_loop(op: Op, loop: Iteration, trips: _Trips, build: Rewriter) -> None:
     going = condition is ABSENT or _array(condition).item()
     while going and trips.count < limit:
         going = _array(trips.run([*trips.counters(), *trips.states])[0]).item()
-    # Without a condition operand, the specification ignores the body's, and onnxruntime does not.
+    # Without a condition operand, the specification ignores the body's condition, but onnxruntime does not.
     require(condition is not ABSENT or trips.count >= limit, "runtimes disagree on when it ends")
 
 

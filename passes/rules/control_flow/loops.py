@@ -33,7 +33,7 @@ def constant_state(op: Op, build: Rewriter) -> bool:
         initial, param, _, result = states[position]
         unchanged = end.operands[position + skipped] in (param, initial)
         if unchanged and (param.uses or result.uses) and isinstance(param.type, TensorType):
-            # A state that this one is passed on to may now be unchanged too.
+            # Another state that this one feeds may now be unchanged too.
             pending += [
                 i - skipped for user, i in param.uses if user is end and 0 <= i - skipped < len(states)
             ]
@@ -45,7 +45,7 @@ def constant_state(op: Op, build: Rewriter) -> bool:
 
 
 def _cannot_fail(op: Op) -> bool:
-    """Whether the op runs on whatever its operands hold, and makes nothing larger than they are."""
+    """Whether the op succeeds on any operand values, and produces nothing larger than its operands."""
     if op.kind in UNARY:
         return op.operands[0].dtype in NATIVE
     if op.kind == "Transpose":
@@ -105,7 +105,7 @@ def no_trips(op: Op, build: Rewriter) -> list[Value] | None:
 
 
 def _keeps_kinds(loop: Iteration, build: Rewriter) -> bool:
-    """State may enter plain and be optional in the body."""
+    """Loop state may be a plain value on entry and an optional in the body."""
     return all(
         len({type(value.type) for value in state}) == 1 and build.can_forward(state.result)
         for state in loop.states
@@ -113,7 +113,7 @@ def _keeps_kinds(loop: Iteration, build: Rewriter) -> bool:
 
 
 def _first_trip(op: Op, loop: Iteration, build: Rewriter) -> list[Value] | None:
-    """The body's arguments, where it runs exactly once."""
+    """The arguments of the body, if it runs exactly once."""
     initial = [state.initial for state in loop.states]
     if op.kind == "Loop":
         shapes = [_declared_shape(param) for param in loop.body.params[:2]]

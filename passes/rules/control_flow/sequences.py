@@ -12,7 +12,7 @@ from ...ops.reshaping import reshape_plan
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 
-# Each insertion copies the list of elements, so a longer sequence is left as it is.
+# Each insertion copies the list of elements, so a longer sequence is left unchanged.
 _MAX_LENGTH = 256
 
 

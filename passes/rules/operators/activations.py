@@ -31,12 +31,12 @@ _TYPES = (DType.FLOAT, DType.FLOAT16)
 _TANH_SLOPE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 # alpha * x + beta cancels, so a large beta would magnify the rounding of alpha.
 _MAX_BETA = 4
-# onnxruntime runs Swish through its function body, which it finds under no later opset.
+# onnxruntime runs Swish through its function body, which it does not find at any later opset.
 _SWISH_OPSET = 24
 
 
 def _best(products: Iterable[Product], known: dict[Value, int], ideal: float) -> Product | None:
-    """The first product of the known factors with the ideal coefficient, else the first with any."""
+    """The first product of the known factors that has the ideal coefficient, or else the first with any."""
     fitting = [each for each in products if each.besides(known) is not None]
     dtype = next(iter(known)).dtype
     ideals = (each for each in fitting if is_about(each.coefficient, ideal, dtype))
@@ -101,7 +101,7 @@ def hard_sigmoid(op: Op, build: Rewriter) -> bool:
     products = list(products_around(op.result, line.x))
     whole = _best(products, known, 1 / top)
     if whole is None or not is_about(whole.coefficient, 1 / top, dtype):
-        # With its 1/6 merged into another constant, a hard swish still loses the Add.
+        # If the 1/6 of a hard swish was merged into another constant, fusing still removes the Add.
         scaled = (each for each in products if each.coefficient != 1 and line.x in each.powers)
         whole = _best(scaled, known, 1 / top) if line.is_about(top / 2, top / 6) else None
     if whole is None or not line.ops + whole.ops:

@@ -25,7 +25,7 @@ _MAX_SHARING = 256
 
 
 class _Scores(NamedTuple):
-    """A MatMul, and the factors and then the masks that are applied to it. A Cast may widen it on the way."""
+    """A MatMul, followed by its scale factors and then its masks. A Cast in between may widen the type."""
 
     product: Op
     factors: list[float]
@@ -76,7 +76,7 @@ def _nan_guard(weights: Value) -> Value | None:
 
 
 def _misfit(q: Value, keys: Value, v: Value) -> str | None:
-    """Why Attention does not take these operands."""
+    """The reason why Attention cannot take these operands, if there is one."""
     for value in (q, v):
         if value.dtype not in (DType.FLOAT, DType.FLOAT16):
             return f"onnxruntime has no Attention for {value.dtype.short}"
@@ -100,7 +100,7 @@ def _unscaled(value: Value) -> View:
 
 
 def _will_pack(q: Value, keys: Value, v: Value, result: Value) -> bool:
-    """Whether the four Transposes around an attention go when it takes three dimensions."""
+    """Whether the four Transposes around an attention are removed once it takes operands of rank 3."""
     merge = result.private_user("Transpose")
     if merge is None or permutation(merge) != SWAP_HEADS:
         return False
@@ -114,25 +114,28 @@ def _will_pack(q: Value, keys: Value, v: Value, result: Value) -> bool:
 
 
 class _Match(NamedTuple):
-    """An attention that ends in `value`. Fusing it saves `saved` ops, before those that the mask takes."""
+    """An attention that ends in `value`.
+
+    Fusing it saves `saved` ops, not counting those that the mask adds.
+    """
 
     value: Value
     q: Value
     k: Value
     v: Value
-    # The permutation that the keys still need, if they are only at hand transposed.
+    # The permutation that the keys still need, if they are only available transposed.
     swap: list[int] | None
     scale: float
     mask: Mask | None
     dtype: DType
     softmax_dtype: DType
     saved: int
-    # Whether the two are the same on all inputs, empty tensors and NaN scores included.
+    # Whether the fused op equals the source on all inputs, including empty tensors and NaN scores.
     is_proven: bool
 
 
 def _match(softmax: Op) -> _Match | str | None:
-    """The attention around a Softmax, or the reason why a near miss is none."""
+    """The attention around a Softmax, or the reason why a near match does not qualify."""
     guard = _nan_guard(softmax.result)
     weights = _after_narrowing(guard or softmax.result)
     if guard is None:
@@ -177,7 +180,7 @@ def _match(softmax: Op) -> _Match | str | None:
 
 
 def _sharing(found: _Match, mask: Mask) -> list[_Match]:
-    """An attention and the others that its very mask serves, in order."""
+    """An attention and the others that use the same mask value, in order."""
     last = mask.steps[-1]
     users = (user for user, _ in itertools.islice(last.others[0].uses, _MAX_SHARING))
     alike = (u for u in users if u is not last.op and u.region is last.op.region)

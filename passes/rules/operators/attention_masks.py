@@ -29,11 +29,11 @@ from .triangles import triangle
 _DEPTH = 8
 _ANY = -math.inf, math.inf
 _LARGEST = {dtype: float(np.finfo(dtype.numpy).max) for dtype in (DType.FLOAT, DType.FLOAT16)}
-# Adding a score to a float this low does not change it, so adding it is as good as selecting it.
+# Adding a score to a float this low does not change that float, so an Add acts like a Where.
 _ABSORBING = {DType.FLOAT: -1e30, DType.FLOAT16: -math.inf}
-# No score that a model means to be seen comes near this.
+# No score that a model intends to be visible comes near this.
 _HIDING = {DType.FLOAT: -1e9, DType.FLOAT16: -6e4}
-# A float16 mask up to this size costs the scores no more digits than their own size does.
+# A float16 mask up to this magnitude costs the scores no more precision than their own magnitude does.
 _MILD = 4
 
 
@@ -86,12 +86,12 @@ class Step:
 
 @attrs.frozen
 class _Repair:
-    """What keeps the values of fully masked rows."""
+    """The adjustment that preserves the values of fully masked rows."""
 
     raises_lowest: bool = False
     keeps_nan: bool = False
     centres: bool = False
-    # Whether a row of -inf stays that when it is centred, and does not become NaN.
+    # Whether a row of -inf stays -inf when it is centred, instead of becoming NaN.
     keeps_void: bool = False
 
     @property
@@ -115,11 +115,11 @@ class _Repair:
 
 @attrs.frozen
 class Mask:
-    """The steps that mask the scores of queries and keys, and what Attention needs done beyond them."""
+    """The steps that mask the attention scores, and the adjustments that Attention needs in addition."""
 
     steps: Sequence[Step]
     extent: tuple[tuple[Value, int], tuple[Value, int]]
-    # The booleans that say all that the steps do.
+    # The boolean masks that together are equivalent to the steps.
     condition: Value | None
     repair: _Repair
     expands: bool
@@ -127,13 +127,13 @@ class Mask:
 
     @property
     def key(self) -> Hashable:
-        """What the masks that build the same operand have in common."""
+        """A key that is equal for masks that build the same operand."""
         steps = tuple((step.index if step.op.kind == "Where" else None, *step.others) for step in self.steps)
         sizes = tuple((axis, (value.shape or ())[axis]) for value, axis in self.extent)
         return steps, sizes, self.condition, self.repair
 
     def extra_ops(self, users: int) -> int:
-        """The ops that `build` takes, less the steps of so many attentions, which go."""
+        """The number of ops that `build` adds, minus the steps that it removes from this many attentions."""
         joining = 0 if self.condition else len(self.steps) - (self.steps[0].op.kind == "Add")
         shaping = self.adds_heads + self.expands * (1 + size_ops(*self.extent))
         return joining + self.repair.ops + shaping - users * len(self.steps)
@@ -159,12 +159,12 @@ class Mask:
 
 
 def plan_mask(steps: Sequence[Step], q: Value, v: Value, dtype: DType, *, guarded: bool) -> Mask | str:
-    """How to make one mask of the steps, innermost first, or why there is none.
+    """A plan that combines the steps, innermost first, into one mask, or the reason why there is none.
 
-    `guarded` says that NaN rows become zeros.
+    `guarded` says that the source turns NaN rows into zeros.
     """
     assert q.shape is not None and v.shape is not None
-    # The product with the values leaves the masks' last size no choice but their length or 1.
+    # The product with the values forces the masks' last dimension to be the values' length or 1.
     if (steps[-1].op.result.shape or ())[:-1] != q.shape[:-1]:
         return "the mask may broadcast the scores to a larger shape"
     if any(step.op.result.dtype != dtype for step in steps):
@@ -174,7 +174,7 @@ def plan_mask(steps: Sequence[Step], q: Value, v: Value, dtype: DType, *, guarde
     if not all(_is_at_most(step.others[-1], limit) for step in steps if step.op.kind == "Where"):
         return "the mask's fill value is not a constant low enough to hide every score when added"
     switch = _switch(steps[0]) if len(steps) == 1 else None
-    # onnxruntime adds the lowest number for False, which absorbs no score in float16.
+    # onnxruntime adds the lowest float for False, which in float16 is not low enough to absorb a score.
     condition = switch[0] if switch and switch[1] and guarded and dtype == DType.FLOAT else None
     # A Where's fill becomes a scalar, so only its condition gives the mask a shape.
     shapes = [condition.shape or ()] if condition else [step.others[0].shape or () for step in steps]
@@ -216,7 +216,7 @@ def _is_at_most(fill: Value, limit: float) -> bool:
 
 
 def _switch(step: Step) -> tuple[Value, bool] | None:
-    """The condition of a step that leaves a score or makes it -inf, and the truth value that leaves it."""
+    """The condition of a step that keeps a score or makes it -inf, and the truth value that keeps it."""
     if step.op.kind == "Where":
         return (step.others[0], step.index == 1) if number(step.others[1]) == -math.inf else None
     choice = step.others[0].made_by("Where")
@@ -225,7 +225,7 @@ def _switch(step: Step) -> tuple[Value, bool] | None:
 
 
 def _shows_first_key(step: Step) -> bool:
-    """Whether a step leaves the first score of each row as it is, so that no row is fully masked."""
+    """Whether a step leaves the first score of each row unchanged, so that no row is fully masked."""
     found = triangle(step.others[0])
     if found is None or found.diagonal is None or not at_least(found.diagonal, 0):
         return False
@@ -235,9 +235,9 @@ def _shows_first_key(step: Step) -> bool:
 
 
 def causal_diagonal(mask: Value, *, trusting: bool) -> Dim | None:
-    """The d of an Attention's mask that hides key j from query i just where j > i + d.
+    """The d for which an Attention's mask hides key j from query i exactly where j > i + d.
 
-    With `trusting`, a fill counts as hiding if no ordinary score outweighs it.
+    With `trusting`, a fill value counts as hiding a key if no ordinary score outweighs it.
     """
     found = triangle(mask)
     if found is None:

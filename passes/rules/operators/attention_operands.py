@@ -75,7 +75,7 @@ def _length(value: Value) -> Dim:
 
 
 def _is_positionless(op: Op) -> bool:
-    """With `is_causal` or a window, it counts which keys are past ones."""
+    """Whether positions do not matter. With `is_causal` or a window, it matters which keys are past ones."""
     axes = axis_map(op) if op.result.rank in (3, 4) else None
     return axes is not None and axes.results[0][-2] not in axes.mixed
 
@@ -114,7 +114,7 @@ def attention_cache(op: Op, build: Rewriter) -> bool:
     if any(user.kind != "Shape" or user.result.kept for user in early):
         build.refuse("the cache is read before the Attention that would return it")
         return False
-    # onnxruntime needs the present outputs with a past, and other tools remove outputs that nothing reads.
+    # Given a past, onnxruntime needs the present outputs, but other tools remove outputs that are unused.
     if any(all(user is op or user in early for user, _ in x.uses) for x in (keys, values)):
         return False
     for measure in early:
@@ -176,7 +176,7 @@ def attention_packed_heads(op: Op, build: Rewriter) -> bool:
     merge = merge if merge and permutation(merge) == SWAP_HEADS else None
     if merge is None and (length != 1 or op.result.private_user(*RESHAPES) is None):
         return False
-    # A factor on new keys is not one on the past keys, and it is part of the cache.
+    # A factor on the new keys does not apply to the past keys, and it is stored in the cache.
     scaling = True, len(op.results) == 1, False
     sources = [found for i in range(3) if (found := _before_split(op.operands[i], scaling[i]))]
     if len(sources) < 3:

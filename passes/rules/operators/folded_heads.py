@@ -36,7 +36,7 @@ def _unscaled(value: Value) -> tuple[Value, float]:
 
 
 def _measures(value: Value) -> list[Op]:
-    """The target of a later fold may be the shape of this product."""
+    """The Shape ops that read this product, since a later fold may use its shape as a target."""
     return [user for user in value.users if user.kind == "Shape" and not user.attributes]
 
 

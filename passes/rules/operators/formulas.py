@@ -19,7 +19,7 @@ from ...ops.axes import broadcasts_into
 from ...ops.constants import number
 from ...rewrite.rewriter import Rewriter
 
-# Spelled-out operators are shallow, and a limit keeps matching linear in the graph.
+# Decomposed operators are shallow, and a limit keeps matching linear in the size of the graph.
 _DEPTH = 6
 _MAX_DEGREE = 3
 _EPSILON = {DType.FLOAT16: 2.0**-10, DType.FLOAT: 2.0**-23}
@@ -28,7 +28,7 @@ _SIX_DIGITS = 3e-6
 
 
 def is_about(actual: float, ideal: float, dtype: DType) -> bool:
-    """Whether a constant is the ideal one after rounding. One such as 0.5 has no digits to lose."""
+    """Whether a constant equals the ideal one up to rounding. A short one such as 0.5 must match exactly."""
     tolerance = _EPSILON.get(dtype, 2.0**-52)
     if dtype == DType.FLOAT and float(np.float32(ideal)) != ideal:
         tolerance = _SIX_DIGITS
@@ -50,7 +50,7 @@ def scalar(op: Op, index: int) -> float | None:
 
 
 def scaled(op: Op | None) -> tuple[Value, float] | None:
-    """x and c of an op that computes x * c."""
+    """The x and c of an op that computes x * c."""
     if op is None or op.kind not in ("Mul", "Div"):
         return None
     if factor := scalar(op, 1):
@@ -68,7 +68,7 @@ def substitute(build: Rewriter, old: Value, new: Value) -> bool:
 
 
 def build_before(build: Rewriter, value: Value) -> None:
-    """Build where the end of a pattern stands, since only there are all of its operands defined."""
+    """Build at the last op of a pattern, since all of the pattern's operands are defined only there."""
     assert value.producer is not None
     build.at(value.producer)
 
@@ -80,7 +80,7 @@ def position(value: Value) -> int:
 
 
 class Product(NamedTuple):
-    """value = coefficient * each factor to its power, which `ops` ops compute."""
+    """value = coefficient * the product of each factor to its power. `ops` counts the ops that compute it."""
 
     value: Value
     coefficient: float
@@ -103,7 +103,7 @@ def _plain(value: Value) -> Product:
 
 
 def _combine(op: Op, parts: Sequence[Product]) -> Product:
-    """The product that an op makes of those of its operands."""
+    """The product that an op computes from the products of its operands."""
     signs = {"Div": (1, -1), "Reciprocal": (-1,)}.get(op.kind, (1, 1))
     coefficient, powers = -1.0 if op.kind == "Neg" else 1.0, Counter[Value]()
     for part, sign in zip(parts, signs, strict=False):
@@ -120,7 +120,7 @@ def _operand(op: Op, index: int, wanted: Collection[Value], depth: int) -> Produ
 
 
 def product(value: Value, wanted: Collection[Value], depth: int = _DEPTH) -> Product:
-    """A value as a product, taken apart just far enough to show the wanted factors, which have other uses."""
+    """A value as a product, expanded just far enough to expose the wanted factors, which have other uses."""
     op = value.private_producer(*_PRODUCTS)
     if op is None or not depth:
         return _plain(value)
@@ -129,7 +129,7 @@ def product(value: Value, wanted: Collection[Value], depth: int = _DEPTH) -> Pro
 
 
 def products_around(value: Value, *wanted: Value) -> Iterator[Product]:
-    """The value and then the ever larger products that it goes into and nothing else uses."""
+    """The value, followed by the larger and larger products that are its only use."""
     found = _plain(value)
     for _ in range(_DEPTH):
         yield found
@@ -144,7 +144,7 @@ def products_around(value: Value, *wanted: Value) -> Iterator[Product]:
 
 
 class Polynomial(NamedTuple):
-    """The sum of coefficients[n] * x**n, which `ops` ops compute."""
+    """The sum of coefficients[n] * x**n. `ops` counts the ops that compute it."""
 
     x: Value
     coefficients: tuple[float, ...]
@@ -156,7 +156,7 @@ class Polynomial(NamedTuple):
 
 
 def polynomial(value: Value, depth: int = _DEPTH) -> Polynomial:
-    """A value as a polynomial in one other, which at worst is the value itself."""
+    """A value as a polynomial in one other value, or in itself if there is no other."""
     itself = Polynomial(value, (0.0, 1.0), 0)
     op = value.private_producer("Add", "Sub", "Mul", "Div", "Pow")
     if op is None or not depth:
@@ -189,7 +189,7 @@ def _times(a: tuple[float, ...], b: tuple[float, ...]) -> tuple[float, ...]:
 
 
 def squared(value: Value) -> Value | None:
-    """x of x * x or Pow(x, 2), if the square has one use."""
+    """The x of x * x or Pow(x, 2), if the square has one use."""
     op = value.private_producer("Mul", "Pow")
     if op is None:
         return None

@@ -21,7 +21,10 @@ SWAP_HEADS = (0, 2, 1, 3)
 
 
 class View(NamedTuple):
-    """`source` times `factor` holds the elements of a later value, whose axes lie in it in `order`."""
+    """`source` times `factor` holds the elements of a later value.
+
+    `order` locates that value's axes in it.
+    """
 
     source: Value
     order: tuple[int, ...]
@@ -97,7 +100,7 @@ def size_ops(*axes: tuple[Value, int]) -> int:
 
 
 def sizes_of(build: Rewriter, *axes: tuple[Value, int], then: Sequence[int] = ()) -> Value:
-    """A shape operand: the sizes of these axes, and then some constants."""
+    """A shape operand that holds the dimensions of these axes, followed by some constants."""
     parts = []
     for value, axis in axes:
         size = (value.shape or ())[axis]

@@ -12,7 +12,7 @@ from .formulas import Product, is_about, product, products_around, scalar, scale
 
 
 class Normalized(NamedTuple):
-    """`value` is x normalized over `axes`, times `scale` and plus `shift` where there are any."""
+    """`value` is x normalized over `axes`, multiplied by `scale` and shifted by `shift` if those exist."""
 
     value: Value
     x: Value
@@ -23,7 +23,7 @@ class Normalized(NamedTuple):
 
 
 def _mean(value: Value) -> tuple[Value, tuple[int, ...]] | None:
-    """What a value is the mean of, and over which axes. They must be kept, with size 1."""
+    """The tensor that a value is the mean of, and the reduced axes, which must be kept with dimension 1."""
     op = value.producer
     if op is not None and op.kind == "GlobalAveragePool":
         x = op.operands[0]
@@ -51,7 +51,7 @@ def _without_epsilon(value: Value) -> tuple[Value, float] | None:
 
 
 def _unclamped(value: Value) -> Value:
-    """v of Max(v, 0) or Relu(v), and otherwise the value itself."""
+    """The v of Max(v, 0) or Relu(v), and otherwise the value itself."""
     op = value.private_producer("Max", "Relu")
     if op is None or len(op.operands) > 2:
         return value
@@ -61,7 +61,7 @@ def _unclamped(value: Value) -> Value:
 
 
 def _variance(value: Value) -> tuple[Value, tuple[int, ...], bool] | None:
-    """y and the axes of mean(y * y), and whether the square of mean(y) is taken from that."""
+    """The y and axes of mean(y * y), and whether the square of mean(y) is subtracted from it."""
     value = _unclamped(value)
     difference = value.private_producer("Sub")
     squares = value if difference is None else difference.operands[0]
@@ -88,7 +88,9 @@ def corrected_variance(root: Op) -> tuple[Value, Value] | None:
 
 
 def normalizations(root: Op, *, centered: bool) -> list[Normalized]:
-    """What is normalized by this Sqrt or Pow: with ever more of the scale and shift that follow."""
+    """The normalizations that use this Sqrt or Pow, each including more of the scale and shift
+    that follow.
+    """
     exponent = 0.5 if root.kind == "Sqrt" else scalar(root, 1)
     padded = _without_epsilon(root.operands[0]) if exponent in (0.5, -0.5) else None
     variance = _variance(padded[0]) if padded else None
@@ -104,7 +106,7 @@ def normalizations(root: Op, *, centered: bool) -> list[Normalized]:
     if centered != (mean is not None):
         return []
     bare = Normalized(root.result, x, axes, padded[1])
-    # The numerator may have a mean of its own, spelled otherwise than that of the variance.
+    # The numerator may compute its own mean, in a different form from the one in the variance.
     numerators = [x]
     if mean is not None:
         subtractions = (user for user in x.users if user.kind == "Sub" and user.operands[0] is x)

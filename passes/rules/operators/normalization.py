@@ -21,7 +21,7 @@ from ...rule import rule
 from .formulas import build_before, scalar, substitute
 from .moments import Normalized, corrected_variance, normalizations, spans, with_shift
 
-# The operators take their statistics and epsilon in single precision, which would cost doubles digits.
+# These operators hold their statistics and epsilon in float32, so doubles would lose precision.
 _TYPES = (DType.FLOAT, DType.FLOAT16)
 
 
@@ -32,7 +32,7 @@ def _candidates(op: Op, *, centered: bool = True) -> list[Normalized]:
 
 
 def _in_half_precision(norm: Normalized) -> list[Normalized]:
-    """The operators compute in float anyway, so Casts from float16 and back belong to them."""
+    """The operators compute in float32 anyway, so they absorb Casts from float16 and back."""
     up, down = norm.x.made_by("Cast"), norm.value.private_user("Cast")
     if up is None or down is None or norm.scale is not None or norm.shift is not None:
         return []
@@ -167,7 +167,7 @@ def channels_last_group_normalization(op: Op, build: Rewriter) -> bool:
         return False
     build.at(join)
     x = build.op("Transpose", image, perm=[0, rank - 1, *range(1, rank - 1)])
-    # Each 0 in these targets copies a size that is 0 too.
+    # Each 0 in these targets copies a dimension that is also 0.
     shape, rest = build.op("Shape", x), [1] * (rank - 3)
     target = build.op("Mul", shape, build.constant([1, 1, size, *rest], DType.INT64))
     target = build.op("Div", target, build.constant([1, size, 1, *rest], DType.INT64))
@@ -213,7 +213,7 @@ def vector_norm(op: Op, build: Rewriter, x: Value, total: Op) -> Value | None:
 
 
 def _zero_test(condition: Value) -> Value | None:
-    """n of Equal(n, 0)."""
+    """The n of Equal(n, 0)."""
     test = condition.made_by("Equal")
     if test is None:
         return None
@@ -221,7 +221,7 @@ def _zero_test(condition: Value) -> Value | None:
 
 
 def _clamped(value: Value) -> tuple[Value, float] | None:
-    """n and c of Max(n, c) or Clip(n, c)."""
+    """The n and c of Max(n, c) or Clip(n, c)."""
     if op := value.made_by("Max"):
         for n, floor in either_order(op):
             if (least := scalar(op, op.operands.index(floor))) is not None:
@@ -233,12 +233,12 @@ def _clamped(value: Value) -> tuple[Value, float] | None:
 
 
 def _least_norm(x: Value, axis: int) -> tuple[float, bool]:
-    """A bound under the norms along an axis that are not zero, and whether one may be zero."""
+    """A lower bound on the nonzero norms along an axis, and whether a norm may be zero."""
     if (cast := x.made_by("Cast")) and cast.operands[0].dtype.numpy_name.startswith(("int", "uint", "bool")):
         return 1, True
     softmax = x.made_by("Softmax")
     if softmax and softmax.version >= 13 and normal_axes([softmax.attr("axis", -1)], x.rank) == (axis,):
-        # The largest of fewer than 2**31 shares of one.
+        # A lower bound on the largest of fewer than 2**31 numbers that sum to one.
         return 2.0**-32, False
     return 0, True
 

@@ -29,7 +29,7 @@ def _is_image(x: Value) -> bool:
 
 
 def _essence(shape: Shape, perm: Sequence[int]) -> tuple[list[Dim], list[int]]:
-    """The result's shape and the permutation, without axes of size 1 and with neighbours that stay merged."""
+    """The result's shape and the permutation, with axes of dimension 1 dropped and adjacent axes merged."""
     axes = [axis for axis in range(len(shape)) if shape[axis] != 1]
     runs: list[list[int]] = []
     for place in (axes.index(axis) for axis in perm if axis in axes):
@@ -41,7 +41,7 @@ def _essence(shape: Shape, perm: Sequence[int]) -> tuple[list[Dim], list[int]]:
 
 
 def _moves_as(move: Op, shape: Shape, perm: Sequence[int]) -> bool:
-    """Whether a Transpose puts the elements in the order that this one of this shape would."""
+    """Whether a Transpose orders the elements as the given permutation of the given shape would."""
     own, order = move.operands[0].shape, permutation(move)
     if own is None or order is None or len(order) != len(own):
         return False
@@ -49,7 +49,7 @@ def _moves_as(move: Op, shape: Shape, perm: Sequence[int]) -> bool:
 
 
 def _block(deep: Dim, shallow: Dim) -> int | None:
-    """The side of the blocks that take one number of channels to the other."""
+    """The block size that turns one number of channels into the other."""
     if not isinstance(deep, int) or not isinstance(shallow, int) or not 0 < shallow < deep:
         return None
     side = math.isqrt(deep // shallow)
@@ -64,7 +64,7 @@ def depth_to_space(op: Op, build: Rewriter, x: Value, split: Op, move: Op) -> Va
     (n, deep, h, w), shape = x.shape or (), op.result.shape or ()
     if (side := _block(deep, c := shape[1])) is None:
         return None
-    # Inference cannot rule out that a width of 0 copies a size. The first Reshape would have failed on it.
+    # Inference cannot rule out that a width of 0 copies a dimension, but the first Reshape would fail on it.
     first = Reshape.of(split)
     has_width = not first.allow_zero and (first.target or ())[5:] == (w,) and move.result.rank == 6
     is_spelled = has_width and (move.result.shape or ())[:3] == (n, c, h)
@@ -87,7 +87,7 @@ def space_to_depth(op: Op, build: Rewriter, x: Value, split: Op, move: Op) -> Va
         return None
     if not _moves_as(move, (n, c, h, side, w, side), (0, 3, 5, 1, 2, 4)):
         return None
-    # The Reshape keeps the number of elements, which shows that nothing is left over unless that is 0.
+    # A Reshape preserves the number of elements, which proves that the blocks are whole unless it is 0.
     is_filled = all(map(is_positive, (n, height, width))) and (h, w) == (height // side, width // side)
     if (height, width) != (h * side, w * side) and not is_filled:
         build.refuse(
@@ -99,7 +99,7 @@ def space_to_depth(op: Op, build: Rewriter, x: Value, split: Op, move: Op) -> Va
 
 
 def _phase(part: Value, side: int) -> tuple[Value, tuple[int, int]] | None:
-    """x, i and j of x[:, :, i::side, j::side], in one Slice or two."""
+    """The x, i and j of x[:, :, i::side, j::side], written as one Slice or two."""
     starts: dict[int, int] = {}
     while len(starts) < 2:
         cut = Slice.of(op) if (op := part.made_by("Slice")) else None

@@ -35,7 +35,7 @@ def _size(shape: Shape, axis: int) -> object:
 
 
 def _key(found: Rotation) -> tuple[object, ...] | None:
-    """What rotations that can share their tables have in common."""
+    """A key that is equal for rotations that can share their tables."""
     axis, shape = _length_axis(found), found.value.shape or ()
     if axis is None:
         return None

@@ -17,10 +17,10 @@ _MAX_STEPS = 12
 
 
 class Rotation(NamedTuple):
-    """`value` is x with pairs of its last axis rotated, which `ops` ops compute.
+    """`value` is x with the pairs along its last axis rotated. `ops` counts the ops that compute it.
 
-    The pairs of x may still have an axis of their own. The tables have an element for each pair,
-    or for each element of x if they are `doubled`.
+    The pairs of x may still have an axis of their own. The tables have one element for each pair, or one for
+    each element of x if they are `doubled`.
     """
 
     value: Value
@@ -33,7 +33,7 @@ class Rotation(NamedTuple):
 
 
 def width(value: Value) -> int | None:
-    """The size of the last axis, if it is static."""
+    """The last dimension, if it is static."""
     size = value.shape[-1] if value.shape else None
     return size if isinstance(size, int) else None
 
@@ -70,7 +70,7 @@ def part(value: Value) -> tuple[Value, range] | None:
 
 
 def _paired(first: Value, second: Value, interleaved: bool) -> Value | None:
-    """The x whose pairs these are the first and second elements of."""
+    """The x whose pairs have these two values as their first and second elements."""
     a, b = part(first), part(second)
     if a is None or b is None or a[0] is not b[0] or (total := width(a[0]) or 1) % 2:
         return None
@@ -80,7 +80,7 @@ def _paired(first: Value, second: Value, interleaved: bool) -> Value | None:
 
 
 def _column(value: Value) -> tuple[Value, int] | None:
-    """The [..., 2] that a value is a column of, and which."""
+    """The tensor of shape [..., 2] that a value is a column of, and the index of that column."""
     if (op := value.made_by("Gather")) and (index := static(op.operands[1].elements())):
         found = (op.operands[0], index[0] % 2) if _is_last(op.attr("axis", 0), op.operands[0]) else None
     else:
@@ -90,13 +90,13 @@ def _column(value: Value) -> tuple[Value, int] | None:
 
 
 def _unbound(first: Value, second: Value) -> Value | None:
-    """The [..., 2] whose two columns these are."""
+    """The tensor of shape [..., 2] that has these two values as its columns."""
     found = _column(first)
     return found[0] if found and found[1] == 0 and _column(second) == (found[0], 1) else None
 
 
 def _stacked(value: Value) -> tuple[Value, Value] | None:
-    """a and b of a value that alternates their elements along the last axis."""
+    """The a and b of a value that interleaves their elements along the last axis."""
     flatten = value.made_by(*RESHAPES)
     columns = joined(flatten.operands[0].private_producer("Concat")) if flatten else None
     if columns is None or value.shape is None or not (total := width(value)):
@@ -164,7 +164,7 @@ def _keeps_rows(op: Op) -> bool:
 
 
 def _quarter_turn(value: Value) -> tuple[Value, bool] | None:
-    """x of the value that has (-b, a) for each pair (a, b) of x, and whether the pairs alternate."""
+    """The x of a value that has (-b, a) for each pair (a, b) of x, and whether the pairs are interleaved."""
     pairs = _pairs(value) if value.sole_user else None
     negation = pairs[0].private_producer("Neg") if pairs else None
     if pairs is None or negation is None or (x := _paired(pairs[1], negation.operands[0], pairs[2])) is None:

@@ -13,7 +13,7 @@ from ...ops.slice import Slice
 from ...rewrite.rewriter import Rewriter
 from ...rule import off_by_default, rule
 
-# Gather copies one place at a time. It is as fast as Slice once each place holds this many elements.
+# Gather copies one index at a time. It is as fast as Slice once each index selects this many elements.
 _BLOCK = 8
 _MAX_PARTS = 256
 
@@ -41,7 +41,7 @@ def concat_of_gathers(op: Op, build: Rewriter) -> Value | None:
 
 
 def _run_of(op: Op, part: Value) -> tuple[int, ...] | None:
-    """The axis, first place and length of a Slice, or of one part of a Split."""
+    """The axis, start and length of a Slice, or of one part of a Split."""
     if op.kind == "Slice":
         return static(Slice.of(op).run)
     found = sections(op, op.results, op.operands[0]) if len(op.results) <= _MAX_PARTS else None

@@ -15,7 +15,7 @@ from ...rule import rule
 
 
 def _reshaped(build: Rewriter, x: Value, shape: Shape | None) -> Value | None:
-    """x under another shape, by one op at most. That may start from what x was reshaped from."""
+    """x in another shape, using at most one op. That op may read the tensor that x was reshaped from."""
     inner = x.made_by(*RESHAPES)
     for source in [inner.operands[0], x] if inner else [x]:
         if plan := reshape_plan(source.shape, shape, build.opset):
@@ -24,7 +24,7 @@ def _reshaped(build: Rewriter, x: Value, shape: Shape | None) -> Value | None:
 
 
 def _visits_all(indices: Value, shape: Shape | None) -> bool:
-    """Whether the rows of the indices name each place in the first axes of a shape once, in order."""
+    """Whether the rows of the indices list each position in the first axes of a shape once, in order."""
     columns, grid = coordinates(indices), (indices.shape or ())[:-1]
     if columns is None or shape is None or len(columns) > len(shape):
         return False
@@ -67,7 +67,7 @@ def _corner(build: Rewriter, x: Value, indices: Value) -> Value | None:
         return None
     axes = [axis for axis, size in enumerate(grid) if size != 1]
     units = [Ramp(0, tuple(int(axis == own) for axis in range(len(grid)))) for own in axes]
-    # Any valid index into an axis of size 1 names its one place.
+    # Any valid index into an axis of dimension 1 selects its only element.
     long = [axis for axis, size in enumerate(x.shape) if size != 1 or columns[axis] in units]
     if [columns[axis] for axis in long] != units or (target := _expand_target(indices, grid)) is None:
         return None
@@ -78,7 +78,7 @@ def _corner(build: Rewriter, x: Value, indices: Value) -> Value | None:
 
 
 def _expand_target(indices: Value, grid: Shape) -> Value | None:
-    """The shape to which the columns of the indices were expanded, if they go with their user."""
+    """The shape that the columns of the indices were expanded to, if they are removed with their user."""
     concat = indices.private_producer("Concat")
     for column in concat.operands if concat else ():
         reshape = column.private_producer(*RESHAPES)

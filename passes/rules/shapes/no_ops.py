@@ -87,7 +87,7 @@ def reduce_single_element(op: Op, build: Rewriter) -> Value | None:
 
 
 def _unexpanded(value: Value) -> tuple[Value | None, Shape | None]:
-    """What a value repeats, and the shape of that. A fill has no value of its own yet."""
+    """The value that this one repeats, and its shape. A filled tensor has no such value yet."""
     if (expand := value.made_by("Expand")) is not None:
         return expand.operands[0], expand.operands[0].shape
     return None, () if value.producer and value.fill is not None and value.dtype in NATIVE else None

@@ -19,7 +19,7 @@ def _solved(op: Op) -> int | None:
 
 
 def keeps_order(op: Op) -> bool:
-    """Whether the op only changes the shape. A Transpose does if it moves nothing but axes of size 1."""
+    """Whether the op only changes the shape. A Transpose does if it moves only axes of dimension 1."""
     if op.kind != "Transpose":
         return op.kind in RESHAPES
     shape, perm = op.operands[0].shape, permutation(op)
@@ -30,7 +30,9 @@ def keeps_order(op: Op) -> bool:
 
 
 def _with_same_target(op: Op, source: Value, build: Rewriter) -> Value | None:
-    """A Reshape's own target serves another operand too, unless a 0 in it copies another size."""
+    """A Reshape's target can be reused for another operand, unless a 0 in it would copy a different
+    dimension.
+    """
     if op.kind != "Reshape":
         return None
     reshape = Reshape.of(op)
@@ -56,7 +58,7 @@ def reshape_chain(op: Op, build: Rewriter) -> Value | None:
     source = inner.operands[0]
     if source.shape is not None and source.shape == op.result.shape:
         return source
-    # Where the first op stays for another user, only a Reshape gains: it may then equal a sibling.
+    # If another user keeps the first op alive, only a Reshape benefits: it may then duplicate a sibling.
     uses = inner.result.uses
     goes = len(uses) <= _MAX_USERS and all(index == 0 and keeps_order(user) for user, index in uses)
     if not goes and (op.kind != "Reshape" or inner.kind == "Transpose"):

@@ -36,7 +36,7 @@ def _slice(build: Rewriter, x: Value, cut: Mapping[int, Window]) -> Value:
 
 
 def _from_end(index: Dim, size: Dim, is_end: bool) -> Dim:
-    """A bound that follows the size of its own axis, as a constant."""
+    """A slice bound that depends on the dimension of its own axis, expressed as a constant."""
     if isinstance(index, int):
         return index
     if is_end and at_least(index, size):
@@ -59,7 +59,7 @@ def constant_slice_bounds(op: Op, build: Rewriter) -> Value | None:
 
 
 def _composed(first: Window, second: Window, size: Dim) -> Window | None:
-    """The one window that takes what `second` takes from what `first` takes."""
+    """The single window that is equivalent to applying `first` and then `second`."""
     if first.step < 0 or second.step < 0 or max(first.step, second.step) >= MAX_SIZE:
         return None
     step = first.step * second.step
@@ -199,7 +199,7 @@ def _same_axis(a: Op, b: Op) -> bool:
 
 
 def _is_absorbed(value: Value, outer: Op) -> bool:
-    """A wide Concat stays, or each link of a growing chain would copy all operands before it."""
+    """A wide Concat is not absorbed, or each link of a growing chain would copy all operands before it."""
     inner = value.private_producer("Concat")
     return inner is not None and len(inner.operands) <= _MAX_SIBLINGS and _same_axis(inner, outer)
 
@@ -208,7 +208,7 @@ def _is_absorbed(value: Value, outer: Op) -> bool:
 def concat_chain(op: Op, build: Rewriter) -> Value | None:
     """Concat(a, Concat(b, c)) -> Concat(a, b, c), if both use the same axis."""
     user = op.result.private_user("Concat")
-    # The last Concat of a chain takes in all of it at once.
+    # The last Concat of a chain absorbs the whole chain at once.
     if user is not None and _is_absorbed(op.result, user):
         return None
     parts, pending = [], [(operand, op) for operand in reversed(op.operands)]

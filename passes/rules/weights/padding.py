@@ -67,13 +67,13 @@ def _spatial_pads(widths: Widths | None) -> tuple[int, ...] | None:
 
 
 def _lowest(x: Value) -> float:
-    """A number that no integer element is below."""
+    """A lower bound on the elements of an integer tensor."""
     clamp = clamp_of(x.producer) if x.producer else None
     return clamp.low if clamp else INTEGER_RANGES[x.dtype][0]
 
 
 def _attributes(op: Op, x: Value, pads: tuple[int, ...], fill: float) -> dict[str, Any] | None:
-    """The attributes with which the op pads x by itself to the same effect."""
+    """The attributes that make the op's own padding equivalent to the Pad."""
     mode, own = op.attr("auto_pad", "NOTSET"), op.attr("pads") or [0] * len(pads)
     has_window = op.kind in ("Conv", "ConvInteger") or (op.kind in POOLS and op.has("kernel_shape"))
     if not has_window or len(op.results) != 1 or op.result.kept or len(own) != len(pads):

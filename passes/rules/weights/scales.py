@@ -65,9 +65,9 @@ def affine_after_weights(op: Op, build: Rewriter) -> Value | None:
 
 
 def _ends_runtime_kernel(op: Op, x: Value) -> bool:
-    """Whether the op is the last step of a spelled-out Gelu or normalization.
+    """Whether the op is the last step of a decomposed Gelu or normalization.
 
-    Runtimes replace those by one kernel, which saves far more than this op costs.
+    Runtimes replace those with one kernel, which saves far more than this op costs.
     """
     producer = x.producer
     if producer is None:

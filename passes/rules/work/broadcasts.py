@@ -22,7 +22,7 @@ from ..operators.formulas import build_before, scaled, substitute
 from ..operators.layouts import ordered
 
 _MAX_STEPS = 6
-# The opset in which a Reshape's target can hold a size of 0.
+# The first opset in which a Reshape's target can hold a dimension of 0.
 _ALLOW_ZERO = 14
 
 
@@ -70,7 +70,7 @@ def _order_after(steps: Sequence[_Step], order: Sequence[int]) -> list[int]:
 
 
 class _Heads(NamedTuple):
-    """A value in which each head, along the third axis from the end, stands `times` times in a row."""
+    """A value in which each head, along the third axis from the end, is repeated `times` times in a row."""
 
     x: Value
     times: int
@@ -109,11 +109,11 @@ def _repeated_heads(value: Value, opset: int) -> _Heads | None:
 
 
 def _folded(x: Value, groups: int, times: int, build: Rewriter) -> Value:
-    """[..., groups * times, rows, k] -> [..., groups, times * rows, k], also where a size is 0."""
+    """[..., groups * times, rows, k] -> [..., groups, times * rows, k], even if a dimension is 0."""
     source = x.shape or ()
     if plan := reshape_plan(source, (*source[:-3], groups, times * source[-2], source[-1]), build.opset):
         return plan(build, x)
-    # A 0 for the rows would copy a size that is 0 too, but inference follows that only with `allowzero`.
+    # A 0 for the rows would copy a dimension that is also 0, but inference sees that only with `allowzero`.
     lead, kept = len(source) - 3, int(build.opset >= _ALLOW_ZERO)
     factors = build.constant([*[kept] * lead, 0, times, kept], DType.INT64)
     heads = build.constant([*[0] * lead, groups, 0, 0], DType.INT64)
@@ -140,7 +140,7 @@ def _postponed() -> set[tuple[Op, str]]:
 
 
 def _waits(op: Op, rewrite: str, build: Rewriter) -> bool:
-    """Let the later ops have their turn first, since a Slice of the queries cannot pass folded rows."""
+    """Let later ops be rewritten first, since a Slice of the queries cannot move through folded rows."""
     seen = build.table(_postponed, lasting=True)
     if (op, rewrite) in seen:
         return False
@@ -161,7 +161,7 @@ def grouped_product(op: Op, build: Rewriter) -> bool:
     found = _repeated_heads(k, build.opset)
     if found is None or is_quantized(op) or _waits(op, "fold", build):
         return False
-    # onnxruntime applies a factor within the product, but only one that stands next to it.
+    # onnxruntime fuses a scalar factor into the product only if the two ops are adjacent.
     before, after = _scaling(q.private_producer("Mul", "Div")), _scaling(op.result.private_user("Mul", "Div"))
     q = before[0].op.operands[before[0].position] if before else q
     end = after[0].op.result if after else op.result
@@ -204,7 +204,8 @@ def broadcast_product(op: Op, build: Rewriter) -> Value | None:
         transposes = any(step.op.kind == "Transpose" for step in steps)
         narrow = tuple(sizes[at] for at in _order_after(steps, range(len(sizes)))) if transposes else x.shape
         if _broadcasts_itself(narrow, factor.shape, other.shape, is_second=index == 1):
-            if _waits(op, "broadcast", build):  # or it would take the products that are faster folded
+            # Otherwise it would match products that are faster when folded.
+            if _waits(op, "broadcast", build):
                 return None
             x = build.op("Unsqueeze", x, axes=list(range(added))) if transposes and added else x
             x = _replay(steps, x, build)

@@ -30,7 +30,7 @@ class _Move(NamedTuple):
 
 
 def _moves(ops: Sequence[Op], axis: int, channels: int) -> list[_Move] | None:
-    """The way of the channels through the ops, if each leaves them as one whole axis."""
+    """The path of the channel axis through the ops, if each keeps it as one whole axis."""
     moves = []
     for op in ops:
         if (found := axis_map(op)) is None:
@@ -87,7 +87,7 @@ def _all_moved(build: Rewriter, moves: Sequence[_Move], x: Value | None, channel
 
 
 def _behind(x: Value) -> tuple[Op, list[Op]] | None:
-    """The layer that x comes from, and the scales, shifts and layout ops between them."""
+    """The layer that produces x, and the scales, shifts and layout ops in between."""
     between: list[Op] = []
     while (op := private_op(x)) is not None and len(between) <= _MAX_BETWEEN:
         if op.kind in LINEAR_KINDS:

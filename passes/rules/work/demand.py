@@ -22,8 +22,8 @@ from .selectors import Selection, selection
 # An op with more results, or with more uses of one, stays whole. This keeps the analysis linear in the graph.
 _MAX_USES = 64
 _MAX_REGROUPED = 1 << 20
-# More ops are narrowed only to half of a static axis, or to a few places of a symbolic one. Otherwise each
-# Slice of a chain would rebuild all that comes before it.
+# A larger set of ops is narrowed only to half of a static axis, or to a few positions of a symbolic one.
+# Otherwise each Slice of a chain would rebuild everything before it.
 _MAX_OPS_FOR_A_TRIM, _FEW = 128, 16
 # onnxruntime's fast depthwise kernel takes the channels in blocks of up to this many.
 _CHANNEL_BLOCK = 16
@@ -113,7 +113,9 @@ class Demand:
 
 
 def _concatenated(op: Op, cut: Cut) -> Narrowed | None:
-    """A Concat along the axis that is cut takes a part of each operand, and leaves out those of none."""
+    """A Concat along the cut axis reads a part of each operand, and drops operands that
+    contribute nothing.
+    """
     if op.kind != "Concat" or normal_axes([op.attr("axis", 1)], op.result.rank) != (cut.axis,):
         return None
     if (found := sections(op, op.operands, op.result)) is None or not isinstance(cut.part, Positions):
@@ -206,7 +208,7 @@ def _regrouped(axes: AxisMap, label: int, part: Part) -> Part | None:
 
 
 def _is_last_query(op: Op, value: Value, cut: Cut) -> bool:
-    """Causal attention hides no key from the last of as many queries as there are new keys."""
+    """With as many queries as new keys, causal attention hides no key from the last query."""
     if op.kind != "Attention" or not op.attr("is_causal") or value is not op.result:
         return False
     queries, keys = ((each.shape or ())[-2:-1] for each in op.operands[:2])

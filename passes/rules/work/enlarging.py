@@ -20,12 +20,12 @@ from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .pointwise import QUANTIZED, Pointwise, varies
 
-# About what onnxruntime takes for one element, in the multiply-adds of a layer, which are far cheaper:
-# to interpolate it, to copy it, and for an activation or a sum that it cannot fuse into a layer.
+# The approximate cost of one element in onnxruntime, measured in a layer's much cheaper multiply-adds: to
+# interpolate it, to copy it, and to apply an activation or sum that cannot be fused into a layer.
 _INTERPOLATION, _COPY, _UNFUSED = 64, 16, 8
 _SLOWER = "the layer has too few channels to outweigh the work that is added on the large tensor"
 _MAX_FORMULA = 12
-# In special cases, the axis maps of these mix nothing either.
+# In special cases, the axis maps of these ops do not mix elements either.
 _NOT_ELEMENTWISE = frozenset({*MOVEMENT, *QUANTIZERS, *LAYERS, *ENLARGEMENTS})
 
 
@@ -159,7 +159,7 @@ def elementwise_before_copying(op: Op, build: Rewriter) -> bool:
 
 
 def _formula(found: Enlargement) -> list[Op]:
-    """The fewest elementwise ops, in order, whose last result is all that is needed of the large tensor."""
+    """The fewest elementwise ops, in order, whose last result is the only use of the large tensor."""
     large: dict[Value, None] = {found.op.result: None}
     waiting, formula = set(found.op.result.users), list[Op]()
     while 0 < len(waiting) <= _MAX_FORMULA - len(formula):

@@ -46,7 +46,7 @@ class LinearMap:
         return 1 if self.window.kernel else -1
 
     def mapped(self, affine: Affine, rank: int | None) -> LinearMap | None:
-        """The map with a scale and a shift for each channel behind it."""
+        """The map followed by a per-channel scale and shift."""
         by_channel = affine.along(self.axis, rank)
         if by_channel is None or by_channel.shape not in ((), self.bias.shape):
             return None
@@ -56,7 +56,7 @@ class LinearMap:
         return attrs.evolve(self, kernel=self.kernel.scaled(by_channel.scale), bias=bias)
 
     def then(self, other: LinearMap, limit: float = math.inf) -> LinearMap | None:
-        """The map that applies both, if it has at most so many weights."""
+        """The composition of both maps, if its number of weights is within the limit."""
         if self.kernel.outputs != other.kernel.inputs:
             return None
         window = self.window if other.window.is_pointwise else other.window.after(self.window)
@@ -73,7 +73,7 @@ class LinearMap:
         return LinearMap(kernel, other.bias + offset, window, layer)
 
     def holds(self, other: LinearMap) -> bool:
-        """Whether this map has a weight in every place where the other one has."""
+        """Whether this map has a weight in every position where the other has one."""
         mine, its = self.kernel, other.kernel
         if (mine.outputs, mine.inputs) != (its.outputs, its.inputs) or its.groups % mine.groups:
             return False
@@ -90,7 +90,7 @@ class LinearMap:
 
 
 def addend_of(op: Op) -> Value:
-    """What a Gemm adds that is not a bias for each column, else `ABSENT`."""
+    """The addend of a Gemm if it is not a per-column bias, and otherwise `ABSENT`."""
     addend = op.operand(2) if op.kind == "Gemm" else ABSENT
     is_bias = addend.is_constant and broadcasts_into(addend.shape, (1, *(op.result.shape or ())[-1:]))
     return ABSENT if is_bias else addend
@@ -151,7 +151,7 @@ def private_op(value: Value) -> Op | None:
 
 
 def build_layer(build: Rewriter, made: LinearMap, x: Value, going: Sequence[Op]) -> Value | None:
-    """The map applied to x, if the file has room for its weights once the ops in `going` are erased."""
+    """Apply the map to x, if its weights fit the size budget once the ops in `going` are erased."""
     layer, dtype, has_bias = made.layer, x.dtype, bool(made.bias.any())
     if layer is None:
         return None

@@ -20,7 +20,7 @@ _WRAPS = 11
 
 
 class _Hot(NamedTuple):
-    """Rows of zeros with a 1 at each index, or with none if that is out of range."""
+    """Rows of zeros with a 1 at each index. A row whose index is out of range has no 1."""
 
     indices: Value
     # Whether a negative index counts from the end.
@@ -52,7 +52,7 @@ def _hot(x: Value, depth: int) -> _Hot | None:
 
 
 def _rows(build: Rewriter, hot: _Hot, depth: int) -> Value:
-    """The place of each 1, and `depth` for a row that has none."""
+    """The position of each 1, or `depth` for a row that has none."""
     at = build.op("Squeeze", hot.indices, axes=[-1]) if hot.has_axis else hot.indices
     zero, count = (build.constant(number, at.dtype) for number in (0, depth))
     if hot.wraps:

@@ -31,13 +31,13 @@ from .linear_maps import (
 _SUMS = ("Add", "Sub", "Sum", "Gemm")
 # How many ops one sum is searched through, and one branch. That keeps the rule linear in the graph.
 _MAX_SUMS, _MAX_STAGES = 32, 8
-# How many of the largest branches are tried as the one that takes in the others.
+# How many of the largest branches are tried as the one that absorbs the others.
 _MAX_MAINS = 8
 
 
 @attrs.frozen(eq=False)
 class _Term:
-    """A term of the whole sum, with its sign there. That of a Gemm with an addend is only the product."""
+    """A term of the whole sum, with its sign. For a Gemm with an addend, the term is only the product."""
 
     value: Value
     sign: int
@@ -85,7 +85,10 @@ def _term(value: Value, sign: int, gemm: Op | None = None) -> _Term:
 
 
 def _read_sum(op: Op, sign: int, seen: list[Op]) -> _Sum:
-    """The sum with those inside it that only it reads. A branch's own bias stays part of that branch."""
+    """The sum, flattened through inner sums that have no other use.
+
+    A branch's own bias stays in that branch.
+    """
     seen.append(op)
     is_gemm = op.kind == "Gemm"
     parts: list[_Sum | _Term] = [_term(op.result, sign, op)] if is_gemm else []
@@ -194,7 +197,7 @@ def _rebuilt(build: Rewriter, part: _Sum | _Term, changes: dict[_Term, _Signed |
 
 
 def _adds_computed(op: Op) -> bool:
-    """Whether two terms are computed, here or in a sum inside. Only then can two have one source."""
+    """Whether two terms are not constant, here or in an inner sum. Only then can two share a source."""
     computed = [value for value in op.operands if value.tensor is None]
     return op.kind == "Gemm" or len(computed) != 1 or computed[0].private_producer(*_SUMS) is not None
 

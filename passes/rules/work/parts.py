@@ -16,7 +16,7 @@ from ...ops.slice import Window
 
 @attrs.frozen
 class Positions:
-    """Places on an axis of static size, counted from the front."""
+    """Positions on a static axis, counted from the front."""
 
     places: Array = attrs.field(eq=attrs.cmp_using(np.array_equal), hash=False)
 
@@ -24,7 +24,7 @@ class Positions:
         return len(self.places)
 
     def joined(self, other: Part) -> Part | None:
-        """The places of both, each once and in order."""
+        """The union of both sets of positions, in order."""
         if not isinstance(other, Positions):
             return None
         if self == other and (self.places[1:] > self.places[:-1]).all():
@@ -32,7 +32,7 @@ class Positions:
         return Positions(np.union1d(self.places, other.places))
 
     def locate(self, places: Array) -> Array:
-        """Where places of the whole axis are in this part, which is in order."""
+        """Where positions of the whole axis lie within this part, which must be sorted."""
         return self.places.searchsorted(places)
 
     def within(self, larger: Plain) -> Plain:
@@ -66,7 +66,7 @@ class Span:
 
     @property
     def touches_end(self) -> bool:
-        """Such a part is empty only if the axis is, and it leaves an axis of size 1 as it is."""
+        """Such a part is empty only if the axis is, and it leaves an axis of dimension 1 unchanged."""
         return 0 in (self.start, self.end)
 
     def length(self, size: Dim) -> Dim | None:
@@ -90,7 +90,7 @@ class Span:
 
 @attrs.frozen
 class Picked:
-    """The places in a scalar or vector that is computed at run time."""
+    """The positions that are listed in a scalar or vector computed at run time."""
 
     indices: Value
 
@@ -113,9 +113,9 @@ class Picked:
 
 @attrs.frozen
 class Merged:
-    """A part of one of several axes that a reshape has merged, as the rows `[batch * seq]` of a Gemm are.
+    """A part of one of several axes that a reshape has merged, as in the rows `[batch * seq]` of a Gemm.
 
-    It is only followed to where the axes are apart again, and never taken of a tensor.
+    It is only tracked until the axes are separate again, and is never extracted from a tensor.
     """
 
     sizes: tuple[Dim, ...]
@@ -130,7 +130,7 @@ class Merged:
 
 
 Part: TypeAlias = Positions | Span | Picked | Merged
-# What can be taken of a tensor.
+# The kinds of part that can be extracted from a tensor.
 Plain: TypeAlias = Positions | Span | Picked
 
 

@@ -38,7 +38,7 @@ class _Picks(NamedTuple):
 
 
 def _channels(x: Value, axis: int) -> int:
-    """The size of an axis if it is a number that channels may have, else 0."""
+    """The dimension of an axis if it is a possible number of channels, and otherwise 0."""
     size = (x.shape or ())[axis]
     return size if isinstance(size, int) and size <= _MAX_CHANNELS else 0
 

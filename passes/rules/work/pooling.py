@@ -54,7 +54,7 @@ def layer_after_pooling(op: Op, build: Rewriter) -> Value | None:
 
 
 def _layer_behind(value: Value) -> tuple[Pointwise | None, Value]:
-    """The layer that only this value needs, and the bias by channel that an Add gives it, if any."""
+    """The layer that feeds only this value, and the per-channel bias that an Add gives it, if any."""
     if (add := value.private_producer("Add")) is None:
         return Pointwise.of(value.private_producer(*LAYERS)), ABSENT
     for result, addend in either_order(add):
@@ -65,14 +65,14 @@ def _layer_behind(value: Value) -> tuple[Pointwise | None, Value]:
 
 
 def _keeps_bias(pool: Op, layer: Pointwise, axes: Sequence[int]) -> bool:
-    """The mean of no positions has no bias in it. A convolution does not run on an empty image."""
+    """A mean over no positions contains no bias. A convolution does not run on an empty image."""
     shape = layer.op.result.shape or ()
     may_be_empty = (axis for axis in axes if layer.op.kind != "Conv" or axis < layer.axis)
     return keeps_constants(pool) and all(at_least(shape[axis], 1) for axis in may_be_empty)
 
 
 def _bias_factor(build: Rewriter, reduction: Op, x: Value, axes: Sequence[int]) -> Value:
-    """How often the bias is in the result: n times in a sum of n positions, and min(n, 1) times in a mean."""
+    """How many times the result contains the bias: n in a sum of n positions, and min(n, 1) in a mean."""
     if isinstance(known := product((x.shape or ())[axis] for axis in axes), int):
         count = build.constant(known, x.dtype)
     else:

@@ -18,7 +18,7 @@ from ...ops.slice import Slice
 from .parts import Picked, Plain, Positions, Span
 
 SELECTORS = ("Slice", "Gather", "Split")
-# Places are listed one by one, so longer axes and index tensors are not followed.
+# Positions are listed one by one, so longer axes and index tensors are not tracked.
 _MAX_PLACES = 1 << 20
 
 
@@ -77,7 +77,7 @@ def _slice(op: Op, axis: int, size: Dim) -> Selection | None:
 
 
 def _constant_places(indices: Value, size: Dim) -> Array | None:
-    """The indices as numbers. One that follows the size of the axis is counted from the back."""
+    """The indices as numbers. One that depends on the dimension of the axis is counted from the end."""
     if indices.tensor is not None:
         return indices.tensor.array().astype(np.int64) if indices.tensor.size <= _MAX_PLACES else None
     elements, shape = indices.elements(), static(indices.shape)

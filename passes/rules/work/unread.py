@@ -80,7 +80,7 @@ def _outer_reads(demand: Demand) -> list[tuple[Value, Cut]]:
 
 
 def _is_worthwhile(demand: Demand) -> bool:
-    """A reshape does no work, and only a layer saves enough to pay for more Slices than there were."""
+    """A reshape does no work, and only a layer saves enough to justify adding Slices."""
     if all(op.kind in RESHAPES for op in demand.narrowed):
         return False
     taken = sum(value.tensor is None for value, _ in _outer_reads(demand))
@@ -122,7 +122,7 @@ class _Narrowing:
         build.release([old for old, _ in replaced])
 
     def _earliest(self) -> Op | None:
-        """The op in front of which the indices are first known, if they are computed."""
+        """The earliest op before which the indices are available, if they are computed."""
         op, found = next(iter(self._demand.selections.items()))
         source = found.part.indices.producer if isinstance(found.part, Picked) else None
         return source.next if source is not None and source.region is op.region else None

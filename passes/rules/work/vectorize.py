@@ -21,7 +21,7 @@ from ...ops.traits import LAYERS
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 
-# No new tensor is larger than so many bytes plus so many times what the loop reads and writes.
+# No new tensor may exceed this many bytes plus this many times what the loop reads and writes.
 FREE_BYTES, GROWTH = 16 << 20, 32
 # The opset in which Slice can reverse an axis.
 _STEPS = 10
@@ -46,7 +46,7 @@ def _is_outer(value: Value, body: Region) -> bool:
 
 
 def _needed(loop: Iteration, rows: Collection[Value]) -> list[Op]:
-    """The ops between the rows that a trip reads and those that it writes, in order."""
+    """The ops between the rows that an iteration reads and those that it writes, in order."""
     wanted, found = {each.row for each in loop.stacked}, []
     for op in reversed(loop.body.ops):
         if any(each in wanted and each not in rows and each.tensor is None for each in op.results):
@@ -56,7 +56,7 @@ def _needed(loop: Iteration, rows: Collection[Value]) -> list[Op]:
 
 
 def _with_axis(found: AxisMap, varying: Sequence[int], trips: Dim) -> Rebuild | None:
-    """The op on operands that have the trips as one more axis."""
+    """The op on operands that have an extra axis for the iterations."""
     layout = found.extended(varying, trips)
     rebuild = layout and found.plan(layout)
     if layout is None or rebuild is None:
@@ -74,7 +74,7 @@ def _with_axis(found: AxisMap, varying: Sequence[int], trips: Dim) -> Rebuild | 
 
 
 def _in_batch(found: AxisMap, varying: Sequence[int], trips: Dim) -> Rebuild | None:
-    """An op of a fixed rank, such as Conv or Gemm, with the trips merged into its batch axis."""
+    """An op of fixed rank, such as Conv or Gemm, with the iterations merged into its batch axis."""
     op, source, shape = found.op, found.layout.source, found.layout.shape
     batch = (found.operands[0] or ())[:1]
     if list(varying) != [0] or not batch or batch[0] in found.mixed or len(op.results) != 1:
@@ -94,7 +94,7 @@ def _in_batch(found: AxisMap, varying: Sequence[int], trips: Dim) -> Rebuild | N
 
 
 def _plans(ops: Sequence[Op], loop: Iteration, rows: Collection[Value], trips: Dim) -> list[Rebuild] | None:
-    """How to run each op for all trips. It must read a row, and neither state nor the counter."""
+    """How to run each op for all iterations. It must read a row, and neither the state nor the counter."""
     known, plans = set(rows), []
     for op in ops:
         varying = [index for index, operand in enumerate(op.operands) if not _is_outer(operand, loop.body)]
@@ -111,10 +111,10 @@ def _plans(ops: Sequence[Op], loop: Iteration, rows: Collection[Value], trips: D
 
 
 def _agrees_without_trips(loop: Iteration, ops: Sequence[Op]) -> bool:
-    """Whether a Loop that makes no trip gives what its ops give on empty tensors.
+    """Whether a Loop that has no iterations gives what its ops give on empty tensors.
 
-    Its results then take their shapes from the declarations. Fixed shapes keep the ops from failing,
-    except that onnxruntime cannot broadcast the first factor of a product to an empty batch.
+    Its results then take their shapes from the declarations. Fixed shapes keep the ops from failing, except
+    that onnxruntime cannot broadcast the first factor of a product to an empty batch.
     """
     for port, each in zip(loop.body.ports[-len(loop.stacked) :], loop.stacked, strict=True):
         declared = port.declared.type if port.declared else None
@@ -137,7 +137,7 @@ def _fits_memory(loop: Iteration, scanned: Sequence[Rows], ops: Sequence[Op], tr
 
 
 def _directions(op: Op, reads: int, writes: int) -> tuple[list[bool], list[bool]] | None:
-    """The inputs and outputs to reverse, with the trips in the order of the first output."""
+    """The inputs and outputs to reverse, if the iterations are ordered as in the first output."""
     inputs = op.attr("scan_input_directions") or (0,) * reads
     outputs = op.attr("scan_output_directions") or (0,) * writes
     if (len(inputs), len(outputs)) != (reads, writes) or not {*inputs, *outputs} <= {0, 1}:
@@ -152,7 +152,7 @@ def _reversed(x: Value, build: Rewriter) -> Value:
 
 
 def _moved(x: Value, rank: int, source: int, target: int, build: Rewriter) -> Value:
-    """x with one axis in another place."""
+    """x with one axis moved to another position."""
     perm = list(range(rank))
     perm.insert(target % rank, perm.pop(source))
     return x if perm == sorted(perm) else build.op("Transpose", x, perm=perm)
