@@ -30,6 +30,7 @@ class OptimizeOptions(TypedDict, total=False):
     enable: str | Iterable[str] | None
     exact: bool
     size_threshold: int | None
+    target: str | os.PathLike[str] | None
     target_opset: int | None
     avoid_ops: str | Iterable[str] | None
     float16: bool

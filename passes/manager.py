@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import attrs
 
 from ..collector import collector_paused
 from ..ir.core import store
-from ..ir.errors import VerifyError
+from ..ir.errors import OptionError, VerifyError
 from ..ir.module import Module, Opsets
 from ..ir.verifier import type_faults, verify, verify_types
-from .lowering.demands import free_kept_ops, lower_target, restrictions_of
+from .lowering.demands import free_kept_ops, lower_target, opset_for, restrictions_of
+from .lowering.outputs import copy_outputs
 from .lowering.table import LOWERING
 from .observer import Rewrite, listening
 from .opset.history import highest_opset
 from .options import Options
-from .pipeline import FLOAT16, INLINE, SETTLE, TIDYING, candidates, plain, select
+from .pipeline import FLOAT16, INLINE, SETTLE, TIDYING, available, candidates, plain, select
 from .prepare import adapting, interface, specializing
 from .prepare.redeclaring import redeclare
 from .rewrite.faults import Faults
@@ -25,6 +27,9 @@ from .rewrite.review import Review
 from .rewrite.run import RuleFailure, Run
 from .rewrite.worklist import Worklist
 from .rule import Pass, Rule
+
+if TYPE_CHECKING:
+    from .lowering.target import Target
 
 # Each round is linear in the graph. Real models settle in two or three.
 _MAX_ROUNDS = 64
@@ -37,8 +42,14 @@ class PassManager:
 
     def __init__(self, module: Module, options: Options) -> None:
         options = specializing.resolved(module.graph, options)
+        target = None
+        if options.target is not None:
+            from .lowering.target import read_target
+
+            target = read_target(options.target)
+            options = _for_target(module, options, target)
         self._module, self._options = module, options
-        self._restrictions = restrictions_of(module, options)
+        self._restrictions = restrictions_of(module, options, target)
         self._passes = select(options, lowering=bool(self._restrictions))
         self._run = Run(module, options, self._restrictions)
         self._float16: Pass | None = None
@@ -52,6 +63,13 @@ class PassManager:
         self._active: list[Rule] = []
         self._faults = Faults()
         self._has_facts = False
+
+    @property
+    def stage_count(self) -> int:
+        """How often observers hear of a finished pass. `prepare` and each settling count as one."""
+        has_late = any(each.stage == "late" for each in self._passes) or bool(self._restrictions)
+        passes = sum(each.name != LOWERING.name for each in self._passes) + bool(self._restrictions)
+        return 2 + passes + has_late + 2 * (self._float16 is not None)
 
     def run(self, *, in_place: bool = True) -> None:
         """Optimize the module. `in_place` says that the caller still has it if this raises."""
@@ -142,6 +160,9 @@ class PassManager:
             if self._options.drop_unused_inputs:
                 adapting.drop_unused_inputs(self._module.graph)
             self._enforce()
+            if self._restrictions and not self._run.exhausted:
+                copy_outputs(self._module, self._restrictions)
+                self._restrictions.warn(self._module.walk())
             interface.finish(self._module, self._options)
             self._faults.finish(self._module)
 
@@ -260,6 +281,30 @@ class PassManager:
         # Rules that undo each other make no headway. A long chain of loops may gain one loop a round.
         if len(self._module.walk()) + _MAX_ROUNDS // 2 > size:
             raise run.cycle(run.count - before)
+
+
+def _for_target(module: Module, options: Options, target: Target) -> Options:
+    """The options with the target's opset and choice of rules. What the user gave wins."""
+    passes = available(options)
+    # What each name stands for: a pass for its rules, if it has any.
+    names = {plain(rule.name): [rule.name] for each in passes for rule in each.rules}
+    names |= {plain(each.name): [rule.name for rule in each.rules] or [each.name] for each in passes}
+    for key, listed in (("enable", target.enable), ("skip", target.skip)):
+        if unknown := next((f"'{name}'" for name in listed if plain(name) not in names), None):
+            fault = f'"{key}": unknown pass or rule {unknown}'
+            raise OptionError(f"target '{target.name}': {fault}; --list-passes names them")
+    wanted = {
+        each for name in (*options.enable, *(options.passes or ())) for each in names.get(plain(name), ())
+    }
+    return attrs.evolve(
+        options,
+        target_opset=opset_for(module, options, target),
+        enable=(*options.enable, *target.enable),
+        skip=(
+            *options.skip,
+            *(each for name in target.skip for each in names[plain(name)] if each not in wanted),
+        ),
+    )
 
 
 def _restore(module: Module, saved: Module) -> None:

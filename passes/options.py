@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -39,6 +40,13 @@ def _count(_: object, field: attrs.Attribute[Any], number: object) -> None:
 def _value_info(_: object, field: attrs.Attribute[Any], mode: object) -> None:
     if mode not in VALUE_INFO_MODES:
         raise OptionError(f"`{field.name}` takes one of {', '.join(VALUE_INFO_MODES)}, not {mode!r}")
+
+
+def _name_or_path(_: object, field: attrs.Attribute[Any], given: object) -> None:
+    if given is not None and not isinstance(given, str | os.PathLike):
+        raise OptionError(
+            f"`{field.name}` takes the name of a runtime or the path of a file, not {given!r:.60}"
+        )
 
 
 def _batch(_: object, field: attrs.Attribute[Any], batch: object) -> None:
@@ -86,6 +94,9 @@ class Options:
     enable: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
     exact: bool = False
     size_threshold: int | None = attrs.field(default=None, validator=_count)
+    target: str | os.PathLike[str] | None = attrs.field(
+        default=None, validator=_name_or_path, metadata=ALL_OR_NOTHING
+    )
     target_opset: int | None = attrs.field(default=None, validator=_count, metadata=ALL_OR_NOTHING)
     avoid_ops: tuple[str, ...] = attrs.field(
         default=(), converter=_items, validator=_NAMES, metadata=ALL_OR_NOTHING

@@ -45,6 +45,7 @@ _INTERFACE = (
     Flag("--keep", "NAME", "preserve these tensors", True),
     Flag("--freeze-initializers", None, "treat initializers that are also inputs as constants"),
     Flag("--keep-functions", None, "do not inline local functions"),
+    Flag("--target", "NAME", "fit the model to onnxruntime, openvino, opencv, tract, mnn or a target file"),
     Flag("--target-opset", "N", "convert to this opset, up or down to 11", extra={"type": values.count}),
     Flag("--avoid-ops", "OP", "leave none of these operators in the result", True),
     Flag("--float16", None, "convert to float16 where that is safe; --test-data gives measured ranges"),

@@ -16,8 +16,9 @@ from ..frontend.loading import load
 from ..ir.core import ABSENT, TRACKED_TYPES
 from ..ir.errors import RuleError, printable
 from ..ir.module import Module
+from ..passes.manager import PassManager
 from ..passes.options import Options
-from ..passes.pipeline import SETTLE, SETTLE_DOC, available, select
+from ..passes.pipeline import SETTLE, SETTLE_DOC, available
 from ..passes.rewrite.run import RuleFailure
 from ..passes.rule import Pass, Rule
 from ..tables import plural, table
@@ -49,7 +50,8 @@ def run(args: argparse.Namespace) -> int:
     work = MultiplyAdds()
     observers = [*watchers.observers, *[work] * (args.json or not args.quiet)]
     with Bar(not args.quiet and not watchers.prints) as bar:
-        bar.begin("optimizing", len(select(Options.of(options))) + 2)
+        if bar.enabled:
+            bar.begin("optimizing", PassManager(module, Options.of(options)).stage_count)
         try:
             optimize(module, observers=[*observers, *[bar] * bar.enabled], **options)
         except RuleFailure as failure:

@@ -15,7 +15,7 @@ from . import values
 from .plugins import load_plugins
 
 _AS_GIVEN = "exact freeze_initializers keep_functions rewrite_limit size_threshold target_opset".split()
-_AS_GIVEN += ["batch", "drop_unused_inputs", "float16", "strip_metadata"]
+_AS_GIVEN += ["batch", "drop_unused_inputs", "float16", "strip_metadata", "target"]
 # The flags that give something for each of several names, and how to read that.
 _BY_NAME: dict[str, Callable[[str], Any]] = {
     "batch_axes": values.axis,

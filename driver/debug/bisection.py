@@ -42,6 +42,7 @@ _KEPT_OPTIONS = (
     "avoid_ops",
     "float16",
     "ranges",
+    "target",
     "target_opset",
     "enable",
     "exact",

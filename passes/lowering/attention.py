@@ -105,3 +105,42 @@ def attention_as_products(op: Op, build: Rewriter) -> list[Value]:
     stages = dict(enumerate([raw, capped, biased, weights]))
     scores = known(stages.get(op.attr("qk_matmul_output_mode", 0)), "its qk_matmul_output_mode")
     return [y, k, v, scores][: len(op.results)]
+
+
+@decomposes("RotaryEmbedding")
+def rotary_as_halves(op: Op, build: Rewriter) -> Value | None:
+    """RotaryEmbedding(x, cos, sin) -> Concat(a * cos - b * sin, a * sin + b * cos), for the halves of a head.
+
+    Unlike the body of its function, this has no empty tensor, on which OpenCV and MNN fail.
+    """
+    x, cos, sin = op.operands[:3]
+    width, is_packed = static_size(x, -1), x.rank == 3
+    heads = op.attr("num_heads", 0) if is_packed else 1
+    if not (width and heads):
+        return None
+    size = width // heads
+    turned = op.attr("rotary_embedding_dim", 0) or size
+    if any(2 * (static_size(each, -1) or 0) != turned for each in (cos, sin)):
+        return None
+    if op.operand(3) is not ABSENT:
+        cos, sin = (build.op("Gather", each, op.operands[3], axis=0) for each in (cos, sin))
+    cos, sin = (build.op("Unsqueeze", each, axes=[2 if is_packed else 1]) for each in (cos, sin))
+    if is_packed:
+        x = build.op("Reshape", x, shape=[0, 0, heads, size])
+
+    def part(start: int, end: int, step: int = 1) -> Value:
+        return build.op("Slice", x, starts=[start], ends=[end], axes=[3], steps=[step])
+
+    half, is_interleaved = turned // 2, op.attr("interleaved", 0)
+    a, b = (part(0, turned, 2), part(1, turned, 2)) if is_interleaved else (part(0, half), part(half, turned))
+    parts = [
+        build.op("Sub", build.op("Mul", a, cos), build.op("Mul", b, sin)),
+        build.op("Add", build.op("Mul", a, sin), build.op("Mul", b, cos)),
+    ]
+    if is_interleaved:
+        pairs = build.op("Concat", *(build.op("Unsqueeze", each, axes=[4]) for each in parts), axis=4)
+        parts = [build.op("Reshape", pairs, shape=[0, 0, 0, turned])]
+    if turned < size:
+        parts.append(part(turned, size))
+    y = build.op("Concat", *parts, axis=3) if len(parts) > 1 else parts[0]
+    return build.op("Reshape", y, shape=[0, 0, width]) if is_packed else y

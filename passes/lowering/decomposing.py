@@ -94,3 +94,8 @@ def narrowed(build: Rewriter, y: Value, like: Value) -> Value:
 
 def scaled(build: Rewriter, x: Value, factor: float) -> Value:
     return x if factor == 1 else build.op("Mul", x, factor)
+
+
+def again(op: Op, build: Rewriter, *operands: Value, **changes: object) -> list[Value]:
+    """The same operator on other operands. None removes an attribute."""
+    return build.multi(op.kind, len(op.results), *operands, **{**op.attributes, **changes})

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
 
-from ...ir.core import Op, Value, store
+from ...ir.core import NEWEST_OPSET, Op, Value, store
 from ...ir.errors import OptionError
 from ...ir.module import Module
 from ...ir.schemas import first_opset, unknown_operator
 from ..ops.restrictions import Predicate, Restrictions
 from ..opset.history import highest_opset
 from ..options import Options
+from .forms import NAMED_FORMS
+
+if TYPE_CHECKING:
+    from .target import Target
 
 
 def lower_target(module: Module, options: Options) -> int | None:
@@ -20,17 +25,53 @@ def lower_target(module: Module, options: Options) -> int | None:
     return target if target is not None and target < highest_opset(module) else None
 
 
-def restrictions_of(module: Module, options: Options) -> Restrictions:
+def opset_for(module: Module, options: Options, target: Target) -> int | None:
+    """The target opset: the user's, or the nearest that the target takes. None leaves the opset alone."""
+    current, opsets = highest_opset(module), target.opsets
+    if options.target_opset is not None or not current:
+        return options.target_opset
+    needed = min(max(current, opsets.get("min", 1)), opsets.get("max", current + opsets.get("min", 1)))
+    preferred = opsets.get("preferred", 0)
+    # In exact mode the newer operators are not fused, and newer kernels may round differently.
+    if needed < preferred and not options.exact:
+        from ..opset.raising import rises_freely
+
+        if rises_freely(module, preferred):
+            return preferred
+    # A target opset, even the model's own, lets the fusions use all its operators.
+    return needed if needed != current or 0 < preferred <= current <= NEWEST_OPSET else None
+
+
+def restrictions_of(module: Module, options: Options, target: Target | None = None) -> Restrictions:
     """Each option that rules out ops adds its predicate here."""
     predicates: list[Predicate] = []
     if options.avoid_ops:
         predicates.append(_avoiding(options.avoid_ops, module))
-    if (target := lower_target(module, options)) is not None:
+    if target and target.forbid:
+        predicates.append(_unwanted_by(target, target.forbid))
+    if (opset := lower_target(module, options)) is not None:
         from ..opset.lowering import check_target, lack
 
-        check_target(module, highest_opset(module), target)
-        predicates.append(functools.partial(lack, module, target))
-    return Restrictions(predicates)
+        check_target(module, highest_opset(module), opset)
+        predicates.append(functools.partial(lack, module, opset))
+    return Restrictions(predicates, [_unwanted_by(target, target.avoid)] if target and target.avoid else [])
+
+
+def _unwanted_by(target: Target, reasons: Mapping[str, str]) -> Predicate:
+    """The keys of `reasons` are operators and the names of forms."""
+    by_kind: dict[str, list[str]] = {}
+    for name in reasons:
+        by_kind.setdefault(NAMED_FORMS[name].kind if name in NAMED_FORMS else name, []).append(name)
+
+    def objection(op: Op) -> str | None:
+        for name in by_kind.get(_full_name(op), ()):
+            if name not in NAMED_FORMS or (
+                op.kind == NAMED_FORMS[name].kind and NAMED_FORMS[name].matches(op)
+            ):
+                return f"target '{target.name}' rules out {name}" + (reasons[name] and f": {reasons[name]}")
+        return None
+
+    return objection
 
 
 def _full_name(op: Op) -> str:

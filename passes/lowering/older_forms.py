@@ -17,13 +17,8 @@ from ..ops.reshape import Reshape
 from ..ops.resize import Resize
 from ..opset.history import ONE_AXIS_SINCE, SOFTMAXES
 from ..rewrite.rewriter import Rewriter
-from .decomposing import axis_of, cast, decomposes, dtype_of, known, rank_of, size_of, static_size
+from .decomposing import again, axis_of, cast, decomposes, dtype_of, known, rank_of, size_of, static_size
 from .movement import part_sizes
-
-
-def _again(op: Op, build: Rewriter, *operands: Value, **changes: object) -> list[Value]:
-    """The same operator on other operands. None removes an attribute."""
-    return build.multi(op.kind, len(op.results), *operands, **{**op.attributes, **changes})
 
 
 def _goes_below(op: Op, build: Rewriter, opset: int) -> bool:
@@ -77,7 +72,7 @@ def split_with_sizes(op: Op, build: Rewriter) -> list[Value] | None:
     """Split(x, num_outputs) -> Split(x, sizes), if the axis has a static size."""
     if "num_outputs" not in op.attributes or (sizes := part_sizes(op)) is None:
         return None
-    return _again(op, build, op.operands[0], num_outputs=None, split=list(sizes))
+    return again(op, build, op.operands[0], num_outputs=None, split=list(sizes))
 
 
 @decomposes("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "Squeeze", exact=True)
@@ -109,7 +104,7 @@ def pad_without_axes(op: Op, build: Rewriter) -> list[Value] | None:
     x, axes = op.operands[0], known(Pad.of(op).axes, "the list of its axes")
     zeros = build.constant([0] * 2 * rank_of(x), DType.INT64)
     pads = _for_all_axes(build, op.operands[1], _both_ends(axes, rank_of(x)), zeros, 2 * rank_of(x))
-    return _again(op, build, x, pads, op.operand(2))
+    return again(op, build, x, pads, op.operand(2))
 
 
 @decomposes("Pad", exact=True)
@@ -145,7 +140,7 @@ def resize_without_axes(op: Op, build: Rewriter) -> list[Value] | None:
         scales = _for_all_axes(build, scales, axes, build.constant(np.ones(rank, np.float32)), rank)
     else:
         sizes = _for_all_axes(build, sizes, axes, build.op("Shape", x), rank)
-    return _again(op, build, x, roi, scales, sizes, axes=None)
+    return again(op, build, x, roi, scales, sizes, axes=None)
 
 
 @decomposes("ArgMax", "ArgMin", exact=True)
@@ -155,7 +150,7 @@ def last_index_by_reversal(op: Op, build: Rewriter) -> Value | None:
         return None
     x, axis = op.operands[0], op.attr("axis", 0)
     backwards = build.op("Slice", x, starts=[-1], ends=[-INT64_MAX], axes=[axis], steps=[-1])
-    (first,) = _again(op, build, backwards, select_last_index=None)
+    (first,) = again(op, build, backwards, select_last_index=None)
     return build.op("Sub", build.op("Sub", size_of(build, x, axis), 1), first)
 
 
@@ -168,7 +163,7 @@ def recurrence_by_time(op: Op, build: Rewriter) -> list[Value] | None:
         build.op("Transpose", x, perm=[1, 0, 2]) if index in (0, 5, 6) and x is not ABSENT else x
         for index, x in enumerate(op.operands)
     ]
-    results = enumerate(_again(op, build, *operands, layout=None))
+    results = enumerate(again(op, build, *operands, layout=None))
     return [build.op("Transpose", y, perm=[1, 0, 2] if index else [2, 0, 1, 3]) for index, y in results]
 
 
@@ -179,7 +174,7 @@ def quantize_with_zero_point(op: Op, build: Rewriter) -> list[Value] | None:
     if dtype not in INTEGERS or op.operand(2) is not ABSENT:
         return None
     zeros = build.op("Expand", build.constant(0, dtype), build.op("Shape", op.operands[1]))
-    return _again(op, build, *op.operands[:2], zeros, output_dtype=None)
+    return again(op, build, *op.operands[:2], zeros, output_dtype=None)
 
 
 @decomposes("DequantizeLinear")
@@ -238,7 +233,7 @@ def in_wider_type(op: Op, build: Rewriter) -> Value | None:
     operands = [
         cast(build, x, wide) if k >= position and x.dtype == narrow else x for k, x in enumerate(op.operands)
     ]
-    (y,) = _again(op, build, *operands)
+    (y,) = again(op, build, *operands)
     # The maximum of no elements is the least number of its type.
     if narrow == DType.BOOL and op.kind in REDUCTIONS:
         return build.op("Greater", y, 0)

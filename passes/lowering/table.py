@@ -1,12 +1,12 @@
 """The one table of decompositions, which serves every option that rules out ops."""
 
 from ..rule import Pass, rules_in
-from . import attention, bodies, elementwise, movement, older_forms, products, reductions, unrolling
+from . import attention, bodies, elementwise, forms, movement, older_forms, products, reductions, unrolling
 
 # What keeps the operator comes first, and the body of its function last.
 LOWERING = Pass(
     "lower",
-    "Replace the ops that --avoid-ops or a lower --target-opset rules out. Other ops stay as they are.",
-    rules_in(older_forms, elementwise, reductions, products, attention, movement, unrolling, bodies),
+    "Replace the ops that --avoid-ops, --target or a lower --target-opset rules out. Other ops stay.",
+    rules_in(older_forms, forms, elementwise, reductions, products, attention, movement, unrolling, bodies),
     stage="late",
 )

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from ...ir.core import Op
-from ...ir.errors import OptionError
+from ...ir.errors import OptionError, printable
 
 # Says why an op is not allowed, or returns None. It may judge by the operator, or by its form and types.
 Predicate: TypeAlias = Callable[[Op], str | None]
 _LABELS_SHOWN = 5
+_log = logging.getLogger("onnxlathe")
 
 
 class Restrictions:
-    """What the options of one run rule out. It is false if they rule out nothing."""
+    """What the options of one run rule out. It is false if they rule out nothing.
 
-    def __init__(self, predicates: Sequence[Predicate] = ()) -> None:
-        self._predicates = predicates
+    An op that fails one of the `wishes` is replaced like any other, but it is no error if it cannot be.
+    """
+
+    def __init__(self, demands: Sequence[Predicate] = (), wishes: Sequence[Predicate] = ()) -> None:
+        self._demands, self._wishes = demands, wishes
+        self._predicates = [*demands, *wishes]
         # For the error: why an op could not be decomposed, and the op of the source that one came from.
         self.obstacles: dict[Op, str] = {}
         self.origins: dict[Op, str] = {}
@@ -27,7 +33,7 @@ class Restrictions:
 
     def objection(self, op: Op) -> str | None:
         """Why the op is not allowed, or None."""
-        return next(filter(None, (predicate(op) for predicate in self._predicates)), None)
+        return _first_objection(self._predicates, op)
 
     def introduced(self, new: Iterable[Op], spare: list[str]) -> str | None:
         """The objection to new ops. `spare` are the kinds of replaced ops that were not allowed either."""
@@ -39,16 +45,28 @@ class Restrictions:
         return None
 
     def enforce(self, ops: Iterable[Op], remedy: str) -> None:
-        """Raise an error that names the ops which are not allowed, grouped by their reason."""
+        """Raise an error that names the ops which fail a demand."""
+        if listed := self._offenders(ops, self._demands):
+            raise OptionError(f"cannot replace {listed}; {remedy}")
+
+    def warn(self, ops: Iterable[Op]) -> None:
+        """Name the ops which fail a wish."""
+        if listed := self._offenders(ops, self._wishes):
+            _log.warning("cannot replace %s; the target may not run the result", printable(listed))
+
+    def _offenders(self, ops: Iterable[Op], predicates: Sequence[Predicate]) -> str:
+        """Their labels, grouped by their reason."""
         groups: dict[str, list[str]] = {}
-        for op in ops:
-            if objection := self.objection(op):
+        for op in ops if predicates else ():
+            if objection := _first_objection(predicates, op):
                 reason = f"{objection}, and {self.obstacles[op]}" if op in self.obstacles else objection
                 label = f"{op.op_type} in {self.origins[op]}" if op in self.origins else op.label
                 groups.setdefault(reason, []).append(label)
-        if groups:
-            listed = "; ".join(f"{_listed(labels)} ({reason})" for reason, labels in groups.items())
-            raise OptionError(f"cannot replace {listed}; {remedy}")
+        return "; ".join(f"{_listed(labels)} ({reason})" for reason, labels in groups.items())
+
+
+def _first_objection(predicates: Sequence[Predicate], op: Op) -> str | None:
+    return next(filter(None, (predicate(op) for predicate in predicates)), None)
 
 
 def _listed(labels: list[str]) -> str:

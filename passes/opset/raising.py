@@ -10,6 +10,7 @@ from ..inference.engine import Inference
 from ..options import Options
 from .changes import CHANGES
 from .editing import Callers, Editor, Steps
+from .gaps import GAPS, is_lost
 from .history import highest_opset
 
 _TRAINING_INFO = 20
@@ -37,6 +38,22 @@ def raise_opset(module: Module, target: int) -> None:
         if not any(attribute.reference is not None for attribute in op.attributes.values()):
             store(op, "kind", kind_of("", op.op_type, target))
     module.ir_version = max(module.ir_version, ir_version_for(target))
+
+
+def rises_freely(module: Module, target: int) -> bool:
+    """Whether every op can be raised to this opset, and onnxruntime still has a kernel for it there."""
+    trial = module.copy()
+    suspects = [(op, op.version) for op in trial.walk() if op.kind in GAPS and not trial.callee(op)]
+    if any(op.operands and not op.operands[0].dtype for op, _ in suspects):
+        for root in trial.roots:
+            Inference(trial, root, Options()).run(forget_constants=True)
+    if any(is_lost(op.kind, op.operand(0).dtype, source, target) for op, source in suspects):
+        return False
+    try:
+        raise_opset(trial, target)
+    except OptionError:
+        return False
+    return True
 
 
 def _checked_steps(module: Module, ops: list[Op], target: int) -> list[Steps]:

@@ -4,6 +4,8 @@ import ml_dtypes
 import numpy as np
 from onnx import helper
 
+from onnxlathe.testing import nodes
+
 
 def _differ_beside(arrays, axis):
     return len({tuple(np.delete(each.shape, axis)) for each in arrays if -each.ndim <= axis < each.ndim}) > 1
@@ -55,11 +57,22 @@ def departs(kind, attributes, *operands):
     return False
 
 
+def rounds_when_raised(model, target):
+    """Whether onnxruntime averages otherwise at the opset `target`: from 19 on it has another kernel."""
+    source = next(each.version for each in model.opset_import if not each.domain)
+    counts_padding = (
+        node.op_type == "AveragePool" and any(a.name == "count_include_pad" and a.i for a in node.attribute)
+        for body in [model.graph, *model.functions]
+        for node in nodes(body)
+    )
+    return source < 19 <= target and any(counts_padding)
+
+
 def rounds_at_edges(model):
     """Whether a step on float16 may change when its ops enter or leave a subgraph.
 
     onnxruntime computes neighbouring float16 ops as float without rounding between them, but does round what
     crosses the edge of a subgraph. So Ceil(Reciprocal(1/6)) is 7 within one graph, and 6 across two.
     """
-    nodes = [node for body in [model.graph, *model.functions] for node in body.node]
-    return any(attribute.HasField("g") for node in nodes for attribute in node.attribute)
+    outer = [node for body in [model.graph, *model.functions] for node in body.node]
+    return any(attribute.HasField("g") for node in outer for attribute in node.attribute)

@@ -19,7 +19,7 @@ from generated import (
     steps,
     vision,
 )
-from generated.departures import rounds_at_edges
+from generated.departures import rounds_at_edges, rounds_when_raised
 from generated.operands import numbers
 from generated.scope import SPECIAL, TRIALS, Program, Scope
 from onnx import numpy_helper
@@ -197,4 +197,7 @@ def generate(seed):
     trials = sorted(s.live - s.program.excluded)
     feeds = {trial: {value.name: value.data[trial] for value, _ in inputs} for trial in trials}
     needs_exact = theme.computes_half and s.program.steps_on_half and rounds_at_edges(model)
-    return Case(model, feeds, s.program.values, _options(s), theme.computes_half, needs_exact)
+    options = _options(s)
+    if rounds_when_raised(model, options.get("target_opset", 0)):
+        options["target_opset"] = 18
+    return Case(model, feeds, s.program.values, options, theme.computes_half, needs_exact)

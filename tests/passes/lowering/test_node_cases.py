@@ -18,9 +18,11 @@ STAY = """Add ArgMax ArgMin Div Equal GRU Greater IsInf IsNaN LSTM Less Max Min 
     RNN Range ReduceMax ReduceMin ReduceProd ReduceSum Reshape Resize Shape
     Squeeze Sub Where Hardmax MaxPool""".split()
 BY_FUNCTION = """AffineGrid BlackmanWindow CenterCropPad DynamicQuantizeLinear HammingWindow HannWindow
-    MeanVarianceNormalization NegativeLogLikelihoodLoss RotaryEmbedding SoftmaxCrossEntropyLoss""".split()
+    MeanVarianceNormalization NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss""".split()
 # onnxruntime runs no case of these as it stands.
 NEWER = "Expm1 GeGLU Log1p LogCumSumExp SwiGLU".split()
+# Only some forms of these are replaced, which tests/consumers covers.
+STAY += ["AveragePool", "LpPool"]
 DECOMPOSED = sorted({kind for rule in LOWERING.rules for kind in rule.kinds} - {*STAY, *NEWER}) + BY_FUNCTION
 # At later opsets onnxruntime lacks the quantizers, so their cases are first brought to this one.
 NEWEST_IN_RUNTIME = 27
