@@ -128,7 +128,7 @@ MODELS = {
     "wrong field": (storing(int64_data=[1, 2]), "'w' holds 0 bytes"),
     "strings": (storing(data_type=8, string_data=[b""]), "'w' holds 1 strings"),
     "a terabyte": (storing(dims=[2**38]), "'w' holds 0 bytes"),
-    "negative size": (storing(dims=[-1]), "negative size"),
+    "negative dimension": (storing(dims=[-1]), "negative dimension"),
     "impossible shape": (storing(dims=[0, 2**40, 2**40]), "no array"),
     "no element type": (storing(data_type=0), "no element type"),
     "undefined": (model_of_graph(graph([node("Neg", ["\x1b[2J\n"], ["y"])])), r"Neg reads '\\x1b"),

@@ -39,7 +39,7 @@ def test_rewrite_limit(limit, left):
         ({"exct": True}, "unknown option 'exct'; the options are .*enable, exact, "),
         ({"skip": ["folding"]}, "unknown pass or rule 'folding'; the passes are inline, "),
         ({"rules": [print]}, "`rules` takes what `@rule`"),
-        ({"size_threshold": -1}, "not negative"),
+        ({"size_threshold": -1}, "non-negative"),
     ],
 )
 def test_bad_options(options, message):

@@ -104,7 +104,7 @@ def test_large_results_are_recipes(model):
 
 @pytest.mark.parametrize(
     ("limit", "reason"),
-    [("MAX_HELD_BYTES", "memory"), ("MAX_TOTAL_WORK", "time"), ("MAX_WORK", "operations")],
+    [("MAX_HELD_BYTES", "memory"), ("MAX_TOTAL_WORK", "budget of operations"), ("MAX_WORK", "operations")],
 )
 def test_limits(monkeypatch, limit, reason):
     model, seen = one_op("MatMul", sample(300, 2), sample(2, 300)), Refusals()

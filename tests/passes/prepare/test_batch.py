@@ -227,7 +227,7 @@ def test_a_dynamic_batch_is_only_declared():
         ({"batch": "?"}, "positive number"),
         ({"batch": "t"}, "another dimension named 't'"),
         ({"batch": 2, "batch_axes": {"x": 5}}, "no axis 5"),
-        ({"batch": 2, "batch_axes": {"q": 0}}, "no input"),
+        ({"batch": 2, "batch_axes": {"q": 0}}, "not an input"),
         ({"batch": 2, "batch_axes": {"x": None}}, "no input has a batch axis"),
     ],
 )

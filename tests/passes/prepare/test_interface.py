@@ -38,7 +38,7 @@ def test_a_fixed_size_can_be_set_free():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"input_shapes": {"x": [5, 4]}}, "MatMul 'layer': sizes 4 and 3"),
+        ({"input_shapes": {"x": [5, 4]}}, "MatMul 'layer': dimensions 4 and 3"),
         ({"input_shapes": {"x": [5]}}, "rank 2, as MatMul 'layer'"),
         ({"input_shapes": {"q": [5]}}, "its inputs are 'x', 'z'"),
         ({"input_shapes": {"x": 3}}, "list of numbers"),
