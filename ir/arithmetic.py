@@ -58,7 +58,7 @@ def at_least(a: Dim, b: Dim) -> bool:
 
 
 def at_most(a: Dim, b: Dim, *, sizes_from: int = 0) -> bool:
-    """Whether a <= b is provable, for all sizes or once every symbol for a size is at least `sizes_from`.
+    """Whether a <= b is provable, for all values or once every dimension symbol is at least `sizes_from`.
 
     A symbol that cannot be that large is taken at its upper bound. False means only "not proved".
     """
@@ -266,7 +266,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
-    """The size that a and b broadcast to, given that they do. Not max: 0 and 1 give 0."""
+    """The dimension that a and b broadcast to, given that they do. It is not the maximum: 0 and 1 give 0."""
     if a == b or b == 1:
         return a
     if a == 1:

@@ -113,7 +113,7 @@ def _retype(value: Value, type_: Type | None) -> None:
 
 
 def _declare(value: Value, type_: Type | None, doubt: Doubt) -> None:
-    """Have every place that states the value's type state this one."""
+    """Update every declaration of the value's type to this type."""
     assert value.region is not None
     outdate_uses(list(value.uses), doubt)
     store(value, "type", type_)
@@ -197,7 +197,10 @@ def _set_initializers(region: Region, given: Mapping[Value, Any]) -> None:
 
 
 def _set_params(region: Region, given: Iterable[Value]) -> None:
-    """An input that leaves its default behind becomes a constant, and a constant that joins keeps it."""
+    """A removed input that has a default becomes a constant.
+
+    An added constant keeps its data as the default.
+    """
     values, old = list(given), set(region.params)
     for value in values:
         if (

@@ -21,7 +21,7 @@ __all__ = ["Builder", "check_regions", "make_attribute", "tensor_type"]
 
 
 def tensor_type(dtype: DType, shape: Sequence[Dim | str | None] | None = None) -> TensorType:
-    """A tensor type. In the shape, a string names a size and None is an unknown one."""
+    """A tensor type. In the shape, a string names a dimension and None is an unknown dimension."""
     if shape is None:
         return TensorType(dtype)
     dims = (unknown() if d is None else named(d) if isinstance(d, str) else d for d in shape)
@@ -279,7 +279,7 @@ def _check_words(kind: str, opset: int, attributes: dict[str, Any]) -> None:
 
 
 def _result_types(attributes: dict[str, Any], count: int) -> Sequence[Type | None]:
-    """Take `result_type` from the keywords. If it is no type, it is an attribute of that name."""
+    """Take `result_type` from the keywords. If it is not a type, it is an attribute of that name."""
     given = attributes["result_type"]
     types = given if isinstance(given, list | tuple) else [given] * count
     if not types or not all(isinstance(each, Type | None) for each in types):

@@ -11,10 +11,10 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
-# Facts assume that one axis holds fewer than 2**31 elements, as exporters that cast sizes do.
+# Inference assumes that a dimension is below 2**31, as do exporters that cast dimensions to int32.
 MAX_SIZE = 2**31 - 1
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
-# An expression with more terms or a longer key is given up for a fresh unknown.
+# An expression with more terms or a longer key is replaced with a fresh unknown.
 MAX_TERMS, MAX_KEY = 32, 1024
 
 Dim: TypeAlias = "int | Expr"
@@ -44,7 +44,7 @@ class Atom:
 
 
 class Symbol(Atom):
-    """A size, or a number from a tensor's data. `origin` is the (value, position) where it first appears."""
+    """A dimension, or a number from a tensor's data. `origin` is the (value, position) of its first use."""
 
     __slots__ = ("is_size", "name", "origin", "positive", "serial")
 
@@ -132,7 +132,7 @@ class Expr:
         return divide(other, self) if isinstance(other, int) else NotImplemented
 
     def evaluate(self, sizes: Mapping[str, int] | None = None, /, **more: int) -> Dim:
-        """The size with numbers in place of these names: an int once no symbol is left."""
+        """The dimension with numbers substituted for these names. It is an int once no symbol is left."""
         from .evaluation import evaluate
 
         return evaluate(self, {**(sizes or {}), **more})
@@ -176,7 +176,7 @@ def from_atom(atom: Atom) -> Expr:
     return Expr({(atom,): 1}, "1*" + atom.key)
 
 
-# Exporters write these for a size that they do not know. Two of them need not be equal.
+# Exporters write these for a dimension that they do not know. Two of them need not be equal.
 _PLACEHOLDERS = frozenset("none null nan unk unknown undefined dynamic dyn any n/a".split())
 
 
@@ -186,17 +186,17 @@ def names_a_size(name: str) -> bool:
 
 
 def named(name: str) -> Expr:
-    """The size called `name`. Equal names are equal sizes."""
+    """The dimension called `name`. Dimensions with equal names are equal."""
     return from_atom(Symbol(name, 0, MAX_SIZE, is_size=True))
 
 
 def unknown() -> Expr:
-    """A fresh size, equal to nothing but itself."""
+    """A fresh dimension, which equals only itself."""
     return from_atom(Symbol(None, 0, MAX_SIZE, is_size=True))
 
 
 def number_between(low: int, high: int) -> Expr:
-    """A fresh number that is no size, so that products of it may overflow."""
+    """A fresh number that is not a dimension, so products of it may overflow."""
     return from_atom(Symbol(None, low, high))
 
 

@@ -85,7 +85,7 @@ def _move_uses(uses: list[tuple[Op, int]], old: Value, new: Value) -> None:
     if old is new or not uses:
         return
     if new.type is None and new.declared is None and new.producer and new.producer.domain and old.type:
-        store(new, "type", old.type)  # nothing can infer that of a vendor op
+        store(new, "type", old.type)  # the type of a vendor op's result cannot be inferred
         new.declared = Declaration(old.type)
     doubt = doubt_between(old, new)
     for user, index in uses:
@@ -109,7 +109,10 @@ def set_operands(op: Op, given: Iterable[Value]) -> None:
 
 
 def _set_outputs(region: Region, values: list[Value]) -> None:
-    """A value that stays keeps its name. A new one takes that of the output whose place it takes."""
+    """A value that remains an output keeps its name.
+
+    A new one takes the name of the output that it replaces.
+    """
     old = list(region.outputs)
     free: dict[Value, list[int]] = {}
     for index, value in enumerate(old):
@@ -197,7 +200,9 @@ _PER_SCAN_OUTPUT = ("scan_output_axes", "scan_output_directions")
 
 
 def _states(op: Op) -> tuple[int, int]:
-    """The number of values that an op carries from trip to trip, and the position of the first operand."""
+    """The number of values that an op carries between iterations, and the position of the
+    first such operand.
+    """
     if op.kind == "Loop":
         return len(op.operands) - 2, 2
     if op.kind == "Scan" and op.version > 8:

@@ -12,9 +12,9 @@ from .errors import OptionError
 
 
 def evaluate(size: Dim, sizes: Mapping[str, int], others: Iterable[str] = ()) -> Dim:
-    """The size with numbers for names. `others` are further names that the model is known to have.
+    """The dimension with numbers for its names. `others` are further names that the model is known to have.
 
-    A name that the model lacks is an error only if it may have been meant for one that gets no number.
+    A name that the model lacks is an error only if it may be a misspelling of one that gets no number.
     """
     named = {symbol.name: symbol for symbol in symbols(size) if symbol.name}
     if (left := sorted(named.keys() - sizes.keys())) and sizes.keys() - named.keys():

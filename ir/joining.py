@@ -37,7 +37,7 @@ def inline(build: Builder, other: Module, inputs: Mapping[str, Any]) -> list[Val
         raise OptionError("this region does not belong to a module; make its builder with `subgraph`")
     arguments = _arguments(build, other, inputs)
     guest = _private_copy(other)
-    # A rule's change must be one that can be undone, and a function cannot change the model around it.
+    # A rule's change must be undoable, and a function cannot change the model around it.
     host = opsets.owner if isinstance(opsets.owner, Module) and not build._in_rule else None
     if host is None and guest.functions:
         passes.inline_calls(guest)
@@ -126,7 +126,7 @@ def _anonymous(type_: Type | None) -> Type | None:
 
 
 def _specialize(guest: Module, arguments: Mapping[str, Value | Tensor]) -> None:
-    """Infer the guest for these arguments. Its names for sizes may mean other sizes in the host."""
+    """Infer the guest for these arguments. Its dimension names may mean something else in the host."""
 
     def anonymous(declared: Declaration | None) -> Declaration | None:
         return declared and Declaration(_anonymous(declared.type), None, declared.extra)
@@ -171,7 +171,7 @@ def _domains(guest: Module) -> dict[str, None]:
 
 
 def _match_opsets(guest: Module, opsets: Opsets, *, may_raise: bool) -> dict[str, int]:
-    """Bring the guest to the host's versions, and return those to which the host must rise instead."""
+    """Convert the guest to the host's opsets, and return those to which the host must be raised instead."""
     raised: dict[str, int] = {}
     passes = services.provider()
     for domain in _domains(guest):
@@ -223,7 +223,7 @@ def _set_version(owner: Module | Function, domain: str, version: int) -> None:
 
 @contextlib.contextmanager
 def _all_in_place(build: Builder, opsets: Opsets) -> Iterator[None]:
-    """Have a conversion reach the regions that no op holds yet, and let it replace the builder's anchor."""
+    """Let a conversion reach the regions that no op holds yet, and let it replace the builder's anchor."""
     drafts = [region for region in opsets.drafts if region.owner is None]
     attributes = {str(index): make_attribute(region) for index, region in enumerate(drafts)}
     holder, mark = Op("Hold", attributes=attributes, domain="onnxlathe"), Op("Mark", domain="onnxlathe")

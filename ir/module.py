@@ -36,7 +36,7 @@ def ir_version_for(opset: int) -> int:
 
 
 class Opsets(Table[str, int]):
-    """The version of each domain. The ops follow a change that leaves their meaning as it is."""
+    """The opset version of each domain. Ops follow a change of version that does not alter their meaning."""
 
     __slots__ = ("drafts", "owner")
     owner: Module | Function

@@ -250,7 +250,10 @@ class Op:
         erase(self)
 
     def discard(self) -> None:
-        """Erase the op, whoever reads it. A region goes back to the op that it came from, if that is left."""
+        """Erase the op even if it is used.
+
+        A moved region returns to its original op, if that still exists.
+        """
         for region in self.regions:
             if region.owner is not self:
                 continue
@@ -264,7 +267,7 @@ class Op:
         self._unlink()
 
     def ancestor_in(self, region: Region | None) -> Op | None:
-        """This op or the one around it that stands directly in `region`."""
+        """This op, or the enclosing op, that is directly in `region`."""
         op: Op | None = self
         while op is not None and op.region is not region:
             op = op.region.parent if op.region is not None else None

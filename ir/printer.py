@@ -69,7 +69,7 @@ class Printer:
         if value not in self._names:
             base = _word(self._alias(value, value.name)) if value.name else ""
             holder = self._holders.get(base)
-            # A replacement takes over the name of the value that went.
+            # A replacement inherits the name of the value that it replaces.
             if base and (holder is None or holder.region is None):
                 self._holders[base], self._names[value] = value, f"%{base}"
             else:
@@ -144,7 +144,7 @@ class Printer:
         return "[" + ", ".join(map(self._item, items)) + "]"
 
     def operand(self, value: Value) -> str:
-        """Small constants stand where they are used."""
+        """Small constants are printed inline where they are used."""
         if value.is_constant and value.tensor and _is_small(value.tensor):
             return self.tensor(value.tensor)
         return self.name(value)
@@ -175,7 +175,7 @@ class Printer:
         return f"  # {'; '.join(notes)}" if notes else ""
 
     def _captured(self, region: Region) -> list[str]:
-        """Small constants stand where they are used, and many weights would hide the rest."""
+        """Small constants are printed inline, and a long list of weights would hide the other captures."""
         values = [value for value in self._captures.get(region, ()) if self.operand(value)[0] == "%"]
         weights = sum(value.is_constant for value in values)
         if weights <= _WEIGHTS_LISTED:

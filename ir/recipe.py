@@ -15,7 +15,7 @@ from .windows import Window
 
 # The elements that are computed at once: few enough to stay in the cache from one step to the next.
 PIECE = 1 << 18
-# Each band of a transposed result is collected from all over its source, so these bytes set the passes.
+# Each band of a transposed result reads its whole source, so this size sets the number of passes.
 BAND = 64 << 20
 _COARSE = 8
 

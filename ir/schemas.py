@@ -18,7 +18,7 @@ from .types import TensorType
 
 
 class Checked(Protocol):
-    """What a schema has a say in: an op, or the draft of one."""
+    """What can be checked against a schema: an op, or the draft of one."""
 
     @property
     def kind(self) -> str: ...

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 # Each round is linear in the graph. Real models settle in two or three.
 _MAX_ROUNDS = 64
-# What clears away the calls, dead branches, sequences and idle ops that hide a batch axis.
+# The passes that remove the calls, dead branches, sequences and no-ops that hide a batch axis.
 _BEFORE_BATCH = (INLINE, "dead-code", "fold", "cleanup", "control-flow", "shapes")
 
 
@@ -97,7 +97,8 @@ class PassManager:
                 if options.target_opset is not None:
                     from .opset.raising import raise_opset
 
-                    # On the way down, this only brings the functions and the main graph to one opset.
+                    # When lowering the opset, this only brings the functions and the main graph to the same
+                    # opset.
                     raise_opset(module, max(options.target_opset, highest_opset(module)))
                 self._adapt()
             self._start()
@@ -122,7 +123,9 @@ class PassManager:
         adapting.adapt(module, options)
 
     def _simplify(self) -> None:
-        """A run of its own, which no observer sees and no choice of passes or limit of rewrites changes."""
+        """A separate run, which observers do not see and which ignores the choice of passes and the rewrite
+        limit.
+        """
         module, given = self._module, self._options
         shared = ("exact", "input_shapes", "keep_functions", "kernels", "shapes")
         options = Options(passes=_BEFORE_BATCH, **{name: getattr(given, name) for name in shared})
@@ -151,7 +154,7 @@ class PassManager:
         if self._float16 is not None:
             with self._stage(SETTLE):
                 self._settle()
-            # No rule runs behind it: one that moved an op across a Cast would undo the choice of types.
+            # No rule runs after it, since moving an op across a Cast would undo the choice of types.
             self._active = []
             with self._stage(FLOAT16.name):
                 self._run_pass(self._float16)
@@ -169,7 +172,7 @@ class PassManager:
     def _lower(self) -> None:
         """Decompose at the module's own opset, so that it is valid after every rewrite, and then convert it.
 
-        The rules that are in force clean up behind. The review keeps them from undoing a decomposition.
+        The active rules clean up afterwards. The review keeps them from undoing a decomposition.
         """
         module, run = self._module, self._run
         if run.exhausted:
@@ -191,7 +194,7 @@ class PassManager:
             run.count_rewrite(LOWERING.name, Rewrite(run.count + 1, LOWERING.name, None))
 
     def _enforce(self) -> None:
-        """A run that `rewrite_limit` stops gives what it has reached."""
+        """A run that is stopped by `rewrite_limit` returns its partial result."""
         if self._restrictions and not self._run.exhausted:
             remedy = "allow them, or export the model without them"
             if self._options.exact:
@@ -266,7 +269,7 @@ class PassManager:
         self._run.count_rewrite(each.name, Rewrite(number, each.name, None))
 
     def _settle(self) -> None:
-        """The last round sees what a second run would see, so that one changes nothing."""
+        """The last round sees what a second run would see, so a second run changes nothing."""
         run = self._run
         skipped = SETTLE in map(plain, self._options.skip)
         for left in reversed(range(_MAX_ROUNDS)):
@@ -278,7 +281,7 @@ class PassManager:
                 worklist.run(self._active, self._active)
             if run.count == before:
                 return
-        # Rules that undo each other make no headway. A long chain of loops may gain one loop a round.
+        # Rules that undo each other make no progress. A long chain of loops may advance by one loop a round.
         if len(self._module.walk()) + _MAX_ROUNDS // 2 > size:
             raise run.cycle(run.count - before)
 

@@ -18,11 +18,11 @@ class Rewrite:
     rule: str
     op: Op | None
     created: list[Op] = attrs.Factory(list)
-    # Each op that went, with the operands that it had.
+    # Each op that was removed, with the operands that it had.
     erased: list[tuple[Op, list[Value]]] = attrs.Factory(list)
     # Each (old, new) whose uses moved.
     replaced: list[tuple[Value, Value]] = attrs.Factory(list)
-    # The initializers that went.
+    # The initializers that were removed.
     dropped: list[Value] = attrs.Factory(list)
 
 
@@ -49,16 +49,18 @@ class Observer:
         """Before each pass."""
 
     def inferred(self, module: Module) -> None:
-        """Each time that all types and shapes have been inferred afresh."""
+        """Each time that all types and shapes have been inferred from scratch."""
 
     def rewritten(self, rewrite: Rewrite, module: Module) -> None:
         """After each rewrite."""
 
     def refused(self, rule: str, op: Op, reason: str) -> None:
-        """A rule matched and held back. The same op may be reported again in a later pass."""
+        """A rule matched but refused to fire. The same op may be reported again in a later pass."""
 
     def missed(self, rule: str, op: Op, reason: str | None) -> None:
-        """After each try that did not fire, with the refusal or the place where a pattern failed, if any."""
+        """After each attempt that did not fire, with the refusal or the point where a pattern
+        failed, if any.
+        """
 
     def pass_finished(self, name: str, module: Module) -> None:
         """After each pass."""

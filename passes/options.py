@@ -17,7 +17,7 @@ from .rule import Kernel, Pass, Rule, ShapeFunction
 
 
 def _items(given: Any) -> tuple[Any, ...]:
-    """One name or object stands for a list of one."""
+    """A single name or object is treated as a list of one."""
     if given is None:
         return ()
     return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)

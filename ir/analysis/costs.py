@@ -31,7 +31,7 @@ class OpCost:
 
 @attrs.frozen
 class Cost:
-    """The answer of `cost`."""
+    """The result of `cost`."""
 
     ops: dict[Op, OpCost] = attrs.field(repr=False)
     """One run of each op. A branch, loop or call includes what is inside it."""
@@ -44,9 +44,9 @@ class Cost:
     _names: frozenset[str] = attrs.field(repr=False)
 
     def evaluate(self, sizes: Mapping[str, int] | None = None, /, **more: int) -> Cost:
-        """The same answer with numbers in place of these names."""
+        """The same costs with numbers substituted for these names."""
         given = {**(sizes or {}), **more}
-        # The totals come first: they hold the names that a misspelled one may have been meant for.
+        # The totals come first, because they contain the names to suggest for a misspelled one.
         count, moved = (evaluate(size, given, self._names) for size in (self.multiply_adds, self.bytes))
 
         def at(size: Dim | None) -> Dim | None:
@@ -65,9 +65,9 @@ def op_cost(op: Op) -> OpCost:
 
 
 def cost(module: Module) -> Cost:
-    """The multiply-adds and bytes of each op and of the model. `onnxlathe.infer` fills in the sizes.
+    """The multiply-adds and bytes of each op and of the model. `onnxlathe.infer` fills in the shapes.
 
-    An If counts as its larger branch, and a loop as its body times its trips.
+    An If counts as its larger branch, and a loop as its body times its number of iterations.
     """
     counts, moved = _Tally(module, multiply_adds), _Tally(module, _bytes_moved)
     ops = {op: OpCost(counts.ops[op], moved.ops[op]) for op in module.walk()}
@@ -95,7 +95,9 @@ class _Tally:
         self.total, self.missing = self._region(module.graph)
 
     def _follows_from_inputs(self, size: Dim) -> bool:
-        """Any other symbol depends on data, and in a loop it stands for another number on each trip."""
+        """Any other symbol depends on data, and in a loop it stands for a different number in
+        each iteration.
+        """
         return all(symbol.name or symbol in self._inputs for symbol in symbols(size))
 
     def _region(self, region: Region) -> tuple[Dim, list[Op]]:

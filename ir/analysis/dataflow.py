@@ -45,7 +45,7 @@ def is_branch(op: Op) -> bool:
 
 
 def _needs(op: Op) -> Iterator[tuple[object, object]]:
-    """Edges from an op or value to what it cannot do without."""
+    """Edges from an op or value to everything that it depends on."""
     for result in op.results:
         yield result, op
     inputs = op.operands

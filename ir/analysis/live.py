@@ -15,7 +15,7 @@ from .dataflow import needed_by
 
 @attrs.frozen
 class Liveness:
-    """The answer of `liveness`."""
+    """The result of `liveness`."""
 
     live: frozenset[Value]
     """The values that can reach an output."""

@@ -12,7 +12,7 @@ from .dataflow import loop_states
 if TYPE_CHECKING:
     import networkx as nx
 
-# For a parameter of a nested region, the values that it takes, and whether they come from the last trip.
+# For a parameter of a nested region, the values it takes, and whether they come from the last iteration.
 _Feeds: TypeAlias = dict[Value, list[tuple[Value, bool]]]
 
 
@@ -57,7 +57,7 @@ def _feeds(op: Op) -> _Feeds:
 
 
 def _producers(value: Value, feeds: _Feeds) -> Iterator[tuple[Op, bool]]:
-    """The ops whose results a value may be, each with whether it gets here only on a later trip."""
+    """The ops that may produce a value, each with whether its result arrives only in a later iteration."""
     pending = [(value, False)]
     seen = set(pending)
     while pending:

@@ -34,7 +34,7 @@ def _may_round(value: Value) -> bool:
 
 
 def step_operands(op: Op) -> Sequence[Value]:
-    """The floats at which an op's result jumps."""
+    """The float operands in which an op's result is discontinuous."""
     if op.kind not in STEPS or not op.results:
         return ()
     operands = op.operands
@@ -66,7 +66,7 @@ class RoundingCone:
         self.extend(operand for op in ops if op.kind in STEPS for operand in step_operands(op))
 
     def __contains__(self, op: Op) -> bool:
-        """Whether the op's rounding must be kept. Nothing is known of how a vendor's op rounds."""
+        """Whether the op's rounding must be preserved. Nothing is known about how a vendor op rounds."""
         return not self.values.isdisjoint(op.results) and op.kind not in _ENDS and not op.domain
 
     def extend(self, values: Iterable[Value]) -> None:

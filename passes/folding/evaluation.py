@@ -24,11 +24,11 @@ _POINTER = 8
 
 
 class Declined(Refusal):
-    """A refusal that is no one's fault, so it gets no warning."""
+    """A refusal that does not indicate a faulty model, so it gets no warning."""
 
 
 class OverBudget(Refusal):
-    """Unlike other refusals, this may lapse: an operand can lose its other users."""
+    """Unlike other refusals, this one may be temporary, since an operand can lose its other users."""
 
     def __init__(self, nbytes: int) -> None:
         super().__init__(f"its {nbytes:,} bytes would grow the file past the size threshold")
@@ -93,7 +93,7 @@ class Evaluation:
         )
 
     def _size(self, plan: Plan) -> int:
-        """For strings, a bound."""
+        """For strings, the size is only a bound."""
         count = math.prod(plan.shape)
         if plan.dtype.kind != "O":
             return packed_size(dtype_of(plan.dtype), count)

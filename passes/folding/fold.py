@@ -70,7 +70,7 @@ def _fold(op: Op, build: Rewriter) -> list[Value] | None:
 
 
 def commit(op: Op, tensors: list[Tensor | None], build: Rewriter) -> list[Value] | None:
-    """Constants for the results. Where the op has to stay, later folds still see their contents."""
+    """Make constants for the results. If the op has to be kept, later folds still see their contents."""
     nbytes = sum(tensor.nbytes for tensor in tensors if tensor is not None)
     if build.affords(nbytes, [op]):
         return [ABSENT if tensor is None else build.constant(tensor) for tensor in tensors]
@@ -93,7 +93,7 @@ def _evaluate(op: Op, entry: Entry, build: Rewriter, *, warn: bool) -> list[Tens
         return []
     except Error:
         raise
-    # A malformed op fails in many ways, and may well stand in a branch that never runs.
+    # A malformed op can fail in many ways, and may be in a branch that never runs.
     except Exception as failure:
         reason = str(failure) if isinstance(failure, Refusal) else f"its kernel raised {failure!r}"
         warn = warn and not isinstance(failure, Declined)

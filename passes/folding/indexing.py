@@ -30,7 +30,7 @@ _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.mini
 
 
 def _positions(indices: Array, sizes: Any) -> Array:
-    """Indices counted from the front. `sizes` is one bound, or one for each place of the last axis."""
+    """Indices counted from the front. `sizes` is one bound, or one for each position of the last axis."""
     require(indices.dtype.kind == "i", "the indices are not integers")
     sizes, indices = np.asarray(sizes, np.int64), indices.astype(np.int64, copy=False)
     require(((indices >= -sizes) & (indices < sizes)).all(), "an index is out of range")

@@ -18,9 +18,9 @@ MAX_INTERMEDIATE_BYTES = 64 << 20
 MAX_GROWTH_BYTES = 1 << 30
 # The operands of one fold are in memory together. They may exceed the model's own size by this much.
 MAX_OPERAND_BYTES = 256 << 20
-# The results that are computed at once and held, beyond the size of the model's own weights.
+# The limit on results that are computed eagerly and held, beyond the size of the model's own weights.
 MAX_HELD_BYTES = 256 << 20
-# Multiplications in one fold, and those together with the bytes read in a whole run.
+# The limits on multiplications in one fold, and on multiplications plus bytes read in a whole run.
 MAX_WORK = 1 << 31
 MAX_TOTAL_WORK = 1 << 34
 # onnx's reference evaluator loops in Python, so it gets far less: elements, and inner steps.
@@ -28,9 +28,9 @@ MAX_REFERENCE_ELEMENTS = 1 << 18
 MAX_REFERENCE_WORK = 1 << 22
 # A run may read the model's own weights this many times, on top of MAX_TOTAL_WORK.
 _READS = 16
-# A tensor from which so many parts are cut, each that many times smaller, is worth a copy in memory.
+# A tensor is worth copying into memory once this many parts, each that many times smaller, are cut from it.
 MANY_PARTS = 8
-# The room for such copies of tensors that could also be read by the window.
+# The memory for such copies of tensors that could also be read window by window.
 MAX_COPIED_BYTES = 32 << 20
 
 
@@ -47,10 +47,10 @@ class Ledger:
         self._copies: dict[Tensor, Tensor] = {}
 
     def for_cutting(self, tensor: Tensor) -> Tensor:
-        """The tensor to cut one more small part from: after many parts, a copy in memory.
+        """The tensor to cut one more small part from. After many parts, this is a copy in memory.
 
-        A column of a file takes a read for each element, and a recipe that is not piecewise is evaluated
-        whole for each part.
+        A column of a file takes one read for each element, and a recipe that is not piecewise is evaluated in
+        full for each part.
         """
         if tensor.nbytes <= SMALL or (tensor.piecewise and isinstance(tensor.storage, bytes)):
             return tensor

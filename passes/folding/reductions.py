@@ -52,7 +52,7 @@ def _mean(x: Array, **over: Any) -> Any:
 
 
 def _extreme(x: Array, largest: bool, **over: Any) -> Any:
-    """Over no elements it is the other end of the type's range."""
+    """The extreme of no elements is the opposite end of the type's range."""
     x = widened(x)
     require(x.dtype.kind in "fiub" and not np.isnan(x).any(), "runtimes disagree on NaN")
     ends: tuple[Any, Any] = (False, True) if x.dtype.kind == "b" else (-np.inf, np.inf)

@@ -155,7 +155,7 @@ def sparse_initializer(op: Op, build: Rewriter) -> bool:
             dense = _densified(data, build, [])
         except Refusal:
             continue
-        # The growth is counted once the rule returns, so what it has added so far is still to pay.
+        # Growth is counted only when the rule returns, so what it has added so far is not yet charged.
         if build.affords(dense.nbytes - stored_bytes(data) + max(build.change.growth, 0), []):
             value.declared, changed = None, True
             build.replace(value, build.constant(dense))
@@ -164,7 +164,7 @@ def sparse_initializer(op: Op, build: Rewriter) -> bool:
 
 
 def _read_as_dense(value: Value) -> bool:
-    """A runtime expands it for standard ops. Another op, or an output of sparse type, needs it as it is."""
+    """A runtime densifies it for standard ops. Any other op, or an output of sparse type, needs it sparse."""
     if value.kept or not value.uses:
         return False
     for user, index in value.uses:

@@ -22,7 +22,7 @@ _IEEE = _WHOLE | WIDE_FLOATS
 
 
 class Refusal(Exception):
-    """The op stays as it is. The message says why."""
+    """The op is left unchanged. The message says why."""
 
 
 class Plan(NamedTuple):
@@ -71,8 +71,8 @@ class Entry(NamedTuple):
     """One way to compute an op: `function(*arrays, **attributes)` gives an array or a plan for each result.
 
     Only a plan's `compute` looks at the elements of the first `data` operands, so the plan is made from
-    stand-ins, before a weight is read. `exact` says whether an op gets a runtime's very bits.
-    With `counted`, the function is told the number of results as `outputs`.
+    stand-ins, before a weight is read. `exact` says whether an op matches a runtime bit for bit. With
+    `counted`, the function is told the number of results as `outputs`.
     """
 
     function: Callable[..., Any]

@@ -36,7 +36,7 @@ def _lower_bounds(op: Op) -> Iterator[tuple[Dim | None, int]]:
             ((source or ())[axis], 1) for axis in normal_axes(op.ints("axes"), op.operand(0).rank) or ()
         )
     elif not is_filled(op.result) and (reshape := Reshape.of(op)).target and not reshape.allow_zero:
-        # Beside a -1 no size is 0, and past the operand's rank a 0 has nothing to copy.
+        # Next to a -1 no dimension is 0, and beyond the operand's rank a 0 has nothing to copy.
         source = reshape.x.shape
         first = 0 if -1 in reshape.target else len(reshape.target if source is None else source)
         if first < len(reshape.target):
@@ -44,7 +44,7 @@ def _lower_bounds(op: Op) -> Iterator[tuple[Dim | None, int]]:
 
 
 def _first_possible(size: Expr, least: int, symbol: Symbol) -> int:
-    """A number below which the symbol leaves the size under `least`, whatever the other symbols are."""
+    """A number below which the symbol keeps the dimension under `least`, whatever the other symbols are."""
 
     def is_possible(highest: int) -> bool:
         number = number_between(symbol.low, highest) if highest > symbol.low else highest
@@ -59,7 +59,7 @@ def _first_possible(size: Expr, least: int, symbol: Symbol) -> int:
 
 
 def raise_lower_bounds(op: Op) -> list[Symbol]:
-    """Raise the lower bounds that an inferred op proves, and return the symbols that gained."""
+    """Raise the lower bounds that an inferred op proves, and return the symbols whose bounds rose."""
     raised = []
     for size, least in _lower_bounds(op):
         if isinstance(size, Expr) and not at_least(size, least):

@@ -17,7 +17,7 @@ from .networks import conv_shape, matmul_shape, pool_shape, recurrent
 
 
 def _contrib(names: str) -> Callable[[InferFunction], InferFunction]:
-    """No schema vouches for these ops, so one that does not fit is unknown, and not taken to fail."""
+    """These ops have no schema, so one whose operands do not fit is unknown, and is not assumed to fail."""
 
     def register(function: InferFunction) -> InferFunction:
         def cautious(op: Op) -> Inferred:

@@ -18,7 +18,7 @@ from .lattice import join, shapeless
 if TYPE_CHECKING:
     from .engine import Inference
 
-# Each try infers the whole body, nested loops included. Past these, state has no shape.
+# Each attempt infers the whole body, including nested loops. Beyond these limits, state has no shape.
 _MAX_TRIES, _MAX_LOOP_DEPTH = 4, 3
 
 
@@ -59,7 +59,7 @@ def infer_regions(op: Op, inference: Inference) -> None:
 
 
 def _as_declared(initial: Type | None, param: Value) -> Type | None:
-    """A body may take as optional what comes in plain."""
+    """A body may declare a parameter as optional although it receives a plain value."""
     declared = shapeless(_declared(param))
     known = type(initial) is type(declared) or declared is None
     return initial if known and initial != TensorType(DType.UNDEFINED) else declared
@@ -81,7 +81,9 @@ def _row_type(rows: Rows) -> Type | None:
 
 
 def _widen(current: Type | None, following: Type | None, widened: set[Dim]) -> Type | None:
-    """The type that also covers the next trip. `widened` are the sizes that already cover anything."""
+    """The type that also covers the next iteration. `widened` holds the dimensions that already cover
+    anything.
+    """
     if isinstance(current, SequenceType | OptionalType):
         inner = following.element if isinstance(following, type(current)) else None
         return type(current)(_widen(current.element, inner, widened))
@@ -100,7 +102,7 @@ def _widen(current: Type | None, following: Type | None, widened: set[Dim]) -> T
 
 
 def _outside(type_: Type | None, op: Op) -> Type | None:
-    """Without the unknowns of the body, which stand for another number on each trip."""
+    """Without the unknowns of the body, which stand for a different number in each iteration."""
 
     def is_outer(origin: tuple[object, int] | None) -> bool:
         value = origin[0] if origin else None
@@ -143,7 +145,7 @@ def _loop(op: Op) -> Inferred:
     trips = unknown() if trips is None else trips
     for _, output, axis in loop.stacked:
         row = _outside(output.type, op)
-        # What shape no rows have is up to the runtime.
+        # The shape of a scan output without rows is up to the runtime.
         if isinstance(row, TensorType) and row.shape is not None and (not is_loop or runs_once(op)):
             axis = axis_of(axis, len(row.shape) + 1)
             found.append(TensorType(row.dtype, (*row.shape[:axis], trips, *row.shape[axis:])))

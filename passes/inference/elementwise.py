@@ -100,7 +100,7 @@ def _logical(absorbing: int) -> Callable[[Dim, Dim], Dim | None]:
     return combine
 
 
-# None is a result that cannot be told.
+# None stands for a result that is not known.
 _ON_ELEMENTS: dict[str, Callable[..., Dim | None]] = {
     "Abs": lambda a: maximum(a, -a),
     "Add": operator.add,

@@ -55,7 +55,7 @@ class Inference:
         self._read_formulas()
         ops = self._root.ops
         inputs = {s for param in self._root.params for dim in param.shape or () for s in symbols(dim)}
-        # A new bound on an input's size also helps the ops before. Early on, the walk starts over at once.
+        # A new bound on an input's dimension also helps earlier ops. Early in the walk, it restarts at once.
         allowance = len(ops) // 2 + _EARLY
         while (bounded_at := self._walk(ops, inputs, allowance)) is not None:
             if bounded_at >= allowance:
@@ -65,7 +65,9 @@ class Inference:
         self._forget = False
 
     def _walk(self, ops: list[Op], inputs: set[Symbol], stop_before: int) -> int | None:
-        """Infer the ops in order, and return the position of the last that bounded an input's size."""
+        """Infer the ops in order, and return the position of the last one that bounded an
+        input's dimension.
+        """
         bounded_at = None
         for position, op in enumerate(ops):
             self.infer(op)
@@ -126,7 +128,9 @@ class Inference:
             self.assign(result, facts)
 
     def update(self, op: Op) -> list[Value]:
-        """Infer an op again, and return the results that now know more. Facts only sharpen."""
+        """Infer an op again, and return the results about which more is now known. Facts only get more
+        precise.
+        """
         return [r for r, facts in zip(op.results, self._facts(op), strict=True) if _sharpen(r, facts)]
 
     def inherit(self, new: Value, old: Value) -> None:
@@ -134,7 +138,7 @@ class Inference:
         if new.tensor is None:
             _sharpen(new, Facts(old.type, old.contents, old.fill, old.tensor))
             if new.type is not None and new.producer is not None and new.producer.domain:
-                # The next run may have no other way to tell the type.
+                # The next run may have no other way to determine the type.
                 new.declared = Declaration(new.type, None, new.declared.extra if new.declared else b"")
 
     def would_fail(self, op: Op, results: list[Value]) -> bool:
@@ -200,7 +204,8 @@ class Inference:
                 raise OptionError(f"the input shapes do not fit {op.label}: {failure}; {remedy}") from None
             self.failures[op] = failure
         except (*_BAD_VALUE, TypeError, AttributeError) as failure:
-            # An op that keeps to its schema can cause neither of the last two, so they are bugs of ours.
+            # An op that satisfies its schema cannot cause either of the last two, so they indicate our own
+            # bug.
             fault = violation(op) or (repr(failure) if isinstance(failure, _BAD_VALUE) else None)
             if fault is None:
                 raise
@@ -209,7 +214,7 @@ class Inference:
         return None
 
     def _with_declared(self, op: Op, result: Value, facts: Facts) -> Facts:
-        """Declarations are often stale, so they count only where nothing can be inferred."""
+        """Declarations are often stale, so they are used only where nothing can be inferred."""
         declared = (
             result.declared.type if result.declared else None if self._module.normalized else result.type
         )
@@ -243,10 +248,11 @@ class Inference:
         return tuple(map(renew, shape))
 
     def believed(self, declared: Type | None, op: Op) -> Type | None:
-        """What can be taken from the declaration of a value that an opaque op makes.
+        """The part of a declaration that can be trusted, for a value that an opaque op produces.
 
-        Tools that make an input dynamic leave the old sizes in value_info. So where the operands are
-        dynamic, a declaration must have as many dynamic axes as they have unknowns, and no 1 is believed.
+        Tools that make an input dynamic leave the old dimensions in value_info. So if the operands are
+        dynamic, a declaration must have as many dynamic axes as they have unknowns, and a declared 1 is never
+        trusted.
         """
         shapes = [operand.shape for operand in op.operands if operand is not ABSENT]
         varying = len({symbol for shape in shapes for dim in shape or () for symbol in symbols(dim)})
@@ -266,7 +272,9 @@ class Inference:
 
 
 def _bounded(facts: Facts) -> Facts:
-    """A chain of ops can double a rank, or square a size, at each step. No tensor is like that."""
+    """A chain of ops can double a rank or square a dimension at each step, but no real tensor
+    is like that.
+    """
     type_ = facts.type
     if type(type_) is TensorType and type_.shape:
         if len(type_.shape) > _MAX_RANK:

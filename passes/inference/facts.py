@@ -16,7 +16,7 @@ from ...ir.tensor import Tensor
 from ...ir.types import Shape, TensorType, Type, static
 from ..ops.constants import uniform
 
-# Sizes are assumed not to overflow int32 when they are multiplied by no more than this.
+# Dimensions are assumed not to overflow int32 when they are multiplied by no more than this.
 _INT32_FACTOR = 16
 
 
@@ -28,7 +28,7 @@ class Facts(NamedTuple):
 
 
 class ShapeError(Exception):
-    """The op cannot run on these operands. Unless that `is_certain`, some runtime may run it all the same."""
+    """The op cannot run on these operands. Unless `is_certain` is set, some runtime may still run it."""
 
     def __init__(self, reason: str, *, is_certain: bool = True) -> None:
         super().__init__(reason)
@@ -36,7 +36,7 @@ class ShapeError(Exception):
 
 
 class RankError(ShapeError):
-    """The op cannot run on operands of these ranks, whatever their sizes."""
+    """The op cannot run on operands of these ranks, whatever their dimensions."""
 
 
 # Facts or a type for the first result, or a list with one for each.
@@ -67,7 +67,7 @@ def moved(value: Value, shape: Sequence[Dim] | None, contents: Sequence[Dim] | N
 
 
 def is_filled(value: Value) -> bool:
-    """Whether a tensor provably has elements."""
+    """Whether a tensor is provably not empty."""
     return value.shape is not None and all(at_least(size, 1) for size in value.shape)
 
 
@@ -96,7 +96,7 @@ def elements(value: Value) -> tuple[Dim, ...] | None:
 
 
 def as_array(value: Value, items: Sequence[Dim]) -> Array:
-    """The elements in the value's shape, for NumPy to move about."""
+    """The elements in the value's shape, so that NumPy can rearrange them."""
     return np.array(items, object).reshape(static(value.shape) or ())
 
 
@@ -120,7 +120,7 @@ def fitted(dim: Dim, dtype: DType) -> Dim:
     least, most = INTEGER_RANGES.get(dtype, (0, 1))
     if least <= low and high <= most:
         return dim
-    # A product of sizes counts the elements of some tensor, and no tensor overflows int64.
+    # A product of dimensions counts the elements of some tensor, and no tensor overflows int64.
     if dtype == DType.INT64 and not isinstance(dim, int):
         modest = all(abs(coefficient) <= MAX_SIZE for coefficient in dim.terms.values())
         if modest and all(symbol.is_size for symbol in dim.symbols):
@@ -161,7 +161,7 @@ def check_axes(axes: Sequence[int] | None, rank: int | None) -> None:
 
 
 def unify(a: Dim, b: Dim) -> Dim:
-    """One of two dimensions that the op needs to be equal: the one that says more."""
+    """The more informative of two dimensions that the op requires to be equal."""
     if a == b:
         return a
     if differ(a, b):
@@ -178,7 +178,7 @@ def simpler(a: Dim, b: Dim) -> Dim:
 
 
 def sized(dim: Dim) -> Dim:
-    """A computed size. A negative one means that the op fails."""
+    """A computed dimension. A negative one means that the op fails."""
     if at_least(-dim, 1):
         raise ShapeError(f"a dimension would be {dim}")
     return dim

@@ -13,7 +13,7 @@ _CONTAINERS = (SequenceType, OptionalType, MapType)
 
 
 def sharpest(old: Type | None, new: Type | None) -> Type | None:
-    """All that two types of one value say."""
+    """The combined information of two types of the same value."""
     if isinstance(old, TensorType) and isinstance(new, TensorType):
         shape = new.shape if old.shape is None else old.shape
         if old.shape is not None and new.shape is not None and len(old.shape) == len(new.shape):
@@ -45,7 +45,7 @@ def shapeless(type_: Type | None) -> Type | None:
 
 
 def contradicts(declared: Type | None, inferred: Type | None) -> bool:
-    """Whether a declaration has another rank, or fixes a size that is another or follows an input."""
+    """Whether a declaration has another rank, or fixes a dimension that differs or depends on an input."""
     if isinstance(declared, _CONTAINERS) and isinstance(inferred, _CONTAINERS):
         return contradicts(declared.element, inferred.element)
     if not isinstance(declared, TensorType) or not isinstance(inferred, TensorType):

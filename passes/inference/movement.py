@@ -65,7 +65,7 @@ def _concat(op: Op) -> Inferred:
 
 
 def joined(parts: Sequence[Value], axis: int) -> TensorType:
-    """The type of these tensors put end to end along an axis."""
+    """The type of these tensors concatenated along an axis."""
     first = next((part for part in parts if part.dtype), parts[0])
     shapes = [part.shape for part in parts if part.shape is not None]
     if not shapes:

@@ -9,9 +9,9 @@ from ...ir.dims import Dim
 
 
 def formula(name: str, sizes: Mapping[str, Dim]) -> Dim | None:
-    """The size that a name spells as a sum of other sizes.
+    """The dimension that a name describes as a sum of other dimensions.
 
-    A number makes it a mere label: exporters write `past + 1` on masks that take any number of tokens.
+    A name with a number is only a label: exporters write `past + 1` on masks that take any number of tokens.
     """
     words = [word.strip() for word in name.split("+")]
     return sum(sizes[word] for word in words) if all(word in sizes for word in words) else None

@@ -113,7 +113,7 @@ def _gemm(op: Op) -> Inferred:
 
 
 def _windows(op: Op, sizes: Shape, kernel: tuple[int, ...] | None) -> list[Dim]:
-    """The spatial sizes after a convolution or pool."""
+    """The spatial dimensions after a convolution or pool."""
     count = len(sizes)
     if kernel is None:
         return [unknown() for _ in sizes]

@@ -28,13 +28,13 @@ class _Ratio(NamedTuple):
 
 
 def truncated(cast: Op) -> list[Dim] | None:
-    """The elements of a Cast from floats to integers, if they are exact multiples of sizes."""
+    """The elements of a Cast from floats to integers, if they are exact multiples of dimensions."""
     ratios = _Reader(cast).read(cast.operands[0], _MAX_DEPTH)
     return None if ratios is None else [floordiv(*ratio) for ratio in ratios]
 
 
 def _only_resizes(value: Value, depth: int = 4) -> bool:
-    """Whether the value serves for nothing but the sizes of a Resize."""
+    """Whether the value is used only for the sizes of a Resize."""
     if not depth or not 0 < len(value.uses) <= _MAX_USES:
         return False
     return all(

@@ -26,7 +26,7 @@ def broadcasts_into(small: Shape | None, large: Shape | None) -> bool:
 
 
 def same_type(a: Value, b: Value) -> bool:
-    """Whether two tensors provably have one shape and element type."""
+    """Whether two tensors provably have the same shape and element type."""
     return a.shape is not None and a.type == b.type
 
 

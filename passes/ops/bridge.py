@@ -40,7 +40,7 @@ def _since(op: Op, version: int) -> int | None:
 
 
 def _schema(op: Op) -> Any:
-    """onnx's definition of the op, or None if the installed onnx does not have that very one."""
+    """onnx's definition of the op, or None if the installed onnx does not have exactly that version."""
     try:
         schema = onnx.defs.get_schema(op.op_type, op.version, op.domain)
     except onnx.defs.SchemaError:

@@ -16,7 +16,7 @@ CLAMPS = ("Relu", "Clip", "Min", "Max")
 
 
 class Clamp(NamedTuple):
-    """`min(max(x, low), high)` with low <= high. A NaN stays one."""
+    """`min(max(x, low), high)` with low <= high. A NaN stays NaN."""
 
     x: Value
     low: float
@@ -27,7 +27,7 @@ class Clamp(NamedTuple):
 
 
 def finite_range(dtype: DType) -> tuple[float, float]:
-    """The bounds of a Clip that gives none. They do clamp an infinity."""
+    """The default bounds of a Clip. They are finite, so they clamp an infinity."""
     if dtype in INTEGER_RANGES:
         return INTEGER_RANGES[dtype]
     largest = float(np.finfo(dtype.numpy).max)

@@ -17,7 +17,7 @@ from ...ir.core import Op, Region, Value
 
 
 class State(NamedTuple):
-    """A value that each trip passes on to the next."""
+    """A loop-carried value, which each iteration passes to the next."""
 
     initial: Value
     param: Value
@@ -26,9 +26,9 @@ class State(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """A tensor outside of the body, of which each trip reads or writes one row along `axis`.
+    """A tensor outside the body, of which each iteration reads or writes one row along `axis`.
 
-    The axis is as the op gives it, so it may be negative.
+    The axis is stored as the op gives it, so it may be negative.
     """
 
     whole: Value

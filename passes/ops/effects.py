@@ -9,7 +9,7 @@ from .traits import RANDOM
 
 
 def contrib_kind(name: str) -> str:
-    """The kind of one of onnxruntime's own operators. It put one of them in the standard domain."""
+    """The kind of one of onnxruntime's own operators, one of which is registered in the standard domain."""
     return name if name == "SimplifiedLayerNormalization" else f"com.microsoft::{name}"
 
 

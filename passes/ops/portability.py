@@ -50,7 +50,7 @@ def _scales_leading_axes(op: Op) -> bool:
 
 
 _NORM = "MNN cannot run a division by ReduceL1 or ReduceL2"
-# By the name that rules know each by.
+# Keyed by the name that rules use for each form.
 FORMS = {
     "bias after activation": Form(
         "Add", "MNN miscomputes a per-channel bias after Relu or Clip", _is_bias_after_activation

@@ -11,14 +11,14 @@ _MAX_REMEMBERED = 8
 
 
 def is_positive(size: Dim) -> bool:
-    """Whether a size is at least 1 in every run that succeeds."""
+    """Whether a dimension is at least 1 in every run that succeeds."""
     if at_least(size, 1):
         return True
     return any(at_least(size, known) for symbol in symbols(size) for known in symbol.positive)
 
 
 def note_positive(size: Expr) -> list[Symbol]:
-    """Remember that an expression such as `past + seq` is at least 1, and return the symbols that gained."""
+    """Record that an expression such as `past + seq` is at least 1, and return the affected symbols."""
     first = size.symbols[0]
     if len(first.positive) >= _MAX_REMEMBERED or is_positive(size):
         return []
@@ -27,7 +27,7 @@ def note_positive(size: Expr) -> list[Symbol]:
 
 
 def vanishes_with(size: Dim, other: Dim) -> bool:
-    """Whether a size is 0 in every run in which `other` is, as `n` is with `2*n`."""
+    """Whether a dimension is 0 in every run in which `other` is 0, as `n` is for `2*n`."""
     if size == other or size == 0:
         return True
     if isinstance(other, int):

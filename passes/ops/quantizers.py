@@ -15,5 +15,5 @@ def touches_quantizer(operands: Iterable[Value], results: Iterable[Value]) -> bo
 
 
 def is_quantized(op: Op) -> bool:
-    """Whether the op is a quantizer or stands next to one. Parting them would make it run in floats."""
+    """Whether the op is a quantizer or is next to one. Separating them would make the op run in floats."""
     return op.kind in QUANTIZERS or touches_quantizer(op.operands, op.results)

@@ -19,7 +19,7 @@ class Repeat(NamedTuple):
 
     @staticmethod
     def of(op: Op) -> Repeat | None:
-        """The repeat that an Expand, a Tile, a Concat of one value or a Gather of 0, 0, 1, 1, ... is."""
+        """Read an Expand, a Tile, a Concat of one value or a Gather of 0, 0, 1, 1, ... as a repeat."""
         if op.kind not in ("Expand", "Tile", "Concat", "Gather"):
             return None
         x, shape = op.operands[0], op.result.shape

@@ -13,7 +13,7 @@ from .positive import is_positive, vanishes_with
 
 @attrs.frozen
 class Reshape:
-    """A Reshape of any opset. In the target, a -1 is solved for, and a 0 copies unless `allow_zero`."""
+    """A Reshape of any opset. In the target, -1 is inferred, and 0 copies a dimension unless `allow_zero`."""
 
     x: Value
     # None if it is not known.
@@ -26,26 +26,28 @@ class Reshape:
 
     @property
     def solved(self) -> int | None:
-        """The position of a -1 beside which no size can be 0 in a run that succeeds."""
+        """The position of a -1, which implies that no other dimension is 0 in a run that succeeds."""
         if self.target is None or self.allow_zero or -1 not in self.target:
             return None
         return self.target.index(-1)
 
     @property
     def may_copy(self) -> bool:
-        """Whether an entry may be a 0 that copies a size of the operand."""
+        """Whether an entry may be a 0 that copies a dimension of the operand."""
         if self.allow_zero:
             return False
         return self.target is None or not all(entry == -1 or is_positive(entry) for entry in self.target)
 
     def sizes(self, source: Shape | None) -> list[Dim | None]:
-        """The size that each known entry gives to an operand of this shape; None for one to be solved."""
+        """The dimension that each known entry gives for an operand of this shape, or None for an inferred
+        one.
+        """
         target = self.target or ()
         return [_entry_size(target, position, source, self.allow_zero) for position in range(len(target))]
 
 
 def _copies_same(entry: Dim, position: int, source: Shape | None) -> bool:
-    """Whether an entry that is 0 in some run copies a size that is 0 too, or makes the op fail."""
+    """Whether an entry that is 0 in some run copies a dimension that is also 0, or makes the op fail."""
     if source is None:
         return False
     return position >= len(source) or vanishes_with(source[position], entry)
@@ -55,13 +57,13 @@ def _entry_size(target: Shape, position: int, source: Shape | None, allow_zero: 
     entry = target[position]
     if entry == 0 and not allow_zero:
         return source[position] if source is not None and position < len(source) else None
-    # Beside a -1, no other entry can be one.
+    # If there is a -1, no other entry can be -1.
     if is_positive(entry) or (allow_zero and (at_least(entry, 0) or (entry != -1 and -1 in target))):
         return entry
     if source is None or not at_least(entry, 0):
         return None
     if _copies_same(entry, position, source):
         return entry
-    # If the entry is 0 the source is empty, and with the other sizes positive no copy can make it fit.
+    # If the entry is 0, the source is empty. With the other dimensions positive, no copy can make it fit.
     others = [source[i] if e == 0 and i < len(source) else e for i, e in enumerate(target) if i != position]
     return entry if vanishes_with(product(source), entry) and all(map(is_positive, others)) else None

@@ -38,7 +38,7 @@ def constant_target(source: Shape | None, shape: Shape, solved: int | None = Non
 
 
 def _extra_ones(short: Shape, long: Shape) -> list[int] | None:
-    """The positions of the ones that `long` has beyond `short`, if it differs in nothing else."""
+    """The positions of the extra 1s that `long` has over `short`, if the shapes differ in nothing else."""
     extra, matched = [], 0
     for position, size in enumerate(long):
         if matched < len(short) and size == short[matched]:
@@ -53,7 +53,7 @@ def _extra_ones(short: Shape, long: Shape) -> list[int] | None:
 def reshape_plan(
     source: Shape | None, shape: Shape | None, opset: int, solved: int | None = None
 ) -> Reshaper | None:
-    """How one op without dynamic operands, or none, takes a tensor from one shape to another."""
+    """How to take a tensor from one shape to another with at most one op that has no dynamic operands."""
     if shape is None:
         return None
     if source == shape:

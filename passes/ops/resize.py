@@ -61,14 +61,14 @@ class Resize(NamedTuple):
 
     @property
     def sizes(self) -> tuple[Dim, ...] | None:
-        """The size of every axis of the result, if the op is given sizes and takes them as they are."""
+        """The dimension of every axis of the result, if the op is given sizes and uses them unchanged."""
         if self.x.shape is None or not self.stretches:
             return None
         return self._spread(self.sizes_operand.elements(), self.x.shape)
 
     @property
     def stretches(self) -> bool:
-        """Whether the sizes count as they are, and not as bounds for a result of the same aspect ratio."""
+        """Whether the sizes are used as given, rather than as bounds on a result of the same aspect ratio."""
         return bool(self.op.attr("keep_aspect_ratio_policy", "stretch") == "stretch")
 
     @property
@@ -108,7 +108,7 @@ class Resize(NamedTuple):
         return list(tensor.array().ravel().tolist()) or None
 
     def _spread(self, listed: Sequence[_T] | None, others: Sequence[_T]) -> tuple[_T, ...] | None:
-        """What is listed for the named axes, among `others` for the rest."""
+        """The values listed for the named axes, with `others` for the remaining axes."""
         axes = self.axes
         if listed is None or axes is None or len(listed) != len(axes):
             return None

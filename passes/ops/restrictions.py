@@ -36,7 +36,10 @@ class Restrictions:
         return _first_objection(self._predicates, op)
 
     def introduced(self, new: Iterable[Op], spare: list[str]) -> str | None:
-        """The objection to new ops. `spare` are the kinds of replaced ops that were not allowed either."""
+        """The objection to new ops, if any.
+
+        `spare` holds the kinds of replaced ops that were also ruled out.
+        """
         for op in new:
             if objection := self.objection(op):
                 if op.kind not in spare:

@@ -17,7 +17,7 @@ LINEAR_POOLS = ("AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum")
 
 
 class Enlargement(NamedTuple):
-    """An op with more results than operand elements, each an average of some with weights that sum to one."""
+    """An op that enlarges its operand. Each result element is a weighted average of operand elements."""
 
     op: Op
     map: AxisMap
@@ -56,9 +56,9 @@ class Enlargement(NamedTuple):
 
 
 def keeps_constants(pool: Op) -> bool:
-    """Whether one of the `LINEAR_POOLS` takes a tensor that is filled with a number to that number.
+    """Whether one of the `LINEAR_POOLS` maps a tensor filled with one number to that same number.
 
-    A window does not if it counts padding, or if it may hold nothing else.
+    A window does not if it counts padding, or if it may contain only padding.
     """
     if pool.kind != "AveragePool":
         return pool.kind != "ReduceSum"

@@ -19,7 +19,7 @@ class Window(NamedTuple):
     step: int
 
     def span(self, size: Dim) -> tuple[Dim, Dim] | None:
-        """The first index and the number of elements, if they can be told.
+        """The first index and the number of elements, if they are known.
 
         The first index of an empty span may lie outside the axis.
         """
@@ -61,7 +61,7 @@ def _position(index: Dim, size: Dim) -> Dim | None:
             return size if index > 0 else 0
     if at_least(index, 0):
         return index
-    # -n counts from the back unless n is 0, which makes no difference if the axis is then empty.
+    # -n counts from the end unless n is 0, which makes no difference if the axis is then empty.
     is_from_back = is_positive(-index) or (at_least(0, index) and vanishes_with(size, -index))
     return index + size if is_from_back else None
 

@@ -68,7 +68,7 @@ class SlidingWindow:
         return {"kernel_shape": self.kernel, "pads": pads, "auto_pad": mode, **steps}
 
     def after(self, first: SlidingWindow) -> SlidingWindow | None:
-        """The one window for both, if the first does no more than pad."""
+        """The single window that is equivalent to both, if the first only pads."""
         if first.is_pointwise:
             return self
         if isinstance(self.pads, str) or isinstance(first.pads, str) or len(self.pads) != len(first.pads):
@@ -78,7 +78,7 @@ class SlidingWindow:
         return attrs.evolve(self, pads=tuple(a + b for a, b in zip(self.pads, first.pads, strict=True)))
 
     def places_of(self, other: SlidingWindow) -> list[list[int]] | None:
-        """For each axis, the taps of this window that read what those of the other do, if all have one."""
+        """For each axis, the taps of this window that match those of the other, if every tap has a match."""
         if self == other:
             return [list(range(taps)) for taps in self.kernel]
         if isinstance(self.pads, str) or isinstance(other.pads, str) or self.strides != other.strides:

@@ -12,7 +12,7 @@ class Trait(enum.Flag):
     UNARY = enum.auto()
     # Elementwise over operands that all broadcast against each other.
     BROADCASTS = enum.auto()
-    # Two operands, which may change places.
+    # Two operands, which may be swapped.
     COMMUTES = enum.auto()
     COMPARES = enum.auto()
     # Each element of a result is an element of an operand.
@@ -29,7 +29,7 @@ class Trait(enum.Flag):
     ALONG_AXIS = enum.auto()
     # Reduces a window of each channel of an image.
     POOLS = enum.auto()
-    # Runtimes look for these around an op to run it in integers, so they stay where they are.
+    # Runtimes look for these around an op to run it in integers, so they must not be moved.
     QUANTIZES = enum.auto()
     # Vector and scalar code give the same bits, so the layout changes none. That holds for all movement too.
     ROUNDS_ALIKE = enum.auto()
@@ -37,7 +37,7 @@ class Trait(enum.Flag):
     TRACKED = enum.auto()
     # Two runs on the same operands may differ. Every other operator in the schemas is pure.
     RANDOM = enum.auto()
-    # Each element of the result is an element of an operand or a constant, and never falls as operands rise.
+    # Each result element is an operand element or a constant, and the op is monotone in its operands.
     PICKS = enum.auto()
     # Runtimes approximate it with an error that is absolute, and not relative, near a result of zero.
     SATURATES = enum.auto()
@@ -45,7 +45,7 @@ class Trait(enum.Flag):
     MAGNIFIES = enum.auto()
     # The third operand is a bias, which is added last.
     ADDS_BIAS = enum.auto()
-    # May sum elements with weights that add up to one, so a shift passes but the sum rounds at its size.
+    # May average elements with weights that sum to one, so a shift commutes but makes the sum round coarsely.
     AVERAGES = enum.auto()
 
 
@@ -81,7 +81,7 @@ _ROWS = {
     "GlobalLpPool GlobalMaxPool LpPool MaxPool": Trait.POOLS,
     "Resize": Trait.AVERAGES,
     "DequantizeLinear DequantizePacked DynamicQuantizeLinear QuantizeLinear": Trait.QUANTIZES,
-    # It is not tracked: it may be the one that an output needs, which a second run must leave as it is.
+    # It is not tracked, because an output may need it, and a second run must then leave it unchanged.
     "Identity": Trait.UNARY | Trait.MOVES,
     "CastLike ConstantOfShape If Range ReduceProd ReduceSum Shape Size": Trait.TRACKED,
     "ReduceMax ReduceMin": Trait.TRACKED | Trait.PICKS,

@@ -27,7 +27,7 @@ class _Builder(Builder):
 
 
 def adapt(module: Module, options: Options) -> None:
-    """Names change last, so that every other option speaks of those in the source."""
+    """Names are changed last, so that every other option refers to the names in the source."""
     if options.io_types:
         _retype(module.graph, options.io_types)
     if options.rename:
@@ -68,7 +68,7 @@ def _element_type(given: object) -> DType:
 
 
 def _retype(graph: Region, given: Mapping[str, object]) -> None:
-    """Cast at the edge of the model, which computes in the types that it had."""
+    """Add Casts at the model's inputs and outputs, so that it still computes in its original types."""
     types = element_types(graph, given)
     for param in graph.params:
         if (dtype := types.get(str(param.name), param.dtype)) == param.dtype:
@@ -121,7 +121,7 @@ def _cast(anchor: Op, value: Value, dtype: DType, name: str | None) -> Value:
 
 
 def _rename(module: Module, given: Mapping[str, str]) -> None:
-    """All names change at once, so two may be swapped. An inner tensor gives way to a new name."""
+    """All names change at once, so two may be swapped. An inner tensor gives up a name that is needed."""
     graph = module.graph
     _check_names(graph, given, "rename")
     taken = {name for name in _names(graph) if name not in given}

@@ -58,7 +58,7 @@ def prepare(module: Module, options: Options) -> None:
 
 
 def _forget_stated_shapes(graph: Region) -> dict[Value, Declaration]:
-    """Inference trusts the sizes that a program gave a vendor op, but new input shapes outdate them."""
+    """Inference trusts the shapes that a program gave a vendor op, but new input shapes make them stale."""
     stated = {}
     for result in (result for op in graph.walk() if op.domain for result in op.results):
         said = result.declared or Declaration(result.type)
@@ -104,7 +104,7 @@ def _size(dim: int | np.integer | str | None) -> int | str | None:
 
 
 def _set_shapes(graph: Region, shapes: Mapping[str, Sequence[int | str | None]]) -> None:
-    """A name that gets a size in one input has that size in the others too."""
+    """A dimension name that is given a number in one input has that number in the others too."""
     params = {param.name: param for param in graph.params}
     bound: dict[Dim, set[Dim]] = {}
     for name, dims in shapes.items():
@@ -175,7 +175,10 @@ def finish(module: Module, options: Options) -> None:
 
 
 def _sharpened(declared: Declaration, value: Value, inputs: set[Dim]) -> Declaration:
-    """Only numbers are written, and not over an input's name. Runtimes take a formula for one more name."""
+    """Write only numbers, and never over an input's dimension name.
+
+    Runtimes treat a formula as just a name.
+    """
     said = declared.type
     if not isinstance(said, TensorType) or not said.shape or not value.shape or len(said.shape) != value.rank:
         return declared
@@ -213,9 +216,9 @@ def _corrected(declared: Declaration, inferred: Type | None, outdated: bool) -> 
         if isinstance(said, TensorType) and isinstance(inferred, TensorType):
             inferred = TensorType(said.dtype, inferred.shape)
         elif isinstance(inferred, TensorType) and not inferred.dtype:
-            inferred = None  # runtimes refuse a tensor type without its elements'
+            inferred = None  # runtimes refuse a tensor type without an element type
         return Declaration(inferred or said, None, declared.extra)
-    # onnx's inference computes with a size of -1 as if it were one.
+    # onnx's inference treats a dimension of -1 as a real number.
     if declared.encoded is not None and _MINUS_ONE in declared.encoded:
         return attrs.evolve(declared, encoded=None)
     return declared

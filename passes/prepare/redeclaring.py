@@ -12,7 +12,7 @@ from ...ir.verifier import verify
 from ..inference.engine import Inference
 from ..options import Options
 
-# The ops that are inferred for one call. Calls that double at each level describe far more.
+# The limit on ops inferred for one call. Nested calls that double at each level can expand to far more.
 _MAX_OPS_IN_CALL = 20_000
 
 
@@ -69,7 +69,7 @@ def _types_of_call(module: Module, call: Op, room: int) -> tuple[list[Type | Non
 
 
 def _declare_calls(module: Module, edits: Edits, inference: Inference) -> None:
-    """Only a declaration tells inference what a call gives, so those in doubt are worked out again."""
+    """Inference learns a call's result types only from declarations, so doubtful ones are recomputed."""
     for op in module.graph.walk():
         if module.callee(op) is None:
             if not op.regions:
@@ -125,7 +125,10 @@ def _correct(region: Region, edits: Edits, sizes: set[Dim]) -> None:
 
 
 def _current(declared: Declaration, inferred: Type | None, doubt: Doubt, sizes: set[Dim]) -> Declaration:
-    """The declaration without what inference does not bear out. `sizes` are those of the inputs."""
+    """The declaration without the parts that inference does not confirm.
+
+    `sizes` are the inputs' dimensions.
+    """
     said = declared.type
     if not isinstance(said, TensorType) or not isinstance(inferred, TensorType):
         type_ = inferred or said
@@ -143,7 +146,7 @@ def _current(declared: Declaration, inferred: Type | None, doubt: Doubt, sizes: 
 
 
 def _stays(said: Dim, inferred: Dim, doubt: Doubt, sizes: set[Dim]) -> bool:
-    """A name that no input has is a label, and claims nothing."""
+    """A dimension name that no input has is only a label, and claims nothing."""
     if isinstance(said, int) or said in sizes:
         return False
     return doubt < Doubt.TYPE or not all(symbol.name for symbol in symbols(inferred))

@@ -20,10 +20,10 @@ _Shapes: TypeAlias = "dict[Op, tuple[Shape | None, Shape | None]]"
 
 
 def check_resizable(module: Module, old_types: Mapping[Value, Type | None]) -> None:
-    """Raise `OptionError` if the model only works at a size that an input no longer has.
+    """Raise `OptionError` if the model works only at a dimension that an input no longer has.
 
-    A size that became dynamic is tried at a few numbers. An op holds the old one if they all fail, or if
-    it keeps the old size on an axis that should follow.
+    A dimension that became dynamic is tried with a few numbers. An op has the old one built in if they all
+    fail, or if it keeps the old dimension on an axis that should change.
     """
     olds: dict[Dim, int] = {}
     types = {param: param.declared.type for param in module.graph.params if param.declared}

@@ -33,7 +33,7 @@ _LONGEST_FORMULA = 200
 
 
 def resolved(graph: Region, options: Options) -> Options:
-    """The options with all that they say about sizes in `input_shapes`, and without wildcards."""
+    """The options with all dimension settings merged into `input_shapes`, and wildcards expanded."""
     if not isinstance(options.input_shapes or {}, Mapping):
         return options
     if not (options.input_shapes or options.dims or options.input_values):
@@ -126,7 +126,7 @@ def _whole_word(name: str) -> re.Pattern[str]:
 
 
 def _followed(name: str | None, sizes: Mapping[str, int | str]) -> int | str | None:
-    """The size of a dimension with this name: a number, or the formula with what is known put in."""
+    """The value of a dimension with this name: a number, or its formula with known values substituted."""
     if name is None or name in sizes:
         return None if name is None else sizes[name]
     if not sizes or len(name) > _LONGEST_FORMULA or not re.search(r"[-+*/]", name):

@@ -11,7 +11,7 @@ from ...ir.module import Module
 from ...ir.tensor import SparseTensor, Tensor
 
 _SHARE, _AT_LEAST = 0.01, 4096
-# About what the op that a constant replaces took, so that a constant this small is always free.
+# Roughly the bytes of the op that a constant replaces, so a constant this small is always free.
 FREE_BYTES = 64
 _CONE_LIMIT = 256
 _NODE_OVERHEAD = 12
@@ -42,9 +42,10 @@ def node_bytes(op: Op) -> int:
 
 
 def released_bytes(ops: Iterable[Op]) -> tuple[int, int]:
-    """The bytes of the constants that go when these ops do, and of the largest that they read and leave.
+    """The bytes of the constants removed with these ops, and of the largest constant that they read but
+    leave.
 
-    Ops that only fed them constants go too.
+    Ops that only supplied them with constants are removed too.
     """
     pending = list(dict.fromkeys(ops))
     going, lost, total = set(pending), Counter[Value](), 0
@@ -66,9 +67,9 @@ def released_bytes(ops: Iterable[Op]) -> tuple[int, int]:
 
 
 class Budget:
-    """No one rewrite may grow the file by more than `total`, and nor may all of them together.
+    """Neither a single rewrite nor all rewrites together may grow the file by more than `total`.
 
-    What one saves, later ones may spend. So a run seldom leaves anything for a second run's budget.
+    Later rewrites may spend what an earlier one saves, so a run seldom leaves work for a second run's budget.
     """
 
     def __init__(self, module: Module, threshold: int | None) -> None:

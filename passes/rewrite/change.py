@@ -23,14 +23,14 @@ class Change:
     released: list[Value] = attrs.Factory(list)
     # Set by a rule that is exact in general, but not in this case.
     rounds: bool = False
-    # The loop whose ops the rule has built anew in front of it. None was moved, so this can be undone.
+    # The loop whose ops the rule has rebuilt in front of it. No op was moved, so this can be undone.
     dissolved: Op | None = None
     # The bytes that the file gains.
     growth: int = 0
-    # Why the rule holds back: its own reasons, each for an op, and where its pattern failed.
+    # Why the rule did not fire: the reasons that it gave, each for an op, and where its pattern failed.
     refusals: list[tuple[Op | None, str]] = attrs.Factory(list)
     mismatch: object = None
-    # Each op that reads something else now, with the position and what it read, or with all of its operands.
+    # Each op whose operands changed, with the position and old value, or with all of its old operands.
     _moves: list[tuple[Op, int | None, list[Value]]] = attrs.Factory(list)
 
     @property
@@ -40,7 +40,7 @@ class Change:
 
     @property
     def readers(self) -> list[Op]:
-        """The ops that read something else now."""
+        """The ops whose operands have changed."""
         return list({op: None for op, _, _ in self._moves})
 
     def replace(self, old: Value, new: Value) -> None:
@@ -67,13 +67,13 @@ class Change:
 
     @contextlib.contextmanager
     def undone(self) -> Iterator[None]:
-        """Look at the module as it was. Undoing the undoing makes the change again."""
+        """Temporarily restore the module as it was before the change, and then reapply the change."""
         self.undo()
         yield
         self.undo()
 
     def doomed(self) -> dict[Op, None]:
-        """The ops that accepting the change erases, among them those that the rule built for nothing."""
+        """The ops that accepting the change erases, including those that the rule built but did not use."""
         gone: dict[Op, None] = {}
         lost = Counter[Value]()
         pending = [*self.released, *(result for op in self.created for result in op.results)]

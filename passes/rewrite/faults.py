@@ -27,7 +27,7 @@ class Faults:
         self._held: dict[Value, Worklist] = {}
 
     def hold(self, worklists: Iterable[Worklist]) -> None:
-        """Hold what the failing ops in subgraphs read, and let go of what is no longer needed for that."""
+        """Protect the values that failing ops in subgraphs read, and release those that no longer need it."""
         before, self._held = self._held, {}
         for value in before:
             value.kept = False
@@ -43,7 +43,7 @@ class Faults:
                 worklist.queue.push_users(value)
 
     def finish(self, module: Module) -> None:
-        """Inferred shapes would show a fault that is left as well."""
+        """Inferred shapes would also expose a fault that remains in the model."""
         if self._held:
             module.value_info_mode = "none"
         for value in self._held:

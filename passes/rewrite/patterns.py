@@ -30,12 +30,13 @@ class Constant(NamedTuple):
 
 
 class P:
-    """An op of one of the `kinds`, with a pattern for each operand.
+    """A pattern for an op of one of the `kinds`, with a pattern for each operand.
 
-    An operand is another `P`, a name for the value (`"_"` for none), `P.constant(name)`, a number that
-    must fill a constant exactly, a list of the integers that it must hold, or None where it must be omitted.
-    A final `...` allows more operands. `name` names the op itself, and other keywords are attributes that it
-    must have. An inner op that is not `shared` stands in the root's region and has no user outside the match.
+    An operand pattern is another `P`, a name for the value (`"_"` for no name), `P.constant(name)`, a number
+    that must fill a constant exactly, a list of the integers that the constant must hold, or None for an
+    omitted operand. A final `...` allows more operands. `name` names the op itself, and other keywords are
+    attributes that it must have. Unless it is `shared`, an inner op must be in the root's region and have no
+    user outside the match.
     """
 
     def __init__(
@@ -75,7 +76,7 @@ class P:
         return str(matcher) if next(matcher.matches(), None) is None else None
 
     def _is_near(self, op: Op) -> bool:
-        """Whether the kinds of the ops and the numbers fit. That rejects most roots without a matcher."""
+        """Whether the op kinds and the numbers match. This rejects most roots without running a matcher."""
         if op.kind not in self._kinds:
             return False
         for inner in self._inner:

@@ -29,7 +29,7 @@ class ConstantPool:
         return value
 
     def twin(self, value: Value) -> Value | None:
-        """An equal small constant that every op sees. Without one, this one is remembered."""
+        """An equal small constant that is visible to every op. If there is none, this one is remembered."""
         tensor = value.tensor
         if tensor is None or (tensor.nbytes > SMALL and tensor.dtype != DType.STRING):
             return None
@@ -43,6 +43,6 @@ class ConstantPool:
         return found
 
     def share(self, constant: Value) -> None:
-        """Move a constant to where every op sees it."""
+        """Move a constant to where it is visible to every op."""
         if constant.home is not None and constant.home is not self._root:
             self._root.add_initializer(constant, constant.home.initializers[constant])

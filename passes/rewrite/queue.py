@@ -15,7 +15,7 @@ class Queue:
         self.order: deque[Op] = deque()
         # For each op, whether a rewrite touched it.
         self._touched: dict[Op, bool] = {}
-        # Ops whose operands know more than they did when the op was last inferred.
+        # Ops for whose operands more is known now than when the op was last inferred.
         self.stale: set[Op] = set()
 
     def seed(self, ops: Iterable[Op]) -> None:
@@ -30,7 +30,7 @@ class Queue:
         self._touched[op] = True
 
     def push_stale(self, op: Op) -> None:
-        """Have an op inferred again as well. A terminator stands for the op around it."""
+        """Queue an op and mark it for inference again. A terminator stands for the op that encloses it."""
         if op.is_terminator:
             if op.region is None or op.region.parent is None:
                 return

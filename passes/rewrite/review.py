@@ -36,12 +36,12 @@ class Review:
         self.refresh()
 
     def refresh(self) -> None:
-        """Find the steps anew. Without inferred types, any value may be a float."""
+        """Recompute which values feed a step. Without inferred types, any value may be a float."""
         self.cone = RoundingCone(self._module)
 
     @functools.cached_property
     def _newest(self) -> int:
-        """A runtime that takes the source has the operators of this opset."""
+        """A runtime that accepts the source has the operators of this opset."""
         return max([COMMON_OPSET, *map(age, self._kinds.values())])
 
     def of_op(self, op: Op) -> str | None:
@@ -66,14 +66,14 @@ class Review:
             return objection
         if not rule.is_built_in:
             return None
-        # What dissolving a loop saves is the overhead of its trips, which the cost does not count.
+        # Removing a loop saves the overhead of its iterations, which the cost does not count.
         is_costed = rule.saves_work and change.dissolved is None
         if is_costed and (objection := objection_to(view.erased, view.built)):
             return objection
         return _validity(change, view) or (None if rule.enabled else self._portability(rule, change, view))
 
     def accepted(self, change: Change) -> None:
-        """Follow the paths to a step that the change has made."""
+        """Record the new paths to a step that the change has created."""
         cone = self.cone
         if change.created:
             cone.extend(operand for op in change.created for operand in step_operands(op))

@@ -35,7 +35,7 @@ class Rewriter(RuleBuilder):
         super().__init__(root)
         self.module, self.options, self.restrictions = run.module, run.options, run.restrictions
         self.root, self.pool, self.inference = root, pool, inference
-        # None until a rule does or says something, which most tries never do.
+        # None until a rule makes an edit or a remark, which most attempts never do.
         self.pending: Change | None = None
         self._run, self._queue = run, queue
         self._tables: dict[Hashable, Any] = {}
@@ -68,9 +68,9 @@ class Rewriter(RuleBuilder):
         return op in self._run.review.cone
 
     def can_forward(self, value: Value) -> bool:
-        """Whether a value's uses may go to any other: an output may then need an Identity.
+        """Whether a value's uses can move to any other value, which may require an Identity for an output.
 
-        Identity takes sequences from opset 14 on, optionals from 16 on, and never a map.
+        Identity accepts sequences from opset 14 on, optionals from opset 16 on, and never a map.
         """
         type_, since = value.type, 1
         for container, opset in ((OptionalType, 16), (SequenceType, 14)):
@@ -94,7 +94,7 @@ class Rewriter(RuleBuilder):
         (self._queue.push_stale if infer else self._queue.push)(op)
 
     def record_contents(self, value: Value, tensor: Tensor) -> None:
-        """Record the contents of a result that stays an op, for the folds of its users."""
+        """Record the contents of a result whose op is kept, so that its users can be folded."""
         store(value, "tensor", tensor)
         store(value, "type", TensorType(tensor.dtype, tensor.shape))
         self._queue.push_users(value)
@@ -132,7 +132,7 @@ class Rewriter(RuleBuilder):
     # Editing
 
     def replace(self, old: Value, new: Value) -> None:
-        """Move all uses of `old`. A new value takes over its name and what is known about it."""
+        """Move all uses of `old`. A new value inherits its name and its inferred facts."""
         if old is new:
             return
         change = self.change
@@ -155,17 +155,17 @@ class Rewriter(RuleBuilder):
         change.replace(old, new)
 
     def replace_op(self, op: Op, values: Sequence[Value]) -> None:
-        """Replace each result, and erase the op with all that only it needed."""
+        """Replace each result, and erase the op together with everything that only it needed."""
         for old, new in zip(op.results, values, strict=True):
             if new is not ABSENT:
                 self.replace(old, new)
         self.release([*op.results, *values])
 
     def set_operands(self, op: Op, values: Sequence[Value]) -> None:
-        """Have an op read other values, and erase what it alone needed."""
+        """Change an op's operands, and erase everything that only the old operands needed."""
         self.change.set_operands(op, values)
         self.revisit(op, infer=True)
 
     def release(self, values: Iterable[Value]) -> None:
-        """Have those of the values that nothing uses any more erased, once the rewrite is accepted."""
+        """Mark these values to be erased if they are unused once the rewrite is accepted."""
         self.change.released += values

@@ -10,14 +10,14 @@ from ...ir.core import Op
 from ...ir.dims import Dim, total
 from ..ops.traits import RESHAPES
 
-# The work must fall once every symbolic dimension is this large, also one such as `height // 32`.
+# The cost must fall once every symbolic dimension, even one such as `height // 32`, is this large.
 SIZES_FROM = 4
 # What it costs to run any op at all, in multiply-adds or bytes. It keeps tiny savings from adding ops.
 _OP_OVERHEAD = 256
 
 
 def objection_to(old: Iterable[Op], new: Iterable[Op]) -> str | None:
-    """The multiply-adds may rise at no size. Together with the bytes that ops move, they must fall."""
+    """The multiply-adds must not rise for any shape, and their sum with the bytes moved must fall."""
     before, after = _work(old), _work(new)
     if before is None or after is None:
         return "its cost is not known"

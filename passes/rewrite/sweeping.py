@@ -11,7 +11,7 @@ from .queue import Queue
 
 
 def is_dead(op: Op) -> bool:
-    """An op without results is there for some other effect, so it is never dead."""
+    """An op without results exists for its side effects, so it is never dead."""
     for result in reversed(op.results):
         if result.uses or result.kept:
             return False
@@ -19,7 +19,7 @@ def is_dead(op: Op) -> bool:
 
 
 def sweep(values: Iterable[Value], queue: Queue, record: Rewrite | None) -> int:
-    """Erase those of the values that nothing uses, and so on up their operands. Returns the bytes saved."""
+    """Erase the unused ones of these values, and then their unused operands. Returns the bytes saved."""
     pending, saved = list(values), 0
     while pending:
         value = pending.pop()

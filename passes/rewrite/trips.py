@@ -15,7 +15,7 @@ from .rewriter import Rewriter
 
 
 class Trips:
-    """The trips so far. Copies that nothing reads once the rule returns are erased."""
+    """The iterations copied so far. Copies that are unused when the rule returns are erased."""
 
     def __init__(self, loop: Iteration, op: Op, build: Rewriter) -> None:
         self.loop, self._op, self._build = loop, op, build
@@ -23,7 +23,7 @@ class Trips:
         self._rows: list[list[Value]] = [[] for _ in loop.stacked]
 
     def counters(self) -> list[Value]:
-        """The number and the condition that the next trip of a Loop gets."""
+        """The iteration number and the condition that the next iteration of a Loop receives."""
         counter, going = self.loop.body.params[:2]
         return [self._as_declared(self.count, DType.INT64, counter), self._as_declared(1, DType.BOOL, going)]
 
@@ -50,7 +50,7 @@ class Trips:
         return copies, outputs
 
     def stacks(self) -> list[tuple[list[Value], int]]:
-        """For each stacked result, its rows in their order and the axis."""
+        """For each scan output, its rows in order and its axis."""
         backwards = self._op.attr("scan_output_directions") or [0] * len(self._rows)
         triples = zip(self._rows, self.loop.stacked, backwards, strict=True)
         return [(rows[::-1] if is_backward else rows, stack.axis) for rows, stack, is_backward in triples]

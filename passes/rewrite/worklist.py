@@ -16,7 +16,7 @@ from .rewriter import Rewriter
 from .run import RuleFailure, Run
 from .sweeping import sweep
 
-# Rules that undo each other are stopped after this many rewrites for each op, and so many more.
+# Rules that undo each other are stopped after this many rewrites for each op, plus a fixed number.
 _REWRITES_PER_OP, _REWRITES_AT_LEAST = 20, 1000
 
 
@@ -38,7 +38,7 @@ class Worklist:
         return self._build.inference
 
     def infer(self, *, forget_constants: bool) -> None:
-        """Start over with new facts, which outdate what the rules remember."""
+        """Run inference from scratch, which invalidates the state that rules have cached."""
         inference = Inference(self._run.module, self.root, self._run.options)
         inference.run(forget_constants=forget_constants)
         self.queue.stale.clear()
@@ -116,7 +116,7 @@ class Worklist:
                 return
             if change.edits:
                 self._conclude(None, accepted=False)
-                self.queue.truncate(waiting)  # nothing changed, so nothing is due again
+                self.queue.truncate(waiting)  # nothing changed, so nothing needs another visit
             build.pending = None
             build.at(op)
 
@@ -143,7 +143,7 @@ class Worklist:
         run.count_rewrite(rule.name, record)
 
     def _conclude(self, record: Rewrite | None, *, accepted: bool) -> list[Op]:
-        """Keep or undo a rule's change, erase what is then unused, and return the new ops that stay."""
+        """Keep or undo a rule's change, erase what is then unused, and return the new ops that remain."""
         change, self._build.pending = self._build.change, None
         if accepted:
             self._run.review.accepted(change)

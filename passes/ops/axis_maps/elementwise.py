@@ -9,7 +9,7 @@ from ..axes import normal_axes, reduced_axes
 from ..traits import BROADCASTING, NUMPY_BROADCASTING, UNARY, Trait, having
 from .maps import AxisMap, Layout, Rebuild, every_axis, from_right, is_end, mapped, maps, rebuilt
 
-# From this opset on, Softmax works along one axis, and not along all from that one on.
+# From this opset on, Softmax works along one axis, rather than along that axis and all later ones.
 _SINGLE_AXIS = 13
 _DEFAULT_AXES = {"ArgMax": 0, "ArgMin": 0, "Split": 0}
 

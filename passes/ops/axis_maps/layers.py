@@ -24,7 +24,7 @@ _POSITIONLESS = {
 
 
 def by_equation(op: Op, equation: str, plan: Callable[[Layout], Rebuild] | None = None) -> AxisMap | None:
-    """The map of an op whose axes may change their sizes, but not their places."""
+    """The map of an op whose axes may change their dimensions, but not their positions."""
     names: dict[str, int] = {}
     fresh = itertools.count()
 
@@ -128,7 +128,7 @@ def einsum(op: Op) -> AxisMap | None:
 
 @maps("Attention")
 def attention(op: Op, *, sees_all: bool = False) -> AxisMap | None:
-    """b h q *, b h * *, b h * * -> b h q *. A query is independent unless its position counts.
+    """b h q *, b h * *, b h * * -> b h q *. A query is independent unless its position matters.
 
     `sees_all` gives the map for queries from which `is_causal` hides no key.
     """

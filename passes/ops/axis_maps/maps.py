@@ -23,7 +23,7 @@ _MAX_RANK = 64
 class Layout(NamedTuple):
     """The labels of an op's tensors, and the shapes of its first operand and first result.
 
-    An operand without labels is an argument, such as `axes`, or is read whole. It is passed on as it is.
+    An operand without labels is an argument, such as `axes`, or is read in full. It is passed on unchanged.
     """
 
     operands: tuple[Labels | None, ...]
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
     shape: Shape
 
 
-# Builds the op anew from operands that are laid out as planned.
+# Rebuilds the op from operands that are laid out as planned.
 Rebuild: TypeAlias = Callable[[Builder, Sequence[Value]], list[Value]]
 # How to rebuild the op in a layout, or None if the operator cannot work in that one.
 Planner: TypeAlias = Callable[[Layout], Rebuild | None]
@@ -40,8 +40,10 @@ Planner: TypeAlias = Callable[[Layout], Rebuild | None]
 
 @attrs.frozen
 class AxisMap:
-    """Axes with one label run together. Along any label that is not `mixed`, cutting the operands and running
-    the op equals running it and cutting the results. An operand axis of size 1 is broadcast, and stays.
+    """Axes with the same label correspond to each other.
+
+    Along any label that is not `mixed`, slicing the operands and running the op equals running it and slicing
+    the results. An operand axis of dimension 1 is broadcast, and is not sliced.
     """
 
     op: Op
@@ -56,7 +58,7 @@ class AxisMap:
     stretched: frozenset[int] = frozenset()
 
     def is_broadcast(self, index: int) -> bool:
-        """Whether an axis of size 1 in this operand serves for any size along its label."""
+        """Whether an axis of dimension 1 in this operand is broadcast to any dimension along its label."""
         return self.broadcasts or index in self.stretched
 
     @property
@@ -73,7 +75,7 @@ class AxisMap:
         return product(size for each, size in sizes if self.leaders.get(each) == label and each in self.mixed)
 
     def resized(self, source: Shape, shape: Shape) -> Layout:
-        """The layout in which independent axes have other sizes."""
+        """The layout in which independent axes have other dimensions."""
         return self.layout._replace(source=source, shape=shape)
 
     def permuted(self, wanted: Labels) -> Layout | None:
@@ -119,7 +121,7 @@ class AxisMap:
 
 
 def _aligned(labels: Labels, sizes: Mapping[int, Dim], result: Labels) -> Labels:
-    """The shortest end of the result's labels that has the operand's rank and all its axes but those of 1."""
+    """The shortest suffix of the result's labels with the operand's rank and all its axes that are not 1."""
     starts = [result.index(label) for label in labels if sizes.get(label) != 1]
     return result[min([len(result) - len(labels), *starts]) :]
 

@@ -138,7 +138,7 @@ def expand(op: Op) -> AxisMap | None:
 
 
 def _expanded_again(op: Op, source: Shape, shape: Shape) -> Rebuild | None:
-    """The Expand to a computed shape, for other sizes of the axes that it leaves as they are."""
+    """The Expand to a computed shape, rebuilt for other dimensions of the axes that it does not change."""
     before, after, given = op.operands[0].shape or (), op.result.shape or (), op.operand(1).elements()
     before = (1,) * (len(after) - len(before)) + before
     axes = [k for k in range(len(after)) if (source[k], shape[k]) != (before[k], after[k])]
@@ -192,7 +192,9 @@ def gather_elements(op: Op) -> AxisMap | None:
 
 @maps(*RESIZES)
 def resize(op: Op) -> AxisMap | None:
-    """n c * * -> n c * *. Runtimes are made for images with channels first, so no layout undoes that."""
+    """n c * * -> n c * *. Runtimes are optimized for channels-first images, so no layout
+    changes that order.
+    """
     labels, found = every_axis(op.result), Resize.of(op)
     if (resampled := found.resampled_axes) is None or found.crops:
         return None
@@ -219,7 +221,7 @@ def _with_sizes(found: Resize, sizes: Shape) -> Rebuild | None:
 
 
 def _resized_again(found: Resize, new: Layout) -> Rebuild | None:
-    """The Resize for other sizes of the axes that it copies. Sizes that are computed get the new numbers."""
+    """The Resize, rebuilt for other dimensions of the axes that it copies. Computed sizes are updated too."""
     op, axes, old = found.op, found.axes or (), found.op.result.shape or ()
     changed = {axes.index(axis): new.shape[axis] for axis in axes if new.shape[axis] != old[axis]}
     if found.sizes_operand is ABSENT or not changed:

@@ -22,7 +22,10 @@ from .planning import Plan
 
 
 def rebatch(module: Module, options: Options, simplify: Callable[[], None]) -> None:
-    """Give the model `options.batch` samples. `simplify` is called if an op is in the way, which may go."""
+    """Give the model `options.batch` samples.
+
+    If an op blocks that, `simplify` is called to try to remove it.
+    """
     assert options.batch is not None
     _infer(module, options)
     axes = batch_axes(module.graph, options)

@@ -57,11 +57,11 @@ class BatchBuilder(Builder):
         return a if b == 1 else self.op("Div", self.vector([a]), self.vector([b]))
 
     def scaled(self, size: Size) -> Size:
-        """What becomes of a size that holds the samples."""
+        """The new value of a dimension that contains the samples."""
         return self.times(self.over(size, self.batch.old), self.count)
 
     def size(self, x: Value, shape: Shape, place: Place | None, axis: int) -> Size:
-        """The size that an axis has in the source."""
+        """The dimension that an axis has in the source."""
         if isinstance(known := shape[axis], int):
             return known
         size = self.entry(self.op("Shape", x), axis + (place == FRONT))
@@ -110,7 +110,7 @@ class BatchBuilder(Builder):
         return self.reshape(x, self.placed(sizes, new))
 
     def repeat(self, x: Value, shape: Shape, place: Place, *, broadcasts: bool = False) -> Value:
-        """A copy for each sample of what they share. An op that `broadcasts` may do with one."""
+        """A copy of a shared value for each sample. An op that `broadcasts` may need only one."""
         if place == FRONT:
             return self._repeated(self.op("Unsqueeze", x, axes=[0]), 0, len(shape) + 1)
         if shape[place.axis] == self.batch.old:
@@ -133,7 +133,7 @@ class BatchBuilder(Builder):
         return self.op("Expand", x, self.vector([self.count, *[1] * (rank - axis - 1)]))
 
     def numbers(self, rank: int) -> Value:
-        """0, 1, 2 and so on along the first of so many axes."""
+        """0, 1, 2 and so on along the first of this many axes."""
         if isinstance(self.count, int):
             numbers = self.vector(range(self.count))
         else:

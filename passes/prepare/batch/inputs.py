@@ -19,7 +19,10 @@ _NEAR, _FAR = 4, 256
 
 
 def batch_axes(graph: Region, options: Options) -> dict[Value, int]:
-    """The inputs of an inferred graph that have the batch, with its axis. All have one size there."""
+    """The inputs of an inferred graph that have a batch axis, with that axis.
+
+    All have the same batch size.
+    """
     given = _given(graph, options)
     others = [p for p in graph.params if p.shape and p.name not in given and p not in graph.initializers]
     axes = {param: axis for param in graph.params if (axis := given.get(param.name or "")) is not None}
@@ -85,7 +88,7 @@ def _has_batch_second(param: Value) -> bool:
 
 
 def _mixer(start: Value, axis: int, reach: int) -> Op | None:
-    """The nearest op that works along an axis, among so many tensors that follow from `start`."""
+    """The nearest op that works along an axis, within a limited number of tensors downstream of `start`."""
     pending, seen = deque([(start, axis)]), {start}
     while pending and (reach := reach - 1) >= 0:
         value, axis = pending.popleft()

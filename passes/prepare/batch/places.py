@@ -43,7 +43,7 @@ class Batch(NamedTuple):
     old: int
     new: Dim
     opset: int
-    # Set while it is still open which states of a loop get samples, so that `is_shared` cannot be told.
+    # Set while it is undecided which states of a loop get samples, so that `is_shared` has no answer yet.
     is_trial: bool = False
 
     @staticmethod
@@ -93,5 +93,5 @@ class Batch(NamedTuple):
 
 
 def can_move(shape: Shape | None, place: Place) -> bool:
-    """Whether the sizes around a place can be computed from the tensor's own."""
+    """Whether the dimensions around a place can be computed from those of the tensor."""
     return shape is not None and (isinstance(place.outer, int) or place.outer == shape[place.axis])

@@ -169,7 +169,7 @@ class Plan:
             replaced.update(zip(op.results, results, strict=True))
 
     def _declared(self, declared: Declaration, value: Value, place: Place, *, is_named: bool) -> Declaration:
-        """The declaration for the new batch. Only the interface `is_named`, and keeps the names of sizes."""
+        """The declaration for the new batch. Only the interface `is_named`, and keeps its dimension names."""
         said, shape = declared.type, value.shape
         if not isinstance(said, TensorType):
             return declared

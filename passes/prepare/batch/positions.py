@@ -32,7 +32,7 @@ def _shape_of(op: Op, value: Value) -> Shape:
 
 
 def _measure(batch: Batch, op: Op, given: Places) -> Step:
-    """Shape and Size give what they gave in the source."""
+    """Shape and Size return the same values as in the source."""
     shape = _shape_of(op, op.operands[0])
 
     def rebuild(build: BatchBuilder, operands: Sequence[Value]) -> list[Value]:
@@ -73,7 +73,7 @@ def _reshape(batch: Batch, op: Op, given: Places) -> Step:
 
 
 def _kept_axis(op: Op, old: Place) -> Place | None:
-    """A Squeeze or Unsqueeze of other axes works as it is, even where a size is not known."""
+    """A Squeeze or Unsqueeze of other axes works unchanged, even if a dimension is not known."""
     ranks = op.operands[0].rank or 0, op.result.rank or 0
     axes = normal_axes(op.ints("axes"), max(ranks)) if op.has("axes") and old != FRONT else None
     if not axes:
@@ -109,7 +109,7 @@ def _slice(batch: Batch, op: Op, given: Places) -> Step:
 
 
 def _ranked(shape: Shape, places: list[Place]) -> list[Place]:
-    """A batch of 1 fits in several places. All are right, and the likeliest spares later moves."""
+    """A batch of 1 fits in several places. All are correct, and the likeliest one avoids later moves."""
 
     def rank(place: Place) -> tuple[bool, ...]:
         is_features = place.axis == len(shape) - 1
@@ -149,7 +149,7 @@ def _target(op: Op, old: Place, new: Place) -> Callable[[BatchBuilder, Sequence[
 
 
 def _gather(batch: Batch, op: Op, given: Places) -> Step:
-    """Where each sample looks up its own data, the indices move on by the rows of the samples before."""
+    """If each sample looks up its own data, its indices are offset by the rows of the samples before it."""
     axes = normal_axes([op.attr("axis", 0)], op.operands[0].rank)
     if len(given) == 1 or batch.old > 1 or axes is None or op.version < _RANGE_SINCE:
         return mapped_step(batch, op, given)

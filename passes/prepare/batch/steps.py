@@ -20,9 +20,9 @@ _TO_FIRST_AXIS, _TO_FRONT, _RESHAPED, _REPEATED, _TRANSPOSED = 2, 3, 4, 5, 16
 
 
 class Step(NamedTuple):
-    """The places that an op needs its operands in, by position, and those of its results.
+    """The places that an op needs its operands in, by position, and the places of its results.
 
-    Without `rebuild`, the op stays as it is. `broadcast` are the operands of which one copy will do.
+    Without `rebuild`, the op is left unchanged. `broadcast` lists the operands that need only one copy.
     """
 
     operands: Places
