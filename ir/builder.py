@@ -11,7 +11,7 @@ from .core import ABSENT, Op, Port, Region, Value, kind_of, store
 from .dims import Dim, named, unknown
 from .dtypes import DType
 from .errors import OptionError
-from .module import Module, Opsets, opsets_of
+from .module import Function, Module, Opsets, opsets_of
 from .schemas import Schema, first_opset, schema_of, unknown_keyword, unknown_operator, violation
 from .tensor import Tensor
 from .tracking import Doubt, Draft, edits_of, take_edits, typed
@@ -159,7 +159,8 @@ class Builder:
         version = self._opsets.get(domain, 1)
         name = attributes.pop("name") if "name" in attributes and first_opset(kind) else None
         types = _result_types(attributes, count) if "result_type" in attributes else ()
-        is_call = self._checks and self._is_call(domain, op_type)
+        callee = self._callee(domain, op_type) if self._checks else None
+        is_call = callee is not None
         schema = schema_of(kind, version) if self._checks and not is_call else None
         if self._checks and not is_call:
             _check_words(kind_of(domain, op_type, version), version, attributes)
@@ -168,8 +169,12 @@ class Builder:
             if value is None or value is ABSENT:
                 continue
             moved = MOVED.get((kind, key))
-            if moved is None or version < moved[0]:
-                made[key] = attribute_for(schema, key, value) if schema else make_attribute(value)
+            if callee is not None:
+                made[key] = attribute_for(callee._attribute_kind(key), key, value)
+            elif moved is None or version < moved[0]:
+                made[key] = (
+                    attribute_for(schema.attributes.get(key), key, value) if schema else make_attribute(value)
+                )
             else:
                 inputs += [ABSENT] * (moved[1] + 1 - len(inputs))
                 inputs[moved[1]] = self._argument(kind, key, value, inputs)
@@ -193,9 +198,9 @@ class Builder:
             take_edits(op)
         return results
 
-    def _is_call(self, domain: str, op_type: str) -> bool:
+    def _callee(self, domain: str, op_type: str, overload: str = "") -> Function | None:
         owner = getattr(self._opsets, "owner", None)
-        return isinstance(owner, Module) and (domain, op_type, "") in owner.functions
+        return owner.functions.get((domain, op_type, overload)) if isinstance(owner, Module) else None
 
     def _argument(self, kind: str, name: str, value: Any, operands: Sequence[Any]) -> Any:
         """What stands for a keyword among the operands."""

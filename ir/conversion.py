@@ -52,12 +52,11 @@ def make_attribute(value: Any) -> Attribute:
     raise OptionError(f"{value!r} cannot be an attribute; give a number, text, array, region or list")
 
 
-def attribute_for(schema: Schema | None, name: str, value: Any) -> Attribute:
-    """The attribute of the kind that the schema wants, if the value can be one. Otherwise, of its own."""
+def attribute_for(wanted: Kind | None, name: str, value: Any) -> Attribute:
+    """The attribute of the wanted kind, if the value can be one. Otherwise, of its own."""
     if isinstance(value, Value):
         raise OptionError(f"'{name}' cannot be a computed value here; give a constant, or pass an operand")
-    wanted = schema.attributes.get(name) if schema else None
-    if wanted is None or isinstance(value, Attribute):
+    if not wanted or isinstance(value, Attribute):
         return make_attribute(value)
     if wanted == Kind.TENSOR and not isinstance(value, Tensor):
         return make_attribute(tensor_of(value, DType.UNDEFINED))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from typing import Any
 
-from .attributes import MOVED, REGION_KINDS, Attribute
+from .attributes import MOVED, REGION_KINDS, Attribute, Kind
 from .builder import Builder, check_regions
 from .conversion import attribute_for
 from .core import ABSENT, Op, Port, Region, Value, kind_of, store
@@ -305,7 +305,8 @@ def set_attr(op: Op, name: str, value: Any) -> None:
     if value is None:
         attributes.pop(name, None)
     else:
-        attributes[name] = attribute_for(schema, name, value)
+        wanted = schema.attributes.get(name) if schema else _kind_without_schema(op, name)
+        attributes[name] = attribute_for(wanted, name, value)
     removes = value is None and name in op.attributes
     if schema and not removes and (fault := attribute_fault(schema, name, attributes.get(name))):
         raise OptionError(f"{op.label} at opset {op.version} {fault}")
@@ -319,6 +320,14 @@ def set_attr(op: Op, name: str, value: Any) -> None:
         each.discard()
     edits_of(region).retyped[op] = None
     outdate_results(op, Doubt.CONTENTS if op.domain else Doubt.TYPE)
+
+
+def _kind_without_schema(op: Op, name: str) -> Kind | None:
+    """A function tells the kinds for its calls. Elsewhere, a whole number keeps a float attribute a float."""
+    if (callee := Builder(op)._callee(op.domain, op.op_type, op.overload or "")) is not None:
+        return callee._attribute_kind(name)
+    old = op.attributes.get(name)
+    return old.kind if old and (old.reference or old.kind in (Kind.FLOAT, Kind.FLOATS)) else None
 
 
 def _regions(attributes: dict[str, Attribute]) -> tuple[Region, ...]:

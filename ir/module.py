@@ -10,7 +10,7 @@ import attrs
 
 from .. import services
 from . import fields
-from .attributes import Attribute
+from .attributes import Attribute, Kind
 from .core import Op, Region, Value, kind_of, store
 from .errors import ModelError, OptionError
 from .members import Table
@@ -150,6 +150,13 @@ class Function:
     @property
     def key(self) -> FunctionKey:
         return "" if self.domain == "ai.onnx" else self.domain or "", self.name, self.overload or ""
+
+    def _attribute_kind(self, name: str) -> Kind | None:
+        """What a call must give for an attribute, as its default or its readers tell."""
+        if name in self.defaults:
+            return self.defaults[name].kind
+        read = (each for op in self.body.walk() for each in op.attributes.values())
+        return next((each.kind for each in read if each.reference == name), None)
 
 
 @attrs.define(eq=False, repr=False)

@@ -20,9 +20,11 @@ def verify(module: Module) -> None:
     for key, function in module.functions.items():
         if key != function.key:
             raise VerifyError(f"function {function.key} is listed as {key}; calls find it by its own name")
-    for root in module.roots:
-        checker = _Checker()
+    # A value that another root reads is reported there, which says more than its stray use does.
+    checkers = {root: _Checker() for root in module.roots}
+    for root, checker in checkers.items():
         checker.region(root)
+    for root, checker in checkers.items():
         for value, reads in checker.reads.items():
             if len(value.uses) != reads:
                 raise VerifyError(f"value '{value.name}' lists a use that no op has")

@@ -10,6 +10,7 @@ from ...ir.tracking import Doubt, Edits, outdate_results
 from ...ir.types import Declaration, TensorType, Type, map_shapes
 from ...ir.verifier import verify
 from ..inference.engine import Inference
+from ..ops.control import Iteration
 from ..options import Options
 
 # The limit on ops inferred for one call. Nested calls that double at each level can expand to far more.
@@ -122,6 +123,18 @@ def _correct(region: Region, edits: Edits, sizes: set[Dim]) -> None:
     for index, (port, value) in enumerate(zip(region.ports, region.outputs, strict=True)):
         if port.declared is not None and (doubt := edits.outputs.get((region, value))):
             region.ports[index] = Port(port.name, _current(port.declared, value.type, doubt, sizes))
+        elif (region, value) in edits.outputs and (stack := _stack_type(value)):
+            region.ports[index] = Port(port.name, Declaration(stack))
+
+
+def _stack_type(value: Value) -> Type | None:
+    """Inference leaves the rank open if a Loop may make no trip, but onnx requires it of an output."""
+    op = value.producer
+    loop = Iteration.of(op) if op is not None and op.kind == "Loop" and value.shape is None else None
+    for result, row, _ in loop.stacked if loop else ():
+        if result is value and row.shape is not None:
+            return TensorType(row.dtype, tuple(unknown() for _ in range(len(row.shape) + 1)))
+    return None
 
 
 def _current(declared: Declaration, inferred: Type | None, doubt: Doubt, sizes: set[Dim]) -> Declaration:

@@ -321,3 +321,40 @@ def test_printing_an_op_and_a_region():
     op = lowered(BRANCH).value("y").producer
     assert str(op).startswith("%y = If(%n)") and "  %q = Neg(%x)" in str(op)
     assert str(op.attr("then_branch")) == "graph a() {\n  %p = Relu(%x) : f32[2]\n  return %p\n}"
+
+
+CALLED = """g (float[2] x) => (float[2] y) { y = my.f<k = 0.5>(x) }
+    <domain: "my", opset_import: ["": 18]> f <k> (p) => (q) { q = LeakyRelu<alpha: float = @k>(p) }"""
+
+
+def test_a_whole_number_replaces_a_float_reference():
+    module = lowered(CALLED)
+    module.functions["my", "f", ""].body.ops[0].set_attr("alpha", 2)
+    computes(module, [-2, 2])
+
+
+def test_the_attributes_of_a_call_get_the_kinds_that_the_function_reads():
+    module = lowered(CALLED)
+    module.graph.ops[0].attrs["k"] = 2
+    module.graph.set_output(0, Builder(module).op("my::f", module.value("y"), k=3))
+    computes(module, [-6, 2])
+
+
+def test_a_float_attribute_of_a_vendor_op_stays_a_float():
+    module = lowered("g (float[2] x) => (float[2] y) { y = my.Op<scale = 0.5, mode = 1>(x) }")
+    module.graph.ops[0].attrs.update(scale=2, mode="fast")
+    assert [(each.f, each.s) for each in emit(module).graph.node[0].attribute] == [(2, b""), (0, b"fast")]
+
+
+def test_a_function_that_reads_the_main_graph_is_named():
+    module = lowered(CALLED)
+    module.functions["my", "f", ""].body.ops[0].set_operand(0, module.value("x"))
+    with pytest.raises(onnxlathe.VerifyError, match="LeakyRelu 'q' reads 'x'"):
+        verify(module)
+
+
+@pytest.mark.parametrize("trips, stack", [(0, []), (2, [[-1, 2], [-2, 4]])])
+def test_a_new_stack_of_a_loop_with_unknown_trips_can_be_an_output(trips, stack):
+    module = lowered(LOOP.replace("x) =>", "x, int64 n) =>").replace("<int64 n = {3}>", ""))
+    Builder(module).output(module.value("y").producer.add_result(module.value("s")), "stack")
+    computes(module, (X * (trips + 1)).tolist(), stack, x=X, n=np.array(trips))
