@@ -9,7 +9,7 @@ from ..ir.analysis.costs import cost
 from ..ir.analysis.live import liveness
 from ..ir.errors import OptionError
 from ..ir.module import Module
-from ..ir.types import static
+from ..ir.types import Shape, static
 from .inputs import required
 from .sizes import Goal, Planner, Sizes
 
@@ -33,9 +33,20 @@ def example_shapes(module: Module) -> Shapes:
     params = [param for param in required(module) if param.shape is not None]
     if all(static(param.shape) is not None for param in params):
         return {}
-    shapes = next(Planner(module, params, [param.shape for param in params]).shapes(_EXAMPLE), ())
+    declared = _with_batched_states([param.shape or () for param in params])
+    shapes = next(Planner(module, params, declared).shapes(_EXAMPLE), ())
     pairs = zip(params, shapes, strict=False)
     return {str(param.name): shape for param, shape in pairs if static(param.shape) is None}
+
+
+def _with_batched_states(shapes: list[Shape]) -> list[Shape]:
+    """After a first input with a dynamic batch, `[layers, ?, width]` is a recurrent state of that batch."""
+    first = shapes[0]
+    if len(first) < 2 or isinstance(first[0], int):
+        return shapes
+    states = [shape for shape in shapes if [isinstance(dim, int) for dim in shape] == [True, False, True]]
+    batches = {shape[1] for shape in states} - set(first[1:])
+    return [tuple(1 if dim in batches else dim for dim in shape) for shape in shapes]
 
 
 def workload(module: Module, shapes: Shapes) -> Workload | None:

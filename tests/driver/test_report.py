@@ -71,3 +71,13 @@ def test_long_names_keep_both_ends(folder):
     assert re.search(r"<h1>&lt;startn+\.\.\.n+end&gt;</h1>", text)
     assert re.search(r"<del>.*?\.\.\..*?Identity", text)
     assert "n" * 400 not in text
+
+
+def test_a_recurrent_state_has_the_batch_of_the_other_inputs(folder):
+    model = parse("""g (float[?, ?] x, float[2, ?, 8] state) => (float[?, ?] y, float[2, ?, 8] next) {
+        y = Neg(x)  next = Tanh(state) }""")
+    assert "x[1, 128], state[2, 1, 8]" in page(model)
+    named = parse("g (float[n, t] x, float[2, n, 8] state) => (float[2, n, 8] y) { y = Tanh(state) }")
+    assert "x[1, 128], state[2, 1, 8]" in page(named)
+    alone = parse("g (float[2, t, 8] x) => (float[2, t, 8] y) { y = Neg(x) }")
+    assert "x[2, 128, 8]" in page(alone)
