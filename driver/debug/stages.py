@@ -17,7 +17,7 @@ from ..ir.module import Module
 from ..ir.tensor import Tensor
 from ..ir.types import SequenceType, TensorType, Type, map_shapes
 from ..passes.ops.effects import is_deterministic
-from .runtime import Feeds, Runner, arrays_in
+from .runtime import Feeds, RunError, Runner, arrays_in
 
 Tensors: TypeAlias = dict[Value, Any]
 # Makes a `Runner`, with the scratch folder and the custom ops of the check.
@@ -147,6 +147,8 @@ class Stage:
             cloner.values[value] = Value(f"in {index}", _type_of(value, tensors[value]), home=graph)
         graph.set_params(cloner.mapped(self.inputs))
         for value in self._stored:
+            if value not in source.graph.initializers:
+                raise RunError(f"the input '{value.name}' is in only one of the models")
             cloner.initializer(value, source.graph.initializers[value], graph)
         for op in self._ops:
             for result in cloner.op(op, graph.terminator).results:

@@ -167,3 +167,12 @@ def test_layers_of_a_model_in_other_floats():
     found = layers(source, onnxlathe.optimize(source, float16=True))
     assert found.stopped is None
     assert found.layers["y"].error < 1e-2
+
+
+def test_layers_of_models_with_other_input_names(cli, write):
+    a, b = (
+        write(LEAKY % 0.1, "a.onnx"),
+        write((LEAKY % 0.1).replace(" x)", " z)").replace("(x)", "(z)"), "b.onnx"),
+    )
+    data = json.loads(cli(f"diff {a} {b} --layers --json", 1).out)
+    assert "the input 'z' is in only one of the models" in data["layers_stopped"]
