@@ -65,6 +65,11 @@ def _by_name(_: object, field: attrs.Attribute[Any], given: object) -> None:
         raise OptionError(f"`{field.name}` takes a mapping whose keys are names, not {given!r:.60}")
 
 
+def _batch_axes(options: Options, field: attrs.Attribute[Any], axes: object) -> None:
+    if axes and options.batch is None:
+        raise OptionError("--batch-axes says where to change the batch size; give --batch too")
+
+
 def _float16(options: Options, field: attrs.Attribute[Any], is_on: object) -> None:
     if is_on and options.exact:
         raise OptionError("float16 rounds differently, so it conflicts with exact mode; choose one of them")
@@ -109,7 +114,7 @@ class Options:
         default=None, converter=_number_or_name, validator=_batch, metadata=ALL_OR_NOTHING
     )
     batch_axes: Mapping[str, int | None] | None = attrs.field(
-        default=None, validator=_by_name, metadata=ALL_OR_NOTHING
+        default=None, validator=[_by_name, _batch_axes], metadata=ALL_OR_NOTHING
     )
     dims: Mapping[str, int | str] | None = attrs.field(
         default=None, validator=_by_name, metadata=ALL_OR_NOTHING

@@ -16,13 +16,15 @@ from ..passes.options import Options
 from ..passes.prepare.adapting import element_types
 from ..passes.prepare.batch.inputs import batch_axes
 from .agreement import Tolerance
+from .generation import is_plausible
 from .narrow import widened
 from .runtime import Case, Feeds, RunError, Runner
 
 ADAPTED = ("batch", "batch_axes", "io_types", "rename")
 _SAMPLES = 3
 # Generated floats are about 1, and would leave an integer input with two or three values.
-_INTEGER_SCALE = 64
+# The smaller factors are for a model that overflows on the larger ones.
+_INTEGER_SCALES = (64, 8, 2)
 
 
 class Adapter:
@@ -48,13 +50,19 @@ class Adapter:
 
     def case(self, runner: Runner, feeds: Feeds, *, is_generated: bool) -> Case:
         """The inputs and outputs of the result, from inputs for the source."""
-        cast = {name: self._cast(name, each, _INTEGER_SCALE * is_generated) for name, each in feeds.items()}
+        for scale in _INTEGER_SCALES if is_generated and self._types else (0,):
+            inputs, outputs = self._scaled(runner, feeds, scale)
+            if is_plausible([each.parts if isinstance(each, Samples) else each for each in outputs.values()]):
+                break
+        return self._renamed(inputs), self._renamed(outputs)
+
+    def _scaled(self, runner: Runner, feeds: Feeds, scale: int) -> Case:
+        cast = {name: self._cast(name, each, scale) for name, each in feeds.items()}
         feeds = {name: _like(cast[name], each) for name, each in feeds.items()}
         try:
-            feeds, outputs = self._batched(runner, feeds, vary=True)
+            return self._batched(runner, feeds, vary=True)
         except RunError:
-            feeds, outputs = self._batched(runner, feeds, vary=False)
-        return self._renamed(feeds), self._renamed(outputs)
+            return self._batched(runner, feeds, vary=False)
 
     def _renamed(self, tensors: Feeds) -> Feeds:
         return {self._names.get(name, name): self._cast(name, each) for name, each in tensors.items()}

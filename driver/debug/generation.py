@@ -89,7 +89,7 @@ class Generator:
             except RunError as failure:
                 failures.append(str(failure))
                 continue
-            if _is_plausible(outputs):
+            if is_plausible(outputs):
                 self._tameness = tameness
                 return feeds, outputs
             running = running or [(feeds, outputs)]
@@ -117,7 +117,7 @@ class Generator:
         return feeds
 
 
-def _is_plausible(outputs: Feeds) -> bool:
+def is_plausible(outputs: object) -> bool:
     arrays = map(widened, arrays_in(outputs))
     return all((np.abs(a) < np.float32(_PLAUSIBLE)).all() for a in arrays if a.dtype.kind in "fc")
 

@@ -14,7 +14,7 @@ import attrs
 import numpy as np
 
 from ...ir.core import Region, Value
-from ...ir.dims import Dim, Symbol, names_a_size
+from ...ir.dims import MAX_SIZE, Dim, Symbol, names_a_size
 from ...ir.dtypes import DType
 from ...ir.errors import OptionError, printable
 from ...ir.tensor import Tensor
@@ -82,7 +82,7 @@ def _by_dims(graph: Region, dims: Mapping[str, int | str]) -> dict[str, Any]:
             remedy = f"give one of {', '.join(names)}" if names else "use --input-shapes or --batch"
             raise OptionError(f"no input has a dimension named '{name}'; {remedy}")
         size = int(size) if isinstance(size, np.integer) or str(size).isdecimal() else size
-        if not (names_a_size(size) if isinstance(size, str) else type(size) is int and size >= 0):
+        if not (names_a_size(size) if isinstance(size, str) else type(size) is int and 0 <= size <= MAX_SIZE):
             raise OptionError(f"dimension '{name}' cannot be {size!r}; give a whole number or another name")
         sizes[name] = size
     new = {
@@ -194,10 +194,16 @@ def _tensor(param: Value, data: object) -> Tensor:
             array = array.reshape(sizes)
         elif array.size == 1:
             array = np.full(sizes, array.reshape(()), array.dtype)
+    is_number = array.ndim == 0
     array = array.reshape((1,) * (len(shape) - array.ndim) + array.shape)
     if array.ndim != len(shape) or any(
         isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)
     ):
+        if is_number:
+            raise OptionError(
+                f"one number cannot fill input '{param.name}', whose shape {list(shape)} is dynamic; "
+                "fix it with --dims or --input-shapes"
+            )
         raise OptionError(
             f"input '{param.name}' has shape {list(shape)}, not {list(array.shape)}; give a value of "
             "that shape"

@@ -204,3 +204,23 @@ def test_dumps_and_explanations_follow_a_new_batch(tmp_path):
     command(tmp_path, SWITCH, *words.split())
     dumps = [onnx.load(path).graph for path in sorted((tmp_path / "dumps").glob("*.onnx"))]
     assert [shapes(graph.input)["x"][0] for graph in dumps] == [1] + [4] * (len(dumps) - 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"batch_axes": {"x": 1}}, "give --batch too"),
+        ({"dims": {"n": 10**23}}, "dimension 'n' cannot be"),
+        ({"input_values": {"x": 1}}, "one number cannot fill input 'x'"),
+    ],
+)
+def test_options_that_cannot_take_effect(options, message):
+    with pytest.raises(OptionError, match=message):
+        optimize(parse("g (float[n,2] x) => (float[n,2] y) { y = Neg(x) }"), **options)
+
+
+def test_generated_integers_stay_where_the_source_is_finite():
+    model = parse("""g (float[n,16] x) => (float[n,16] y) <float k = {2}> {
+        a = Mul(x, k)  p = Softmax(a)  y = Log(p) }""")
+    assert "LogSoftmax" in op_types(optimize(model, io_types={"x": "uint8"}))
+    assert onnxlathe.debug.bisect(model, io_types={"x": "uint8"}) is None
