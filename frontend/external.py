@@ -65,10 +65,11 @@ class DataFiles:
 
     def _contains(self, path: str) -> bool:
         """Folders are compared by identity, since a link may spell its target in another case."""
-        from pathlib import PurePath
-
-        parents = filter(os.path.isdir, PurePath(path).parents)
-        return any(os.path.samefile(parent, folder) for parent in parents for folder in self._allowed)
+        while (parent := os.path.dirname(path)) != path:
+            if os.path.isdir(parent) and any(os.path.samefile(parent, folder) for folder in self._allowed):
+                return True
+            path = parent
+        return False
 
 
 def _resolved(path: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import attrs
 
 from ....ir.builder import Builder
-from ....ir.core import ABSENT, Op, Value
+from ....ir.core import ABSENT, Op, Value, store
 from ....ir.dims import Dim, product
 from ....ir.dtypes import FLOATS
 from ....ir.types import Shape
@@ -202,10 +202,11 @@ def rebuilt(op: Op, operands: Mapping[int, Any] | None = None, **attributes: Any
             values[index] = build.constant(data, values[index].dtype)
         results = build.multi(op.kind, len(op.results), *values, **op.attributes | attributes)
         if (made := results[0].producer) is not None:  # recipes for quantization find layers by name
-            made.name, made.extra = op.name, op.extra
+            store(made, "name", op.name)
+            made.extra = op.extra
         for old, new in zip(op.results, results, strict=True):
             if old.name == "":
-                new.name = ""
+                store(new, "name", "")
         return results
 
     return rebuild

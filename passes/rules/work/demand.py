@@ -203,8 +203,8 @@ def _regrouped(axes: AxisMap, label: int, part: Part) -> Part | None:
     if len(part.places) * after > _MAX_REGROUPED:
         return None
     elements = (part.places[:, None] * after + np.arange(after)).ravel()
-    places = np.unique(elements // before)
-    return Positions(places) if isinstance(outer, int) and len(places) * before == len(elements) else None
+    found = Positions.among(elements // before)
+    return found if isinstance(outer, int) and len(found.places) * before == len(elements) else None
 
 
 def _is_last_query(op: Op, value: Value, cut: Cut) -> bool:

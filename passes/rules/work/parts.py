@@ -20,6 +20,14 @@ class Positions:
 
     places: Array = attrs.field(eq=attrs.cmp_using(np.array_equal), hash=False)
 
+    @staticmethod
+    def among(places: Array) -> Positions:
+        """Each of these once, in order. `np.unique` would import `numpy.ma`, which is slow."""
+        ordered = np.sort(places, axis=None)
+        is_first = np.ones(len(ordered), bool)
+        is_first[1:] = ordered[1:] != ordered[:-1]
+        return Positions(ordered[is_first])
+
     def length(self, size: Dim) -> Dim | None:
         return len(self.places)
 
@@ -29,7 +37,7 @@ class Positions:
             return None
         if self == other and (self.places[1:] > self.places[:-1]).all():
             return self
-        return Positions(np.union1d(self.places, other.places))
+        return Positions.among(np.concatenate([self.places, other.places]))
 
     def locate(self, places: Array) -> Array:
         """Where positions of the whole axis lie within this part, which must be sorted."""

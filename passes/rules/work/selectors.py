@@ -106,7 +106,7 @@ def _gather(op: Op, axis: int, size: Dim) -> Selection | None:
         if places.min() < -size or places.max() >= size:
             return None
         places = places % size
-        part = Positions(np.unique(places))
+        part = Positions.among(places)
     elif (places.min() < 0) != (places.max() < 0):
         return None
     else:
