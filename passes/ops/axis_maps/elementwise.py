@@ -40,7 +40,8 @@ def quantizer(op: Op) -> AxisMap | None:
         return None
 
     def plan(new: Layout) -> Rebuild | None:
-        return rebuilt(op, axis=new.results[0].index(axes[0])) if new.operands[1] == axes else None
+        are_vectors = all(each in (axes, None) for each in new.operands[1:])
+        return rebuilt(op, axis=new.results[0].index(axes[0])) if are_vectors else None
 
     return mapped(op, [labels, axes, axes], [labels], (), plan)
 

@@ -105,7 +105,7 @@ def matmul(op: Op) -> AxisMap | None:
     def plan(new: Layout) -> Rebuild | None:
         left, right, result = new.operands[0] or (), new.operands[1] or (), new.results[0]
         columns = right[-1:] if len(right) > 1 else ()
-        if left[-1] != k or right[-1 - len(columns)] != k:
+        if left[-1] != k or right[-1 - len(columns)] != k or new.operands[3:] not in ((), (zero_point,)):
             return None
         outer = max(left[:-2], right[:-2], key=len)
         is_aligned = is_end(left[:-2], outer) and is_end(right[:-2], outer)

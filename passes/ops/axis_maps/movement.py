@@ -209,7 +209,7 @@ def resize(op: Op) -> AxisMap | None:
             scales = [found.scales[label] for label in order]
             if found.scales_operand is ABSENT:
                 return rebuilt(op, scales=scales)
-            return rebuilt(op, {op.operands.index(found.scales_operand): scales})
+            return rebuilt(op, {2 if len(op.operands) > 2 else 1: scales})  # after the `roi`, if there is one
         return _with_sizes(found, new.shape) if found.stretches else None
 
     return mapped(op, [labels], [labels], resampled, plan)

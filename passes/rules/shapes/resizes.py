@@ -25,6 +25,8 @@ def constant_resize_scales(op: Op, build: Rewriter) -> Value | None:
     shape, sizes = resize.x.shape, resize.sizes
     if shape is None or sizes is None or len(shape) < _IMAGE_RANK or resize.sizes_operand.tensor is not None:
         return None
+    if resize.crops:  # by the specification, scales then apply to the region and not to x
+        return None
     factors = [exact_quotient(sizes[axis], shape[axis]) for axis in resize.axes or ()]
     if not all(isinstance(factor, int) and factor > 0 for factor in factors):
         return None

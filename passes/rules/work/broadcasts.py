@@ -131,8 +131,11 @@ def _unfolded(folded: Value, like: Value, build: Rewriter) -> Value:
 
 
 def _scaling(op: Op | None) -> list[_Step]:
-    found = scaled(op)
-    return [_Step(op, op.operands.index(found[0]))] if op and found else []
+    """The op, if its factor is one element. A larger tensor of that number would not fit the folded rows."""
+    if op is None or (found := scaled(op)) is None:
+        return []
+    position = op.operands.index(found[0])
+    return [_Step(op, position)] if product(op.operands[1 - position].shape or ()) == 1 else []
 
 
 def _postponed() -> set[tuple[Op, str]]:

@@ -6,10 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ....ir import pieces
 from ....ir.core import Op, Value
 from ....ir.dtypes import IEEE_FLOATS
-from ....ir.tensor import Tensor
 from ...affine.edits import can_replace, rebuild
 from ...ops.axes import sections
 from ...ops.axis_maps import axis_map
@@ -18,6 +16,7 @@ from ...ops.sampling import ENLARGEMENTS, Enlargement
 from ...ops.traits import LAYERS, MOVEMENT, NUMPY_BROADCASTING, QUANTIZERS
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
+from .parts import taken
 from .pointwise import QUANTIZED, Pointwise, varies
 
 # The approximate cost of one element in onnxruntime, measured in a layer's much cheaper multiply-adds: to
@@ -84,9 +83,7 @@ def layer_through_concat(op: Op, build: Rewriter) -> Value | None:
 
     def weights(indices: Sequence[int]) -> Value:
         picked, axis = np.concatenate([channels[index] for index in indices]), layer.weight_axis or 0
-        shape = (*layer.weight.shape[:axis], len(picked), *layer.weight.shape[axis + 1 :])
-        piece = pieces.remapped({axis: picked.__getitem__})
-        return build.constant(Tensor.pieced(layer.weight.dtype, shape, piece, [layer.weight]))
+        return build.constant(taken(layer.weight, axis, picked))
 
     terms, bias = [], op.operands[2:]
     if staying:

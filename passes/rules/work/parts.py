@@ -7,11 +7,19 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
+from ....ir import pieces
 from ....ir.builder import Builder
 from ....ir.core import Value
 from ....ir.dims import INT64_MAX, MAX_SIZE, Dim, product
 from ....ir.dtypes import Array, DType
+from ....ir.tensor import Tensor
 from ...ops.slice import Window
+
+
+def taken(tensor: Tensor, axis: int, places: Array) -> Tensor:
+    """These places of one axis of a constant, which is read only when the result is."""
+    shape = (*tensor.shape[:axis], len(places), *tensor.shape[axis + 1 :])
+    return Tensor.pieced(tensor.dtype, shape, pieces.remapped({axis: places.take}), [tensor])
 
 
 @attrs.frozen

@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....ir import pieces
 from ....ir.core import Op, Value
 from ....ir.dims import product
 from ....ir.dtypes import WIDE_FLOATS, Array
-from ....ir.tensor import Tensor
 from ....ir.types import static
 from ...affine.edits import can_replace, rebuild
 from ...ops.axes import normal_axes, permutation, sections
@@ -22,6 +20,7 @@ from ...ops.traits import NUMPY_BROADCASTING, RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .linear_maps import is_transposed, kernel_of, private_op
+from .parts import taken
 
 _MAX_CHANNELS = 1 << 16
 # The ops that may stand between a layer and the reordering of its result.
@@ -118,10 +117,6 @@ def _reordering(op: Op) -> _Picks | None:
     return None if any(map(is_quantized, (op, *found.readers))) else found
 
 
-def _taken(tensor: Tensor, axis: int, order: Array) -> Tensor:
-    return Tensor.pieced(tensor.dtype, tensor.shape, pieces.remapped({axis: order.__getitem__}), [tensor])
-
-
 def _into_users(build: Rewriter, op: Op, picks: _Picks) -> bool:
     pairs, inverse = [], np.argsort(picks.order)
     for user, index in op.result.uses:
@@ -130,7 +125,7 @@ def _into_users(build: Rewriter, op: Op, picks: _Picks) -> bool:
             return False
         if picks.axis != (1 if user.kind == "Conv" else (picks.x.rank or 0) - 1):
             return False
-        pairs.append((user.operands[1], _taken(kernel.sources[0], int(not is_transposed(user)), inverse)))
+        pairs.append((user.operands[1], taken(kernel.sources[0], int(not is_transposed(user)), inverse)))
     if not pairs or not can_replace(build, op, pairs):
         return False
     for user, (_, weight) in zip(op.result.users, pairs, strict=True):
@@ -165,18 +160,20 @@ def _into_producer(build: Rewriter, op: Op, picks: _Picks) -> Value | None:
     if x.kept or x.region is not op.region or len(x.uses) != len(picks.readers):
         return None
     steps = _way_up(picks)
-    taken = {
-        (step, index): _taken(tensor, axis, picks.order)
+    permuted = {
+        (step, index): taken(tensor, axis, picks.order)
         for step, axes in steps
         for index, axis in axes.items()
         if step.operands[index].is_constant and (tensor := step.operands[index].tensor)
     }
-    if not steps or not can_replace(build, op, [(step.operands[i], new) for (step, i), new in taken.items()]):
+    if not steps or not can_replace(
+        build, op, [(step.operands[i], new) for (step, i), new in permuted.items()]
+    ):
         return None
     for step, axes in steps:
         operands = list(step.operands)
         for index in axes:
-            operands[index] = build.constant(taken[step, index]) if (step, index) in taken else x
+            operands[index] = build.constant(permuted[step, index]) if (step, index) in permuted else x
         (x,) = rebuild(build, step, operands)
     return x
 

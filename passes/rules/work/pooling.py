@@ -41,8 +41,8 @@ def layer_after_pooling(op: Op, build: Rewriter) -> Value | None:
     if is_scaled and (op.kind not in REDUCTIONS or layer.op.attr("beta", 1.0) != 1):
         build.refuse("the bias would contribute a different amount")
         return None
-    # Only a MatMul takes an operand of any rank.
-    squeezes = op.result.rank != x.rank and layer.op.kind != "MatMul"
+    # Only a MatMul with a matrix takes an operand of any rank, and keeps that rank.
+    squeezes = op.result.rank != x.rank and (layer.op.kind != "MatMul" or weight.rank != 2)
     (pooled,) = rebuild(build, op, [x, *op.operands[1:]], **({"keepdims": 1} if squeezes else {}))
     (result,) = rebuild(build, layer.op, [pooled, weight, ABSENT if is_scaled else bias])
     for term in (bias if is_scaled else ABSENT, addend):

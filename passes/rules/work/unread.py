@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ....ir import pieces
 from ....ir.analysis.products import multiply_adds
 from ....ir.core import ABSENT, Op, Value
 from ....ir.tensor import SMALL, Tensor
@@ -10,7 +9,7 @@ from ...ops.traits import RESHAPES, ROUNDING_ALIKE
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .demand import Demand
-from .parts import Cut, Merged, Picked, Positions
+from .parts import Cut, Merged, Picked, Positions, taken
 from .selectors import SELECTORS, selected_axes
 
 # How far a Slice looks ahead for another one.
@@ -64,8 +63,7 @@ def _cut_tensor(value: Value, cut: Cut) -> Tensor | None:
     places = cut.part.places
     if tensor.nbytes <= SMALL:
         return Tensor.of(tensor.array().take(places, cut.axis), tensor.dtype)
-    shape = (*tensor.shape[: cut.axis], len(places), *tensor.shape[cut.axis + 1 :])
-    return Tensor.pieced(tensor.dtype, shape, pieces.remapped({cut.axis: places.take}), [tensor])
+    return taken(tensor, cut.axis, places)
 
 
 def _outer_reads(demand: Demand) -> list[tuple[Value, Cut]]:
@@ -83,8 +81,8 @@ def _is_worthwhile(demand: Demand) -> bool:
     """A reshape does no work, and only a layer saves enough to justify adding Slices."""
     if all(op.kind in RESHAPES for op in demand.narrowed):
         return False
-    taken = sum(value.tensor is None for value, _ in _outer_reads(demand))
-    return taken <= len(demand.selections) or any(multiply_adds(op) for op in demand.narrowed)
+    slices = sum(value.tensor is None for value, _ in _outer_reads(demand))
+    return slices <= len(demand.selections) or any(multiply_adds(op) for op in demand.narrowed)
 
 
 class _Narrowing:

@@ -20,6 +20,7 @@ from ...ops.reshaping import reshape_plan
 from ...ops.traits import LAYERS
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
+from .pointwise import varies
 
 # No new tensor may exceed this many bytes plus this many times what the loop reads and writes.
 FREE_BYTES, GROWTH = 16 << 20, 32
@@ -81,8 +82,8 @@ def _in_batch(found: AxisMap, varying: Sequence[int], trips: Dim) -> Rebuild | N
         return None
     if found.results[0][:1] != batch or source[0] != shape[0]:
         return None
-    for labels, operand in zip(found.operands[1:], op.operands[1:], strict=True):
-        if labels and batch[0] in labels and (operand.shape or ())[labels.index(batch[0])] != 1:
+    for index, labels in enumerate(found.operands[1:], 1):
+        if labels and batch[0] in labels and (not found.is_broadcast(index) or varies(found, index, [0])):
             return None
     merged, result = (trips * source[0], *source[1:]), (trips * shape[0], *shape[1:])
     merge = reshape_plan((trips, *source), merged, op.version)

@@ -148,3 +148,8 @@ def test_a_layer_keeps_its_name():
     )
     source.graph.node[1].name = "v_proj"
     assert [node.name for node in onnxlathe.optimize(source).graph.node] == ["v_proj"]
+
+
+def test_resize_whose_scales_also_stand_for_the_unused_region():
+    source = between("s = Constant<value_floats=[1.0,2.0,3.0,1.0]>(); a = Resize(t, s, s)", opset=13)
+    check(source, "Resize")

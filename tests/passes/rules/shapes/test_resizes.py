@@ -30,3 +30,9 @@ def test_whole_multiples_become_scales(attributes, opset):
 )
 def test_other_sizes_stay(source):
     check(source, stays="constant_resize_scales")
+
+
+def test_sizes_of_a_cropped_region_stay():
+    crop = 'Resize<coordinate_transformation_mode="tf_crop_and_resize">'
+    body = f"s = Shape(x); t = Mul(s, @[1,1,2,2]); y = {crop}(x, #[0,0,0.25,0.25,1,1,0.75,0.75], , t)"
+    check(model("x[1,2,h,w]", body), stays="constant_resize_scales", enable=["constant_resize_scales"])

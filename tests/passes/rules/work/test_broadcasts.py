@@ -179,3 +179,10 @@ def test_folded_heads_stay_where_no_attention_forms():
     source = grouped(body, more=", float[s,t] mask")
     result = check(source, fires=RULE, stays="attention_of_folded_heads", target_opset=23)
     assert "Expand" not in op_types(result)
+
+
+@pytest.mark.parametrize("product", ["m = MatMul(q, t) y = Mul(m, c)", "m = Mul(q, c) y = MatMul(m, t)"])
+def test_factor_that_is_repeated_for_each_head_stays_outside_the_fold(product):
+    factor = "c = Constant<value=float[6,1,1] {2,2,2,2,2,2}>()"
+    body = f"{EXPAND} {factor} t = Transpose<perm=[0,1,3,2]>(r) {product}"
+    check(grouped(body, q="1,6,4,64", k="1,2,32,64"), fires=RULE)

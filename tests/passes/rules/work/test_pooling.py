@@ -63,3 +63,8 @@ def test_the_bias_follows_the_number_of_positions(kind, dtype):
 )
 def test_layer_stays_before_pooling(inputs, body):
     check(model(inputs, body, 19), stays="layer_after_pooling")
+
+
+def test_weight_with_a_batch_axis_adds_no_axis_to_the_result():
+    source = model("x[3,50,8]", "c = MatMul(x, W[1,8,16]); y = ReduceMean<keepdims=0>(c, @[1])")
+    check(source, "ReduceMean MatMul Squeeze", fires="layer_after_pooling")

@@ -133,3 +133,27 @@ def test_a_loop_over_rows():
 )
 def test_other_loops_stay(change):
     check(loop(**change), stays=RULE)
+
+
+@pytest.mark.parametrize(
+    ("body", "x", "z", "rank"),
+    [
+        ("out = Concat<axis=1>(row, z)", "5,1,4", "1,3", 2),
+        ("i = Constant<value=int64[1,2] {3,0}>() out = GatherElements<axis=1>(row, i)", "5,1,4", "1", 2),
+        ("out = GridSample(row, z)", "5,1,2,3,3", "1,2,2,2", 4),
+    ],
+)
+def test_outer_batch_of_one_that_the_op_does_not_broadcast(body, x, z, rank):
+    check(scan(body, x, z, rank), stays=RULE)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "out = DequantizeLinear(q, z, zero)",
+        "w = Constant<value=uint8[2,2] {1,2,3,4}>() m = MatMulInteger(q, w, , zero) out = Cast<to=1>(m)",
+    ],
+)
+def test_zero_points_of_each_trip_stay_vectors(use):
+    body = f"a = Abs(row) q = Cast<to=2>(a) zero = ReduceMax<keepdims=0, axes=[0]>(q) {use}"
+    check(scan(body, "5,3,2", "2", 2, opset=17), stays=RULE)
