@@ -166,3 +166,12 @@ def test_no_fold_shows_that_the_branches_of_an_old_if_differ():
                    then_branch = t () => (float[] p) { s = Shape(x) r = Abs(s) p = Tile(x, r) }>
     }"""
     check(model, opset=8)
+
+
+def test_a_loop_of_constants_whose_body_holds_a_shared_constant():
+    model = """g () => (float[1] y) <int64 n = {2}, float[1] s = {3}> {
+        y = Loop(n, , s) <body = b (int64 i, bool c, float[1] p) => (bool d, float[1] q)
+                          <float two = {2}, float ten = {10}, float five = {5}, float one = {1.5}> {
+            d = Identity(c) m = Pow(p, two) t = Mod<fmod=1>(m, ten) u = Max(t, five) q = Pow(u, one) }>
+    }"""
+    assert run(check(model, ""), {})[0].tolist() == [pytest.approx(27)]

@@ -47,7 +47,7 @@ class _Trips(Trips):
 
     def __init__(self, loop: Iteration, op: Op, build: Rewriter) -> None:
         super().__init__(loop, op, build)
-        self._constants = {value: build.constant(_tensor(value)) for value in loop.body.initializers}
+        self._constants = {value: build.constant(_tensor(value)) for value in list(loop.body.initializers)}
         self._size, self._spent = len(loop.body.walk()) + 1, build.table(_Spent, lasting=True)
 
     def require_room(self, trips: int) -> None:
