@@ -15,11 +15,10 @@ from ..ir.module import Module, Opsets
 from ..ir.verifier import type_faults, verify, verify_types
 from .lowering.demands import free_kept_ops, lower_target, opset_for, restrictions_of
 from .lowering.outputs import copy_outputs
-from .lowering.table import LOWERING
 from .observer import Rewrite, listening
 from .opset.history import highest_opset
 from .options import Options
-from .pipeline import FLOAT16, INLINE, SETTLE, TIDYING, available, candidates, plain, select
+from .pipeline import FLOAT16, INLINE, LOWER, SETTLE, TIDYING, available, candidates, plain, select
 from .prepare import adapting, interface, specializing
 from .prepare.redeclaring import redeclare
 from .rewrite.faults import Faults
@@ -68,7 +67,7 @@ class PassManager:
     def stage_count(self) -> int:
         """How often observers hear of a finished pass. `prepare` and each settling count as one."""
         has_late = any(each.stage == "late" for each in self._passes) or bool(self._restrictions)
-        passes = sum(each.name != LOWERING.name for each in self._passes) + bool(self._restrictions)
+        passes = sum(each.name != LOWER for each in self._passes) + bool(self._restrictions)
         return 2 + passes + has_late + 2 * (self._float16 is not None)
 
     def run(self, *, in_place: bool = True) -> None:
@@ -134,7 +133,7 @@ class PassManager:
         inner._run_passes()
 
     def _run_passes(self) -> None:
-        late = [each for each in self._passes if each.stage == "late" and each.name != LOWERING.name]
+        late = [each for each in self._passes if each.stage == "late" and each.name != LOWER]
         for each in self._passes:
             if each.stage != "late":
                 with self._stage(each.name):
@@ -149,7 +148,7 @@ class PassManager:
                     self._run_pass(each)
             self._active = [rule for each in self._passes if each.name in TIDYING for rule in each.rules]
         if self._restrictions:
-            with self._stage(LOWERING.name):
+            with self._stage(LOWER):
                 self._lower()
         if self._float16 is not None:
             with self._stage(SETTLE):
@@ -180,7 +179,7 @@ class PassManager:
         free_kept_ops(module, self._options, self._restrictions)
         self._start()
         for each in self._passes:
-            if each.name == LOWERING.name:
+            if each.name == LOWER:
                 self._run_pass(each)
         if (target := lower_target(module, self._options)) is None:
             return
@@ -191,7 +190,7 @@ class PassManager:
         if not run.exhausted:
             lower_opset(module, target)
             self._start()
-            run.count_rewrite(LOWERING.name, Rewrite(run.count + 1, LOWERING.name, None))
+            run.count_rewrite(LOWER, Rewrite(run.count + 1, LOWER, None))
 
     def _enforce(self) -> None:
         """A run that is stopped by `rewrite_limit` returns its partial result."""

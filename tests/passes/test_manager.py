@@ -1,5 +1,8 @@
 """Choosing passes, users' rules and passes, and the limits of a run."""
 
+import subprocess
+import sys
+
 import harness
 import numpy as np
 import onnx
@@ -158,3 +161,18 @@ def test_folds_share_the_budget_and_may_spend_what_was_saved(spare, left):
     result = onnxlathe.optimize(model, passes=["dead-code", "fold"])
     assert harness.op_types(result) == left.split()
     assert result.ByteSize() <= model.ByteSize() + 4096
+
+
+def test_a_plain_run_imports_nothing_slow_that_it_does_not_need(tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 18]>
+        g (float[9, 4] x) => (float[2, 4] y) <int64[2] i = {5, 1}> { t = Tanh(x)  y = Gather(t, i) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    code = """if True:
+        import sys, numpy
+        before = set(sys.modules)
+        import onnxlathe
+        onnxlathe.save(onnxlathe.optimize("m.onnx"), "out.onnx")
+        slow = {"onnx", "networkx", "numpy.ma", "difflib", "onnxlathe.passes.lowering.table"}
+        assert not slow & set(sys.modules) - before
+    """
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
