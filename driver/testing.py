@@ -21,6 +21,7 @@ from .frontend.loading import lower
 from .ir.errors import ModelError, OptionError
 from .ir.module import Module
 from .ir.verifier import verify
+from .passes.inference.names import formula
 from .passes.observer import Observer, Rewrite
 from .passes.options import Options
 from .passes.pipeline import available, plain
@@ -192,13 +193,18 @@ def make_feeds(model: ModelProto, trial: int) -> dict[str, Any]:
     """Random inputs. Over five trials each dynamic size takes 0, 1, 2 and 3, and booleans alternate."""
     random, feeds = np.random.default_rng(trial), {}
     sizes: dict[object, int] = {}
+    names = {dim.dim_param for info in model.graph.input for dim in info.type.tensor_type.shape.dim} - {""}
     defaults = {tensor.name for tensor in model.graph.initializer}
 
     def size(dim: onnx.TensorShapeProto.Dimension) -> int:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return dim.dim_value
-        fresh = _SIZES[(trial - len(sizes)) % len(_SIZES)] if trial else 2 + len(sizes)
-        return sizes.setdefault(dim.dim_param or object(), fresh)
+        plain = {name: drawn(name) for name in map(str.strip, dim.dim_param.split("+")) if name in names}
+        total = formula(dim.dim_param, plain)
+        return total if isinstance(total, int) else drawn(dim.dim_param or object())
+
+    def drawn(name: object) -> int:
+        return sizes.setdefault(name, _SIZES[(trial - len(sizes)) % len(_SIZES)] if trial else 2 + len(sizes))
 
     for info in (info for info in model.graph.input if info.name not in defaults):
         tensor = info.type.tensor_type

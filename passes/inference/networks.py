@@ -278,4 +278,7 @@ def _einsum(op: Op) -> Inferred:
     for term, operand in zip(terms.split(","), op.operands, strict=True):
         for letter, size in zip(term, operand.shape or [unknown() for _ in term], strict=True):
             sizes.setdefault(letter, []).append((size,))
-    return like(first, [(broadcast_shapes(sizes[letter]) or (unknown(),))[0] for letter in output])
+    # onnx takes each dimension from its first operand, and its checker rejects a model that declares another.
+    stretched = {letter for letter, (head, *rest) in sizes.items() if head == (1,) and set(rest) - {head}}
+    shapes = (None if letter in stretched else broadcast_shapes(sizes[letter]) for letter in output)
+    return like(first, [(shape or (unknown(),))[0] for shape in shapes])

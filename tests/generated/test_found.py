@@ -175,3 +175,17 @@ def test_a_loop_of_constants_whose_body_holds_a_shared_constant():
             d = Identity(c) m = Pow(p, two) t = Mod<fmod=1>(m, ten) u = Max(t, five) q = Pow(u, one) }>
     }"""
     assert run(check(model, ""), {})[0].tolist() == [pytest.approx(27)]
+
+
+def test_an_einsum_that_stretches_its_first_operand_stays_valid():
+    model = """g (float[1, 4] a, float[9, 4] b) => (float[?] y) {
+        e = Einsum <equation = "ij,ij->i"> (a, b) y = Neg(e)
+    }"""
+    check(model, "Einsum Neg")
+
+
+def test_generated_inputs_follow_a_name_that_is_a_sum():
+    model = """g (float["past + seq"] mask, float[past] a, float[seq] b) => (float[?] y) {
+        c = Concat <axis = 0> (a, b) y = Mul(c, mask)
+    }"""
+    check(model, "Concat Mul")
