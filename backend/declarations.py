@@ -11,9 +11,9 @@ from ..ir.wire import bytes_field, int_field, text_field
 
 
 class TypeWriter:
-    """Encodes types. `names` are the sizes that have a name, which no formula may pass for.
+    """Encodes types. `names` are the named dimensions, which no formula may be mistaken for.
 
-    With None for `names`, only static sizes are written.
+    If `names` is None, only static dimensions are written.
     """
 
     def __init__(self, names: Collection[str] | None = ()) -> None:
@@ -23,7 +23,7 @@ class TypeWriter:
     def _dim(self, dim: Dim) -> bytes:
         if isinstance(dim, int):
             return int_field(fields.TensorShapeDimension.DIM_VALUE, dim) if 0 <= dim <= INT64_MAX else b""
-        # An unknown may differ from one trip of a loop to the next, so it gets no name.
+        # An unknown may differ between the iterations of a loop, so it gets no name.
         if self._names is None or not all(symbol.name for symbol in dim.symbols):
             return b""
         text = dim_text(dim)

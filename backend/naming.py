@@ -15,8 +15,8 @@ _COPIED_BYTES = 1024
 class Names:
     """The names for one main graph or function body.
 
-    A module that was not optimized keeps the source's names wherever ONNX's scopes allow. An
-    optimized one has each name once in all, which every runtime accepts.
+    A module that was not optimized keeps the source's names wherever ONNX's scopes allow. In an optimized one
+    every name is unique across all scopes, which every runtime accepts.
     """
 
     def __init__(self, module: Module, root: Region, opset: int) -> None:
@@ -79,7 +79,7 @@ class Names:
         return holder not in self._captures[region]
 
     def node(self, op: Op) -> str | None:
-        """onnxruntime rejects two nodes of one name."""
+        """onnxruntime rejects two nodes with the same name."""
         if not self._unique:
             return op.name
         if not op.name:

@@ -241,10 +241,10 @@ def _write_pair(
 
 
 def _replace_pair(plan: ExternalEncoding, data: str, final: str, path: str, data_path: str) -> None:
-    """The old model may need the old data, and two renames are not one step.
+    """The old model may need the old data, and two renames are not atomic.
 
-    So the new model first goes in with its data under another name, which frees the old one. That
-    second copy is no hard link, since onnx.load rejects a file that has two names.
+    So the new model is first installed with its data under another name, which frees the old name. That
+    second copy is not a hard link, since onnx.load rejects a file that has two names.
     """
     bridge, written, copy = f"{path}.{os.urandom(4).hex()}.data", SourceFile(data), Message()
     copy.add_raw(Tensor(DType.UINT8, (written.size,), FileSpan(written, 0, written.size)))

@@ -38,7 +38,8 @@ def staged(
             _write(file, message, progress)
             file.flush()
             if old is not None:
-                os.fsync(file.fileno())  # the old file is about to go, so the new one must be on disk
+                # The old file is about to be replaced, so the new one must be on disk.
+                os.fsync(file.fileno())
         yield path
     finally:
         discard(path)

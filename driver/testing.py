@@ -190,7 +190,7 @@ def session(model: ModelProto | str | os.PathLike[str]) -> Any:
 
 
 def make_feeds(model: ModelProto, trial: int) -> dict[str, Any]:
-    """Random inputs. Over five trials each dynamic size takes 0, 1, 2 and 3, and booleans alternate."""
+    """Random inputs. Over five trials each dynamic dimension takes 0, 1, 2 and 3, and booleans alternate."""
     random, feeds = np.random.default_rng(trial), {}
     sizes: dict[object, int] = {}
     names = {dim.dim_param for info in model.graph.input for dim in info.type.tensor_type.shape.dim} - {""}

@@ -33,7 +33,7 @@ _CAUSE_SHOWN = 200
 
 
 def is_text(head: bytes) -> bool:
-    """Whether a file that starts so is text. Raises if it is plainly no model."""
+    """Whether a file with this start is text. Raises if it is clearly not a model."""
     if not head:
         raise ModelError("the file is empty; fetch or export it again")
     for magic, cause in _NOT_MODELS.items():

@@ -107,7 +107,7 @@ class Tensor:
 
     @property
     def piecewise(self) -> bool:
-        """Whether a window costs what its own size does, and not what the tensor's does."""
+        """Whether the cost of reading a window depends on its own size, and not on that of the tensor."""
         if isinstance(self.storage, Recipe):
             return self.storage.piecewise
         return self.dtype.bits >= 8 and not isinstance(self.storage, tuple)
@@ -129,7 +129,9 @@ class Tensor:
 
     @property
     def readable(self) -> bool:
-        """Whether `array` works: the data is at hand, and the installed NumPy has its type and rank."""
+        """Whether `array` works: the data is available, and the installed NumPy supports its
+        type and rank.
+        """
         return self.is_at_hand and self.dtype.has_numpy and len(self.shape) <= _MAX_ARRAY_RANK
 
     @property

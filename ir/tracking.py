@@ -17,7 +17,7 @@ from .types import Declaration, TensorType, Type, map_shapes
 
 
 class Doubt(enum.IntEnum):
-    """How far an edit reaches into what was known about a value."""
+    """How much of what was known about a value an edit invalidates."""
 
     NONE = 0
     # The contents are forgotten. The type is taken to hold until inference runs again.
@@ -32,7 +32,7 @@ class Doubt(enum.IntEnum):
 class Edits:
     """The record of one main graph or function body. The built-in rules leave none."""
 
-    # The values whose declarations must be looked at again. All that follows from one is in doubt too.
+    # The values whose declarations must be checked again. Everything computed from them is in doubt too.
     values: dict[Value, Doubt] = attrs.Factory(dict)
     # The same for outputs, by their region and value.
     outputs: dict[tuple[Region, Value], Doubt] = attrs.Factory(dict)
@@ -132,7 +132,7 @@ def _forget(value: Value, doubt: Doubt) -> None:
         store(value, "type", map_shapes(value.type, lambda shape: None))
     if doubt is not Doubt.TYPE:
         return
-    # Only a declaration tells the element type and rank of what inference cannot see into.
+    # Only a declaration gives the element type and rank of a result that inference cannot determine.
     left = map_shapes(value.type, lambda shape: tuple(unknown() for _ in shape)) if is_opaque else None
     store(value, "type", left)
     if (declared := value.declared) is not None:
@@ -147,7 +147,7 @@ def doubt_between(old: Value, new: Value) -> Doubt:
     if new.type is not None and old.type is not None and new.type != old.type:
         return Doubt.TYPE
     before, after = element_type(old), element_type(new)
-    # The elements of a short integer tensor may be the sizes of another.
+    # The elements of a short integer tensor may be the dimensions of another.
     sets_sizes = old.elements() is not None and new.elements() not in (None, old.elements())
     if sets_sizes or (before and after and before != after):
         return Doubt.TYPE

@@ -101,7 +101,7 @@ class Value:
 
     @property
     def nbytes(self) -> Dim | None:
-        """The bytes that a tensor takes, symbolic where its sizes are. None if that is not known."""
+        """The bytes that a tensor takes, symbolic if its dimensions are, or None if that is not known."""
         if self.tensor is not None:
             return self.tensor.nbytes
         shape, bits = self.shape, self.dtype.bits
@@ -124,7 +124,7 @@ class Value:
 
     @property
     def sole_user(self) -> Op | None:
-        """The op that holds the value's only use, so that the value goes when it does."""
+        """The op that holds the value's only use, so that removing the op leaves the value unused."""
         return next(iter(self.uses))[0] if len(self.uses) == 1 and not self.kept else None
 
     def made_by(self, *kinds: str) -> Op | None:
@@ -164,7 +164,7 @@ class Value:
         replace_uses(self, new, except_)
 
     def make_constant(self, data: Tensor | SparseTensor) -> None:
-        """Know what follows from being an initializer that no input overrides, and nothing else."""
+        """Reset the value's facts to those of an initializer that no input overrides."""
         if isinstance(data, Tensor):
             store_type(self, TensorType(data.dtype, data.shape))
         elif data.values is not None:

@@ -68,7 +68,7 @@ def signed(payload: bytes) -> int:
 def read_field(data: bytes | bytearray, at: int) -> tuple[int, int, int, int]:
     """The field at a position: its number, wire type, and where its payload starts and ends.
 
-    Raises ValueError or IndexError on bytes that are no field.
+    Raises ValueError or IndexError on bytes that are not a field.
     """
     tag, start = (data[at], at + 1) if data[at] < 128 else _read_varint(data, at, 32)
     wire_type = tag & 7

@@ -21,7 +21,7 @@ _FLAGS = {
 }
 _IS_FLAG = re.compile(r"--|-[A-Za-z]")
 _MODEL_FILE = re.compile(r".*\.(onnx|pb|onnxtxt|onnxtext|json|onnxjson|txtpb|textproto|prototxt|pbtxt)", re.I)
-# With one of these, a run is of use without a destination.
+# With one of these flags, a run is useful without a destination.
 _SHOWS = (
     "check dump_dir explain json print_after print_after_all print_changed report stats verify_each".split()
 )
@@ -56,7 +56,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             if getattr(args, attribute) is None and not optional:
                 parser.error(f"{metavar} is missing; {usage}")
     if name == "inspect" and args.dot and args.json:
-        parser.error("--dot and --json exclude each other; give one")
+        parser.error("--dot and --json are mutually exclusive; give only one")
     return args
 
 
@@ -66,9 +66,9 @@ def _settle_output(parser: _Parser, args: argparse.Namespace) -> None:
             parser.error(f"both '{args.destination}' and -o '{args.output}' name the result; give one")
         args.destination = args.output
     if args.save_as_external_data and args.inline_data:
-        parser.error("--save-as-external-data and --inline-data exclude each other; give one")
+        parser.error("--save-as-external-data and --inline-data are mutually exclusive; give only one")
     if args.data_file is not None and args.inline_data:
-        parser.error("--data-file and --inline-data exclude each other; give one")
+        parser.error("--data-file and --inline-data are mutually exclusive; give only one")
     if args.dump_format == "onnx" and args.dump_dir is None:
         parser.error("--dump-format onnx writes files; add --dump-dir DIR")
 
@@ -116,7 +116,7 @@ def _unknown(word: str, name: str) -> str:
         for key, command in COMMANDS.items()
     }
     if others := [f"`onnxlathe {COMMANDS[key].usage}`" for key, flags in homes.items() if word in flags]:
-        return f"{word} is not a flag of this command; it goes with {' and '.join(others)}"
+        return f"{word} is not a flag of this command; it belongs to {' and '.join(others)}"
     close = difflib.get_close_matches(word, homes[name], 1, 0.7)
     return f"unknown flag {word}; " + (f"did you mean {close[0]}?" if close else "--help lists the flags")
 

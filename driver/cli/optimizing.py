@@ -82,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _complain(args: argparse.Namespace, verdict: Verdict) -> None:
-    """Anything short of a full pass reaches the user, even one who asked for quiet."""
+    """Report anything other than a full pass, even with --quiet."""
     if verdict.status == "failed":
         remedy = "`onnxlathe bisect` with the same flags names the rewrite"
         if verdict.output is not None and not args.exact:
@@ -105,7 +105,7 @@ def _check(args: argparse.Namespace, module: Module, options: dict[str, Any], ba
 
 
 def _hints(module: Module) -> list[str]:
-    """Overridable initializers are in the way where an op, a shape or a normalization could fold."""
+    """Overridable initializers matter where they block the folding of an op, a shape or a normalization."""
     graph = module.graph
     defaults = {param for param in graph.params if param in graph.initializers}
     blocking = any(

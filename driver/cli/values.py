@@ -18,13 +18,13 @@ def size(text: str) -> int:
     """Bytes from `4096`, `10MB` or `1.5 GiB`. Each unit is 1,024 of the one before."""
     found = re.fullmatch(rf"\s*({_NUMBER})\s*{UNIT.pattern}\s*", text[:40], re.IGNORECASE | re.ASCII)
     if found is None or len(text) > 40:
-        raise ArgumentTypeError(f"'{text}' is no size; write 4096, 64KB or 10MB")
+        raise ArgumentTypeError(f"'{text}' is not a size; write 4096, 64KB or 10MB")
     return int(float(re.sub("[,_]", "", found[1])) * (1 << 10 * " kmgt".index(found[2].lower() or " ")))
 
 
 def count(text: str) -> int:
     if not re.fullmatch(r"\s*\d[\d,_]{0,24}\s*", text, re.ASCII):
-        raise ArgumentTypeError(f"'{text}' is no whole number; write one such as 18")
+        raise ArgumentTypeError(f"'{text}' is not a whole number; write one such as 18")
     return int(re.sub("[,_]", "", text))
 
 
@@ -34,12 +34,12 @@ def tolerance(text: str) -> float:
     except ValueError:
         number = math.nan
     if not 0 <= number < math.inf:
-        raise ArgumentTypeError(f"'{text}' is no tolerance; write a number such as 1e-4 or 0")
+        raise ArgumentTypeError(f"'{text}' is not a tolerance; write a number such as 1e-4 or 0")
     return number
 
 
 def names(words: Sequence[str] | None, known: Collection[str | None] = ()) -> list[str]:
-    """Names apart by commas or spaces. A `known` one stays whole, whatever is in it."""
+    """Names separated by commas or spaces. A `known` name is not split, whatever it contains."""
     pieces = [piece for word in words or () for piece in ([word] if word in known else word.split(","))]
     return [name for piece in pieces for name in ([piece] if piece in known else _spaced(piece, known))]
 
@@ -49,7 +49,10 @@ def _spaced(piece: str, known: Collection[str | None]) -> list[str]:
 
 
 def pairs(words: Sequence[str] | None) -> dict[str, str]:
-    """`NAME=VALUE` or `NAME:VALUE`, one to a word or apart by commas. With `=`, both may hold colons."""
+    """`NAME=VALUE` or `NAME:VALUE`, as separate words or separated by commas.
+
+    With `=`, both may hold colons.
+    """
     found: dict[str, str] = {}
     for word in words or ():
         sign = "=" if "=" in word else ":"
@@ -64,7 +67,7 @@ def pairs(words: Sequence[str] | None) -> dict[str, str]:
 
 def axis(text: str) -> int | None:
     if not re.fullmatch(r"-?\d{1,2}|none", text, re.ASCII | re.IGNORECASE):
-        raise ArgumentTypeError(f"'{text}' is no axis; write a number such as 1, or none")
+        raise ArgumentTypeError(f"'{text}' is not an axis; write a number such as 1, or none")
     return None if text.lower() == "none" else int(text)
 
 
@@ -112,5 +115,5 @@ def _shape(text: str, rank: int | None) -> list[int | str | None]:
         elif re.fullmatch(r"[^\W\d][\w.]*", word):
             dims.append(word)
         else:
-            raise ArgumentTypeError(f"'{word}' in '{text.strip()}' is no size or name; {_SHAPE_FORM}")
+            raise ArgumentTypeError(f"'{word}' in '{text.strip()}' is not a number or a name; {_SHAPE_FORM}")
     return dims

@@ -14,7 +14,7 @@ NO_MATCH = "no match"
 
 @attrs.define
 class Attempts:
-    """The tries of one rule."""
+    """The attempts of one rule."""
 
     candidate: Candidate
     fired: int = 0
@@ -31,7 +31,7 @@ class Attempts:
     def why_not(self) -> str:
         """The most common reason, of which a stated one comes before `no match`."""
         if not self.tried:
-            return self.candidate.excluded or "it met no op of its kinds"
+            return self.candidate.excluded or "the model has no op that it applies to"
         stated = (reason for reason, _ in self.reasons.most_common() if reason != NO_MATCH)
         return next(stated, NO_MATCH if self.reasons else "")
 

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 _LINES_SHOWN = 40
-# The options that say how rules behave. The others were spent on the model that is cut.
+# The options that control how rules behave. The others were already applied to the model that is cut.
 _KEPT_OPTIONS = (
     "avoid_ops",
     "float16",
@@ -108,7 +108,9 @@ def bisect(
     if reproducer is not None:
         check_destination(os.fspath(reproducer))
     if command is not None and any(each is not None for each in (test_data, rtol, atol, custom_ops)):
-        raise OptionError("a command judges alone; leave out test data, tolerances and custom ops")
+        raise OptionError(
+            "a command replaces the built-in check; leave out test data, tolerances and custom ops"
+        )
 
     def reference_for(model: Any, data: TestData, given: dict[str, Any]) -> Reference | CommandJudge:
         if command is not None:

@@ -133,7 +133,7 @@ class Reference:
         sets, self.cases = given or [feeds for feeds, _ in self.cases], []
         with self.runner(self._source) as runner:
             if runner.is_random and adapter.rebatches:
-                self.obstacle = "random ops draw other numbers for another batch"
+                self.obstacle = "random ops draw different numbers for another batch size"
                 return
             try:
                 self.cases = [adapter.case(runner, feeds, is_generated=not given) for feeds in sets]
@@ -169,7 +169,7 @@ class Reference:
         return trace(self._source, result, feeds, self.runner, self._tolerance, self._scratch, until_fault)
 
     def _tell_rounding(self, result: Model, first: Verdict) -> Verdict | None:
-        """A pass if amplified rounding explains every failing case, else what is wrong if that shows."""
+        """A pass if amplified rounding explains every failing case. Otherwise the fault, if one is found."""
         amplifier = None
         with self.runner(result) as runner:
             verdicts = [self._compare_cases(runner, [case]) for case in self.cases]

@@ -45,7 +45,7 @@ class CommandJudge:
             status, said = _run(self._command.replace("{}", _quoted(path)))
         if status == 0:
             return Verdict("passed", "the command exits with status 0")
-        how = f"exits with status {status}" if status > 0 else f"is ended by signal {-status}"
+        how = f"exits with status {status}" if status > 0 else f"is killed by signal {-status}"
         return Verdict("failed", f"the command {how}" + f" ({said})" * bool(said))
 
 

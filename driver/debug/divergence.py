@@ -1,7 +1,7 @@
-"""Following two models through the tensors that have the same name in both.
+"""Comparing two models at the tensors that have the same name in both.
 
-Those tensors cut the second model into parts. Each part runs on that model's own values, which shows how an
-error grows, and on the first model's values, which shows where it arises.
+Those tensors divide the second model into parts. Each part is run on that model's own values, which shows how
+an error grows, and on the first model's values, which shows where it arises.
 """
 
 from __future__ import annotations
@@ -136,7 +136,7 @@ class _Follower:
                 local = run(self._local)
             probes: list[Tensors] = []
             if not all(each in wanted and is_identical(wanted[each], local[each]) for each in stage.outputs):
-                # A probe that does not run excuses nothing.
+                # If a probe does not run, it cannot show that an error is rounding.
                 with contextlib.suppress(RunError):
                     for index in range(PROBES):
                         probes.append(run({each: self._probe(each, index) for each in stage.inputs}))

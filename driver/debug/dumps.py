@@ -33,12 +33,12 @@ class _ShortHistory(History):
 
 
 class Dumps(Observer):
-    """Writes the module to a text stream, or to numbered files in a folder, where older dumps go.
+    """Writes the module to a text stream, or to numbered files in a folder, from which older dumps are
+    removed.
 
-    `after` names passes, or rules for the passes in which they fire; by default the source and
-    every pass are written. `changed` leaves out passes that change nothing, and writes text as
-    a diff. With `format="onnx"` the files are models that share one data file. `short_names`
-    shortens the long names of values in text.
+    `after` names passes, or rules for the passes in which they fire; by default the source and every pass are
+    written. `changed` leaves out passes that change nothing, and writes text as a diff. With `format="onnx"`
+    the files are models that share one data file. `short_names` shortens the long names of values in text.
     """
 
     def __init__(

@@ -16,7 +16,10 @@ from .attempts import NO_MATCH, Attempts
 
 
 class Explain(Observer):
-    """Follows the nodes and tensors of one name through a run, or else the rule. `str` tells their story."""
+    """Follows the nodes and tensors of one name, or else the rule of that name, through a run.
+
+    `str` gives their history.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -111,7 +114,7 @@ class Explain(Observer):
             yield f"tried without a match: {', '.join(unmatched)}"
 
     def pass_finished(self, name: str, module: Module) -> None:
-        """Cuts and the removal of functions are no numbered rewrites."""
+        """Cuts and the removal of functions are not numbered rewrites."""
         roots = set(module.roots)
         gone = [value for value in self._followed if value.region is None or value.region.root not in roots]
         for value in gone:

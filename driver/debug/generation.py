@@ -30,7 +30,7 @@ _PATIENCE_SECONDS = 20.0
 
 
 class NoInputs(Error):
-    """Inputs of this type or size cannot be generated, or the model runs on none."""
+    """Inputs of this type or size cannot be generated, or the model runs on none of them."""
 
 
 class Generator:
@@ -40,7 +40,7 @@ class Generator:
         self._runner, module = runner, infer(runner.module)
         self._params = required(module)
         self._planner = Planner(module, self._params, [_tensor_type(param).shape for param in self._params])
-        # The level of values that the model last took.
+        # The level of values that the model last accepted.
         self._tameness = 0
         self._used: list[Shapes] = []
         self.skipped: list[str] = []
@@ -57,7 +57,7 @@ class Generator:
         return found
 
     def _search(self, goal: Goal) -> Case:
-        """New shapes are worth most. A model that takes no others gets other values."""
+        """New shapes are the most useful. A model that accepts no other shapes gets other values instead."""
         failures, limit = [], math.inf
         choices = list(self._planner.shapes(goal))
         for shapes in sorted(choices, key=self._used.__contains__):
@@ -77,7 +77,7 @@ class Generator:
         raise NoInputs(failures[0] if failures else "it would take too much memory or time")
 
     def _draw(self, goal: Goal, shapes: Shapes) -> Case:
-        """The most telling values that the model takes, if possible without NaN or overflow."""
+        """The most revealing values that the model accepts, if possible without NaN or overflow."""
         running: list[Case] = []
         failures = []
         for tameness in self._levels(goal):
@@ -98,7 +98,7 @@ class Generator:
         return running[0]
 
     def _levels(self, goal: Goal) -> Sequence[int]:
-        """A large run is dear, so it starts where the small ones ended."""
+        """A large run is expensive, so it starts at the level where the small ones ended."""
         if goal.is_large:
             return sorted({self._tameness, max(self._tameness, _ALL_ONES)})
         return range(_TAMEST + 1)
@@ -135,7 +135,7 @@ def _tables(value: Value, reach: int = 3) -> Iterator[int]:
 
 
 def _is_counted(value: Value, is_sum: bool = False, reach: int = 5) -> bool:
-    """Whether it is a mask whose sum an operator of the runtime's own takes for a length, and trusts."""
+    """Whether this is a mask whose sum one of the runtime's own operators uses as a length, unchecked."""
     if value.dtype not in INTEGERS or not reach:
         return False
     return any(
@@ -164,7 +164,7 @@ def _wrapped(type_: Type | None, array: Array) -> Any:
 def _values(
     dtype: DType, shape: tuple[int, ...], random: np.random.Generator, seed: int, tameness: int
 ) -> Array:
-    """Integers go from 0..7 over 0..1 and all 1 to all 0; floats turn small, then positive."""
+    """By level, integers are 0..7, then 0..1, all 1 and all 0. Floats become small, then positive."""
     count = math.prod(shape)
     alternating = (np.arange(min(count, _FEW)) + seed) % 2 == 0
     data: Array

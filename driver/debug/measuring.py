@@ -31,8 +31,8 @@ def measure_ranges(
 ) -> dict[str, tuple[float, float]]:
     """The least and the greatest element of each float32 tensor by name, for `optimize(..., ranges=...)`.
 
-    `test_data` and `custom_ops` are as for `check`. Tensors in subgraphs are measured too, over all trips.
-    Each is reduced as soon as it is made, so this takes about the memory of a plain run.
+    `test_data` and `custom_ops` are as for `check`. Tensors in subgraphs are measured too, over all
+    iterations. Each is reduced as soon as it is made, so this takes about the memory of a plain run.
     """
     return ranges_for(model, test_data, {}, custom_ops)
 

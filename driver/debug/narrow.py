@@ -39,7 +39,7 @@ def to_runtime(runtime: Any, array: Array) -> Any:
     if array.size:
         data = bytes(pack(array, dtype))
         if len(data) != value.tensor_size_in_bytes():
-            raise TypeError(f"onnxruntime stores {array.dtype} in another way than ONNX")
+            raise TypeError(f"onnxruntime stores {array.dtype} differently from ONNX")
         ctypes.memmove(value.data_ptr(), data, len(data))
     return value
 

@@ -1,6 +1,6 @@
 """How the dynamic dimensions of a model's inputs depend on each other.
 
-All of it is a guess, to be tried in the runtime: a wrong one costs a run, and never a verdict.
+These are guesses, which are tried in the runtime. A wrong guess costs one run, and never affects the verdict.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ def batches_in(shapes: Sequence[Shape]) -> set[Symbol]:
 
 
 def formula(symbol: Symbol) -> Dim | None:
-    """What a name such as `past + seq` or `(h - 1)//2` spells."""
+    """The expression that a name such as `past + seq` or `(h - 1)//2` describes."""
     if not symbol.name or symbol.name.isidentifier() or len(symbol.name) > _LONGEST_FORMULA:
         return None
     try:
@@ -85,7 +85,7 @@ def readings(module: Module, shapes: Sequence[Shape], past: set[Symbol]) -> list
             spelled[size] = dim
     equations = list(dict.fromkeys(pair for op in module.walk() for pair in _equations(op)))
     forced = _solved(equations, set(sizes), {})
-    # Exporters name a mask over old and new tokens `total`, or `past + 1` whatever the new ones number.
+    # Exporters name a mask over old and new tokens `total`, or `past + 1` however many new ones there are.
     totals = [size for size in sizes if _TOTAL.search(size.name or "") and size not in past | set(spelled)]
     totals += [size for size in sizes if any(spelled.get(size) == from_atom(old) + 1 for old in past)]
     news = [size for size in sizes if size not in {*past, *batches, *totals, *spelled}]

@@ -75,7 +75,7 @@ class Report(Stats):
             start = time.perf_counter()
             self._shapes = example_shapes(module)
             self._workloads.append(workload(module, self._shapes))
-            self._since += time.perf_counter() - start  # it is no part of the pass's time
+            self._since += time.perf_counter() - start  # it does not count toward the pass's time
 
     def pass_finished(self, name: str, module: Module) -> None:
         super().pass_finished(name, module)

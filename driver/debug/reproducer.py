@@ -106,7 +106,7 @@ def _extract(module: Module, ops: list[Op], known: dict[Value, np.ndarray]) -> M
     names: set[str] = set()
 
     def size(dim: Dim) -> Dim:
-        """A file keeps two sizes equal only by name."""
+        """A file can state that two dimensions are equal only by giving them the same name."""
         if isinstance(dim, int):
             return dim
         has_name = all(symbol.name for symbol in symbols(dim))

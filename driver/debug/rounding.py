@@ -1,7 +1,8 @@
-"""Whether the error of one part of a model is rounding.
+"""Deciding whether the error of one part of a model is only rounding.
 
-A fixed tolerance cannot tell: a long sum rounds by more than a wrong epsilon changes. So the part is also run
-on inputs that are moved by a last bit, and how far that moves its result is the measure for its error.
+A fixed tolerance cannot decide this, because a long sum can round by more than a wrong epsilon changes the
+result. So the part is also run on inputs that are perturbed in their last bit, and the change in its result
+is the yardstick for its error.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from .narrow import widened
 from .runtime import arrays_in
 
 PROBES = 4
-# How many times the rounding an error may be: in the root mean square, at the largest, and at each element.
+# The allowed multiple of the rounding error: in the root mean square, the maximum, and each element.
 _OVERALL, _LARGEST, _EACH = 2, 8, 16
 # At so many of the elements, all probes may happen to land close to the result.
 _UNLUCKY = 1e-3

@@ -1,4 +1,4 @@
-"""The shapes of generated inputs: small ones, large and awkward ones, and those of a cache."""
+"""The shapes of generated inputs: small ones, large and irregular ones, and those of a cache."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ _FALLBACKS = (
     *(Sizes(1, size, rows, size, size) for size in _ROUND for rows in (size, 1)),
     Sizes(1, 1, 1, 1, 1),
 )
-# Awkward sizes come first, then those that fit a table of positions or a stride, then smaller ones.
+# Irregular sizes come first, then those that fit a table of positions or a stride, then smaller ones.
 _LARGE = (
     Sizes(1, 521, 375, 500, 131, 2),
     Sizes(1, 512, 374, 502, 0),
@@ -100,7 +100,7 @@ class Planner:
     def shapes(self, goal: Goal) -> Iterator[Shapes]:
         """The distinct shapes to try for a goal. Only its very first may be of any size."""
         seen = set()
-        # The likeliest relations get the whole ladder, since a runtime may accept wrong ones.
+        # The likeliest relations are tried at every size, since a runtime may accept wrong ones.
         choices = [(sizes, relations) for relations in self._readings for sizes in goal.ladder]
         choices += itertools.product(goal.fallbacks, self._readings)
         for index, (sizes, relations) in enumerate(choices):

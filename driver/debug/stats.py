@@ -1,4 +1,4 @@
-"""Accounting: time and ops for each pass, the rules that fired, and those that held back."""
+"""Statistics: the time and op count of each pass, the rules that fired, and those that refused to."""
 
 from __future__ import annotations
 

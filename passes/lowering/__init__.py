@@ -1,1 +1,1 @@
-"""Replacing the ops that the result may not hold."""
+"""Replacing the ops that are not allowed in the result."""

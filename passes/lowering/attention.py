@@ -82,9 +82,10 @@ def _weights(op: Op, build: Rewriter, scores: Value, bias: Value | None) -> Valu
 
 @decomposes("Attention")
 def attention_as_products(op: Op, build: Rewriter) -> list[Value]:
-    """Attention(Q, K, V, mask) -> Softmax(Q * scale @ Transpose(K) + mask) @ V, and 0 for a fully masked row.
+    """Attention(Q, K, V, mask) -> Softmax(Q * scale @ Transpose(K) + mask) @ V.
 
-    A cache is joined to K and V by Concat, and grouped heads are repeated by Gather.
+    A fully masked row gives 0. A cache is joined to K and V by Concat, and grouped heads are repeated by
+    Gather.
     """
     q = _by_head(build, op.operands[0], op.attr("q_num_heads"))
     k, v = (_by_head(build, x, op.attr("kv_num_heads")) for x in op.operands[1:3])
@@ -109,9 +110,10 @@ def attention_as_products(op: Op, build: Rewriter) -> list[Value]:
 
 @decomposes("RotaryEmbedding")
 def rotary_as_halves(op: Op, build: Rewriter) -> Value | None:
-    """RotaryEmbedding(x, cos, sin) -> Concat(a * cos - b * sin, a * sin + b * cos), for the halves of a head.
+    """RotaryEmbedding(x, cos, sin) -> Concat(a * cos - b * sin, a * sin + b * cos).
 
-    Unlike the body of its function, this has no empty tensor, on which OpenCV and MNN fail.
+    Here a and b are the halves of a head. Unlike the operator's function body, this has no empty tensor, on
+    which OpenCV and MNN fail.
     """
     x, cos, sin = op.operands[:3]
     width, is_packed = static_size(x, -1), x.rank == 3

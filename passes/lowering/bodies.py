@@ -13,7 +13,7 @@ from .decomposing import decomposes
 
 @decomposes()
 def function_body(op: Op, build: Rewriter) -> list[Value] | None:
-    """An operator that ONNX defines by a function -> the body of that function."""
+    """Replaces an operator that ONNX defines as a function with the body of that function."""
     if op.domain:
         return None
     from ..ops.bridge import NEEDS_NEWER_ONNX, defining_function, has_outdated_body

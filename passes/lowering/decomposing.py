@@ -1,4 +1,4 @@
-"""What makes a function a decomposition, and the small steps that many of them share."""
+"""The decorator that makes a function a decomposition, and small steps that many of them share."""
 
 from __future__ import annotations
 
@@ -20,9 +20,10 @@ T = TypeVar("T")
 
 
 def decomposes(*kinds: str, exact: bool = False) -> Callable[[RuleFunction], Rule]:
-    """Make a rule that is tried only on ops which are not allowed. It may raise a `Refusal`.
+    """Make a rule that is tried only on ops that are not allowed. It may raise a `Refusal`.
 
-    Its new ops need not be allowed, since they are decomposed in turn. So none may lead back to its own.
+    Its new ops need not be allowed, since they are decomposed in turn. None of them may decompose back into
+    the original operator.
     """
 
     def decorate(function: RuleFunction) -> Rule:
@@ -74,7 +75,7 @@ def static_size(x: Value, axis: int) -> int | None:
 
 
 def size_of(build: Rewriter, x: Value, axis: int | list[int]) -> Value:
-    """The size of an axis as a scalar, or those of a list of axes as a vector."""
+    """The dimension of an axis as a scalar, or those of a list of axes as a vector."""
     return build.op("Gather", build.op("Shape", x), build.constant(axis, DType.INT64))
 
 
@@ -88,7 +89,7 @@ def widened(build: Rewriter, x: Value) -> Value:
 
 
 def narrowed(build: Rewriter, y: Value, like: Value) -> Value:
-    """The way back from `widened`."""
+    """The inverse of `widened`."""
     return cast(build, y, like.dtype) if like.dtype else y
 
 

@@ -1,4 +1,4 @@
-"""From the options to what the result may not hold."""
+"""Turning the options into restrictions on what the result may contain."""
 
 from __future__ import annotations
 
@@ -84,14 +84,16 @@ def _avoiding(kinds: Collection[str], module: Module) -> Predicate:
             continue
         found = {_full_name(op) for op in module.walk() if op.op_type == kind}
         if kind not in found:
-            remedy = f"write {min(found)}" if found else "write domain::Name for a vendor's"
+            remedy = f"write {min(found)}" if found else "write domain::Name for a vendor operator"
             raise OptionError(f"`avoid_ops`: {unknown_operator(kind, 1)}; {remedy}")
     avoided = frozenset(kinds)
     return lambda op: f"{_full_name(op)} is to be avoided" if _full_name(op) in avoided else None
 
 
 def free_kept_ops(module: Module, options: Options, restrictions: Restrictions) -> None:
-    """No rule touches an op with a kept result, so an Identity takes that over from one that has to go."""
+    """No rule touches an op with a kept result, so an Identity takes over that result if the
+    op is ruled out.
+    """
     names = {*options.keep, *module.pinned}
     for op in module.walk() if names else ():
         kept = [result for result in op.results if result.kept and result.name in names]

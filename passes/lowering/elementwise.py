@@ -15,7 +15,10 @@ from .decomposing import cast, decomposes, dtype_of, narrowed, scaled, widened
 
 @decomposes("Gelu")
 def gelu_as_erf(op: Op, build: Rewriter) -> Value:
-    """Gelu(x) -> x * (1 + Erf(x / √2)) / 2, or with Tanh(√(2/π) * (x + 0.044715 * x³)) for the Erf."""
+    """Gelu(x) -> x * (1 + Erf(x / √2)) / 2.
+
+    The approximate form uses Tanh(√(2/π) * (x + 0.044715 * x³)) in place of the Erf.
+    """
     x = op.operands[0]
     if op.attr("approximate") == "tanh":
         cubic = build.op(
@@ -29,7 +32,7 @@ def gelu_as_erf(op: Op, build: Rewriter) -> Value:
 
 @decomposes("Swish", "SwiGLU")
 def swish_as_sigmoid(op: Op, build: Rewriter) -> Value:
-    """Swish(x) -> x * Sigmoid(alpha * x), and SwiGLU(x, y) is y times that."""
+    """Swish(x) -> x * Sigmoid(alpha * x), and SwiGLU(x, y) -> x * Sigmoid(alpha * x) * y."""
     x = op.operands[0]
     swish = build.op("Mul", x, build.op("Sigmoid", scaled(build, x, op.attr("alpha", 1))))
     return swish if op.kind == "Swish" else build.op("Mul", swish, op.operands[1])
@@ -102,7 +105,7 @@ def leaky_relu_as_where(op: Op, build: Rewriter) -> Value:
 def elu_as_where(op: Op, build: Rewriter) -> Value:
     """Elu(x) -> Where(x < 0, alpha * (Exp(x) - 1), x).
 
-    Selu is gamma times that, and Celu has Exp(x / alpha).
+    Selu is gamma times that, and Celu uses Exp(x / alpha) instead.
     """
     x, is_selu = op.operands[0], op.kind == "Selu"
     alpha = op.attr("alpha", 1.6732632423543772 if is_selu else 1)
@@ -149,7 +152,7 @@ def sigmoid_as_quotient(op: Op, build: Rewriter) -> Value:
 
 @decomposes("Expm1")
 def expm1_as_exp(op: Op, build: Rewriter) -> Value:
-    """Expm1(x) -> Exp(x) - 1, or Tanh(x / 2) * (Exp(x) + 1) near 0, where that would cancel."""
+    """Expm1(x) -> Exp(x) - 1. Near 0, where that would cancel, it uses Tanh(x / 2) * (Exp(x) + 1)."""
     x = widened(build, op.operands[0])
     power = build.op("Exp", x)
     near = build.op("Mul", build.op("Tanh", scaled(build, x, 0.5)), build.op("Add", power, 1))
@@ -159,7 +162,7 @@ def expm1_as_exp(op: Op, build: Rewriter) -> Value:
 
 @decomposes("Log1p")
 def log1p_as_log(op: Op, build: Rewriter) -> Value:
-    """Log1p(x) -> Log(1 + x), or 2 * Atanh(x / (2 + x)) near 0, where the sum would lose x."""
+    """Log1p(x) -> Log(1 + x). Near 0, where the sum would round x away, it uses 2 * Atanh(x / (2 + x))."""
     x = widened(build, op.operands[0])
     require(dtype_of(x) == DType.FLOAT, "runtimes have no Atanh for its type")
     near = scaled(build, build.op("Atanh", build.op("Div", x, build.op("Add", x, 2))), 2)
@@ -183,7 +186,9 @@ def reciprocal_as_quotient(op: Op, build: Rewriter) -> Value:
 
 @decomposes("GreaterOrEqual", "LessOrEqual", exact=True)
 def comparison_as_strict(op: Op, build: Rewriter) -> Value:
-    """a >= b -> Not(a < b) for integers, and Or(a > b, a == b) where there may be a NaN. Likewise a <= b."""
+    """a >= b -> Not(a < b) for integers, or Or(a > b, a == b) if there may be a NaN. The same holds for a <=
+    b.
+    """
     strict, opposite = ("Greater", "Less") if op.kind == "GreaterOrEqual" else ("Less", "Greater")
     if op.operands[0].dtype in INTEGERS:
         return build.op("Not", build.op(opposite, *op.operands))

@@ -1,4 +1,4 @@
-"""The forms of operators that a target can avoid, and the ways around those that no other rule removes."""
+"""The forms of operators that a target can avoid, and replacements for those that no other rule removes."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _repeats_default_activations(op: Op) -> bool:
 
 
 def _reshape_target(op: Op) -> list[int] | None:
-    """The shape of the result with a -1, if it has just one size that is not known, and no empty axis."""
+    """The shape of the result with a -1, if it has exactly one unknown dimension and no empty axis."""
     target = [size if isinstance(size, int) else -1 for size in op.result.shape or ()]
     return target if target.count(-1) == 1 and 0 not in target else None
 
@@ -50,19 +50,19 @@ def _reshape_target(op: Op) -> list[int] | None:
 # A default run is not held to the forms that are added here, so they cost it no check.
 NAMED_FORMS = FORMS | {
     "cropping Pad": Form("Pad", "OpenCV, tract and MNN fail on negative pads", _crops),
-    "wrapping Pad": Form("Pad", "many runtimes lack the mode wrap", lambda op: op.attr("mode") == "wrap"),
+    "wrapping Pad": Form("Pad", "many runtimes lack wrap mode", lambda op: op.attr("mode") == "wrap"),
     "Pad with axes": Form("Pad", "OpenCV and MNN fail on its axes", lambda op: op.has("axes")),
     "Resize with axes": Form("Resize", "OpenCV and MNN fail on its axes", lambda op: op.attr("axes")),
     "Resize without mode": Form(
         "Resize", "OpenCV and MNN do not know the default", lambda op: "mode" not in op.attributes
     ),
     "LogSoftmax without axis": Form(
-        "LogSoftmax", "MNN takes another default", lambda op: "axis" not in op.attributes
+        "LogSoftmax", "MNN assumes a different default", lambda op: "axis" not in op.attributes
     ),
     "default activations": Form(
         "LSTM", "OpenCV refuses activations for two directions", _repeats_default_activations
     ),
-    "dynamic Squeeze": Form("Squeeze", "OpenCV takes its dynamic size to be 1", _reshape_target),
+    "dynamic Squeeze": Form("Squeeze", "OpenCV treats its dynamic dimension as 1", _reshape_target),
     "AveragePool without strides": Form(
         "AveragePool", "MNN crashes on it", lambda op: "strides" not in op.attributes
     ),
@@ -71,7 +71,7 @@ NAMED_FORMS = FORMS | {
         "PRelu", "OpenCV and MNN apply the slopes to the channels", _has_slopes_off_channels
     ),
     "Einsum with ellipsis": Form(
-        "Einsum", "tract may compute it wrongly", lambda op: "..." in op.attr("equation", "")
+        "Einsum", "tract may miscompute it", lambda op: "..." in op.attr("equation", "")
     ),
 }
 
@@ -82,7 +82,7 @@ def _is(op: Op, *names: str) -> bool:
 
 @decomposes("AveragePool", "LogSoftmax", "Resize", exact=True)
 def state_default(op: Op, build: Rewriter) -> list[Value] | None:
-    """An op without its `strides`, `axis` or `mode` -> the same, with the default written out."""
+    """Writes out the default value of an op's omitted `strides`, `axis` or `mode`."""
     if _is(op, "AveragePool without strides"):
         return again(op, build, *op.operands, strides=[1] * len(op.attr("kernel_shape", ())))
     if _is(op, "Resize without mode"):
@@ -94,20 +94,20 @@ def state_default(op: Op, build: Rewriter) -> list[Value] | None:
 
 @decomposes("LSTM", exact=True)
 def omit_default_activations(op: Op, build: Rewriter) -> list[Value] | None:
-    """A bidirectional LSTM that lists the default activations -> the same without the list."""
+    """Removes the list of activations from a bidirectional LSTM, if it holds the defaults."""
     return again(op, build, *op.operands, activations=None) if _is(op, "default activations") else None
 
 
 @decomposes("Squeeze", exact=True)
 def squeeze_as_reshape(op: Op, build: Rewriter) -> Value | None:
-    """Squeeze(x) -> Reshape(x), with -1 for its one dynamic size."""
+    """Squeeze(x) -> Reshape(x), with -1 for its one dynamic dimension."""
     target = _reshape_target(op)
     return None if target is None else build.op("Reshape", op.operands[0], shape=target)
 
 
 @decomposes("Add", exact=True)
 def bias_as_difference(op: Op, build: Rewriter) -> Value | None:
-    """Relu(x) + b -> Relu(x) - (-b), for a bias by channel. Likewise after Clip."""
+    """Relu(x) + b -> Relu(x) - (-b), for a per-channel bias. The same holds after Clip."""
     if not _is(op, "bias after activation"):
         return None
     x, bias = sorted(op.operands, key=lambda operand: operand.tensor is not None)
@@ -118,7 +118,7 @@ def bias_as_difference(op: Op, build: Rewriter) -> Value | None:
 
 @decomposes("AveragePool", "LpPool")
 def padding_before_pool(op: Op, build: Rewriter) -> list[Value] | None:
-    """A pool that counts its padding as zeros -> Pool(Pad(x))."""
+    """Pool(x, pads) -> Pool(Pad(x)), for a pool that counts its padding as zeros."""
     if not _is(op, "padded AveragePool", "padded LpPool"):
         return None
     require(not op.attr("ceil_mode", 0), "its last window may reach beyond the padding")
@@ -143,12 +143,12 @@ def explicit_zero_state(op: Op, build: Rewriter) -> list[Value] | None:
 
 @decomposes("Pad", exact=True)
 def cropping_as_slice(op: Op, build: Rewriter) -> Value | None:
-    """Pad(x) with negative amounts -> Slice(Pad(x)), in the constant mode."""
+    """Pad(x) with negative pads -> Slice(Pad(x)), in constant mode."""
     if not _is(op, "cropping Pad") or op.has("axes"):
         return None
     pad = Pad.of(op)
     amounts = known(static(pad.pads), "its padding")
-    require(pad.mode == "constant" or max(amounts) <= 0, "runtimes differ on what it mirrors")
+    require(pad.mode == "constant" or max(amounts) <= 0, "runtimes disagree on which elements it mirrors")
     y, rank = pad.x, len(amounts) // 2
     if max(amounts) > 0:
         y = _padded(op, build, y, [max(amount, 0) for amount in amounts])
@@ -166,7 +166,7 @@ def _padded(op: Op, build: Rewriter, x: Value, pads: list[int]) -> Value:
 
 
 def _working_last(rank: int, working: Collection[int]) -> list[int]:
-    require(rank - len(working) >= 2, "it leaves fewer than two axes as they are")
+    require(rank - len(working) >= 2, "it leaves fewer than two axes unchanged")
     return sorted(range(rank), key=working.__contains__)
 
 
@@ -176,7 +176,9 @@ def _restored(build: Rewriter, y: Value, perm: list[int]) -> Value:
 
 @decomposes("Pad", exact=True)
 def pad_channels_first(op: Op, build: Rewriter) -> Value | None:
-    """A reflect or edge Pad of the first two axes -> a Pad of the last axes, between Transposes."""
+    """Replaces a reflect or edge Pad of the first two axes with a Pad of the last axes,
+    between Transposes.
+    """
     if not _is(op, "mirrored channels") or op.has("axes"):
         return None
     pad, rank = Pad.of(op), rank_of(op.operands[0])
@@ -188,7 +190,7 @@ def pad_channels_first(op: Op, build: Rewriter) -> Value | None:
 
 @decomposes("Resize")
 def resize_channels_first(op: Op, build: Rewriter) -> Value | None:
-    """A Resize by scales of the first two axes -> a Resize of the last axes, between Transposes."""
+    """Replaces a Resize that scales the first two axes with a Resize of the last axes, between Transposes."""
     if not _is(op, "scaled channels") or op.attr("axes"):
         return None
     resize = Resize.of(op)

@@ -48,7 +48,7 @@ def _reshaped(build: Rewriter, x: Value, *sizes: int | Value) -> Value:
 
 @decomposes("DepthToSpace", "SpaceToDepth", exact=True)
 def blocks_as_transpose(op: Op, build: Rewriter) -> Value:
-    """DepthToSpace(x) and SpaceToDepth(x) -> Reshape(Transpose(Reshape(x))), through six axes."""
+    """DepthToSpace(x) and SpaceToDepth(x) -> Reshape(Transpose(Reshape(x))), through a tensor of rank 6."""
     x, block = op.operands[0], known(op.attr("blocksize"), "its blocksize")
     channels, height, width = (size_of(build, x, [axis]) for axis in (1, 2, 3))
     blocks_first = op.attr("mode", "DCR") == "DCR"

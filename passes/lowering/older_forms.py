@@ -1,4 +1,4 @@
-"""Writing an operator without what a later opset added to it."""
+"""Rewriting an op without the features that a later opset added to its operator."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def shape_without_range(op: Op, build: Rewriter) -> Value | None:
 def reshape_without_allowzero(op: Op, build: Rewriter) -> Value | None:
     """Reshape(x, shape, allowzero) -> Reshape(x, shape).
 
-    Where a 0 might then copy another size, x is first expanded to have a 0 wherever the shape has one.
+    If a 0 might then copy a different dimension, x is first expanded to have a 0 wherever the shape has one.
     """
     reshape = Reshape.of(op)
     if not reshape.allow_zero:
@@ -56,7 +56,10 @@ def reshape_without_allowzero(op: Op, build: Rewriter) -> Value | None:
 
 @decomposes(*SOFTMAXES.split())
 def softmax_along_last_axis(op: Op, build: Rewriter) -> Value | None:
-    """Softmax(x, axis) -> Transpose(Softmax(Transpose(x), -1)), below opset 13. Likewise its relatives."""
+    """Softmax(x, axis) -> Transpose(Softmax(Transpose(x), -1)), below opset 13.
+
+    The same holds for LogSoftmax and Hardmax.
+    """
     x = op.operands[0]
     if not _goes_below(op, build, ONE_AXIS_SINCE) or x.rank is None:
         return None
@@ -69,7 +72,7 @@ def softmax_along_last_axis(op: Op, build: Rewriter) -> Value | None:
 
 @decomposes("Split", exact=True)
 def split_with_sizes(op: Op, build: Rewriter) -> list[Value] | None:
-    """Split(x, num_outputs) -> Split(x, sizes), if the axis has a static size."""
+    """Split(x, num_outputs) -> Split(x, sizes), if the axis has a static dimension."""
     if "num_outputs" not in op.attributes or (sizes := part_sizes(op)) is None:
         return None
     return again(op, build, op.operands[0], num_outputs=None, split=list(sizes))
@@ -77,7 +80,7 @@ def split_with_sizes(op: Op, build: Rewriter) -> list[Value] | None:
 
 @decomposes("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "Squeeze", exact=True)
 def over_no_axes(op: Op, build: Rewriter) -> Value | None:
-    """A reduction or Squeeze over an empty list of axes -> its operand."""
+    """Removes a reduction or Squeeze over an empty list of axes."""
     is_empty = op.argument("axes").shape == (0,)
     if op.kind in REDUCTIONS:
         is_empty = (is_empty or not op.has("axes") or reduced_axes(op) == ()) and op.attr(
@@ -109,14 +112,15 @@ def pad_without_axes(op: Op, build: Rewriter) -> list[Value] | None:
 
 @decomposes("Pad", exact=True)
 def wrapping_pad_as_gather(op: Op, build: Rewriter) -> Value | None:
-    """Pad(x) in the mode wrap -> Gather(x, Range(-before, n + after) mod n), along each padded axis."""
+    """Pad(x) in wrap mode -> Gather(x, Range(-before, n + after) mod n), along each padded axis."""
     pad = Pad.of(op)
     if pad.mode != "wrap":
         return None
     y = pad.x
     for axis, (before, after) in enumerate(known(pad.widths, "its padding")):
         require(
-            all(isinstance(n, int) and n >= 0 for n in (before, after)), "its padding is computed or crops"
+            all(isinstance(n, int) and n >= 0 for n in (before, after)),
+            "its pads are not constant, or are negative",
         )
         if before or after:
             size = size_of(build, pad.x, axis)
@@ -127,7 +131,7 @@ def wrapping_pad_as_gather(op: Op, build: Rewriter) -> Value | None:
 
 @decomposes("Resize", exact=True)
 def resize_without_axes(op: Op, build: Rewriter) -> list[Value] | None:
-    """Resize(x, axes) -> Resize(x), with a scale of 1 or the same size for the other axes."""
+    """Resize(x, axes) -> Resize(x), with a scale of 1 or an unchanged dimension for the other axes."""
     resize = Resize.of(op)
     if not op.attr("axes") or not resize.stretches:
         return None
@@ -156,7 +160,7 @@ def last_index_by_reversal(op: Op, build: Rewriter) -> Value | None:
 
 @decomposes("GRU", "LSTM", "RNN", exact=True)
 def recurrence_by_time(op: Op, build: Rewriter) -> list[Value] | None:
-    """A recurrent layer with the batch first -> one with the time first, between Transposes."""
+    """Replaces a batch-first recurrent layer with a time-first one between Transposes."""
     if not op.attr("layout"):
         return None
     operands = [
@@ -179,8 +183,10 @@ def quantize_with_zero_point(op: Op, build: Rewriter) -> list[Value] | None:
 
 @decomposes("DequantizeLinear")
 def dequantize_as_product(op: Op, build: Rewriter) -> Value:
-    """DequantizeLinear(x, scale, zero) -> (Cast(x) - Cast(zero)) * scale, unless it works by blocks."""
-    require(not op.attr("block_size"), "it works by blocks")
+    """DequantizeLinear(x, scale, zero) -> (Cast(x) - Cast(zero)) * scale, unless the
+    quantization is blocked.
+    """
+    require(not op.attr("block_size"), "it uses blocked quantization")
 
     def aligned(value: Value) -> Value:
         value = cast(build, value, DType.FLOAT)
@@ -220,7 +226,7 @@ _WIDENING = (
 
 @decomposes(*_WIDENING)
 def in_wider_type(op: Op, build: Rewriter) -> Value | None:
-    """f(x) -> Cast(f(Cast(x))) through int32 or float32, if the target opset has no f for the type of x."""
+    """f(x) -> Cast(f(Cast(x))) through int32 or float32, if f lacks the type of x in the target opset."""
     schema = schema_of(op.kind, build.options.target_opset or op.version)
     position = 1 if op.kind == "Where" else 0
     narrow = op.operands[position].dtype

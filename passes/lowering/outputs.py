@@ -1,4 +1,4 @@
-"""Keeping the Identity and Constant nodes that the file format calls for out of a result that avoids them."""
+"""Replacing the Identity and Constant nodes that the file format needs, if the result must avoid them."""
 
 from __future__ import annotations
 

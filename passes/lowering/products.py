@@ -73,7 +73,7 @@ def _merged(build: Rewriter, x: Value, count: int) -> Value:
     sizes = [static_size(x, axis) or 0 for axis in range(first, first + count)]
     if all(sizes):
         return build.op("Reshape", x, shape=[0] * first + [math.prod(sizes)])
-    # A -1 would be ambiguous beside an empty axis, and a product of 0 would copy a size.
+    # A -1 would be ambiguous next to an empty axis, and a product of 0 would copy a dimension.
     total = build.op("ReduceProd", size_of(build, x, list(range(first, first + count))))
     target = build.op("Concat", size_of(build, x, list(range(first))), total, axis=0)
     return build.op("Reshape", x, target, allowzero=1 if build.opset >= 14 else None)
@@ -120,7 +120,7 @@ def _from_first(labels: list[str], term: _Term) -> list[str]:
 
 @decomposes("Einsum")
 def einsum_as_matmul(op: Op, build: Rewriter) -> Value:
-    """Einsum(a, b, ...) -> a MatMul or Mul for each pair from the left, with Transposes and sums."""
+    """Einsum(a, b, ...) -> a MatMul or Mul for each pair, from left to right, with Transposes and sums."""
     given, arrow, wanted = op.attr("equation", "").replace(" ", "").partition("->")
     require(given.count(",") + 1 == len(op.operands), "its equation does not fit its operands")
     terms = [

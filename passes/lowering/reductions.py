@@ -65,9 +65,9 @@ def log_sum_exp_as_sum(op: Op, build: Rewriter) -> Value:
 
 @decomposes("GlobalAveragePool", "GlobalMaxPool")
 def global_pool_as_reduction(op: Op, build: Rewriter) -> Value:
-    """GlobalAveragePool and GlobalMaxPool -> ReduceMean and ReduceMax over the axes of the image."""
+    """GlobalAveragePool and GlobalMaxPool -> ReduceMean and ReduceMax over the spatial axes."""
     x = op.operands[0]
-    require(rank_of(x) > 2, "its operand is no image")
+    require(rank_of(x) > 2, "its operand is not an image")
     kind = "ReduceMax" if op.kind == "GlobalMaxPool" else "ReduceMean"
     return build.op(kind, x, axes=list(range(2, rank_of(x))))
 
@@ -142,13 +142,13 @@ def rms_norm_as_moments(op: Op, build: Rewriter) -> Value:
 def instance_norm_as_moments(op: Op, build: Rewriter) -> Value:
     """InstanceNormalization(x, s, b) -> d / Sqrt(mean(d²) + epsilon) * s + b, for each channel."""
     x = widened(build, op.operands[0])
-    require(rank_of(x) > 2, "its operand is no image")
+    require(rank_of(x) > 2, "its operand is not an image")
     return _affine_by_channel(op, build, _standardized(op, build, x, range(2, rank_of(x)))[0])
 
 
 @decomposes("GroupNormalization")
 def group_norm_as_instance_norm(op: Op, build: Rewriter) -> Value:
-    """GroupNormalization(x, s, b) -> InstanceNormalization of x as [n, groups, -1], reshaped, * s + b."""
+    """GroupNormalization(x, s, b) -> Reshape(InstanceNormalization(Reshape(x, [n, groups, -1]))) * s + b."""
     x, count = _stashed(op, build), op.attr("num_groups")
     groups = build.op("Reshape", x, shape=[0, count, -1])
     if x.dtype == DType.FLOAT:

@@ -1,4 +1,4 @@
-"""A target: what one runtime or toolchain wants of a model, as read from a JSON file."""
+"""Targets: what one runtime or toolchain requires of a model, as read from a JSON file."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def _target(name: str, data: object) -> Target:
         for each in named[key]:
             if each not in NAMED_FORMS and "::" not in each and first_opset(each) is None:
                 forms = ", ".join(form for form in NAMED_FORMS if first_opset(form) is None)
-                remedy = f"write domain::Name for a vendor's, or one of the forms {forms}"
+                remedy = f"write domain::Name for a vendor operator, or one of the forms {forms}"
                 raise ValueError(f'"{key}": {unknown_operator(each, 1)}; {remedy}')
     return Target(name=name, opsets=_opsets(fields.get("opsets", {})), **named)
 

@@ -32,14 +32,14 @@ class _Total:
 
 
 class _Trips(Trips):
-    """Copies a body in front of its loop, once for each trip."""
+    """Copies a body in front of its loop, once for each iteration."""
 
     def __init__(self, op: Op, build: Rewriter) -> None:
         loop = known(Iteration.of(op), "the layout of its body")
         super().__init__(loop, op, build)
         for state in loop.states:
             same = type(state.initial.type) is type(state.param.type) is type(state.following.type)
-            require(same and build.can_forward(state.result), "its state cannot be passed on as it is")
+            require(same and build.can_forward(state.result), "its state cannot be passed on unchanged")
         self._size = len(loop.body.walk()) + len(loop.scanned) + len(loop.stacked)
         self._total = build.table(_Total, lasting=True)
 
@@ -49,14 +49,17 @@ class _Trips(Trips):
         require(fits, f"unrolling would add more than {MAX_UNROLLED_OPS:,} ops")
 
     def run(self, arguments: list[Value]) -> list[Value]:
-        """Add one trip, and return the body's outputs."""
+        """Add one iteration, and return the body's outputs."""
         self.require_room(self.count + 1)
         for constant in list(self.loop.body.initializers):  # all trips read the one copy
             self._build.pool.share(constant)
         return self.add(arguments, {})[1]
 
     def results(self) -> list[Value]:
-        require(self.count or not self.loop.stacked, "it never runs, so the shape of its rows is not known")
+        require(
+            self.count or not self.loop.stacked,
+            "it never runs, so the shape of its scan outputs is not known",
+        )
         build, stacks = self._build, []
         for rows, axis in self.stacks():
             parts = [build.op("Unsqueeze", row, axes=[axis]) for row in rows]
@@ -91,7 +94,10 @@ def _number(value: Value) -> int:
 
 @decomposes("Loop", exact=True)
 def unroll_loop(op: Op, build: Rewriter) -> list[Value]:
-    """A Loop whose trips follow from constants -> its body once for each, and a Concat for each stack."""
+    """Replaces a Loop with a copy of its body for each iteration, and a Concat for each scan output.
+
+    The number of iterations must follow from constants.
+    """
     trips = _Trips(op, build)
     (count, condition), body = op.operands[:2], trips.loop.body
     limit = None if count is ABSENT else _number(count)
@@ -107,14 +113,16 @@ def unroll_loop(op: Op, build: Rewriter) -> list[Value]:
                 build.op("Identity", value)
         while (last := last.next) is not op:
             _compute_if_small(last, build)
-    # Without a condition operand, the specification ignores the body's, and onnxruntime does not.
-    require(condition is not ABSENT or trips.count == max(limit or 0, 0), "runtimes differ on when it ends")
+    # Without a condition operand, the specification ignores the body's condition, but onnxruntime does not.
+    require(condition is not ABSENT or trips.count == max(limit or 0, 0), "runtimes disagree on when it ends")
     return trips.results()
 
 
 @decomposes("Scan", exact=True)
 def unroll_scan(op: Op, build: Rewriter) -> list[Value]:
-    """A Scan of static length -> its body once for each row, and a Concat for each stack."""
+    """Replaces a Scan of static length with a copy of its body for each row, and a Concat for each scan
+    output.
+    """
     trips = _Trips(op, build)
     scanned = trips.loop.scanned
     lengths = (static_size(rows.whole, rows.axis) for rows in scanned)

@@ -1,6 +1,6 @@
-"""How an op is written at an earlier opset, if it can be written there as one op.
+"""How to write an op in an earlier opset, if a single op can express it there.
 
-What takes several ops is the job of the decompositions, which run first.
+Anything that takes several ops is left to the decompositions, which run first.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ class Inexpressible(Exception):
 
 
 class Earlier:
-    """The parts of an op on their way to the opset `target`. The op itself stays as it is."""
+    """The parts of an op during conversion to the opset `target`. The op itself is not changed."""
 
     def __init__(self, op: Op, target: int) -> None:
         self.op, self.target = op, target
@@ -129,7 +129,7 @@ def _moved(op_type: str, name: str, at: int, position: int) -> None:
             return
         numbers = () if operand.shape == (0,) else form.op.ints(name)
         form.require(numbers is not None, f"with computed {name}")
-        # An empty attribute counts as an absent one, which has a Squeeze remove every axis of size 1.
+        # An empty attribute counts as absent, which makes a Squeeze remove every axis of dimension 1.
         form.require(numbers or op_type.startswith("Reduce"), f"with empty {name}")
         form.update(**{name: list(numbers) if numbers else None})
         if numbers and "noop_with_empty_axes" in form.attributes:
@@ -254,7 +254,7 @@ def axis_as_attribute(form: Earlier) -> None:
 
 @before(20, "GridSample")
 def of_images(form: Earlier) -> None:
-    form.require(4 in (form.op.operand(0).rank, form.op.operand(1).rank), "for other ranks than 4")
+    form.require(4 in (form.op.operand(0).rank, form.op.operand(1).rank), "for a rank other than 4")
 
 
 @before(history.SCALE_BY_CHANNEL_SINCE, "GroupNormalization")
@@ -269,7 +269,7 @@ def truncated_floats(form: Earlier) -> None:
 
 @before(history.BATCHED_GEMM_SINCE, "Gemm")
 def of_matrices(form: Earlier) -> None:
-    form.require(form.op.operand(0).rank == 2, "for other ranks than 2")
+    form.require(form.op.operand(0).rank == 2, "for a rank other than 2")
 
 
 @before(22, "AveragePool LpPool MaxPool")

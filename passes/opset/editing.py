@@ -86,9 +86,7 @@ class Editor(Builder):
         if attribute.reference is not None:
             forms = self.target >= _CONSTANT_FORMS_SINCE and attribute.kind in _CONSTANT_FORMS
             always = forms and self._callers.always_give(self._op, attribute)
-            self.require(
-                always, f"its {name} is set by a function's caller, and no Constant can stand for it"
-            )
+            self.require(always, f"its {name} is set by a function's caller, and no Constant can replace it")
 
     def as_value(self, name: str, dtype: DType) -> Value:
         """Turn an attribute into a value. Without a `dtype` it takes the type of the first operand."""

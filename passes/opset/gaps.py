@@ -59,7 +59,8 @@ def warn_of_missing_kernels(module: Module, source: int) -> None:
     target = module.opsets.get("", source)
     if source <= NEWEST_IN_RUNTIME < target:
         _log.warning(
-            "onnxruntime loads no model of opset %d; choose a target opset of at most %d to run it there",
+            "onnxruntime cannot load a model of opset %d; choose a target opset of at most %d to "
+            "run it there",
             target,
             NEWEST_IN_RUNTIME,
         )

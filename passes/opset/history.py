@@ -1,4 +1,4 @@
-"""Facts of the operators' history that hold in both directions. `ir.attributes.MOVED` is another."""
+"""Changes in the operators' history that both raising and lowering need. `ir.attributes.MOVED` is another."""
 
 from __future__ import annotations
 

@@ -28,10 +28,10 @@ _IR_OF_ML = {3: 8, 4: 9, 5: 10}
 
 def check_target(module: Module, current: int, target: int) -> None:
     if current > NEWEST_OPSET:
-        raise OptionError(f"the operators of opset {current} are not known; leave the opset alone")
+        raise OptionError(f"the operators of opset {current} are not known; keep the model's opset")
     if target < LOWEST_OPSET:
         raise OptionError(
-            f"cannot go from opset {current} to {target}; choose one from {min(current, LOWEST_OPSET)} on"
+            f"cannot convert from opset {current} to {target}; choose {min(current, LOWEST_OPSET)} or later"
         )
     require_no_training_info(module)
 
@@ -79,8 +79,8 @@ def _check_outputs(module: Module, target: int) -> None:
             is_copied = count > 1 or value.producer is None or value.region is not region
             if is_copied and target < _IDENTITY_SINCE.get(type(value.type), 0):
                 raise OptionError(
-                    f"opset {target} has no Identity to return '{value.name}', which is no tensor; "
-                    f"choose a target opset from {_IDENTITY_SINCE[type(value.type)]} on"
+                    f"opset {target} has no Identity to return '{value.name}', which is not a "
+                    f"tensor; choose a target opset of {_IDENTITY_SINCE[type(value.type)]} or later"
                 )
 
 

@@ -21,7 +21,7 @@ def raise_opset(module: Module, target: int) -> None:
     current = highest_opset(module)
     if not current <= target <= NEWEST_OPSET or target < 1:
         raise OptionError(
-            f"cannot go from opset {current} to {target}; choose one from {current} to {NEWEST_OPSET}"
+            f"cannot convert from opset {current} to {target}; choose one from {current} to {NEWEST_OPSET}"
         )
     if target != module.opsets.get(""):
         require_no_training_info(module)
@@ -74,5 +74,5 @@ def require_no_training_info(module: Module) -> None:
         number, _, _, at = wire.read_field(module.extra, at)
         if number == _TRAINING_INFO:
             raise OptionError(
-                "the graphs in the model's training_info cannot be converted; leave the opset alone"
+                "the graphs in the model's training_info cannot be converted; keep the model's opset"
             )

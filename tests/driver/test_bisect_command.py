@@ -54,4 +54,4 @@ def test_the_source_must_pass_and_the_result_fail(cli, rejecting):
 
 def test_bad_uses_are_errors(cli, rejecting):
     assert "with {} for the model's path" in cli("bisect in.onnx --command true", 1).err
-    assert "judges alone" in cli("bisect in.onnx --command 'true {}' --rtol 1", 1).err
+    assert "replaces the built-in check" in cli("bisect in.onnx --command 'true {}' --rtol 1", 1).err

@@ -137,7 +137,7 @@ def test_the_example_plugins(cli, write):
         ("model.onnx out.onnx --size-threshold big", 2, "10MB"),
         ("model.onnx out.onnx --rtol -1", 2, "1e-4"),
         ("model.onnx out.onnx --target-opset new", 2, "whole number"),
-        ("model.onnx out.onnx --inline-data --save-as-external-data", 2, "give one"),
+        ("model.onnx out.onnx --inline-data --save-as-external-data", 2, "give only one"),
         ("model.onnx out.onnx --dump-format onnx", 2, "--dump-dir"),
         ("absent.onnx out.onnx", 1, "absent.onnx: no such file"),
         ("cut.onnx out.onnx", 1, "cut.onnx: the file is truncated"),

@@ -35,15 +35,15 @@ def float16_source(value: Value) -> Value | None:
 def choose(units: Sequence[Unit], is_barred: Callable[[Unit], bool]) -> list[Unit]:
     """The units to convert.
 
-    Layers and the readers of large constants are converted at any price. Each other op is converted unless
-    that takes more Casts, which a few sweeps find out: the edge of the float16 part first retreats as far
-    as it can for free, so that it meets the places where Casts merge, and then advances again.
+    Layers and the readers of large constants are always converted. Any other op is converted unless that
+    takes more Casts, which a few sweeps determine. The float16 region first shrinks as far as it can without
+    adding Casts, so that its boundary reaches the points where Casts merge, and then it grows again.
     """
     makers = {value: unit for unit in units for value in unit.makes}
     readers = {use: unit for unit in units for use in unit.reads}
 
     def is_possible(unit: Unit) -> bool:
-        """No Cast takes a sequence, so one that meets a fixed type keeps its own."""
+        """Cast does not accept a sequence, so a sequence that meets a fixed type keeps its type."""
         for value in [*unit.makes, *unit.operands]:
             if not value.dtype and value not in fitting:
                 fitting[value] = value in makers and all(use in readers for use in value.uses)

@@ -1,4 +1,4 @@
-"""The range of every float32 value, from the constants, the operators and what was measured."""
+"""Estimating the range of every float32 value from the constants, the operators and any measurements."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from .operators import BOUNDS, EXPLOSIVE, NORMALIZATIONS, PRODUCTS, RECURRENT, S
 from .ranges import LARGE_SCALE, SMALLEST, Range, Summary, joined
 from .units import Unit, is_float32
 
-# State that still grows after so many walks has no limit, and after twice as many none of it has.
+# State that still grows after this many walks is unbounded. After twice as many, all state is.
 _WALKS = 8
 _GROWTH = 1.05
 _ANYTHING = Range(scale=math.inf, power=math.inf)
-# The terms that a sum over a dynamic axis is taken to have.
+# The number of terms that a sum over a dynamic axis is assumed to have.
 _TERMS = 1024
 _MAX_VIEWS = 8
 
@@ -249,7 +249,7 @@ def _add(op: Op, ranges: Ranges) -> Range:
 
 
 def _times(a: Range, b: Range) -> Range:
-    """A product of two activations is taken to be one, as in a gate."""
+    """A product of two activations is assumed to be an activation too, as in a gate."""
     power = max(a.power, b.power) if a.is_linear and b.is_linear else (a.power + b.power) or 1.0
     counts = (a.counts and not b.power) or (b.counts and not a.power)
     corners = [x * y if x and y else 0.0 for x in (a.low, a.high) for y in (b.low, b.high)]
@@ -332,7 +332,7 @@ def _normalize(op: Op, ranges: Ranges) -> Range:
 
 @_estimates(*PRODUCTS)
 def _product(op: Op, ranges: Ranges) -> Range:
-    """Training keeps activations near 1, so a moderate gain is taken to be partly made up for."""
+    """Training keeps activations near 1, so a moderate gain is assumed to be partly compensated."""
     factors = op.operands if op.op_type == "Einsum" else op.operands[:2]
     scale, terms = abs(op.attr("alpha", 1.0)), terms_of(op)
     if terms == 1 and op.op_type == "MatMul":

@@ -19,7 +19,7 @@ _MASKED = {"Softmax": 0, "Attention": 3}
 
 
 class Hazards:
-    """Tells of each unit whether float16 would harm it."""
+    """Decides for each unit whether float16 would harm it."""
 
     def __init__(self, module: Module, ops: Sequence[Op], units: Sequence[Unit], ranges: Ranges) -> None:
         self._ranges = ranges
@@ -71,7 +71,7 @@ class Hazards:
         return self._ranges[value].least < SMALLEST
 
     def _poles(self, ops: Sequence[Op]) -> Iterator[Value]:
-        """The values whose small elements count: before a pole, and before a large factor."""
+        """The values whose small elements matter: those before a pole, and those before a large factor."""
         yield from _operands_at(POLES, [op for op in ops if not is_square(op)])
         for op in ops:
             if op.kind in ("Mul", "Div") and is_float32(op.result):
@@ -114,12 +114,12 @@ def _has_weights(op: Op) -> bool:
 
 
 def _sums_products(op: Op) -> bool:
-    """An outer product, as of positions and frequencies, is no layer."""
+    """An outer product, such as that of positions and frequencies, is not a layer."""
     return _is_layer(op) and terms_of(op) != 1
 
 
 def _mask_uses(ops: Sequence[Op], inputs: Iterable[Value]) -> set[Use]:
-    """The way of each input that is added before a Softmax. It may hold the least float32."""
+    """The path of each input that is added before a Softmax. It may hold the lowest float32."""
     terms = [(op, _MASKED[kind]) for op in ops if (kind := operator_of(op)) in _MASKED]
     readers: dict[Value, list[Use]] = {}
     while terms:
@@ -141,7 +141,7 @@ def _mask_uses(ops: Sequence[Op], inputs: Iterable[Value]) -> set[Use]:
 
 
 def _accumulated(unit: Unit) -> list[Value]:
-    """State to which each trip adds. In float16 the sum would stop growing."""
+    """State to which each iteration adds. In float16 the sum would stop growing."""
     if unit.passes and unit.op.kind in ("Loop", "Scan") and len(unit.makes) == 2:
         adding = unit.operands[1].made_by("Add", "Sub", "Sum")
         if adding is not None and unit.makes[0] in adding.operands:

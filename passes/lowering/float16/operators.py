@@ -1,4 +1,4 @@
-"""What float16 does to each operator, where that does not follow from its schema and its traits."""
+"""How float16 affects each operator, where that does not follow from its schema and its traits."""
 
 from __future__ import annotations
 

@@ -21,10 +21,10 @@ _MASK = 8192
 
 
 class Range(NamedTuple):
-    """Bounds, which hold, and an estimate for where they say too little. The default is an activation.
+    """Guaranteed bounds, and an estimate for where they are too loose. The default describes an activation.
 
-    Bounds through a few layers are always beyond float16, so the estimate assumes that inputs are of the
-    order of 1, and follows what constants and powers make of them.
+    After a few layers the bounds always exceed float16. The estimate therefore assumes that inputs are of
+    order 1, and tracks how constants and powers scale them.
     """
 
     low: float = -math.inf
@@ -88,7 +88,7 @@ def joined(ranges: Sequence[Range]) -> Range:
 
 
 class Summary(NamedTuple):
-    """The elements of a constant: their range, their least magnitude but zero, and root mean square."""
+    """A summary of a constant: its range, its smallest nonzero magnitude, and its root mean square."""
 
     range: Range
     smallest: float

@@ -1,4 +1,4 @@
-"""Giving the chosen units the type float16, with Casts where the two types meet."""
+"""Converting the chosen units to float16, with Casts where the two types meet."""
 
 from __future__ import annotations
 

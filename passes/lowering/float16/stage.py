@@ -46,7 +46,7 @@ class Float16(Observer):
         return not self._names.isdisjoint(_names_of(op))
 
     def rewritten(self, rewrite: Rewrite, module: Module) -> None:
-        """What takes the place of a named op is kept as well."""
+        """An op that replaces a named op is kept in float32 as well."""
         if any(op in self._kept for op, _ in rewrite.erased):
             self._kept.update(rewrite.created)
         for op in rewrite.created:
@@ -75,7 +75,8 @@ class Float16(Observer):
         chosen = choose(units, lambda unit: unit.op in kept or unit in hazards)
         if not chosen:
             _log.warning(
-                "no float32 op of this model can safely and usefully be float16, so none is converted"
+                "no float32 op of this model can be converted to float16 safely and usefully, so "
+                "none is converted"
             )
             return
         for root in roots:

@@ -164,7 +164,7 @@ def test_unrolling_a_loop(model, trips):
         (loop(going="e = ReduceMax<keepdims=0>(s) on = Less(e, limit)"), "trips is not known"),
         (loop("int64 count = {1025}"), "more than 1,024 times"),
         (loop("", operands='"", yes'), "more than 1,024 times"),
-        (loop("int64 count = {9}", "on = Less(f, limit)", 'count, ""'), "runtimes differ"),
+        (loop("int64 count = {9}", "on = Less(f, limit)", 'count, ""'), "runtimes disagree"),
     ],
 )
 def test_loops_that_cannot_be_unrolled(model, message):

@@ -309,7 +309,7 @@ def test_no_change_in_the_schema_history_is_missed():
         ("unused = RandomNormalLike(x)  y = Abs(x)", "float", 17, 23, None),
         ("n = Neg(x)  y = Relu(n)", "int64", 18, 19, "Relu on int64 at opset 19"),
         ("n = Neg(x)  y = Relu(n)", "int32", 18, 19, None),
-        ("y = Abs(x)", "float", 18, gaps.NEWEST_IN_RUNTIME + 1, "loads no model of opset"),
+        ("y = Abs(x)", "float", 18, gaps.NEWEST_IN_RUNTIME + 1, "cannot load a model of opset"),
     ],
 )
 def test_a_lost_kernel_is_reported(caplog, monkeypatch, body, type_, source, target, warning):
