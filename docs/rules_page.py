@@ -4,7 +4,7 @@ from pathlib import Path
 
 from onnxlathe.ir.schemas import first_opset
 from onnxlathe.passes.lowering.table import LOWERING
-from onnxlathe.passes.pipeline import PASSES, SETTLE, SETTLE_DOC
+from onnxlathe.passes.pipeline import FLOAT16, PASSES, SETTLE, SETTLE_DOC
 from onnxlathe.passes.rule import REGION
 
 PAGE = Path(__file__).with_name("rules.md")
@@ -84,7 +84,9 @@ def page():
                 f"| {link(rule)} | {lowest_opset(rule)} | {default(each, rule)} | {exact} | {rewrite} |"
             )
         lines.append("")
-    return "\n".join([*lines, f"## {SETTLE}\n", f"{SETTLE_DOC}\n"])
+    lines += [f"## {SETTLE}\n", f"{SETTLE_DOC}\n"]
+    last = f"{escaped(FLOAT16.doc)} It runs last, and [Deploying](deploying.md#float16) describes it.\n"
+    return "\n".join([*lines, f"## {FLOAT16.name}\n", last])
 
 
 if __name__ == "__main__":
