@@ -296,6 +296,8 @@ def set_operator(op: Op, domain: str, op_type: str) -> None:
 
 def set_attr(op: Op, name: str, value: Any) -> None:
     region, schema = _region_of(op), schema_of(op.kind, op.version)
+    if any(each.reference for each in op.attributes.values()) and not op.domain:
+        schema = schema_of(op.op_type, op.version)  # its kind only keeps the rules away
     moved = MOVED.get((op.kind, name))
     if moved is not None and op.version >= moved[0]:
         set_operands(op, Builder(op)._with_argument(op, name, value))

@@ -29,21 +29,32 @@ def verify(module: Module) -> None:
             if len(value.uses) != reads:
                 raise VerifyError(f"value '{value.name}' lists a use that no op has")
         if root.edits is not None:
-            for op, fault in _edit_faults(root.edits):
+            for op, fault in _edit_faults(module, root.edits):
                 raise VerifyError(f"{op.label} is not valid after the edits: {fault}")
 
 
-def _edit_faults(edits: Edits) -> Iterator[tuple[Op, str]]:
+def _edit_faults(module: Module, edits: Edits) -> Iterator[tuple[Op, str]]:
     for op, before in edits.ops.items():
         if (
             op.region is not None
             and before is None
-            and (fault := violation(typed(op)) or _interface_fault(op))
+            and (fault := violation(typed(op)) or _interface_fault(op) or _call_fault(module, op))
         ):
             yield op, fault
     for op in edits.retyped:
         if op.region is not None and op not in edits.ops and (fault := type_violation(typed(op))):
             yield op, fault
+
+
+def _call_fault(module: Module, op: Op) -> str | None:
+    """A call may omit operands and results at the end, and cannot have more than its function."""
+    if (function := module.callee(op)) is None:
+        return None
+    if len(op.operands) > len(function.body.params):
+        return f"its function takes {len(function.body.params)} value(s), not {len(op.operands)}"
+    if len(op.results) > len(function.body.outputs):
+        return f"its function returns {len(function.body.outputs)} value(s), not {len(op.results)}"
+    return None
 
 
 def _interface_fault(op: Op) -> str | None:

@@ -121,9 +121,10 @@ def _correct(region: Region, edits: Edits, sizes: set[Dim]) -> None:
             (each, each.declared) for each in results if each.declared and each.declared.type
         ]
     for index, (port, value) in enumerate(zip(region.ports, region.outputs, strict=True)):
+        stack = _stack_type(value) if (region, value) in edits.outputs else None
         if port.declared is not None and (doubt := edits.outputs.get((region, value))):
-            region.ports[index] = Port(port.name, _current(port.declared, value.type, doubt, sizes))
-        elif (region, value) in edits.outputs and (stack := _stack_type(value)):
+            region.ports[index] = Port(port.name, _current(port.declared, stack or value.type, doubt, sizes))
+        elif stack is not None:
             region.ports[index] = Port(port.name, Declaration(stack))
 
 

@@ -358,3 +358,29 @@ def test_a_new_stack_of_a_loop_with_unknown_trips_can_be_an_output(trips, stack)
     module = lowered(LOOP.replace("x) =>", "x, int64 n) =>").replace("<int64 n = {3}>", ""))
     Builder(module).output(module.value("y").producer.add_result(module.value("s")), "stack")
     computes(module, (X * (trips + 1)).tolist(), stack, x=X, n=np.array(trips))
+
+
+def test_a_stack_that_replaces_an_output_brings_its_rank():
+    module = lowered(LOOP.replace("x) =>", "x, int64 n) =>").replace("<int64 n = {3}>", ""))
+    module.graph.set_output(0, module.value("y").producer.add_result(module.value("s")))
+    computes(module, [[-1, 2], [-2, 4]], x=X, n=np.array(2))
+
+
+def test_an_op_with_a_reference_refuses_an_unknown_attribute():
+    with pytest.raises(OptionError, match="no attribute 'alhpa'"):
+        lowered(CALLED).functions["my", "f", ""].body.ops[0].set_attr("alhpa", 2.0)
+
+
+@pytest.mark.parametrize(
+    "edit, message",
+    [
+        (lambda module, x: module.graph.ops[0].operands.append(x), "takes 1 value"),
+        (lambda module, x: Builder(module).op("my::f", x, x, k=1), "takes 1 value"),
+        (lambda module, x: Builder(module).multi("my::f", 2, x, k=1), "returns 1 value"),
+    ],
+)
+def test_a_call_must_fit_its_function(edit, message):
+    module = lowered(CALLED)
+    edit(module, module.value("x"))
+    with pytest.raises(onnxlathe.VerifyError, match=message):
+        verify(module)
