@@ -139,7 +139,8 @@ class Names:
         is_main = isinstance(region.owner, Module)
         for port, value in zip(region.ports, region.outputs, strict=True):
             name = port.name or self._fresh("output")
-            as_lowered = not self._unique and value.name == name
+            is_new = region.edits is not None and value.producer is None
+            as_lowered = not self._unique and value.name == name and not is_new
             if self._visible.get(name) is value and (is_main or as_lowered):
                 names.append(name)
                 continue

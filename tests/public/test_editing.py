@@ -384,3 +384,11 @@ def test_a_call_must_fit_its_function(edit, message):
     edit(module, module.value("x"))
     with pytest.raises(onnxlathe.VerifyError, match=message):
         verify(module)
+
+
+def test_a_function_can_return_its_parameter():
+    module = lowered(CALLED)
+    body = module.functions["my", "f", ""].body
+    body.outputs.append(body.params[0])
+    Builder(module).output(module.graph.ops[0].add_result(), "same")
+    computes(module, [-0.5, 2], [-1, 2])
