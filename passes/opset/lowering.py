@@ -10,9 +10,8 @@ from ...ir.errors import OptionError
 from ...ir.module import Module, ir_version_for, opsets_of
 from ...ir.types import OptionalType, SequenceType
 from .earlier import Inexpressible, written_at
-from .raising import require_no_training_info
+from .raising import LOWEST_OPSET, require_no_training_info
 
-LOWEST_OPSET = 11
 # The IR version that came with each element type and those numbered after it, and with each ai.onnx.ml opset.
 _IR_OF_TYPES = {
     DType.FLOAT8E4M3FN: 9,

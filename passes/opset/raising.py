@@ -13,6 +13,7 @@ from .editing import Callers, Editor, Steps
 from .gaps import GAPS, is_lost
 from .history import highest_opset
 
+LOWEST_OPSET = 11
 _TRAINING_INFO = 20
 
 
@@ -20,8 +21,9 @@ def raise_opset(module: Module, target: int) -> None:
     """Convert every op, in regions and functions too. If one cannot be, no op is changed."""
     current = highest_opset(module)
     if not current <= target <= NEWEST_OPSET or target < 1:
+        lowest = min(current, LOWEST_OPSET)
         raise OptionError(
-            f"cannot convert from opset {current} to {target}; choose one from {current} to {NEWEST_OPSET}"
+            f"cannot convert from opset {current} to {target}; choose one from {lowest} to {NEWEST_OPSET}"
         )
     if target != module.opsets.get(""):
         require_no_training_info(module)
