@@ -16,7 +16,7 @@ The passes run in the order below, and the rules of each pass stay active during
 from the source.
 
 - **Rule** links to the file that defines the rule.
-- **Opset** is the lowest opset of a model in which the rule can fire. Some of its forms may need a later one.
+- **Opset** is the lowest opset of a model on which the rule is tried. What it matches may need a later one.
 - **Default** says whether a default run uses the rule. A rule that is
   [off](guarantees.md#rewrites-that-are-off-by-default) needs `--enable NAME`. One that is partly on skips
   only the rewrites that some runtime cannot handle. One that runs on request needs an option that rules out

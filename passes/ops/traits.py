@@ -45,7 +45,7 @@ class Trait(enum.Flag):
     MAGNIFIES = enum.auto()
     # The third operand is a bias, which is added last.
     ADDS_BIAS = enum.auto()
-    # May average elements with weights that sum to one, so a shift commutes but makes the sum round coarsely.
+    # May take a weighted mean, so a shift passes through, but the sum then rounds at the shift's magnitude.
     AVERAGES = enum.auto()
 
 

@@ -162,7 +162,7 @@ class Rewriter(RuleBuilder):
         self.release([*op.results, *values])
 
     def set_operands(self, op: Op, values: Sequence[Value]) -> None:
-        """Change an op's operands, and erase everything that only the old operands needed."""
+        """Change an op's operands, and erase whatever only this op needed."""
         self.change.set_operands(op, values)
         self.revisit(op, infer=True)
 
