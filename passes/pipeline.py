@@ -205,6 +205,10 @@ def select(options: Options, *, lowering: bool = False) -> list[Pass]:
     enabled = _with_their_rules(options.enable, passes) | set(map(plain, options.passes or ()))
     if options.passes is not None:
         passes = [by_name[plain(name)] for name in options.passes if plain(name) != SETTLE]
+        if FLOAT16 in passes and not options.float16:
+            raise OptionError("the pass float16 runs only with its option; give --float16")
+        if not lowering and any(rule.lowers for each in passes for rule in each.rules):
+            raise OptionError("no op is to be lowered; give --avoid-ops, --target or a lower --target-opset")
     passes = [each for each in passes if not any(rule.lowers for rule in each.rules)]
     passes += [_lowering()] if lowering else []
     passes = [each for each in passes if each is not FLOAT16]  # its own option runs it

@@ -176,3 +176,9 @@ def test_a_plain_run_imports_nothing_slow_that_it_does_not_need(tmp_path):
         assert not slow & set(sys.modules) - before
     """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(("name", "flag"), [("float16", "--float16"), ("lower", "--avoid-ops")])
+def test_a_pass_that_needs_an_option_names_it(name, flag):
+    with pytest.raises(onnxlathe.OptionError, match=flag):
+        onnxlathe.optimize(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), passes=name)
