@@ -7,7 +7,7 @@ import harness
 import numpy as np
 import onnx
 import pytest
-from harness import check
+from harness import check, parse
 
 import onnxlathe
 from onnxlathe.ir import Builder
