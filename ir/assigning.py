@@ -9,7 +9,7 @@ import numpy as np
 
 from .attributes import Attribute, Kind
 from .conversion import tensor_of
-from .core import ABSENT, MAX_ELEMENTS, TRACKED_TYPES, Op, Port, Region, Value, store
+from .core import ABSENT, MAX_ELEMENTS, TRACKED_TYPES, Op, Port, Region, Value, set_declared, store
 from .dims import Expr
 from .dtypes import DType
 from .editing import check_unused, set_operands, set_operator, set_results
@@ -117,7 +117,7 @@ def _declare(value: Value, type_: Type | None, doubt: Doubt) -> None:
     assert value.region is not None
     outdate_uses(list(value.uses), doubt)
     store(value, "type", type_)
-    value.declared = Declaration(type_, None, value.declared.extra if value.declared else b"")
+    set_declared(value, type_)
     edits = edits_of(value.region)
     edits.values[value] = Doubt.NONE
     edits.element_types.pop(value, None)

@@ -5,9 +5,9 @@ depended on the old state. The passes keep those facts correct themselves, so th
 `discard` and the like.
 """
 
-from .op import NEWEST_OPSET, Op, kind_of
+from .op import NEWEST_OPSET, Op, full_name, has_references, kind_of
 from .region import Port, Region
-from .value import ABSENT, MAX_ELEMENTS, TRACKED_TYPES, Value, store, store_type
+from .value import ABSENT, MAX_ELEMENTS, TRACKED_TYPES, Value, declared_type, set_declared, store, store_type
 
 __all__ = [
     "ABSENT",
@@ -18,7 +18,11 @@ __all__ = [
     "Port",
     "Region",
     "Value",
+    "declared_type",
+    "full_name",
+    "has_references",
     "kind_of",
+    "set_declared",
     "store",
     "store_type",
 ]

@@ -8,7 +8,7 @@ from typing import Any
 from .attributes import MOVED, REGION_KINDS, Attribute, Kind
 from .builder import Builder, check_regions
 from .conversion import attribute_for
-from .core import ABSENT, Op, Port, Region, Value, kind_of, store
+from .core import ABSENT, Op, Port, Region, Value, has_references, kind_of, store
 from .errors import OptionError
 from .module import Module, opsets_of
 from .schemas import attribute_fault, schema_of, unknown_operator, violation
@@ -285,7 +285,7 @@ def set_operator(op: Op, domain: str, op_type: str) -> None:
     for member, value in (("domain", domain), ("op_type", op_type), ("version", version), ("kind", kind)):
         store(op, member, value)
     op.overload = None
-    if any(each.reference is not None for each in op.attributes.values()):
+    if has_references(op):
         op.make_opaque()
     # Nothing can infer the results of a vendor op, so they keep their types.
     if domain:

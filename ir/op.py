@@ -23,6 +23,16 @@ _ORDER_GAP = 1 << 20
 _NO_OPERANDS: list[Any] = members((), "an op that is still in a module")
 
 
+def full_name(op: Op) -> str:
+    """The name of the operator in any opset: `Add`, or `ai.graphcore::Scale`."""
+    return f"{op.domain}::{op.op_type}" if op.domain else op.op_type
+
+
+def has_references(op: Op) -> bool:
+    """Whether the op takes an attribute from its function's caller."""
+    return any(attribute.reference is not None for attribute in op.attributes.values())
+
+
 def kind_of(domain: str, op_type: str, version: int) -> str:
     """The key under which rules are registered: `Add`, or `ai.graphcore::Scale`."""
     if domain:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from .. import services
-from .analysis.capture import reads
-from .core import Op, Port, Region, Value, store
+from .analysis.capture import outside_reads, reads
+from .core import Op, Port, Region, Value, has_references, store
 from .errors import OptionError
 from .module import Function, Module, opsets_of
 from .types import Declaration
@@ -56,7 +56,7 @@ def _in_order(module: Module, given: Iterable[Op] | Op) -> list[Op]:
                 f"{op.label} and {ops[0].label} are in different regions; outline them separately"
             )
     for op in [*listed, *nested]:
-        if any(attribute.reference is not None for attribute in op.attributes.values()):
+        if has_references(op):
             raise OptionError(f"{op.label} takes an attribute from its function's caller; leave it out")
     return ops
 
@@ -94,8 +94,7 @@ def _followers(ops: list[Op]) -> list[Op]:
 
 def _move_into_body(ops: list[Op], pinned: set[str]) -> tuple[Region, list[Value], list[Value]]:
     """The body, and the operands and results of its call. The results are the values that users hold."""
-    body, inside = Region(), set(ops)
-    operands = list(dict.fromkeys(value for op in ops for value in reads(op) if value.producer not in inside))
+    body, operands = Region(), outside_reads(ops)
     for op in ops:
         op.move_before(body.terminator)
     moved = [*body.walk(), *(inner.terminator for inner in body.regions())]

@@ -177,6 +177,16 @@ class Value:
         return f"Value({self.name!r}, {self.type})"
 
 
+def declared_type(value: Value) -> Type | None:
+    """The type that the model declares for the value. Without a declaration, it is the value's own type."""
+    return value.declared.type if value.declared else value.type
+
+
+def set_declared(value: Value, type_: Type | None) -> None:
+    """Declare another type, and keep the declaration's other fields."""
+    value.declared = Declaration(type_, None, value.declared.extra if value.declared else b"")
+
+
 class _OpenValue(Value):
     """What a value is while it is made. Two changes of class cost less than a `store` for each member."""
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..ir.analysis.costs import cost, total_multiply_adds
 from ..ir.arithmetic import substitute
-from ..ir.core import Op, Value
+from ..ir.core import Op, Value, full_name
 from ..ir.dims import Dim, Symbol, dim_text, symbols
 from ..ir.evaluation import input_symbols
 from ..ir.module import Module
@@ -88,7 +88,7 @@ def _rank(size: Dim | None) -> int:
 
 
 def _by_operator(ops: Collection[Op]) -> dict[str, int]:
-    counts = Counter(f"{op.domain}::{op.op_type}" if op.domain else op.op_type for op in ops)
+    counts = Counter(full_name(op) for op in ops)
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
 

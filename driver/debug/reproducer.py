@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from ..ir.analysis.capture import reads
+from ..ir.analysis.capture import outside_reads, reads
 from ..ir.builder import Builder
 from ..ir.clone import Cloner
 from ..ir.core import Op, Port, Region, Value
@@ -65,11 +65,6 @@ def _widening(region: Region, ops: list[Op]) -> Iterator[list[Op]]:
         chosen |= {v.producer for op in chosen for v in reads(op) if v.producer and v.region is region}
 
 
-def _needed(ops: list[Op]) -> list[Value]:
-    inside = set(ops)
-    return list(dict.fromkeys(value for op in ops for value in reads(op) if value.producer not in inside))
-
-
 def _is_stored(value: Value) -> bool:
     home = value.home
     return home is not None and value in home.initializers and (value.is_constant or value not in home.params)
@@ -77,7 +72,7 @@ def _is_stored(value: Value) -> bool:
 
 def _boundary(ops: list[Op]) -> list[Value]:
     """The values that become the inputs of a cut."""
-    return [value for value in _needed(ops) if not _is_stored(value)]
+    return [value for value in outside_reads(ops) if not _is_stored(value)]
 
 
 def _observe(
@@ -123,7 +118,7 @@ def _extract(module: Module, ops: list[Op], known: dict[Value, np.ndarray]) -> M
             return TensorType(dtype_of(known[value].dtype), known[value].shape)
         return map_shapes(value.type, lambda shape: tuple(map(size, shape)))
 
-    for value in _needed(ops):
+    for value in outside_reads(ops):
         if value.home is not None and _is_stored(value):
             cloner.initializer(value, value.home.initializers[value], cut.graph)
         else:

@@ -22,6 +22,7 @@ from ..ir.dtypes import Array, DType
 from ..ir.errors import Error, OptionError
 from ..ir.module import Module
 from ..passes.ops.effects import is_inference_dropout
+from ..passes.ops.traits import RANDOM
 from ..writing import save
 from .narrow import from_runtime, is_narrow, is_narrow_array, to_runtime
 
@@ -34,9 +35,6 @@ Feeds: TypeAlias = dict[str, Any]
 Case: TypeAlias = tuple[Feeds, Feeds]
 Libraries: TypeAlias = "str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None"
 
-_RANDOM = frozenset(
-    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
-)
 # The status code, and the place in onnxruntime's own source.
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
@@ -239,7 +237,7 @@ def _seed(module: Module) -> bool:
     random = [
         op
         for op in module.walk()
-        if op.kind in _RANDOM or (op.kind == "Dropout" and op.version >= 12 and not is_inference_dropout(op))
+        if op.kind in RANDOM and (op.kind != "Dropout" or (op.version >= 12 and not is_inference_dropout(op)))
     ]
     for op in random:
         op.attributes.setdefault("seed", make_attribute(1 if op.kind == "Dropout" else 1.0))

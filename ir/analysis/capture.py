@@ -34,3 +34,9 @@ def reads(op: Op, found: dict[Region, dict[Value, None]] | None = None) -> list[
     for region in op.regions:
         values += found[region] if region in found else ordered_captures(region, found)
     return values
+
+
+def outside_reads(ops: list[Op]) -> list[Value]:
+    """The values that some ops read and none of them defines, each once."""
+    inside = set(ops)
+    return list(dict.fromkeys(value for op in ops for value in reads(op) if value.producer not in inside))

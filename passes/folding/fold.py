@@ -6,7 +6,7 @@ import logging
 
 import numpy as np
 
-from ...ir.core import ABSENT, Op, Value
+from ...ir.core import ABSENT, Op, Value, full_name
 from ...ir.errors import Error, printable
 from ...ir.tensor import Tensor
 from ..ops.effects import is_deterministic
@@ -108,7 +108,7 @@ def entry_for(op: Op, build: Rewriter) -> Entry | None:
 
 
 def _user_entry(op: Op, build: Rewriter) -> Entry | None:
-    kind = f"{op.domain}::{op.op_type}" if op.domain else op.op_type
+    kind = full_name(op)
     fitting = [k for k in reversed(build.options.kernels) if k.kind == kind and k.since <= op.version]
     if not fitting or (op.kind == op.op_type and not is_deterministic(op)):
         return None

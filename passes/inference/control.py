@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ...ir.analysis.dataflow import is_branch
 from ...ir.analysis.trips import is_entered, trip_count
 from ...ir.arithmetic import at_least
-from ...ir.core import Op, Region, Value
+from ...ir.core import Op, Region, Value, declared_type
 from ...ir.dims import MAX_SIZE, Dim, number_between, symbols, unknown
 from ...ir.dtypes import DType
 from ...ir.types import OptionalType, SequenceType, TensorType, Type, map_shapes
@@ -22,17 +22,13 @@ if TYPE_CHECKING:
 _MAX_TRIES, _MAX_LOOP_DEPTH = 4, 3
 
 
-def _declared(value: Value) -> Type | None:
-    return value.declared.type if value.declared else value.type
-
-
 def infer_regions(op: Op, inference: Inference) -> None:
     """Give the parameters of an op's regions their types, and infer the regions."""
     loop = Iteration.of(op)
     if loop is None:
         for region in op.regions:
             for param in region.params:
-                inference.assign(param, Facts(shapeless(_declared(param))))
+                inference.assign(param, Facts(shapeless(declared_type(param))))
             inference.region(region)
         return
     body, states = loop.body, loop.states
@@ -60,14 +56,14 @@ def infer_regions(op: Op, inference: Inference) -> None:
 
 def _as_declared(initial: Type | None, param: Value) -> Type | None:
     """A body may declare a parameter as optional although it receives a plain value."""
-    declared = shapeless(_declared(param))
+    declared = shapeless(declared_type(param))
     known = type(initial) is type(declared) or declared is None
     return initial if known and initial != TensorType(DType.UNDEFINED) else declared
 
 
 def _counter(param: Value) -> Facts:
     """onnxruntime passes a scalar or a vector of one element, whichever the body declares."""
-    declared = _declared(param)
+    declared = declared_type(param)
     shape = declared.shape if isinstance(declared, TensorType) and declared.shape in ((), (1,)) else None
     return Facts(TensorType(DType.INT64, shape), (number_between(0, MAX_SIZE),) if shape == () else None)
 
@@ -75,7 +71,7 @@ def _counter(param: Value) -> Facts:
 def _row_type(rows: Rows) -> Type | None:
     shape = rows.whole.shape
     if not shape or not -len(shape) <= rows.axis < len(shape):
-        return shapeless(_declared(rows.row))
+        return shapeless(declared_type(rows.row))
     axis = rows.axis % len(shape)
     return like(rows.whole, shape[:axis] + shape[axis + 1 :])
 

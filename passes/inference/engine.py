@@ -5,19 +5,19 @@ from __future__ import annotations
 import logging
 
 from ...ir.arithmetic import substitute
-from ...ir.core import ABSENT, MAX_ELEMENTS, Op, Region, Value, store, store_type
+from ...ir.core import ABSENT, MAX_ELEMENTS, Op, Region, Value, declared_type, set_declared, store, store_type
 from ...ir.dims import INT64_MAX, Dim, Symbol, named, symbols, unknown
 from ...ir.errors import OptionError, printable
 from ...ir.module import Module
 from ...ir.schemas import violation
-from ...ir.types import Declaration, Shape, TensorType, Type, map_shapes
+from ...ir.types import Shape, TensorType, Type, map_shapes
 from ..options import Options
 from . import contrib, control, elementwise, movement, networks, reshaping, sequences  # noqa: F401 (register)
 from .bounds import BOUNDING_KINDS, raise_lower_bounds
 from .custom import custom_types
 from .facts import REGISTRY, Facts, Inferred, RankError, ShapeError, claim, simpler
 from .lattice import contradicts, sharpest
-from .names import formula, has_switch
+from .names import has_switch, named_sum
 
 _log = logging.getLogger("onnxlathe")
 # What an attribute's value can make an inference function raise, such as too few strides or one of zero.
@@ -48,7 +48,7 @@ class Inference:
         """Infer everything from the inputs' declarations."""
         self._forget = forget_constants
         for param in self._root.params:
-            declared = param.declared.type if param.declared else param.type
+            declared = declared_type(param)
             # Each call of a function may pass other types.
             declared = declared if self._root is self._module.graph else None
             self.assign(param, Facts(map_shapes(declared, self._own_sizes)))
@@ -93,7 +93,7 @@ class Inference:
         plain = {name: size for name, size in self._named.items() if "+" not in name}
         if len(plain) == len(self._named) or has_switch(self._root):
             return
-        spelled = {size: formula(name, plain) or size for name, size in self._named.items()}
+        spelled = {size: named_sum(name, plain) or size for name, size in self._named.items()}
         self._named = {name: spelled[size] for name, size in self._named.items()}
         for param in self._root.params:
             store(
@@ -139,7 +139,7 @@ class Inference:
             _sharpen(new, Facts(old.type, old.contents, old.fill, old.tensor))
             if new.type is not None and new.producer is not None and new.producer.domain:
                 # The next run may have no other way to determine the type.
-                new.declared = Declaration(new.type, None, new.declared.extra if new.declared else b"")
+                set_declared(new, new.type)
 
     def would_fail(self, op: Op, results: list[Value]) -> bool:
         """Whether an op that follows in the region gets the wrong rank if `op` gives these results."""

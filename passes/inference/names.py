@@ -8,7 +8,7 @@ from ...ir.core import Region
 from ...ir.dims import Dim
 
 
-def formula(name: str, sizes: Mapping[str, Dim]) -> Dim | None:
+def named_sum(name: str, sizes: Mapping[str, Dim]) -> Dim | None:
     """The dimension that a name describes as a sum of other dimensions.
 
     A name with a number is only a label: exporters write `past + 1` on masks that take any number of tokens.

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
-from ...ir.core import NEWEST_OPSET, Op, Value, store
+from ...ir.core import NEWEST_OPSET, Op, Value, full_name, store
 from ...ir.errors import OptionError
 from ...ir.module import Module
 from ...ir.schemas import first_opset, unknown_operator
@@ -64,7 +64,7 @@ def _unwanted_by(target: Target, reasons: Mapping[str, str]) -> Predicate:
         by_kind.setdefault(NAMED_FORMS[name].kind if name in NAMED_FORMS else name, []).append(name)
 
     def objection(op: Op) -> str | None:
-        for name in by_kind.get(_full_name(op), ()):
+        for name in by_kind.get(full_name(op), ()):
             if name not in NAMED_FORMS or (
                 op.kind == NAMED_FORMS[name].kind and NAMED_FORMS[name].matches(op)
             ):
@@ -74,20 +74,16 @@ def _unwanted_by(target: Target, reasons: Mapping[str, str]) -> Predicate:
     return objection
 
 
-def _full_name(op: Op) -> str:
-    return f"{op.domain}::{op.op_type}" if op.domain else op.op_type
-
-
 def _avoiding(kinds: Collection[str], module: Module) -> Predicate:
     for kind in kinds:
         if "::" in kind or first_opset(kind) is not None:
             continue
-        found = {_full_name(op) for op in module.walk() if op.op_type == kind}
+        found = {full_name(op) for op in module.walk() if op.op_type == kind}
         if kind not in found:
             remedy = f"write {min(found)}" if found else "write domain::Name for a vendor operator"
             raise OptionError(f"`avoid_ops`: {unknown_operator(kind, 1)}; {remedy}")
     avoided = frozenset(kinds)
-    return lambda op: f"{_full_name(op)} is to be avoided" if _full_name(op) in avoided else None
+    return lambda op: f"{full_name(op)} is to be avoided" if full_name(op) in avoided else None
 
 
 def free_kept_ops(module: Module, options: Options, restrictions: Restrictions) -> None:

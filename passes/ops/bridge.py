@@ -16,7 +16,7 @@ from ...backend.encoding import Encoder
 from ...backend.tensors import tensor_message
 from ...frontend.declarations import TypeReader
 from ...frontend.loading import lower
-from ...ir.core import ABSENT, NEWEST_OPSET, Op, Port, Region, Value
+from ...ir.core import ABSENT, NEWEST_OPSET, Op, Port, Region, Value, full_name
 from ...ir.dims import Dim, named, unknown
 from ...ir.module import Function, Module, ir_version_for, opsets_of
 from ...ir.schemas import since_opset
@@ -36,7 +36,7 @@ _CORRECTED_BODIES = frozenset(
 
 
 def _since(op: Op, version: int) -> int | None:
-    return since_opset(f"{op.domain}::{op.op_type}" if op.domain else op.op_type, version)
+    return since_opset(full_name(op), version)
 
 
 def _schema(op: Op) -> Any:

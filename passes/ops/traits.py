@@ -47,16 +47,21 @@ class Trait(enum.Flag):
     ADDS_BIAS = enum.auto()
     # May take a weighted mean, so a shift passes through, but the sum then rounds at the shift's magnitude.
     AVERAGES = enum.auto()
+    # Reads only the shape of its operand.
+    MEASURES = enum.auto()
+    # Divides its first operand by a statistic that it computes from that operand.
+    NORMALIZES = enum.auto()
 
 
 _BASIC = Trait.ROUNDS_ALIKE | Trait.TRACKED
+_NORMALIZATION = Trait.NORMALIZES | Trait.MAGNIFIES
 # An operator has at most one row.
 _ROWS = {
     "Reshape Flatten Squeeze Unsqueeze": Trait.MOVES | Trait.SELECTS | Trait.RESHAPES | Trait.TRACKED,
     "Expand Gather Slice Transpose": Trait.MOVES | Trait.SELECTS | Trait.TRACKED,
     "Tile": Trait.MOVES | Trait.SELECTS,
     "Concat Split": Trait.MOVES | Trait.ALONG_AXIS | Trait.TRACKED,
-    "LpNormalization": Trait.KEEPS_TYPE | Trait.ALONG_AXIS | Trait.MAGNIFIES,
+    "LpNormalization": Trait.KEEPS_TYPE | Trait.ALONG_AXIS | _NORMALIZATION,
     "TopK": Trait.ALONG_AXIS,
     """Asinh Atan BitwiseNot Cosh Exp Expm1 IsInf IsNaN LeakyRelu Round Shrink Sign Sinh Softsign Tan
     ThresholdedRelu""": Trait.UNARY,
@@ -83,15 +88,17 @@ _ROWS = {
     "DequantizeLinear DequantizePacked DynamicQuantizeLinear QuantizeLinear": Trait.QUANTIZES,
     # It is not tracked, because an output may need it, and a second run must then leave it unchanged.
     "Identity": Trait.UNARY | Trait.MOVES,
-    "CastLike ConstantOfShape If Range ReduceProd ReduceSum Shape Size": Trait.TRACKED,
+    "CastLike ConstantOfShape If Range ReduceProd ReduceSum": Trait.TRACKED,
+    "Shape Size": Trait.TRACKED | Trait.MEASURES,
     "ReduceMax ReduceMin": Trait.TRACKED | Trait.PICKS,
     """CumProd CumSum Hardmax LRN LogSoftmax PRelu ReverseSequence RotaryEmbedding Scatter ScatterElements
     ScatterND Softmax""": Trait.KEEPS_TYPE,
     "Clip Trilu": Trait.KEEPS_TYPE | Trait.PICKS,
-    "GroupNormalization MeanVarianceNormalization": Trait.KEEPS_TYPE | Trait.MAGNIFIES,
-    "InstanceNormalization": Trait.KEEPS_TYPE | Trait.MAGNIFIES | Trait.ADDS_BIAS,
-    "LayerNormalization": Trait.MAGNIFIES | Trait.ADDS_BIAS,
-    "RMSNormalization ReduceLogSum": Trait.MAGNIFIES,
+    "GroupNormalization MeanVarianceNormalization": Trait.KEEPS_TYPE | _NORMALIZATION,
+    "InstanceNormalization": Trait.KEEPS_TYPE | _NORMALIZATION | Trait.ADDS_BIAS,
+    "LayerNormalization": _NORMALIZATION | Trait.ADDS_BIAS,
+    "RMSNormalization": _NORMALIZATION,
+    "ReduceLogSum": Trait.MAGNIFIES,
     "Conv ConvTranspose Gemm": Trait.WEIGHS | Trait.ADDS_BIAS,
     "MatMul": Trait.WEIGHS,
     """Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform
@@ -117,6 +124,8 @@ SATURATING = frozenset(having(Trait.SATURATES))
 MAGNIFYING = frozenset(having(Trait.MAGNIFIES))
 BIASED = frozenset(having(Trait.ADDS_BIAS))
 AVERAGING = frozenset(having(Trait.AVERAGES))
+MEASURING = frozenset(having(Trait.MEASURES))
+NORMALIZATIONS = frozenset(having(Trait.NORMALIZES))
 POOLS = having(Trait.POOLS)
 SELECTIONS = having(Trait.SELECTS)
 RESHAPES = having(Trait.RESHAPES)

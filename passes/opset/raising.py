@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...ir import wire
-from ...ir.core import NEWEST_OPSET, Op, kind_of, store
+from ...ir.core import NEWEST_OPSET, Op, has_references, kind_of, store
 from ...ir.errors import OptionError
 from ...ir.module import Module, ir_version_for, opsets_of
 from ..inference.engine import Inference
@@ -37,7 +37,7 @@ def raise_opset(module: Module, target: int) -> None:
     for op in ops:
         store(op, "version", target)
         op.attributes = {name: each for name, each in op.attributes.items() if name != "consumed_inputs"}
-        if not any(attribute.reference is not None for attribute in op.attributes.values()):
+        if not has_references(op):
             store(op, "kind", kind_of("", op.op_type, target))
     module.ir_version = max(module.ir_version, ir_version_for(target))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ir import fields
 from ...ir.builder import tensor_type
-from ...ir.core import Port, Region, Value, store
+from ...ir.core import Port, Region, Value, declared_type, set_declared, store
 from ...ir.dims import Dim, names_a_size, symbols, unknown
 from ...ir.errors import OptionError
 from ...ir.module import Module
@@ -112,7 +112,7 @@ def _set_shapes(graph: Region, shapes: Mapping[str, Sequence[int | str | None]])
         if param is None or not isinstance(param.type, TensorType):
             names = ", ".join(f"'{each}'" for each in params)
             raise OptionError(f"the model has no tensor input '{name}'; its inputs are {names}")
-        old, new = param.declared.type if param.declared else param.type, tensor_type(param.dtype, dims)
+        old, new = declared_type(param), tensor_type(param.dtype, dims)
         old_shape = old.shape if isinstance(old, TensorType) else None
         if old_shape is not None and len(old_shape) != len(dims):
             reader = f", as {param.users[0].label} reads it" if param.uses else ""
@@ -131,7 +131,7 @@ def _set_shapes(graph: Region, shapes: Mapping[str, Sequence[int | str | None]])
         _declare(param, new)
     follows = {was: sizes.pop() for was, sizes in bound.items() if len(sizes) == 1}
     for param in graph.params:
-        said = param.declared.type if param.declared else param.type
+        said = declared_type(param)
         followed = map_shapes(said, lambda shape: tuple(follows.get(dim, dim) for dim in shape))
         if param.name not in shapes and followed != said:
             _declare(param, followed)
@@ -139,7 +139,7 @@ def _set_shapes(graph: Region, shapes: Mapping[str, Sequence[int | str | None]])
 
 def _declare(value: Value, type_: Type | None) -> None:
     store(value, "type", type_)
-    value.declared = Declaration(type_, None, value.declared.extra if value.declared else b"")
+    set_declared(value, type_)
 
 
 def _freeze(graph: Region) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...ir.clone import Cloner
-from ...ir.core import ABSENT, Op, Port, Region, Value, store
+from ...ir.core import ABSENT, Op, Port, Region, Value, set_declared, store
 from ...ir.dims import Dim, symbols, unknown
 from ...ir.module import Module
 from ...ir.tracking import Doubt, Edits, outdate_results
@@ -80,9 +80,7 @@ def _declare_calls(module: Module, edits: Edits, inference: Inference) -> None:
             for result, type_ in zip(op.results, types, strict=False):
                 if type_ is not None and edits.values.get(result):
                     store(result, "type", type_)
-                    result.declared = Declaration(
-                        type_, None, result.declared.extra if result.declared else b""
-                    )
+                    set_declared(result, type_)
 
 
 def _infer(module: Module, root: Region, edits: Edits) -> None:

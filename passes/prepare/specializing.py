@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import attrs
 import numpy as np
 
-from ...ir.core import Region, Value
+from ...ir.core import Region, Value, declared_type
 from ...ir.dims import MAX_SIZE, Dim, Symbol, names_a_size
 from ...ir.dtypes import DType
 from ...ir.errors import OptionError, printable
@@ -64,7 +64,7 @@ def matched(given: Mapping[str, T], names: Iterable[str], literal: Iterable[str]
 
 
 def _declared(param: Value) -> Shape | None:
-    type_ = param.declared.type if param.declared else param.type
+    type_ = declared_type(param)
     return type_.shape if isinstance(type_, TensorType) else None
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ....ir.core import Op, Region
+from ....ir.core import Op, Region, has_references
 from ....ir.module import Function, Module
 from ....ir.schemas import schema_of
 from ....ir.types import Type
@@ -34,8 +34,7 @@ class _ThroughCalls(Inference):
     def _call(self, op: Op) -> Inferred:
         function = self._module.callee(op)
         if function is None:
-            is_referring = any(each.reference is not None for each in op.attributes.values())
-            return list(_by_schema(op)) if is_referring else super()._call(op)
+            return list(_by_schema(op)) if has_references(op) else super()._call(op)
         body, known = function.body, self._signatures.setdefault(function, {})
         types = tuple(shapeless(op.operand(index).type) for index in range(len(body.params)))
         if types not in known:

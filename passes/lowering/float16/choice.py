@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from ....ir.core import Op, Value
 from ....ir.dtypes import DType
 from ....ir.tensor import SMALL
-from ...ops.traits import MOVEMENT
-from .operators import HEAVY, MEASURING, operator_of
+from ...ops.traits import MEASURING, MOVEMENT
+from .operators import HEAVY, operator_of
 from .units import Unit
 
 # A Cast in a loop counts as this many outside it.

@@ -8,9 +8,10 @@ from ....ir.analysis.rounding import step_operands
 from ....ir.attributes import Kind
 from ....ir.core import Op, Value
 from ....ir.module import Module
-from ...ops.traits import BIASED, MOVEMENT, QUANTIZERS
+from ...ops.resize import RESIZES
+from ...ops.traits import BIASED, MOVEMENT, NORMALIZATIONS, QUANTIZERS
 from .estimation import Ranges, is_square, terms_of
-from .operators import ALWAYS_FLOAT32, HEAVY, NORMALIZATIONS, POLES, POSITIONS, operator_of
+from .operators import ALWAYS_FLOAT32, HEAVY, POLES, POSITIONS, operator_of
 from .ranges import LARGE_SCALE, LARGEST, SMALLEST
 from .units import Unit, Use, is_float32
 
@@ -55,7 +56,7 @@ class Hazards:
     def _is_unsafe(self, op: Op) -> bool:
         kind = operator_of(op)
         if kind in ALWAYS_FLOAT32 or kind in POSITIONS or step_operands(op):
-            return kind not in ("Resize", "Upsample")  # their scales are float32 by their schema
+            return kind not in RESIZES  # their scales are float32 by their schema
         if is_square(op) or (kind in POLES and self._may_vanish(op.operand(POLES[kind]))):
             return True
         numbers = [

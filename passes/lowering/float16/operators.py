@@ -7,12 +7,8 @@ import math
 from ....ir.attributes import Kind
 from ....ir.core import Op
 from ....ir.schemas import first_opset
-from ...ops.traits import LAYERS, QUANTIZERS, RANDOM
+from ...ops.traits import LAYERS, NORMALIZATIONS, QUANTIZERS, RANDOM
 
-NORMALIZATIONS = frozenset(
-    """GroupNormalization InstanceNormalization LayerNormalization LpNormalization MeanVarianceNormalization
-    RMSNormalization""".split()
-)
 RECURRENT = frozenset({"GRU", "LSTM", "RNN"})
 PRODUCTS = frozenset({*LAYERS, "DeformConv", "Einsum"})
 # These hold the weights and do most of the arithmetic, so they are worth their Casts.
@@ -20,8 +16,6 @@ HEAVY = PRODUCTS | RECURRENT | {"Attention"}
 SUMS = frozenset({"CumSum", "ReduceL1", "ReduceSum"})
 # Their results have no useful bound, however small the operands are.
 EXPLOSIVE = frozenset("Cosh CumProd Det Exp Expm1 ReduceProd Sinh Tan".split())
-# These read only the shape of their operand.
-MEASURING = frozenset({"Shape", "Size"})
 # The attribute that sets the type of the result.
 TYPE_ATTRIBUTES = {"Cast": "to", "Constant": "value", "ConstantOfShape": "value", "SequenceEmpty": "dtype"}
 

@@ -14,7 +14,8 @@ from ....ir.module import Function, Module
 from ....ir.schemas import schema_of
 from ....ir.types import OptionalType, SequenceType, TensorType
 from ...ops.control import Iteration, state_offsets
-from .operators import MEASURING, TYPE_ATTRIBUTES, operator_of
+from ...ops.traits import MEASURING
+from .operators import TYPE_ATTRIBUTES, operator_of
 
 Use: TypeAlias = tuple[Op, int]
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from ....ir.core import Port, Region, Value, store
+from ....ir.core import Port, Region, Value, declared_type, store
 from ....ir.dims import Dim
 from ....ir.errors import OptionError
 from ....ir.module import Module
@@ -57,7 +57,7 @@ def _check_name(graph: Region, new: Dim, axes: Mapping[Value, int]) -> None:
 
 def _set_dynamic(graph: Region, new: Dim, axes: Mapping[Value, int]) -> None:
     """A model that takes any batch only needs to declare the new one."""
-    types = [(param.declared.type if param.declared else param.type, axis) for param, axis in axes.items()]
+    types = [(declared_type(param), axis) for param, axis in axes.items()]
     olds = {type_.shape[axis] for type_, axis in types if isinstance(type_, TensorType) and type_.shape}
 
     def declared(said: Declaration) -> Declaration:

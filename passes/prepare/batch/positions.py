@@ -12,7 +12,7 @@ from ...ops.axes import normal_axes
 from ...ops.reshape import Reshape
 from ...ops.reshaping import reshape_plan
 from ...ops.slice import Slice
-from ...ops.traits import RANDOM, RESHAPES
+from ...ops.traits import MEASURING, RANDOM, RESHAPES
 from .building import BatchBuilder, Size
 from .places import FRONT, Batch, Blocked, Place, can_move
 from .steps import Places, Step, mapped_step
@@ -186,7 +186,7 @@ def _by_coordinates(batch: Batch, op: Op, given: Places) -> Step:
 
 
 _STEPS: dict[str, Callable[[Batch, Op, Places], Step]] = {
-    **dict.fromkeys(("Shape", "Size"), _measure),
+    **dict.fromkeys(MEASURING, _measure),
     **dict.fromkeys(("CastLike", *RANDOM - {"Multinomial"}), _like_first),
     **dict.fromkeys(RESHAPES, _reshape),
     **dict.fromkeys(("GatherND", "ScatterND"), _by_coordinates),

@@ -14,7 +14,7 @@ from ...ops.axes import broadcasts_into, permutation
 from ...ops.control import Iteration, state_offsets
 from ...ops.effects import is_deterministic
 from ...ops.portability import is_exotic
-from ...ops.traits import BROADCASTING, UNARY
+from ...ops.traits import BROADCASTING, MEASURING, UNARY
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .branches import must_fail, splice
@@ -53,7 +53,7 @@ def _cannot_fail(op: Op) -> bool:
     if op.kind in BROADCASTING and (op.result.dtype in FLOATS or op.kind not in ("Div", "Mod", "Pow")):
         shapes = [operand.shape for operand in op.operands]
         return any(all(broadcasts_into(shape, largest) for shape in shapes) for largest in shapes)
-    return op.kind in ("Shape", "Size")
+    return op.kind in MEASURING
 
 
 @rule("Loop", "Scan", exact=True)
