@@ -28,6 +28,8 @@ from onnxlathe.passes.ops.slice import Window
             "Split Sub",
         ),
         ("squeezed_slice", "a = Slice(x, [2], [3], [1]) y = Squeeze(a, [1])", "Gather"),
+        # The Squeeze fails unless the row exists.
+        ("squeezed_slice", "a = Slice(x, [1], [2]) y = Squeeze(a, [0])", "Gather"),
         ("reshaped_gather", "a = Gather<axis = 1>(x, i1) y = Unsqueeze(a, [1])", "Gather"),
         (
             "concat_chain",
@@ -98,7 +100,6 @@ def test_fires(rule, body, left):
             "squeezed_slice",
             "u = Unsqueeze(x, [0]) s = Sin(u) a = Slice(s, [2], [3], [2]) y = Squeeze(a, [0])",
         ),
-        ("squeezed_slice", "a = Slice(x, [1], [2]) y = Squeeze(a, [0])"),
         ("squeezed_slice", "a = Slice(x, [2], [3], [1]) y = Squeeze(a)"),
         ("squeezed_slice", "a = Slice(x, [2,1], [3,3], [1,2]) y = Squeeze(a, [1])"),
         ("squeezed_slice", f"a = Slice(x, [-1], [{MAX}]) y = Squeeze(a, [0])"),
