@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import attrs
 import numpy as np
 
 from ...ir.attributes import REDUCTIONS
@@ -44,10 +43,9 @@ def reshape_without_allowzero(op: Op, build: Rewriter) -> Value | None:
     if not reshape.allow_zero:
         return None
     x, target = op.operands
-    plain = attrs.evolve(reshape, allow_zero=False)
     entries = reshape.target
     # With allowzero, no entry beside a -1 may be 0.
-    if entries is None or not (-1 in entries or not plain.may_copy or plain.sizes(x.shape) == list(entries)):
+    if entries is None or not (-1 in entries or reshape.gives(x.shape, entries)):
         rank = known(static_size(target, 0), "the rank of its result")
         column = build.op("Reshape", x, shape=[-1, *[1] * (rank - 1)])
         x = build.op("Expand", column, cast(build, cast(build, target, DType.BOOL), DType.INT64))

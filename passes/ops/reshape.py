@@ -39,18 +39,30 @@ class Reshape:
         return self.target is None or not all(entry == -1 or is_positive(entry) for entry in self.target)
 
     def sizes(self, source: Shape | None) -> list[Dim | None]:
-        """The dimension that each known entry gives for an operand of this shape, or None for an inferred
-        one.
+        """The dimension that each entry gives for an operand of this shape, in the runs that succeed.
+
+        It is None where the entry is inferred or not known.
         """
         target = self.target or ()
         return [_entry_size(target, position, source, self.allow_zero) for position in range(len(target))]
 
+    def gives(self, source: Shape | None, shape: Shape) -> bool:
+        """Whether the target, without `allow_zero`, takes `source` to `shape` and never fails on a 0.
 
-def _copies_same(entry: Dim, position: int, source: Shape | None) -> bool:
-    """Whether an entry that is 0 in some run copies a dimension that is also 0, or makes the op fail."""
-    if source is None:
-        return False
-    return position >= len(source) or vanishes_with(source[position], entry)
+        The two shapes must have the same number of elements. A rewrite needs this and not `sizes`, which
+        assumes that the op succeeds.
+        """
+        return self.target is not None and all(
+            entry == -1 or _entry_gives(entry, size, (source or ())[position : position + 1])
+            for position, (entry, size) in enumerate(zip(self.target, shape, strict=True))
+        )
+
+
+def _entry_gives(entry: Dim, size: Dim, copied: Shape) -> bool:
+    """`copied` holds the dimension that a 0 would copy, if the operand has one."""
+    if entry == 0:
+        return size in copied
+    return entry == size and (is_positive(entry) or any(vanishes_with(dim, entry) for dim in copied))
 
 
 def _entry_size(target: Shape, position: int, source: Shape | None, allow_zero: bool) -> Dim | None:
@@ -62,7 +74,8 @@ def _entry_size(target: Shape, position: int, source: Shape | None, allow_zero: 
         return entry
     if source is None or not at_least(entry, 0):
         return None
-    if _copies_same(entry, position, source):
+    # If the entry is 0, it has nothing to copy and the op fails, or it copies a dimension that is also 0.
+    if position >= len(source) or vanishes_with(source[position], entry):
         return entry
     # If the entry is 0, the source is empty. With the other dimensions positive, no copy can make it fit.
     others = [source[i] if e == 0 and i < len(source) else e for i, e in enumerate(target) if i != position]

@@ -41,8 +41,7 @@ def _with_same_target(op: Op, source: Value, build: Rewriter) -> Value | None:
         return build.op("Reshape", source, op.operands[1], **op.attributes)
     if target is None or op.result.shape is None:
         return None
-    sizes = reshape.sizes(source.shape)
-    if all(entry == -1 or a == b for entry, a, b in zip(target, sizes, op.result.shape, strict=True)):
+    if reshape.gives(source.shape, op.result.shape):
         return build.op("Reshape", source, op.operands[1])
     if op.version >= 14 and target == op.result.shape:
         return build.op("Reshape", source, op.operands[1], allowzero=1)

@@ -58,6 +58,15 @@ def test_a_zero_in_a_target_does_not_copy():
     lowered(model, 13, feeds=feeds)
 
 
+@pytest.mark.parametrize("shape", [("n",), ("n", 1, 1)])
+def test_a_dimension_that_may_be_zero_does_not_come_to_copy(shape):
+    model = f"""g (float[{",".join(map(str, shape))}] x) => (float[?,?] y) <int64[1] one = {{1}}> {{
+        n = Shape<end=1>(x) t = Concat<axis=0>(one, n) y = Reshape<allowzero=1>(x, t)
+    }}"""
+    feeds = [{"x": np.ones((n, *shape[1:]), np.float32)} for n in (3, 0)]
+    lowered(model, 13, feeds=feeds, skip=["constant_reshape_target"])
+
+
 def test_a_target_without_zeros_needs_no_copy():
     assert op_types(lowered(typed("y = Reshape<allowzero=1>(x, [-1,8])"), 13)) == ["Reshape"]
 

@@ -1,3 +1,4 @@
+import numpy as np
 import onnx
 import pytest
 from harness import check, fired_on_malformed, typed, untyped
@@ -101,6 +102,14 @@ def test_a_minus_one_is_not_put_beside_a_size_that_may_be_zero():
         t = Concat<axis = 0>(a, [1], c) y = Reshape<allowzero = 1>(x, t)"""
     result = check(typed(body, "float[n,k,6]"))
     assert all(-1 not in onnx.numpy_helper.to_array(tensor) for tensor in result.graph.initializer)
+
+
+def test_a_target_is_not_reused_where_a_zero_in_it_would_copy_a_positive_dimension():
+    model = """g (float[a,b] x, int64[1] all) => (float[?,?] y) <int64[2] swap = {1, 0}> {
+        flat = Reshape(x, all) same = Transpose<perm = [0]>(flat)
+        s = Shape(x) t = Gather(s, swap) y = Reshape(same, t)
+    }"""
+    check(model, feeds=[{"x": np.ones((2, b), np.float32), "all": np.int64([-1])} for b in (3, 0)])
 
 
 def test_a_minus_one_of_the_source_proves_the_sizes_beside_it():
