@@ -79,3 +79,12 @@ def constant_reshape_target(op: Op, build: Rewriter) -> Value | None:
         return build.op("Reshape", x, shape=target)
     plan = reshape_plan(x.shape, shape, build.opset)
     return plan(build, x) if plan else None
+
+
+@rule("Squeeze", exact=True)
+def sorted_squeeze_axes(op: Op, build: Rewriter) -> Value | None:
+    """Sorts the axes of a Squeeze below opset 11, where onnx infers a wrong rank from unsorted ones."""
+    axes = list(op.ints("axes") or ())
+    if op.version >= 11 or axes == sorted(axes):
+        return None
+    return build.op("Squeeze", op.operands[0], axes=sorted(axes))

@@ -122,3 +122,17 @@ def test_a_minus_one_of_the_source_proves_the_sizes_beside_it():
 def test_flatten_takes_integers_from_opset_9(opset, left):
     body = "a = Unsqueeze<axes = [0]>(x) y = Flatten<axis = 3>(a)"
     check(typed(body, "float[n,k,l]", opset), left)
+
+
+@pytest.mark.parametrize(
+    ("opset", "axes", "fires"), [(10, "2,1", True), (10, "1,2", False), (11, "2,1", False)]
+)
+def test_the_axes_of_an_old_squeeze_are_sorted(opset, axes, fires):
+    # The source passes onnx's checker only because the Loop hides the rank.
+    model = f"""g (float[2,1,1,n] x, int64 trips) => (float[?,?] y) <bool yes = {{1}}> {{
+        a = Loop(trips, yes, x) <body = b (int64 i, bool c, float[] p) => (bool d, float[] q) {{
+            d = Identity(c) q = Tanh(p)
+        }}>
+        y = Squeeze<axes = [{axes}]>(a)
+    }}"""
+    check(model, opset=opset, **{"fires" if fires else "stays": "sorted_squeeze_axes"})
