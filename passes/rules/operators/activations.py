@@ -14,7 +14,7 @@ from ....ir.dtypes import DType
 from ...ops.clip import Clip
 from ...ops.portability import introduces
 from ...rewrite.rewriter import Rewriter
-from ...rule import rule
+from ...rule import off_by_default, rule
 from .formulas import (
     Product,
     build_before,
@@ -138,7 +138,7 @@ def mish(op: Op, build: Rewriter) -> bool:
     return _fuse_gate(op, softplus.operands[0], build, "Mish")
 
 
-@introduces("Swish")
+@off_by_default("onnxruntime fuses the Sigmoid and Mul into a faster kernel of its own, and MNN lacks Swish")
 @rule("Sigmoid", since=_SWISH_OPSET)
 def swish(op: Op, build: Rewriter) -> bool:
     """x * Sigmoid(a*x) -> Swish(x). It fires only at opset 24, since onnxruntime runs Swish at no other."""

@@ -181,6 +181,12 @@ def test_a_negated_constant_that_is_not_folded_is_a_factor():
     assert left(body, opset=24, passes="operators") == "Neg Swish Mul"
 
 
+def test_swish_is_slower_so_a_target_opset_does_not_enable_it():
+    source = parse(model("s = Sigmoid(X) y = Mul(X, s)"))
+    assert op_types(onnxlathe.optimize(source, target_opset=24))[-2:] == ["Sigmoid", "Mul"]
+    assert op_types(onnxlathe.optimize(source, target_opset=24, enable="swish"))[-1] == "Swish"
+
+
 def test_swish_leaves_doubles():
     left("s = Sigmoid(X) y = Mul(X, s)", opset=24, dtype="double", stays="swish")
 
