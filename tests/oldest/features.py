@@ -45,7 +45,7 @@ class OldestStack(unittest.TestCase):
             (stored,) = onnxlathe.optimize(model).graph.initializer
             self.assertEqual(stored.raw_data, data)
             (tensor,) = onnxlathe.lower(model).graph.initializers.values()
-            with self.assertRaisesRegex(onnxlathe.ModelError, "upgrade it"):
+            with self.assertRaisesRegex(onnxlathe.ModelError, "upgrade NumPy"):
                 tensor.array()
 
     def test_a_function_body_is_used(self):
@@ -72,7 +72,7 @@ class OldestStack(unittest.TestCase):
 
     def test_a_check_that_onnxruntime_is_too_old_for_says_so(self):
         model = testing.parse("g (float[2] x) => (bfloat16[2] y) { y = Cast <to = 16> (x) }")
-        with Runner(model) as runner, self.assertRaisesRegex(RunError, "upgrade it"):
+        with Runner(model) as runner, self.assertRaisesRegex(RunError, "upgrade NumPy"):
             runner.run({"x": np.ones(2, np.float32)})
 
     def test_merged_weights_are_float32(self):
