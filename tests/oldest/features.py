@@ -72,7 +72,7 @@ class OldestStack(unittest.TestCase):
 
     def test_a_check_that_onnxruntime_is_too_old_for_says_so(self):
         model = testing.parse("g (float[2] x) => (bfloat16[2] y) { y = Cast <to = 16> (x) }")
-        with Runner(model) as runner, self.assertRaisesRegex(RunError, "upgrade NumPy"):
+        with Runner(model) as runner, self.assertRaisesRegex(RunError, "upgrade it"):
             runner.run({"x": np.ones(2, np.float32)})
 
     def test_merged_weights_are_float32(self):
