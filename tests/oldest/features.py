@@ -39,13 +39,16 @@ class OldestStack(unittest.TestCase):
         self.assertIn(sharding, nodes[0].SerializeToString())
 
     def test_tensors_that_numpy_cannot_hold_are_carried(self):
-        for data_type, dims, data in [(23, [2], b"\x21"), (TensorProto.INT8, [1] * 33, b"\x07")]:
+        for data_type, dims, data, message in [
+            (23, [2], b"\x21", "ml_dtypes has no type for f4e2m1; upgrade it"),
+            (TensorProto.INT8, [1] * 33, b"\x07", "more than the 32 axes .*; upgrade NumPy"),
+        ]:
             model = testing.parse("g () => (y) { y = Transpose(k) }", opset=23, ir_version=11)
             model.graph.initializer.add(name="k", data_type=data_type, dims=dims, raw_data=data)
             (stored,) = onnxlathe.optimize(model).graph.initializer
             self.assertEqual(stored.raw_data, data)
             (tensor,) = onnxlathe.lower(model).graph.initializers.values()
-            with self.assertRaisesRegex(onnxlathe.ModelError, "upgrade NumPy"):
+            with self.assertRaisesRegex(onnxlathe.ModelError, message):
                 tensor.array()
 
     def test_a_function_body_is_used(self):
