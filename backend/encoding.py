@@ -11,11 +11,11 @@ import attrs
 from ..ir import fields
 from ..ir.attributes import ELEMENT_KINDS, FIELDS, STRUCTURED_KINDS, Attribute, Kind
 from ..ir.core import Op, Region, Value
-from ..ir.dims import symbols
 from ..ir.errors import SaveError
+from ..ir.evaluation import input_symbols
 from ..ir.module import MAX_NESTING, Function, Import, Module
 from ..ir.tensor import SparseTensor, Tensor
-from ..ir.types import Declaration
+from ..ir.types import Declaration, retyped
 from ..ir.wire import FIXED32, MAX_MESSAGE, bytes_field, int_field, text_field, varint
 from .declarations import TypeWriter, is_complete
 from .message import Message
@@ -33,8 +33,7 @@ class Encoder:
     def __init__(self, module: Module, place: Placement | None = None, *, inferred: bool = True) -> None:
         self._module, self._place = module, place
         self._inferred = inferred and module.value_info_mode != "none"
-        sizes = (s for param in module.graph.params for dim in param.shape or () for s in symbols(dim))
-        self._types = TypeWriter({symbol.name for symbol in sizes if symbol.name})
+        self._types = TypeWriter({symbol.name for symbol in input_symbols(module.graph) if symbol.name})
         self._inner_types = self._types if module.value_info_mode == "all" else TypeWriter(None)
         self._names = Names(module, module.graph, module.opsets.get("", 0))
         self._attributes: dict[tuple[str, Attribute], bytes] = {}
@@ -129,13 +128,12 @@ class Encoder:
             for result in (
                 result for op in region.ops for result in op.results if of[result] not in returned
             ):
-                extra = result.declared.extra if result.declared else b""
                 # No runtime can work out the type that an op of an unknown domain gives.
                 needed = (
                     result.declared is not None and result.producer is not None and result.producer.domain
                 )
                 if (self._inferred or needed) and is_complete(result.type):
-                    declared = Declaration(result.type, None, extra)
+                    declared = retyped(result.declared, result.type)
                     entries.append(self._inner_types.value_info(of[result], declared))
         return b"".join([bytes_field(field, entry) for entry in entries])
 

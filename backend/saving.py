@@ -8,13 +8,11 @@ import itertools
 import logging
 import os
 import re
-from collections.abc import Iterator
 
 from ..collector import collector_paused
-from ..ir.attributes import STRUCTURED_KINDS
 from ..ir.dtypes import DType
 from ..ir.errors import OptionError, SaveError
-from ..ir.module import Module
+from ..ir.module import Module, stored_tensors
 from ..ir.storage import FileSpan, SourceFile, Unresolved, link_chain
 from ..ir.tensor import Tensor
 from ..ir.wire import MAX_MESSAGE
@@ -96,7 +94,7 @@ def _check_sources(module: Module, path: str, inline: bool, data_path: str | Non
         raise SaveError(f"{path}: this is the source's data file; choose another destination")
     if not module.external_data or len(module.files) > 1:
         return
-    for tensor in _tensors(module):
+    for tensor in stored_tensors(module):
         if isinstance(tensor.storage, Unresolved):
             location = dict(tensor.storage.entries).get("location", "")
             data = os.path.join(os.path.dirname(path), location)
@@ -109,18 +107,6 @@ def _check_sources(module: Module, path: str, inline: bool, data_path: str | Non
                 raise SaveError(
                     f"{path}: the weights in '{location}' were not read; use `load` on the model's file"
                 )
-
-
-def _tensors(module: Module) -> Iterator[Tensor]:
-    for region in module.regions():
-        held = [
-            item
-            for op in region.ops
-            for a in op.attributes.values()
-            if a.kind in STRUCTURED_KINDS
-            for item in a.items
-        ]
-        yield from (item for item in [*region.initializers.values(), *held] if isinstance(item, Tensor))
 
 
 def _write(

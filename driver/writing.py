@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .backend import emission, saving
 from .collector import collector_paused
-from .ir.module import Module
+from .ir.module import Module, has_pending_edits
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def _redeclare(module: Module) -> None:
     emission.require_module(module)
-    if any(root.edits is not None and root.edits.are_pending for root in module.roots):
+    if has_pending_edits(module):
         from .passes.prepare.redeclaring import redeclare
 
         with collector_paused(), emission.refusing():

@@ -18,6 +18,7 @@ from ..ir.attributes import ELEMENT_KINDS, FIELDS, REGION_KINDS, STRUCTURED_KIND
 from ..ir.core import ABSENT, NEWEST_OPSET, Op, Port, Region, Value, store
 from ..ir.errors import ModelError
 from ..ir.module import MAX_NESTING, Function, Import, Module
+from ..ir.op import domain_key
 from ..ir.tensor import SMALL, SparseTensor, Tensor
 from ..ir.types import Declaration, Type
 from .declarations import TypeReader
@@ -188,12 +189,14 @@ class Lowering:
                 )
             proto.ClearField("attribute")
         written = take_text(proto, "domain")
-        domain = "" if written is None or written == "ai.onnx" else written
+        domain = domain_key(written)
         name, overload = take_text(proto, "name"), take_text(proto, "overload")
         extra = rest(proto, "op_type", "input", "output")
         version = self._opsets.get(domain, 0)
         op = Op(op_type, operands, results, attributes, domain, version, name, overload, written, extra)
-        if extra and getattr(proto, "device_configurations", True) and _is_sharded(extra):
+        # The classes of an onnx before 1.18 lack the field, so it is looked for on the wire.
+        may_be_sharded = extra and getattr(proto, "device_configurations", True)
+        if may_be_sharded and wire.has_field(extra, fields.Node.DEVICE_CONFIGURATIONS):
             self._pinned.update(value.name for value in [*operands, *results] if value.name)
         return op
 
@@ -245,16 +248,6 @@ class Lowering:
         return self._types.type(item)
 
 
-def _is_sharded(node: bytes) -> bool:
-    """Read from the wire, since the classes of an onnx before 1.18 lack the field."""
-    at = 0
-    while at < len(node):
-        number, _, _, at = wire.read_field(node, at)
-        if number == fields.Node.DEVICE_CONFIGURATIONS:
-            return True
-    return False
-
-
 def _declare(value: Value, type_: Type | None, declared: Declaration) -> None:
     store(value, "type", type_)
     store(value, "declared", declared)
@@ -262,9 +255,9 @@ def _declare(value: Value, type_: Type | None, declared: Declaration) -> None:
 
 def _imports(entries: Iterable[OperatorSetIdProto]) -> tuple[dict[str, int], list[Import]]:
     written = [(text(entry.domain), entry.version, entry.SerializeToString()) for entry in entries]
-    opsets = {"" if domain == "ai.onnx" else domain: version for domain, version, _ in written}
+    opsets = {domain_key(domain): version for domain, version, _ in written}
     opsets.update((domain, version) for domain, version, _ in written if not domain)
-    standard = [("" if domain == "ai.onnx" else domain, encoded) for domain, _, encoded in written]
+    standard = [(domain_key(domain), encoded) for domain, _, encoded in written]
     return opsets, [(domain, opsets[domain], encoded) for domain, encoded in standard]
 
 

@@ -13,6 +13,7 @@ from ..ir.dtypes import DType
 from ..ir.errors import ModelError
 from ..ir.storage import FileSpan, Unresolved
 from ..ir.tensor import SparseTensor, Storage, Tensor, pack, packed_size
+from ..ir.types import MAX_RANK
 from .external import DataFiles
 from .messages import rest, take_text, text
 from .scanner import Scanner
@@ -20,8 +21,8 @@ from .scanner import Scanner
 if TYPE_CHECKING:
     from onnx import SparseTensorProto, TensorProto
 
-# NumPy's limits, the second of which binds even an empty array.
-_MAX_RANK, _MAX_ELEMENTS = 64, 2**58
+# This limit of NumPy binds even an empty array.
+_MAX_ELEMENTS = 2**58
 _INT32_FIELD = ("int32_data", fields.Tensor.INT32_DATA)
 _TYPED_FIELDS = {
     DType.FLOAT: ("float_data", fields.Tensor.FLOAT_DATA),
@@ -49,7 +50,7 @@ class TensorReader:
             raise ModelError(
                 f"tensor '{name}' has no element type or a negative dimension; export the model again"
             )
-        if len(shape) > _MAX_RANK or (0 in shape and math.prod(filter(None, shape)) > _MAX_ELEMENTS):
+        if len(shape) > MAX_RANK or (0 in shape and math.prod(filter(None, shape)) > _MAX_ELEMENTS):
             raise ModelError(f"tensor '{name}' has a shape that no array can have; export the model again")
         needed = math.prod(shape) if dtype == DType.STRING else packed_size(dtype, math.prod(shape))
         storage: Storage

@@ -17,7 +17,7 @@ from .errors import OptionError
 from .module import Module
 from .tensor import SparseTensor, Tensor
 from .tracking import Doubt, edits_of, element_type, outdate_results, outdate_uses, type_source, watch
-from .types import Declaration, TensorType, Type
+from .types import TensorType, Type, retyped
 
 
 def assign(target: Value | Op | Region, member: str, new: Any) -> None:
@@ -123,8 +123,8 @@ def _declare(value: Value, type_: Type | None, doubt: Doubt) -> None:
     edits.element_types.pop(value, None)
     for user, index in value.uses:
         if user.is_terminator and (region := user.region) is not None and type_ is not None:
-            name, old = region.ports[index].name, region.ports[index].declared
-            region.ports[index] = Port(name, Declaration(type_, None, old.extra if old else b""))
+            port = region.ports[index]
+            region.ports[index] = Port(port.name, retyped(port.declared, type_))
             edits.outputs.pop((region, value), None)
 
 
@@ -160,8 +160,15 @@ def _doubt(value: Value, data: Tensor) -> Doubt:
     return Doubt.CONTENTS if is_same and not sets_sizes and not scales else Doubt.TYPE
 
 
+def _can_define(region: Region, value: object) -> bool:
+    """Whether this is a value that no op and no other region defines."""
+    if not isinstance(value, Value) or value is ABSENT:
+        return False
+    return value.producer is None and value.home in (None, region)
+
+
 def set_initializer(region: Region, value: Value, given: Any) -> None:
-    if not isinstance(value, Value) or value is ABSENT or value.producer or value.home not in (None, region):
+    if not _can_define(region, value):
         raise OptionError(
             f"{value!r} is not an input or initializer of this region; use `module.value` or `build.constant`"
         )
@@ -203,12 +210,7 @@ def _set_params(region: Region, given: Iterable[Value]) -> None:
     """
     values, old = list(given), set(region.params)
     for value in values:
-        if (
-            not isinstance(value, Value)
-            or value is ABSENT
-            or value.producer
-            or value.home not in (None, region)
-        ):
+        if not _can_define(region, value):
             raise OptionError(f"{value!r} cannot become an input; use `build.input` and `replace_uses`")
         if value not in old and isinstance(region.owner, Module):
             check_name(region, value.name, value)

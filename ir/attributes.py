@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from . import fields
+
+if TYPE_CHECKING:
+    from .region import Region
 
 
 class Kind(enum.IntEnum):
@@ -72,6 +76,24 @@ class Attribute:
         if self.value is None:
             return ()
         return tuple(self.value) if self.kind in ELEMENT_KINDS else (self.value,)
+
+
+def regions_in(attributes: Mapping[str, Attribute]) -> tuple[Region, ...]:
+    return tuple(item for each in attributes.values() if each.kind in REGION_KINDS for item in each.items)
+
+
+def map_regions(attribute: Attribute, change: Callable[[Region], Region]) -> Attribute:
+    """The attribute with other regions. One that holds none is returned as it is."""
+    if attribute.kind not in REGION_KINDS or attribute.value is None:
+        return attribute
+    regions = tuple(map(change, attribute.items))
+    return attrs.evolve(attribute, value=regions[0] if attribute.kind == Kind.GRAPH else regions)
+
+
+def named_regions(attributes: Mapping[str, Attribute]) -> list[tuple[str, Region]]:
+    """Each region with the name of the attribute that holds it."""
+    held = {name: each for name, each in attributes.items() if each.kind in REGION_KINDS}
+    return [(name, region) for name, each in held.items() for region in each.items]
 
 
 REDUCTIONS = tuple(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .attributes import MOVED, REGION_KINDS, TYPED_LIKE_DATA
+from .attributes import MOVED, TYPED_LIKE_DATA, regions_in
 from .conversion import attribute_for, make_attribute, operand_type, tensor_of
 from .core import ABSENT, Op, Port, Region, Value, kind_of, store
 from .dims import Dim, named, unknown
@@ -22,10 +22,13 @@ __all__ = ["Builder", "check_regions", "make_attribute", "tensor_type"]
 
 def tensor_type(dtype: DType, shape: Sequence[Dim | str | None] | None = None) -> TensorType:
     """A tensor type. In the shape, a string names a dimension and None is an unknown dimension."""
-    if shape is None:
-        return TensorType(dtype)
-    dims = (unknown() if d is None else named(d) if isinstance(d, str) else d for d in shape)
-    return TensorType(dtype, tuple(dims))
+    return TensorType(dtype, None if shape is None else tuple(map(_dim, shape)))
+
+
+def _dim(given: Dim | str | None) -> Dim:
+    if isinstance(given, str):
+        return named(given)
+    return unknown() if given is None else given
 
 
 def check_regions(regions: Sequence[Region], place: Region, held: Sequence[Region] = ()) -> None:
@@ -266,8 +269,7 @@ class Builder:
         check_values(values, may_omit=True)
         if not isinstance(name, str | None):
             raise OptionError(f"the name of {draft.op_type} must be text, not {type(name).__name__}")
-        held = [each for each in draft.attributes.values() if each.kind in REGION_KINDS]
-        check_regions([region for each in held for region in each.items], self.region)
+        check_regions(regions_in(draft.attributes), self.region)
         if fault := violation(typed(draft)):
             raise OptionError(fault)
 

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 
 import attrs
 
-from .attributes import REGION_KINDS, Attribute, Kind
+from .attributes import Attribute, map_regions
 from .core import Op, Port, Region, Value
+from .op import is_opaque
 from .tensor import SparseTensor, Tensor
 
 
@@ -47,16 +48,11 @@ class Cloner:
                 if attribute.reference not in self.arguments:
                     continue
                 attribute = self.arguments[attribute.reference]
-            if attribute.kind in REGION_KINDS and attribute.value is not None:
-                copies = tuple(self.region(region) for region in attribute.items)
-                attribute = attrs.evolve(
-                    attribute, value=copies[0] if attribute.kind == Kind.GRAPH else copies
-                )
-            attributes[name] = attribute
+            attributes[name] = map_regions(attribute, self.region)
         operands, results = self.mapped(op.operands), [self._value(result) for result in op.results]
         copy = Op(op.op_type, operands, results, attributes, op.domain, op.version, self._name(op.name))
         copy.overload, copy.extra = op.overload, op.extra
-        if self.arguments is None and op.kind[0] == "?":
+        if self.arguments is None and is_opaque(op):
             copy.make_opaque()
         copy.move_before(anchor)
         return copy

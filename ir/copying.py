@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import attrs
 
 from ..collector import collector_paused
-from .attributes import REGION_KINDS, Attribute, Kind
+from .attributes import Attribute, map_regions
 from .core import ABSENT, Op, Region, Value, store
 from .module import Function, Module
 from .tracking import Edits
@@ -57,12 +57,7 @@ class _Copier:
         return [self._value(value) for value in values]
 
     def _attributes(self, attributes: dict[str, Attribute]) -> dict[str, Attribute]:
-        copies = dict(attributes)
-        for name, each in attributes.items():
-            if each.kind in REGION_KINDS and each.value is not None:
-                regions = tuple(self.region(region) for region in each.items)
-                copies[name] = attrs.evolve(each, value=regions[0] if each.kind == Kind.GRAPH else regions)
-        return copies
+        return {name: map_regions(each, self.region) for name, each in attributes.items()}
 
     def _op(self, op: Op) -> Op:
         parts = self._all(op.operands), self._all(op.results), self._attributes(op.attributes)

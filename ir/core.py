@@ -5,9 +5,19 @@ depended on the old state. The passes keep those facts correct themselves, so th
 `discard` and the like.
 """
 
-from .op import NEWEST_OPSET, Op, full_name, has_references, kind_of
-from .region import Port, Region
-from .value import ABSENT, MAX_ELEMENTS, TRACKED_TYPES, Value, declared_type, set_declared, store, store_type
+from .op import NEWEST_OPSET, Op, domain_key, full_name, has_references, is_opaque, kind_of, ops_inside
+from .region import Port, Region, required_inputs
+from .value import (
+    ABSENT,
+    MAX_ELEMENTS,
+    TRACKED_TYPES,
+    Value,
+    declared_type,
+    keep_type,
+    set_declared,
+    store,
+    store_type,
+)
 
 __all__ = [
     "ABSENT",
@@ -19,9 +29,14 @@ __all__ = [
     "Region",
     "Value",
     "declared_type",
+    "domain_key",
     "full_name",
     "has_references",
+    "is_opaque",
+    "keep_type",
     "kind_of",
+    "ops_inside",
+    "required_inputs",
     "set_declared",
     "store",
     "store_type",

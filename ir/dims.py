@@ -200,6 +200,11 @@ def number_between(low: int, high: int) -> Expr:
     return from_atom(Symbol(None, low, high))
 
 
+def symbol_name(dim: Dim) -> str | None:
+    """The name of a dimension that is a single symbol."""
+    return dim.atom.name if isinstance(dim, Expr) and isinstance(dim.atom, Symbol) else None
+
+
 def symbols(dim: Dim) -> tuple[Symbol, ...]:
     return () if isinstance(dim, int) else dim.symbols
 
@@ -251,6 +256,6 @@ def dim_text(dim: Dim, label: Callable[[Symbol], str] = lambda s: s.name or "?")
         factors = [factor(atom, coefficient == 1 and len(monomial) == 1) for atom in monomial]
         if abs(coefficient) != 1 or not factors:
             factors.insert(0, str(abs(coefficient)))
-        sign = (" - " if text else "-") if coefficient < 0 else (" + " if text else "")
-        text += sign + "*".join(factors)
+        plus, minus = (" + ", " - ") if text else ("", "-")
+        text += (minus if coefficient < 0 else plus) + "*".join(factors)
     return text

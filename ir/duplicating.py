@@ -10,6 +10,7 @@ from .clone import Cloner
 from .core import ABSENT, Op, Port, Value
 from .editing import check_values
 from .errors import OptionError
+from .op import is_opaque, ops_inside
 from .tracking import Doubt, Draft, doubt_between, outdate_results, outdate_uses, take_edits
 
 
@@ -32,10 +33,10 @@ def clone(build: Builder, op: Op, operands: Sequence[Any] | Mapping[Value, Value
     pairs = [*zip(op.operands, inputs, strict=False), *values.items()]
     doubts = [max(doubt_between(old, new), Doubt.SHAPE) for old, new in pairs if old is not new]
     doubt = max(doubts, default=Doubt.CONTENTS) if len(inputs) == len(op.operands) else Doubt.TYPE
-    inner = [each for region in copy.regions for each in region.walk()]
+    inner = ops_inside(copy)
     for each in [copy, *inner]:
         build._opsets.setdefault(each.domain, each.version)
-    if copy.kind[0] != "?" and not copy.domain:
+    if not is_opaque(copy) and not copy.domain:
         for result in copy.results:
             result.declared = None
     regions = [each for region in copy.regions for each in region.regions()]

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from typing import Any
 
-from .attributes import MOVED, REGION_KINDS, Attribute, Kind
+from .analysis.control import PER_SCAN_OUTPUT, state_offsets
+from .attributes import MOVED, Kind, regions_in
 from .builder import Builder, check_regions
 from .conversion import attribute_for
 from .core import ABSENT, Op, Port, Region, Value, has_references, kind_of, store
 from .errors import OptionError
 from .module import Module, opsets_of
+from .op import domain_key
 from .schemas import attribute_fault, schema_of, unknown_operator, violation
 from .tracking import Doubt, Draft, doubt_between, edits_of, outdate_results, outdate_uses, watch
 from .types import Declaration, Type
+from .value import keep_type
 
 
 def check_values(values: Iterable[object], *, may_omit: bool = False) -> list[Value]:
@@ -32,13 +35,9 @@ def check_values(values: Iterable[object], *, may_omit: bool = False) -> list[Va
 
 
 def _label(value: Value) -> str:
-    return (
-        f"'{value.name}'"
-        if value.name
-        else f"a result of {value.producer.op_type}"
-        if value.producer
-        else "a value"
-    )
+    if value.name:
+        return f"'{value.name}'"
+    return f"a result of {value.producer.op_type}" if value.producer else "a value"
 
 
 def check_unused(value: Value, inside: Op | None = None) -> None:
@@ -118,10 +117,12 @@ def _set_outputs(region: Region, values: list[Value]) -> None:
     for index, value in enumerate(old):
         if index >= len(values) or values[index] is not value:
             free.setdefault(value, []).append(index)
-    sources = [
-        index if old[index : index + 1] == [value] else free[value].pop(0) if free.get(value) else None
-        for index, value in enumerate(values)
-    ]
+    sources: list[int | None] = []
+    for index, value in enumerate(values):
+        if old[index : index + 1] == [value]:
+            sources.append(index)
+        else:
+            sources.append(free[value].pop(0) if free.get(value) else None)
     taken, ports = set(sources), []
     for index, (source, value) in enumerate(zip(sources, values, strict=True)):
         replaces = source is None and len(values) == len(old) and index not in taken
@@ -189,25 +190,20 @@ def add_result(op: Op, outputs: Sequence[Value]) -> Value:
         raise OptionError(f"{op.label} takes {schema.results} results; it cannot have another")
     for region, value in zip(regions, outputs, strict=True):
         Builder(region).output(value)
-    for name in _PER_SCAN_OUTPUT:
+    for name in PER_SCAN_OUTPUT:
         if op.kind == "Scan" and op.attr(name):
             set_attr(op, name, [*op.attr(name), 0])
     set_results(op, [*op.results, Value()])
     return op.results[-1]
 
 
-_PER_SCAN_OUTPUT = ("scan_output_axes", "scan_output_directions")
-
-
-def _states(op: Op) -> tuple[int, int]:
-    """The number of values that an op carries between iterations, and the position of the
-    first such operand.
-    """
+def _state_count(op: Op) -> int:
+    """The number of values that an op carries between iterations, even while its body is being edited."""
     if op.kind == "Loop":
-        return len(op.operands) - 2, 2
+        return len(op.operands) - state_offsets(op)[0]
     if op.kind == "Scan" and op.version > 8:
-        return len(op.operands) - op.attr("num_scan_inputs", 0), 0
-    return 0, 0
+        return len(op.operands) - int(op.attr("num_scan_inputs", 0))
+    return 0
 
 
 def add_state(op: Op, initial: Value) -> tuple[Value, Value]:
@@ -216,8 +212,8 @@ def add_state(op: Op, initial: Value) -> tuple[Value, Value]:
         raise OptionError(f"{op.label} carries no state; only Loop and Scan from opset 9 on do")
     if not op.sees(*check_values([initial])):
         raise OptionError(f"{_label(initial)} is not defined before {op.label}; build it earlier")
-    (count, first), (body,) = _states(op), op.regions
-    param, result, place = Value(None, initial.type, home=body), Value(), count + (op.kind == "Loop")
+    (first, first_output), (body,), count = state_offsets(op), op.regions, _state_count(op)
+    param, result, place = Value(None, initial.type, home=body), Value(), first_output + count
     watch(op)
     op.set_operands(_with(op.operands, first + count, initial))
     body.set_params(_with(body.params, first + count, param))
@@ -245,7 +241,8 @@ def remove_result(op: Op, index: int) -> None:
         op.regions or op.kind == "Split" or index < len(op.results) - 1
     ):
         raise OptionError(f"the other results of {op.label} would change their meaning; leave it unused")
-    (count, first), place = _states(op), index + (op.kind == "Loop")
+    (first, first_output), count = state_offsets(op), _state_count(op)
+    place = first_output + index
     if index < count:
         (body,) = op.regions
         param = body.params[first + index]
@@ -256,7 +253,7 @@ def remove_result(op: Op, index: int) -> None:
         param.home = None
     for region in op.regions:
         region.set_outputs(_without(region.outputs, place), _without(region.ports, place))
-    for name in _PER_SCAN_OUTPUT:
+    for name in PER_SCAN_OUTPUT:
         if op.kind == "Scan" and op.attr(name) and index >= count:
             set_attr(op, name, _without(op.attr(name), index - count) or None)
     set_results(op, _without(op.results, index))
@@ -265,7 +262,7 @@ def remove_result(op: Op, index: int) -> None:
 def set_operator(op: Op, domain: str, op_type: str) -> None:
     if not isinstance(domain, str) or not isinstance(op_type, str) or not op_type:
         raise OptionError(f"{op.label} needs text as its operator and domain, not {op_type!r} and {domain!r}")
-    domain, region = "" if domain == "ai.onnx" else domain, _region_of(op)
+    domain, region = domain_key(domain), _region_of(op)
     if (domain, op_type) == (op.domain, op.op_type):
         return
     opsets, owner = opsets_of(region), region.root.owner
@@ -290,13 +287,13 @@ def set_operator(op: Op, domain: str, op_type: str) -> None:
     # Nothing can infer the results of a vendor op, so they keep their types.
     if domain:
         for result in op.results:
-            result.declared = result.declared or (Declaration(result.type) if result.type else None)
+            keep_type(result)
     outdate_results(op, Doubt.CONTENTS if domain else Doubt.TYPE)
 
 
 def set_attr(op: Op, name: str, value: Any) -> None:
     region, schema = _region_of(op), schema_of(op.kind, op.version)
-    if any(each.reference for each in op.attributes.values()) and not op.domain:
+    if has_references(op) and not op.domain:
         schema = schema_of(op.op_type, op.version)  # its kind only keeps the rules away
     moved = MOVED.get((op.kind, name))
     if moved is not None and op.version >= moved[0]:
@@ -312,7 +309,7 @@ def set_attr(op: Op, name: str, value: Any) -> None:
     removes = value is None and name in op.attributes
     if schema and not removes and (fault := attribute_fault(schema, name, attributes.get(name))):
         raise OptionError(f"{op.label} at opset {op.version} {fault}")
-    regions = _regions(attributes)
+    regions = regions_in(attributes)
     check_regions([each for each in regions if each not in op.regions], region, held=regions)
     watch(op)
     dropped = [each for each in op.regions if each not in regions and each.owner is op]
@@ -330,10 +327,6 @@ def _kind_without_schema(op: Op, name: str) -> Kind | None:
         return callee._attribute_kind(name)
     old = op.attributes.get(name)
     return old.kind if old and (old.reference or old.kind in (Kind.FLOAT, Kind.FLOATS)) else None
-
-
-def _regions(attributes: dict[str, Attribute]) -> tuple[Region, ...]:
-    return tuple(item for each in attributes.values() if each.kind in REGION_KINDS for item in each.items)
 
 
 class Attrs(MutableMapping[str, Any]):

@@ -17,6 +17,7 @@ class Model:
     GRAPH = 7
     OPSET_IMPORT = 8
     METADATA_PROPS = 14
+    TRAINING_INFO = 20
     FUNCTIONS = 25
 
 

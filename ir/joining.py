@@ -14,18 +14,17 @@ from typing import Any
 import attrs
 
 from .. import services
-from .attributes import STRUCTURED_KINDS
 from .builder import Builder
 from .conversion import make_attribute, tensor_of
 from .core import Op, Port, Region, Value, kind_of, store
-from .dims import unknown
 from .editing import check_values
 from .errors import OptionError
-from .module import Function, Module, Opsets
+from .module import Function, Module, Opsets, files_read, stored_tensors
+from .op import is_opaque
 from .storage import Unresolved
 from .tensor import Tensor
 from .tracking import Doubt, edits_of, element_type, outdate_results
-from .types import Declaration, TensorType, Type, map_shapes
+from .types import Declaration, TensorType, Type, retyped, static_only
 from .verifier import verify
 
 
@@ -112,30 +111,23 @@ def _private_copy(other: Module) -> Module:
     guest = other.copy()
     verify(guest)
     services.provider().redeclare(guest)
-    for region in guest.regions():
-        held = [a for op in region.ops for a in op.attributes.values() if a.kind in STRUCTURED_KINDS]
-        for data in [*region.initializers.values(), *(item for each in held for item in each.items)]:
-            if isinstance(data, Tensor) and isinstance(data.storage, Unresolved):
-                raise OptionError(f"the weights of '{other.graph.name}' were not read; `load` its file")
+    if any(isinstance(tensor.storage, Unresolved) for tensor in stored_tensors(guest)):
+        raise OptionError(f"the weights of '{other.graph.name}' were not read; `load` its file")
     guest.extra, guest.pinned = b"", set()
     return guest
-
-
-def _anonymous(type_: Type | None) -> Type | None:
-    return map_shapes(type_, lambda shape: tuple(d if isinstance(d, int) else unknown() for d in shape))
 
 
 def _specialize(guest: Module, arguments: Mapping[str, Value | Tensor]) -> None:
     """Infer the guest for these arguments. Its dimension names may mean something else in the host."""
 
     def anonymous(declared: Declaration | None) -> Declaration | None:
-        return declared and Declaration(_anonymous(declared.type), None, declared.extra)
+        return declared and retyped(declared, static_only(declared.type))
 
     for region in guest.graph.regions():
         region.ports = [Port(port.name, anonymous(port.declared)) for port in region.ports]
         for value in region.values():
             value.declared, value.kept = anonymous(value.declared), False
-            store(value, "type", _anonymous(value.type))
+            store(value, "type", static_only(value.type))
         region.value_info = [(v, v.declared) for op in region.ops for v in op.results if v.declared]
     for param in guest.graph.params:
         given = arguments.get(param.name or "")
@@ -217,7 +209,7 @@ def _set_version(owner: Module | Function, domain: str, version: int) -> None:
     for op in owner.walk():
         if op.domain == domain:
             store(op, "version", version)
-            if op.kind[0] != "?":
+            if not is_opaque(op):
                 store(op, "kind", kind_of(domain, op.op_type, version))
 
 
@@ -243,7 +235,7 @@ def _all_in_place(build: Builder, opsets: Opsets) -> Iterator[None]:
 def _take_over(host: Module, guest: Module) -> None:
     host.functions.update(guest.functions)
     host.ir_version = max(host.ir_version, guest.ir_version, 4)
-    known = {*host.files, *host.borrowed}
+    known = set(files_read(host))
     host.borrowed += [file for file in [*guest.files[1:], *guest.borrowed] if file not in known]
     host.external_data = host.external_data or guest.external_data
     if host.source_size is not None:
@@ -305,7 +297,7 @@ def _move(build: Builder, graph: Region, bound: Mapping[Value, Value | Tensor]) 
     graph.set_outputs((), ())
     for op in ops:
         for result in op.results:
-            if op.kind[0] != "?" and not op.domain:
+            if not is_opaque(op) and not op.domain:
                 result.declared = None
         build._insert(op)
     if not build._in_rule:

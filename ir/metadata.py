@@ -16,17 +16,8 @@ class Holder(Protocol):
     extra: bytes
 
 
-def _split(message: bytes) -> Iterator[tuple[int, bytes, bytes]]:
-    """Each field's number, its payload, and all of its bytes."""
-    at = 0
-    while at < len(message):
-        number, _, start, end = wire.read_field(message, at)
-        yield number, message[start:end], message[at:end]
-        at = end
-
-
 def _payload(message: bytes, field: int) -> bytes:
-    return {number: payload for number, payload, _ in _split(message)}.get(field, b"")
+    return {each.number: each.payload for each in wire.split(message)}.get(field, b"")
 
 
 def _text(message: bytes, field: int) -> str:
@@ -63,8 +54,7 @@ class Field(Generic[T]):
             encoded = wire.int_field(self._number, operator.index(value))
         else:
             raise OptionError(f"`{self._name}` must be an integer of 64 bits, not {value!r}")
-        others = (whole for number, _, whole in _split(holder.extra) if number != self._number)
-        holder.extra = b"".join(others) + encoded
+        holder.extra = wire.without_fields(holder.extra, self._number) + encoded
 
 
 class Metadata(MutableMapping[str, str]):
@@ -75,7 +65,7 @@ class Metadata(MutableMapping[str, str]):
 
     def _fields(self) -> Iterator[tuple[str | None, bytes, bytes]]:
         """All fields of the model, with a key for those that are entries."""
-        for number, payload, whole in _split(self._holder.extra):
+        for number, _, payload, whole in wire.split(self._holder.extra):
             is_entry = number == fields.Model.METADATA_PROPS
             yield _text(payload, fields.StringStringEntry.KEY) if is_entry else None, payload, whole
 

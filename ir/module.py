@@ -10,13 +10,15 @@ import attrs
 
 from .. import services
 from . import fields
-from .attributes import Attribute, Kind
+from .attributes import STRUCTURED_KINDS, Attribute, Kind
 from .core import Op, Region, Value, kind_of, store
 from .errors import ModelError, OptionError
 from .members import Table
 from .metadata import Field, Metadata
+from .op import domain_key, is_opaque
 from .schemas import schema_of, violation
 from .storage import SourceFile
+from .tensor import Tensor
 from .tracking import Draft
 
 FunctionKey: TypeAlias = tuple[str, str, str]
@@ -62,7 +64,7 @@ class Opsets(Table[str, int]):
                 raise OptionError(f"{op.label} differs at opset {version}; convert it with `target_opset`")
         super().__setitem__(domain, version)
         for op in ops:
-            if op.kind == kind_of(domain, op.op_type, op.version) and op.kind[0] != "?":
+            if op.kind == kind_of(domain, op.op_type, op.version) and not is_opaque(op):
                 store(op, "kind", kind_of(domain, op.op_type, version))
             store(op, "version", version)
         if not domain and isinstance(self.owner, Module):
@@ -149,7 +151,7 @@ class Function:
 
     @property
     def key(self) -> FunctionKey:
-        return "" if self.domain == "ai.onnx" else self.domain or "", self.name, self.overload or ""
+        return domain_key(self.domain), self.name, self.overload or ""
 
     def _attribute_kind(self, name: str) -> Kind | None:
         """What a call must give for an attribute, as its default or its readers tell."""
@@ -291,3 +293,31 @@ def opsets_of(region: Region) -> dict[str, int]:
     """The opsets in force in a region."""
     owner = region.root.owner
     return owner.opsets if isinstance(owner, Module | Function) else {}
+
+
+def calls_among(ops: Iterable[Op], module: Module) -> dict[Function, list[Op]]:
+    """The calls of each local function that some of these ops call."""
+    calls: dict[Function, list[Op]] = {}
+    if module.functions:
+        for op in ops:
+            if (function := module.callee(op)) is not None:
+                calls.setdefault(function, []).append(op)
+    return calls
+
+
+def stored_tensors(module: Module) -> Iterator[Tensor]:
+    """The dense tensors in initializers and attributes."""
+    for region in module.regions():
+        held = [each for op in region.ops for each in op.attributes.values() if each.kind in STRUCTURED_KINDS]
+        items = [*region.initializers.values(), *(item for each in held for item in each.items)]
+        yield from (item for item in items if isinstance(item, Tensor))
+
+
+def files_read(module: Module) -> list[SourceFile]:
+    """The module's own files, and those of the models that were inlined."""
+    return [*module.files, *module.borrowed]
+
+
+def has_pending_edits(module: Module) -> bool:
+    """Whether any declarations wait for inference."""
+    return any(root.edits is not None and root.edits.are_pending for root in module.roots)

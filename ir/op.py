@@ -33,6 +33,21 @@ def has_references(op: Op) -> bool:
     return any(attribute.reference is not None for attribute in op.attributes.values())
 
 
+def is_opaque(op: Op) -> bool:
+    """Whether the op must stay as it is, because its meaning is not known."""
+    return op.kind[0] == "?"
+
+
+def ops_inside(op: Op) -> list[Op]:
+    """The ops in the regions of an op, at any depth."""
+    return [inner for region in op.regions for inner in region.walk()]
+
+
+def domain_key(written: str | None) -> str:
+    """The standard domain is "", however a file spells it."""
+    return "" if written is None or written == "ai.onnx" else written
+
+
 def kind_of(domain: str, op_type: str, version: int) -> str:
     """The key under which rules are registered: `Add`, or `ai.graphcore::Scale`."""
     if domain:

@@ -8,8 +8,9 @@ from .. import services
 from .analysis.capture import outside_reads, reads
 from .core import Op, Port, Region, Value, has_references, store
 from .errors import OptionError
-from .module import Function, Module, opsets_of
-from .types import Declaration
+from .module import Function, Module, has_pending_edits, opsets_of
+from .op import domain_key, ops_inside
+from .value import keep_type
 
 _FUNCTIONS_SINCE = 8
 
@@ -18,7 +19,7 @@ def outline(module: Module, given: Iterable[Op] | Op, kind: str) -> Op:
     ops = _in_order(module, given)
     domain, name = _new_name(module, kind)
     followers = _followers(ops)
-    if any(root.edits is not None and root.edits.are_pending for root in module.roots):
+    if has_pending_edits(module):
         services.provider().redeclare(module)
     region, anchor = ops[0].region, ops[-1].next
     assert region is not None
@@ -48,7 +49,7 @@ def _in_order(module: Module, given: Iterable[Op] | Op) -> list[Op]:
     for op in listed:
         if not isinstance(op, Op) or op.is_terminator or op.region is None or op.region.root not in roots:
             raise OptionError(f"{op!r} is not an op of this module; take ops from `region.ops`")
-    nested = {inner for op in listed for region in op.regions for inner in region.walk()}
+    nested = {inner for op in listed for inner in ops_inside(op)}
     ops = sorted(set(listed) - nested, key=lambda op: op.order)
     for op in ops:
         if op.region is not ops[0].region:
@@ -63,7 +64,7 @@ def _in_order(module: Module, given: Iterable[Op] | Op) -> list[Op]:
 
 def _new_name(module: Module, kind: str) -> tuple[str, str]:
     domain, _, name = kind.rpartition("::") if isinstance(kind, str) else ("", "", "")
-    if domain in ("", "ai.onnx") or not name:
+    if not domain_key(domain) or not name:
         raise OptionError(f"a function needs a domain of its own, not {kind!r}; write 'my.domain::Name'")
     is_used = domain in module.opsets and any(
         (op.domain, op.op_type) == (domain, name) for op in module.walk()
@@ -112,7 +113,7 @@ def _move_into_body(ops: list[Op], pinned: set[str]) -> tuple[Region, list[Value
     body.set_params(twins[value] for value in operands)
     body.set_outputs([twins[value] for value in results], [Port(value.name) for value in results])
     for value in results:
-        value.declared = value.declared or (Declaration(value.type) if value.type else None)
+        keep_type(value)
         value.contents = value.fill = None
         store(value, "tensor", None)
     return body, operands, results

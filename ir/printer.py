@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .analysis.capture import captures
-from .attributes import ELEMENT_KINDS, REGION_KINDS, Attribute, Kind
+from .attributes import ELEMENT_KINDS, REGION_KINDS, Attribute, Kind, named_regions
 from .core import ABSENT, Op, Region, Value
 from .dims import Symbol, dim_text
 from .errors import printable
 from .module import Module
+from .region import required_inputs
 from .tensor import SparseTensor, Tensor
 from .types import MapType, OpaqueType, OptionalType, SequenceType, TensorType, Type, static
 
@@ -187,10 +188,8 @@ class Printer:
 
     def _op(self, op: Op, indent: str, lines: list[Line]) -> None:
         lines.append(self.line(op, indent))
-        for name, attribute in op.attributes.items():
-            if attribute.kind in REGION_KINDS:
-                for nested in attribute.items:
-                    self._region(_word(name), nested, indent + "  ", lines)
+        for name, nested in named_regions(op.attributes):
+            self._region(_word(name), nested, indent + "  ", lines)
 
     def _region(self, head: str, region: Region, indent: str, lines: list[Line]) -> None:
         params = [
@@ -220,7 +219,7 @@ class Printer:
         """The whole module. `notes` are comments on the lines that define values."""
         self._captures, self._notes = captures(module), notes or {}
         graph = module.graph
-        interface = [param.name for param in graph.params if param not in graph.initializers]
+        interface = [param.name for param in required_inputs(graph)]
         interface += [port.name for port in graph.ports]
         self._aliases.update((name, name) for name in interface if name)
         opsets = ", ".join(f"{_word(d) if d else 'opset'} {v}" for d, v in module.opsets.items())

@@ -179,3 +179,8 @@ class Region:
 
     def __repr__(self) -> str:
         return f"Region({self.name!r})"
+
+
+def required_inputs(graph: Region) -> list[Value]:
+    """The inputs that have no default."""
+    return [param for param in graph.params if param not in graph.initializers]

@@ -99,16 +99,16 @@ class SourceFile:
     def read(self, offset: int, length: int) -> bytearray:
         data = bytearray(length)
 
-        def fill(file: io.FileIO) -> None:
-            file.seek(offset)
-            view = memoryview(data)
-            while view:
-                if not (count := file.readinto(view)):
-                    raise ModelError(f"{self.path}: the file ends early; fetch it again")
-                view = view[count:]
-
-        self.use(fill)
+        self.use(lambda file: self.fill(memoryview(data), file, offset))
         return data
+
+    def fill(self, view: memoryview, file: io.FileIO, offset: int) -> None:
+        """Fill a buffer from the open file that `use` gives to a job."""
+        file.seek(offset)
+        while view:
+            if not (count := file.readinto(view)):
+                raise ModelError(f"{self.path}: the file ends early; fetch it again")
+            view = view[count:]
 
 
 @attrs.frozen(eq=False)

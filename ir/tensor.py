@@ -15,6 +15,7 @@ from .errors import ModelError
 from .pieces import Piece
 from .recipe import Recipe
 from .storage import FileSpan, Unresolved
+from .types import MAX_RANK
 from .windows import Window
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
@@ -26,7 +27,7 @@ CHUNK = 1 << 20
 _MAX_RECIPE_STEPS = 32
 _SAMPLE = 64
 _MINOR = 16
-_MAX_ARRAY_RANK = 32 if np.__version__.startswith("1.") else 64
+_MAX_ARRAY_RANK = 32 if np.__version__.startswith("1.") else MAX_RANK
 
 
 @attrs.define(eq=False, repr=False)
@@ -129,9 +130,7 @@ class Tensor:
 
     @property
     def readable(self) -> bool:
-        """Whether `array` works: the data is available, and the installed NumPy supports its
-        type and rank.
-        """
+        """Whether `array` works: the data is available, and NumPy supports its type and rank."""
         return self.is_at_hand and self.dtype.has_numpy and len(self.shape) <= _MAX_ARRAY_RANK
 
     @property

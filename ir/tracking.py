@@ -9,11 +9,11 @@ from typing import NamedTuple
 import attrs
 
 from .attributes import Attribute
-from .core import ABSENT, Op, Region, Value, store
-from .dims import unknown
+from .core import ABSENT, Op, Region, Value, set_declared, store
 from .dtypes import DType
+from .op import is_opaque
 from .schemas import Checked, schema_of, violation
-from .types import Declaration, TensorType, Type, map_shapes
+from .types import TensorType, Type, rank_only, shapeless
 
 
 class Doubt(enum.IntEnum):
@@ -127,17 +127,15 @@ def _forget(value: Value, doubt: Doubt) -> None:
     value.contents = value.fill = None
     store(value, "tensor", None)
     op = value.producer
-    is_opaque = op is None or bool(op.domain) or op.kind[0] == "?"
-    if doubt is Doubt.SHAPE and not is_opaque:
-        store(value, "type", map_shapes(value.type, lambda shape: None))
+    is_inferable = op is not None and not op.domain and not is_opaque(op)
+    if doubt is Doubt.SHAPE and is_inferable:
+        store(value, "type", shapeless(value.type))
     if doubt is not Doubt.TYPE:
         return
     # Only a declaration gives the element type and rank of a result that inference cannot determine.
-    left = map_shapes(value.type, lambda shape: tuple(unknown() for _ in shape)) if is_opaque else None
-    store(value, "type", left)
-    if (declared := value.declared) is not None:
-        said = map_shapes(declared.type, lambda shape: tuple(unknown() for _ in shape))
-        value.declared = Declaration(said, None, declared.extra)
+    store(value, "type", None if is_inferable else rank_only(value.type))
+    if value.declared is not None:
+        set_declared(value, rank_only(value.declared.type))
 
 
 def doubt_between(old: Value, new: Value) -> Doubt:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import attrs
 
-from .dims import Dim
+from .dims import Dim, unknown
 from .dtypes import DType
 
 Shape: TypeAlias = "tuple[Dim, ...]"
+D = TypeVar("D", bound=Dim)
+# No array of NumPy has more axes.
+MAX_RANK = 64
 
 
 @attrs.frozen
@@ -72,12 +75,43 @@ def static(shape: Shape | None) -> tuple[int, ...] | None:
     return shape  # type: ignore[return-value]  # `cast` would be a call
 
 
+def with_rank(shape: tuple[D, ...], rank: int) -> tuple[D | int, ...]:
+    """The shape with the leading 1s that broadcasting to this rank gives it."""
+    return (1,) * (rank - len(shape)) + shape
+
+
+def with_axis(shape: tuple[D, ...], axis: int, *dims: D) -> tuple[D, ...]:
+    """The shape with any number of dimensions in the place of one axis."""
+    return (*shape[:axis], *dims, *shape[axis + 1 :])
+
+
 def map_shapes(type_: Type | None, change: Callable[[Shape], Shape | None]) -> Type | None:
     """The type with every shape in it changed."""
     if isinstance(type_, TensorType | SparseTensorType):
         return type_ if type_.shape is None else type(type_)(type_.dtype, change(type_.shape))
     if isinstance(type_, SequenceType | OptionalType | MapType):
         return attrs.evolve(type_, element=map_shapes(type_.element, change))
+    return type_
+
+
+def shapeless(type_: Type | None) -> Type | None:
+    return map_shapes(type_, lambda _: None)
+
+
+def rank_only(type_: Type | None) -> Type | None:
+    """The type with a new unknown for every dimension."""
+    return map_shapes(type_, lambda shape: tuple(unknown() for _ in shape))
+
+
+def static_only(type_: Type | None) -> Type | None:
+    """The type with a new unknown for every symbolic dimension."""
+    return map_shapes(type_, lambda shape: tuple(dim if isinstance(dim, int) else unknown() for dim in shape))
+
+
+def innermost(type_: Type | None) -> Type | None:
+    """The type inside any sequences and optionals."""
+    while isinstance(type_, SequenceType | OptionalType):
+        type_ = type_.element
     return type_
 
 
@@ -88,3 +122,13 @@ class Declaration:
     type: Type | None
     encoded: bytes | None = None
     extra: bytes = b""
+
+
+def retyped(declared: Declaration | None, type_: Type | None) -> Declaration:
+    """A declaration of this type that keeps the other fields of the old one."""
+    return Declaration(type_, None, declared.extra if declared else b"")
+
+
+def declared_shape(declared: Declaration | None) -> Shape | None:
+    """The shape, if the declaration is that of a tensor and has one."""
+    return declared.type.shape if declared is not None and isinstance(declared.type, TensorType) else None

@@ -10,7 +10,7 @@ from attrs import define, field
 from .dims import Dim
 from .dtypes import INTEGERS, Array, DType
 from .tensor import SparseTensor, Tensor
-from .types import Declaration, Shape, TensorType, Type
+from .types import Declaration, Shape, TensorType, Type, retyped
 
 if TYPE_CHECKING:
     from .op import Op
@@ -184,7 +184,13 @@ def declared_type(value: Value) -> Type | None:
 
 def set_declared(value: Value, type_: Type | None) -> None:
     """Declare another type, and keep the declaration's other fields."""
-    value.declared = Declaration(type_, None, value.declared.extra if value.declared else b"")
+    value.declared = retyped(value.declared, type_)
+
+
+def keep_type(value: Value) -> None:
+    """Declare the type of a result that inference can no longer determine, unless one is declared."""
+    if value.declared is None and value.type is not None:
+        value.declared = Declaration(value.type)
 
 
 class _OpenValue(Value):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from .attributes import REGION_KINDS
+from .analysis.control import state_offsets
+from .attributes import regions_in
 from .core import ABSENT, Op, Region, Value
 from .errors import VerifyError
 from .module import Module
@@ -61,7 +62,7 @@ def _interface_fault(op: Op) -> str | None:
     """Whether the regions of an If, Loop or Scan take and return as many values as the op needs."""
     if op.kind not in ("If", "Loop", "Scan") or (op.kind == "Scan" and op.version < 9):
         return None
-    params, outputs = 0 if op.kind == "If" else len(op.operands), len(op.results) + (op.kind == "Loop")
+    params, outputs = 0 if op.kind == "If" else len(op.operands), state_offsets(op)[1] + len(op.results)
     for region in op.regions:
         if len(region.outputs) != outputs:
             return f"region '{region.name}' returns {len(region.outputs)} value(s) and must return {outputs}"
@@ -134,7 +135,7 @@ class _Checker:
             self.visible.difference_update(region.values())
 
     def regions(self, op: Op) -> None:
-        held = [item for each in op.attributes.values() if each.kind in REGION_KINDS for item in each.items]
+        held = regions_in(op.attributes)
         if (held or op.regions) and set(held) != set(op.regions):
             raise VerifyError(f"the graph attributes of {op.label} are not its regions; use `set_attr`")
         for inner in op.regions:

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .dtypes import Array
-from .errors import ModelError
 from .storage import FileSpan
 
 # The elements at every combination of the positions, which may repeat and come in any order.
@@ -144,12 +143,7 @@ def _runs(positions: Array, gap: int, length: int) -> Iterator[tuple[slice | Arr
 
 def _read_each(file: io.FileIO, span: FileSpan, starts: list[int], length: int) -> Array:
     block = np.empty(len(starts) * length, np.uint8)
-    view, done = block.data, 0
-    for start in starts:
-        file.seek(start)
-        end = done + length
-        while done < end:
-            if not (count := file.readinto(view[done:end])):
-                raise ModelError(f"{span.file.path}: the file ends early; fetch it again")
-            done += count
+    view = block.data
+    for index, start in enumerate(starts):
+        span.file.fill(view[index * length : (index + 1) * length], file, start)
     return block

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
+from typing import NamedTuple
 
 VARINT, FIXED64, LENGTH, GROUP, GROUP_END, FIXED32 = 0, 1, 2, 3, 4, 5
 # A tag and a length or value take at most this many bytes.
@@ -82,6 +84,31 @@ def read_field(data: bytes | bytearray, at: int) -> tuple[int, int, int, int]:
     if wire_type == GROUP:
         return tag >> 3, wire_type, start, _skip_group(data, start)
     raise ValueError(f"no field starts with wire type {wire_type}")
+
+
+class EncodedField(NamedTuple):
+    number: int
+    wire_type: int
+    payload: bytes
+    # All of its bytes, with the tag and the length.
+    whole: bytes
+
+
+def split(message: bytes) -> Iterator[EncodedField]:
+    """The fields of a message, in order."""
+    at = 0
+    while at < len(message):
+        number, wire_type, start, end = read_field(message, at)
+        yield EncodedField(number, wire_type, message[start:end], message[at:end])
+        at = end
+
+
+def has_field(message: bytes, number: int) -> bool:
+    return any(field.number == number for field in split(message))
+
+
+def without_fields(message: bytes, *numbers: int) -> bytes:
+    return b"".join(field.whole for field in split(message) if field.number not in numbers)
 
 
 def _skip_group(data: bytes | bytearray, at: int) -> int:

@@ -12,7 +12,7 @@ from ..debug import Culprit, bisect
 from ..debug.bisection import inputs_path
 from ..frontend.loading import load
 from ..ir.errors import printable
-from ..ir.module import Module
+from ..ir.module import Module, files_read
 from ..passes.observer import Observer, Rewrite
 from . import settings
 from .terminal import Bar, print_json
@@ -26,7 +26,7 @@ class _Guard(Observer):
         self._path, self._borrowed = path, 0
 
     def check(self, module: Module) -> None:
-        needed = [*(file.path for file in [*module.files, *module.borrowed]), *self._given]
+        needed = [*(file.path for file in files_read(module)), *self._given]
         for written in (self._path, inputs_path(self._path)):
             settings.refuse_overwrite(written, "the reproducer", needed)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..ir.analysis import captures, liveness
-from ..ir.attributes import REGION_KINDS
+from ..ir.attributes import named_regions
 from ..ir.core import Region, Value
 from ..ir.errors import printable
 from ..ir.module import Module
@@ -64,10 +64,9 @@ def _region(
 
 def _nested(region: Region, depth: int, captured: dict[Region, frozenset[Value]]) -> Iterator[dict[str, Any]]:
     for op in region.ops:
-        for name, attribute in op.attributes.items():
-            for inner in attribute.items if attribute.kind in REGION_KINDS else ():
-                yield _region(op.label, name, inner, depth, captured)
-                yield from _nested(inner, depth + 1, captured)
+        for name, inner in named_regions(op.attributes):
+            yield _region(op.label, name, inner, depth, captured)
+            yield from _nested(inner, depth + 1, captured)
 
 
 def _text(path: str, facts: dict[str, Any], dynamic: bool) -> str:

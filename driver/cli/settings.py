@@ -11,6 +11,7 @@ from ..backend.identity import same_file
 from ..frontend.loading import load
 from ..ir.errors import OptionError
 from ..ir.module import Module
+from ..ir.region import required_inputs
 from . import values
 from .plugins import load_plugins
 
@@ -60,10 +61,7 @@ def tensor_names(words: list[str] | None, module: Module) -> list[str]:
 def _input_shapes(words: list[str] | None, module: Module, cut_at: list[str]) -> Any:
     if not words:
         return None
-    graph = module.graph
-    ranks = {
-        param.name: param.rank for param in graph.params if param.name and param not in graph.initializers
-    }
+    ranks = {param.name: param.rank for param in required_inputs(module.graph) if param.name}
     try:
         return values.shapes(words, ranks | dict.fromkeys(name for name in cut_at if name not in ranks))
     except argparse.ArgumentTypeError as failure:

@@ -7,7 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from ..backend.saving import check_destination
-from ..ir.module import Module
+from ..ir.module import Module, files_read
 from ..passes.observer import Observer
 from ..passes.options import Options
 from ..passes.pipeline import plain, select
@@ -55,8 +55,7 @@ class Watchers:
             self.observers.append(dumps)
 
     def _check_report(self) -> None:
-        files = [*self._module.files, *self._module.borrowed]
-        needed = [self._args.destination, *(file.path for file in files)]
+        needed = [self._args.destination, *(file.path for file in files_read(self._module))]
         settings.refuse_overwrite(self._args.report, "the report", needed)
 
     def write_report(self) -> None:

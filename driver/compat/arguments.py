@@ -14,6 +14,7 @@ from ..frontend.loading import load, lower
 from ..ir.dims import Dim, symbols
 from ..ir.errors import OptionError
 from ..ir.module import Module
+from ..ir.region import required_inputs
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -62,22 +63,19 @@ def size(given: int | str, argument: str) -> int:
         return values.size(str(given))
 
 
-def required_inputs(module: Module) -> list[str]:
-    return [str(param.name) for param in module.graph.params if param not in module.graph.initializers]
-
-
 def shapes(given: Any, module: Module, argument: str, least: int = 0) -> Shapes:
     """Shapes by name, from `"x:1,3,8,8"`, a list of these, or a mapping whose key None is the only input.
 
     A dimension below `least` stays as the model declares it.
     """
-    inputs = required_inputs(module)
+    ranks = {str(param.name): param.rank for param in required_inputs(module.graph)}
+    inputs = list(ranks)
     found: dict[Any, Any] = {}
     if isinstance(given, Mapping):
         found = dict(given)
     elif texts := words(given, argument):
         with _parsing(argument):
-            found = values.shapes(texts, {name: module.value(name).rank for name in inputs})
+            found = values.shapes(texts, ranks)
     if None in found:
         if len(inputs) != 1:
             raise OptionError(f"`{argument}` has a shape without a name; give one of {', '.join(inputs)}")

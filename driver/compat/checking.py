@@ -11,7 +11,8 @@ import numpy as np
 
 from ..ir.errors import Error
 from ..ir.module import Module
-from .arguments import Path, Shapes, required_inputs
+from ..ir.region import required_inputs
+from .arguments import Path, Shapes
 
 if TYPE_CHECKING:
     from ..debug.checking import Reference
@@ -46,7 +47,8 @@ class Check:
         return bool(verdict)
 
     def _prepared(self, source: Module, options: Mapping[str, Any]) -> Reference:
-        if self.data and set(options.get("inputs") or required_inputs(source)) <= self.data.keys():
+        names = options.get("inputs") or [param.name for param in required_inputs(source.graph)]
+        if self.data and all(name in self.data for name in names):
             return self._reference(source, options, [self.data])
         shapes = {name: np.shape(array) for name, array in self.data.items()}
         sized = {**options, "input_shapes": {**options["input_shapes"], **self.shapes, **shapes}}

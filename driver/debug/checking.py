@@ -13,6 +13,7 @@ import numpy as np
 
 from ..api import optimize
 from ..ir.errors import OptionError, printable
+from ..ir.region import required_inputs
 from ..tables import plural
 from . import inputs
 from .adapters import ADAPTED, Adapter, Samples
@@ -101,7 +102,7 @@ class Reference:
             given = inputs.read(test_data, module, options.get("rename"))
             adapter = Adapter(module, options) if any(map(options.get, ADAPTED)) else None
             if options.get("freeze_initializers"):
-                names = [str(param.name) for param in inputs.required(module)]
+                names = [str(param.name) for param in required_inputs(module.graph)]
                 given = [{name: feeds[name] for name in names} for feeds in given]
         if options.get("exact") and rtol is None and atol is None:
             rtol = atol = 0.0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..ir.attributes import REGION_KINDS
+from ..ir.attributes import named_regions
 from ..ir.core import Op, Region, Value
 from ..ir.errors import printable
 from ..ir.module import Module
@@ -54,10 +54,9 @@ class _Drawing:
                 continue
             self.nodes.append(f"{self._id(op)} [{_label(op.op_type, op.name)}];")
             self._operands(op)
-            for name, attribute in op.attributes.items():
-                for inner in attribute.items if attribute.kind in REGION_KINDS else ():
-                    self.cluster(name, inner)
-                    self.edges.append(f"{self._id(inner.terminator)} -> {self._id(op)} [style=dotted];")
+            for name, inner in named_regions(op.attributes):
+                self.cluster(name, inner)
+                self.edges.append(f"{self._id(inner.terminator)} -> {self._id(op)} [style=dotted];")
         names = [port.name for port in region.ports] if region.parent is None else []
         self.nodes.append(f"{self._id(region.terminator)} [{_label('return', *names)}, shape=ellipse];")
         self._operands(region.terminator)

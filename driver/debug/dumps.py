@@ -14,7 +14,7 @@ from typing import TextIO
 from ..backend.encoding import Encoder
 from ..backend.layout import Layout
 from ..ir.errors import OptionError, SaveError, printable
-from ..ir.module import Module
+from ..ir.module import Module, files_read
 from ..ir.printer import Printer
 from ..passes.observer import Observer, Rewrite
 from ..passes.pipeline import plain
@@ -129,7 +129,7 @@ def _clear(folder: Path, module: Module) -> None:
     """Dumps of two runs must not mix: older models would point into the new data file."""
     folder.mkdir(parents=True, exist_ok=True)
     older = [path for path in folder.iterdir() if _DUMP.fullmatch(path.name)]
-    needed = {os.path.realpath(file.path) for file in [*module.files, *module.borrowed]}
+    needed = {os.path.realpath(file.path) for file in files_read(module)}
     if not needed.isdisjoint(map(os.path.realpath, older)):
         raise OptionError(f"{folder}: the model is one of the dumps in this folder; give another folder")
     for path in older:

@@ -12,9 +12,9 @@ from ..api import infer
 from ..ir.core import Value
 from ..ir.dtypes import INTEGERS, Array, DType
 from ..ir.errors import Error
-from ..ir.types import OptionalType, SequenceType, TensorType, Type
+from ..ir.region import required_inputs
+from ..ir.types import OptionalType, SequenceType, TensorType, Type, innermost
 from ..passes.ops.traits import RESHAPES
-from .inputs import required
 from .narrow import widened
 from .runtime import Case, Feeds, RunError, Runner, TooSlow, arrays_in, shapes_text
 from .sizes import Goal, Planner, Shapes
@@ -38,7 +38,7 @@ class Generator:
 
     def __init__(self, runner: Runner) -> None:
         self._runner, module = runner, infer(runner.module)
-        self._params = required(module)
+        self._params = required_inputs(module.graph)
         self._planner = Planner(module, self._params, [_tensor_type(param).shape for param in self._params])
         # The level of values that the model last accepted.
         self._tameness = 0
@@ -147,9 +147,7 @@ def _is_counted(value: Value, is_sum: bool = False, reach: int = 5) -> bool:
 
 
 def _tensor_type(param: Value) -> TensorType:
-    type_ = param.type
-    while isinstance(type_, SequenceType | OptionalType):
-        type_ = type_.element
+    type_ = innermost(param.type)
     if not isinstance(type_, TensorType) or not type_.dtype.numpy_name:
         raise NoInputs(f"no values can be generated for the type of input '{param.name}'")
     return type_

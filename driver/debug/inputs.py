@@ -9,20 +9,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..ir.core import Value
 from ..ir.dtypes import Array, DType
 from ..ir.errors import OptionError
 from ..ir.module import Module
+from ..ir.region import required_inputs
 from .narrow import is_narrow, widened
 from .runtime import Feeds
 
 Given: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any]"
 TestData: TypeAlias = "Given | Sequence[Given] | None"
-
-
-def required(module: Module) -> list[Value]:
-    """The inputs that have no default."""
-    return [param for param in module.graph.params if param not in module.graph.initializers]
 
 
 def read(data: TestData, module: Module, renamed: Mapping[str, str] | None = None) -> list[Feeds]:
@@ -37,7 +32,7 @@ def _fitted(given: Given, module: Module, renamed: Mapping[str, str]) -> Feeds:
     if any(old not in feeds and new in feeds for old, new in renamed.items()):
         olds = {new: old for old, new in renamed.items()}
         feeds = {olds.get(name, name): data for name, data in feeds.items()}
-    if missing := [str(param.name) for param in required(module) if param.name not in feeds]:
+    if missing := [str(param.name) for param in required_inputs(module.graph) if param.name not in feeds]:
         raise OptionError(
             f"{where}: no array for the input {', '.join(missing)} (it has {', '.join(feeds) or 'none'}); "
             "save each under its input's name, as in numpy.savez(path, x=x)"

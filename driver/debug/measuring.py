@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..api import optimize
-from ..ir.analysis.dataflow import is_branch
+from ..ir.analysis.control import is_branch, state_offsets
 from ..ir.builder import Builder
 from ..ir.core import Op, Port, Region, Value
 from ..ir.dtypes import DType
 from ..ir.errors import OptionError
 from ..ir.types import TensorType
-from ..passes.ops.control import Iteration, state_offsets
+from ..passes.ops.control import Iteration
 from . import inputs
 from .adapters import ADAPTED, Adapter
 from .checking import INTERFACE

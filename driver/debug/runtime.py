@@ -17,10 +17,10 @@ import numpy as np
 
 from ..frontend.formats import HEAD, is_text
 from ..frontend.loading import load, lower
-from ..ir.builder import make_attribute
+from ..ir.conversion import make_attribute
 from ..ir.dtypes import Array, DType
 from ..ir.errors import Error, OptionError
-from ..ir.module import Module
+from ..ir.module import Module, files_read
 from ..passes.ops.effects import is_inference_dropout
 from ..passes.ops.traits import RANDOM
 from ..writing import save
@@ -180,7 +180,7 @@ def opened(model: Model) -> Iterator[Module]:
 
 
 def close(module: Module) -> None:
-    for file in [*module.files, *module.borrowed]:
+    for file in files_read(module):
         file.close()
 
 

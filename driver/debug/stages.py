@@ -15,7 +15,7 @@ from ..ir.core import Op, Port, Region, Value, store
 from ..ir.dtypes import DType, dtype_of
 from ..ir.module import Module
 from ..ir.tensor import Tensor
-from ..ir.types import SequenceType, TensorType, Type, map_shapes
+from ..ir.types import SequenceType, TensorType, Type, shapeless
 from ..passes.ops.effects import is_deterministic
 from .runtime import Feeds, RunError, Runner, arrays_in
 
@@ -152,16 +152,12 @@ class Stage:
             cloner.initializer(value, source.graph.initializers[value], graph)
         for op in self._ops:
             for result in cloner.op(op, graph.terminator).results:
-                store(result, "type", _without_shapes(result.type))
+                store(result, "type", shapeless(result.type))
         ports = [Port(f"out {index}") for index in range(len(self.outputs))]
         graph.set_outputs(cloner.mapped(self.outputs), ports)
         if any(source.callee(op) for op in graph.walk()):
             model.functions = source.functions
         return model
-
-
-def _without_shapes(type_: Type | None) -> Type | None:
-    return map_shapes(type_, lambda _: None)
 
 
 def _type_of(value: Value, data: Any) -> Type | None:
@@ -170,7 +166,7 @@ def _type_of(value: Value, data: Any) -> Type | None:
         return TensorType(_dtype(data))
     if isinstance(data, list) and data and isinstance(data[0], np.ndarray) and value.type is None:
         return SequenceType(TensorType(_dtype(data[0])))
-    return _without_shapes(value.type)
+    return shapeless(value.type)
 
 
 def _dtype(array: np.ndarray) -> DType:

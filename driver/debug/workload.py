@@ -9,8 +9,8 @@ from ..ir.analysis.costs import cost
 from ..ir.analysis.live import liveness
 from ..ir.errors import OptionError
 from ..ir.module import Module
+from ..ir.region import required_inputs
 from ..ir.types import Shape, static
-from .inputs import required
 from .sizes import Goal, Planner, Sizes
 
 Shapes = dict[str, tuple[int, ...]]
@@ -30,7 +30,7 @@ class Workload:
 
 def example_shapes(module: Module) -> Shapes:
     """Typical shapes for the dynamic inputs of an inferred module."""
-    params = [param for param in required(module) if param.shape is not None]
+    params = [param for param in required_inputs(module.graph) if param.shape is not None]
     if all(static(param.shape) is not None for param in params):
         return {}
     declared = _with_batched_states([param.shape or () for param in params])

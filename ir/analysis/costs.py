@@ -11,9 +11,8 @@ from ..core import ABSENT, Op, Region
 from ..dims import Dim, symbols, total
 from ..evaluation import evaluate, input_symbols
 from ..module import Function, Module
-from .dataflow import is_branch, loop_states
+from .control import is_branch, loop_states, scan_length, taken_branch, trip_count
 from .products import multiply_adds
-from .trips import trip_count
 
 # These read no element of their first operand, or only as many as they return.
 _MEASURING = frozenset({"Shape", "Size"})
@@ -95,9 +94,7 @@ class _Tally:
         self.total, self.missing = self._region(module.graph)
 
     def _follows_from_inputs(self, size: Dim) -> bool:
-        """Any other symbol depends on data, and in a loop it stands for a different number in
-        each iteration.
-        """
+        """Any other symbol depends on data, so in a loop it may differ in each iteration."""
         return all(symbol.name or symbol in self._inputs for symbol in symbols(size))
 
     def _region(self, region: Region) -> tuple[Dim, list[Op]]:
@@ -119,16 +116,14 @@ class _Tally:
     def _nested(self, op: Op) -> tuple[Dim | None, list[Op]]:
         found = {region: self._region(region) for region in op.regions}
         if is_branch(op):
-            condition = op.operands[0].elements()
-            taken = op.attr("then_branch" if condition == (1,) else "else_branch")
-            if condition in ((0,), (1,)) and taken in found:
+            if (taken := taken_branch(op)) is not None and taken in found:
                 return found[taken]
             (a, first), (b, second) = found.values()
-            return b if at_most(a, b) else a if at_most(b, a) else maximum(a, b), first + second
-        if (states := loop_states(op)) is None:
+            return _larger(a, b), first + second
+        if loop_states(op) is None:
             return None, []
         body, missing = found[op.regions[0]]
-        trips = _trips(op, len(states))
+        trips = scan_length(op) if op.kind == "Scan" else trip_count(op)
         if trips == 0 or (body == 0 and not missing):
             return 0, []
         if trips is None or not self._follows_from_inputs(trips):
@@ -136,13 +131,11 @@ class _Tally:
         return trips * body, missing
 
 
-def _trips(op: Op, state_count: int) -> Dim | None:
-    """How often the body of a well-formed Loop or Scan runs, unless data decides that."""
-    if op.kind == "Scan":
-        shape, axes = op.operand(state_count).shape or (), op.attr("scan_input_axes")
-        axis = axes[0] if isinstance(axes, tuple) and axes else 0
-        return shape[axis] if axis in range(-len(shape), len(shape)) and isinstance(axis, int) else None
-    return trip_count(op)
+def _larger(a: Dim, b: Dim) -> Dim:
+    """`at_most` proves more than `maximum` does, at a price that is too high for inference."""
+    if at_most(a, b):
+        return b
+    return a if at_most(b, a) else maximum(a, b)
 
 
 def _bytes_moved(op: Op) -> Dim | None:

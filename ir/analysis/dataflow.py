@@ -5,43 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from ..core import ABSENT, Op, Region, Value
+from ..core import ABSENT, Op, Region
 from ..errors import ModelError
 from .capture import reads
+from .control import is_branch, loop_states, state_offsets
 
 if TYPE_CHECKING:
     import networkx as nx
 
 _CYCLE_SHOWN = 10
-
-
-def loop_states(op: Op) -> list[tuple[Value, Value, Value, Value]] | None:
-    """For a well-formed Loop or Scan, each state's (initial value, parameter, next value, result).
-
-    None for any other op. Scan before opset 9 has a batch axis and counts as another op.
-    """
-    if len(op.regions) != 1:
-        return None
-    body = op.regions[0]
-    if op.kind == "Loop" and len(op.operands) >= 2 and body.outputs:
-        skip, count = 2, len(op.operands) - 2
-    elif op.kind == "Scan" and op.version >= 9 and isinstance(scanned := op.attr("num_scan_inputs"), int):
-        skip, count = 0, len(op.operands) - max(scanned, 0)
-    else:
-        return None
-    outputs = body.outputs[skip // 2 :]
-    if len(body.params) != len(op.operands) or not 0 <= count <= len(outputs) == len(op.results):
-        return None
-    columns = op.operands[skip:], body.params[skip:], outputs, op.results
-    return list(zip(*(column[:count] for column in columns), strict=True))
-
-
-def is_branch(op: Op) -> bool:
-    """Whether this is a well-formed If."""
-    if op.kind != "If" or len(op.regions) != 2 or len(op.operands) != 1:
-        return False
-    a, b = op.regions
-    return len(a.outputs) == len(b.outputs) == len(op.results) and not (a.params or b.params)
 
 
 def _needs(op: Op) -> Iterator[tuple[object, object]]:
@@ -56,9 +28,8 @@ def _needs(op: Op) -> Iterator[tuple[object, object]]:
         body = op.regions[0]
         for initial, param, following, result in states:
             yield from ((result, param), (param, initial), (param, following))
-        is_loop = op.kind == "Loop"
-        inputs = [*op.operands[:2], body.outputs[0]] if is_loop else op.operands[len(states) :]
-        yield from zip(op.results, body.outputs[is_loop:], strict=True)
+        inputs = [*op.operands[:2], body.outputs[0]] if op.kind == "Loop" else op.operands[len(states) :]
+        yield from zip(op.results, body.outputs[state_offsets(op)[1] :], strict=True)
     else:
         inputs = [*inputs, *(output for region in op.regions for output in region.outputs)]
     for value in inputs:

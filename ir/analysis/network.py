@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from ..core import Op, Value
 from ..module import Module
-from .dataflow import loop_states
+from .control import loop_states
 
 if TYPE_CHECKING:
     import networkx as nx

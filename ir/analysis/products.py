@@ -11,7 +11,8 @@ from typing import TypeAlias
 from ..arithmetic import broadcast, floordiv
 from ..core import ABSENT, Op, Value
 from ..dims import Dim, product
-from ..types import Shape
+from ..op import is_opaque
+from ..types import Shape, with_rank
 
 _Count: TypeAlias = "Callable[[Op], Dim]"
 _COUNTS: dict[str, _Count] = {}
@@ -41,7 +42,7 @@ def multiply_adds(op: Op) -> Dim | None:
     count = _COUNTS.get(op.kind)
     if count is None:
         if op.domain in ("", "ai.onnx.ml"):
-            return None if op.kind[0] == "?" or op.kind in _UNCOUNTED else 0
+            return None if is_opaque(op) or op.kind in _UNCOUNTED else 0
         return 0 if op.kind in _VENDOR_OPS_WITHOUT_PRODUCTS else None
     try:
         return count(op)
@@ -65,7 +66,8 @@ def _shape(value: Value) -> Shape:
     return value.shape
 
 
-def _positive(op: Op, name: str) -> int:
+def positive_attr(op: Op, name: str) -> int:
+    """An attribute that counts something. Raises ValueError if it is not a positive int."""
     number = op.attr(name)
     if not isinstance(number, int) or number < 1:
         raise ValueError(f"{name} is not a positive int")
@@ -77,7 +79,8 @@ def _second_factor(op: Op) -> Shape:
     return _shape(op.operand(3 if op.op_type in ("QLinearMatMul", "QLinearConv", "QGemm") else 1))
 
 
-def _transposed(op: Op, shape: Shape, side: str) -> Shape:
+def factor_shape(op: Op, shape: Shape, side: str) -> Shape:
+    """The shape of a product's factor "A" or "B", after the transpositions that the attributes ask for."""
     if op.attr(f"transBatch{side}"):
         shape = (*shape[1:-1], shape[0], shape[-1])
     return shape[:-2] + shape[-2:][::-1] if op.attr(f"trans{side}") else shape
@@ -91,16 +94,16 @@ def _transposed(op: Op, shape: Shape, side: str) -> Shape:
     ),
 )
 def _matmul(op: Op) -> Dim:
-    a, b = _transposed(op, _shape(op.operand(0)), "A"), _transposed(op, _second_factor(op), "B")
+    a, b = factor_shape(op, _shape(op.operand(0)), "A"), factor_shape(op, _second_factor(op), "B")
     inner = a[-1] if isinstance(a[-1], int) else b[-2:][0]
     rank = max(len(a), len(b), 2) - 2
-    left, right = ((1,) * (rank - len(shape[:-2])) + shape[:-2] for shape in (a, b))
+    left, right = (with_rank(shape[:-2], rank) for shape in (a, b))
     return product([*map(broadcast, left, right), *a[-2:-1], inner, b[-1] if len(b) > 1 else 1])
 
 
 @_counts(*_microsoft("MatMulBnb4 MatMulNBits"))
 def _packed_matmul(op: Op) -> Dim:
-    return product([*_shape(op.operand(0))[:-1], _positive(op, "K"), _positive(op, "N")])
+    return product([*_shape(op.operand(0))[:-1], positive_attr(op, "K"), positive_attr(op, "N")])
 
 
 @_counts("ai.onnx.ml::LinearClassifier", "ai.onnx.ml::LinearRegressor")
@@ -174,7 +177,7 @@ def _attention(op: Op) -> Dim:
     keys = key[-2] + _past(op.operand(4))
     if len(query) == 4:
         return product([*query[:3], keys, query[3] + value[3]])
-    values = floordiv(value[2], _positive(op, "kv_num_heads")) * _positive(op, "q_num_heads")
+    values = floordiv(value[2], positive_attr(op, "kv_num_heads")) * positive_attr(op, "q_num_heads")
     return product([*query[:2], keys, query[2] + values])
 
 
@@ -192,8 +195,8 @@ def _group_query_attention(op: Op) -> Dim:
     batch, length, width = _shape(op.operand(0))
     (keys,) = op.operand(6).elements() or ()
     if op.operand(1) is ABSENT:
-        heads = _positive(op, "num_heads")
-        width = floordiv(width, heads + 2 * _positive(op, "kv_num_heads")) * heads
+        heads = positive_attr(op, "num_heads")
+        width = floordiv(width, heads + 2 * positive_attr(op, "kv_num_heads")) * heads
     return product([batch, length, keys, width, 2])
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from ..core import ABSENT, Op, Region, Value
 from ..dtypes import FLOATS, DType
-from ..module import Function, Module
+from ..module import Function, Module, calls_among
 from ..types import TensorType
-from .dataflow import is_branch, loop_states
+from .control import is_branch, loop_states, state_offsets
 
 # Quantizers, ArgMax and TopK are not among these: they would stop BatchNormalization from folding in
 # every classifier.
@@ -58,11 +58,8 @@ class RoundingCone:
     def __init__(self, module: Module) -> None:
         self._module = module
         self.values: set[Value] = set()
-        self._calls: dict[Function, list[Op]] = {}
         ops = module.walk()
-        for op in ops if module.functions else ():
-            if (function := module.callee(op)) is not None:
-                self._calls.setdefault(function, []).append(op)
+        self._calls = calls_among(ops, module)
         self.extend(operand for op in ops if op.kind in STEPS for operand in step_operands(op))
 
     def __contains__(self, op: Op) -> bool:
@@ -96,7 +93,7 @@ class RoundingCone:
             return _everything(op)
         if position < len(states):
             return [states[position][1]]
-        return [op.regions[0].outputs[position + (op.kind == "Loop")]]
+        return [op.regions[0].outputs[state_offsets(op)[1] + position]]
 
     def _arguments(self, param: Value, region: Region) -> Sequence[Value]:
         """What a parameter of a subgraph or function may be bound to."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ir.core import Op, Value
 from ...ir.dtypes import WIDE_FLOATS, Array
-from ...ir.types import Shape
+from ...ir.types import Shape, with_rank
 from ..ops.axes import broadcasts_into
 from ..ops.constants import uniform
 from ..ops.layers import is_inference_norm
@@ -96,7 +96,7 @@ class Affine:
     def rearranged(self, rank: int, change: Callable[[Array], Array]) -> Affine:
         """The coefficients, padded to the rank of x and rearranged in the same way as its elements."""
         parts = (self.scale, self.shift)
-        return Affine(*(change(a.reshape((1,) * (rank - a.ndim) + a.shape)) if a.ndim else a for a in parts))
+        return Affine(*(change(a.reshape(with_rank(a.shape, rank))) if a.ndim else a for a in parts))
 
     def along(self, axis: int, rank: int | None) -> Affine | None:
         """The coefficients as vectors, if they change along no other axis."""

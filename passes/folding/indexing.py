@@ -11,19 +11,9 @@ from ...ir import windows
 from ...ir.core import Op
 from ...ir.dtypes import Array
 from ...ir.tensor import Tensor
+from ...ir.types import with_axis
 from ...ir.windows import Window
-from .table import (
-    Plan,
-    always,
-    common_type,
-    folds,
-    integral,
-    ints,
-    one_axis,
-    ordered,
-    replaced,
-    require,
-)
+from .table import Plan, always, common_type, folds, integral, ints, one_axis, ordered, require
 
 _INT64 = np.dtype(np.int64)
 _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -40,7 +30,7 @@ def _positions(indices: Array, sizes: Any) -> Array:
 def _along(x: Array, indices: Array, axis: int) -> Array:
     """The flat positions in `x` of indices along one axis."""
     axis = one_axis(axis, x.ndim)
-    pairs = zip(replaced(indices.shape, axis), replaced(x.shape, axis), strict=True)
+    pairs = zip(with_axis(indices.shape, axis), with_axis(x.shape, axis), strict=True)
     require(all(a <= b for a, b in pairs), "the indices are larger than the data")
     positions = _positions(indices, x.shape[axis])
     if not positions.size:
@@ -53,7 +43,7 @@ def _along(x: Array, indices: Array, axis: int) -> Array:
 def _rows(indices: Array, sizes: tuple[int, ...]) -> Array:
     """The row-major number of each tuple of coordinates in the last axis."""
     require(indices.shape[-1] == len(sizes), "the indices address more axes than the data has")
-    strides = np.array([math.prod(sizes[k + 1 :]) for k in range(len(sizes))], np.int64)
+    strides = np.array(windows.strides_of(sizes), np.int64)
     return np.asarray(_positions(indices, sizes) @ strides)
 
 
@@ -67,7 +57,7 @@ def gather(x: Array, indices: Array, *, axis: int = 0) -> Plan:
         chosen = given.window(window[axis:end]).astype(np.int64).ravel() % source.shape[axis]
         return source.window((*window[:axis], chosen, *window[end:])).reshape(windows.shape_of(window))
 
-    shape = replaced(x.shape, axis, *indices.shape)
+    shape = with_axis(x.shape, axis, *indices.shape)
     return Plan(shape, x.dtype, lambda: np.take(x, positions, axis), piece=piece)
 
 
@@ -147,7 +137,7 @@ def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> P
     positions = indices.astype(np.int64)
     require((positions == indices).all(), "an index is not a whole number")
     positions = np.expand_dims(np.where(positions < 0, positions + count, positions), axis)
-    shape = replaced(positions.shape, axis, count)
+    shape = with_axis(positions.shape, axis, count)
 
     def compute() -> Array:
         places = np.arange(count if indices.size else 1).reshape(-1, *[1] * (indices.ndim - axis))

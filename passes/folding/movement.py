@@ -14,6 +14,7 @@ from ...ir import pieces, windows
 from ...ir.dtypes import Array, DType
 from ...ir.pieces import Piece
 from ...ir.tensor import Tensor
+from ...ir.types import with_axis
 from ...ir.windows import Window
 from .table import (
     ALL,
@@ -26,7 +27,6 @@ from .table import (
     ints,
     is_float,
     one_axis,
-    replaced,
     require,
     widened,
 )
@@ -145,9 +145,9 @@ def tile(x: Array, repeats: Array) -> Plan:
 @moves("Concat", since=4, data=ALL)
 def concat(*parts: Array, axis: int) -> Plan:
     axis = one_axis(axis, parts[0].ndim)
-    others = {(part.ndim, replaced(part.shape, axis)) for part in parts}
+    others = {(part.ndim, with_axis(part.shape, axis)) for part in parts}
     require(len(others) == 1, "the operands differ in shape")
-    shape = replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+    shape = with_axis(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
     piece = pieces.concatenation([part.shape[axis] for part in parts], axis)
     return Plan(shape, common_type(*parts), lambda: np.concatenate(parts, axis), piece=piece)
 

@@ -11,7 +11,8 @@ from ...ir.core import Op, Value
 from ...ir.dtypes import Array, DType
 from ...ir.errors import printable
 from ...ir.tensor import SparseTensor, Tensor, packed_size
-from ...ir.types import SparseTensorType, static
+from ...ir.types import MAX_RANK, SparseTensorType, static
+from ...ir.windows import strides_of
 from ..rewrite.budget import stored_bytes
 from ..rewrite.rewriter import Rewriter
 from ..rule import REGION, rule
@@ -22,7 +23,6 @@ from .table import Refusal, require
 
 _log = logging.getLogger("onnxlathe")
 _INDEX_TYPES = (DType.INT32, DType.INT64)
-_MAX_RANK = 64
 
 
 @rule("ScatterND", "ScatterElements", "Scatter", exact=True)
@@ -63,7 +63,9 @@ def sparse_to_dense(op: Op, build: Rewriter) -> Value | list[Value] | None:
         return commit(op, [dense], build)
     if not expands or shape.dtype not in _INDEX_TYPES or indices.dtype != shape.dtype or not values.dtype:
         return None
-    return build.op("Expand", default, shape if shape.dtype == DType.INT64 else build.op("Cast", shape, to=7))
+    return build.op(
+        "Expand", default, shape if shape.dtype == DType.INT64 else build.op("Cast", shape, to=DType.INT64)
+    )
 
 
 def _dense_result(op: Op, empty: bool, build: Rewriter) -> Tensor | None:
@@ -104,9 +106,9 @@ def _dense(
         nbytes = packed_size(values.dtype, count)
     if nbytes > MAX_GROWTH_BYTES or (nbytes > MAX_INTERMEDIATE_BYTES and not build.affords(nbytes, going)):
         raise OverBudget(nbytes)
-    require(len(shape) <= _MAX_RANK and math.prod(filter(None, shape)) < 1 << 56, "its shape is too large")
+    require(len(shape) <= MAX_RANK and math.prod(filter(None, shape)) < 1 << 56, "its shape is too large")
     require(((indices >= 0) & (indices < np.array(bounds, np.int64))).all(), "an index is out of range")
-    strides = np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64)
+    strides = np.array(strides_of(shape), np.int64)
     positions = indices @ strides if indices.ndim == 2 else indices
     if values.dtype == DType.STRING:
         ledger_of(build).hold(nbytes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -152,7 +152,3 @@ def whole(numbers: Array, dtype: np.dtype[Any]) -> Array:
     """Integers that were computed in float64, as runtimes do for some ops, if none lost a digit."""
     require(fits(numbers, dtype) and (np.abs(numbers) < 2.0**53).all(), "an integer overflows")
     return numbers.astype(dtype)
-
-
-def replaced(shape: Sequence[int], axis: int, *sizes: int) -> tuple[int, ...]:
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ...ir.analysis.products import factor_shape, positive_attr
 from ...ir.arithmetic import floordiv
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dims import unknown
 from ...ir.dtypes import DType
-from ...ir.types import Shape, TensorType
+from ...ir.types import Shape, TensorType, with_axis
 from ..ops.effects import contrib_kind
 from .elementwise import broadcast_shapes
 from .facts import InferFunction, Inferred, ShapeError, axis_of, infers, like
@@ -29,13 +30,6 @@ def _contrib(names: str) -> Callable[[InferFunction], InferFunction]:
         return infers(*map(contrib_kind, names.split()))(cautious)
 
     return register
-
-
-def _count(op: Op, name: str) -> int:
-    number = op.attr(name)
-    if not isinstance(number, int) or number < 1:
-        raise ValueError(name)
-    return number
 
 
 @_contrib(
@@ -106,7 +100,7 @@ def _gather(op: Op) -> Inferred:
     shape, axis = list(data.shape), axis_of(op.attr("gather_axis", 0), len(data.shape))
     if data.dtype == DType.UINT8:  # each byte holds several elements
         shape[axis_of(op.attr("quantize_axis", 1), len(shape))] *= 8 // op.attr("bits", 4)
-    return like(scales, (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
+    return like(scales, with_axis(tuple(shape), axis, *indices.shape))
 
 
 @_contrib("DynamicQuantizeLSTM")
@@ -120,7 +114,7 @@ def _lstm(op: Op) -> Inferred:
 @_contrib("MatMulBnb4 MatMulNBits")
 def _packed_matmul(op: Op) -> Inferred:
     x = op.operands[0]
-    return like(x, (*x.shape[:-1], _count(op, "N")) if x.shape and op.attr("transB", 1) else None)
+    return like(x, (*x.shape[:-1], positive_attr(op, "N")) if x.shape and op.attr("transB", 1) else None)
 
 
 @_contrib("DynamicQuantizeMatMul MatMulIntegerToFloat")
@@ -129,13 +123,10 @@ def _scaled_matmul(op: Op) -> Inferred:
 
 
 def _product(op: Op, left: Value, right: Value) -> Shape | None:
-    shapes = []
-    for shape, side in ((left.shape, "A"), (right.shape, "B")):
-        if shape is None or len(shape) < 2:
-            return None
-        moved = (*shape[1:-1], shape[0], shape[-1]) if op.attr(f"transBatch{side}") else shape
-        shapes.append(moved[:-2] + moved[-2:][::-1] if op.attr(f"trans{side}") else moved)
-    return matmul_shape(*shapes)
+    a, b = left.shape or (), right.shape or ()
+    if min(len(a), len(b)) < 2:
+        return None
+    return matmul_shape(factor_shape(op, a, "A"), factor_shape(op, b, "B"))
 
 
 @_contrib("FusedGemm FusedMatMul")
@@ -190,7 +181,7 @@ def _projecting_attention(op: Op) -> Inferred:
     typed = x if op.op_type == "Attention" else op.operands[2]
     if x.shape is None or weights.shape is None:
         return like(typed, None)
-    (batch, length, _), heads = x.shape, _count(op, "num_heads")
+    (batch, length, _), heads = x.shape, positive_attr(op, "num_heads")
     widths = op.attr("qkv_hidden_sizes")
     width = widths[2] if widths else floordiv(weights.shape[1], 3)
     present = like(typed, (2, batch, heads, unknown(), unknown() if widths else floordiv(width, heads)))
@@ -202,7 +193,7 @@ def _multi_head_attention(op: Op) -> Inferred:
     query, key, value = map(op.operand, range(3))
     if query.shape is None or (value is not ABSENT and value.shape is None):
         return like(query, None)
-    heads = _count(op, "num_heads")
+    heads = positive_attr(op, "num_heads")
     if value.shape is None:  # the values are packed with the keys or the queries
         width = query.shape[2] * query.shape[4] if query.rank == 5 else query.shape[2]
     else:
@@ -221,7 +212,7 @@ def _group_query_attention(op: Op) -> Inferred:
     query, key = op.operand(0), op.operand(1)
     if query.shape is None:
         return like(query, None)
-    heads, groups = _count(op, "num_heads"), _count(op, "kv_num_heads")
+    heads, groups = positive_attr(op, "num_heads"), positive_attr(op, "kv_num_heads")
     batch, length, width = query.shape
     size = floordiv(width, heads + 2 * groups if key is ABSENT else heads)
     presents = [

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ...ir.analysis.dataflow import is_branch
-from ...ir.analysis.trips import is_entered, trip_count
+from ...ir.analysis.control import is_branch, is_entered, scan_length, taken_branch, trip_count
 from ...ir.arithmetic import at_least
-from ...ir.core import Op, Region, Value, declared_type
+from ...ir.core import Op, Value, declared_type
 from ...ir.dims import MAX_SIZE, Dim, number_between, symbols, unknown
 from ...ir.dtypes import DType
-from ...ir.types import OptionalType, SequenceType, TensorType, Type, map_shapes
+from ...ir.types import OptionalType, SequenceType, TensorType, Type, map_shapes, shapeless
 from ..ops.control import Iteration, Rows
 from .facts import Facts, Inferred, axis_of, elements, infers, like
-from .lattice import join, shapeless
+from .lattice import join
 
 if TYPE_CHECKING:
     from .engine import Inference
@@ -120,11 +119,8 @@ def _scan_length(scan: Iteration) -> Dim:
 def runs_once(op: Op) -> bool:
     """Whether the body of a well-formed Loop or Scan provably runs at least once."""
     if op.kind == "Scan":
-        scan = Iteration.of(op)
-        if scan is None or not scan.scanned:
-            return False
-        shape, axis = scan.scanned[0].whole.shape, scan.scanned[0].axis
-        return shape is not None and -len(shape) <= axis < len(shape) and at_least(shape[axis], 1)
+        length = scan_length(op) if Iteration.of(op) else None
+        return length is not None and at_least(length, 1)
     return is_entered(op)
 
 
@@ -153,15 +149,6 @@ def _loop(op: Op) -> Inferred:
 def _final_type(param: Value, following: Value) -> Type | None:
     plain_again = isinstance(param.type, OptionalType) and not isinstance(following.type, OptionalType)
     return shapeless(following.type) if plain_again else param.type
-
-
-def taken_branch(op: Op) -> Region | None:
-    """The region of a well-formed If that its condition provably selects."""
-    condition = op.operands[0].elements()
-    if condition not in ((0,), (1,)):
-        return None
-    region: Region | None = op.attr("then_branch" if condition == (1,) else "else_branch")
-    return region
 
 
 @infers("If")

@@ -6,11 +6,13 @@ import logging
 
 from ...ir.arithmetic import substitute
 from ...ir.core import ABSENT, MAX_ELEMENTS, Op, Region, Value, declared_type, set_declared, store, store_type
-from ...ir.dims import INT64_MAX, Dim, Symbol, named, symbols, unknown
+from ...ir.dims import INT64_MAX, Dim, Symbol, named, symbol_name, symbols, unknown
 from ...ir.errors import OptionError, printable
+from ...ir.evaluation import input_symbols
 from ...ir.module import Module
+from ...ir.op import is_opaque
 from ...ir.schemas import violation
-from ...ir.types import Shape, TensorType, Type, map_shapes
+from ...ir.types import MAX_RANK, Shape, TensorType, Type, map_shapes
 from ..options import Options
 from . import contrib, control, elementwise, movement, networks, reshaping, sequences  # noqa: F401 (register)
 from .bounds import BOUNDING_KINDS, raise_lower_bounds
@@ -24,7 +26,6 @@ _log = logging.getLogger("onnxlathe")
 _BAD_VALUE = (IndexError, KeyError, ValueError, ZeroDivisionError)
 _EARLY = 100
 _LOOKAHEAD = 96
-_MAX_RANK = 64
 
 
 class Inference:
@@ -54,7 +55,7 @@ class Inference:
             self.assign(param, Facts(map_shapes(declared, self._own_sizes)))
         self._read_formulas()
         ops = self._root.ops
-        inputs = {s for param in self._root.params for dim in param.shape or () for s in symbols(dim)}
+        inputs = input_symbols(self._root)
         # A new bound on an input's dimension also helps earlier ops. Early in the walk, it restarts at once.
         allowance = len(ops) // 2 + _EARLY
         while (bounded_at := self._walk(ops, inputs, allowance)) is not None:
@@ -84,9 +85,8 @@ class Inference:
     def _size(self, dim: Dim) -> Dim:
         if isinstance(dim, int):
             return dim
-        name = dim.atom.name if isinstance(dim.atom, Symbol) else None
-        size = unknown() if name is None else named(name)
-        return size if name is None else self._named.setdefault(name, size)
+        name = symbol_name(dim)
+        return unknown() if name is None else self._named.setdefault(name, named(name))
 
     def _read_formulas(self) -> None:
         """An input's dimension that is named `past + seq` is the sum of two others."""
@@ -192,7 +192,7 @@ class Inference:
         try:
             if function is not None:
                 return function(op)
-            if op.kind[0] != "?" and (not op.domain or op.domain.startswith("ai.onnx.ml")) and not op.regions:
+            if not is_opaque(op) and (not op.domain or op.domain.startswith("ai.onnx.ml")) and not op.regions:
                 from ..ops.bridge import infer_types
 
                 if (types := infer_types(op)) is None and op.region is not self._root:
@@ -215,10 +215,8 @@ class Inference:
 
     def _with_declared(self, op: Op, result: Value, facts: Facts) -> Facts:
         """Declarations are often stale, so they are used only where nothing can be inferred."""
-        declared = (
-            result.declared.type if result.declared else None if self._module.normalized else result.type
-        )
-        if declared is None:
+        declared = declared_type(result)
+        if declared is None or (result.declared is None and self._module.normalized):
             return facts
         if isinstance(facts.type, TensorType) and not facts.type.dtype and isinstance(declared, TensorType):
             return facts._replace(type=TensorType(declared.dtype, facts.type.shape))
@@ -257,7 +255,7 @@ class Inference:
         shapes = [operand.shape for operand in op.operands if operand is not ABSENT]
         varying = len({symbol for shape in shapes for dim in shape or () for symbol in symbols(dim)})
         if None in shapes:
-            varying = _MAX_RANK
+            varying = MAX_RANK
 
         def believe(shape: Shape) -> Shape | None:
             if op in self.failures:
@@ -277,7 +275,7 @@ def _bounded(facts: Facts) -> Facts:
     """
     type_ = facts.type
     if type(type_) is TensorType and type_.shape:
-        if len(type_.shape) > _MAX_RANK:
+        if len(type_.shape) > MAX_RANK:
             return Facts(TensorType(type_.dtype), tensor=facts.tensor)
         for dim in type_.shape:
             if isinstance(dim, int) and dim > INT64_MAX:

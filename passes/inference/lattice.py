@@ -6,7 +6,7 @@ import attrs
 
 from ...ir.core import Value
 from ...ir.dims import Expr, Symbol, unknown
-from ...ir.types import MapType, OptionalType, SequenceType, TensorType, Type, map_shapes
+from ...ir.types import MapType, OptionalType, SequenceType, TensorType, Type, shapeless
 from .facts import simpler
 
 _CONTAINERS = (SequenceType, OptionalType, MapType)
@@ -38,10 +38,6 @@ def join(a: Type | None, b: Type | None) -> Type | None:
     if a is None or b is None:
         return shapeless(a or b)
     return a if a == b else None
-
-
-def shapeless(type_: Type | None) -> Type | None:
-    return map_shapes(type_, lambda _: None)
 
 
 def contradicts(declared: Type | None, inferred: Type | None) -> bool:

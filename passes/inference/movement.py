@@ -13,7 +13,7 @@ from ...ir.arithmetic import ceildiv, floordiv
 from ...ir.core import Op, Value
 from ...ir.dims import Dim, unknown
 from ...ir.dtypes import DType
-from ...ir.types import Shape, TensorType, static
+from ...ir.types import TensorType, static, with_axis
 from ..ops.axes import permutation
 from ..ops.constants import number
 from ..ops.pad import Pad
@@ -38,10 +38,6 @@ from .facts import (
     unify,
     unknowns,
 )
-
-
-def _with(shape: Shape, axis: int, *dims: Dim) -> Shape:
-    return (*shape[:axis], *dims, *shape[axis + 1 :])
 
 
 @infers("Transpose")
@@ -126,7 +122,7 @@ def _split(op: Op) -> Inferred:
         part = None
         if items is not None and lengths is not None and isinstance(size, int):
             part, start = items[start : start + size], start + size
-        found.append(moved(x, _with(x.shape, axis, sized(size)), part))
+        found.append(moved(x, with_axis(x.shape, axis, sized(size)), part))
     return found
 
 
@@ -164,7 +160,7 @@ def _gather(op: Op) -> Inferred:
     if x.shape is None or indices.shape is None:
         return moved(x, None)
     axis = axis_of(op.attr("axis", 0), len(x.shape))
-    shape, size = _with(x.shape, axis, *indices.shape), x.shape[axis]
+    shape, size = with_axis(x.shape, axis, *indices.shape), x.shape[axis]
     positions = static(indices.elements())
     if positions is None or not isinstance(size, int):
         return moved(x, shape)

@@ -10,22 +10,18 @@ import functools
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dims import unknown
 from ...ir.dtypes import DType
-from ...ir.types import OptionalType, SequenceType, TensorType, Type, map_shapes
+from ...ir.types import OptionalType, SequenceType, TensorType, Type, static_only, with_axis
 from .facts import Facts, Inferred, axis_of, infers, like
 from .lattice import join
 
 
-def _one_of(type_: Type | None) -> Type | None:
-    return map_shapes(type_, lambda shape: tuple(dim if isinstance(dim, int) else unknown() for dim in shape))
-
-
 def _element(sequence: Value) -> Type | None:
-    return _one_of(sequence.type.element) if isinstance(sequence.type, SequenceType) else None
+    return static_only(sequence.type.element) if isinstance(sequence.type, SequenceType) else None
 
 
 @infers("SequenceConstruct")
 def _construct(op: Op) -> Inferred:
-    return SequenceType(_one_of(functools.reduce(join, [operand.type for operand in op.operands])))
+    return SequenceType(static_only(functools.reduce(join, [operand.type for operand in op.operands])))
 
 
 @infers("SequenceEmpty")
@@ -62,7 +58,7 @@ def _split(op: Op) -> Inferred:
     if op.operand(1) is not ABSENT and not keep and op.operand(1).rank != 1:
         return SequenceType(like(x, None))  # onnxruntime heeds keepdims here, the specification does not
     middle = (unknown(),) if op.operand(1) is not ABSENT else (1,) * keep
-    return SequenceType(_one_of(like(x, (*x.shape[:axis], *middle, *x.shape[axis + 1 :]))))
+    return SequenceType(static_only(like(x, with_axis(x.shape, axis, *middle))))
 
 
 @infers("ConcatFromSequence")
@@ -77,7 +73,7 @@ def _concat(op: Op) -> Inferred:
 
 @infers("Optional")
 def _optional(op: Op) -> Inferred:
-    return OptionalType(_one_of(op.attr("type")) if op.operand(0) is ABSENT else op.operands[0].type)
+    return OptionalType(static_only(op.attr("type")) if op.operand(0) is ABSENT else op.operands[0].type)
 
 
 @infers("OptionalGetElement")

@@ -9,6 +9,7 @@ from typing import TypeVar
 from ...ir.core import Op, Value
 from ...ir.dtypes import DType
 from ...ir.errors import OptionError
+from ...ir.op import is_opaque
 from ...ir.schemas import violation
 from ..folding.table import Refusal, require
 from ..ops.axes import normal_axes
@@ -30,7 +31,7 @@ def decomposes(*kinds: str, exact: bool = False) -> Callable[[RuleFunction], Rul
         @functools.wraps(function)
         def if_not_allowed(op: Op, build: Rewriter) -> Outcome:
             restrictions = build.restrictions
-            if op.kind[0] == "?" or not restrictions.objection(op):
+            if is_opaque(op) or not restrictions.objection(op):
                 return None
             try:
                 outcome = function(op, build)

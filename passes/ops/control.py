@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...ir.analysis.dataflow import loop_states
+from ...ir.analysis.control import loop_states, state_offsets
 from ...ir.core import Op, Region, Value
 
 
@@ -58,11 +58,6 @@ class Iteration(NamedTuple):
         if scanned is None or stacked is None:
             return None
         return Iteration(body, [State(*state) for state in states], scanned, stacked)
-
-
-def state_offsets(op: Op) -> tuple[int, int]:
-    """Where the states start among the operands and parameters, and among the outputs of a region."""
-    return (2, 1) if op.kind == "Loop" else (0, 0)
 
 
 def _rows(wholes: list[Value], rows: list[Value], axes: tuple[int, ...] | None) -> list[Rows] | None:

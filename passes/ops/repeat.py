@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...ir.core import Op, Value
 from ...ir.dims import Dim, product
-from ...ir.types import Shape
+from ...ir.types import with_rank
 from .axes import normal_axes
 
 
@@ -25,7 +25,7 @@ class Repeat(NamedTuple):
         x, shape = op.operands[0], op.result.shape
         if x.shape is None or shape is None or len(x.shape) > len(shape):
             return None
-        source: Shape = (1,) * (len(shape) - len(x.shape)) + x.shape
+        source = with_rank(x.shape, len(shape))
         changed = [axis for axis, size in enumerate(source) if size != shape[axis]]
         if len(changed) != 1:
             return None

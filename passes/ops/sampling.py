@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...ir.arithmetic import at_most
 from ...ir.core import Op, Value
 from ...ir.dims import product
-from ...ir.types import Shape
+from ...ir.types import Shape, with_rank
 from .axis_maps import AxisMap, axis_map
 from .layers import padded_axes
 from .resize import RESIZES, Resize
@@ -34,7 +34,7 @@ class Enlargement(NamedTuple):
         if (found := axis_map(op)) is None:
             return None
         source, shape = found.layout.source, found.layout.shape
-        source = (1,) * (len(shape) - len(source)) + source
+        source = with_rank(source, len(shape))
         before, after = product(source), product(shape)
         if before == after or not at_most(before, after, sizes_from=1):
             return None

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...ir.attributes import MOVED, Attribute
-from ...ir.builder import make_attribute
+from ...ir.conversion import make_attribute
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import FLOATS, DType
 from ...ir.schemas import first_opset, schema_of, violation

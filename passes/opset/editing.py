@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from ...ir.attributes import Attribute, Kind
-from ...ir.builder import Builder, make_attribute
+from ...ir.builder import Builder
+from ...ir.conversion import make_attribute
 from ...ir.core import Op, Value, store
 from ...ir.dtypes import DType
 from ...ir.errors import OptionError
-from ...ir.module import Function, Module
+from ...ir.module import Function, Module, calls_among
 
 # A conversion checks, yields once, and then edits. All ops are checked before the first is edited.
 Steps: TypeAlias = Iterator[None]
@@ -22,11 +23,8 @@ class Callers:
     """Which references to a function's attributes have a value in every call."""
 
     def __init__(self, module: Module) -> None:
-        self._calls: dict[Function, list[Op]] = {function: [] for function in module.functions.values()}
+        self._calls = calls_among(module.walk(), module)
         self._given: dict[tuple[Function, str], bool] = {}
-        for op in module.walk() if module.functions else ():
-            if (function := module.callee(op)) is not None:
-                self._calls[function].append(op)
 
     def always_give(self, op: Op, attribute: Attribute | None) -> bool:
         """A reference vanishes when a call omits the attribute, which a Constant does not allow."""
@@ -37,7 +35,7 @@ class Callers:
             return False
         if (function, name) not in self._given:
             self._given[function, name] = name in function.defaults or all(
-                self.always_give(call, call.attributes.get(name)) for call in self._calls[function]
+                self.always_give(call, call.attributes.get(name)) for call in self._calls.get(function, ())
             )
         return self._given[function, name]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...ir import wire
+from ...ir import fields, wire
 from ...ir.core import NEWEST_OPSET, Op, has_references, kind_of, store
 from ...ir.errors import OptionError
 from ...ir.module import Module, ir_version_for, opsets_of
@@ -14,7 +14,6 @@ from .gaps import GAPS, is_lost
 from .history import highest_opset
 
 LOWEST_OPSET = 11
-_TRAINING_INFO = 20
 
 
 def raise_opset(module: Module, target: int) -> None:
@@ -71,10 +70,7 @@ def _checked_steps(module: Module, ops: list[Op], target: int) -> list[Steps]:
 
 
 def require_no_training_info(module: Module) -> None:
-    at = 0
-    while at < len(module.extra):
-        number, _, _, at = wire.read_field(module.extra, at)
-        if number == _TRAINING_INFO:
-            raise OptionError(
-                "the graphs in the model's training_info cannot be converted; keep the model's opset"
-            )
+    if wire.has_field(module.extra, fields.Model.TRAINING_INFO):
+        raise OptionError(
+            "the graphs in the model's training_info cannot be converted; keep the model's opset"
+        )

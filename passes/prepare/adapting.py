@@ -16,8 +16,8 @@ from ...ir.errors import OptionError
 from ...ir.module import Module
 from ...ir.schemas import violation
 from ...ir.tensor import Tensor
-from ...ir.types import Declaration, TensorType, Type
-from ...ir.wire import read_field
+from ...ir.types import Declaration, TensorType, Type, retyped
+from ...ir.wire import without_fields
 from ..options import Options
 from .specializing import matched
 
@@ -108,7 +108,7 @@ def _of_type(type_: Type | None, dtype: DType, name: str | None) -> TensorType:
 
 def _declared(declared: Declaration, dtype: DType, name: str | None) -> Declaration:
     new = _of_type(declared.type, dtype, name)
-    return declared if new == declared.type else Declaration(new, None, declared.extra)
+    return declared if new == declared.type else retyped(declared, new)
 
 
 def _cast(anchor: Op, value: Value, dtype: DType, name: str | None) -> Value:
@@ -177,10 +177,4 @@ def _plain(declared: Declaration | None) -> Declaration | None:
 
 
 def _stripped(message: bytes, kind: Any) -> bytes:
-    parts, at = [], 0
-    while at < len(message):
-        number, _, _, end = read_field(message, at)
-        if number not in (kind.DOC_STRING, kind.METADATA_PROPS):
-            parts.append(message[at:end])
-        at = end
-    return b"".join(parts)
+    return without_fields(message, kind.DOC_STRING, kind.METADATA_PROPS)

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from ...ir.analysis.capture import reads
 from ...ir.builder import tensor_type
 from ...ir.core import Op, Port, Value, store
-from ...ir.dims import unknown
 from ...ir.errors import OptionError
 from ...ir.module import Module
-from ...ir.types import Declaration, TensorType, Type, map_shapes
+from ...ir.types import Declaration, TensorType, Type, rank_only
 from ..inference.engine import Inference
 from ..options import Options
 
@@ -27,7 +26,7 @@ def _full_type(name: str, value: Value) -> Type:
     """ONNX needs an element type and a rank on each input and output."""
     type_ = value.type
     if value.rank is None and value.declared and isinstance(type_, TensorType | None):
-        type_ = map_shapes(value.declared.type, lambda shape: tuple(unknown() for _ in shape))
+        type_ = rank_only(value.declared.type)
     if type_ is None or (isinstance(type_, TensorType) and (not type_.dtype or type_.shape is None)):
         raise OptionError(
             f"the type or rank of '{name}' cannot be inferred; cut elsewhere, or give input shapes"

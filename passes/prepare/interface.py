@@ -10,14 +10,14 @@ import numpy as np
 from ...ir import fields
 from ...ir.builder import tensor_type
 from ...ir.core import Port, Region, Value, declared_type, set_declared, store
-from ...ir.dims import Dim, names_a_size, symbols, unknown
+from ...ir.dims import Dim, names_a_size, symbols
 from ...ir.errors import OptionError
 from ...ir.module import Module
+from ...ir.region import required_inputs
 from ...ir.tensor import Tensor
-from ...ir.types import Declaration, TensorType, Type, map_shapes
-from ...ir.wire import LENGTH, bytes_field, int_field, read_field
+from ...ir.types import Declaration, TensorType, Type, map_shapes, rank_only, retyped
+from ...ir.wire import LENGTH, bytes_field, int_field, split, without_fields
 from ..inference.engine import Inference
-from ..inference.facts import unknowns
 from ..inference.lattice import contradicts
 from ..options import Options
 from .cutting import cut
@@ -64,7 +64,7 @@ def _forget_stated_shapes(graph: Region) -> dict[Value, Declaration]:
         said = result.declared or Declaration(result.type)
         if said.encoded is None and said.type is not None:
             stated[result] = said
-            result.declared = attrs.evolve(said, type=map_shapes(said.type, lambda s: unknowns(len(s))))
+            result.declared = attrs.evolve(said, type=rank_only(said.type))
     return stated
 
 
@@ -146,7 +146,7 @@ def _freeze(graph: Region) -> None:
     for param in graph.params:
         if isinstance(data := graph.initializers.get(param), Tensor):
             param.make_constant(data)
-    graph.set_params([param for param in graph.params if param not in graph.initializers])
+    graph.set_params(required_inputs(graph))
 
 
 def finish(module: Module, options: Options) -> None:
@@ -194,17 +194,14 @@ def _sharpened(declared: Declaration, value: Value, inputs: set[Dim]) -> Declara
 
 def _with_numbers(message: bytes, path: tuple[int, ...], dims: Iterator[Dim]) -> bytes:
     """An encoded type with the numbers among `dims` written in. Denotations and other names stay."""
-    size = None if path else next(dims, None)
-    if not path and not isinstance(size, int):
-        return message
-    parts, at = [int_field(_DIM.DIM_VALUE, size)] if isinstance(size, int) else [], 0
-    while at < len(message):
-        field, wire_type, start, end = read_field(message, at)
-        if path and (field, wire_type) == (path[0], LENGTH):
-            parts.append(bytes_field(field, _with_numbers(message[start:end], path[1:], dims)))
-        elif path or field not in (_DIM.DIM_VALUE, _DIM.DIM_PARAM):
-            parts.append(message[at:end])
-        at = end
+    if not path:
+        if not isinstance(size := next(dims, None), int):
+            return message
+        return int_field(_DIM.DIM_VALUE, size) + without_fields(message, _DIM.DIM_VALUE, _DIM.DIM_PARAM)
+    parts = []
+    for number, wire_type, payload, whole in split(message):
+        is_on_path = (number, wire_type) == (path[0], LENGTH)
+        parts.append(bytes_field(number, _with_numbers(payload, path[1:], dims)) if is_on_path else whole)
     return b"".join(parts)
 
 
@@ -212,12 +209,12 @@ def _corrected(declared: Declaration, inferred: Type | None, outdated: bool) -> 
     said = declared.type
     if outdated or contradicts(said, inferred):
         if isinstance(said, TensorType) and (not isinstance(inferred, TensorType) or inferred.shape is None):
-            inferred = map_shapes(said, lambda shape: tuple(unknown() for _ in shape))
+            inferred = rank_only(said)
         if isinstance(said, TensorType) and isinstance(inferred, TensorType):
             inferred = TensorType(said.dtype, inferred.shape)
         elif isinstance(inferred, TensorType) and not inferred.dtype:
             inferred = None  # runtimes refuse a tensor type without an element type
-        return Declaration(inferred or said, None, declared.extra)
+        return retyped(declared, inferred or said)
     # onnx's inference treats a dimension of -1 as a real number.
     if declared.encoded is not None and _MINUS_ONE in declared.encoded:
         return attrs.evolve(declared, encoded=None)

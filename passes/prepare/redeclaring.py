@@ -6,8 +6,9 @@ from ...ir.clone import Cloner
 from ...ir.core import ABSENT, Op, Port, Region, Value, set_declared, store
 from ...ir.dims import Dim, symbols, unknown
 from ...ir.module import Module
+from ...ir.op import is_opaque
 from ...ir.tracking import Doubt, Edits, outdate_results
-from ...ir.types import Declaration, TensorType, Type, map_shapes
+from ...ir.types import Declaration, TensorType, Type, rank_only, retyped
 from ...ir.verifier import verify
 from ..inference.engine import Inference
 from ..ops.control import Iteration
@@ -87,7 +88,7 @@ def _infer(module: Module, root: Region, edits: Edits) -> None:
     """A stale declaration must not make inference distrust those of vendor ops, so it is put aside."""
     aside = {}
     for value, doubt in edits.values.items():
-        if doubt and (op := value.producer) and not op.domain and op.kind[0] != "?":
+        if doubt and (op := value.producer) and not op.domain and not is_opaque(op):
             aside[value], value.declared = (value.declared, value.type), None
             store(value, "type", None)
     inference = Inference(module, root, Options())
@@ -145,7 +146,7 @@ def _current(declared: Declaration, inferred: Type | None, doubt: Doubt, sizes: 
     if not isinstance(said, TensorType) or not isinstance(inferred, TensorType):
         type_ = inferred or said
     elif inferred.shape is None:
-        left = said if doubt < Doubt.TYPE else map_shapes(said, lambda shape: tuple(unknown() for _ in shape))
+        left = said if doubt < Doubt.TYPE else rank_only(said)
         assert isinstance(left, TensorType)
         type_ = TensorType(inferred.dtype or said.dtype, left.shape)
     elif said.shape is None or len(said.shape) != len(inferred.shape):
@@ -154,7 +155,7 @@ def _current(declared: Declaration, inferred: Type | None, doubt: Doubt, sizes: 
         pairs = zip(said.shape, inferred.shape, strict=True)
         shape = tuple(old if _stays(old, new, doubt, sizes) else new for old, new in pairs)
         type_ = TensorType(inferred.dtype or said.dtype, shape)
-    return declared if type_ == said else Declaration(type_, None, declared.extra)
+    return declared if type_ == said else retyped(declared, type_)
 
 
 def _stays(said: Dim, inferred: Dim, doubt: Doubt, sizes: set[Dim]) -> bool:

@@ -14,11 +14,12 @@ import attrs
 import numpy as np
 
 from ...ir.core import Region, Value, declared_type
-from ...ir.dims import MAX_SIZE, Dim, Symbol, names_a_size
+from ...ir.dims import MAX_SIZE, names_a_size, symbol_name
 from ...ir.dtypes import DType
 from ...ir.errors import OptionError, printable
+from ...ir.region import required_inputs
 from ...ir.tensor import Tensor
-from ...ir.types import Shape, TensorType, static
+from ...ir.types import Shape, TensorType, static, with_rank
 from ..options import Options
 
 T = TypeVar("T")
@@ -39,7 +40,7 @@ def resolved(graph: Region, options: Options) -> Options:
     if not (options.input_shapes or options.dims or options.input_values):
         return options
     inputs = {str(param.name): param for param in graph.params}
-    required = [name for name, param in inputs.items() if param not in graph.initializers]
+    required = [str(param.name) for param in required_inputs(graph)]
     shapes = matched(options.input_shapes or {}, [*required, *options.inputs], inputs)
     shapes = _by_dims(graph, options.dims or {}) | shapes
     for name, data in (options.input_values or {}).items():
@@ -68,14 +69,10 @@ def _declared(param: Value) -> Shape | None:
     return type_.shape if isinstance(type_, TensorType) else None
 
 
-def _name(dim: Dim) -> str | None:
-    return dim.atom.name if not isinstance(dim, int) and isinstance(dim.atom, Symbol) else None
-
-
 def _by_dims(graph: Region, dims: Mapping[str, int | str]) -> dict[str, Any]:
     """The new shapes of the inputs that have one of the names, or a formula over them."""
     shapes = {param: _declared(param) or () for param in graph.params}
-    names = sorted({name for shape in shapes.values() for dim in shape if (name := _name(dim))})
+    names = sorted({name for shape in shapes.values() for dim in shape if (name := symbol_name(dim))})
     sizes: dict[str, int | str] = {}
     for name, size in dims.items():
         if not any(_whole_word(name).search(each) for each in names):
@@ -86,11 +83,11 @@ def _by_dims(graph: Region, dims: Mapping[str, int | str]) -> dict[str, Any]:
             raise OptionError(f"dimension '{name}' cannot be {size!r}; give a whole number or another name")
         sizes[name] = size
     new = {
-        param: [dim if isinstance(dim, int) else _followed(_name(dim), sizes) for dim in shape]
+        param: [dim if isinstance(dim, int) else _followed(symbol_name(dim), sizes) for dim in shape]
         for param, shape in shapes.items()
     }
     for param, shape in shapes.items():
-        for axis, name in enumerate(map(_name, shape)):
+        for axis, name in enumerate(map(symbol_name, shape)):
             if (
                 name
                 and name not in sizes
@@ -105,17 +102,19 @@ def _by_dims(graph: Region, dims: Mapping[str, int | str]) -> dict[str, Any]:
                     ),
                 )
                 new[param][axis] = name
-    old = {p: [dim if isinstance(dim, int) else _name(dim) for dim in shape] for p, shape in shapes.items()}
+    old = {
+        p: [dim if isinstance(dim, int) else symbol_name(dim) for dim in shape] for p, shape in shapes.items()
+    }
     return {str(param.name): shape for param, shape in new.items() if shape != old[param]}
 
 
 def _is_label(param: Value, axis: int, old: Mapping[Value, Shape], new: Mapping[Value, list[Any]]) -> bool:
     """Exporters write `past + 1` on a mask whatever the number of tokens, which an input of its form has."""
-    name = _name(old[param][axis]) or ""
+    name = symbol_name(old[param][axis]) or ""
     past = re.fullmatch(r"(.*?)\s*\+\s*1", name)
     return past is not None and any(
         len(shape) == len(old[param])
-        and _name(shape[axis]) not in (None, name, past[1])
+        and symbol_name(shape[axis]) not in (None, name, past[1])
         and new[other][axis] != 1
         for other, shape in old.items()
     )
@@ -195,7 +194,7 @@ def _tensor(param: Value, data: object) -> Tensor:
         elif array.size == 1:
             array = np.full(sizes, array.reshape(()), array.dtype)
     is_number = array.ndim == 0
-    array = array.reshape((1,) * (len(shape) - array.ndim) + array.shape)
+    array = array.reshape(with_rank(array.shape, len(shape)))
     if array.ndim != len(shape) or any(
         isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)
     ):

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ...ir.analysis.capture import reads
-from ...ir.analysis.dataflow import is_branch
+from ...ir.analysis.control import is_branch
 from ...ir.core import Op, Region, Value
 from ...ir.module import Module, opsets_of
 from ..inference.lattice import contradicts

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...ir.builder import make_attribute
+from ...ir.conversion import make_attribute
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import FLOATS
 from ...ir.errors import OptionError

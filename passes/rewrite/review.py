@@ -9,6 +9,7 @@ from ...ir.analysis.rounding import RoundingCone, step_operands
 from ...ir.core import Op, Value
 from ...ir.dtypes import DType
 from ...ir.module import Module
+from ...ir.op import ops_inside
 from ...ir.schemas import violation
 from ..ops.effects import computes_packed_weights
 from ..ops.portability import COMMON_OPSET, age, faults_of, is_exotic, is_narrow
@@ -52,8 +53,7 @@ class Review:
             return None
         if self._options.exact:
             ends = [region.terminator for region in op.regions]
-            inside = [inner for region in op.regions for inner in region.walk()]
-            return _HALF if any(map(_handles_half, [op, *ends, *inside])) else None
+            return _HALF if any(map(_handles_half, [op, *ends, *ops_inside(op)])) else None
         return _HALF if op in self.cone and _handles_half(op) else None
 
     def of_change(self, rule: Rule, change: Change) -> str | None:

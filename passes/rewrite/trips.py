@@ -6,11 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ...ir.analysis.control import state_offsets
 from ...ir.clone import Cloner
 from ...ir.core import Op, Value
 from ...ir.dtypes import DType
-from ...ir.types import TensorType
-from ..ops.control import Iteration, state_offsets
+from ...ir.types import declared_shape
+from ..ops.control import Iteration
 from .rewriter import Rewriter
 
 
@@ -29,9 +30,7 @@ class Trips:
 
     def _as_declared(self, number: int, dtype: DType, param: Value) -> Value:
         """onnxruntime passes a scalar or a vector of one element, whichever the body declares."""
-        declared = param.declared.type if param.declared else None
-        is_vector = isinstance(declared, TensorType) and bool(declared.shape)
-        return self._build.constant(np.full((1,) if is_vector else (), number), dtype)
+        return self._build.constant(np.full((1,) if declared_shape(param.declared) else (), number), dtype)
 
     def add(self, arguments: list[Value], constants: Mapping[Value, Value]) -> tuple[list[Op], list[Value]]:
         """Copy the body, with `constants` for its initializers. Returns the new ops and their outputs."""

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import TypeVar
 
-from ...ir.analysis.dataflow import is_branch, loop_states, needed_by
-from ...ir.builder import make_attribute
+from ...ir.analysis.control import PER_SCAN_OUTPUT, is_branch, loop_states, state_offsets
+from ...ir.analysis.dataflow import needed_by
+from ...ir.attributes import regions_in
+from ...ir.conversion import make_attribute
 from ...ir.core import Op, Region, Value
 from ...ir.schemas import schema_of
-from ..ops.control import state_offsets
 from ..rewrite.rewriter import Rewriter
 from ..rewrite.sweeping import is_dead
 from ..rule import REGION, rule
@@ -46,7 +47,7 @@ def remove_results(op: Op, positions: Collection[int]) -> list[Value]:
         region.set_params(_without(region.params, gone_states, first_operand))
     op.set_operands(_without(op.operands, gone_states, first_operand))
     op.set_results(_without(op.results, positions))
-    for name in ("scan_output_axes", "scan_output_directions"):
+    for name in PER_SCAN_OUTPUT:
         if op.attr(name):
             rows = _without(op.attr(name), positions, -states)
             del op.attributes[name]
@@ -137,10 +138,7 @@ def unused_functions(op: Op, build: Rewriter) -> bool:
         for function in map(module.callee, pending.pop().walk()):
             if function is not None and function not in called:
                 called.add(function)
-                pending += [
-                    function.body,
-                    *(r for a in function.defaults.values() for r in a.items if isinstance(r, Region)),
-                ]
+                pending += [function.body, *regions_in(function.defaults)]
     unused = [key for key, f in module.functions.items() if f not in called and f.name not in module.pinned]
     for key in unused:
         del module.functions[key]

@@ -8,6 +8,7 @@ from ...ir.attributes import REGION_KINDS
 from ...ir.clone import Cloner
 from ...ir.core import Op, Region, Value, store
 from ...ir.module import MAX_NESTING, Function, Module
+from ...ir.op import ops_inside
 from ..rewrite.rewriter import Rewriter
 from ..rule import rule
 
@@ -87,7 +88,7 @@ def inline_call(op: Op, build: Rewriter) -> list[Value] | None:
     before = op.prev
     outputs = Cloner(arguments, prefix, function.defaults | op.attributes).body(function.body, op)
     while (before := before.next) is not op:
-        for copy in [before, *(inner for region in before.regions for inner in region.walk())]:
+        for copy in [before, *ops_inside(before)]:
             store(copy, "version", module.opsets.setdefault(copy.domain, copy.version))
         build.adopt(before)
     for result, output in zip(op.results, outputs, strict=False):

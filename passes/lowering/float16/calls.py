@@ -5,10 +5,9 @@ from __future__ import annotations
 from ....ir.core import Op, Region, has_references
 from ....ir.module import Function, Module
 from ....ir.schemas import schema_of
-from ....ir.types import Type
+from ....ir.types import Type, shapeless
 from ...inference.engine import Inference
 from ...inference.facts import Facts, Inferred
-from ...inference.lattice import shapeless
 from ...options import Options
 
 Signatures = dict[Function, dict[tuple[Type | None, ...], list[Type | None]]]

@@ -16,7 +16,7 @@ from ...ops.constants import number
 from ...ops.traits import AVERAGING, BIASED, NORMALIZATIONS, PICKING, RESHAPES
 from .operators import BOUNDS, EXPLOSIVE, PRODUCTS, RECURRENT, SUMS, operator_of
 from .ranges import LARGE_SCALE, SMALLEST, Range, Summary, joined
-from .units import Unit, is_float32
+from .units import Unit, is_float32, passed_values
 
 # State that still grows after this many walks is unbounded. After twice as many, all state is.
 _WALKS = 8
@@ -38,7 +38,7 @@ class Ranges:
         measured: Mapping[str, tuple[float, float]],
     ) -> None:
         self._module, self._roots, self._measured = module, set(roots), measured
-        self._sources = {value: unit.operands for unit in units if unit.passes for value in unit.makes}
+        self._sources = passed_values(units)
         self._known: dict[Value, Range] = {}
         self.summary = functools.cache(Summary.of)
         for param in filter(is_float32, module.graph.params):

@@ -13,7 +13,7 @@ from ...ops.traits import BIASED, MOVEMENT, NORMALIZATIONS, QUANTIZERS
 from .estimation import Ranges, is_square, terms_of
 from .operators import ALWAYS_FLOAT32, HEAVY, POLES, POSITIONS, operator_of
 from .ranges import LARGE_SCALE, LARGEST, SMALLEST
-from .units import Unit, Use, is_float32
+from .units import Unit, Use, is_float32, passed_values
 
 # The operand to which a mask may have been added.
 _MASKED = {"Softmax": 0, "Attention": 3}
@@ -24,7 +24,7 @@ class Hazards:
 
     def __init__(self, module: Module, ops: Sequence[Op], units: Sequence[Unit], ranges: Ranges) -> None:
         self._ranges = ranges
-        self._passed = {value: unit.operands for unit in units if unit.passes for value in unit.makes}
+        self._passed = passed_values(units)
         steps = [
             value for op in ops for value in (op.operands if op.kind in QUANTIZERS else step_operands(op))
         ]

@@ -6,6 +6,7 @@ import math
 
 from ....ir.attributes import Kind
 from ....ir.core import Op
+from ....ir.op import is_opaque
 from ....ir.schemas import first_opset
 from ...ops.traits import LAYERS, NORMALIZATIONS, QUANTIZERS, RANDOM
 
@@ -47,7 +48,7 @@ ALWAYS_FLOAT32 = frozenset(
 
 def operator_of(op: Op) -> str:
     """The op's kind. In a function, an axis or a stride that the call gives does not hide the operator."""
-    if op.kind[0] != "?" or op.domain or first_opset(op.op_type) is None:
+    if not is_opaque(op) or op.domain or first_opset(op.op_type) is None:
         return op.kind
     given = {name: each.kind for name, each in op.attributes.items() if each.reference is not None}
     is_plain = all(kind in (Kind.INT, Kind.INTS, Kind.STRING) for kind in given.values())

@@ -13,7 +13,7 @@ from ....ir.core import Op, Port, Region, Value, store
 from ....ir.dtypes import DType
 from ....ir.module import Module, opsets_of
 from ....ir.tensor import SMALL, Tensor
-from ....ir.types import Declaration, OptionalType, SequenceType, TensorType, Type
+from ....ir.types import Declaration, OptionalType, SequenceType, TensorType, Type, retyped
 from .choice import float16_source, narrows, takes_either
 from .operators import TYPE_ATTRIBUTES
 from .units import Unit, Use, is_float32
@@ -71,9 +71,8 @@ def _store(value: Value, tensor: Tensor, home: Region) -> None:
     if value.home is None:
         home.add_initializer(value, rounded)
     else:
-        dict.__setitem__(
-            home.initializers, value, rounded
-        )  # in its old place, so that the file is read in order
+        # It keeps its place, so that the file is read in order.
+        dict.__setitem__(home.initializers, value, rounded)
     value.make_constant(rounded)
 
 
@@ -92,7 +91,7 @@ def _halved(type_: Type | None) -> Type | None:
 
 
 def _declared(declared: Declaration | None) -> Declaration | None:
-    return declared and Declaration(_halved(declared.type), None, declared.extra)
+    return declared and retyped(declared, _halved(declared.type))
 
 
 def _halve(value: Value) -> None:

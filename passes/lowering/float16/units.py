@@ -7,13 +7,13 @@ from typing import TypeAlias
 
 import attrs
 
-from ....ir.analysis.dataflow import is_branch
+from ....ir.analysis.control import is_branch, state_offsets
 from ....ir.core import Op, Region, Value
 from ....ir.dtypes import DType
-from ....ir.module import Function, Module
+from ....ir.module import Module, calls_among
 from ....ir.schemas import schema_of
-from ....ir.types import OptionalType, SequenceType, TensorType
-from ...ops.control import Iteration, state_offsets
+from ....ir.types import TensorType, innermost
+from ...ops.control import Iteration
 from ...ops.traits import MEASURING
 from .operators import TYPE_ATTRIBUTES, operator_of
 
@@ -39,19 +39,19 @@ class Unit:
 
 def is_float32(value: Value) -> bool:
     """Whether the value is a float32 tensor, or a sequence or optional of them."""
-    type_ = value.type
-    while isinstance(type_, SequenceType | OptionalType):
-        type_ = type_.element
+    type_ = innermost(value.type)
     return isinstance(type_, TensorType) and type_.dtype == DType.FLOAT
+
+
+def passed_values(units: Iterable[Unit]) -> dict[Value, list[Value]]:
+    """For each value that is only passed on, the values that it may be."""
+    return {value: unit.operands for unit in units if unit.passes for value in unit.makes}
 
 
 def units_of(module: Module, roots: Sequence[Region]) -> list[Unit]:
     """All that could be float16, in program order. What is in no unit keeps its type."""
     ops = [op for root in roots for op in root.walk()]
-    calls: dict[Function, list[Op]] = {}
-    for op in ops:
-        if (function := module.callee(op)) is not None:
-            calls.setdefault(function, []).append(op)
+    calls = calls_among(ops, module)
     units: list[Unit] = []
     for op in ops:
         if (function := module.callee(op)) is None:

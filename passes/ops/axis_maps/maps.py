@@ -11,13 +11,11 @@ from ....ir.builder import Builder
 from ....ir.core import ABSENT, Op, Value, store
 from ....ir.dims import Dim, product
 from ....ir.dtypes import FLOATS
-from ....ir.types import Shape
+from ....ir.types import MAX_RANK, Shape
 
 Labels: TypeAlias = tuple[int, ...]
 # The label of an axis that is added in front.
 ADDED = -1
-# A float argument, such as the scales of a Resize, has one number for each axis.
-_MAX_RANK = 64
 
 
 class Layout(NamedTuple):
@@ -155,8 +153,9 @@ def map_key(op: Op) -> Hashable:
     operands = []
     for value in op.operands:
         tensor = value.tensor
+        # A float argument, such as the scales of a Resize, has one number for each axis.
         numbers = (
-            tensor if tensor is not None and tensor.dtype in FLOATS and tensor.size <= _MAX_RANK else None
+            tensor if tensor is not None and tensor.dtype in FLOATS and tensor.size <= MAX_RANK else None
         )
         operands.append((value.shape, tensor is None, value.elements(), numbers))
     attributes = [(name, attribute.value) for name, attribute in op.attributes.items()]

@@ -9,7 +9,7 @@ from ....ir.arithmetic import exact_quotient
 from ....ir.builder import Builder
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dims import Dim, product
-from ....ir.types import Shape, static
+from ....ir.types import Shape, static, with_rank
 from ..axes import normal_axes, permutation
 from ..pad import Pad
 from ..reshaping import reshape_plan
@@ -128,7 +128,7 @@ def expand(op: Op) -> AxisMap | None:
     labels = every_axis(op.result)
 
     def plan(new: Layout) -> Rebuild | None:
-        source = (1,) * (len(new.shape) - len(new.source)) + new.source
+        source = with_rank(new.source, len(new.shape))
         target = tuple(1 if a == b else b for a, b in zip(source, new.shape, strict=True))
         if (numbers := static(target)) is not None:
             return rebuilt(op, {1: list(numbers)})
@@ -140,7 +140,7 @@ def expand(op: Op) -> AxisMap | None:
 def _expanded_again(op: Op, source: Shape, shape: Shape) -> Rebuild | None:
     """The Expand to a computed shape, rebuilt for other dimensions of the axes that it does not change."""
     before, after, given = op.operands[0].shape or (), op.result.shape or (), op.operand(1).elements()
-    before = (1,) * (len(after) - len(before)) + before
+    before = with_rank(before, len(after))
     axes = [k for k in range(len(after)) if (source[k], shape[k]) != (before[k], after[k])]
     if given is None or any(source[axis] != shape[axis] for axis in axes):
         return None

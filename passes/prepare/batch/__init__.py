@@ -12,7 +12,7 @@ from ....ir.core import Port, Region, Value, declared_type, store
 from ....ir.dims import Dim
 from ....ir.errors import OptionError
 from ....ir.module import Module
-from ....ir.types import Declaration, TensorType, map_shapes
+from ....ir.types import Declaration, TensorType, map_shapes, retyped
 from ...inference.engine import Inference
 from ...ops.traits import NUMPY_BROADCASTING
 from ...options import Options
@@ -62,7 +62,7 @@ def _set_dynamic(graph: Region, new: Dim, axes: Mapping[Value, int]) -> None:
 
     def declared(said: Declaration) -> Declaration:
         type_ = map_shapes(said.type, lambda shape: tuple(new if size in olds else size for size in shape))
-        return said if type_ == said.type else Declaration(type_, None, said.extra)
+        return said if type_ == said.type else retyped(said, type_)
 
     for param in graph.params:
         param.declared = declared(param.declared or Declaration(param.type))

@@ -8,6 +8,7 @@ from ....ir.core import Op, Region, Value
 from ....ir.dims import Dim
 from ....ir.dtypes import DType
 from ....ir.errors import OptionError
+from ....ir.region import required_inputs
 from ...ops.axis_maps import axis_map
 from ...ops.traits import AXIS_EQUATIONS, LAYERS, RESHAPES
 from ...options import Options
@@ -24,7 +25,7 @@ def batch_axes(graph: Region, options: Options) -> dict[Value, int]:
     All have the same batch size.
     """
     given = _given(graph, options)
-    others = [p for p in graph.params if p.shape and p.name not in given and p not in graph.initializers]
+    others = [param for param in required_inputs(graph) if param.shape and param.name not in given]
     axes = {param: axis for param in graph.params if (axis := given.get(param.name or "")) is not None}
     if not axes and others:
         first = next((param for param in others if param.rank != 1), others[0])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ....ir.arithmetic import exact_quotient
 from ....ir.core import Op, Value
 from ....ir.dims import MAX_SIZE, Dim, Symbol, from_atom, product
-from ....ir.types import Shape
+from ....ir.types import Shape, with_axis
 from ...ops.axis_maps import ADDED, axis_map
 from ...ops.traits import RESHAPES
 
@@ -55,8 +55,7 @@ class Batch(NamedTuple):
         """The shape that a tensor of the source gets."""
         if place is None or place == FRONT:
             return shape if place is None else (self.new, *shape)
-        axis = place.axis
-        return (*shape[:axis], shape[axis] // self.old * self.new, *shape[axis + 1 :])
+        return with_axis(shape, place.axis, shape[place.axis] // self.old * self.new)
 
     def places(self, shape: Shape, before: Dim) -> list[Place]:
         """The places that have the samples in this order in memory."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ....ir.analysis.dataflow import is_branch
+from ....ir.analysis.control import is_branch, state_offsets
 from ....ir.core import Op, Port, Region, Value, store
 from ....ir.dims import unknown
-from ....ir.types import Declaration, Shape, TensorType
-from ...ops.control import Iteration, Rows, state_offsets
+from ....ir.types import Declaration, Shape, TensorType, retyped
+from ...ops.control import Iteration, Rows
 from .building import BatchBuilder, Size
 from .places import FRONT, Batch, Blocked, Place
 from .positions import step_of
@@ -182,7 +182,7 @@ class Plan:
             )
             shape = self._batch.shape(shape, place)
             shape = tuple(size if is_named or isinstance(size, int) else unknown() for size in shape)
-        return Declaration(TensorType(said.dtype, shape), None, declared.extra)
+        return retyped(declared, TensorType(said.dtype, shape))
 
 
 def _numbered(places: list[Place | None], start: int) -> dict[int, Place]:

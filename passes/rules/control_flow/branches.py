@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from ....ir.analysis.dataflow import is_branch
+from ....ir.analysis.control import is_branch, taken_branch
 from ....ir.core import ABSENT, Op, Region, Value
 from ....ir.schemas import violation
-from ...inference.control import taken_branch
 from ...ops.effects import is_deterministic
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ....ir.analysis.capture import reads
-from ....ir.analysis.trips import trip_count
+from ....ir.analysis.control import trip_count
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dtypes import Array
 from ....ir.errors import Error

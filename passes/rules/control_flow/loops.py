@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from ....ir.analysis.capture import reads
-from ....ir.analysis.trips import trip_count
+from ....ir.analysis.control import state_offsets, trip_count
 from ....ir.core import Op, Value
 from ....ir.dtypes import FLOATS, NATIVE, DType
-from ....ir.types import TensorType, static
+from ....ir.types import TensorType, declared_shape, static
 from ...inference.control import runs_once
 from ...ops.axes import broadcasts_into, permutation
-from ...ops.control import Iteration, state_offsets
+from ...ops.control import Iteration
 from ...ops.effects import is_deterministic
 from ...ops.portability import is_exotic
 from ...ops.traits import BROADCASTING, MEASURING, UNARY
@@ -78,11 +78,6 @@ def hoist_invariants(op: Op, build: Rewriter) -> bool:
     return moved
 
 
-def _declared_shape(value: Value) -> tuple[int, ...] | None:
-    type_ = value.declared.type if value.declared else None
-    return static(type_.shape) if isinstance(type_, TensorType) else None
-
-
 @rule("Loop", exact=True)
 def no_trips(op: Op, build: Rewriter) -> list[Value] | None:
     """Replaces a Loop that never runs, or cannot run, with its initial state.
@@ -96,8 +91,7 @@ def no_trips(op: Op, build: Rewriter) -> list[Value] | None:
         return None
     ports, rows = loop.body.ports, []
     for port, (_, output, _) in zip(ports[len(ports) - len(loop.stacked) :], loop.stacked, strict=True):
-        declared = port.declared.type if port.declared else None
-        shape = static(declared.shape) if isinstance(declared, TensorType) else None
+        shape = static(declared_shape(port.declared))
         if shape is None or shape != output.shape or output.dtype not in NATIVE:
             return None
         rows.append(np.empty((0, *shape), output.dtype.numpy))
@@ -116,7 +110,7 @@ def _first_trip(op: Op, loop: Iteration, build: Rewriter) -> list[Value] | None:
     """The arguments of the body, if it runs exactly once."""
     initial = [state.initial for state in loop.states]
     if op.kind == "Loop":
-        shapes = [_declared_shape(param) for param in loop.body.params[:2]]
+        shapes = [static(declared_shape(param.declared)) for param in loop.body.params[:2]]
         if trip_count(op) != 1 or any(shape not in ((), (1,)) for shape in shapes):
             return None
         counter, going = np.zeros(shapes[0] or (), np.int64), np.ones(shapes[1] or (), bool)

@@ -6,7 +6,7 @@ import itertools
 
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dtypes import DType
-from ....ir.types import SequenceType, TensorType, static
+from ....ir.types import SequenceType, TensorType, static, with_axis
 from ...ops.axes import normal_axes
 from ...ops.reshaping import reshape_plan
 from ...rewrite.rewriter import Rewriter
@@ -123,7 +123,7 @@ def concat_known_sequence(op: Op, build: Rewriter) -> Value | None:
         return build.op("Concat", *items, axis=axis)
     shape = items[0].shape
     if shape is not None and (at := axis % (len(shape) + 1)) < len(shape):
-        joined = (*shape[:at], shape[at] * len(items), *shape[at + 1 :])
+        joined = with_axis(shape, at, shape[at] * len(items))
         if plan := reshape_plan(joined, (*shape[:at], len(items), *shape[at:]), build.opset):
             return plan(build, build.op("Concat", *items, axis=at))
     return build.op("Concat", *(build.op("Unsqueeze", item, axes=[axis]) for item in items), axis=axis)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ....ir.core import Op, Value
 from ....ir.dims import product as size_of
-from ....ir.types import static
+from ....ir.types import static, with_rank
 from ...ops.axes import reduced_axes
 from .formulas import Product, is_about, product, products_around, scalar, scaled, squared
 
@@ -187,5 +187,5 @@ def spans(parameter: Value | None, x: Value, axes: tuple[int, ...]) -> bool:
     shape = static(parameter.shape)
     if shape is None:
         return False
-    padded = (1,) * (len(x.shape) - len(shape)) + shape
+    padded = with_rank(shape, len(x.shape))
     return padded == tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))

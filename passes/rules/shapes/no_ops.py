@@ -5,7 +5,7 @@ from __future__ import annotations
 from ....ir.arithmetic import at_least
 from ....ir.core import TRACKED_TYPES, Op, Value
 from ....ir.dtypes import NATIVE, DType
-from ....ir.types import Shape, static
+from ....ir.types import Shape, static, with_rank
 from ...inference.elementwise import broadcast_shapes
 from ...ops.axes import reduced_axes, same_type
 from ...ops.constants import number
@@ -140,6 +140,6 @@ def constant_expand_target(op: Op, build: Rewriter) -> Value | None:
     shape = op.result.shape
     if target.producer is None or x.shape is None or shape is None:
         return None
-    padded = (1,) * (len(shape) - len(x.shape)) + x.shape
+    padded = with_rank(x.shape, len(shape))
     sizes = static(tuple(1 if have == want else want for have, want in zip(padded, shape, strict=True)))
     return None if sizes is None else build.op("Expand", x, build.constant(sizes, DType.INT64))

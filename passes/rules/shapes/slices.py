@@ -8,7 +8,7 @@ from ....ir.arithmetic import at_least
 from ....ir.core import Op, Value
 from ....ir.dims import INT64_MAX, MAX_SIZE, Dim
 from ....ir.dtypes import DType
-from ....ir.types import static
+from ....ir.types import static, with_axis
 from ...ops.axes import normal_axes
 from ...ops.pad import Pad
 from ...ops.slice import Run, Slice, Window
@@ -187,7 +187,7 @@ def reshaped_gather(op: Op, build: Rewriter, x: Value, indices: Value, inner: Op
         return None
     axis = inner.attr("axis", 0) % len(x.shape)
     ones = (1,) * (len(shape) - len(x.shape) + 1)
-    if shape != (*x.shape[:axis], *ones, *x.shape[axis + 1 :]):
+    if shape != with_axis(x.shape, axis, *ones):
         return None
     return build.op("Gather", x, build.constant(indices.tensor.reshaped(ones)), axis=axis)
 

@@ -10,7 +10,7 @@ from ....ir.arithmetic import at_least
 from ....ir.core import Op, Value
 from ....ir.dims import product
 from ....ir.dtypes import DType
-from ....ir.types import Shape
+from ....ir.types import Shape, with_rank
 from ...ops.axes import permutation
 from ...ops.quantizers import is_quantized
 from ...ops.repeat import Repeat
@@ -201,7 +201,7 @@ def broadcast_product(op: Op, build: Rewriter) -> Value | None:
         if x.shape is None or is_quantized(op):
             continue
         added = len(start.shape) - len(x.shape)
-        sizes = (1,) * added + x.shape
+        sizes = with_rank(x.shape, len(start.shape))
         if any(own not in (1, size) for own, size in zip(sizes, start.shape, strict=True)):
             continue
         transposes = any(step.op.kind == "Transpose" for step in steps)

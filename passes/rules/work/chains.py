@@ -9,7 +9,7 @@ import attrs
 
 from ....ir.arithmetic import at_least
 from ....ir.core import ABSENT, Op, Value, store
-from ....ir.types import Shape, TensorType
+from ....ir.types import TensorType, with_axis
 from ...affine.edits import rebuild
 from ...ops.axis_maps import axis_map
 from ...ops.traits import NUMPY_BROADCASTING, RESHAPES
@@ -45,17 +45,11 @@ def _moves(ops: Sequence[Op], axis: int, channels: int) -> list[_Move] | None:
     return moves
 
 
-def _with_size(shape: Shape | None, axis: int, size: int) -> Shape:
-    return tuple(size if index == axis else each for index, each in enumerate(shape or ()))
-
-
 def _moved(build: Rewriter, move: _Move, x: Value, channels: int) -> Value | None:
     """The layout op on a tensor with this many channels."""
     op, before, after = move
-    source, shape = (
-        _with_size(op.operands[0].shape, before, channels),
-        _with_size(op.result.shape, after, channels),
-    )
+    source = with_axis(op.operands[0].shape or (), before, channels)
+    shape = with_axis(op.result.shape or (), after, channels)
     found, target = axis_map(op), op.operand(1).elements()
     if shape == op.result.shape:
         (result,) = rebuild(build, op, [x, *op.operands[1:]])

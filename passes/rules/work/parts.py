@@ -13,6 +13,7 @@ from ....ir.core import Value
 from ....ir.dims import INT64_MAX, MAX_SIZE, Dim, product
 from ....ir.dtypes import Array, DType
 from ....ir.tensor import Tensor
+from ....ir.types import with_axis
 from ...ops.slice import Window
 
 
@@ -172,4 +173,4 @@ class Cut:
 
     def applied(self, shape: tuple[Dim, ...]) -> tuple[Dim, ...] | None:
         length = self.part.length(shape[self.axis])
-        return None if length is None else (*shape[: self.axis], length, *shape[self.axis + 1 :])
+        return None if length is None else with_axis(shape, self.axis, length)

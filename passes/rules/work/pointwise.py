@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ....ir.core import Op
 from ....ir.dtypes import DType
 from ....ir.tensor import Tensor
-from ....ir.types import Shape
+from ....ir.types import Shape, with_axis
 from ...ops.axis_maps import AxisMap, axis_map
 from ...ops.traits import LAYERS
 
@@ -54,7 +54,7 @@ class Pointwise(NamedTuple):
 
     def shape_for(self, shape: Shape) -> Shape:
         """The shape of the result for an operand of this shape."""
-        return (*shape[: self.axis], self.outputs, *shape[self.axis + 1 :])
+        return with_axis(shape, self.axis, self.outputs)
 
 
 def varies(found: AxisMap, index: int, axes: Collection[int]) -> bool:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from ....ir.analysis.trips import trip_count
+from ....ir.analysis.control import trip_count
 from ....ir.arithmetic import at_most
 from ....ir.builder import Builder
 from ....ir.core import ABSENT, Op, Region, Value
 from ....ir.dims import Dim, total
-from ....ir.types import TensorType, static
+from ....ir.types import declared_shape, static
 from ...inference.control import runs_once
 from ...ops.axes import normal_axes
 from ...ops.axis_maps import ADDED, AxisMap, axis_map
@@ -118,10 +118,8 @@ def _agrees_without_trips(loop: Iteration, ops: Sequence[Op]) -> bool:
     that onnxruntime cannot broadcast the first factor of a product to an empty batch.
     """
     for port, each in zip(loop.body.ports[-len(loop.stacked) :], loop.stacked, strict=True):
-        declared = port.declared.type if port.declared else None
-        if not isinstance(declared, TensorType) or static(declared.shape) is None:
-            return False
-        if declared.shape != each.row.shape:
+        shape = static(declared_shape(port.declared))
+        if shape is None or shape != each.row.shape:
             return False
     if any(op.kind in LAYERS and _is_outer(op.operands[0], loop.body) for op in ops):
         return False
