@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,11 @@ def make_attribute(value: Any) -> Attribute:
     if isinstance(value, Type):
         return Attribute(Kind.TYPE_PROTO, value)
     raise OptionError(f"{value!r} cannot be an attribute; give a number, text, array, region or list")
+
+
+def make_attributes(values: Mapping[str, Any]) -> dict[str, Attribute]:
+    """An attribute for each value that is not None."""
+    return {name: make_attribute(value) for name, value in values.items() if value is not None}
 
 
 def attribute_for(wanted: Kind | None, name: str, value: Any) -> Attribute:

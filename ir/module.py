@@ -295,6 +295,11 @@ def opsets_of(region: Region) -> dict[str, int]:
     return owner.opsets if isinstance(owner, Module | Function) else {}
 
 
+def highest_opset(module: Module) -> int:
+    """The standard opset of the main graph, or that of a function if it is later."""
+    return max(opsets_of(root).get("", 0) for root in module.roots)
+
+
 def calls_among(ops: Iterable[Op], module: Module) -> dict[Function, list[Op]]:
     """The calls of each local function that some of these ops call."""
     calls: dict[Function, list[Op]] = {}

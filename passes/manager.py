@@ -11,12 +11,11 @@ import attrs
 from ..collector import collector_paused
 from ..ir.core import store
 from ..ir.errors import OptionError, VerifyError
-from ..ir.module import Module, Opsets
+from ..ir.module import Module, Opsets, highest_opset
 from ..ir.verifier import type_faults, verify, verify_types
 from .lowering.demands import free_kept_ops, lower_target, opset_for, restrictions_of
 from .lowering.outputs import copy_outputs
 from .observer import Rewrite, listening
-from .opset.history import highest_opset
 from .options import Options
 from .pipeline import FLOAT16, INLINE, LOWER, SETTLE, TIDYING, available, candidates, plain, select
 from .prepare import adapting, interface, specializing

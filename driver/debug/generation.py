@@ -14,6 +14,7 @@ from ..ir.dtypes import INTEGERS, Array, DType
 from ..ir.errors import Error
 from ..ir.region import required_inputs
 from ..ir.types import OptionalType, SequenceType, TensorType, Type, innermost
+from ..passes.ops.axes import stated_axis
 from ..passes.ops.traits import RESHAPES
 from .narrow import widened
 from .runtime import Case, Feeds, RunError, Runner, TooSlow, arrays_in, shapes_text
@@ -128,7 +129,7 @@ def _tables(value: Value, reach: int = 3) -> Iterator[int]:
         return
     for op in value.users:
         if op.kind == "Gather" and op.operands[0] is not value and (shape := op.operands[0].shape):
-            if isinstance(rows := shape[op.attr("axis", 0) % len(shape)], int):
+            if isinstance(rows := shape[stated_axis(op) % len(shape)], int):
                 yield rows
         elif op.kind in (*RESHAPES, "Cast") and op.operands[0] is value:
             yield from _tables(op.result, reach - 1)

@@ -17,6 +17,7 @@ from ..ir.core import Op, Value
 from ..ir.dims import Atom, Call, Dim, Expr, Symbol, from_atom, named, symbols, terms_of
 from ..ir.module import Module
 from ..ir.types import Shape
+from ..passes.ops.axes import stated_axis
 from ..passes.ops.traits import BROADCASTING
 
 # Each dependent dimension, in terms of the free ones.
@@ -71,7 +72,7 @@ def pasts(params: Sequence[Value], sizes: Sequence[Symbol]) -> set[Symbol]:
         for op in param.users:
             is_kept = op.kind == "Concat" and any(user.is_terminator for user in op.result.users)
             if is_kept and op.operands[0] is param and param.shape:
-                found.update(symbols(param.shape[op.attr("axis", 0) % len(param.shape)]))
+                found.update(symbols(param.shape[stated_axis(op) % len(param.shape)]))
     return found
 
 
@@ -113,7 +114,7 @@ def _equations(op: Op) -> Iterator[Equation]:
         elif op.kind == "MatMul":
             yield a[-1], b[-2:][0]
         elif op.kind == "Concat":
-            axis = op.attr("axis", 0) % len(a)
+            axis = stated_axis(op) % len(a)
             yield from (pair for index, pair in enumerate(zip(a, b, strict=False)) if index != axis)
 
 

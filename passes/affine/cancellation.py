@@ -7,7 +7,7 @@ import numpy as np
 from ...ir.core import Op, Value
 from ...ir.dtypes import Array
 from ...ir.tensor import SMALL
-from ..ops.layers import is_inference_norm
+from ..ops.layers import epsilon_of, is_inference_norm
 from ..ops.traits import AVERAGING, BIASED, LAYERS, MAGNIFYING
 from .maps import Affine, coefficients
 
@@ -104,7 +104,7 @@ def _offset(op: Op) -> Array:
         gamma, _, mean, variance = map(coefficients, op.operands[1:])
         if gamma is not None and mean is not None and variance is not None:
             with np.errstate(all="ignore"):
-                return np.asarray(mean * gamma / np.sqrt(variance + op.attr("epsilon", 1e-5)))
+                return np.asarray(mean * gamma / np.sqrt(variance + epsilon_of(op)))
     terms = op.operands if op.kind in _SUMS else op.operands[2:] if op.kind in BIASED else ()
     found = (array for term in terms if (array := coefficients(term)) is not None)
     return np.asarray(next(found, 0.0) * op.attr("beta", 1.0))

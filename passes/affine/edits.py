@@ -13,6 +13,7 @@ from ...ir import pieces
 from ...ir.core import ABSENT, Op, Value, store
 from ...ir.dtypes import Array
 from ...ir.tensor import SMALL, Tensor
+from ..ops.building import rebuild
 from ..ops.traits import LAYERS
 from ..rewrite.budget import released_bytes
 from ..rewrite.rewriter import Rewriter
@@ -21,6 +22,7 @@ from .maps import Affine, is_power_of_two, is_within_range
 
 # For other constants, such as embeddings, saving one op is not worth rewriting more bytes than this.
 _MAX_TABLE = 1 << 24
+WEIGHTS_OVER_BUDGET = "a weight has other users, or the new weights would exceed the size budget"
 
 
 @attrs.frozen
@@ -37,16 +39,6 @@ class Edit:
     early_shift: Array | None = None
     # The scale that moves from the op's result into it, laid out as the op's bias is.
     gain: Array | float = 1.0
-
-
-def rebuild(
-    build: Rewriter, op: Op, operands: Sequence[Value], kind: str | None = None, /, **attributes: Any
-) -> list[Value]:
-    """A copy of the op with other operands and some other attributes. None removes an attribute."""
-    results = build.multi(kind or op.kind, len(op.results), *operands, **{**op.attributes, **attributes})
-    if results[0].producer is not None:
-        store(results[0].producer, "name", op.name)
-    return results
 
 
 def can_map(op: Op, index: int, affine: Affine) -> bool:
@@ -119,7 +111,7 @@ def can_replace(build: Rewriter, root: Op, pairs: Sequence[tuple[Value, Tensor]]
     growth = sum(new.nbytes - _freed(old) for old, new in pairs)
     copies = any(old.tensor and old.tensor.nbytes > SMALL and not _freed(old) for old, _ in pairs)
     if copies or not build.affords(growth, [root]):
-        build.refuse("a weight has other users, or the new weights would exceed the size budget", root)
+        build.refuse(WEIGHTS_OVER_BUDGET, root)
         return False
     return True
 

@@ -10,6 +10,7 @@ import numpy as np
 from ...ir.core import ABSENT, Op
 from ...ir.dtypes import Array, DType
 from ...ir.tensor import Tensor
+from ..ops.history import BATCHED_GEMM_SINCE
 from ..ops.layers import padded_axes
 from .cancellation import can_cancel
 from .edits import Edit, bias_change, can_map
@@ -91,7 +92,7 @@ def is_matrix_product(op: Op) -> bool:
     Runtimes have integer kernels for a MatMul of dequantized operands that they lack for Gemm.
     """
     if op.kind == "Gemm":
-        return op.version < 29 or op.operands[0].rank == 2
+        return op.version < BATCHED_GEMM_SINCE or op.operands[0].rank == 2
     return op.kind == "MatMul" and all(x.rank == 2 and not x.made_by("DequantizeLinear") for x in op.operands)
 
 

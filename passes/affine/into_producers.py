@@ -10,7 +10,7 @@ import numpy as np
 
 from ...ir.core import Op, Value
 from ...ir.dtypes import Array
-from ..ops.axes import broadcasts_into, sections
+from ..ops.axes import broadcasts_into, sections, stated_axis
 from ..ops.layers import is_inference_norm
 from ..rewrite.rewriter import Rewriter
 from . import into_layers
@@ -78,9 +78,9 @@ def _matmul(op: Op, affine: Affine) -> Iterator[Edit]:
 
 def _concat(op: Op, affine: Affine) -> Iterator[Edit]:
     rank = op.result.rank or 0
-    if not affine.shape or op.attr("axis", 0) % rank not in affine.varying(rank):
+    if not affine.shape or stated_axis(op) % rank not in affine.varying(rank):
         yield Edit(op, dict.fromkeys(range(len(op.operands)), affine))
-    elif (found := sections(op, op.operands, op.result)) is not None:
+    elif (found := sections(op)) is not None:
         axis, sizes = found
 
         def part(index: int) -> Affine:
@@ -94,7 +94,7 @@ def _split(op: Op, affines: Sequence[Affine]) -> Iterator[Edit]:
     whole = op.operands[0]
     if not affines[0].shape and all(affines[0].equals(each) for each in affines):
         yield Edit(op, {0: affines[0]})
-    elif (found := sections(op, op.results, whole)) is not None:
+    elif (found := sections(op)) is not None:
         (axis, sizes), rank = found, whole.rank or 0
         vectors = [vector for each in affines if (vector := each.along(axis, rank))]
 

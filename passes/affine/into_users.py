@@ -9,7 +9,7 @@ import attrs
 
 from ...ir.core import Op, Value
 from ...ir.dtypes import DType
-from ..ops.layers import is_inference_norm
+from ..ops.layers import hard_sigmoid_line, is_inference_norm
 from ..ops.traits import AVERAGING
 from ..rewrite.rewriter import Rewriter
 from . import into_layers
@@ -75,7 +75,7 @@ def _batch_norm(op: Op, affine: Affine) -> Edit | None:
 
 
 def _hard_sigmoid(op: Op, affine: Affine) -> Edit | None:
-    alpha, beta = op.attr("alpha", 0.2), op.attr("beta", 0.5)
+    alpha, beta = hard_sigmoid_line(op)
     line = Affine(alpha * affine.scale, alpha * affine.shift + beta)
     if line.shape or op.result.dtype != DType.FLOAT or not line.is_within_range:
         return None

@@ -12,7 +12,7 @@ from ...ir.dtypes import WIDE_FLOATS, Array
 from ...ir.types import Shape, with_rank
 from ..ops.axes import broadcasts_into
 from ..ops.constants import uniform
-from ..ops.layers import is_inference_norm
+from ..ops.layers import epsilon_of, is_inference_norm
 
 AFFINE_KINDS = ("Mul", "Div", "Add", "Sub", "Neg", "BatchNormalization")
 # Coefficients are read while matching, so a constant with more elements than this is not used as one.
@@ -129,7 +129,7 @@ def _batch_norm(op: Op) -> Affine | None:
         return None
     if len(shape) < 2 or not is_inference_norm(op) or len({each.shape for each in op.operands[1:]}) > 1:
         return None
-    scale = gamma / np.sqrt(variance + op.attr("epsilon", 1e-5))
+    scale = gamma / np.sqrt(variance + epsilon_of(op))
     return Affine(scale, beta - mean * scale).followed_by(len(shape) - 2)
 
 

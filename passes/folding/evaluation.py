@@ -85,6 +85,12 @@ class Evaluation:
                 tensors[index] = Tensor.of(force(outcomes[index]))
         return tensors
 
+    def record(self) -> None:
+        """Compute the results that are read, and leave the op in place."""
+        for result, tensor in zip(self._op.results, self.results(), strict=True):
+            if tensor is not None:
+                self._build.record_contents(result, tensor)
+
     def _admit(self, nbytes: int) -> None:
         if nbytes > MAX_INTERMEDIATE_BYTES and not self._build.affords(nbytes, [self._op]):
             raise OverBudget(nbytes)

@@ -11,7 +11,7 @@ from ...ir.errors import Error, printable
 from ...ir.tensor import Tensor
 from ..ops.effects import is_deterministic
 from ..ops.traits import QUANTIZERS
-from ..rewrite.review import BEFORE_STEP
+from ..rewrite.review import BEFORE_STEP, IN_EXACT_MODE
 from ..rewrite.rewriter import Rewriter
 from ..rule import rule
 from . import elementwise, indexing, movement, reductions  # noqa: F401 (they fill the table)
@@ -58,7 +58,7 @@ def _fold(op: Op, build: Rewriter) -> list[Value] | None:
     if entry is None:
         return None
     if build.options.exact and not entry.exact(op):
-        build.refuse("a runtime may round it differently")
+        build.refuse(IN_EXACT_MODE)
         return None
     if build.is_before_step(op) and not entry.exact(op) and not is_unrounded(op, entry):
         build.refuse(BEFORE_STEP)

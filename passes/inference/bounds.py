@@ -9,10 +9,9 @@ from ...ir.arithmetic import at_least, bounds, substitute
 from ...ir.core import Op
 from ...ir.dims import Dim, Expr, Symbol, number_between
 from ...ir.types import static
-from ..ops.axes import normal_axes
-from ..ops.positive import note_positive
+from ..ops.axes import normal_axes, stated_axis
+from ..ops.positive import is_filled, note_positive
 from ..ops.reshape import Reshape
-from .facts import is_filled
 
 # The operators that `_lower_bounds` knows.
 BOUNDING_KINDS = frozenset({"Conv", "Gather", "Pad", "Reshape", "Squeeze"})
@@ -27,7 +26,7 @@ def _lower_bounds(op: Op) -> Iterator[tuple[Dim | None, int]]:
     elif op.kind == "Conv":  # its kernel fits at least once
         yield from ((size, 1) for size in shape[2:] if not op.attr("auto_pad", "").startswith("SAME"))
     elif op.kind == "Gather":  # each index is in range, even if the result is empty
-        table, axis = op.operand(0).shape or (), op.attr("axis", 0)
+        table, axis = op.operand(0).shape or (), stated_axis(op)
         if axis in range(-len(table), len(table)) and (indices := static(op.operand(1).elements())):
             yield table[axis], max(max(indices) + 1, -min(indices))
     elif op.kind == "Squeeze":  # each axis that it names has one element

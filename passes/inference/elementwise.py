@@ -15,9 +15,11 @@ from ...ir.core import TRACKED_TYPES, Op, Value
 from ...ir.dims import Dim, symbols, unknown
 from ...ir.dtypes import FLOATS, INTEGERS, DType
 from ...ir.types import Shape, TensorType
-from ..ops.axes import reduced_axes
+from ..ops.axes import reduced_axes, stated_axis
 from ..ops.constants import number
-from ..ops.traits import BROADCASTING, COMPARISONS, NUMPY_BROADCASTING, UNARY
+from ..ops.history import NUMPY_BROADCASTING
+from ..ops.positive import is_filled
+from ..ops.traits import ARG_REDUCTIONS, BROADCASTING, COMPARISONS, UNARY
 from .facts import (
     Facts,
     Inferred,
@@ -31,7 +33,6 @@ from .facts import (
     elements,
     fitted,
     infers,
-    is_filled,
     like,
     sized,
     unknowns,
@@ -220,11 +221,11 @@ def _reduce(op: Op) -> Inferred:
     return like(x, shape)
 
 
-@infers("ArgMax", "ArgMin")
+@infers(*ARG_REDUCTIONS)
 def _arg_reduce(op: Op) -> Inferred:
     shape = op.operands[0].shape
     if shape is not None:
-        shape = _reduced(shape, [axis_of(op.attr("axis", 0), len(shape))], op.attr("keepdims", 1))
+        shape = _reduced(shape, [axis_of(stated_axis(op), len(shape))], op.attr("keepdims", 1))
     return TensorType(DType.INT64, shape)
 
 
@@ -233,7 +234,7 @@ def _top_k(op: Op) -> Inferred:
     x, count = op.operands[0], argument(op, "k")
     shape = x.shape
     if shape is not None:
-        axis = axis_of(op.attr("axis", -1), len(shape))
+        axis = axis_of(stated_axis(op), len(shape))
         if count and at_least(count[0] - 1, shape[axis]):
             raise ShapeError(f"k is {count[0]}, but the axis has only {shape[axis]} elements")
         shape = (*shape[:axis], sized(count[0]) if count else unknown(), *shape[axis + 1 :])

@@ -66,11 +66,6 @@ def moved(value: Value, shape: Sequence[Dim] | None, contents: Sequence[Dim] | N
     return Facts(like(value, shape), None if contents is None else tuple(contents), fill)
 
 
-def is_filled(value: Value) -> bool:
-    """Whether a tensor is provably not empty."""
-    return value.shape is not None and all(at_least(size, 1) for size in value.shape)
-
-
 def unknowns(count: int | None) -> Shape | None:
     return None if count is None else tuple(unknown() for _ in range(count))
 

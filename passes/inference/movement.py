@@ -14,9 +14,10 @@ from ...ir.core import Op, Value
 from ...ir.dims import Dim, unknown
 from ...ir.dtypes import DType
 from ...ir.types import TensorType, static, with_axis
-from ..ops.axes import permutation
+from ..ops.axes import permutation, stated_axis
 from ..ops.constants import number
 from ..ops.pad import Pad
+from ..ops.positive import is_filled
 from ..ops.resize import RESIZES, Resize
 from ..ops.slice import Slice
 from .facts import (
@@ -31,7 +32,6 @@ from .facts import (
     element_count,
     elements,
     infers,
-    is_filled,
     like,
     moved,
     sized,
@@ -83,7 +83,7 @@ def joined(parts: Sequence[Value], axis: int) -> TensorType:
 
 
 def _concatenated(op: Op) -> Inferred:
-    parts, axis = op.operands, op.attr("axis", 1)
+    parts, axis = op.operands, stated_axis(op)
     type_ = joined(parts, axis)
     if element_count(type_.shape) is None:
         return type_
@@ -112,7 +112,7 @@ def _split(op: Op) -> Inferred:
     x = op.operands[0]
     if x.shape is None:
         return [moved(x, None)] * len(op.results)
-    axis = axis_of(op.attr("axis", 0), len(x.shape))
+    axis = axis_of(stated_axis(op), len(x.shape))
     sizes = split_sizes(op, x.shape[axis]) or [unknown() for _ in op.results]
     lengths, items = static(tuple(sizes)), x.elements() if x.rank == 1 else None
     if lengths is not None and op.has("split"):
@@ -159,7 +159,7 @@ def _gather(op: Op) -> Inferred:
     x, indices = op.operands
     if x.shape is None or indices.shape is None:
         return moved(x, None)
-    axis = axis_of(op.attr("axis", 0), len(x.shape))
+    axis = axis_of(stated_axis(op), len(x.shape))
     shape, size = with_axis(x.shape, axis, *indices.shape), x.shape[axis]
     positions = static(indices.elements())
     if positions is None or not isinstance(size, int):
@@ -191,7 +191,7 @@ def _one_hot(op: Op) -> Inferred:
     indices, depth, values = op.operands
     if indices.shape is None:
         return TensorType(values.dtype, None)
-    axis, count = axis_of(op.attr("axis", -1), len(indices.shape) + 1), number(depth)
+    axis, count = axis_of(stated_axis(op), len(indices.shape) + 1), number(depth)
     size = int(count) if count is not None and 1 <= count < 2**63 else unknown()
     return TensorType(values.dtype, (*indices.shape[:axis], size, *indices.shape[axis:]))
 

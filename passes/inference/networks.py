@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from ...ir.analysis.products import factor_shape
 from ...ir.arithmetic import at_least, ceildiv, floordiv, maximum
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dims import Dim, unknown
 from ...ir.dtypes import DType
 from ...ir.types import Shape, TensorType, static
-from ..ops.traits import Trait, having
+from ..ops.axes import stated_axis
+from ..ops.history import BATCHED_GEMM_SINCE
+from ..ops.traits import RECURRENT, Trait, having
 from .elementwise import broadcast_shapes
 from .facts import Inferred, RankError, ShapeError, axis_of, elements, infers, like, sized, unify, unknowns
 
@@ -44,7 +47,7 @@ def _batch_norm(op: Op) -> Inferred:
 @infers("LayerNormalization")
 def _layer_norm(op: Op) -> Inferred:
     x = op.operands[0]
-    axis = axis_of(op.attr("axis", -1), len(x.shape)) if x.shape else 0
+    axis = axis_of(stated_axis(op), len(x.shape)) if x.shape else 0
     statistics = x.shape and x.shape[:axis] + (1,) * (len(x.shape) - axis)
     return [like(x, x.shape), *[TensorType(DType(op.attr("stash_type", 1)), statistics)] * 2]
 
@@ -99,7 +102,7 @@ def _quantized_matmul(op: Op) -> Inferred:
 def _gemm(op: Op) -> Inferred:
     """From opset 29 on, A may have any rank. onnxruntime takes a vector for it before that too."""
     left, right = op.operands[:2]
-    dtype, is_general = left.dtype or right.dtype, op.version >= 29
+    dtype, is_general = left.dtype or right.dtype, op.version >= BATCHED_GEMM_SINCE
     if is_general and left.shape is None:
         return TensorType(dtype)
     a, b = ((unknown(), unknown()) if each.shape is None else each.shape for each in (left, right))
@@ -107,7 +110,7 @@ def _gemm(op: Op) -> Inferred:
         raise RankError(
             f"the operands have ranks {len(a)} and {len(b)}", is_certain=1 not in (len(a), len(b))
         )
-    a, b = (s[:-2] + s[-2:][::-1] if op.attr(flag, 0) else s for s, flag in ((a, "transA"), (b, "transB")))
+    a, b = factor_shape(op, a, "A"), factor_shape(op, b, "B")
     unify(a[-1], b[0])
     return TensorType(dtype, (*a[:-1], b[1]))
 
@@ -213,7 +216,7 @@ def _global_pool(op: Op) -> Inferred:
     return like(x, x.shape and x.shape[:2] + (1,) * (len(x.shape) - 2))
 
 
-@infers("GRU", "LSTM", "RNN")
+@infers(*RECURRENT)
 def recurrent(op: Op) -> Inferred:
     x, state = op.operands[0], op.operand(5)
     for operand in (x, state, op.operand(6)):

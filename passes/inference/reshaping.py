@@ -13,6 +13,7 @@ from ...ir.dims import Dim, product, unknown
 from ...ir.dtypes import DType
 from ...ir.tensor import Tensor
 from ...ir.types import Shape, TensorType, static
+from ..ops.axes import stated_axis
 from ..ops.positive import is_positive
 from ..ops.reshape import Reshape
 from .elementwise import broadcast_shapes
@@ -96,7 +97,7 @@ def _reshape(op: Op) -> Inferred:
 
 @infers("Flatten")
 def _flatten(op: Op) -> Inferred:
-    x, axis = op.operands[0], op.attr("axis", 1)
+    x, axis = op.operands[0], stated_axis(op)
     if x.shape is None:
         return moved(x, (1 if axis == 0 else unknown(), unknown()))
     axis = axis if axis == len(x.shape) else axis_of(axis, len(x.shape))

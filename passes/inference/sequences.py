@@ -11,6 +11,7 @@ from ...ir.core import ABSENT, Op, Value
 from ...ir.dims import unknown
 from ...ir.dtypes import DType
 from ...ir.types import OptionalType, SequenceType, TensorType, Type, static_only, with_axis
+from ..ops.axes import stated_axis
 from .facts import Facts, Inferred, axis_of, infers, like
 from .lattice import join
 
@@ -54,7 +55,7 @@ def _split(op: Op) -> Inferred:
     x = op.operands[0]
     if x.shape is None:
         return SequenceType(like(x, None))
-    axis, keep = axis_of(op.attr("axis", 0), len(x.shape)), op.attr("keepdims", 1)
+    axis, keep = axis_of(stated_axis(op), len(x.shape)), op.attr("keepdims", 1)
     if op.operand(1) is not ABSENT and not keep and op.operand(1).rank != 1:
         return SequenceType(like(x, None))  # onnxruntime heeds keepdims here, the specification does not
     middle = (unknown(),) if op.operand(1) is not ABSENT else (1,) * keep

@@ -6,10 +6,11 @@ import math
 
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import DType
+from ..ops.axes import last_two_swapped
+from ..ops.building import cast
+from ..ops.layers import SWAP_HEADS
 from ..rewrite.rewriter import Rewriter
-from .decomposing import cast, decomposes, dtype_of, known, rank_of, scaled, size_of, static_size
-
-_SWAP_HEADS = [0, 2, 1, 3]
+from .decomposing import decomposes, dtype_of, known, rank_of, scaled, size_of, static_size
 
 
 def _by_head(build: Rewriter, x: Value, heads: int | None) -> Value:
@@ -18,7 +19,7 @@ def _by_head(build: Rewriter, x: Value, heads: int | None) -> Value:
         return x
     heads, width = known(heads or None, "its number of heads"), static_size(x, 2)
     split = build.op("Reshape", x, shape=[0, 0, heads, width // heads if width else -1])
-    return build.op("Transpose", split, perm=_SWAP_HEADS)
+    return build.op("Transpose", split, perm=SWAP_HEADS)
 
 
 def _repeated(build: Rewriter, x: Value, q: Value) -> Value:
@@ -92,7 +93,7 @@ def attention_as_products(op: Op, build: Rewriter) -> list[Value]:
     if op.operand(4) is not ABSENT:
         k, v = build.op("Concat", op.operands[4], k, axis=2), build.op("Concat", op.operand(5), v, axis=2)
     scale = op.attr("scale") or known(static_size(q, 3) or None, "the size of its heads") ** -0.5
-    keys = build.op("Transpose", _repeated(build, k, q), perm=[0, 1, 3, 2])
+    keys = build.op("Transpose", _repeated(build, k, q), perm=last_two_swapped(4))
     raw = capped = build.op("MatMul", scaled(build, q, scale), keys)
     if cap := op.attr("softcap"):
         capped = scaled(build, build.op("Tanh", build.op("Div", raw, cap)), cap)
@@ -102,7 +103,7 @@ def attention_as_products(op: Op, build: Rewriter) -> list[Value]:
     y = build.op("MatMul", cast(build, weights, dtype_of(v)), _repeated(build, v, q))
     if op.operands[0].rank == 3:
         width = (static_size(y, 1) or 0) * (static_size(y, 3) or 0)
-        y = build.op("Reshape", build.op("Transpose", y, perm=_SWAP_HEADS), shape=[0, 0, width or -1])
+        y = build.op("Reshape", build.op("Transpose", y, perm=SWAP_HEADS), shape=[0, 0, width or -1])
     stages = dict(enumerate([raw, capped, biased, weights]))
     scores = known(stages.get(op.attr("qk_matmul_output_mode", 0)), "its qk_matmul_output_mode")
     return [y, k, v, scores][: len(op.results)]

@@ -13,7 +13,8 @@ from ...ir.op import is_opaque
 from ...ir.schemas import violation
 from ..folding.table import Refusal, require
 from ..ops.axes import normal_axes
-from ..ops.traits import NUMPY_BROADCASTING
+from ..ops.building import cast
+from ..ops.history import NUMPY_BROADCASTING
 from ..rewrite.rewriter import Rewriter
 from ..rule import Outcome, Rule, RuleFunction
 
@@ -35,7 +36,9 @@ def decomposes(*kinds: str, exact: bool = False) -> Callable[[RuleFunction], Rul
                 return None
             try:
                 outcome = function(op, build)
-                for new in build.change.created if outcome else ():
+                if not outcome:
+                    return None
+                for new in build.change.created:
                     require(not (fault := violation(new)), f"{fault}")
                     restrictions.origins[new] = restrictions.origins.get(op, op.label)
             # The builder raises the second where a number has no type to take, or does not fit it.
@@ -80,10 +83,6 @@ def size_of(build: Rewriter, x: Value, axis: int | list[int]) -> Value:
     return build.op("Gather", build.op("Shape", x), build.constant(axis, DType.INT64))
 
 
-def cast(build: Rewriter, x: Value, dtype: DType) -> Value:
-    return x if x.dtype == dtype else build.op("Cast", x, to=int(dtype))
-
-
 def widened(build: Rewriter, x: Value) -> Value:
     """x in float32 if it is a 16-bit float, in which sums and squares soon overflow."""
     return cast(build, x, DType.FLOAT) if x.dtype in (DType.FLOAT16, DType.BFLOAT16) else x
@@ -96,8 +95,3 @@ def narrowed(build: Rewriter, y: Value, like: Value) -> Value:
 
 def scaled(build: Rewriter, x: Value, factor: float) -> Value:
     return x if factor == 1 else build.op("Mul", x, factor)
-
-
-def again(op: Op, build: Rewriter, *operands: Value, **changes: object) -> list[Value]:
-    """The same operator on other operands. None removes an attribute."""
-    return build.multi(op.kind, len(op.results), *operands, **{**op.attributes, **changes})

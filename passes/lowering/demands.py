@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 
 from ...ir.core import NEWEST_OPSET, Op, Value, full_name, store
 from ...ir.errors import OptionError
-from ...ir.module import Module
+from ...ir.module import Module, highest_opset
 from ...ir.schemas import first_opset, unknown_operator
 from ..ops.restrictions import Predicate, Restrictions
-from ..opset.history import highest_opset
 from ..options import Options
 from .forms import NAMED_FORMS
 

@@ -8,9 +8,11 @@ import math
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import INTEGER_RANGES, INTEGERS, DType
 from ..folding.table import require
+from ..ops.building import cast
 from ..ops.clip import Clip
+from ..ops.layers import GELU_CUBIC, GELU_SLOPE, hard_sigmoid_line
 from ..rewrite.rewriter import Rewriter
-from .decomposing import cast, decomposes, dtype_of, narrowed, scaled, widened
+from .decomposing import decomposes, dtype_of, narrowed, scaled, widened
 
 
 @decomposes("Gelu")
@@ -22,9 +24,9 @@ def gelu_as_erf(op: Op, build: Rewriter) -> Value:
     x = op.operands[0]
     if op.attr("approximate") == "tanh":
         cubic = build.op(
-            "Add", x, scaled(build, build.op("Pow", x, build.constant(3, dtype_of(x))), 0.044715)
+            "Add", x, scaled(build, build.op("Pow", x, build.constant(3, dtype_of(x))), GELU_CUBIC)
         )
-        curve = build.op("Tanh", scaled(build, cubic, math.sqrt(2 / math.pi)))
+        curve = build.op("Tanh", scaled(build, cubic, GELU_SLOPE))
     else:
         curve = build.op("Erf", build.op("Div", x, math.sqrt(2)))
     return build.op("Mul", scaled(build, x, 0.5), build.op("Add", curve, 1))
@@ -55,7 +57,8 @@ def hard_swish_as_product(op: Op, build: Rewriter) -> Value:
 @decomposes("HardSigmoid")
 def hard_sigmoid_as_clip(op: Op, build: Rewriter) -> Value:
     """HardSigmoid(x) -> Clip(alpha * x + beta, 0, 1)."""
-    line = build.op("Add", scaled(build, op.operands[0], op.attr("alpha", 0.2)), op.attr("beta", 0.5))
+    alpha, beta = hard_sigmoid_line(op)
+    line = build.op("Add", scaled(build, op.operands[0], alpha), beta)
     dtype_of(line)
     return build.op("Clip", line, min=0.0, max=1.0)
 
@@ -86,7 +89,7 @@ def integer_extremum_as_where(op: Op, build: Rewriter) -> Value | None:
     if dtype not in INTEGERS or dtype == DType.UINT64:
         return None
     # Runtimes have Where for few types.
-    wide = DType.INT32 if dtype.bits < 32 else dtype if dtype == DType.INT32 else DType.INT64
+    wide = DType.INT32 if dtype.bits < 32 or dtype == DType.INT32 else DType.INT64
     a, *others = (cast(build, each, wide) for each in op.operands)
     for b in others:
         a = build.op("Where", build.op("Less" if op.kind == "Max" else "Greater", a, b), b, a)

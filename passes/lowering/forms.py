@@ -10,13 +10,14 @@ from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import DType
 from ...ir.types import static
 from ..folding.table import require
+from ..ops.axes import inverse, stated_axis
+from ..ops.building import rebuild
 from ..ops.pad import Pad
 from ..ops.portability import FORMS, Form
 from ..ops.resize import Resize
 from ..ops.sliding_window import SlidingWindow
-from ..opset.history import ONE_AXIS_SINCE
 from ..rewrite.rewriter import Rewriter
-from .decomposing import again, decomposes, dtype_of, known, rank_of, size_of
+from .decomposing import decomposes, dtype_of, known, rank_of, size_of
 
 _END = 2**31 - 1  # beyond any axis, and within the 32 bits that some runtimes read
 
@@ -84,18 +85,18 @@ def _is(op: Op, *names: str) -> bool:
 def state_default(op: Op, build: Rewriter) -> list[Value] | None:
     """Writes out the default value of an op's omitted `strides`, `axis` or `mode`."""
     if _is(op, "AveragePool without strides"):
-        return again(op, build, *op.operands, strides=[1] * len(op.attr("kernel_shape", ())))
+        return rebuild(build, op, op.operands, strides=[1] * len(op.attr("kernel_shape", ())))
     if _is(op, "Resize without mode"):
-        return again(op, build, *op.operands, mode="nearest")
+        return rebuild(build, op, op.operands, mode="nearest")
     if _is(op, "LogSoftmax without axis"):
-        return again(op, build, *op.operands, axis=-1 if op.version >= ONE_AXIS_SINCE else 1)
+        return rebuild(build, op, op.operands, axis=stated_axis(op))
     return None
 
 
 @decomposes("LSTM", exact=True)
 def omit_default_activations(op: Op, build: Rewriter) -> list[Value] | None:
     """Removes the list of activations from a bidirectional LSTM, if it holds the defaults."""
-    return again(op, build, *op.operands, activations=None) if _is(op, "default activations") else None
+    return rebuild(build, op, op.operands, activations=None) if _is(op, "default activations") else None
 
 
 @decomposes("Squeeze", exact=True)
@@ -125,7 +126,7 @@ def padding_before_pool(op: Op, build: Rewriter) -> list[Value] | None:
     window = known(SlidingWindow.of(op), "its window")
     count, pads = len(window.kernel), op.attr("pads")
     padded = build.op("Pad", op.operands[0], pads=[0, 0, *pads[:count], 0, 0, *pads[count:]])
-    return again(op, build, padded, pads=None)
+    return rebuild(build, op, [padded], pads=None)
 
 
 @decomposes("GRU", exact=True)
@@ -138,7 +139,7 @@ def explicit_zero_state(op: Op, build: Rewriter) -> list[Value] | None:
     ends = (build.constant([size], DType.INT64) for size in (directions, hidden))
     shape = build.op("Concat", next(ends), batch, next(ends), axis=0)
     zeros = build.op("Expand", build.constant(0, dtype_of(x)), shape)
-    return again(op, build, *map(op.operand, range(5)), zeros)
+    return rebuild(build, op, [*map(op.operand, range(5)), zeros])
 
 
 @decomposes("Pad", exact=True)
@@ -161,8 +162,8 @@ def cropping_as_slice(op: Op, build: Rewriter) -> Value | None:
 def _padded(op: Op, build: Rewriter, x: Value, pads: list[int]) -> Value:
     """The same Pad by other amounts."""
     if "pads" in op.attributes:
-        return again(op, build, x, pads=pads)[0]
-    return again(op, build, x, build.constant(pads, DType.INT64), op.operand(2))[0]
+        return rebuild(build, op, [x], pads=pads)[0]
+    return rebuild(build, op, [x, build.constant(pads, DType.INT64), op.operand(2)])[0]
 
 
 def _working_last(rank: int, working: Collection[int]) -> list[int]:
@@ -171,7 +172,7 @@ def _working_last(rank: int, working: Collection[int]) -> list[int]:
 
 
 def _restored(build: Rewriter, y: Value, perm: list[int]) -> Value:
-    return build.op("Transpose", y, perm=[perm.index(axis) for axis in range(len(perm))])
+    return build.op("Transpose", y, perm=inverse(perm))
 
 
 @decomposes("Pad", exact=True)
@@ -202,4 +203,5 @@ def resize_channels_first(op: Op, build: Rewriter) -> Value | None:
         resize.scales_operand is not ABSENT and op.operands.count(resize.scales_operand) == 1,
         "it is malformed",
     )
-    return _restored(build, again(op, build, build.op("Transpose", resize.x, perm=perm), *operands)[0], perm)
+    (y,) = rebuild(build, op, [build.op("Transpose", resize.x, perm=perm), *operands])
+    return _restored(build, y, perm)

@@ -7,6 +7,9 @@ import itertools
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import DType
 from ..folding.table import require
+from ..ops.axes import stated_axis
+from ..ops.history import SLICE_OPERANDS_SINCE
+from ..ops.layers import BLOCK_PERMS
 from ..rewrite.rewriter import Rewriter
 from .decomposing import axis_of, decomposes, dtype_of, known, size_of, static_size
 
@@ -15,7 +18,7 @@ def part_sizes(op: Op) -> tuple[int, ...] | None:
     """The sizes of a Split's parts, if they are static."""
     if op.has("split"):
         return op.ints("split")
-    size, count = static_size(op.operands[0], op.attr("axis", 0)), len(op.results)
+    size, count = static_size(op.operands[0], stated_axis(op)), len(op.results)
     if size is None:
         return None
     width = -(-size // count)
@@ -25,12 +28,12 @@ def part_sizes(op: Op) -> tuple[int, ...] | None:
 @decomposes("Split", exact=True)
 def split_as_slices(op: Op, build: Rewriter) -> list[Value]:
     """Split(x) -> a Slice for each part."""
-    x, axis, count = op.operands[0], op.attr("axis", 0), len(op.results)
+    x, axis, count = op.operands[0], stated_axis(op), len(op.results)
     bounds: list[list[int] | Value]
     if (sizes := part_sizes(op)) is not None:
         bounds = [[end] for end in itertools.accumulate(sizes, initial=0)]
     else:
-        require(build.opset >= 10, "its sizes are not known")
+        require(build.opset >= SLICE_OPERANDS_SINCE, "its sizes are not known")
         if op.argument("split") is ABSENT:
             size = size_of(build, x, [axis_of(x, axis) if x.shape else axis])
             widths = [build.op("Div", build.op("Add", size, count - 1), count)] * count
@@ -52,16 +55,15 @@ def blocks_as_transpose(op: Op, build: Rewriter) -> Value:
     x, block = op.operands[0], known(op.attr("blocksize"), "its blocksize")
     channels, height, width = (size_of(build, x, [axis]) for axis in (1, 2, 3))
     blocks_first = op.attr("mode", "DCR") == "DCR"
+    perm = BLOCK_PERMS[op.kind, "DCR" if blocks_first else "CRD"]
     if op.kind == "DepthToSpace":
         channels = build.op("Div", channels, block * block)
         depth = (block, block, channels) if blocks_first else (channels, block, block)
         y = _reshaped(build, x, 0, *depth, height, width)
-        perm = [0, 3, 4, 1, 5, 2] if blocks_first else [0, 1, 4, 2, 5, 3]
         height, width = (build.op("Mul", size, block) for size in (height, width))
     else:
         height, width = (build.op("Div", size, block) for size in (height, width))
         y = _reshaped(build, x, 0, 0, height, block, width, block)
-        perm = [0, 3, 5, 1, 2, 4] if blocks_first else [0, 1, 3, 5, 2, 4]
         channels = build.op("Mul", channels, block * block)
     return _reshaped(build, build.op("Transpose", y, perm=perm), 0, channels, height, width)
 

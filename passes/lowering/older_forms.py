@@ -10,13 +10,15 @@ from ...ir.dims import INT64_MAX
 from ...ir.dtypes import FLOATS, INTEGERS, DType
 from ...ir.schemas import schema_of
 from ..folding.table import require
-from ..ops.axes import reduced_axes
+from ..ops.axes import reduced_axes, stated_axis
+from ..ops.building import cast, rebuild, reversed_along
+from ..ops.history import ONE_AXIS_SINCE, SOFTMAXES
 from ..ops.pad import Pad
 from ..ops.reshape import Reshape
 from ..ops.resize import Resize
-from ..opset.history import ONE_AXIS_SINCE, SOFTMAXES
+from ..ops.traits import ARG_REDUCTIONS, RECURRENT
 from ..rewrite.rewriter import Rewriter
-from .decomposing import again, axis_of, cast, decomposes, dtype_of, known, rank_of, size_of, static_size
+from .decomposing import axis_of, decomposes, dtype_of, known, rank_of, size_of, static_size
 from .movement import part_sizes
 
 
@@ -52,7 +54,7 @@ def reshape_without_allowzero(op: Op, build: Rewriter) -> Value | None:
     return build.op("Reshape", x, target)
 
 
-@decomposes(*SOFTMAXES.split())
+@decomposes(*SOFTMAXES)
 def softmax_along_last_axis(op: Op, build: Rewriter) -> Value | None:
     """Softmax(x, axis) -> Transpose(Softmax(Transpose(x), -1)), below opset 13.
 
@@ -61,7 +63,7 @@ def softmax_along_last_axis(op: Op, build: Rewriter) -> Value | None:
     x = op.operands[0]
     if not _goes_below(op, build, ONE_AXIS_SINCE) or x.rank is None:
         return None
-    axis, perm = axis_of(x, op.attr("axis", -1)), list(range(x.rank))
+    axis, perm = axis_of(x, stated_axis(op)), list(range(x.rank))
     if axis == perm[-1]:
         return None
     perm[axis], perm[-1] = perm[-1], axis
@@ -73,7 +75,7 @@ def split_with_sizes(op: Op, build: Rewriter) -> list[Value] | None:
     """Split(x, num_outputs) -> Split(x, sizes), if the axis has a static dimension."""
     if "num_outputs" not in op.attributes or (sizes := part_sizes(op)) is None:
         return None
-    return again(op, build, op.operands[0], num_outputs=None, split=list(sizes))
+    return rebuild(build, op, op.operands[:1], num_outputs=None, split=list(sizes))
 
 
 @decomposes("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "Squeeze", exact=True)
@@ -81,9 +83,9 @@ def over_no_axes(op: Op, build: Rewriter) -> Value | None:
     """Removes a reduction or Squeeze over an empty list of axes."""
     is_empty = op.argument("axes").shape == (0,)
     if op.kind in REDUCTIONS:
-        is_empty = (is_empty or not op.has("axes") or reduced_axes(op) == ()) and op.attr(
-            "noop_with_empty_axes"
-        )
+        if not op.attr("noop_with_empty_axes"):
+            return None
+        is_empty = is_empty or not op.has("axes") or reduced_axes(op) == ()
     return op.operands[0] if is_empty else None
 
 
@@ -105,7 +107,7 @@ def pad_without_axes(op: Op, build: Rewriter) -> list[Value] | None:
     x, axes = op.operands[0], known(Pad.of(op).axes, "the list of its axes")
     zeros = build.constant([0] * 2 * rank_of(x), DType.INT64)
     pads = _for_all_axes(build, op.operands[1], _both_ends(axes, rank_of(x)), zeros, 2 * rank_of(x))
-    return again(op, build, x, pads, op.operand(2))
+    return rebuild(build, op, [x, pads, op.operand(2)])
 
 
 @decomposes("Pad", exact=True)
@@ -142,21 +144,20 @@ def resize_without_axes(op: Op, build: Rewriter) -> list[Value] | None:
         scales = _for_all_axes(build, scales, axes, build.constant(np.ones(rank, np.float32)), rank)
     else:
         sizes = _for_all_axes(build, sizes, axes, build.op("Shape", x), rank)
-    return again(op, build, x, roi, scales, sizes, axes=None)
+    return rebuild(build, op, [x, roi, scales, sizes], axes=None)
 
 
-@decomposes("ArgMax", "ArgMin", exact=True)
+@decomposes(*ARG_REDUCTIONS, exact=True)
 def last_index_by_reversal(op: Op, build: Rewriter) -> Value | None:
     """ArgMax(x, select_last_index) -> n - 1 - ArgMax(x reversed), and likewise ArgMin."""
     if not op.attr("select_last_index"):
         return None
-    x, axis = op.operands[0], op.attr("axis", 0)
-    backwards = build.op("Slice", x, starts=[-1], ends=[-INT64_MAX], axes=[axis], steps=[-1])
-    (first,) = again(op, build, backwards, select_last_index=None)
+    x, axis = op.operands[0], stated_axis(op)
+    (first,) = rebuild(build, op, [reversed_along(build, x, axis)], select_last_index=None)
     return build.op("Sub", build.op("Sub", size_of(build, x, axis), 1), first)
 
 
-@decomposes("GRU", "LSTM", "RNN", exact=True)
+@decomposes(*RECURRENT, exact=True)
 def recurrence_by_time(op: Op, build: Rewriter) -> list[Value] | None:
     """Replaces a batch-first recurrent layer with a time-first one between Transposes."""
     if not op.attr("layout"):
@@ -165,7 +166,7 @@ def recurrence_by_time(op: Op, build: Rewriter) -> list[Value] | None:
         build.op("Transpose", x, perm=[1, 0, 2]) if index in (0, 5, 6) and x is not ABSENT else x
         for index, x in enumerate(op.operands)
     ]
-    results = enumerate(again(op, build, *operands, layout=None))
+    results = enumerate(rebuild(build, op, operands, layout=None))
     return [build.op("Transpose", y, perm=[1, 0, 2] if index else [2, 0, 1, 3]) for index, y in results]
 
 
@@ -176,7 +177,7 @@ def quantize_with_zero_point(op: Op, build: Rewriter) -> list[Value] | None:
     if dtype not in INTEGERS or op.operand(2) is not ABSENT:
         return None
     zeros = build.op("Expand", build.constant(0, dtype), build.op("Shape", op.operands[1]))
-    return again(op, build, *op.operands[:2], zeros, output_dtype=None)
+    return rebuild(build, op, [*op.operands[:2], zeros], output_dtype=None)
 
 
 @decomposes("DequantizeLinear")
@@ -191,9 +192,7 @@ def dequantize_as_product(op: Op, build: Rewriter) -> Value:
         if value.shape in ((), (1,)):
             return build.op("Reshape", value, build.constant([], DType.INT64))
         x = op.operands[0]
-        return build.op(
-            "Reshape", value, shape=[-1, *[1] * (rank_of(x) - 1 - axis_of(x, op.attr("axis", 1)))]
-        )
+        return build.op("Reshape", value, shape=[-1, *[1] * (rank_of(x) - 1 - axis_of(x, stated_axis(op)))])
 
     y = cast(build, op.operands[0], DType.FLOAT)
     y = y if op.operand(2) is ABSENT else build.op("Sub", y, aligned(op.operands[2]))
@@ -237,7 +236,7 @@ def in_wider_type(op: Op, build: Rewriter) -> Value | None:
     operands = [
         cast(build, x, wide) if k >= position and x.dtype == narrow else x for k, x in enumerate(op.operands)
     ]
-    (y,) = again(op, build, *operands)
+    (y,) = rebuild(build, op, operands)
     # The maximum of no elements is the least number of its type.
     if narrow == DType.BOOL and op.kind in REDUCTIONS:
         return build.op("Greater", y, 0)

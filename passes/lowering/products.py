@@ -8,14 +8,16 @@ from typing import NamedTuple
 
 from ...ir.core import ABSENT, Op, Value
 from ..folding.table import require
-from ..opset.history import BATCHED_GEMM_SINCE
+from ..ops.axes import last_two_swapped
+from ..ops.building import transposed
+from ..ops.history import ALLOW_ZERO_SINCE, BATCHED_GEMM_SINCE
 from ..rewrite.rewriter import Rewriter
 from .decomposing import decomposes, known, rank_of, scaled, size_of, static_size
 
 
 def _swapped(build: Rewriter, x: Value, rank: int) -> Value:
     """x with its last two axes swapped."""
-    return build.op("Transpose", x, perm=[*range(rank - 2), rank - 1, rank - 2]) if rank > 1 else x
+    return transposed(build, x, last_two_swapped(rank)) if rank > 1 else x
 
 
 @decomposes("Gemm")
@@ -50,9 +52,7 @@ def _labels(text: str, rank: int) -> list[str]:
 
 def _arranged(build: Rewriter, term: _Term, order: Sequence[str]) -> Value:
     """The tensor with its axes in this order, and one of size 1 for each label that it lacks."""
-    x, perm = term.value, [term.labels.index(label) for label in order if label in term.labels]
-    if perm != sorted(perm):
-        x = build.op("Transpose", x, perm=perm)
+    x = transposed(build, term.value, [term.labels.index(label) for label in order if label in term.labels])
     missing = [axis for axis, label in enumerate(order) if label not in term.labels]
     return build.op("Unsqueeze", x, axes=missing) if missing else x
 
@@ -76,7 +76,7 @@ def _merged(build: Rewriter, x: Value, count: int) -> Value:
     # A -1 would be ambiguous next to an empty axis, and a product of 0 would copy a dimension.
     total = build.op("ReduceProd", size_of(build, x, list(range(first, first + count))))
     target = build.op("Concat", size_of(build, x, list(range(first))), total, axis=0)
-    return build.op("Reshape", x, target, allowzero=1 if build.opset >= 14 else None)
+    return build.op("Reshape", x, target, allowzero=1 if build.opset >= ALLOW_ZERO_SINCE else None)
 
 
 def _diagonals(build: Rewriter, term: _Term) -> _Term:

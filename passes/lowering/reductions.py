@@ -10,12 +10,12 @@ import numpy as np
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import FLOATS, DType
 from ..folding.table import require
-from ..ops.axes import reduced_axes
-from ..opset.history import ONE_AXIS_SINCE, SCALE_BY_CHANNEL_SINCE
+from ..ops.axes import reduced_axes, stated_axis
+from ..ops.building import cast
+from ..ops.history import ONE_AXIS_SINCE, SCALE_BY_CHANNEL_SINCE
+from ..ops.layers import epsilon_of
 from ..rewrite.rewriter import Rewriter
-from .decomposing import axis_of, cast, decomposes, dtype_of, known, narrowed, rank_of, size_of, widened
-
-_EPSILON = 1e-5
+from .decomposing import axis_of, decomposes, dtype_of, known, narrowed, rank_of, size_of, widened
 
 
 def _reduced_like(op: Op, build: Rewriter, kind: str, x: Value, keepdims: int | None = None) -> Value:
@@ -77,9 +77,9 @@ def softmax_as_exp(op: Op, build: Rewriter) -> Value:
     """Softmax(x) -> Exp(d) / sum(Exp(d)), and LogSoftmax(x) -> d - Log(sum(Exp(d))), for d = x - max(x)."""
     x = widened(build, op.operands[0])
     if op.version >= ONE_AXIS_SINCE or op.attr("axis") == -1:
-        axes = [op.attr("axis", -1)]
+        axes = [stated_axis(op)]
     else:
-        axes = list(range(axis_of(x, op.attr("axis", 1)), rank_of(x)))
+        axes = list(range(axis_of(x, stated_axis(op)), rank_of(x)))
     shifted = build.op("Sub", x, build.op("ReduceMax", x, axes=axes))
     powers = build.op("Exp", shifted)
     total = build.op("ReduceSum", powers, axes=axes)
@@ -90,7 +90,7 @@ def softmax_as_exp(op: Op, build: Rewriter) -> Value:
 
 def _root_mean_square(op: Op, build: Rewriter, x: Value, axes: Iterable[int]) -> Value:
     mean = build.op("ReduceMean", build.op("Mul", x, x), axes=list(axes))
-    return build.op("Sqrt", build.op("Add", mean, op.attr("epsilon", _EPSILON)))
+    return build.op("Sqrt", build.op("Add", mean, epsilon_of(op)))
 
 
 def _standardized(op: Op, build: Rewriter, x: Value, axes: range) -> tuple[Value, Value, Value]:
@@ -102,7 +102,7 @@ def _standardized(op: Op, build: Rewriter, x: Value, axes: range) -> tuple[Value
 
 
 def _last_axes(op: Op) -> range:
-    axis = op.attr("axis", -1)
+    axis = stated_axis(op)
     return range(axis if axis < 0 else axis - rank_of(op.operands[0]), 0)
 
 
@@ -168,7 +168,7 @@ def batch_norm_as_affine(op: Op, build: Rewriter) -> Value:
     require(op.attr("spatial", 1), "it has statistics for each position")
     x = widened(build, op.operands[0])
     scale, bias, mean, variance = (narrowed(build, each, x) for each in op.operands[1:])
-    factor = build.op("Div", scale, build.op("Sqrt", build.op("Add", variance, op.attr("epsilon", _EPSILON))))
+    factor = build.op("Div", scale, build.op("Sqrt", build.op("Add", variance, epsilon_of(op))))
     shift = build.op("Sub", bias, build.op("Mul", mean, factor))
     factor, shift = (_by_channel(build, each, rank_of(x)) for each in (factor, shift))
     return narrowed(build, build.op("Add", build.op("Mul", x, factor), shift), op.result)
@@ -178,6 +178,6 @@ def batch_norm_as_affine(op: Op, build: Rewriter) -> Value:
 def lp_norm_as_quotient(op: Op, build: Rewriter) -> Value:
     """LpNormalization(x) -> x / norm(x), and 0 where the norm is 0."""
     x = widened(build, op.operands[0])
-    norm = build.op("ReduceL1" if op.attr("p", 2) == 1 else "ReduceL2", x, axes=[op.attr("axis", -1)])
+    norm = build.op("ReduceL1" if op.attr("p", 2) == 1 else "ReduceL2", x, axes=[stated_axis(op)])
     divisor = build.op("Where", build.op("Greater", norm, 0), norm, math.inf)
     return narrowed(build, build.op("Div", x, divisor), op.result)

@@ -15,7 +15,7 @@ from ..folding.evaluation import Evaluation
 from ..folding.fold import entry_for
 from ..folding.static_shapes import known_tensor
 from ..folding.table import Refusal, require
-from ..ops.control import Iteration
+from ..ops.control import Iteration, scan_directions
 from ..rewrite.rewriter import Rewriter
 from ..rewrite.trips import Trips
 from .decomposing import decomposes, dtype_of, known, static_size
@@ -82,9 +82,7 @@ def _compute_if_small(op: Op, build: Rewriter) -> None:
         return
     # An op that cannot be computed stays, as it does in folding.
     with contextlib.suppress(Refusal, ValueError, IndexError), np.errstate(all="ignore"):
-        for result, tensor in zip(op.results, Evaluation(op, entry, build).results(), strict=True):
-            if tensor is not None:
-                build.record_contents(result, tensor)
+        Evaluation(op, entry, build).record()
 
 
 def _number(value: Value) -> int:
@@ -128,7 +126,7 @@ def unroll_scan(op: Op, build: Rewriter) -> list[Value]:
     lengths = (static_size(rows.whole, rows.axis) for rows in scanned)
     length = known(next((each for each in lengths if each is not None), None), "its number of trips")
     trips.require_room(length)
-    backwards = op.attr("scan_input_directions") or [0] * len(scanned)
+    backwards = scan_directions(op, "input", len(scanned))
     for trip in range(length):
         indices = [build.constant(length - 1 - trip if each else trip, DType.INT64) for each in backwards]
         rows = [

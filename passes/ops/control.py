@@ -10,7 +10,7 @@ The results of an If line up with the outputs of each branch, which has no param
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ...ir.analysis.control import loop_states, state_offsets
 from ...ir.core import Op, Region, Value
@@ -63,3 +63,8 @@ class Iteration(NamedTuple):
 def _rows(wholes: list[Value], rows: list[Value], axes: tuple[int, ...] | None) -> list[Rows] | None:
     axes = axes or (0,) * len(wholes)
     return list(map(Rows, wholes, rows, axes)) if len(axes) == len(wholes) else None
+
+
+def scan_directions(op: Op, side: Literal["input", "output"], count: int) -> tuple[int, ...]:
+    """For each of an op's `count` scanned inputs or stacked outputs, 1 if it is walked backwards."""
+    return op.attr(f"scan_{side}_directions") or (0,) * count

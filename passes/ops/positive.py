@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from ...ir.arithmetic import at_least, exact_quotient, substitute
+from ...ir.core import Value
 from ...ir.dims import Dim, Expr, Symbol, symbols
 
 _MAX_REMEMBERED = 8
@@ -15,6 +16,11 @@ def is_positive(size: Dim) -> bool:
     if at_least(size, 1):
         return True
     return any(at_least(size, known) for symbol in symbols(size) for known in symbol.positive)
+
+
+def is_filled(value: Value) -> bool:
+    """Whether a tensor is provably not empty."""
+    return value.shape is not None and all(at_least(size, 1) for size in value.shape)
 
 
 def note_positive(size: Expr) -> list[Symbol]:

@@ -12,6 +12,7 @@ from ...ir.dims import MAX_SIZE, Dim, product, total
 from ...ir.dtypes import Array, DType
 from ...ir.types import Shape
 from .constants import number
+from .history import NUMPY_BROADCASTING
 from .traits import RESHAPES
 
 _DEPTH = 8
@@ -57,8 +58,8 @@ def ramp(value: Value, depth: int = _DEPTH) -> Ramp | None:
     if op.kind == "Expand":
         return broadcast_ramp(op.operands[0], shape, depth - 1)
     # Arithmetic on 32 bits may wrap around.
-    is_arithmetic = op.kind in ("Add", "Sub", "Mul") and value.dtype == DType.INT64 and op.version >= 7
-    return _arithmetic(op, shape, depth - 1) if is_arithmetic else None
+    is_arithmetic = op.kind in ("Add", "Sub", "Mul") and value.dtype == DType.INT64
+    return _arithmetic(op, shape, depth - 1) if is_arithmetic and op.version >= NUMPY_BROADCASTING else None
 
 
 def broadcast_ramp(value: Value, shape: Shape, depth: int = _DEPTH) -> Ramp | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...ir.core import Op, Value
 from ...ir.dims import Dim, product
 from ...ir.types import with_rank
-from .axes import normal_axes
+from .axes import op_axis
 
 
 class Repeat(NamedTuple):
@@ -45,7 +45,7 @@ class Repeat(NamedTuple):
 def _gathered(op: Op, axis: int) -> Repeat | None:
     x, indices = op.operands
     shape, picks = x.shape or (), indices.elements()
-    if not picks or indices.rank != 1 or normal_axes([op.attr("axis", 0)], len(shape)) != (axis,):
+    if not picks or indices.rank != 1 or op_axis(op) != axis:
         return None
     size, times = shape[axis], picks.count(0)
     if times < 2 or size * times != len(picks) or any(pick != at // times for at, pick in enumerate(picks)):

@@ -7,11 +7,12 @@ from typing import NamedTuple
 from ...ir.arithmetic import at_least, ceildiv, maximum, minimum
 from ...ir.core import Op, Value
 from ...ir.dims import INT64_MAX, MAX_SIZE, Dim
+from ...ir.types import static
 from .axes import normal_axes
 from .positive import is_positive, vanishes_with
 
 
-class Window(NamedTuple):
+class AxisSlice(NamedTuple):
     """The start, end and step of one axis, as the op gives them."""
 
     start: Dim
@@ -73,7 +74,7 @@ class Slice(NamedTuple):
     # The axes that the op names, counted from the front.
     axes: tuple[int, ...] | None
     # The window of each of them. The steps must be constant for it.
-    windows: dict[int, Window] | None
+    windows: dict[int, AxisSlice] | None
 
     @staticmethod
     def of(op: Op) -> Slice:
@@ -85,7 +86,13 @@ class Slice(NamedTuple):
         steps = op.ints("steps") if op.has("steps") else (1,) * len(axes)
         if steps is None or 0 in steps or not len(starts) == len(ends) == len(axes) == len(steps):
             return Slice(x, axes, None)
-        return Slice(x, axes, dict(zip(axes, map(Window, starts, ends, steps), strict=True)))
+        return Slice(x, axes, dict(zip(axes, map(AxisSlice, starts, ends, steps), strict=True)))
+
+    @property
+    def constant_windows(self) -> dict[int, AxisSlice] | None:
+        """The windows, if there are any and all their bounds are numbers."""
+        cut = self.windows
+        return cut if cut and all(static(window) is not None for window in cut.values()) else None
 
     @property
     def run(self) -> Run | None:

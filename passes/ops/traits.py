@@ -51,6 +51,10 @@ class Trait(enum.Flag):
     MEASURES = enum.auto()
     # Divides its first operand by a statistic that it computes from that operand.
     NORMALIZES = enum.auto()
+    # Gives the position of an extreme along the one axis that `axis` names, and reduces that axis.
+    LOCATES = enum.auto()
+    # Carries a hidden state along a sequence.
+    RECURS = enum.auto()
 
 
 _BASIC = Trait.ROUNDS_ALIKE | Trait.TRACKED
@@ -80,7 +84,9 @@ _ROWS = {
     "Add And Mul Or": Trait.BROADCASTS | Trait.COMMUTES | _BASIC,
     "Equal": Trait.BROADCASTS | Trait.COMPARES | Trait.COMMUTES | _BASIC,
     "Greater GreaterOrEqual Less LessOrEqual": Trait.BROADCASTS | Trait.COMPARES | _BASIC,
-    "ArgMax ArgMin GatherElements": Trait.ROUNDS_ALIKE,
+    "ArgMax ArgMin": Trait.ROUNDS_ALIKE | Trait.LOCATES,
+    "GatherElements": Trait.ROUNDS_ALIKE,
+    "GRU LSTM RNN": Trait.RECURS,
     "Pad": Trait.ROUNDS_ALIKE | Trait.PICKS,
     "AveragePool GlobalAveragePool": Trait.POOLS | Trait.AVERAGES,
     "GlobalLpPool GlobalMaxPool LpPool MaxPool": Trait.POOLS,
@@ -126,13 +132,13 @@ BIASED = frozenset(having(Trait.ADDS_BIAS))
 AVERAGING = frozenset(having(Trait.AVERAGES))
 MEASURING = frozenset(having(Trait.MEASURES))
 NORMALIZATIONS = frozenset(having(Trait.NORMALIZES))
+ARG_REDUCTIONS = having(Trait.LOCATES)
+RECURRENT = having(Trait.RECURS)
 POOLS = having(Trait.POOLS)
 SELECTIONS = having(Trait.SELECTS)
 RESHAPES = having(Trait.RESHAPES)
 LAYERS = having(Trait.WEIGHS)
 SHAPE_ARITHMETIC = having(Trait.TRACKED)
-# Before this opset, broadcasting is one-sided and set by attributes.
-NUMPY_BROADCASTING = 7
 
 # The axis maps of the operators whose axes have fixed places, whatever their attributes are.
 # Each letter is an independent axis, `*` a mixed one, and `...` any number of mixed ones. An operand that is
@@ -143,6 +149,6 @@ _EQUATIONS = {
     "DepthToSpace GroupNormalization LRN SpaceToDepth": "n ... -> n ...",
     "Col2Im QLinearConv STFT": "n ... -> n ...",
     "GridSample": "n c * *, n h w * -> n c h w",
-    "GRU LSTM RNN": "* n *, -, -, -, n, * n *, * n * -> * * n *, * n *, * n *",
+    " ".join(RECURRENT): "* n *, -, -, -, n, * n *, * n * -> * * n *, * n *, * n *",
 }
 AXIS_EQUATIONS = {kind: equation for kinds, equation in _EQUATIONS.items() for kind in kinds.split()}

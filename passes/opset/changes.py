@@ -13,9 +13,10 @@ import numpy as np
 from ...ir.attributes import MOVED, TYPED_LIKE_DATA
 from ...ir.core import ABSENT, Op, Value, store
 from ...ir.dtypes import INTEGERS, DType
+from ..ops import history
+from ..ops.axes import stated_axis
 from ..ops.clip import Clip
 from ..ops.resize import Resize
-from . import history
 from .editing import Editor, Steps
 
 Conversion: TypeAlias = Callable[[Op, Editor], Steps]
@@ -129,7 +130,9 @@ def _align(op: Op, edit: Editor, axis: int | None) -> Steps:
         edit.put(1, edit.op("Unsqueeze", b, axes=list(axes)))
 
 
-@changed(7, "Add And Div Equal Gemm Greater Less Mul Or Pow Sub Xor", needs_facts=True)
+@changed(
+    history.NUMPY_BROADCASTING, "Add And Div Equal Gemm Greater Less Mul Or Pow Sub Xor", needs_facts=True
+)
 def numpy_broadcasting(op: Op, edit: Editor) -> Steps:
     return _align(op, edit, edit.literal("axis") if edit.literal("broadcast") else None)
 
@@ -267,21 +270,28 @@ def floats_only(op: Op, edit: Editor) -> Steps:
     yield
 
 
-@changed(history.ONE_AXIS_SINCE, history.SOFTMAXES, needs_facts=True)
+@changed(history.ONE_AXIS_SINCE, " ".join(history.SOFTMAXES), needs_facts=True)
 def along_one_axis(op: Op, edit: Editor) -> Steps:
     """All axes from `axis` on were taken as one."""
     yield
-    x, axis = op.operand(0), op.attr("axis", 1)
+    x, axis = op.operand(0), stated_axis(op)
     single = -1 if axis == -1 else None
     if isinstance(axis, int) and x.shape and op.kind == op.op_type:
         wide = [k for k in range(axis % len(x.shape), len(x.shape)) if x.shape[k] != 1]
-        single = None if len(wide) > 1 else wide[0] if wide else -1
+        single = None if len(wide) > 1 else max(wide, default=-1)
     if single is not None:
         edit.update(axis=single)
         return
     rows = edit.op(op.op_type, edit.op("Flatten", x, axis=op.attributes.get("axis")), axis=-1)
     edit.substitute(
-        [edit.op("Reshape", rows, edit.op("Shape", x), allowzero=1 if edit.target >= 14 else None)]
+        [
+            edit.op(
+                "Reshape",
+                rows,
+                edit.op("Shape", x),
+                allowzero=1 if edit.target >= history.ALLOW_ZERO_SINCE else None,
+            )
+        ]
     )
 
 

@@ -11,15 +11,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...ir.attributes import MOVED, Attribute
-from ...ir.conversion import make_attribute
+from ...ir.conversion import make_attribute, make_attributes
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import FLOATS, DType
 from ...ir.schemas import first_opset, schema_of, violation
 from ...ir.tensor import Tensor
 from ...ir.tracking import Draft
 from ...ir.types import TensorType
+from ..ops import history
 from ..ops.effects import is_inference_dropout
-from . import history
 
 
 class Inexpressible(Exception):
@@ -48,8 +48,7 @@ class Earlier:
 
     def update(self, **attributes: Any) -> None:
         """Set attributes. None removes one."""
-        merged = self.attributes | attributes
-        self.attributes = {name: make_attribute(each) for name, each in merged.items() if each is not None}
+        self.attributes = make_attributes(self.attributes | attributes)
 
     def take(self, position: int) -> Value:
         """Remove the operands from a position on, and return the first of them."""
@@ -184,7 +183,7 @@ def outside_training(form: Earlier) -> None:
     form.update(seed=None)
 
 
-@before(history.ONE_AXIS_SINCE, history.SOFTMAXES)
+@before(history.ONE_AXIS_SINCE, " ".join(history.SOFTMAXES))
 def last_axis(form: Earlier) -> None:
     axis, shape = form.literal("axis", -1), form.op.operand(0).shape
     is_last = axis == -1 or (shape and all(size == 1 for size in shape[axis:][1:]))

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from ...ir.attributes import Attribute, Kind
 from ...ir.builder import Builder
-from ...ir.conversion import make_attribute
+from ...ir.conversion import make_attributes
 from ...ir.core import Op, Value, store
 from ...ir.dtypes import DType
 from ...ir.errors import OptionError
@@ -66,10 +66,7 @@ class Editor(Builder):
 
     def update(self, **attributes: Any) -> None:
         """Set attributes. None removes one."""
-        merged = {**self._op.attributes, **attributes}
-        self._op.attributes = {
-            name: make_attribute(each) for name, each in merged.items() if each is not None
-        }
+        self._op.attributes = make_attributes(self._op.attributes | attributes)
 
     def put(self, position: int, value: Value) -> None:
         """Set one operand, omitting those in between."""

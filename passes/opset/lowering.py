@@ -7,8 +7,9 @@ from collections import Counter
 from ...ir.core import ABSENT, NEWEST_OPSET, Op, store
 from ...ir.dtypes import DType
 from ...ir.errors import OptionError
-from ...ir.module import Module, ir_version_for, opsets_of
-from ...ir.types import OptionalType, SequenceType
+from ...ir.module import Function, Module, ir_version_for, opsets_of
+from ...ir.types import OptionalType
+from ..ops.history import IDENTITY_SINCE
 from .earlier import Inexpressible, written_at
 from .raising import LOWEST_OPSET, require_no_training_info
 
@@ -21,7 +22,6 @@ _IR_OF_TYPES = {
     DType.UINT2: 13,
     DType.FLOAT6E2M3: 14,
 }
-_IDENTITY_SINCE: dict[type, int] = {SequenceType: 14, OptionalType: 16}
 _IR_OF_ML = {3: 8, 4: 9, 5: 10}
 
 
@@ -76,10 +76,10 @@ def _check_outputs(module: Module, target: int) -> None:
     for region in module.regions():
         for value, count in Counter(region.outputs).items():
             is_copied = count > 1 or value.producer is None or value.region is not region
-            if is_copied and target < _IDENTITY_SINCE.get(type(value.type), 0):
+            if is_copied and target < IDENTITY_SINCE.get(type(value.type), 0):
                 raise OptionError(
                     f"opset {target} has no Identity to return '{value.name}', which is not a "
-                    f"tensor; choose a target opset of {_IDENTITY_SINCE[type(value.type)]} or later"
+                    f"tensor; choose a target opset of {IDENTITY_SINCE[type(value.type)]} or later"
                 )
 
 
@@ -95,5 +95,11 @@ def _ir_version_needed(module: Module, target: int) -> int:
         8 if any(isinstance(value.type, OptionalType) for value in values) else 0,
         *(version for dtype, version in _IR_OF_TYPES.items() if dtype <= newest),
         *(version for opset, version in _IR_OF_ML.items() if opset <= ml_opset),
-        *(10 if each.overload else 9 if each.defaults else 8 for each in module.functions.values()),
+        *map(_ir_version_of, module.functions.values()),
     )
+
+
+def _ir_version_of(function: Function) -> int:
+    if function.overload:
+        return 10
+    return 9 if function.defaults else 8

@@ -5,13 +5,12 @@ from __future__ import annotations
 from ...ir import fields, wire
 from ...ir.core import NEWEST_OPSET, Op, has_references, kind_of, store
 from ...ir.errors import OptionError
-from ...ir.module import Module, ir_version_for, opsets_of
+from ...ir.module import Module, highest_opset, ir_version_for, opsets_of
 from ..inference.engine import Inference
 from ..options import Options
 from .changes import CHANGES
 from .editing import Callers, Editor, Steps
 from .gaps import GAPS, is_lost
-from .history import highest_opset
 
 LOWEST_OPSET = 11
 

@@ -24,7 +24,7 @@ BEFORE_STEP = (
     "it would change the rounding before a step, such as Floor, a Cast to an integer or a comparison"
 )
 _MAX_MOVES = 16
-_IN_EXACT_MODE = "a runtime may round it differently"
+IN_EXACT_MODE = "a runtime may round it differently"
 _HALF = "onnxruntime rounds to float16 only at some ops, so moving any of them changes bits"
 
 
@@ -95,7 +95,7 @@ class Review:
     def _rounding(self, rule: Rule, change: Change, view: _View) -> str | None:
         if self._options.exact:
             if change.rounds:
-                return _IN_EXACT_MODE
+                return IN_EXACT_MODE
             return _HALF if rule.is_built_in and any(map(_handles_half, [*view.new, *view.old])) else None
         if rule.exact and not change.rounds:
             olds = (old for old, _ in change.replaced if old in self.cone.values)

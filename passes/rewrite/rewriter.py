@@ -10,6 +10,7 @@ from ...ir.dtypes import DType
 from ...ir.tensor import Tensor
 from ...ir.types import OptionalType, SequenceType, TensorType
 from ..inference.engine import Inference
+from ..ops.history import IDENTITY_SINCE
 from ..rule import RuleBuilder
 from .budget import FREE_BYTES, node_bytes, released_bytes, stored_bytes
 from .change import Change
@@ -68,13 +69,10 @@ class Rewriter(RuleBuilder):
         return op in self._run.review.cone
 
     def can_forward(self, value: Value) -> bool:
-        """Whether a value's uses can move to any other value, which may require an Identity for an output.
-
-        Identity accepts sequences from opset 14 on, optionals from opset 16 on, and never a map.
-        """
+        """Whether a value's uses can move to any other value, which may require an Identity for an output."""
         type_, since = value.type, 1
-        for container, opset in ((OptionalType, 16), (SequenceType, 14)):
-            if isinstance(type_, container):
+        for container, opset in IDENTITY_SINCE.items():
+            if isinstance(type_, OptionalType | SequenceType) and type(type_) is container:
                 type_, since = type_.element, max(since, opset)
         if isinstance(type_, TensorType) and self.opset >= since:
             return not value.kept

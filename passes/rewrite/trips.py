@@ -11,7 +11,7 @@ from ...ir.clone import Cloner
 from ...ir.core import Op, Value
 from ...ir.dtypes import DType
 from ...ir.types import declared_shape
-from ..ops.control import Iteration
+from ..ops.control import Iteration, scan_directions
 from .rewriter import Rewriter
 
 
@@ -50,6 +50,6 @@ class Trips:
 
     def stacks(self) -> list[tuple[list[Value], int]]:
         """For each scan output, its rows in order and its axis."""
-        backwards = self._op.attr("scan_output_directions") or [0] * len(self._rows)
+        backwards = scan_directions(self._op, "output", len(self._rows))
         triples = zip(self._rows, self.loop.stacked, backwards, strict=True)
         return [(rows[::-1] if is_backward else rows, stack.axis) for rows, stack, is_backward in triples]

@@ -12,6 +12,7 @@ from ...ir.core import Op, Value
 from ...ir.dims import INT64_MAX, Dim
 from ...ir.dtypes import NATIVE, DType
 from ...ir.types import Shape, TensorType, Type, static
+from ..ops.history import NUMPY_BROADCASTING
 from ..ops.traits import SELECTIONS, SHAPE_ARITHMETIC
 from ..rewrite.rewriter import Rewriter
 from ..rule import rule
@@ -120,8 +121,8 @@ class _Deriver:
         for value in self.values:
             if value.contents == items and value.rank == rank:
                 yield self._from(0, value, lambda v: v)
-        for tensor in self.tensors if rank else ():
-            if (way := self._shape_of(tensor, items)) is not None:
+        for tensor in self.tensors:
+            if rank and (way := self._shape_of(tensor, items)) is not None:
                 yield way
         for value in self.values:
             if (way := self._gather(value, items, rank) or self._affine(value, items, rank)) is not None:
@@ -152,7 +153,11 @@ class _Deriver:
     def _affine(self, value: Value, items: Shape, rank: int) -> _Derivation | None:
         """items = value * scales + offsets. A single number broadcasts to any length."""
         held = value.contents or ()
-        if len(held) not in (1, len(items)) or (value.rank and not rank) or self.build.opset < 7:
+        if (
+            len(held) not in (1, len(items))
+            or (value.rank and not rank)
+            or self.build.opset < NUMPY_BROADCASTING
+        ):
             return None
         pairs = list(zip(items, held * (len(items) // len(held)), strict=True))
         scales = [_scale(item, source) for item, source in pairs]

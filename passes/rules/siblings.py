@@ -9,16 +9,17 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...ir import pieces
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dims import product
 from ...ir.dtypes import NATIVE
 from ...ir.tensor import Tensor
 from ...ir.types import Shape
-from ..affine.edits import rebuild
 from ..ops.axes import either_order, permutation, sections
+from ..ops.building import rebuild
+from ..ops.history import NUMPY_BROADCASTING
 from ..ops.reshaping import reshape_plan
-from ..ops.traits import NUMPY_BROADCASTING, RESHAPES
+from ..ops.traits import RESHAPES
+from ..ops.weights import concatenated
 from ..rewrite.rewriter import Rewriter
 from ..rule import rule
 
@@ -54,13 +55,6 @@ def _signature(op: Op) -> Hashable:
     return op.region, op.operands[0], weight.dtype, depth, zero_point, settings
 
 
-def _concatenated(tensors: Sequence[Tensor], axis: int) -> Tensor:
-    shape = list(tensors[0].shape)
-    shape[axis] = sum(tensor.shape[axis] for tensor in tensors)
-    piece = pieces.concatenation([tensor.shape[axis] for tensor in tensors], axis)
-    return Tensor.pieced(tensors[0].dtype, tuple(shape), piece, tensors)
-
-
 def _vectors(values: Sequence[Value], widths: Sequence[int]) -> Joiner | None:
     """Concatenate constants that have a number for each column. An absent one counts as zeros."""
     given = [value for value in values if value is not ABSENT]
@@ -72,7 +66,7 @@ def _vectors(values: Sequence[Value], widths: Sequence[int]) -> Joiner | None:
         if tensor is None or tensor.shape not in ((), (1,), (width,)):
             return None
         parts.append(tensor if tensor.shape == (width,) else Tensor.of(np.resize(tensor.array(), width)))
-    return lambda build: build.constant(_concatenated(parts, 0))
+    return lambda build: build.constant(concatenated(parts, 0))
 
 
 def _factors(first: Op, values: Sequence[Value], widths: Sequence[int]) -> Joiner | None:
@@ -80,9 +74,7 @@ def _factors(first: Op, values: Sequence[Value], widths: Sequence[int]) -> Joine
     pairs = []
     for value in values:
         scaling = value.made_by("Mul") if value.sole_user else None
-        pairs += [
-            (a, b) for a, b in (either_order(scaling) if scaling else ()) if a.shape == () and b.is_constant
-        ]
+        pairs += [(a, b) for a, b in either_order(scaling) if a.shape == () and b.is_constant]
     scalars = {scalar for scalar, _ in pairs}
     if len(pairs) != len(values) or len(scalars) != 1 or not first.sees(scalar := scalars.pop()):
         return None
@@ -153,7 +145,7 @@ def sibling_layers(op: Op, build: Rewriter) -> bool:
     if not muls and (is_integer or (len(layers) == 2 and not adds)):
         return False
     weights = [tensor for layer in layers if (tensor := layer.operands[1].tensor)]
-    weight = _concatenated(weights, _weight_axis(op))
+    weight = concatenated(weights, _weight_axis(op))
     vectors = bool(adds) + bool(muls) + any(len(layer.operands) > 2 for layer in layers)
     going = [*layers, *muls, *(add for add, _ in adds.values())]
     if not build.affords(weight.nbytes + vectors * sum(widths) * ends[0].dtype.bits // 8, going):
@@ -179,10 +171,6 @@ def _split_into(
     build.release(olds)
 
 
-def _sections(op: Op) -> tuple[int, tuple[int, ...]] | None:
-    return sections(op, op.results, op.operands[0])
-
-
 def _data_user(part: Value, *kinds: str) -> Op | None:
     """The private user, if it takes the part as its data."""
     user = part.private_user(*kinds)
@@ -192,14 +180,14 @@ def _data_user(part: Value, *kinds: str) -> Op | None:
 @rule("Split", exact=True, since=2)
 def split_of_split(op: Op, build: Rewriter) -> bool:
     """Split(Split(x)[i]) -> one Split, if both use the same axis."""
-    outer = _sections(op) if any(_data_user(part, "Split") for part in op.results) else None
+    outer = sections(op) if any(_data_user(part, "Split") for part in op.results) else None
     if outer is None:
         return False
     parts: list[Value] = []
     sizes: list[int] = []
     for part, size in zip(op.results, outer[1], strict=True):
         user = _data_user(part, "Split")
-        inner = _sections(user) if user else None
+        inner = sections(user) if user else None
         if user is not None and inner is not None and inner[0] == outer[0]:
             parts, sizes = parts + user.results, sizes + list(inner[1])
         else:
@@ -218,7 +206,7 @@ def transpose_before_split(op: Op, build: Rewriter) -> bool:
     perms = {permutation(user) for user in users}
     if not 1 < len(users) == len(op.results) or len(perms) > 1 or (perm := perms.pop()) is None:
         return False
-    if (found := _sections(op)) is None or found[0] not in perm:
+    if (found := sections(op)) is None or found[0] not in perm:
         return False
     whole = build.op("Transpose", op.operands[0], perm=perm)
     _split_into(build, whole, perm.index(found[0]), found[1], [user.result for user in users])
@@ -241,7 +229,7 @@ def reshape_before_split(op: Op, build: Rewriter) -> bool:
     """
     users = {part: user for part in op.results if (user := _data_user(part, *RESHAPES)) and user.result.shape}
     whole = op.operands[0].shape
-    if len(users) < 2 or whole is None or (found := _sections(op)) is None:
+    if len(users) < 2 or whole is None or (found := sections(op)) is None:
         return False
     axis, sizes = found
     frames = Counter(f for part, user in users.items() for f in _frames(whole, axis, user.result.shape or ()))

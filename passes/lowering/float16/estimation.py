@@ -13,8 +13,8 @@ from ....ir.tensor import Tensor
 from ....ir.types import static
 from ...ops.clip import Clip
 from ...ops.constants import number
-from ...ops.traits import AVERAGING, BIASED, NORMALIZATIONS, PICKING, RESHAPES
-from .operators import BOUNDS, EXPLOSIVE, PRODUCTS, RECURRENT, SUMS, operator_of
+from ...ops.traits import AVERAGING, BIASED, NORMALIZATIONS, PICKING, RECURRENT, RESHAPES
+from .operators import BOUNDS, EXPLOSIVE, PRODUCTS, SUMS, operator_of
 from .ranges import LARGE_SCALE, SMALLEST, Range, Summary, joined
 from .units import Unit, is_float32, passed_values
 

@@ -8,12 +8,11 @@ from ....ir.attributes import Kind
 from ....ir.core import Op
 from ....ir.op import is_opaque
 from ....ir.schemas import first_opset
-from ...ops.traits import LAYERS, NORMALIZATIONS, QUANTIZERS, RANDOM
+from ...ops.traits import LAYERS, NORMALIZATIONS, QUANTIZERS, RANDOM, RECURRENT
 
-RECURRENT = frozenset({"GRU", "LSTM", "RNN"})
 PRODUCTS = frozenset({*LAYERS, "DeformConv", "Einsum"})
 # These hold the weights and do most of the arithmetic, so they are worth their Casts.
-HEAVY = PRODUCTS | RECURRENT | {"Attention"}
+HEAVY = PRODUCTS | {*RECURRENT, "Attention"}
 SUMS = frozenset({"CumSum", "ReduceL1", "ReduceSum"})
 # Their results have no useful bound, however small the operands are.
 EXPLOSIVE = frozenset("Cosh CumProd Det Exp Expm1 ReduceProd Sinh Tan".split())

@@ -5,13 +5,10 @@ from __future__ import annotations
 from ....ir.attributes import REDUCTIONS
 from ....ir.core import Op
 from ....ir.types import static
-from ..axes import normal_axes, reduced_axes
-from ..traits import BROADCASTING, NUMPY_BROADCASTING, UNARY, Trait, having
+from ..axes import normal_axes, reduced_axes, stated_axis
+from ..history import NUMPY_BROADCASTING, ONE_AXIS_SINCE, SOFTMAXES
+from ..traits import ARG_REDUCTIONS, BROADCASTING, UNARY, Trait, having
 from .maps import AxisMap, Layout, Rebuild, every_axis, from_right, is_end, mapped, maps, rebuilt
-
-# From this opset on, Softmax works along one axis, rather than along that axis and all later ones.
-_SINGLE_AXIS = 13
-_DEFAULT_AXES = {"ArgMax": 0, "ArgMin": 0, "Split": 0}
 
 
 @maps(*UNARY, *BROADCASTING, "PRelu", "Clip", "CastLike")
@@ -35,7 +32,7 @@ def quantizer(op: Op) -> AxisMap | None:
     labels, scale = every_axis(op.result), op.operand(1)
     if scale.shape in ((), (1,)):
         return mapped(op, [labels], [labels], (), lambda _: rebuilt(op))
-    axes = normal_axes([op.attr("axis", 1)], len(labels))
+    axes = normal_axes([stated_axis(op)], len(labels))
     if axes is None or op.attr("block_size"):
         return None
 
@@ -50,7 +47,7 @@ def quantizer(op: Op) -> AxisMap | None:
 def along_axis(op: Op) -> AxisMap | None:
     """b * d -> b * d"""
     labels = every_axis(op.operands[0])
-    axes = normal_axes([op.attr("axis", _DEFAULT_AXES.get(op.kind, -1))], len(labels))
+    axes = normal_axes([stated_axis(op)], len(labels))
     if axes is None:
         return None
     count = len(op.operands) if op.kind == "Concat" else 1
@@ -73,16 +70,14 @@ def running(op: Op) -> AxisMap | None:
     return mapped(op, [labels], [labels], axes, lambda new: rebuilt(op, {1: new.results[0].index(axes[0])}))
 
 
-@maps("Softmax", "LogSoftmax", "Hardmax")
+@maps(*SOFTMAXES)
 def softmax(op: Op) -> AxisMap | None:
-    return (
-        along_axis(op) if op.version >= _SINGLE_AXIS else _trailing(op, op.attr("axis", 1), names_axis=True)
-    )
+    return along_axis(op) if op.version >= ONE_AXIS_SINCE else _trailing(op, stated_axis(op), names_axis=True)
 
 
 @maps("LayerNormalization", "RMSNormalization")
 def normalization(op: Op) -> AxisMap | None:
-    return _trailing(op, op.attr("axis", -1), names_axis=True, count=len(op.operands))
+    return _trailing(op, stated_axis(op), names_axis=True, count=len(op.operands))
 
 
 @maps("Trilu")
@@ -109,13 +104,11 @@ def _trailing(op: Op, first: int, *, names_axis: bool, count: int = 1) -> AxisMa
     return mapped(op, operands, [labels] * len(op.results), mixed, plan)
 
 
-@maps(*REDUCTIONS, "ArgMax", "ArgMin")
+@maps(*REDUCTIONS, *ARG_REDUCTIONS)
 def reduction(op: Op) -> AxisMap | None:
     """b * d -> b d, or b * d with `keepdims`"""
-    labels, has_one = every_axis(op.operands[0]), op.kind not in REDUCTIONS
-    axes = (
-        normal_axes([op.attr("axis", _DEFAULT_AXES[op.kind])], len(labels)) if has_one else reduced_axes(op)
-    )
+    labels, has_one = every_axis(op.operands[0]), op.kind in ARG_REDUCTIONS
+    axes = normal_axes([stated_axis(op)], len(labels)) if has_one else reduced_axes(op)
     if not axes:
         return None
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import attrs
 
 from ....ir.core import ABSENT, Op, Value
+from ..axes import stated_axis
 from ..layers import is_inference_norm, padded_axes
 from ..traits import AXIS_EQUATIONS
 from .maps import AxisMap, Labels, Layout, Rebuild, from_right, is_end, mapped, maps, rebuilt
@@ -160,7 +161,7 @@ def reverse_sequence(op: Op) -> AxisMap | None:
 def one_hot(op: Op) -> AxisMap | None:
     """a b -> a b *"""
     labels = [f"i{axis}" for axis in range(op.operands[0].rank or 0)]
-    axis = op.attr("axis", -1) % (len(labels) + 1)
+    axis = stated_axis(op) % (len(labels) + 1)
     return by_equation(op, f"{' '.join(labels)} -> {' '.join([*labels[:axis], '*', *labels[axis:]])}")
 
 
@@ -168,7 +169,7 @@ def one_hot(op: Op) -> AxisMap | None:
 def scatter_elements(op: Op) -> AxisMap | None:
     """b * d, b * d, b * d -> b * d. The indices may be shorter than the data along any axis."""
     data, indices = op.operands[0].shape or (), op.operand(1).shape or ()
-    named = op.attr("axis", 0) % max(len(data), 1)
+    named = stated_axis(op) % max(len(data), 1)
     sizes = enumerate(zip(data, indices, strict=False))
     labels = " ".join(f"i{axis}" if a == b and axis != named else "*" for axis, (a, b) in sizes)
     return by_equation(op, f"{labels}, {labels}, {labels} -> {labels}")

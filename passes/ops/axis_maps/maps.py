@@ -12,6 +12,7 @@ from ....ir.core import ABSENT, Op, Value, store
 from ....ir.dims import Dim, product
 from ....ir.dtypes import FLOATS
 from ....ir.types import MAX_RANK, Shape
+from .. import building
 
 Labels: TypeAlias = tuple[int, ...]
 # The label of an axis that is added in front.
@@ -102,8 +103,8 @@ class AxisMap:
 
     def _relabelled(self, operands: list[Labels | None], results: list[Labels], added: Dim) -> Layout:
         old = self.layout
-        for index, labels in enumerate(operands) if self.broadcasts else ():
-            if labels:
+        for index, labels in enumerate(operands):
+            if labels and self.broadcasts:
                 operands[index] = _aligned(labels, self._sizes(index), results[0])
         source, shape = (
             tuple((sizes | {ADDED: added} if ADDED in labels else sizes).get(label, 1) for label in labels)
@@ -199,9 +200,8 @@ def rebuilt(op: Op, operands: Mapping[int, Any] | None = None, **attributes: Any
         values = list(given)
         for index, data in (operands or {}).items():
             values[index] = build.constant(data, values[index].dtype)
-        results = build.multi(op.kind, len(op.results), *values, **op.attributes | attributes)
-        if (made := results[0].producer) is not None:  # recipes for quantization find layers by name
-            store(made, "name", op.name)
+        results = building.rebuild(build, op, values, **attributes)
+        if (made := results[0].producer) is not None:
             made.extra = op.extra
         for old, new in zip(op.results, results, strict=True):
             if old.name == "":

@@ -10,7 +10,7 @@ from ....ir.builder import Builder
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dims import Dim, product
 from ....ir.types import Shape, static, with_rank
-from ..axes import normal_axes, permutation
+from ..axes import normal_axes, op_axis, permutation, stated_axis
 from ..pad import Pad
 from ..reshaping import reshape_plan
 from ..resize import RESIZES, Resize
@@ -157,9 +157,8 @@ def _expanded_again(op: Op, source: Shape, shape: Shape) -> Rebuild | None:
 def gather(op: Op) -> AxisMap | None:
     """a * d, b s -> a b s d"""
     data, count = op.operands[0], op.operand(1).rank or 0
-    if (axes := normal_axes([op.attr("axis", 0)], data.rank)) is None:
+    if (axis := op_axis(op)) is None:
         return None
-    (axis,) = axes
     indices = tuple(range(axis + 1, axis + 1 + count))
     labels = tuple(label for label in range((data.rank or 0) + count) if label not in indices)
 
@@ -169,17 +168,15 @@ def gather(op: Op) -> AxisMap | None:
         return rebuilt(op, axis=at) if new.results[0] == source[:at] + picks + source[at + 1 :] else None
 
     result = labels[:axis] + indices + labels[axis + 1 :]
-    return mapped(op, [labels, indices], [result], axes, plan, runs=[(axis, *indices)])
+    return mapped(op, [labels, indices], [result], [axis], plan, runs=[(axis, *indices)])
 
 
 @maps("GatherElements")
 def gather_elements(op: Op) -> AxisMap | None:
     """b * d, b k d -> b k d. The indices may be shorter than the data along any axis."""
-    labels, sizes = (
-        every_axis(op.result),
-        zip(op.operands[0].shape or (), op.result.shape or (), strict=False),
-    )
-    if (axes := normal_axes([op.attr("axis", 0)], len(labels))) is None:
+    labels = every_axis(op.result)
+    sizes = zip(op.operands[0].shape or (), op.result.shape or (), strict=False)
+    if (axes := normal_axes([stated_axis(op)], len(labels))) is None:
         return None
 
     def plan(new: Layout) -> Rebuild | None:

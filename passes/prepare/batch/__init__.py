@@ -14,7 +14,7 @@ from ....ir.errors import OptionError
 from ....ir.module import Module
 from ....ir.types import Declaration, TensorType, map_shapes, retyped
 from ...inference.engine import Inference
-from ...ops.traits import NUMPY_BROADCASTING
+from ...ops.history import NUMPY_BROADCASTING
 from ...options import Options
 from .inputs import batch_axes
 from .places import Batch, Blocked

@@ -11,12 +11,12 @@ from ....ir.builder import Builder
 from ....ir.core import Op, Value
 from ....ir.dtypes import DType
 from ....ir.types import Shape, static
+from ...ops.history import ALLOW_ZERO_SINCE
 from ...ops.reshaping import reshape_plan
 from .places import FRONT, Batch, Place
 
 # A number, or a vector of one element that holds it at run time.
 Size: TypeAlias = "int | Value"
-_ALLOW_ZERO_SINCE = 14
 
 
 class BatchBuilder(Builder):
@@ -47,7 +47,9 @@ class BatchBuilder(Builder):
         def multiply(a: Size, b: Size) -> Size:
             if isinstance(a, int) and isinstance(b, int):
                 return a * b
-            return b if a == 1 else a if b == 1 else self.op("Mul", self.vector([a]), self.vector([b]))
+            if 1 in (a, b):
+                return b if a == 1 else a
+            return self.op("Mul", self.vector([a]), self.vector([b]))
 
         return functools.reduce(multiply, [1, *sizes])
 
@@ -81,7 +83,7 @@ class BatchBuilder(Builder):
         if len(computed) == 1 and 0 not in sizes:
             sizes, computed = [size if isinstance(size, int) else -1 for size in sizes], []
         may_be_empty = 0 in sizes or any(size is not self.count for size in computed)
-        allow_zero = 1 if may_be_empty and self.opset >= _ALLOW_ZERO_SINCE else None
+        allow_zero = 1 if may_be_empty and self.opset >= ALLOW_ZERO_SINCE else None
         return self.op("Reshape", x, self.vector(sizes), allowzero=allow_zero)
 
     def _around(self, sizes: Sequence[Size], place: Place) -> tuple[Size, Size]:

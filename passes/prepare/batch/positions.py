@@ -8,7 +8,9 @@ from ....ir.arithmetic import at_least
 from ....ir.core import Op, Value
 from ....ir.dtypes import DType
 from ....ir.types import Shape
-from ...ops.axes import normal_axes
+from ...ops.axes import normal_axes, op_axis
+from ...ops.building import transposed
+from ...ops.history import SLICE_OPERANDS_SINCE
 from ...ops.reshape import Reshape
 from ...ops.reshaping import reshape_plan
 from ...ops.slice import Slice
@@ -17,7 +19,7 @@ from .building import BatchBuilder, Size
 from .places import FRONT, Batch, Blocked, Place, can_move
 from .steps import Places, Step, mapped_step
 
-_SLICE_OPERANDS_SINCE, _RANGE_SINCE = 10, 11
+_RANGE_SINCE = 11
 
 
 def step_of(batch: Batch, op: Op, given: Places) -> Step:
@@ -89,7 +91,7 @@ def _slice(batch: Batch, op: Op, given: Places) -> Step:
     found, place = Slice.of(op), given.get(0, FRONT)
     windows, shape = found.windows or {}, _shape_of(op, op.operands[0])
     window = windows.get(place.axis)
-    if len(given) > 1 or window is None or window.step != 1 or op.version < _SLICE_OPERANDS_SINCE:
+    if len(given) > 1 or window is None or window.step != 1 or op.version < SLICE_OPERANDS_SINCE:
         return mapped_step(batch, op, given)
     if window.span(shape[place.axis]) != (0, shape[place.axis]):
         return mapped_step(batch, op, given)
@@ -150,10 +152,10 @@ def _target(op: Op, old: Place, new: Place) -> Callable[[BatchBuilder, Sequence[
 
 def _gather(batch: Batch, op: Op, given: Places) -> Step:
     """If each sample looks up its own data, its indices are offset by the rows of the samples before it."""
-    axes = normal_axes([op.attr("axis", 0)], op.operands[0].rank)
-    if len(given) == 1 or batch.old > 1 or axes is None or op.version < _RANGE_SINCE:
+    axis = op_axis(op)
+    if len(given) == 1 or batch.old > 1 or axis is None or op.version < _RANGE_SINCE:
         return mapped_step(batch, op, given)
-    (axis,), (data, indices) = axes, (_shape_of(op, each) for each in op.operands)
+    data, indices = (_shape_of(op, each) for each in op.operands)
 
     def rebuild(build: BatchBuilder, operands: Sequence[Value]) -> list[Value]:
         rows = build.vector([build.size(operands[0], data, Place(axis), axis)])
@@ -161,7 +163,7 @@ def _gather(batch: Batch, op: Op, given: Places) -> Step:
         moved = build.op("Add", own, build.op("Mul", build.numbers(len(indices) + 1), rows))
         found = build.op("Gather", operands[0], moved, axis=axis)
         order = [axis, *range(axis), *range(axis + 1, len(data) + len(indices))]
-        return [build.op("Transpose", found, perm=order) if axis else found]
+        return [transposed(build, found, order)]
 
     return Step({0: Place(axis), 1: FRONT}, [FRONT], rebuild)
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from ....ir.core import Op, Value
-from ....ir.dtypes import FLOATS, INTEGERS, NATIVE, WIDE_FLOATS, DType
+from ....ir.dtypes import FLOATS, INTEGERS, NATIVE, WIDE_FLOATS, Array, DType
 from ....ir.tensor import SMALL
-from ...affine.edits import rebuild
 from ...affine.into_producers import absorb_upstream
 from ...affine.maps import as_affine
 from ...ops.axes import broadcasts_into, either_order, same_type
+from ...ops.building import rebuild
 from ...ops.clip import CLAMPS, clamp_of, finite_range
 from ...ops.constants import number
+from ...ops.history import NUMPY_BROADCASTING
 from ...ops.portability import introduces
-from ...ops.traits import NUMPY_BROADCASTING
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -84,31 +87,38 @@ def integer_chain(op: Op, build: Rewriter) -> Value | None:
     Both forms wrap around to the same value on overflow.
     """
     kinds = ("Mul",) if op.kind == "Mul" else ("Add", "Sub")
-    for value, outer in either_order(op) if op.result.dtype in INTEGERS else ():
-        first = value.private_producer(*kinds)
-        if first is None:
+    if op.result.dtype not in INTEGERS or (found := _constant_pair(op, kinds, build)) is None:
+        return None
+    first, x, (inner, outer), (a, b) = found
+    if op.kind == "Mul":
+        return build.op("Mul", x, build.constant(np.multiply(a, b)))
+    flipped = _is_subtracted(first.result, op)
+    a = np.negative(a) if _is_subtracted(inner, first) != flipped else a
+    total = build.constant(np.subtract(a, b) if _is_subtracted(outer, op) else np.add(a, b))
+    return build.op("Sub", total, x) if _is_subtracted(x, first) != flipped else build.op("Add", x, total)
+
+
+class _ConstantPair(NamedTuple):
+    """op(first(x, a), b), with a and b as values and as arrays."""
+
+    first: Op
+    x: Value
+    values: tuple[Value, Value]
+    arrays: tuple[Array, Array]
+
+
+def _constant_pair(op: Op, kinds: Sequence[str], build: Rewriter) -> _ConstantPair | None:
+    """The small constants of the op and of one before it, if combining them gives no larger one."""
+    for value, outer in either_order(op):
+        if (first := value.private_producer(*kinds)) is None:
             continue
         for x, inner in either_order(first):
             a, b = inner.tensor, outer.tensor
-            if a is None or b is None or max(a.nbytes, b.nbytes) > SMALL:
+            if a is None or b is None or (nbytes := max(a.nbytes, b.nbytes)) > SMALL:
                 continue
-            if not broadcasts_into(a.shape, b.shape) and not broadcasts_into(b.shape, a.shape):
-                continue
-            if not build.affords(max(a.nbytes, b.nbytes), [op, first]):
-                continue
-            if op.kind == "Mul":
-                return build.op("Mul", x, build.constant(np.multiply(a.array(), b.array())))
-            flipped = _is_subtracted(value, op)
-            signs = (_is_subtracted(inner, first) != flipped, _is_subtracted(outer, op))
-            terms = (
-                np.negative(t.array()) if minus else t.array() for t, minus in zip((a, b), signs, strict=True)
-            )
-            total = build.constant(np.add(*terms))
-            return (
-                build.op("Sub", total, x)
-                if _is_subtracted(x, first) != flipped
-                else build.op("Add", x, total)
-            )
+            nests = broadcasts_into(a.shape, b.shape) or broadcasts_into(b.shape, a.shape)
+            if nests and build.affords(nbytes, [op, first]):
+                return _ConstantPair(first, x, (inner, outer), (a.array(), b.array()))
     return None
 
 
@@ -186,20 +196,13 @@ def negated_comparison(op: Op, build: Rewriter, a: Value, b: Value, comparison: 
     return build.op(_OPPOSITES[comparison.kind], a, b) if a.dtype in (DType.INT32, DType.INT64) else None
 
 
-@rewrites(P(("Min", "Max"), "first", "second"), since=8)
-def extremum_chain(op: Op, build: Rewriter, first: Value, second: Value) -> Value | None:
+@rule("Min", "Max", since=8)
+def extremum_chain(op: Op, build: Rewriter) -> Value | None:
     """Max(Max(x, a), b) -> Max(x, max(a, b)), where a and b are small constants. The same holds for Min."""
-    value, outer = (second, first) if first.tensor is not None else (first, second)
-    inner = value.private_producer(op.kind)
-    for x, bound in either_order(inner) if inner and op.result.dtype in NATIVE else ():
-        a, b = bound.tensor, outer.tensor
-        if a is None or b is None or max(a.nbytes, b.nbytes) > SMALL:
-            continue
-        if broadcasts_into(a.shape, b.shape) or broadcasts_into(b.shape, a.shape):
-            joined = (np.maximum if op.kind == "Max" else np.minimum)(a.array(), b.array())
-            is_affordable = build.affords(joined.nbytes, [op, inner or op])
-            return build.op(op.kind, x, build.constant(joined)) if is_affordable else None
-    return None
+    if op.result.dtype not in NATIVE or (found := _constant_pair(op, [op.kind], build)) is None:
+        return None
+    joined = (np.maximum if op.kind == "Max" else np.minimum)(*found.arrays)
+    return build.op(op.kind, found.x, build.constant(joined))
 
 
 @rewrites(P("Log", P("Softmax", "x", name="softmax")))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ....ir.core import Op, Value
-from ...affine.edits import rebuild
+from ...ops.building import rebuild
 from ...ops.reshaping import reshape_plan
 from ...ops.traits import RESHAPES, UNARY
 from ...rewrite.patterns import P, rewrites

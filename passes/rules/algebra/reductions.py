@@ -8,9 +8,9 @@ from ....ir.attributes import REDUCTIONS
 from ....ir.core import Op, Value
 from ....ir.dtypes import FLOATS, WIDE_FLOATS
 from ....ir.types import static
-from ...affine.edits import rebuild
-from ...ops.axes import normal_axes, reduced_axes
-from ...ops.traits import RESHAPES
+from ...ops.axes import normal_axes, reduced_axes, stated_axis
+from ...ops.building import rebuild
+from ...ops.traits import ARG_REDUCTIONS, RESHAPES
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 
@@ -19,7 +19,7 @@ _REPEATABLE = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 _SMALL_BLOCK = 64
 
 
-@rewrites(P(RESHAPES, P((*REDUCTIONS, "ArgMax", "ArgMin"), "x", ..., name="reduction"), ...), exact=True)
+@rewrites(P(RESHAPES, P((*REDUCTIONS, *ARG_REDUCTIONS), "x", ..., name="reduction"), ...), exact=True)
 def reduction_keepdims(op: Op, build: Rewriter, x: Value, reduction: Op) -> list[Value] | None:
     """Unsqueeze(Reduce(x, axes, keepdims=0), axes) -> Reduce(x, axes, keepdims=1).
 
@@ -27,8 +27,8 @@ def reduction_keepdims(op: Op, build: Rewriter, x: Value, reduction: Op) -> list
     the same shape matches.
     """
     shape, keeps = x.shape, reduction.attr("keepdims", 1)
-    is_arg = reduction.kind not in REDUCTIONS
-    written = (reduction.attr("axis", 0),) if is_arg else reduction.ints("axes")
+    is_arg = reduction.kind in ARG_REDUCTIONS
+    written = (stated_axis(reduction),) if is_arg else reduction.ints("axes")
     if shape is None:
         undoes = op.kind == ("Squeeze" if keeps else "Unsqueeze")
         fits = undoes and bool(written) and sorted(written or ()) == sorted(op.ints("axes") or ())

@@ -6,21 +6,20 @@ This runs after decomposed operators have been fused, because it moves their axe
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from ....ir import pieces
 from ....ir.arithmetic import at_least
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dims import Dim, product
-from ....ir.tensor import SMALL, Tensor
 from ....ir.types import Shape, static
-from ...ops.axes import permutation
+from ...ops.axes import inverse, moves_only_ones, permutation
 from ...ops.axis_maps import AxisMap, Labels, Layout, axis_map
 from ...ops.axis_maps.maps import map_key
 from ...ops.portability import introduces
 from ...ops.reshaping import reshape_plan
 from ...ops.traits import MOVEMENT, QUANTIZERS, ROUNDING_ALIKE
+from ...ops.weights import permuted
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 
@@ -66,11 +65,6 @@ def _arranged(shape: Shape, order: Order) -> Shape:
     return tuple(1 if axis is None else shape[axis] for axis in order)
 
 
-def _keeps_order(shape: Shape, order: Order) -> bool:
-    moved = [axis for axis in order if axis is not None and shape[axis] != 1]
-    return moved == sorted(moved)
-
-
 def _is_neutral(shape: Shape, order: Order) -> bool:
     if len(order) != len(shape):
         return False
@@ -87,7 +81,7 @@ def _is_permutation(shape: Shape, order: Order) -> bool:
 def _takes_one_op(shape: Shape, order: Order, opset: int) -> bool:
     if _is_permutation(shape, order):
         return True
-    return _keeps_order(shape, order) and reshape_plan(shape, _arranged(shape, order), opset) is not None
+    return moves_only_ones(shape, order) and reshape_plan(shape, _arranged(shape, order), opset) is not None
 
 
 def _perm_of(op: Op | None, seed: Op) -> tuple[int, ...] | None:
@@ -234,7 +228,7 @@ class _Relayout:
         if len(added) >= len(self.removed) or not all(_takes_one_op(*each, self._opset) for each in added):
             return 0
         before = _total(op.result.shape or () for op in self.removed)
-        after = _total(shape for shape, order in added if not _keeps_order(shape, order))
+        after = _total(shape for shape, order in added if not moves_only_ones(shape, order))
         hidden = sum(member.hidden_moves for member in self._members.values())
         return len(self.removed) - len(added) if at_least(before, after + hidden) else 0
 
@@ -282,19 +276,12 @@ def _converted(build: Rewriter, value: Value, shape: Shape, order: Order, is_fol
     axes, target = [axis for axis in order if axis is not None], _arranged(shape, order)
     if is_folded and value.tensor is not None:
         ones = [axis for axis in range(len(shape)) if axis not in axes]
-        return build.constant(_transposed(value.tensor, axes + ones).reshaped(static(target) or ()))
+        return build.constant(permuted(value.tensor, axes + ones).reshaped(static(target) or ()))
     if _is_permutation(shape, order):
         return build.op("Transpose", value, perm=axes)
     reshape = reshape_plan(shape, target, build.opset)
     assert reshape is not None
     return reshape(build, value)
-
-
-def _transposed(tensor: Tensor, perm: Sequence[int]) -> Tensor:
-    if tensor.nbytes <= SMALL:
-        return Tensor.of(tensor.array().transpose(perm), tensor.dtype)
-    shape = tuple(tensor.shape[axis] for axis in perm)
-    return Tensor.pieced(tensor.dtype, shape, pieces.Transposition(tuple(perm)), [tensor])
 
 
 def _cancel(seed: Op, start: Value, order: Order, build: Rewriter) -> bool:
@@ -323,4 +310,4 @@ def elementwise_of_transposes(op: Op, build: Rewriter) -> bool:
     The ops f and the conditions are those of `transpose_across_elementwise`.
     """
     perm = _perm_of(op, op)
-    return perm is not None and _cancel(op, op.result, tuple(map(perm.index, range(len(perm)))), build)
+    return perm is not None and _cancel(op, op.result, tuple(inverse(perm)), build)

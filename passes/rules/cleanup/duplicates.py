@@ -10,7 +10,8 @@ from ....ir.core import ABSENT, Op, Region, Value
 from ....ir.recipe import Recipe
 from ....ir.tensor import CHUNK, SMALL, Tensor
 from ...ops.effects import is_deterministic
-from ...ops.traits import COMMUTATIVE, NUMPY_BROADCASTING
+from ...ops.history import NUMPY_BROADCASTING
+from ...ops.traits import COMMUTATIVE
 from ...rewrite.rewriter import Rewriter
 from ...rule import REGION, rule
 

@@ -9,7 +9,8 @@ from ....ir.dtypes import INTEGER_RANGES
 from ...ops.axes import broadcasts_into, same_type
 from ...ops.constants import number
 from ...ops.effects import is_inference_dropout
-from ...ops.traits import COMMUTATIVE, NUMPY_BROADCASTING
+from ...ops.history import NUMPY_BROADCASTING
+from ...ops.traits import COMMUTATIVE
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 

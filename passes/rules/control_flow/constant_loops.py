@@ -15,9 +15,9 @@ from ...folding.fold import commit, entry_for
 from ...folding.intervals import is_unrounded
 from ...folding.limits import MAX_INTERMEDIATE_BYTES, ledger_of
 from ...folding.table import Refusal, require
-from ...ops.control import Iteration, Rows
+from ...ops.control import Iteration, Rows, scan_directions
 from ...ops.traits import QUANTIZERS
-from ...rewrite.review import BEFORE_STEP
+from ...rewrite.review import BEFORE_STEP, IN_EXACT_MODE
 from ...rewrite.rewriter import Rewriter
 from ...rewrite.trips import Trips
 from ...rule import rule
@@ -72,13 +72,11 @@ class _Trips(Trips):
         if (entry := entry_for(op, build)) is None:
             raise Refusal(f"{op.op_type} in its body cannot be folded")
         if is_exact and not entry.exact(op):
-            require(not build.options.exact, "a runtime may round it differently")
+            require(not build.options.exact, IN_EXACT_MODE)
             require(is_unrounded(op, entry), BEFORE_STEP)
         if build.inference is not None:  # the shapes that a kernel's results must have
             build.inference.infer(op)
-        for result, tensor in zip(op.results, Evaluation(op, entry, build).results(), strict=True):
-            if tensor is not None:
-                build.record_contents(result, tensor)
+        Evaluation(op, entry, build).record()
 
     def results(self) -> list[Tensor]:
         require(self.count, "it has no iterations")
@@ -109,8 +107,10 @@ def _rows_of(rows: Rows, *, is_backward: bool) -> Array:
 
 
 def _run_scan(op: Op, loop: Iteration, trips: _Trips, build: Rewriter) -> None:
-    backwards = op.attr("scan_input_directions") or [0] * len(loop.scanned)
-    arrays = [_rows_of(rows, is_backward=each) for rows, each in zip(loop.scanned, backwards, strict=True)]
+    backwards = scan_directions(op, "input", len(loop.scanned))
+    arrays = [
+        _rows_of(rows, is_backward=bool(each)) for rows, each in zip(loop.scanned, backwards, strict=True)
+    ]
     trips.require_room(len(arrays[0]))
     for trip in range(max(map(len, arrays))):
         pairs = zip(arrays, loop.scanned, strict=True)

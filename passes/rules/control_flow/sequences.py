@@ -7,7 +7,7 @@ import itertools
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dtypes import DType
 from ....ir.types import SequenceType, TensorType, static, with_axis
-from ...ops.axes import normal_axes
+from ...ops.axes import op_axis, stated_axis
 from ...ops.reshaping import reshape_plan
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -50,12 +50,11 @@ def _chunk_ends(split: Op) -> list[int] | None:
     """Where each chunk of a SplitToSequence ends along its axis."""
     shape, given = split.operands[0].shape, split.operand(1)
     sizes = (1,) if given is ABSENT else static(given.elements())
-    axes = normal_axes([split.attr("axis", 0)], split.operands[0].rank)
-    if shape is None or axes is None or not sizes:
+    if shape is None or (axis := op_axis(split)) is None or not sizes:
         return None
     if given.rank == 1:
         return list(itertools.accumulate(sizes))
-    total = shape[axes[0]]
+    total = shape[axis]
     if not isinstance(total, int) or sizes[0] < 1 or total > sizes[0] * _MAX_LENGTH:
         return None
     return [min(start + sizes[0], total) for start in range(0, total, sizes[0])]
@@ -82,7 +81,7 @@ def known_element(op: Op, build: Rewriter) -> Value | None:
     split, rows = sequence.made_by("SplitToSequence"), static(index.elements())
     if split is None or rows is None or len(rows) != 1:
         return None
-    x, axis, keeps = split.operands[0], split.attr("axis", 0), split.attr("keepdims", 1)
+    x, axis, keeps = split.operands[0], stated_axis(split), split.attr("keepdims", 1)
     if split.operand(1) is ABSENT:
         return build.op("Gather", x, build.constant(rows if keeps else rows[0], DType.INT64), axis=axis)
     ends = _chunk_ends(split) if keeps or split.operands[1].rank == 1 else None
@@ -107,7 +106,7 @@ def split_by_computed_sizes(op: Op, build: Rewriter) -> bool:
         if at is None or user.result.kept:
             return False
         places[user] = at
-    parts = build.multi("Split", count, *op.operands, axis=op.attr("axis", 0))
+    parts = build.multi("Split", count, *op.operands, axis=stated_axis(op))
     for user, at in places.items():
         build.replace_op(user, [parts[at]])
     return bool(places)

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from ....ir.core import Op, Value
 from ....ir.dtypes import DType
 from ...ops.clip import Clip
+from ...ops.layers import GELU_CUBIC, GELU_SLOPE, hard_sigmoid_line
 from ...ops.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import off_by_default, rule
@@ -28,7 +29,6 @@ from .formulas import (
 
 # onnxruntime has neither Gelu nor HardSigmoid for doubles.
 _TYPES = (DType.FLOAT, DType.FLOAT16)
-_TANH_SLOPE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 # alpha * x + beta cancels, so a large beta would magnify the rounding of alpha.
 _MAX_BETA = 4
 # onnxruntime runs Swish through its function body, which it does not find at any later opset.
@@ -73,7 +73,7 @@ def gelu(op: Op, build: Rewriter) -> bool:
     if shift is None or op.result.dtype not in _TYPES:
         return False
     argument = polynomial(op.operands[0])
-    ideal = (0, math.sqrt(0.5)) if op.kind == "Erf" else (0, _TANH_SLOPE, 0, _TANH_SLOPE * _TANH_CUBIC)
+    ideal = (0, math.sqrt(0.5)) if op.kind == "Erf" else (0, GELU_SLOPE, 0, GELU_SLOPE * GELU_CUBIC)
     if not argument.is_about(*ideal) or scalar(shift, 1 - shift.operands.index(op.result)) != 1:
         return False
     known = {argument.x: 1, shift.result: 1}
@@ -122,8 +122,8 @@ def _fuse_gate(op: Op, x: Value, build: Rewriter, kind: str, alpha: float | None
 @rule("HardSigmoid", since=14)
 def hard_swish(op: Op, build: Rewriter) -> bool:
     """x * HardSigmoid(x) -> HardSwish(x), if alpha is 1/6 and beta is 1/2."""
-    x = op.operands[0]
-    if op.attr("beta", 0.5) != 0.5 or not is_about(op.attr("alpha", 0.2), 1 / 6, x.dtype):
+    x, (alpha, beta) = op.operands[0], hard_sigmoid_line(op)
+    if beta != 0.5 or not is_about(alpha, 1 / 6, x.dtype):
         return False
     return _fuse_gate(op, x, build, "HardSwish")
 

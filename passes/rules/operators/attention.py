@@ -6,18 +6,20 @@ import itertools
 import math
 from typing import NamedTuple
 
-from ....ir.arithmetic import at_least
 from ....ir.core import Op, Value
 from ....ir.dtypes import DType
 from ....ir.types import static
-from ...ops.axes import broadcasts_into, normal_axes, permutation
+from ...ops.axes import broadcasts_into, last_two_swapped, normal_axes, permutation, stated_axis
+from ...ops.building import cast
 from ...ops.constants import number
+from ...ops.layers import SWAP_HEADS
 from ...ops.portability import introduces
+from ...ops.positive import is_filled
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .attention_masks import Mask, Step, plan_mask
 from .formulas import build_before, is_safe_factor, position, scaled, substitute
-from .layouts import SWAP_HEADS, View, as_type, earliest
+from .layouts import View, earliest
 
 _MAX_MASKS, _MAX_FACTORS = 3, 3
 # How many users of a mask are looked at, which keeps the search linear in the graph.
@@ -54,13 +56,13 @@ def _widens(narrow: Value, wide: Value) -> bool:
 
 
 def _before_widening(value: Value) -> Value:
-    cast = value.private_producer("Cast")
-    return cast.operands[0] if cast and _widens(cast.operands[0], value) else value
+    op = value.private_producer("Cast")
+    return op.operands[0] if op and _widens(op.operands[0], value) else value
 
 
 def _after_narrowing(value: Value) -> Value:
-    cast = value.private_user("Cast")
-    return cast.result if cast and _widens(cast.result, value) else value
+    op = value.private_user("Cast")
+    return op.result if op and _widens(op.result, value) else value
 
 
 def _nan_guard(weights: Value) -> Value | None:
@@ -151,9 +153,9 @@ def _match(softmax: Op) -> _Match | str | None:
     if reason := _misfit(q, keys, v):
         return reason
     rank = q.rank or 0
-    if normal_axes([softmax.attr("axis", -1)], rank) != (rank - 1,):
+    if normal_axes([stated_axis(softmax)], rank) != (rank - 1,):
         return "the Softmax is not over the keys"
-    swap = [*range(rank - 2), rank - 1, rank - 2]
+    swap = last_two_swapped(rank)
     transposed = earliest(keys, *([axis] for axis in swap))
     queries, k = _unscaled(q), transposed or _unscaled(keys)
     scale = math.prod(factors) * queries.factor * k.factor
@@ -172,7 +174,7 @@ def _match(softmax: Op) -> _Match | str | None:
     saved += sum(x.dtype != softmax.result.dtype for x in (q, v))
     saved -= 2 * sum(x.dtype != dtype for x in (q, v))
     saved += 4 * (len(types) == 1 and _will_pack(q, keys, v, mix.result))
-    filled = all(at_least(size, 1) for value in (q, v) for size in value.shape or ())
+    filled = is_filled(q) and is_filled(v)
     hides_nan = guard is not None or any(step.op.kind == "Where" for step in steps)
     pending = None if transposed else swap
     operands, precisions = (queries.source, k.source, v), (dtype, softmax.result.dtype)
@@ -184,7 +186,7 @@ def _sharing(found: _Match, mask: Mask) -> list[_Match]:
     last = mask.steps[-1]
     users = (user for user, _ in itertools.islice(last.others[0].uses, _MAX_SHARING))
     alike = (u for u in users if u is not last.op and u.region is last.op.region)
-    scores = (cast.result if (cast := user.result.private_user("Cast")) else user.result for user in alike)
+    scores = ((user.result.private_user("Cast") or user).result for user in alike)
     matches = (_match(softmax) for each in scores if (softmax := each.private_user("Softmax")))
     same = [each for each in matches if isinstance(each, _Match) and each.mask and each.mask.key == mask.key]
     return sorted([found, *same], key=lambda each: position(each.value))
@@ -222,12 +224,12 @@ def attention(op: Op, build: Rewriter) -> bool:
         heads = 1 if each.q.rank == 3 else None
         fused = build.op(
             "Attention",
-            *(as_type(build, operand, each.dtype) for operand in (each.q, k, each.v)),
+            *(cast(build, operand, each.dtype) for operand in (each.q, k, each.v)),
             mask,
             scale=each.scale,
             q_num_heads=heads,
             kv_num_heads=heads,
             softmax_precision=None if each.softmax_dtype == each.dtype else int(each.softmax_dtype),
         )
-        substitute(build, each.value, as_type(build, fused, each.value.dtype))
+        substitute(build, each.value, cast(build, fused, each.value.dtype))
     return True

@@ -6,14 +6,16 @@ from ....ir.arithmetic import at_least
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dims import Dim
 from ....ir.dtypes import DType
-from ...ops.axes import normal_axes, permutation
+from ...ops.axes import op_axis, permutation
 from ...ops.axis_maps import axis_map
+from ...ops.building import cast
+from ...ops.layers import SWAP_HEADS
 from ...ops.traits import RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .attention_masks import causal_diagonal
 from .formulas import substitute
-from .layouts import SWAP_HEADS, View, as_type, earliest, ordered, sizes_of
+from .layouts import View, earliest, ordered, sizes_of
 
 _MAX_STEPS = 8
 
@@ -47,7 +49,7 @@ def attention_grouped_heads(op: Op, build: Rewriter) -> Value | None:
     if not _is_plain(op) or op.attr("kv_num_heads"):
         return None
     given = op.operands[1:3]
-    k, v = (_unrepeated(cast.operands[0] if (cast := x.private_producer("Cast")) else x) for x in given)
+    k, v = (_unrepeated(inner.operands[0] if (inner := x.private_producer("Cast")) else x) for x in given)
     if k is None or v is None or (k.shape or ())[:-1] != (v.shape or ())[:-1]:
         return None
     if k.rank == 5:
@@ -56,7 +58,7 @@ def attention_grouped_heads(op: Op, build: Rewriter) -> Value | None:
             view.source if view else build.op("Squeeze", each, axes=[2])
             for view, each in zip(found, (k, v), strict=True)
         )
-    k, v = (as_type(build, new, old.dtype) for new, old in zip((k, v), given, strict=True))
+    k, v = (cast(build, new, old.dtype) for new, old in zip((k, v), given, strict=True))
     return build.op("Attention", op.operands[0], k, v, *op.operands[3:], **op.attributes)
 
 
@@ -65,7 +67,7 @@ def _appended(value: Value, op: Op) -> tuple[Value, Value] | None:
     concat = value.made_by("Concat")
     if concat is None or concat.region is not op.region or len(concat.operands) != 2 or value.kept:
         return None
-    if normal_axes([concat.attr("axis")], 4) != (2,) or any(part.rank != 4 for part in concat.operands):
+    if op_axis(concat) != 2 or any(part.rank != 4 for part in concat.operands):
         return None
     return concat.operands[0], concat.operands[1]
 

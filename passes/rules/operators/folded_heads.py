@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ....ir.core import Op, Value
 from ....ir.dtypes import DType
+from ...ops.axes import last_two_swapped
 from ...ops.portability import introduces
 from ...ops.traits import BROADCASTING, RESHAPES
 from ...rewrite.rewriter import Rewriter
@@ -17,7 +18,7 @@ from .layouts import sizes_of
 
 # How many masks and factors may lie between a product and its Softmax.
 _DEPTH = 4
-_SWAP = [0, 1, 3, 2]
+_SWAP = last_two_swapped(4)
 
 
 class _Folded(NamedTuple):

@@ -7,17 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ....ir.core import Value
-from ....ir.dims import Dim, product
+from ....ir.dims import product
 from ....ir.dtypes import DType
 from ....ir.types import Shape
-from ...ops.axes import permutation
+from ...ops.axes import merged_runs, permutation
 from ...ops.traits import RESHAPES
 from ...rewrite.rewriter import Rewriter
 from .formulas import is_safe_factor, scaled
 
 _MAX_STEPS = 12
-# Between [batch, length, heads, size] and [batch, heads, length, size].
-SWAP_HEADS = (0, 2, 1, 3)
 
 
 class View(NamedTuple):
@@ -31,22 +29,6 @@ class View(NamedTuple):
     factor: float
 
 
-def _grouped(order: tuple[int, ...], sizes: Shape, shape: Shape | None) -> list[tuple[int, ...]] | None:
-    """The run of axes that makes up each dimension of `shape`, unless that cuts through one."""
-    if shape is None:
-        return None
-    groups, position = [], 0
-    for dim in shape:
-        start = position
-        size: Dim = 1
-        while size != dim:
-            if position == len(order):
-                return None
-            size, position = size * sizes[order[position]], position + 1
-        groups.append(order[start:position])
-    return groups
-
-
 def _views(value: Value, sizes: Shape) -> Iterator[View]:
     order, factor = tuple(axis for axis, size in enumerate(sizes) if size != 1), 1.0
     for _ in range(_MAX_STEPS):
@@ -57,10 +39,11 @@ def _views(value: Value, sizes: Shape) -> Iterator[View]:
         if op.kind in RESHAPES:
             value = op.operands[0]
         elif op.kind == "Transpose":
-            groups, perm = _grouped(order, sizes, value.shape), permutation(op)
-            if groups is None or perm is None:
+            fine, perm = tuple(sizes[axis] for axis in order), permutation(op)
+            runs = None if value.shape is None else merged_runs(fine, value.shape)
+            if runs is None or perm is None:
                 return
-            order = tuple(axis for _, group in sorted(zip(perm, groups, strict=True)) for axis in group)
+            order = tuple(order[at] for _, run in sorted(zip(perm, runs, strict=True)) for at in run)
             value = op.operands[0]
         elif (step := scaled(op)) and step[1] > 0 and is_safe_factor(factor * step[1]):
             value, factor = step[0], factor * step[1]
@@ -77,9 +60,8 @@ def ordered(value: Value, axes: Iterable[int], *, scaling: bool = True) -> list[
     if sizes is None or 0 in sizes:
         return []
     order = tuple(axis for axis in axes if sizes[axis] != 1)
-    return [view for view in _views(value, sizes) if view.order == order and (scaling or view.factor == 1)][
-        ::-1
-    ]
+    views = [view for view in _views(value, sizes) if view.order == order and (scaling or view.factor == 1)]
+    return views[::-1]
 
 
 def earliest(value: Value, *groups: Sequence[int], scaling: bool = True) -> View | None:
@@ -87,10 +69,6 @@ def earliest(value: Value, *groups: Sequence[int], scaling: bool = True) -> View
     views = ordered(value, itertools.chain(*groups), scaling=scaling)
     shape = tuple(product((value.shape or ())[axis] for axis in group) for group in groups) if views else None
     return next((view for view in views if view.source.shape == shape), None)
-
-
-def as_type(build: Rewriter, value: Value, dtype: DType) -> Value:
-    return value if value.dtype == dtype else build.op("Cast", value, to=int(dtype))
 
 
 def size_ops(*axes: tuple[Value, int]) -> int:

@@ -9,9 +9,10 @@ import numpy as np
 from ....ir.core import Op, Value
 from ....ir.dtypes import DType
 from ....ir.types import static
-from ...ops.axes import either_order, normal_axes, reduced_axes
+from ...ops.axes import either_order, op_axis, reduced_axes
 from ...ops.clip import Clip
 from ...ops.constants import number
+from ...ops.history import ONE_AXIS_SINCE
 from ...ops.portability import introduces
 from ...ops.positive import is_positive
 from ...ops.traits import RESHAPES
@@ -237,7 +238,7 @@ def _least_norm(x: Value, axis: int) -> tuple[float, bool]:
     if (cast := x.made_by("Cast")) and cast.operands[0].dtype.numpy_name.startswith(("int", "uint", "bool")):
         return 1, True
     softmax = x.made_by("Softmax")
-    if softmax and softmax.version >= 13 and normal_axes([softmax.attr("axis", -1)], x.rank) == (axis,):
+    if softmax and softmax.version >= ONE_AXIS_SINCE and op_axis(softmax) == axis:
         # A lower bound on the largest of fewer than 2**31 numbers that sum to one.
         return 2.0**-32, False
     return 0, True

@@ -10,7 +10,8 @@ from ....ir.core import Op, Value
 from ....ir.dims import Dim, product
 from ....ir.dtypes import DType
 from ....ir.types import Shape
-from ...ops.axes import normal_axes, permutation
+from ...ops.axes import op_axis, permutation
+from ...ops.layers import BLOCK_PERMS
 from ...ops.positive import is_positive
 from ...ops.reshape import Reshape
 from ...ops.slice import Slice
@@ -70,9 +71,10 @@ def depth_to_space(op: Op, build: Rewriter, x: Value, split: Op, move: Op) -> Va
     is_spelled = has_width and (move.result.shape or ())[:3] == (n, c, h)
     if (n, c, h * side, w * side) not in (shape, Reshape.of(op).target if is_spelled else None):
         return None
-    if _moves_as(move, (n, side, side, c, h, w), (0, 3, 4, 1, 5, 2)):
+    if _moves_as(move, (n, side, side, c, h, w), BLOCK_PERMS["DepthToSpace", "DCR"]):
         return build.op("DepthToSpace", x, blocksize=side)
-    if build.opset >= _CRD_OPSET and _moves_as(move, (n, c, side, side, h, w), (0, 1, 4, 2, 5, 3)):
+    has_mode = build.opset >= _CRD_OPSET
+    if has_mode and _moves_as(move, (n, c, side, side, h, w), BLOCK_PERMS["DepthToSpace", "CRD"]):
         return build.op("DepthToSpace", x, blocksize=side, mode="CRD")
     return None
 
@@ -85,7 +87,7 @@ def space_to_depth(op: Op, build: Rewriter, x: Value, split: Op, move: Op) -> Va
     (n, c, height, width), (batch, deep, h, w) = x.shape or (), op.result.shape or ()
     if batch != n or (side := _block(deep, c)) is None:
         return None
-    if not _moves_as(move, (n, c, h, side, w, side), (0, 3, 5, 1, 2, 4)):
+    if not _moves_as(move, (n, c, h, side, w, side), BLOCK_PERMS["SpaceToDepth", "DCR"]):
         return None
     # A Reshape preserves the number of elements, which proves that the blocks are whole unless it is 0.
     is_filled = all(map(is_positive, (n, height, width))) and (h, w) == (height // side, width // side)
@@ -126,7 +128,7 @@ def space_to_depth_of_slices(op: Op, build: Rewriter) -> Value | None:
     the same shape, so the height and width are multiples of k.
     """
     side = math.isqrt(len(op.operands))
-    if side < 2 or normal_axes([op.attr("axis")], op.result.rank) != (1,):
+    if side < 2 or op_axis(op) != 1:
         return None
     phases = [found for part in op.operands if part.sole_user and (found := _phase(part, side))]
     if len(phases) != len(op.operands) or any(source is not phases[0][0] for source, _ in phases):

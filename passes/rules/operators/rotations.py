@@ -8,7 +8,7 @@ import numpy as np
 
 from ....ir.core import Op, Value
 from ....ir.types import static
-from ...ops.axes import either_order, normal_axes, permutation
+from ...ops.axes import either_order, normal_axes, op_axis, permutation, stated_axis
 from ...ops.slice import Slice
 from ...ops.traits import RESHAPES, UNARY
 from .formulas import scaled
@@ -38,13 +38,13 @@ def width(value: Value) -> int | None:
     return size if isinstance(size, int) else None
 
 
-def _is_last(axis: int, value: Value) -> bool:
-    return normal_axes([axis], value.rank) == ((value.rank or 0) - 1,)
+def _works_along_last(op: Op, data: Value) -> bool:
+    return data.rank is not None and op_axis(op) == data.rank - 1
 
 
 def joined(op: Op | None) -> tuple[Value, Value] | None:
     """The two operands of a Concat along the last axis."""
-    if op is None or op.kind != "Concat" or len(op.operands) != 2 or not _is_last(op.attr("axis"), op.result):
+    if op is None or op.kind != "Concat" or len(op.operands) != 2 or not _works_along_last(op, op.result):
         return None
     return op.operands[0], op.operands[1]
 
@@ -57,7 +57,7 @@ def part(value: Value) -> tuple[Value, range] | None:
     whole = op.operands[0]
     if op.kind == "Split":
         sizes = static(tuple((result.shape or (0,))[-1] for result in op.results))
-        if sizes is None or not _is_last(op.attr("axis", 0), whole):
+        if sizes is None or not _works_along_last(op, whole):
             return None
         index = op.results.index(value)
         return whole, range(sum(sizes[:index]), sum(sizes[: index + 1]))
@@ -82,7 +82,7 @@ def _paired(first: Value, second: Value, interleaved: bool) -> Value | None:
 def _column(value: Value) -> tuple[Value, int] | None:
     """The tensor of shape [..., 2] that a value is a column of, and the index of that column."""
     if (op := value.made_by("Gather")) and (index := static(op.operands[1].elements())):
-        found = (op.operands[0], index[0] % 2) if _is_last(op.attr("axis", 0), op.operands[0]) else None
+        found = (op.operands[0], index[0] % 2) if _works_along_last(op, op.operands[0]) else None
     else:
         cut = part(op.operands[0]) if (op := value.made_by(*RESHAPES)) else None
         found = (cut[0], cut[1][0]) if cut and len(cut[1]) == 1 else None
@@ -159,7 +159,7 @@ def _keeps_rows(op: Op) -> bool:
         return (perm := permutation(op)) is not None and perm[-1] == len(perm) - 1
     if op.kind not in ("Gather", "Slice"):
         return False
-    axes = Slice.of(op).axes if op.kind == "Slice" else normal_axes([op.attr("axis", 0)], rank)
+    axes = Slice.of(op).axes if op.kind == "Slice" else normal_axes([stated_axis(op)], rank)
     return axes is not None and (rank or 0) - 1 not in axes
 
 
@@ -174,14 +174,14 @@ def _quarter_turn(value: Value) -> tuple[Value, bool] | None:
 
 def _other_factor(value: Value, factor: Value) -> Value | None:
     op = value.private_producer("Mul")
-    return next((b for a, b in either_order(op) if a is factor), None) if op else None
+    return next((b for a, b in either_order(op) if a is factor), None)
 
 
 def _by_whole_tables(op: Op) -> Rotation | None:
     """x * cos + quarter_turn(x) * sin"""
     for straight, turned in either_order(op):
         times = turned.private_producer("Mul")
-        for candidate, sin in either_order(times) if times else ():
+        for candidate, sin in either_order(times):
             turn = _quarter_turn(candidate)
             cos = _other_factor(straight, turn[0]) if turn else None
             if turn and cos and turn[0].shape == op.result.shape:
@@ -215,7 +215,9 @@ def _by_half_tables(op: Op) -> Rotation | None:
 
 def rotation(op: Op) -> Rotation | None:
     """The rotation that an Add ends or a Sub is part of. Its tables do not broadcast x."""
-    found = _by_whole_tables(op) if op.kind == "Add" else _by_half_tables(op) if op.kind == "Sub" else None
+    if op.kind not in ("Add", "Sub"):
+        return None
+    found = _by_whole_tables(op) if op.kind == "Add" else _by_half_tables(op)
     if found is None or found.value.kept:
         return None
     total = width(found.value) or 0

@@ -6,7 +6,8 @@ from ....ir.arithmetic import at_least
 from ....ir.core import Op, Value
 from ....ir.dims import product
 from ....ir.types import Shape
-from ...ops.axes import normal_axes
+from ...ops.axes import op_axis
+from ...ops.history import ALLOW_ZERO_SINCE
 from ...ops.ramps import Ramp, coordinates, counting, ramp, summed
 from ...ops.reshaping import reshape_plan
 from ...ops.traits import RESHAPES
@@ -43,8 +44,8 @@ def gather_in_order(op: Op, build: Rewriter) -> Value | None:
     An example is Flatten(x)[row * n + column].
     """
     x, indices = op.operands
-    axes = normal_axes([op.attr("axis", 0)], x.rank)
-    if axes is None or x.shape is None or indices.shape is None or product(indices.shape) != x.shape[axes[0]]:
+    axis = op_axis(op)
+    if axis is None or x.shape is None or indices.shape is None or product(indices.shape) != x.shape[axis]:
         return None
     return _reshaped(build, x, op.result.shape) if ramp(indices) == counting(indices.shape) else None
 
@@ -57,7 +58,7 @@ def gather_by_ranges(op: Op, build: Rewriter) -> Value | None:
         return None
     if _visits_all(indices, x.shape):
         return _reshaped(build, x, op.result.shape)
-    return _corner(build, x, indices) if build.opset >= 14 else None
+    return _corner(build, x, indices) if build.opset >= ALLOW_ZERO_SINCE else None
 
 
 def _corner(build: Rewriter, x: Value, indices: Value) -> Value | None:
@@ -79,8 +80,9 @@ def _corner(build: Rewriter, x: Value, indices: Value) -> Value | None:
 
 def _expand_target(indices: Value, grid: Shape) -> Value | None:
     """The shape that the columns of the indices were expanded to, if they are removed with their user."""
-    concat = indices.private_producer("Concat")
-    for column in concat.operands if concat else ():
+    if (concat := indices.private_producer("Concat")) is None:
+        return None
+    for column in concat.operands:
         reshape = column.private_producer(*RESHAPES)
         expand = reshape.operands[0].private_producer("Expand") if reshape else None
         if expand and expand.operands[1].elements() == grid:

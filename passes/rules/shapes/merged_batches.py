@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ....ir.arithmetic import at_least
 from ....ir.core import Op, Value
+from ...ops.axes import last_two_swapped
 from ...ops.reshape import Reshape
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
@@ -28,5 +29,4 @@ def transpose_of_merged_batches(op: Op, build: Rewriter, x: Value, merge: Op) ->
         return None
     if not all(at_least(size, 1) for size in (*shape[1:-2], shape[-1])):
         return None
-    rank = len(shape)
-    return build.op("Transpose", x, perm=[*range(rank - 2), rank - 1, rank - 2])
+    return build.op("Transpose", x, perm=last_two_swapped(len(shape)))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ....ir.arithmetic import at_least
 from ....ir.core import TRACKED_TYPES, Op, Value
 from ....ir.dtypes import NATIVE, DType
 from ....ir.types import Shape, static, with_rank
 from ...inference.elementwise import broadcast_shapes
-from ...ops.axes import reduced_axes, same_type
+from ...ops.axes import reduced_axes, same_type, stated_axis
 from ...ops.constants import number
 from ...ops.pad import Pad
+from ...ops.positive import is_filled
 from ...ops.resize import RESIZES, Resize
 from ...ops.slice import Slice
 from ...ops.traits import BROADCASTING, RESHAPES
@@ -62,7 +62,7 @@ def single_part(op: Op, build: Rewriter) -> Value | None:
 @rule("Concat", exact=True)
 def empty_parts(op: Op, build: Rewriter) -> Value | None:
     """Removes an operand of Concat that is empty along the concatenation axis."""
-    axis = op.attr("axis", 1)
+    axis = stated_axis(op)
     parts = [part for part in op.operands if not part.shape or part.shape[axis % len(part.shape)] != 0]
     return build.op("Concat", *parts, axis=axis) if 0 < len(parts) < len(op.operands) else None
 
@@ -97,7 +97,7 @@ def _may_hide_zero_divisor(op: Op) -> bool:
     """onnxruntime refuses an integer divisor of zero even if the result is empty."""
     if op.kind not in ("Div", "Mod") or op.result.dtype not in TRACKED_TYPES or number(op.operands[1]):
         return False
-    return not all(at_least(size, 1) for size in op.result.shape or ())
+    return not is_filled(op.result)
 
 
 @rule(*sorted(BROADCASTING), exact=True, since=8)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ....ir.core import Op, Value
 from ....ir.types import static
-from ...ops.axes import permutation
+from ...ops.axes import moves_only_ones, permutation
+from ...ops.history import ALLOW_ZERO_SINCE
 from ...ops.reshape import Reshape
 from ...ops.reshaping import constant_target, reshape_plan
 from ...ops.traits import RESHAPES
@@ -23,10 +24,7 @@ def keeps_order(op: Op) -> bool:
     if op.kind != "Transpose":
         return op.kind in RESHAPES
     shape, perm = op.operands[0].shape, permutation(op)
-    if shape is None or perm is None or len(perm) != len(shape):
-        return False
-    moved = [axis for axis in perm if shape[axis] != 1]
-    return moved == sorted(moved)
+    return shape is not None and perm is not None and len(perm) == len(shape) and moves_only_ones(shape, perm)
 
 
 def _with_same_target(op: Op, source: Value, build: Rewriter) -> Value | None:
@@ -43,7 +41,7 @@ def _with_same_target(op: Op, source: Value, build: Rewriter) -> Value | None:
         return None
     if reshape.gives(source.shape, op.result.shape):
         return build.op("Reshape", source, op.operands[1])
-    if op.version >= 14 and target == op.result.shape:
+    if op.version >= ALLOW_ZERO_SINCE and target == op.result.shape:
         return build.op("Reshape", source, op.operands[1], allowzero=1)
     return None
 

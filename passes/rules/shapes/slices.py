@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from ....ir.arithmetic import at_least
 from ....ir.core import Op, Value
 from ....ir.dims import INT64_MAX, MAX_SIZE, Dim
 from ....ir.dtypes import DType
 from ....ir.types import static, with_axis
-from ...ops.axes import normal_axes
+from ...ops.axes import normal_axes, op_axis, stated_axis
+from ...ops.building import sliced
 from ...ops.pad import Pad
-from ...ops.slice import Run, Slice, Window
+from ...ops.slice import AxisSlice, Run, Slice
 from ...ops.traits import RESHAPES
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
@@ -21,18 +20,6 @@ from ...rule import rule
 _MAX_SIBLINGS = 256
 # Repeating doubles the parts at each link of a chain, and many small copies are slower than a few large ones.
 _MAX_REPEATED = 8
-
-
-def _constant_windows(op: Op) -> dict[int, Window] | None:
-    cut = Slice.of(op).windows
-    return cut if cut and all(static(window) is not None for window in cut.values()) else None
-
-
-def _slice(build: Rewriter, x: Value, cut: Mapping[int, Window]) -> Value:
-    starts, ends, steps = zip(*cut.values(), strict=True)
-    return build.op(
-        "Slice", x, starts=starts, ends=ends, axes=list(cut), steps=None if set(steps) == {1} else steps
-    )
 
 
 def _from_end(index: Dim, size: Dim, is_end: bool) -> Dim:
@@ -48,40 +35,43 @@ def _from_end(index: Dim, size: Dim, is_end: bool) -> Dim:
 @rule("Slice", exact=True, since=10)
 def constant_slice_bounds(op: Op, build: Rewriter) -> Value | None:
     """x[n - 2 : n] -> x[-2:], where n is the dimension of that axis."""
-    x, cut = op.operands[0], Slice.of(op).windows
-    if cut is None or x.shape is None or _constant_windows(op) or any(w.step < 0 for w in cut.values()):
+    found = Slice.of(op)
+    x, cut = found.x, found.windows
+    if cut is None or x.shape is None or found.constant_windows or any(w.step < 0 for w in cut.values()):
         return None
     fixed = {
-        axis: Window(_from_end(start, x.shape[axis], False), _from_end(end, x.shape[axis], True), step)
+        axis: AxisSlice(_from_end(start, x.shape[axis], False), _from_end(end, x.shape[axis], True), step)
         for axis, (start, end, step) in cut.items()
     }
-    return _slice(build, x, fixed) if fixed and all(static(window) for window in fixed.values()) else None
+    return sliced(build, x, fixed) if fixed and all(static(window) for window in fixed.values()) else None
 
 
-def _composed(first: Window, second: Window, size: Dim) -> Window | None:
+def _composed(first: AxisSlice, second: AxisSlice, size: Dim) -> AxisSlice | None:
     """The single window that is equivalent to applying `first` and then `second`."""
     if first.step < 0 or second.step < 0 or max(first.step, second.step) >= MAX_SIZE:
         return None
     step = first.step * second.step
     if isinstance(size, int) and (outer := first.span(size)) and (inner := second.span(outer[1])):
         start = outer[0] + inner[0] * first.step
-        return Window(start, start + inner[1] * step, step) if inner[1] != 0 else Window(0, 0, 1)
+        return AxisSlice(start, start + inner[1] * step, step) if inner[1] != 0 else AxisSlice(0, 0, 1)
     bounds = static((first.start, first.end, second.start, second.end))
     if bounds is None or first.step != 1 or min(bounds[0], bounds[2]) < 0:
         return None
     a, b, c, d = (max(min(bound, MAX_SIZE), -MAX_SIZE) for bound in bounds)
     if d == MAX_SIZE:
-        return Window(a + c, first.end, step)
+        return AxisSlice(a + c, first.end, step)
     if b >= 0 and d >= 0:
-        return Window(a + c, min(b, a + d), step)
-    return Window(a + c, d if b == MAX_SIZE else b + d, step) if d < 0 and (b < 0 or b == MAX_SIZE) else None
+        return AxisSlice(a + c, min(b, a + d), step)
+    return (
+        AxisSlice(a + c, d if b == MAX_SIZE else b + d, step) if d < 0 and (b < 0 or b == MAX_SIZE) else None
+    )
 
 
 def _is_sliced_with_steps(value: Value) -> bool:
     """Whether every user is a Slice that skips elements, so that no Split can stand for them."""
     if value.kept or len(value.uses) > _MAX_SIBLINGS:
         return False
-    cuts = (_constant_windows(user) if user.kind == "Slice" else None for user in value.users)
+    cuts = (Slice.of(user).constant_windows if user.kind == "Slice" else None for user in value.users)
     return all(cut and any(window.step > 1 for window in cut.values()) for cut in cuts)
 
 
@@ -89,10 +79,9 @@ def _is_sliced_with_steps(value: Value) -> bool:
 def slice_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
     """Slice(Slice(x)) -> Slice(x), for constant bounds."""
     # The inner one may stand outside a loop, since the merged op copies no more than the outer one did.
-    first = (
-        _constant_windows(inner) if inner.result.sole_user or _is_sliced_with_steps(inner.result) else None
-    )
-    second = first and _constant_windows(op)
+    if not inner.result.sole_user and not _is_sliced_with_steps(inner.result):
+        return None
+    first, second = Slice.of(inner).constant_windows, Slice.of(op).constant_windows
     if not first or not second or (shape := x.shape) is None:
         return None
     for axis, window in second.items():
@@ -100,7 +89,7 @@ def slice_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
         if merged is None:
             return None
         first[axis] = merged
-    return _slice(build, x, first)
+    return sliced(build, x, first)
 
 
 def _run(op: Op) -> Run | None:
@@ -108,18 +97,18 @@ def _run(op: Op) -> Run | None:
     if op.kind != "Gather":
         return Slice.of(op).run if op.kind == "Slice" else None
     x, indices = op.operands[0], op.operand(1)
-    axes, places = normal_axes([op.attr("axis", 0)], x.rank), static(indices.elements())
-    if axes is None or places is None or indices.shape != (1,):
+    axis, places = op_axis(op), static(indices.elements())
+    if axis is None or places is None or indices.shape != (1,):
         return None
-    size = (x.shape or ())[axes[0]]
-    return Run(axes[0], places[0] % size, 1) if isinstance(size, int) and -size <= places[0] < size else None
+    size = (x.shape or ())[axis]
+    return Run(axis, places[0] % size, 1) if isinstance(size, int) and -size <= places[0] < size else None
 
 
 @rewrites(P("Slice", P("Concat", ..., name="concat", shared=True), ...), exact=True)
 def slice_of_concat(op: Op, build: Rewriter, concat: Op) -> Value | None:
     """Slice(Concat(a, b, ...)) -> one operand of the Concat, if the Slice takes exactly that operand."""
     run = _run(op) if len(concat.operands) <= _MAX_SIBLINGS else None
-    if run is None or normal_axes([concat.attr("axis", 1)], op.result.rank) != (run.axis,):
+    if run is None or op_axis(concat) != run.axis:
         return None
     offset: Dim = 0
     for part in concat.operands:
@@ -185,7 +174,7 @@ def reshaped_gather(op: Op, build: Rewriter, x: Value, indices: Value, inner: Op
     shape = op.result.shape
     if not x.shape or shape is None or indices.tensor is None or indices.tensor.size != 1:
         return None
-    axis = inner.attr("axis", 0) % len(x.shape)
+    axis = stated_axis(inner) % len(x.shape)
     ones = (1,) * (len(shape) - len(x.shape) + 1)
     if shape != with_axis(x.shape, axis, *ones):
         return None
@@ -193,7 +182,7 @@ def reshaped_gather(op: Op, build: Rewriter, x: Value, indices: Value, inner: Op
 
 
 def _same_axis(a: Op, b: Op) -> bool:
-    axes = a.attr("axis", int(a.kind == "Concat")), b.attr("axis", int(b.kind == "Concat"))
+    axes = stated_axis(a), stated_axis(b)
     rank = a.result.rank
     return axes[0] == axes[1] or bool(rank and axes[0] % rank == axes[1] % rank)
 
@@ -224,7 +213,9 @@ def concat_chain(op: Op, build: Rewriter) -> Value | None:
 @rule("Concat", exact=True, since=4)
 def repeated_concat(op: Op, build: Rewriter) -> Value | None:
     """Concat(c, c) -> Concat(a, b, a, b), where c = Concat(a, b) has few operands and uses the same axis."""
-    for value in op.operands if len(op.operands) <= _MAX_REPEATED else ():
+    if len(op.operands) > _MAX_REPEATED:
+        return None
+    for value in op.operands:
         inner = value.made_by("Concat")
         if inner is None or value.kept or inner.region is not op.region or not _same_axis(inner, op):
             continue

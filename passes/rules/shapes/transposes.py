@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from ....ir.builder import Builder
 from ....ir.core import Op, Value
-from ....ir.dims import Dim
-from ....ir.types import Shape
-from ...ops.axes import permutation
+from ...ops.axes import inverse, merged_runs, permutation
+from ...ops.building import transposed
 from ...ops.reshaping import reshape_plan
 from ...ops.traits import RESHAPES
 from ...rewrite.patterns import P, rewrites
@@ -18,10 +14,6 @@ from .reshapes import keeps_order
 
 # Batch, heads, rows and columns.
 _HEADS_RANK = 4
-
-
-def transposed(build: Builder, x: Value, perm: Sequence[int]) -> Value:
-    return x if list(perm) == sorted(perm) else build.op("Transpose", x, perm=list(perm))
 
 
 @rule("Transpose", exact=True)
@@ -41,21 +33,6 @@ def transpose_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | Non
     return transposed(build, x, [first[axis] for axis in second])
 
 
-def _groups(fine: Shape, coarse: Shape) -> list[range] | None:
-    """For each coarse axis, the run of fine axes that it merges."""
-    groups, start = [], 0
-    for size in coarse:
-        stop = start
-        merged: Dim = 1
-        while merged != size and stop < len(fine):
-            merged, stop = merged * fine[stop], stop + 1
-        if merged != size:
-            return None
-        groups.append(range(start, stop))
-        start = stop
-    return groups if start == len(fine) else None
-
-
 @rewrites(
     P(RESHAPES, P("Transpose", P(RESHAPES, "x", ..., name="first", shared=True), name="middle"), ...),
     exact=True,
@@ -66,16 +43,18 @@ def transpose_of_merged_axes(op: Op, build: Rewriter, x: Value, first: Op, middl
     The outer Reshape must only split axes.
     """
     fine, coarse, outer = op.result.shape, middle.result.shape, permutation(middle)
-    groups = None if fine is None or coarse is None else _groups(fine, coarse)
+    groups = None if fine is None or coarse is None else merged_runs(fine, coarse)
     if fine is None or groups is None or outer is None or len(outer) != len(groups):
         return None
     # The result's axes, in the order that they have before the Transpose.
     axes = [axis for _, group in sorted(zip(outer, groups, strict=True)) for axis in group]
+    if len(axes) < len(fine):
+        return None
     shape = tuple(fine[axis] for axis in axes)
     plan = reshape_plan(x.shape, shape, build.opset)
     if plan is None or (x.shape != shape and not first.result.sole_user):
         return None
-    return transposed(build, plan(build, x), [axes.index(axis) for axis in range(len(axes))])
+    return transposed(build, plan(build, x), inverse(axes))
 
 
 @rewrites(

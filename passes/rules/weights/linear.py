@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from ....ir import pieces
 from ....ir.arithmetic import at_least
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dtypes import IEEE_FLOATS
-from ....ir.tensor import Tensor
-from ...affine.edits import can_replace, rebuild
+from ...affine.edits import can_replace
 from ...affine.into_layers import is_matrix_product
 from ...ops.axes import broadcasts_into, permutation
+from ...ops.building import rebuild
+from ...ops.history import NUMPY_BROADCASTING
 from ...ops.portability import introduces
 from ...ops.reshaping import reshape_plan
-from ...ops.traits import NUMPY_BROADCASTING, RESHAPES
+from ...ops.traits import RESHAPES
+from ...ops.weights import permuted
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -86,7 +87,7 @@ def flattened_gemm_to_matmul(op: Op, build: Rewriter, x: Value, flatten: Op, gem
     if gemm.attr("transB", 0):
         if (tensor := weight.tensor) is None:
             return None
-        turned = Tensor.pieced(tensor.dtype, tensor.shape[::-1], pieces.Transposition((1, 0)), [tensor])
+        turned = permuted(tensor, (1, 0))
         if not can_replace(build, op, [(weight, turned)]):
             return None
         weight = build.constant(turned)

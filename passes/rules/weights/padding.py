@@ -8,9 +8,9 @@ from ....ir.core import ABSENT, Op, Value
 from ....ir.dims import Dim
 from ....ir.dtypes import INTEGER_RANGES
 from ....ir.types import static
-from ...affine.edits import rebuild
 from ...ops.axis_maps import axis_map
 from ...ops.axis_maps.maps import Rebuild
+from ...ops.building import rebuild
 from ...ops.clip import clamp_of
 from ...ops.constants import number
 from ...ops.pad import Pad

@@ -15,8 +15,9 @@ from ...affine.into_producers import absorb_upstream
 from ...affine.into_users import absorb_downstream
 from ...affine.maps import AFFINE_KINDS, Affine, as_affine
 from ...ops.constants import number
+from ...ops.history import NUMPY_BROADCASTING
+from ...ops.layers import hard_sigmoid_line
 from ...ops.portability import introduces
-from ...ops.traits import NUMPY_BROADCASTING
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -116,7 +117,8 @@ def residual_gate(op: Op, build: Rewriter, x: Value, z: Value, gate: Op) -> Valu
 
     The weights that produce z must be able to absorb the scale and shift.
     """
-    line = Affine(gate.attr("alpha", 0.2), gate.attr("beta", 0.5) + 1)
+    alpha, beta = hard_sigmoid_line(gate)
+    line = Affine(alpha, beta + 1)
     if op.result.dtype != DType.FLOAT or not line.is_within_range:
         return None
     moved = absorb_upstream(build, op, z, line)

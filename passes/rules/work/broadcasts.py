@@ -11,7 +11,8 @@ from ....ir.core import Op, Value
 from ....ir.dims import product
 from ....ir.dtypes import DType
 from ....ir.types import Shape, with_rank
-from ...ops.axes import permutation
+from ...ops.axes import last_two_swapped, permutation
+from ...ops.history import ALLOW_ZERO_SINCE
 from ...ops.quantizers import is_quantized
 from ...ops.repeat import Repeat
 from ...ops.reshaping import Reshaper, reshape_plan
@@ -22,8 +23,6 @@ from ..operators.formulas import build_before, scaled, substitute
 from ..operators.layouts import ordered
 
 _MAX_STEPS = 6
-# The first opset in which a Reshape's target can hold a dimension of 0.
-_ALLOW_ZERO = 14
 
 
 class _Step(NamedTuple):
@@ -92,7 +91,7 @@ def _repeated_heads(value: Value, opset: int) -> _Heads | None:
     if start.shape is None or len(start.shape) != rank:
         return None
     # PyTorch's dynamo exporter hides the Transpose of the keys between two Reshapes.
-    for perm in (None, [*range(rank - 2), rank - 1, rank - 2]):
+    for perm in (None, last_two_swapped(rank)):
         order = perm or range(rank)
         views = ordered(start, order, scaling=False)
         copy = views[0].source.producer if views else None
@@ -114,7 +113,7 @@ def _folded(x: Value, groups: int, times: int, build: Rewriter) -> Value:
     if plan := reshape_plan(source, (*source[:-3], groups, times * source[-2], source[-1]), build.opset):
         return plan(build, x)
     # A 0 for the rows would copy a dimension that is also 0, but inference sees that only with `allowzero`.
-    lead, kept = len(source) - 3, int(build.opset >= _ALLOW_ZERO)
+    lead, kept = len(source) - 3, int(build.opset >= ALLOW_ZERO_SINCE)
     factors = build.constant([*[kept] * lead, 0, times, kept], DType.INT64)
     heads = build.constant([*[0] * lead, groups, 0, 0], DType.INT64)
     target = build.op("Add", build.op("Mul", build.op("Shape", x), factors), heads)

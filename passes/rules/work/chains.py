@@ -10,9 +10,10 @@ import attrs
 from ....ir.arithmetic import at_least
 from ....ir.core import ABSENT, Op, Value, store
 from ....ir.types import TensorType, with_axis
-from ...affine.edits import rebuild
 from ...ops.axis_maps import axis_map
-from ...ops.traits import NUMPY_BROADCASTING, RESHAPES
+from ...ops.building import rebuild
+from ...ops.history import NUMPY_BROADCASTING
+from ...ops.traits import RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .linear_maps import LINEAR_KINDS, LinearMap, addend_of, affine_of, build_layer, layer_of, private_op

@@ -10,7 +10,7 @@ import numpy as np
 
 from ....ir.core import Op, Value
 from ....ir.dims import MAX_SIZE, Dim
-from ...ops.axes import normal_axes, sections
+from ...ops.axes import op_axis, sections
 from ...ops.axis_maps import AxisMap, axis_map
 from ...ops.axis_maps.layers import attention
 from ...ops.axis_maps.maps import Rebuild
@@ -116,9 +116,9 @@ def _concatenated(op: Op, cut: Cut) -> Narrowed | None:
     """A Concat along the cut axis reads a part of each operand, and drops operands that
     contribute nothing.
     """
-    if op.kind != "Concat" or normal_axes([op.attr("axis", 1)], op.result.rank) != (cut.axis,):
+    if op.kind != "Concat" or op_axis(op) != cut.axis:
         return None
-    if (found := sections(op, op.operands, op.result)) is None or not isinstance(cut.part, Positions):
+    if (found := sections(op)) is None or not isinstance(cut.part, Positions):
         return None
     reads: dict[int, Cut | None] = {}
     offset, places = 0, cut.part.places

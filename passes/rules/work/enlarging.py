@@ -8,15 +8,17 @@ import numpy as np
 
 from ....ir.core import Op, Value
 from ....ir.dtypes import IEEE_FLOATS
-from ...affine.edits import can_replace, rebuild
+from ...affine.edits import can_replace
 from ...ops.axes import sections
 from ...ops.axis_maps import axis_map
+from ...ops.building import rebuild
+from ...ops.history import NUMPY_BROADCASTING
 from ...ops.quantizers import touches_quantizer
 from ...ops.sampling import ENLARGEMENTS, Enlargement
-from ...ops.traits import LAYERS, MOVEMENT, NUMPY_BROADCASTING, QUANTIZERS
+from ...ops.traits import LAYERS, MOVEMENT, QUANTIZERS
+from ...ops.weights import taken
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .parts import taken
 from .pointwise import QUANTIZED, Pointwise, varies
 
 # The approximate cost of one element in onnxruntime, measured in a layer's much cheaper multiply-adds: to
@@ -57,7 +59,7 @@ def layer_through_concat(op: Op, build: Rewriter) -> Value | None:
     concat = op.operands[0].made_by("Concat")
     if concat is None or not any(part.made_by(*ENLARGEMENTS) for part in concat.operands):
         return None
-    layer, cut = Pointwise.of(op), sections(concat, concat.operands, concat.result)
+    layer, cut = Pointwise.of(op), sections(concat)
     if layer is None or layer.weight_axis is None or cut is None or cut[0] != layer.axis:
         return None
     moving: dict[int, Enlargement] = {}

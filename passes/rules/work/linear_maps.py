@@ -14,6 +14,7 @@ from ....ir.core import ABSENT, Op, Value
 from ....ir.dtypes import WIDE_FLOATS, Array
 from ....ir.tensor import SMALL
 from ...affine.cancellation import can_cancel
+from ...affine.edits import WEIGHTS_OVER_BUDGET
 from ...affine.maps import AFFINE_KINDS, Affine, as_affine, coefficients, is_within_range
 from ...ops.axes import broadcasts_into
 from ...ops.quantizers import is_quantized
@@ -156,7 +157,7 @@ def build_layer(build: Rewriter, made: LinearMap, x: Value, going: Sequence[Op])
     if layer is None:
         return None
     if not build.affords((made.kernel.size + has_bias * made.bias.size) * dtype.bits // 8, going):
-        build.refuse("a weight has other users, or the new weights would exceed the size budget")
+        build.refuse(WEIGHTS_OVER_BUDGET)
         return None
     weight = made.kernel.tensor(dtype, made.window.kernel, transposed=is_transposed(layer))
     if weight.nbytes <= SMALL and not is_within_range(weight.array()):

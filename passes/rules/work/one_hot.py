@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....ir import pieces
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dtypes import DType
 from ....ir.tensor import Tensor
-from ...ops.axes import either_order
+from ...ops.axes import either_order, stated_axis
+from ...ops.weights import concatenated
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .linear_maps import addend_of, layer_of
@@ -37,12 +37,11 @@ def _hot(x: Value, depth: int) -> _Hot | None:
         x = cast.operands[0]
     if not x.shape or x.shape[-1] != depth:
         return None
-    if (op := x.private_producer("OneHot")) and op.attr("axis", -1) in (-1, len(x.shape) - 1):
+    if (op := x.private_producer("OneHot")) and stated_axis(op) in (-1, len(x.shape) - 1):
         values = op.operands[2].tensor
         is_plain = values is not None and values.shape == (2,) and values.array().tolist() == [0, 1]
         return _Hot(op.operands[0], wraps=True, has_axis=False) if is_plain else None
-    equal = x.private_producer("Equal")
-    for indices, places in either_order(equal) if equal else ():
+    for indices, places in either_order(x.private_producer("Equal")):
         tensor = places.tensor
         if tensor is None or tensor.size != depth or indices.shape != (*x.shape[:-1], 1):
             continue
@@ -76,8 +75,7 @@ def one_hot_product(op: Op, build: Rewriter) -> Value | None:
     if not all(np.isfinite(block).all() for _, block in weight.row_blocks()):
         build.refuse("a weight is not finite, so its product with 0 is not 0")
         return None
-    parts = [weight, Tensor.of(np.zeros((1, width)), dtype)]
-    table = Tensor.pieced(dtype, (depth + 1, width), pieces.concatenation([depth, 1], 0), parts)
+    table = concatenated([weight, Tensor.of(np.zeros((1, width)), dtype)], 0)
     result = build.op("Gather", build.constant(table), _rows(build, hot, depth), name=op.name)
     addend = build.constant(made.bias, dtype) if made.bias.any() else addend_of(op)
     return result if addend is ABSENT else build.op("Add", result, addend)

@@ -13,9 +13,9 @@ from ....ir.dtypes import WIDE_FLOATS
 from ...affine.cancellation import can_defer
 from ...affine.maps import Affine
 from ...ops.axes import same_type
+from ...ops.history import NUMPY_BROADCASTING
 from ...ops.quantizers import is_quantized
 from ...ops.sliding_window import SlidingWindow
-from ...ops.traits import NUMPY_BROADCASTING
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .linear_maps import (

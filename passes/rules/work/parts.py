@@ -7,20 +7,13 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from ....ir import pieces
 from ....ir.builder import Builder
 from ....ir.core import Value
 from ....ir.dims import INT64_MAX, MAX_SIZE, Dim, product
 from ....ir.dtypes import Array, DType
-from ....ir.tensor import Tensor
 from ....ir.types import with_axis
-from ...ops.slice import Window
-
-
-def taken(tensor: Tensor, axis: int, places: Array) -> Tensor:
-    """These places of one axis of a constant, which is read only when the result is."""
-    shape = (*tensor.shape[:axis], len(places), *tensor.shape[axis + 1 :])
-    return Tensor.pieced(tensor.dtype, shape, pieces.remapped({axis: places.take}), [tensor])
+from ...ops.history import SLICE_OPERANDS_SINCE
+from ...ops.slice import AxisSlice
 
 
 @attrs.frozen
@@ -58,7 +51,7 @@ class Positions:
     def take(self, build: Builder, value: Value, axis: int) -> Value:
         first, last = int(self.places[0]), int(self.places[-1])
         steps = set(np.diff(self.places).tolist()) or {1}
-        if len(steps) > 1 or min(steps) < 1 or (steps != {1} and build.opset < 10):
+        if len(steps) > 1 or min(steps) < 1 or (steps != {1} and build.opset < SLICE_OPERANDS_SINCE):
             return build.op("Gather", value, build.constant(self.places, DType.INT64), axis=axis)
         step = None if steps == {1} else list(steps)
         return build.op("Slice", value, starts=[first], ends=[last + 1], axes=[axis], steps=step)
@@ -73,7 +66,7 @@ class Span:
     end: int
 
     @staticmethod
-    def of(window: Window) -> Span | None:
+    def of(window: AxisSlice) -> Span | None:
         start, end, step = window
         if step != 1 or not isinstance(start, int) or not isinstance(end, int):
             return None
@@ -87,7 +80,7 @@ class Span:
         return 0 in (self.start, self.end)
 
     def length(self, size: Dim) -> Dim | None:
-        span = Window(self.start, self.end or INT64_MAX, 1).span(size)
+        span = AxisSlice(self.start, self.end or INT64_MAX, 1).span(size)
         return span and span[1]
 
     def joined(self, other: Part) -> Part | None:

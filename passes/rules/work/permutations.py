@@ -11,16 +11,18 @@ from ....ir.core import Op, Value
 from ....ir.dims import product
 from ....ir.dtypes import WIDE_FLOATS, Array
 from ....ir.types import static
-from ...affine.edits import can_replace, rebuild
-from ...ops.axes import normal_axes, permutation, sections
+from ...affine.edits import can_replace
+from ...ops.axes import normal_axes, op_axis, permutation, section_of
 from ...ops.axis_maps import axis_map
+from ...ops.building import rebuild
+from ...ops.history import NUMPY_BROADCASTING
 from ...ops.quantizers import is_quantized
 from ...ops.slice import Slice
-from ...ops.traits import NUMPY_BROADCASTING, RESHAPES
+from ...ops.traits import RESHAPES
+from ...ops.weights import taken
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .linear_maps import is_transposed, kernel_of, private_op
-from .parts import taken
 
 _MAX_CHANNELS = 1 << 16
 # The ops that may stand between a layer and the reordering of its result.
@@ -44,13 +46,13 @@ def _channels(x: Value, axis: int) -> int:
 
 def _gathered(op: Op, rank: int) -> _Picks | None:
     x, indices = op.operands[0], op.operands[1].tensor
-    axes = normal_axes([op.attr("axis", 0)], x.rank)
-    if axes is None or indices is None or len(indices.shape) != rank:
+    axis = op_axis(op)
+    if axis is None or indices is None or len(indices.shape) != rank:
         return None
-    if not 0 < indices.size <= (count := _channels(x, axes[0])):
+    if not 0 < indices.size <= (count := _channels(x, axis)):
         return None
     order = indices.array().ravel().astype(np.int64)
-    return _Picks(x, axes[0], order % count, (op,)) if -count <= order.min() <= order.max() < count else None
+    return _Picks(x, axis, order % count, (op,)) if -count <= order.min() <= order.max() < count else None
 
 
 def _sliced(op: Op) -> _Picks | None:
@@ -69,10 +71,10 @@ def _part(value: Value) -> _Picks | None:
         return _gathered(op, 1)
     if op := value.made_by("Slice"):
         return _sliced(op)
-    if (op := value.made_by("Split")) and (found := sections(op, op.results, op.operands[0])):
-        (axis, sizes), index = found, op.results.index(value)
+    if (op := value.made_by("Split")) and (found := section_of(op, value)):
+        axis, start, length = found
         if _channels(op.operands[0], axis):
-            return _Picks(op.operands[0], axis, sum(sizes[:index]) + np.arange(sizes[index]), (op,))
+            return _Picks(op.operands[0], axis, start + np.arange(length), (op,))
     if (op := value.made_by("Unsqueeze")) and (gather := op.operands[0].private_producer("Gather")):
         one = _gathered(gather, 0)
         return one if one and normal_axes(op.ints("axes"), value.rank) == (one.axis,) else None
@@ -80,10 +82,10 @@ def _part(value: Value) -> _Picks | None:
 
 
 def _joined(op: Op) -> _Picks | None:
-    axes, parts = normal_axes([op.attr("axis", 0)], op.result.rank), list[_Picks]()
+    axis, parts = op_axis(op), list[_Picks]()
     for value in op.operands:
         part = _part(value) if value.sole_user else None
-        if part is None or (part.axis,) != axes or (parts and part.x is not parts[0].x):
+        if part is None or part.axis != axis or (parts and part.x is not parts[0].x):
             return None
         parts.append(part)
     readers = tuple(dict.fromkeys(part.readers[0] for part in parts))
@@ -111,7 +113,12 @@ def _shuffled(op: Op) -> _Picks | None:
 
 
 def _reordering(op: Op) -> _Picks | None:
-    found = _joined(op) if op.kind == "Concat" else _shuffled(op) if op.kind in RESHAPES else _part(op.result)
+    if op.kind == "Concat":
+        found = _joined(op)
+    elif op.kind in RESHAPES:
+        found = _shuffled(op)
+    else:
+        found = _part(op.result)
     if found is None or not np.array_equal(np.sort(found.order), np.arange(_channels(found.x, found.axis))):
         return None
     return None if any(map(is_quantized, (op, *found.readers))) else found

@@ -8,12 +8,13 @@ from ....ir.arithmetic import at_least
 from ....ir.attributes import REDUCTIONS
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dims import product
-from ...affine.edits import rebuild
 from ...ops.axes import broadcasts_into, either_order
 from ...ops.axis_maps import axis_map
+from ...ops.building import rebuild
+from ...ops.history import NUMPY_BROADCASTING
 from ...ops.quantizers import touches_quantizer
 from ...ops.sampling import LINEAR_POOLS, keeps_constants
-from ...ops.traits import LAYERS, NUMPY_BROADCASTING
+from ...ops.traits import LAYERS
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .pointwise import QUANTIZED, Pointwise

@@ -13,7 +13,8 @@ from ....ir.core import ABSENT, Op, Value
 from ....ir.dims import Dim
 from ....ir.dtypes import Array
 from ....ir.types import static
-from ...ops.axes import normal_axes, sections
+from ...ops.axes import normal_axes, sections, stated_axis
+from ...ops.building import sliced
 from ...ops.slice import Slice
 from .parts import Picked, Plain, Positions, Span
 
@@ -32,7 +33,7 @@ class Selection(NamedTuple):
 def selected_axes(op: Op) -> tuple[int, ...]:
     if op.kind == "Slice":
         return Slice.of(op).axes or ()
-    return normal_axes([op.attr("axis", 0)], op.operand(0).rank) or ()
+    return normal_axes([stated_axis(op)], op.operand(0).rank) or ()
 
 
 def selection(op: Op, axis: int) -> Selection | None:
@@ -50,8 +51,7 @@ def _part_of(build: Builder, value: Value, axis: int, part: Plain, larger: Plain
 
 
 def _slice(op: Op, axis: int, size: Dim) -> Selection | None:
-    windows = Slice.of(op).windows
-    if windows is None or any(static(window) is None for window in windows.values()):
+    if (windows := Slice.of(op).constant_windows) is None:
         return None
     window = windows.pop(axis)
     if (span := window.span(size)) is None:
@@ -67,11 +67,7 @@ def _slice(op: Op, axis: int, size: Dim) -> Selection | None:
 
     def rebuild(build: Builder, value: Value, larger: Plain) -> list[Value]:
         value = _part_of(build, value, axis, own, larger)
-        if not windows:
-            return [value]
-        starts, ends, steps = zip(*windows.values(), strict=True)
-        given = None if set(steps) == {1} else steps
-        return [build.op("Slice", value, starts=starts, ends=ends, axes=list(windows), steps=given)]
+        return [sliced(build, value, windows) if windows else value]
 
     return Selection(own, rebuild)
 
@@ -123,10 +119,7 @@ def _gather(op: Op, axis: int, size: Dim) -> Selection | None:
 
 
 def _split(op: Op, axis: int, size: Dim) -> Selection | None:
-    if (
-        all(result.uses for result in op.results)
-        or (found := sections(op, op.results, op.operands[0])) is None
-    ):
+    if all(result.uses for result in op.results) or (found := sections(op)) is None:
         return None
     runs = np.split(np.arange(sum(found[1])), np.cumsum(found[1])[:-1])
     used = [run for run, result in zip(runs, op.results, strict=True) if result.uses]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from ....ir.analysis.products import multiply_adds
 from ....ir.core import ABSENT, Op, Value
-from ....ir.tensor import SMALL, Tensor
+from ....ir.tensor import Tensor
 from ...ops.traits import RESHAPES, ROUNDING_ALIKE
+from ...ops.weights import taken
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .demand import Demand
-from .parts import Cut, Merged, Picked, Positions, taken
+from .parts import Cut, Merged, Picked, Positions
 from .selectors import SELECTORS, selected_axes
 
 # How far a Slice looks ahead for another one.
@@ -60,10 +61,7 @@ def _cut_tensor(value: Value, cut: Cut) -> Tensor | None:
     tensor = value.tensor
     if tensor is None or not tensor.readable or not isinstance(cut.part, Positions):
         return None
-    places = cut.part.places
-    if tensor.nbytes <= SMALL:
-        return Tensor.of(tensor.array().take(places, cut.axis), tensor.dtype)
-    return taken(tensor, cut.axis, places)
+    return taken(tensor, cut.axis, cut.part.places)
 
 
 def _outer_reads(demand: Demand) -> list[tuple[Value, Cut]]:

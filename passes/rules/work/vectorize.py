@@ -11,11 +11,13 @@ from ....ir.core import ABSENT, Op, Region, Value
 from ....ir.dims import Dim, total
 from ....ir.types import declared_shape, static
 from ...inference.control import runs_once
-from ...ops.axes import normal_axes
+from ...ops.axes import normal_axes, op_axis
 from ...ops.axis_maps import ADDED, AxisMap, axis_map
 from ...ops.axis_maps.maps import Rebuild
-from ...ops.control import Iteration, Rows
+from ...ops.building import reversed_along, transposed
+from ...ops.control import Iteration, Rows, scan_directions
 from ...ops.effects import is_deterministic
+from ...ops.history import SLICE_OPERANDS_SINCE
 from ...ops.reshaping import reshape_plan
 from ...ops.traits import LAYERS
 from ...rewrite.rewriter import Rewriter
@@ -24,21 +26,19 @@ from .pointwise import varies
 
 # No new tensor may exceed this many bytes plus this many times what the loop reads and writes.
 FREE_BYTES, GROWTH = 16 << 20, 32
-# The opset in which Slice can reverse an axis.
-_STEPS = 10
-_FRONT = -(2**63) + 1
 
 
 def _picked_rows(body: Region, trips: Dim) -> list[Rows]:
     """Each Gather(x, counter) of a Loop that visits all of an axis of an outer x."""
     counter, found = body.params[0], []
-    for user in counter.users if counter.shape == () else ():
+    if counter.shape != ():
+        return []
+    for user in counter.users:
         if user.kind != "Gather" or user.region is not body:
             continue
-        whole = user.operands[0]
-        axes = normal_axes([user.attr("axis", 0)], whole.rank)
-        if axes and _is_outer(whole, body) and (whole.shape or ())[axes[0]] == trips:
-            found.append(Rows(whole, user.result, axes[0]))
+        whole, axis = user.operands[0], op_axis(user)
+        if axis is not None and _is_outer(whole, body) and (whole.shape or ())[axis] == trips:
+            found.append(Rows(whole, user.result, axis))
     return found
 
 
@@ -137,24 +137,19 @@ def _fits_memory(loop: Iteration, scanned: Sequence[Rows], ops: Sequence[Op], tr
 
 def _directions(op: Op, reads: int, writes: int) -> tuple[list[bool], list[bool]] | None:
     """The inputs and outputs to reverse, if the iterations are ordered as in the first output."""
-    inputs = op.attr("scan_input_directions") or (0,) * reads
-    outputs = op.attr("scan_output_directions") or (0,) * writes
+    inputs, outputs = scan_directions(op, "input", reads), scan_directions(op, "output", writes)
     if (len(inputs), len(outputs)) != (reads, writes) or not {*inputs, *outputs} <= {0, 1}:
         return None
-    if op.version < _STEPS and len({*inputs, *outputs}) > 1:
+    if op.version < SLICE_OPERANDS_SINCE and len({*inputs, *outputs}) > 1:
         return None
     return [each != outputs[0] for each in inputs], [each != outputs[0] for each in outputs]
-
-
-def _reversed(x: Value, build: Rewriter) -> Value:
-    return build.op("Slice", x, starts=[-1], ends=[_FRONT], axes=[0], steps=[-1])
 
 
 def _moved(x: Value, rank: int, source: int, target: int, build: Rewriter) -> Value:
     """x with one axis moved to another position."""
     perm = list(range(rank))
     perm.insert(target % rank, perm.pop(source))
-    return x if perm == sorted(perm) else build.op("Transpose", x, perm=perm)
+    return transposed(build, x, perm)
 
 
 def _has_axes(rows: Rows) -> bool:
@@ -196,11 +191,11 @@ def vectorize_loop(op: Op, build: Rewriter) -> list[Value] | None:
     build.change.dissolved = op
     for (whole, row, axis), flip in zip(scanned, flips[0], strict=True):
         stack = _moved(outside(whole), (row.rank or 0) + 1, axis, 0, build)
-        stacks[row] = _reversed(stack, build) if flip else stack
+        stacks[row] = reversed_along(build, stack, 0) if flip else stack
     for inner, plan in zip(ops, plans, strict=True):
         stacks.update(zip(inner.results, plan(build, list(map(outside, inner.operands))), strict=True))
     results = [ABSENT] * len(loop.states)
     for (_, row, axis), flip in zip(loop.stacked, flips[1], strict=True):
-        stack = _reversed(stacks[row], build) if flip else stacks[row]
+        stack = reversed_along(build, stacks[row], 0) if flip else stacks[row]
         results.append(_moved(stack, (row.rank or 0) + 1, 0, axis, build))
     return results

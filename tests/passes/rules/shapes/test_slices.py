@@ -2,7 +2,7 @@ import pytest
 from harness import MAX, check, fired_on_malformed, in_branch, typed, untyped
 from layer_models import across_branch, model
 
-from onnxlathe.passes.ops.slice import Window
+from onnxlathe.passes.ops.slice import AxisSlice
 
 
 @pytest.mark.parametrize(
@@ -202,7 +202,7 @@ def test_a_slice_of_no_axes_has_no_bounds_to_make_constant():
 @pytest.mark.parametrize(("start", "end"), [(1, 2**32), (-(2**32), 3), (-MAX, MAX)])
 def test_a_large_bound_is_the_end_only_of_a_smaller_axis(start, end, size):
     taken = range(size)[start:end]
-    assert Window(start, end, 1).span(size) == (taken.start, len(taken))
+    assert AxisSlice(start, end, 1).span(size) == (taken.start, len(taken))
 
 
 @pytest.mark.parametrize(

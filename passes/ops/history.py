@@ -1,8 +1,12 @@
-"""Changes in the operators' history that both raising and lowering need. `ir.attributes.MOVED` is another."""
+"""The opsets that changed operators, where more than one module needs to know.
+
+`ir.attributes.MOVED` lists the attributes that became operands.
+"""
 
 from __future__ import annotations
 
-from ...ir.module import Module, opsets_of
+from ...ir.attributes import MOVED
+from ...ir.types import OptionalType, SequenceType
 
 # For an operator, the opset that changed the defaults of these attributes, and what held until then.
 OLD_DEFAULTS: dict[str, tuple[int, dict[str, object]]] = {
@@ -14,8 +18,16 @@ OLD_DEFAULTS: dict[str, tuple[int, dict[str, object]]] = {
 # For an operator, the opset that renamed its modes, and the new name for each old one.
 RENAMED_MODES = {"GridSample": (20, {"bilinear": "linear", "bicubic": "cubic"})}
 
+# Before this opset, broadcasting is one-sided and set by attributes.
+NUMPY_BROADCASTING = 7
+# From this opset on, a Slice has steps, and its bounds are operands.
+SLICE_OPERANDS_SINCE = MOVED["Slice", "steps"][0]
+# From this opset on, a Reshape has `allowzero`, so its target can hold a dimension of 0.
+ALLOW_ZERO_SINCE = 14
+# From these opsets on, Identity takes more than tensors. It never takes a map.
+IDENTITY_SINCE: dict[type, int] = {OptionalType: 16, SequenceType: 14}
 # Before this opset, these operators took all axes from `axis` on as one.
-ONE_AXIS_SINCE, SOFTMAXES = 13, "Hardmax LogSoftmax Softmax"
+ONE_AXIS_SINCE, SOFTMAXES = 13, ("Hardmax", "LogSoftmax", "Softmax")
 # Before this opset, empty tensors stood for the operands of Resize that can now be omitted.
 RESIZE_OMITS_SINCE = 13
 # From this opset on, a Split without sizes states the number of its parts, and the last may be smaller.
@@ -26,8 +38,3 @@ DFT_AXIS_SINCE = 20
 SCALE_BY_CHANNEL_SINCE = 21
 # From this opset on, the first operand of a Gemm may have any rank.
 BATCHED_GEMM_SINCE = 29
-
-
-def highest_opset(module: Module) -> int:
-    """The standard opset of the main graph, or that of a function if it is later."""
-    return max(opsets_of(root).get("", 0) for root in module.roots)

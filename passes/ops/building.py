@@ -1,0 +1,43 @@
+"""Small steps that many rewrites take when they build ops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...ir.builder import Builder
+from ...ir.core import Op, Value, store
+from ...ir.dims import INT64_MAX
+from ...ir.dtypes import DType
+from .slice import AxisSlice
+
+
+def rebuild(
+    build: Builder, op: Op, operands: Sequence[Value], kind: str | None = None, /, **attributes: Any
+) -> list[Value]:
+    """A copy of the op with other operands and some other attributes. None removes an attribute.
+
+    It keeps the op's name, since recipes for quantization find layers by name.
+    """
+    results = build.multi(kind or op.kind, len(op.results), *operands, **op.attributes | attributes)
+    if results[0].producer is not None:
+        store(results[0].producer, "name", op.name)
+    return results
+
+
+def cast(build: Builder, x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else build.op("Cast", x, to=int(dtype))
+
+
+def transposed(build: Builder, x: Value, perm: Sequence[int]) -> Value:
+    return x if list(perm) == sorted(perm) else build.op("Transpose", x, perm=list(perm))
+
+
+def reversed_along(build: Builder, x: Value, axis: int) -> Value:
+    return build.op("Slice", x, starts=[-1], ends=[-INT64_MAX], axes=[axis], steps=[-1])
+
+
+def sliced(build: Builder, x: Value, windows: Mapping[int, AxisSlice]) -> Value:
+    starts, ends, steps = zip(*windows.values(), strict=True)
+    given = None if set(steps) == {1} else steps
+    return build.op("Slice", x, starts=starts, ends=ends, axes=list(windows), steps=given)
