@@ -12,8 +12,12 @@ from .ir.module import Module
 def operators(module: Module) -> dict[str, int]:
     """How many ops of each operator the module holds, the most frequent first."""
     counts = operator_counts(module, reachable=False)
-    named = {f"{domain}::{name}" if domain else name: count for (domain, name), count in counts.items()}
-    return dict(sorted(named.items(), key=lambda item: (-item[1], item[0])))
+    return ranked({f"{domain}::{name}" if domain else name: n for (domain, name), n in counts.items()})
+
+
+def ranked(counts: Mapping[str, int]) -> dict[str, int]:
+    """The most frequent first, and otherwise by name."""
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
 
 def side_by_side(before: Mapping[str, int], after: Mapping[str, int]) -> list[tuple[str, int, int]]:
@@ -24,6 +28,10 @@ def side_by_side(before: Mapping[str, int], after: Mapping[str, int]) -> list[tu
 
 def change(before: int, after: int) -> str:
     return "" if before == after else f"{after - before:+,}"
+
+
+def percent(before: int, after: int) -> str:
+    return f"{after / before - 1:+.1%}" if before and before != after else ""
 
 
 def plural(count: int, noun: str) -> str:

@@ -143,7 +143,7 @@ class Builder:
 
         `operands` is a new list of operands, or maps old values to new ones in the regions too.
         """
-        from .duplicating import clone
+        from .clone import clone
 
         return clone(self, op, operands)
 

@@ -1,15 +1,20 @@
-"""Copying ops, as inlining does."""
+"""Copying ops with their regions, for inlining and for `build.clone`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import attrs
 
 from .attributes import Attribute, map_regions
-from .core import Op, Port, Region, Value
-from .op import is_opaque
+from .builder import Builder
+from .core import ABSENT, Op, Port, Region, Value
+from .editing import check_values
+from .errors import OptionError
+from .op import is_opaque, ops_inside
 from .tensor import SparseTensor, Tensor
+from .tracking import Doubt, Draft, doubt_between, outdate_results, outdate_uses, take_edits
 
 
 @attrs.define
@@ -74,3 +79,43 @@ class Cloner:
         ports = [Port(self._name(port.name), port.declared) for port in region.ports]
         copy.set_outputs(self.body(region, copy.terminator), ports)
         return copy
+
+
+def clone(build: Builder, op: Op, operands: Sequence[Any] | Mapping[Value, Value] | None) -> Op:
+    """Check a user's request for a copy, and record the copy as an edit."""
+    if not isinstance(op, Op) or op.region is None or op.is_terminator:
+        raise OptionError(f"{op!r} is not an op of a module; clone an op before it is erased")
+    if (version := build._opsets.get(op.domain, op.version)) != op.version:
+        raise OptionError(
+            f"{op.label} belongs to opset {op.version}, not {version}; use `inline`, which converts a model"
+        )
+    values = dict(operands) if isinstance(operands, Mapping) else {}
+    check_values([*values, *values.values()])
+    inputs = [values.get(each, each) for each in op.operands]
+    if operands is not None:
+        given = inputs if isinstance(operands, Mapping) else [ABSENT if v is None else v for v in operands]
+        results = [Value() for _ in op.results]
+        inputs = build._operands(Draft(op.kind, op.op_type, version, given, results, op.attributes), None)
+    copy = Cloner(dict(values), prefix=None).op(op, build._anchor)
+    copy.set_operands(inputs)
+    pairs = [*zip(op.operands, inputs, strict=False), *values.items()]
+    doubts = [max(doubt_between(old, new), Doubt.SHAPE) for old, new in pairs if old is not new]
+    doubt = max(doubts, default=Doubt.CONTENTS) if len(inputs) == len(op.operands) else Doubt.TYPE
+    inner = ops_inside(copy)
+    for each in [copy, *inner]:
+        build._opsets.setdefault(each.domain, each.version)
+    if not is_opaque(copy) and not copy.domain:
+        for result in copy.results:
+            result.declared = None
+    regions = [each for region in copy.regions for each in region.regions()]
+    if build._in_rule and doubt is Doubt.TYPE:  # the rule's builder infers the op at once
+        for region in regions:
+            region.ports = [Port() for _ in region.ports]
+    build._insert(copy)
+    if operands is not None and build._checks:
+        take_edits(copy)
+    if not build._in_rule:
+        outdate_results(copy, doubt)
+        readers = [copy, *inner, *(region.terminator for region in regions)]
+        outdate_uses([(each, at) for each in readers for at in range(len(each.operands))], doubt)
+    return copy

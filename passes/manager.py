@@ -95,8 +95,7 @@ class PassManager:
                 if options.target_opset is not None:
                     from .opset.raising import raise_opset
 
-                    # When lowering the opset, this only brings the functions and the main graph to the same
-                    # opset.
+                    # For a lower target, this only gives the functions and the main graph one opset.
                     raise_opset(module, max(options.target_opset, highest_opset(module)))
                 self._adapt()
             self._start()
@@ -121,9 +120,7 @@ class PassManager:
         adapting.adapt(module, options)
 
     def _simplify(self) -> None:
-        """A separate run, which observers do not see and which ignores the choice of passes and the rewrite
-        limit.
-        """
+        """A separate run without the observers, the choice of passes and the rewrite limit."""
         module, given = self._module, self._options
         shared = ("exact", "input_shapes", "keep_functions", "kernels", "shapes")
         options = Options(passes=_BEFORE_BATCH, **{name: getattr(given, name) for name in shared})
@@ -275,7 +272,9 @@ class PassManager:
             if left == _MAX_ROUNDS // 2:
                 size = len(self._module.walk())
             self._infer()
-            for worklist in () if skipped else self._live_worklists():
+            if skipped:
+                return
+            for worklist in self._live_worklists():
                 worklist.run(self._active, self._active)
             if run.count == before:
                 return

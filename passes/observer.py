@@ -58,9 +58,7 @@ class Observer:
         """A rule matched but refused to fire. The same op may be reported again in a later pass."""
 
     def missed(self, rule: str, op: Op, reason: str | None) -> None:
-        """After each attempt that did not fire, with the refusal or the point where a pattern
-        failed, if any.
-        """
+        """After each attempt that did not fire, with any refusal or point where a pattern failed."""
 
     def pass_finished(self, name: str, module: Module) -> None:
         """After each pass."""

@@ -192,7 +192,8 @@ def select(options: Options, *, lowering: bool = False) -> list[Pass]:
     by_name = {
         plain(rule.name): attrs.evolve(each, name=rule.name, rules=(rule,))
         for each in passes
-        for rule in (each.rules if has_names else ())
+        if has_names
+        for rule in each.rules
     }
     by_name |= {plain(each.name): each for each in passes}
     for name in [*(options.passes or ()), *options.skip, *options.enable]:

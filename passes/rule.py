@@ -94,7 +94,9 @@ def rule(
 
     def decorate(function: RuleFunction) -> Rule:
         made = Rule(function.__name__, function, kinds, exact, since, stage)
-        for kind in () if made.is_built_in else kinds:
+        if made.is_built_in:
+            return made
+        for kind in kinds:
             if "::" not in kind and schemas.first_opset(kind) is None:
                 import difflib
 

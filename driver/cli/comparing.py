@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 from typing import Any
 
 import attrs
@@ -22,7 +21,6 @@ def run(args: argparse.Namespace) -> int:
     if args.check:
         from ..debug.checking import Reference
         from ..debug.divergence import Trace
-        from ..debug.runtime import RunError
         from . import layers
 
         with Bar(True) as bar:
@@ -37,9 +35,8 @@ def run(args: argparse.Namespace) -> int:
                 if reference.cases:
                     trace = reference.trace(args.other, reference.failing or reference.cases[0][0])
             bar.begin("timing")
-            for side in (a, b) if reference.cases else ():
-                with contextlib.suppress(RunError), reference.runner(side["path"], optimized=True) as runner:
-                    side["latency_seconds"] = runner.latency(reference.cases[0][0])
+            for side in (a, b):
+                side["latency_seconds"] = reference.latency(side["path"])
     if args.json:
         check = None if verdict is None else attrs.asdict(verdict)
         data = {"a": a, "b": b, "interface_differences": differences, "check": check}

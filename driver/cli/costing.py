@@ -14,7 +14,7 @@ from ..ir.dims import Dim, Symbol, dim_text, symbols
 from ..ir.evaluation import input_symbols
 from ..ir.module import Module
 from ..passes.observer import Observer
-from ..tables import plural, size_text, table
+from ..tables import plural, ranked, size_text, table
 
 _COSTLIEST = 5
 # Symbolic costs are ranked as if every symbol were this large.
@@ -88,8 +88,7 @@ def _rank(size: Dim | None) -> int:
 
 
 def _by_operator(ops: Collection[Op]) -> dict[str, int]:
-    counts = Counter(full_name(op) for op in ops)
-    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+    return ranked(Counter(map(full_name, ops)))
 
 
 def is_readable(figure: int | str | None) -> bool:

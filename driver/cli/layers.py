@@ -60,6 +60,12 @@ def _notable(trace: Trace) -> list[Layer]:
 
 
 def _row(layer: Layer, first: Layer | None) -> tuple[str, ...]:
-    errors = ("-" if e is None else f"{e:.1e}" if e else "0" for e in (layer.error, layer.local_error))
+    errors = map(_error_text, (layer.error, layer.local_error))
     marks = ["first divergence"] * (layer is first) + ["not rounding"] * (not layer.holds)
     return layer.tensor, (layer.op or "").partition(" ")[0], *errors, ", ".join(marks)
+
+
+def _error_text(error: float | None) -> str:
+    if error is None:
+        return "-"
+    return f"{error:.1e}" if error else "0"

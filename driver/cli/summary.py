@@ -6,7 +6,7 @@ from typing import Any
 
 from ..ir.module import Module
 from ..ir.printer import Printer
-from ..tables import change, operators, side_by_side, size_text, table
+from ..tables import change, operators, percent, side_by_side, size_text, table
 from .costing import figure_text, is_readable
 
 
@@ -40,12 +40,12 @@ def comparison(titles: tuple[str, str], first: dict[str, Any], second: dict[str,
             totals.append(("Without Constant", first["ops"] - a, second["ops"] - b))
     rows: list[tuple[str | int, ...]] = [("Operator", *titles, "Change")]
     rows += [(*row, change(*row[1:])) for row in counts]
-    rows += [("",) * 4, *((*row, _percent(*row[1:])) for row in totals)]
+    rows += [("",) * 4, *((*row, percent(*row[1:])) for row in totals)]
     if None not in (sizes := (first["bytes"], second["bytes"])):
-        rows.append(("Size", *map(size_text, sizes), _percent(*sizes)))
+        rows.append(("Size", *map(size_text, sizes), percent(*sizes)))
     work = first.get("multiply_adds"), second.get("multiply_adds")
     if isinstance(work[0], int) and isinstance(work[1], int):
-        rows += [("Multiply-adds", work[0], work[1], _percent(work[0], work[1]))] * any(work)
+        rows += [("Multiply-adds", work[0], work[1], percent(work[0], work[1]))] * any(work)
         return table("<>>>", rows)
     return "\n\n".join(filter(None, [table("<>>>", rows), _formulas(titles, work)]))
 
@@ -57,7 +57,3 @@ def _formulas(titles: tuple[str, str], work: tuple[Any, Any]) -> str:
         known = {", unchanged": work[0]}
     rows = [(f"Multiply-adds{when}:", figure_text(each)) for when, each in known.items()]
     return table("<<", rows) if any(work) else ""
-
-
-def _percent(before: int, after: int) -> str:
-    return f"{after / before - 1:+.1%}" if before and before != after else ""

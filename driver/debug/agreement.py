@@ -46,7 +46,8 @@ class Tolerance(NamedTuple):
 
     def _mismatches(self, want: Array, got: Array) -> tuple[int, float, bool]:
         """How many elements are wrong, the largest finite difference, and whether theirs all are finite."""
-        rtol = self.rtol if self.rtol is not None else _NARROW_RTOL if want.itemsize < 4 else _RTOL
+        default = _NARROW_RTOL if want.itemsize < 4 else _RTOL
+        rtol = default if self.rtol is None else self.rtol
         want, got = widened(want), widened(got)
         is_float, wide = want.dtype.kind in "fc", np.result_type(want, np.float64)
         count, largest, is_finite = 0, 0.0, True

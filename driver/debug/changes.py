@@ -11,8 +11,8 @@ from ..ir.printer import Line, Printer
 class History:
     """Prints a module again and again under the same names."""
 
-    def __init__(self, module: Module) -> None:
-        self._module, self._printer = module, Printer()
+    def __init__(self, module: Module, *, short_names: bool = False) -> None:
+        self._module, self._printer = module, Printer(short_names=short_names)
         self.lines = self._printer.lines(module)
 
     def advance(self, context: int = 2) -> list[str]:

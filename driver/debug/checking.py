@@ -169,6 +169,16 @@ class Reference:
     def trace(self, result: Model, feeds: Feeds, *, until_fault: bool = False) -> Trace:
         return trace(self._source, result, feeds, self.runner, self._tolerance, self._scratch, until_fault)
 
+    def latency(self, model: Model) -> float | None:
+        """The seconds that a model takes on the first case with the runtime's optimizer on, if it runs."""
+        if not self.cases:
+            return None
+        try:
+            with self.runner(model, optimized=True) as runner:
+                return runner.latency(self.cases[0][0])
+        except RunError:
+            return None
+
     def _tell_rounding(self, result: Model, first: Verdict) -> Verdict | None:
         """A pass if amplified rounding explains every failing case. Otherwise the fault, if one is found."""
         amplifier = None

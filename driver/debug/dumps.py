@@ -15,7 +15,6 @@ from ..backend.encoding import Encoder
 from ..backend.layout import Layout
 from ..ir.errors import OptionError, SaveError, printable
 from ..ir.module import Module, files_read
-from ..ir.printer import Printer
 from ..passes.observer import Observer, Rewrite
 from ..passes.pipeline import plain
 from ..tables import plural
@@ -26,15 +25,8 @@ _WEIGHTS = "dump-weights.data"
 _DUMP = re.compile(rf"\d{{3}}-(source|after-[\w-]+)\.(txt|diff|onnx)|{re.escape(_WEIGHTS)}")
 
 
-class _ShortHistory(History):
-    def __init__(self, module: Module) -> None:
-        self._module, self._printer = module, Printer(short_names=True)
-        self.lines = self._printer.lines(module)
-
-
 class Dumps(Observer):
-    """Writes the module to a text stream, or to numbered files in a folder, from which older dumps are
-    removed.
+    """Writes the module to a text stream, or to numbered files in a folder that it clears of older dumps.
 
     `after` names passes, or rules for the passes in which they fire; by default the source and every pass are
     written. `changed` leaves out passes that change nothing, and writes text as a diff. With `format="onnx"`
@@ -57,10 +49,11 @@ class Dumps(Observer):
             raise OptionError("ONNX dumps are files; give a folder with --dump-dir")
         self._after = None if after is None else {*map(plain, [after] if isinstance(after, str) else after)}
         self._changed, self._onnx = changed, format == "onnx"
-        self._new_history = _ShortHistory if short_names else History
+        self._short_names = short_names
 
     def started(self, module: Module) -> None:
-        self._history = self._new_history(module) if self._changed or not self._onnx else None
+        needs_text = self._changed or not self._onnx
+        self._history = History(module, short_names=self._short_names) if needs_text else None
         self._layout = Layout(_WEIGHTS)
         self._number = 0
         self._fired: set[str] = set()

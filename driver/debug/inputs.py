@@ -22,7 +22,9 @@ TestData: TypeAlias = "Given | Sequence[Given] | None"
 
 def read(data: TestData, module: Module, renamed: Mapping[str, str] | None = None) -> list[Feeds]:
     """Each set of inputs that the user gave, checked against the model's. It may have the `renamed` names."""
-    sets = [] if data is None else [data] if isinstance(data, str | os.PathLike | Mapping) else data
+    if data is None:
+        return []
+    sets = [data] if isinstance(data, str | os.PathLike | Mapping) else data
     return [_fitted(each, module, renamed or {}) for each in sets]
 
 

@@ -5,18 +5,17 @@ These are guesses, which are tried in the runtime. A wrong guess costs one run, 
 
 from __future__ import annotations
 
-import ast
 import itertools
-import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from ..ir.arithmetic import floordiv, substitute
+from ..ir.arithmetic import substitute
 from ..ir.core import Op, Value
-from ..ir.dims import Atom, Call, Dim, Expr, Symbol, from_atom, named, symbols, terms_of
+from ..ir.dims import Atom, Call, Dim, Expr, Symbol, from_atom, symbols, terms_of
 from ..ir.module import Module
 from ..ir.types import Shape
+from ..passes.inference.names import formula
 from ..passes.ops.axes import stated_axis
 from ..passes.ops.traits import BROADCASTING
 
@@ -24,12 +23,6 @@ from ..passes.ops.traits import BROADCASTING
 Relations: TypeAlias = "dict[Atom, Dim]"
 Equation: TypeAlias = "tuple[Dim, Dim]"
 
-_ARITHMETIC: dict[type, Callable[[Dim, Dim], Dim]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-}
-_LONGEST_FORMULA = 200
 _PAST, _TOTAL = re.compile("past|cache", re.I), re.compile("total", re.I)
 _MOST_SUMS = 4
 
@@ -42,32 +35,16 @@ def batches_in(shapes: Sequence[Shape]) -> set[Symbol]:
     return set(symbols_in([shape[:1] for shape in shapes if len(shape) > 1]))
 
 
-def formula(symbol: Symbol) -> Dim | None:
+def _spelled(symbol: Symbol) -> Dim | None:
     """The expression that a name such as `past + seq` or `(h - 1)//2` describes."""
-    if not symbol.name or symbol.name.isidentifier() or len(symbol.name) > _LONGEST_FORMULA:
+    if not symbol.name or symbol.name.isidentifier():
         return None
-    try:
-        return _term(ast.parse(symbol.name.strip(), mode="eval").body)
-    except (SyntaxError, ValueError):
-        return None
-
-
-def _term(node: ast.expr) -> Dim:
-    match node:
-        case ast.Name(name):
-            return named(name)
-        case ast.Constant(int(number)):
-            return number
-        case ast.BinOp(left, ast.FloorDiv() | ast.Div(), ast.Constant(int(divisor))) if divisor > 0:
-            return floordiv(_term(left), divisor)
-        case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
-            return _ARITHMETIC[type(sign)](_term(left), _term(right))
-    raise ValueError("not a formula")
+    return formula(symbol.name, slash_floors=True)
 
 
 def pasts(params: Sequence[Value], sizes: Sequence[Symbol]) -> set[Symbol]:
     """The lengths of caches: named so, or those of inputs that a Concat extends into an output."""
-    found = {size for size in sizes if _PAST.search(size.name or "") and formula(size) is None}
+    found = {size for size in sizes if _PAST.search(size.name or "") and _spelled(size) is None}
     for param in params:
         for op in param.users:
             is_kept = op.kind == "Concat" and any(user.is_terminator for user in op.result.users)
@@ -82,7 +59,7 @@ def readings(module: Module, shapes: Sequence[Shape], past: set[Symbol]) -> list
     batches = batches_in(shapes)
     spelled: Relations = {}
     for size in sizes:
-        if (dim := formula(size)) is not None:
+        if (dim := _spelled(size)) is not None:
             spelled[size] = dim
     equations = list(dict.fromkeys(pair for op in module.walk() for pair in _equations(op)))
     forced = _solved(equations, set(sizes), {})

@@ -12,7 +12,7 @@ from ..backend.message import Message
 from ..backend.staging import staged
 from ..ir.errors import OptionError, SaveError, printable
 from ..ir.module import Module
-from ..tables import change, operators, plural, side_by_side, size_text
+from ..tables import change, operators, percent, plural, side_by_side, size_text
 from .changes import History
 from .runtime import shapes_text
 from .stats import Stats
@@ -138,9 +138,8 @@ class Report(Stats):
                     f"Multiply-adds and memory are for example inputs ({shapes_text(self._shapes)})."
                 )
             notes.append("Peak live memory leaves out the weights.")
-            notes += _left_out("Multiply-adds leave", "op", work) + _left_out(
-                "Memory leaves", "value", memory
-            )
+            notes += _left_out("Multiply-adds leave", "op", work)
+            notes += _left_out("Memory leaves", "value", memory)
         else:
             notes.append(
                 "Multiply-adds and memory are unknown, since the example shapes do not fit the model."
@@ -153,12 +152,14 @@ class Report(Stats):
 def _total(title: str, form: Callable[[int], str], *figures: tuple[int, int]) -> tuple[str, ...]:
     """Each figure comes with how many items it leaves out. Two lower bounds say nothing about the change."""
     (before, _), (after, _) = figures
-    cells = [
-        form(number) if not missing else f"at least {form(number)}" if number else "unknown"
-        for number, missing in figures
-    ]
-    has_change = before and before != after and not any(missing for _, missing in figures)
-    return title, *cells, f"{after / before - 1:+.1%}" if has_change else ""
+
+    def cell(number: int, missing: int) -> str:
+        if not missing:
+            return form(number)
+        return f"at least {form(number)}" if number else "unknown"
+
+    is_complete = not any(missing for _, missing in figures)
+    return title, *(cell(*each) for each in figures), percent(before, after) if is_complete else ""
 
 
 def _left_out(subject: str, noun: str, figures: list[tuple[int, int]]) -> list[str]:

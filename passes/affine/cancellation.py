@@ -59,8 +59,7 @@ def _can_sum(first: Array, second: Array, last: Op) -> bool:
 
 
 def can_round(op: Op, last: Op, gain: Array | float = 1.0) -> bool:
-    """Whether the value that the op adds its constant to may round differently, in a rewrite ending at
-    `last`.
+    """Whether what the op adds its constant to may round differently, in a rewrite that ends at `last`.
 
     `(x - 101325) * 3` is exact near the mean, and `x * 3 - 303975` is not. Before a Log the same holds for
     `(1 - p) * 3`, but not for the trained bias of a layer, whose products round in any case. `gain` scales
@@ -105,7 +104,9 @@ def _offset(op: Op) -> Array:
         if gamma is not None and mean is not None and variance is not None:
             with np.errstate(all="ignore"):
                 return np.asarray(mean * gamma / np.sqrt(variance + epsilon_of(op)))
-    terms = op.operands if op.kind in _SUMS else op.operands[2:] if op.kind in BIASED else ()
+    if op.kind not in _SUMS and op.kind not in BIASED:
+        return np.asarray(0.0)
+    terms = op.operands if op.kind in _SUMS else op.operands[2:]
     found = (array for term in terms if (array := coefficients(term)) is not None)
     return np.asarray(next(found, 0.0) * op.attr("beta", 1.0))
 

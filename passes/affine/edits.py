@@ -42,9 +42,7 @@ class Edit:
 
 
 def can_map(op: Op, index: int, affine: Affine) -> bool:
-    """Whether a constant operand can absorb the map without overflow, and without growing
-    larger than both.
-    """
+    """Whether a constant operand can absorb the map without overflowing or growing larger than both."""
     tensor = op.operand(index).tensor
     if tensor is None or not tensor.size:
         return False

@@ -26,9 +26,7 @@ def _kernel(op: Op) -> Tensor | None:
 
 
 def _on_kernel(op: Op, weight: Tensor, vector: Array, axis: int) -> Array | None:
-    """Per-channel numbers, laid along axis 0 of a kernel or along axis 1, which holds one
-    group's channels.
-    """
+    """Per-channel numbers, laid along axis 0 of a kernel or axis 1, which has one group's channels."""
     groups, ones = op.attr("group", 1), (1,) * (len(weight.shape) - 2)
     if not vector.ndim:
         return vector

@@ -152,6 +152,7 @@ def top_k(x: Array, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1
     (count,), axis = ints(k), one_axis(axis, x.ndim)
     require(sorted and x.dtype.kind in "fiu" and not np.isnan(x).any(), "the order is not defined")
     require(0 <= count <= x.shape[axis], "k is out of range")
-    keys = x if not largest else -x if x.dtype.kind == "f" else ~x
+    reverse = np.negative if x.dtype.kind == "f" else np.invert
+    keys = reverse(x) if largest else x
     order = np.take(np.argsort(keys, axis, kind="stable"), np.arange(count), axis).astype(np.int64)
     return [np.take_along_axis(x, order, axis), order]

@@ -230,7 +230,8 @@ def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: str =
         within = all(max(width) < size for width, size in zip(widths, kept.shape, strict=True))
         require(mode == "edge" or within, "runtimes disagree on pads that are longer than the data")
         return Plan(shape, x.dtype, lambda: np.pad(kept, widths, mode), piece=moved)  # type: ignore[call-overload]
-    fill = np.asarray((b"" if x.dtype == object else 0) if value is None else value, x.dtype).reshape(())
+    zero = b"" if x.dtype == object else 0
+    fill = np.asarray(zero if value is None else value, x.dtype).reshape(())
     inside = tuple(slice(low, low + size) for (low, _), size in zip(widths, kept.shape, strict=True))
 
     def compute() -> Array:

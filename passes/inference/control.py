@@ -44,10 +44,7 @@ def infer_regions(op: Op, inference: Inference) -> None:
         for (_, param, _, _), type_ in zip(states, types, strict=True):
             inference.assign(param, Facts(type_))
         inference.region(body)
-        before, types = (
-            types,
-            [_widen(param.type, following.type, widened) for _, param, following, _ in states],
-        )
+        before, types = types, [_widen(state.param.type, state.following.type, widened) for state in states]
         if types == before:
             break
     inference.loop_depth -= 1
@@ -76,9 +73,7 @@ def _row_type(rows: Rows) -> Type | None:
 
 
 def _widen(current: Type | None, following: Type | None, widened: set[Dim]) -> Type | None:
-    """The type that also covers the next iteration. `widened` holds the dimensions that already cover
-    anything.
-    """
+    """The type that also covers the next iteration. The dimensions in `widened` cover anything."""
     if isinstance(current, SequenceType | OptionalType):
         inner = following.element if isinstance(following, type(current)) else None
         return type(current)(_widen(current.element, inner, widened))

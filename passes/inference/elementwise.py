@@ -58,11 +58,18 @@ def _broadcast(a: Dim, b: Dim) -> Dim:
 
 
 def _decide(true: bool, false: bool) -> int | None:
-    return 1 if true else 0 if false else None
+    return int(true) if true or false else None
 
 
 def _at_least(a: Dim, b: Dim) -> int | None:
     return _decide(at_least(a, b), at_least(b - 1, a))
+
+
+def _sign(dim: Dim) -> int:
+    """1 if the number is provably not negative, -1 if it is not positive, and otherwise 0."""
+    if at_least(dim, 0):
+        return 1
+    return -1 if at_least(-dim, 0) else 0
 
 
 def _divide(a: Dim, b: Dim) -> Dim | None:
@@ -71,7 +78,7 @@ def _divide(a: Dim, b: Dim) -> Dim | None:
         return None
     if (quotient := exact_quotient(a, b)) is not None:
         return quotient
-    signs = [1 if at_least(side, 0) else -1 if at_least(-side, 0) else 0 for side in (a, b)]
+    signs = _sign(a), _sign(b)
     if not signs[0] and isinstance(b, int) and b > 0 and all(symbol.is_size for symbol in symbols(a)):
         return floordiv(maximum(a, 0), b) - floordiv(maximum(-a, 0), b)
     return floordiv(a * signs[0], b * signs[1]) * (signs[0] * signs[1]) if all(signs) else None
@@ -83,20 +90,18 @@ def _remainder(a: Dim, b: Dim) -> Dim | None:
 
 
 def _choose(condition: Dim, a: Dim, b: Dim) -> Dim | None:
-    return a if condition == 1 or a == b else b if condition == 0 else None
+    if condition == 1 or a == b:
+        return a
+    return b if condition == 0 else None
 
 
 def _logical(absorbing: int) -> Callable[[Dim, Dim], Dim | None]:
     def combine(a: Dim, b: Dim) -> Dim | None:
-        return (
-            absorbing
-            if absorbing in (a, b)
-            else b
-            if isinstance(a, int)
-            else a
-            if isinstance(b, int)
-            else None
-        )
+        if absorbing in (a, b):
+            return absorbing
+        if isinstance(a, int):
+            return b
+        return a if isinstance(b, int) else None
 
     return combine
 
@@ -180,13 +185,9 @@ def _broadcasting(op: Op) -> Inferred:
 @infers("Cast", "CastLike")
 def _cast(op: Op) -> Inferred:
     x, to = op.operands[0], op.attr("to")
-    dtype = (
-        op.operands[1].dtype
-        if op.kind == "CastLike"
-        else DType[to]
-        if isinstance(to, str)
-        else DType(int(to))
-    )
+    if op.kind == "CastLike":
+        to = op.operands[1].dtype
+    dtype = DType[to] if isinstance(to, str) else DType(int(to))
     whole = number(x) if x.tensor and x.tensor.size == 1 and x.dtype in FLOATS and dtype in INTEGERS else None
     if isinstance(whole, float) and whole.is_integer():
         return Facts(TensorType(dtype, x.shape), (fitted(int(whole), dtype),))

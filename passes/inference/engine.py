@@ -66,9 +66,7 @@ class Inference:
         self._forget = False
 
     def _walk(self, ops: list[Op], inputs: set[Symbol], stop_before: int) -> int | None:
-        """Infer the ops in order, and return the position of the last one that bounded an
-        input's dimension.
-        """
+        """Infer the ops in order. Returns the position of the last that bounded an input's dimension."""
         bounded_at = None
         for position, op in enumerate(ops):
             self.infer(op)
@@ -128,9 +126,7 @@ class Inference:
             self.assign(result, facts)
 
     def update(self, op: Op) -> list[Value]:
-        """Infer an op again, and return the results about which more is now known. Facts only get more
-        precise.
-        """
+        """Infer an op again, and return the results about which more is now known. No fact is lost."""
         return [r for r, facts in zip(op.results, self._facts(op), strict=True) if _sharpen(r, facts)]
 
     def inherit(self, new: Value, old: Value) -> None:
@@ -204,8 +200,7 @@ class Inference:
                 raise OptionError(f"the input shapes do not fit {op.label}: {failure}; {remedy}") from None
             self.failures[op] = failure
         except (*_BAD_VALUE, TypeError, AttributeError) as failure:
-            # An op that satisfies its schema cannot cause either of the last two, so they indicate our own
-            # bug.
+            # An op that satisfies its schema causes the last two only through a bug of ours.
             fault = violation(op) or (repr(failure) if isinstance(failure, _BAD_VALUE) else None)
             if fault is None:
                 raise
@@ -270,9 +265,7 @@ class Inference:
 
 
 def _bounded(facts: Facts) -> Facts:
-    """A chain of ops can double a rank or square a dimension at each step, but no real tensor
-    is like that.
-    """
+    """A chain of ops can double a rank or square a dimension at each step, but no real tensor does."""
     type_ = facts.type
     if type(type_) is TensorType and type_.shape:
         if len(type_.shape) > MAX_RANK:

@@ -223,10 +223,8 @@ def recurrent(op: Op) -> Inferred:
         if operand.rank not in (None, 3):
             raise RankError(f"an operand has rank {operand.rank}, not 3")
     first, second, _ = x.shape or (unknown(), unknown(), 0)
-    directions, hidden = (
-        2 if op.attr("direction") == "bidirectional" else 1,
-        op.attr("hidden_size") or unknown(),
-    )
+    directions = 2 if op.attr("direction") == "bidirectional" else 1
+    hidden = op.attr("hidden_size") or unknown()
     for initial in (state, op.operand(6)):
         if initial.shape is not None:
             unify(*((first, initial.shape[0]) if op.attr("layout", 0) else (second, initial.shape[1])))
@@ -258,15 +256,11 @@ def _present(op: Op, new: Value, past: Value) -> Shape | None:
 
 @infers("STFT")
 def _stft(op: Op) -> Inferred:
-    signal, step, window, length = (
-        op.operands[0],
-        elements(op.operands[1]),
-        op.operand(2),
-        elements(op.operand(3)),
-    )
-    frame = length[0] if length else window.shape[0] if window.shape else None
-    if not signal.shape or frame is None or not step:
+    signal, step = op.operands[0], elements(op.operands[1])
+    length = elements(op.operand(3)) or op.operand(2).shape  # or that of the window
+    if not signal.shape or not length or not step:
         return like(signal, unknowns(4))
+    frame = length[0]
     bins = floordiv(frame, 2) + 1 if op.attr("onesided", 1) else frame
     return like(signal, (signal.shape[0], floordiv(signal.shape[1] - frame, step[0]) + 1, bins, 2))
 

@@ -86,11 +86,11 @@ def _avoiding(kinds: Collection[str], module: Module) -> Predicate:
 
 
 def free_kept_ops(module: Module, options: Options, restrictions: Restrictions) -> None:
-    """No rule touches an op with a kept result, so an Identity takes over that result if the
-    op is ruled out.
-    """
+    """No rule touches an op with a kept result, so an Identity takes that over from a ruled-out op."""
     names = {*options.keep, *module.pinned}
-    for op in module.walk() if names else ():
+    if not names:
+        return
+    for op in module.walk():
         kept = [result for result in op.results if result.kept and result.name in names]
         if not kept or op.kind == "Identity" or op.domain or not restrictions.objection(op):
             continue

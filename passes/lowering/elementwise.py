@@ -189,8 +189,9 @@ def reciprocal_as_quotient(op: Op, build: Rewriter) -> Value:
 
 @decomposes("GreaterOrEqual", "LessOrEqual", exact=True)
 def comparison_as_strict(op: Op, build: Rewriter) -> Value:
-    """a >= b -> Not(a < b) for integers, or Or(a > b, a == b) if there may be a NaN. The same holds for a <=
-    b.
+    """a >= b -> Not(a < b) for integers, or Or(a > b, a == b) if there may be a NaN.
+
+    The same holds for a <= b.
     """
     strict, opposite = ("Greater", "Less") if op.kind == "GreaterOrEqual" else ("Less", "Greater")
     if op.operands[0].dtype in INTEGERS:

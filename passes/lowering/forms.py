@@ -177,9 +177,7 @@ def _restored(build: Rewriter, y: Value, perm: list[int]) -> Value:
 
 @decomposes("Pad", exact=True)
 def pad_channels_first(op: Op, build: Rewriter) -> Value | None:
-    """Replaces a reflect or edge Pad of the first two axes with a Pad of the last axes,
-    between Transposes.
-    """
+    """Replaces a reflect or edge Pad of the first two axes with one of the last, between Transposes."""
     if not _is(op, "mirrored channels") or op.has("axes"):
         return None
     pad, rank = Pad.of(op), rank_of(op.operands[0])

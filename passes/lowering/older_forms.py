@@ -182,9 +182,7 @@ def quantize_with_zero_point(op: Op, build: Rewriter) -> list[Value] | None:
 
 @decomposes("DequantizeLinear")
 def dequantize_as_product(op: Op, build: Rewriter) -> Value:
-    """DequantizeLinear(x, scale, zero) -> (Cast(x) - Cast(zero)) * scale, unless the
-    quantization is blocked.
-    """
+    """DequantizeLinear(x, scale, zero) -> (Cast(x) - Cast(zero)) * scale, unless it has blocks."""
     require(not op.attr("block_size"), "it uses blocked quantization")
 
     def aligned(value: Value) -> Value:

@@ -20,7 +20,9 @@ def copy_outputs(module: Module, restrictions: Restrictions) -> None:
     )
     if constant and any(function.body.initializers for function in module.functions.values()):
         raise OptionError(f"a function holds its constants as nodes ({constant}); let functions be inlined")
-    for region in list(module.regions()) if identity or constant else ():
+    if not identity and not constant:
+        return
+    for region in list(module.regions()):
         for index in list(_copied(region, region is module.graph)):
             value = region.outputs[index]
             if not (identity or value.is_constant):

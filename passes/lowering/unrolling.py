@@ -118,9 +118,7 @@ def unroll_loop(op: Op, build: Rewriter) -> list[Value]:
 
 @decomposes("Scan", exact=True)
 def unroll_scan(op: Op, build: Rewriter) -> list[Value]:
-    """Replaces a Scan of static length with a copy of its body for each row, and a Concat for each scan
-    output.
-    """
+    """Replaces a Scan of static length with a copy of its body per row, and a Concat per scan output."""
     trips = _Trips(op, build)
     scanned = trips.loop.scanned
     lengths = (static_size(rows.whole, rows.axis) for rows in scanned)

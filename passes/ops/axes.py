@@ -12,8 +12,9 @@ from .history import ONE_AXIS_SINCE, SOFTMAXES
 # The default `axis` of the operators for which it is not -1. Concat had one only until opset 4.
 _DEFAULT_AXES = {
     **dict.fromkeys("ArgMax ArgMin Gather GatherElements Scatter ScatterElements".split(), 0),
-    **dict.fromkeys(("Split", "SplitToSequence"), 0),
-    **dict.fromkeys("Concat DequantizeLinear Flatten QuantizeLinear".split(), 1),
+    **dict.fromkeys("LogCumSumExp Split SplitToSequence".split(), 0),
+    **dict.fromkeys("Concat DFT DequantizeLinear Flatten QuantizeLinear".split(), 1),
+    "TensorScatter": -2,
 }
 
 

@@ -74,10 +74,11 @@ def clamp_of(op: Op) -> Clamp | None:
         low, high = 0, most
     elif op.kind == "Clip" and (op.version >= 11 or dtype == DType.FLOAT):
         low, high = Clip.of(op).bounds
-    for data, other in either_order(op) if op.kind in ("Min", "Max") else ():
-        if (bound := number(other)) is not None and broadcasts_into(other.shape, data.shape):
-            x, low, high = (data, bound, most) if op.kind == "Max" else (data, least, bound)
-            break
+    elif op.kind in ("Min", "Max"):
+        for data, other in either_order(op):
+            if (bound := number(other)) is not None and broadcasts_into(other.shape, data.shape):
+                x, low, high = (data, bound, most) if op.kind == "Max" else (data, least, bound)
+                break
     if low is None or high is None or math.isnan(low) or math.isnan(high):
         return None
     return Clamp(x, min(low, high), high)

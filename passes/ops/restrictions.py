@@ -60,7 +60,7 @@ class Restrictions:
     def _offenders(self, ops: Iterable[Op], predicates: Sequence[Predicate]) -> str:
         """Their labels, grouped by their reason."""
         groups: dict[str, list[str]] = {}
-        for op in ops if predicates else ():
+        for op in ops:
             if objection := _first_objection(predicates, op):
                 reason = f"{objection}, and {self.obstacles[op]}" if op in self.obstacles else objection
                 label = f"{op.op_type} in {self.origins[op]}" if op in self.origins else op.label

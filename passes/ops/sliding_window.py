@@ -43,9 +43,9 @@ class SlidingWindow:
             return SlidingWindow(kernel, strides, dilations, pads)
         totals = []
         for size, taps, stride, dilation in zip(image[2:], kernel, strides, dilations, strict=True):
-            last = 0 if stride == 1 else (size - 1) % stride if isinstance(size, int) else None
+            last = (size - 1) % stride if isinstance(size, int) else 0
             # Runtimes disagree on automatic padding that is dilated or negative.
-            if last is None or dilation != 1 or taps - 1 < last:
+            if (stride > 1 and not isinstance(size, int)) or dilation != 1 or taps - 1 < last:
                 return SlidingWindow(kernel, strides, dilations, mode)
             totals.append(taps - 1 - last)
         less, more = tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)

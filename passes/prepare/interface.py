@@ -98,9 +98,9 @@ def _checked_shapes(given: object) -> dict[str, Sequence[int | str | None]]:
 
 
 def _size(dim: int | np.integer | str | None) -> int | str | None:
-    if isinstance(dim, str):
-        return int(dim) if dim.isdecimal() else dim if names_a_size(dim) else None
-    return None if dim is None or dim < 0 else int(dim)
+    if isinstance(dim, str) and not dim.isdecimal():
+        return dim if names_a_size(dim) else None
+    return None if dim is None or int(dim) < 0 else int(dim)
 
 
 def _set_shapes(graph: Region, shapes: Mapping[str, Sequence[int | str | None]]) -> None:

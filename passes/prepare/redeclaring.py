@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from ...ir.clone import Cloner
 from ...ir.core import ABSENT, Op, Port, Region, Value, set_declared, store
-from ...ir.dims import Dim, symbols, unknown
+from ...ir.dims import Dim, symbols
 from ...ir.module import Module
 from ...ir.op import is_opaque
 from ...ir.tracking import Doubt, Edits, outdate_results
 from ...ir.types import Declaration, TensorType, Type, rank_only, retyped
 from ...ir.verifier import verify
 from ..inference.engine import Inference
+from ..inference.facts import unknowns
 from ..ops.control import Iteration
 from ..options import Options
 
@@ -40,9 +41,10 @@ def _outdate_calls(module: Module) -> None:
     """An edit that reaches the outputs of a function reaches the results of its calls."""
     doubts: dict[Region, Doubt] = {}
     for root in [*(function.body for function in module.call_order()), module.graph]:
-        for op in root.walk() if doubts else ():
-            if (callee := module.callee(op)) is not None and callee.body in doubts:
-                outdate_results(op, doubts[callee.body])
+        if doubts:
+            for op in root.walk():
+                if (callee := module.callee(op)) is not None and callee.body in doubts:
+                    outdate_results(op, doubts[callee.body])
         outputs = root.edits.outputs if root.edits else {}
         if reached := [doubt for (region, _), doubt in outputs.items() if region is root]:
             doubts[root] = max(reached)
@@ -131,9 +133,11 @@ def _stack_type(value: Value) -> Type | None:
     """Inference leaves the rank open if a Loop may make no trip, but onnx requires it of an output."""
     op = value.producer
     loop = Iteration.of(op) if op is not None and op.kind == "Loop" and value.shape is None else None
-    for result, row, _ in loop.stacked if loop else ():
+    if loop is None:
+        return None
+    for result, row, _ in loop.stacked:
         if result is value and row.shape is not None:
-            return TensorType(row.dtype, tuple(unknown() for _ in range(len(row.shape) + 1)))
+            return TensorType(row.dtype, unknowns(len(row.shape) + 1))
     return None
 
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import ast
 import fnmatch
 import logging
-import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 import attrs
@@ -20,17 +18,11 @@ from ...ir.errors import OptionError, printable
 from ...ir.region import required_inputs
 from ...ir.tensor import Tensor
 from ...ir.types import Shape, TensorType, static, with_rank
+from ..inference.names import LONGEST_FORMULA, formula
 from ..options import Options
 
 T = TypeVar("T")
 _log = logging.getLogger("onnxlathe")
-_ARITHMETIC: dict[type, Callable[[int, int], int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-}
-_LONGEST_FORMULA = 200
 
 
 def resolved(graph: Region, options: Options) -> Options:
@@ -88,18 +80,12 @@ def _by_dims(graph: Region, dims: Mapping[str, int | str]) -> dict[str, Any]:
     }
     for param, shape in shapes.items():
         for axis, name in enumerate(map(symbol_name, shape)):
-            if (
-                name
-                and name not in sizes
-                and new[param][axis] != name
-                and _is_label(param, axis, shapes, new)
-            ):
+            is_followed = name and name not in sizes and new[param][axis] != name
+            if is_followed and _is_label(param, axis, shapes, new):
                 _log.warning(
-                    "%s",
-                    printable(
-                        f"dimension '{name}' may not be the formula that its name suggests, so it is "
-                        "left unchanged; set it with --dims"
-                    ),
+                    "dimension '%s' may not be the formula that its name suggests, so it is left unchanged; "
+                    "set it with --dims",
+                    printable(str(name)),
                 )
                 new[param][axis] = name
     old = {
@@ -128,27 +114,15 @@ def _followed(name: str | None, sizes: Mapping[str, int | str]) -> int | str | N
     """The value of a dimension with this name: a number, or its formula with known values substituted."""
     if name is None or name in sizes:
         return None if name is None else sizes[name]
-    if not sizes or len(name) > _LONGEST_FORMULA or not re.search(r"[-+*/]", name):
+    if not sizes or len(name) > LONGEST_FORMULA or not re.search(r"[-+*/]", name):
         return name
     words = "|".join(_whole_word(each).pattern for each in sorted(sizes, key=len, reverse=True))
     text = re.sub(words, lambda found: str(sizes[found[0]]), name)
-    try:
-        number = _evaluated(ast.parse(text.strip(), mode="eval").body)
-    except (SyntaxError, ValueError, ZeroDivisionError):
+    if not isinstance(number := formula(text), int):
         return text if names_a_size(text) else name
     if number < 0:
         raise OptionError(f"`dims` makes the dimension '{name}' {number}; give larger sizes")
     return number
-
-
-def _evaluated(node: ast.expr) -> int:
-    if isinstance(node, ast.Constant) and type(node.value) is int:
-        return node.value
-    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-        return -_evaluated(node.operand)
-    if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
-        return _ARITHMETIC[type(node.op)](_evaluated(node.left), _evaluated(node.right))
-    raise ValueError("not arithmetic on whole numbers")
 
 
 def fix_inputs(graph: Region, values: Mapping[str, Any]) -> None:

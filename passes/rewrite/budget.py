@@ -42,8 +42,7 @@ def node_bytes(op: Op) -> int:
 
 
 def released_bytes(ops: Iterable[Op]) -> tuple[int, int]:
-    """The bytes of the constants removed with these ops, and of the largest constant that they read but
-    leave.
+    """The bytes of the constants removed with these ops, and of the largest one that they leave.
 
     Ops that only supplied them with constants are removed too.
     """

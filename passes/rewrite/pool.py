@@ -20,9 +20,10 @@ class ConstantPool:
         """Make a new constant an initializer and return it, or return an equal one."""
         assert value.tensor is not None
         # The model's own constants come first, so that a second run keeps their names.
-        for own in () if self._constants else list(self._root.initializers):
-            if own.uses and not own.kept:
-                self.twin(own)
+        if not self._constants:
+            for own in list(self._root.initializers):
+                if own.uses and not own.kept:
+                    self.twin(own)
         if (twin := self.twin(value)) is not None:
             return twin
         self._root.add_initializer(value, value.tensor)

@@ -54,7 +54,7 @@ def _erase(op: Op, record: Rewrite | None) -> list[Value]:
     """Erase one op, and return the values that lost a use."""
     operands = list(op.operands)
     gone = [op]
-    for region in op.own_regions if op.regions else ():
+    for region in op.own_regions:
         gone += region.walk()
         operands += [output for inner in region.regions() for output in inner.outputs]
     for inner in gone[1:]:

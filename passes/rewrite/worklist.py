@@ -68,8 +68,9 @@ class Worklist:
                 continue
             if op in stale:
                 stale.discard(op)
-                for value in inference.update(op) if inference else ():
-                    queue.push_users(value)
+                if inference is not None:
+                    for value in inference.update(op):
+                        queue.push_users(value)
             if not self._is_held(op):
                 self._visit(op, (every if touched else fresh)[op.kind])
             if run.count == self._cycling and not growing:
@@ -125,8 +126,9 @@ class Worklist:
         for refused, reason in change.refusals:
             for observer in self._run.options.observers:
                 observer.refused(rule.name, refused or op, reason)
-        for observer in () if fired else self._run.on_miss:
-            observer.missed(rule.name, op, reason)
+        if not fired:
+            for observer in self._run.on_miss:
+                observer.missed(rule.name, op, reason)
 
     def _accept(self, rule: Rule, op: Op) -> None:
         run = self._run

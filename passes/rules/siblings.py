@@ -214,9 +214,7 @@ def transpose_before_split(op: Op, build: Rewriter) -> bool:
 
 
 def _frames(part: Shape, axis: int, shape: Shape) -> list[tuple[Shape, Shape]]:
-    """For each axis of a reshaped part along which the parts could be joined, the sizes before
-    and after it.
-    """
+    """The sizes before and after each axis of a reshaped part along which the parts could be joined."""
     outer = product(part[:axis])
     return [(shape[:i], shape[i + 1 :]) for i in range(len(shape)) if product(shape[:i]) == outer]
 

@@ -264,8 +264,9 @@ def _raised(x: Range, exponent: float) -> Range:
             return math.inf
 
     low, high = sorted((lifted(x.least), lifted(x.bound)))
-    # The reciprocal of Exp, or of a long sum, is what brings such a value back.
-    power = 0.0 if not exponent else 1.0 if exponent < 0 and x.power == math.inf else x.power * exponent
+    power = x.power * exponent if exponent else 0.0
+    if exponent < 0 and x.power == math.inf:
+        power = 1.0  # the reciprocal of Exp, or of a long sum, is what brings such a value back
     is_positive = x.low >= 0 or exponent % 2 != 1
     estimate = Range(scale=lifted(x.scale or 1.0), power=power, counts=x.counts)
     return estimate.within(low if is_positive else -high, high)

@@ -189,9 +189,7 @@ def gather_elements(op: Op) -> AxisMap | None:
 
 @maps(*RESIZES)
 def resize(op: Op) -> AxisMap | None:
-    """n c * * -> n c * *. Runtimes are optimized for channels-first images, so no layout
-    changes that order.
-    """
+    """n c * * -> n c * *. Runtimes are fastest with the channels first, so no layout changes that."""
     labels, found = every_axis(op.result), Resize.of(op)
     if (resampled := found.resampled_axes) is None or found.crops:
         return None

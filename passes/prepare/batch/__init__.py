@@ -50,7 +50,9 @@ def rebatch(module: Module, options: Options, simplify: Callable[[], None]) -> N
 
 
 def _check_name(graph: Region, new: Dim, axes: Mapping[Value, int]) -> None:
-    for param in () if isinstance(new, int) else graph.params:
+    if isinstance(new, int):
+        return
+    for param in graph.params:
         if any(size == new and axis != axes.get(param) for axis, size in enumerate(param.shape or ())):
             raise OptionError(f"input '{param.name}' has another dimension named '{new}'; give another name")
 

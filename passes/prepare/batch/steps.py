@@ -72,8 +72,10 @@ def _cost(value: Value, old: Place | None, new: Place) -> int:
         return 0 if new == FRONT or shape[new.axis] == 1 else _REPEATED
     if old == new:
         return _TO_FRONT if new == FRONT else 0
-    cost = _TO_FRONT if new == FRONT else _TO_FIRST_AXIS if new.axis == 0 and shape[0] == 1 else _RESHAPED
-    return cost + _TRANSPOSED * (old.before(shape) != new.before(shape))
+    reordering = _TRANSPOSED * (old.before(shape) != new.before(shape))
+    if new == FRONT:
+        return _TO_FRONT + reordering
+    return (_TO_FIRST_AXIS if new.axis == 0 and shape[0] == 1 else _RESHAPED) + reordering
 
 
 def _choices(batch: Batch, found: AxisMap, given: Places) -> Iterator[Step]:
@@ -86,10 +88,8 @@ def _choices(batch: Batch, found: AxisMap, given: Places) -> Iterator[Step]:
         if spot.axis not in found.mixed and (step := _along(batch, found, given, spot)):
             yield step
     labelled = [index for index, labels in enumerate(found.operands) if labels is not None]
-    for operands in (list(given), labelled) if batch.old == 1 else ():
-        if step := _in_front(batch, found, operands):
-            yield step
-            return
+    if batch.old == 1 and (step := _in_front(batch, found, list(given)) or _in_front(batch, found, labelled)):
+        yield step
 
 
 def _along(batch: Batch, found: AxisMap, given: Places, spot: Place) -> Step | None:

@@ -163,8 +163,10 @@ def _may_lose_zero_sign(op: Op, build: Rewriter) -> bool:
 
 @rule("Where", exact=True)
 def where_decided(op: Op, build: Rewriter) -> Value | None:
-    """Where(true, a, b) -> a, Where(false, a, b) -> b, Where(c, a, a) -> a and Where(c, true, false) -> c,
-    unless the other operands broadcast the result."""
+    """Where(true, a, b) -> a, Where(false, a, b) -> b, Where(c, a, a) -> a and Where(c, true, false) -> c.
+
+    The other operands must not broadcast the result.
+    """
     condition, a, b = op.operands
     if (decided := number(condition)) is not None or a is b:
         chosen = a if decided else b

@@ -99,10 +99,6 @@ def negated_condition(op: Op, build: Rewriter) -> bool:
     negation = op.operand(0).made_by("Not")
     if negation is None or not is_branch(op) or violation(op):
         return False
-    attributes = op.attributes
-    attributes["then_branch"], attributes["else_branch"] = (
-        attributes["else_branch"],
-        attributes["then_branch"],
-    )
+    op.attributes.update(then_branch=op.attributes["else_branch"], else_branch=op.attributes["then_branch"])
     build.set_operands(op, negation.operands)
     return True

@@ -23,8 +23,8 @@ from .formulas import (
     is_safe_factor,
     polynomial,
     products_around,
+    replace_result,
     scalar,
-    substitute,
 )
 
 # onnxruntime has neither Gelu nor HardSigmoid for doubles.
@@ -49,7 +49,7 @@ def _finish(build: Rewriter, whole: Product, known: dict[Value, int], ideal: flo
         fused = build.op("Mul", fused, factor)
     if not is_about(whole.coefficient, ideal, whole.value.dtype):
         fused = build.op("Mul", fused, build.constant(whole.coefficient / ideal, whole.value.dtype))
-    return substitute(build, whole.value, fused)
+    return replace_result(build, whole.value, fused)
 
 
 @rule("Erf", since=9)
@@ -63,7 +63,7 @@ def gelu_gate_of_erfc(op: Op, build: Rewriter) -> bool:
         return False
     root, one = (build.constant(each, op.result.dtype) for each in (math.sqrt(2), 1))
     erf = build.op("Erf", build.op("Div", argument.x, root))
-    return substitute(build, gate.result, build.op("Add", erf, one))
+    return replace_result(build, gate.result, build.op("Add", erf, one))
 
 
 @rule("Erf", "Tanh", since=20)

@@ -18,7 +18,7 @@ from ...ops.positive import is_filled
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .attention_masks import Mask, Step, plan_mask
-from .formulas import build_before, is_safe_factor, position, scaled, substitute
+from .formulas import build_before, is_safe_factor, position, replace_result, scaled
 from .layouts import View, earliest
 
 _MAX_MASKS, _MAX_FACTORS = 3, 3
@@ -231,5 +231,5 @@ def attention(op: Op, build: Rewriter) -> bool:
             kv_num_heads=heads,
             softmax_precision=None if each.softmax_dtype == each.dtype else int(each.softmax_dtype),
         )
-        substitute(build, each.value, cast(build, fused, each.value.dtype))
+        replace_result(build, each.value, cast(build, fused, each.value.dtype))
     return True

@@ -11,6 +11,7 @@ is therefore centred: the largest element of each row is subtracted, which chang
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Hashable, Sequence
 
 import attrs
@@ -65,7 +66,8 @@ def _interval(value: Value, depth: int = _DEPTH) -> tuple[float, float]:
 def _combined(kind: str, a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
     if kind == "Where":
         return _hull([*a, *b])
-    return _hull([p * q if kind == "Mul" else p + q if kind == "Add" else p - q for p in a for q in b])
+    function = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}[kind]
+    return _hull([function(p, q) for p in a for q in b])
 
 
 def _hull(numbers: Sequence[float]) -> tuple[float, float]:

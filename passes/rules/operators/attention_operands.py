@@ -14,7 +14,7 @@ from ...ops.traits import RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .attention_masks import causal_diagonal
-from .formulas import substitute
+from .formulas import replace_result
 from .layouts import View, earliest, ordered, sizes_of
 
 _MAX_STEPS = 8
@@ -93,7 +93,9 @@ def _measure_parts(build: Rewriter, measure: Op, past: Value, new: Value) -> Non
     build.at(measure)
     weights = build.constant([0, 0, 1, 0][measure.attr("start") : measure.attr("end")], DType.INT64)
     growth = build.op("Mul", sizes_of(build, (new, (new.shape or ()).index(length))), weights)
-    substitute(build, measure.result, build.op("Add", build.op("Shape", past, **measure.attributes), growth))
+    replace_result(
+        build, measure.result, build.op("Add", build.op("Shape", past, **measure.attributes), growth)
+    )
 
 
 @rule("Attention", since=23)
@@ -124,7 +126,7 @@ def attention_cache(op: Op, build: Rewriter) -> bool:
     build.at(op)
     results = build.multi("Attention", 3, q, k, v, op.operand(3), past_k, past_v, **op.attributes)
     for old, new in zip((op.result, keys, values), results, strict=True):
-        substitute(build, old, new)
+        replace_result(build, old, new)
     return True
 
 

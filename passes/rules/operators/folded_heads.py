@@ -13,7 +13,7 @@ from ...ops.traits import BROADCASTING, RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .attention import attention
-from .formulas import scaled, substitute
+from .formulas import replace_result, scaled
 from .layouts import sizes_of
 
 # How many masks and factors may lie between a product and its Softmax.
@@ -94,7 +94,7 @@ def _unfold(found: _Folded, build: Rewriter, *, transposed: bool) -> None:
         build.at(measure)
         sizes = sizes_of(build, (x, 0), (found.shared, 1), (x, 2), (found.shared, 3))
         factors = build.constant([1, 1, found.times, 1], DType.INT64)
-        substitute(build, measure.result, build.op("Mul", sizes, factors))
+        replace_result(build, measure.result, build.op("Mul", sizes, factors))
     build.at(found.unfold)
     shared = build.op("Transpose", found.shared, perm=_SWAP) if transposed else found.shared
     shared = _repeated(shared, found.times, build)
@@ -102,7 +102,7 @@ def _unfold(found: _Folded, build: Rewriter, *, transposed: bool) -> None:
     result = build.op("MatMul", x, shared)
     if found.factor != 1:
         result = build.op("Mul", result, build.constant(found.factor, result.dtype))
-    substitute(build, found.unfold.result, result)
+    replace_result(build, found.unfold.result, result)
     # The op is erased only once the rule returns, and until then it must not count as a user.
     build.set_operands(found.fold, [])
 

@@ -60,7 +60,7 @@ def scaled(op: Op | None) -> tuple[Value, float] | None:
     return None
 
 
-def substitute(build: Rewriter, old: Value, new: Value) -> bool:
+def replace_result(build: Rewriter, old: Value, new: Value) -> bool:
     """Replace the end of a pattern that was matched from an op in its middle."""
     assert old.producer is not None
     build.replace_op(old.producer, [new])
@@ -181,7 +181,9 @@ def _evaluate(kind: str, a: tuple[float, ...], b: tuple[float, ...]) -> tuple[fl
         return _times(a, b)
     if kind == "Div":
         return _times(a, (1 / b[0],)) if len(b) == 1 and b[0] else None
-    return _times(a, a) if b == (2,) else _times(a, _times(a, a)) if b == (3,) else None
+    if b == (2,):
+        return _times(a, a)
+    return _times(a, _times(a, a)) if b == (3,) else None
 
 
 def _times(a: tuple[float, ...], b: tuple[float, ...]) -> tuple[float, ...]:

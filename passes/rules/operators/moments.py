@@ -88,9 +88,7 @@ def corrected_variance(root: Op) -> tuple[Value, Value] | None:
 
 
 def normalizations(root: Op, *, centered: bool) -> list[Normalized]:
-    """The normalizations that use this Sqrt or Pow, each including more of the scale and shift
-    that follow.
-    """
+    """The normalizations that use this Sqrt or Pow, each with more of the scale and shift that follow."""
     exponent = 0.5 if root.kind == "Sqrt" else scalar(root, 1)
     padded = _without_epsilon(root.operands[0]) if exponent in (0.5, -0.5) else None
     variance = _variance(padded[0]) if padded else None

@@ -19,7 +19,7 @@ from ...ops.traits import RESHAPES
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .formulas import build_before, scalar, substitute
+from .formulas import build_before, replace_result, scalar
 from .moments import Normalized, corrected_variance, normalizations, spans, with_shift
 
 # These operators hold their statistics and epsilon in float32, so doubles would lose precision.
@@ -71,15 +71,13 @@ def _fuse(
         build.refuse(f"the scale that {kind} needs would exceed the size budget")
         return False
     build_before(build, norm.value)
-    operands = [
-        build.constant(np.full(sizes, neutral), dtype)
-        if given is None
-        else given
-        if given.shape == sizes
-        else build.op("Reshape", given, shape=sizes)
-        for given, neutral in parameters
-    ]
-    return substitute(build, norm.value, build.op(kind, norm.x, *operands, axis=axis, epsilon=norm.epsilon))
+    operands = []
+    for given, neutral in parameters:
+        value = given or build.constant(np.full(sizes, neutral), dtype)
+        operands.append(value if value.shape == sizes else build.op("Reshape", value, shape=sizes))
+    return replace_result(
+        build, norm.value, build.op(kind, norm.x, *operands, axis=axis, epsilon=norm.epsilon)
+    )
 
 
 def _is_trailing(norm: Normalized) -> bool:
@@ -178,14 +176,14 @@ def channels_last_group_normalization(op: Op, build: Rewriter) -> bool:
     for kind, parameter in (("Mul", norm.scale), ("Add", norm.shift)):
         if parameter is not None:
             y = build.op(kind, y, build.op("Reshape", parameter, shape=[groups * size, 1, *rest]))
-    return substitute(build, join.result, build.op("Transpose", y, perm=[0, *range(2, rank), 1]))
+    return replace_result(build, join.result, build.op("Transpose", y, perm=[0, *range(2, rank), 1]))
 
 
 @rule("Sqrt", "Pow", since=7)
 def variance_of_centered(op: Op, build: Rewriter) -> bool:
     """Max(mean(d * d) - mean(d)**2, 0) + e -> mean(d * d) + e under a square root, where d = x - mean(x)."""
     found = corrected_variance(op) if op.result.dtype in (*_TYPES, DType.DOUBLE) else None
-    return found is not None and substitute(build, *found)
+    return found is not None and replace_result(build, *found)
 
 
 @introduces("RMSNormalization")

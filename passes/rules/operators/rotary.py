@@ -13,7 +13,7 @@ from ...ops.portability import introduces
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .formulas import build_before, position, substitute
+from .formulas import build_before, position, replace_result
 from .layouts import size_ops, sizes_of
 from .rotations import Rotation, has_one_angle_per_pair, joined, part, rotation, width
 
@@ -23,7 +23,9 @@ def _length_axis(found: Rotation) -> int | None:
     shape = found.value.shape or ()
     if len(shape) == 3:
         return 1
-    for heads, length in ((1, 2), (2, 1)) if len(shape) == 4 else ():
+    if len(shape) != 4:
+        return None
+    for heads, length in ((1, 2), (2, 1)):
         tables = (table.shape or () for table in (found.cos, found.sin))
         if isinstance(shape[heads], int) and shape[heads] and all(_size(t, heads - 4) == 1 for t in tables):
             return length
@@ -73,11 +75,8 @@ def _table_ops(found: Rotation, axis: int) -> int:
 
 
 def _table(build: Rewriter, table: Value, found: Rotation, axis: int) -> Value:
-    heads, expand, total = (
-        _heads_axis(table, found, axis),
-        _needs_expand(table, found, axis),
-        width(table) or 0,
-    )
+    heads, expand = _heads_axis(table, found, axis), _needs_expand(table, found, axis)
+    total = width(table) or 0
     if heads is not None:
         table = build.op("Squeeze", table, axes=[heads])
     if found.doubled:
@@ -131,7 +130,7 @@ def rotary_embedding(op: Op, build: Rewriter) -> bool:
     # Backwards, since one rotation's result may be the next one's operand.
     for each in reversed(group):
         build_before(build, each.value)
-        substitute(build, each.value, _rotate(build, each, axis, tables))
+        replace_result(build, each.value, _rotate(build, each, axis, tables))
     return True
 
 

@@ -28,9 +28,7 @@ def keeps_order(op: Op) -> bool:
 
 
 def _with_same_target(op: Op, source: Value, build: Rewriter) -> Value | None:
-    """A Reshape's target can be reused for another operand, unless a 0 in it would copy a different
-    dimension.
-    """
+    """A Reshape's target also serves another operand, unless a 0 in it would copy another dimension."""
     if op.kind != "Reshape":
         return None
     reshape = Reshape.of(op)

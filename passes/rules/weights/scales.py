@@ -37,8 +37,9 @@ _ZERO_BY_DEFAULT = {
 @introduces("stateless GRU")
 @rule(*_ZERO_BY_DEFAULT)
 def zero_bias(op: Op, build: Rewriter) -> bool:
-    """Conv(x, w, 0) -> Conv(x, w). It also removes other zero biases, and a recurrent layer's zero initial
-    state.
+    """Conv(x, w, 0) -> Conv(x, w).
+
+    It also removes other zero biases, and a recurrent layer's zero initial state.
     """
     if op.kind == "Gemm" and not math.isfinite(op.attr("beta", 1.0)):
         return False

@@ -19,7 +19,7 @@ from ...ops.reshaping import Reshaper, reshape_plan
 from ...ops.traits import BROADCASTING, UNARY
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from ..operators.formulas import build_before, scaled, substitute
+from ..operators.formulas import build_before, replace_result, scaled
 from ..operators.layouts import ordered
 
 _MAX_STEPS = 6
@@ -170,7 +170,7 @@ def grouped_product(op: Op, build: Rewriter) -> bool:
     build_before(build, end)
     rows = _replay(before, _folded(q, heads // found.times, found.times, build), build)
     folded = build.op("MatMul", rows, found.once(build), name=op.name)
-    return substitute(build, end, _unfolded(_replay(after, folded, build), q, build))
+    return replace_result(build, end, _unfolded(_replay(after, folded, build), q, build))
 
 
 def _broadcasts_itself(narrow: Shape, wide: Shape, other: Shape, *, is_second: bool) -> bool:

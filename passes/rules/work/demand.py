@@ -113,9 +113,7 @@ class Demand:
 
 
 def _concatenated(op: Op, cut: Cut) -> Narrowed | None:
-    """A Concat along the cut axis reads a part of each operand, and drops operands that
-    contribute nothing.
-    """
+    """A Concat along the cut axis reads a part of each operand, and drops those that give it nothing."""
     if op.kind != "Concat" or op_axis(op) != cut.axis:
         return None
     if (found := sections(op)) is None or not isinstance(cut.part, Positions):

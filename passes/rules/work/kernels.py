@@ -79,9 +79,7 @@ class Kernel:
         return attrs.evolve(self, groups=groups, read=read)
 
     def plus(self, others: Sequence[tuple[Kernel, Array]]) -> Kernel:
-        """The sum with other kernels that have as many groups, each given with the taps of this one that it
-        covers.
-        """
+        """The sum with kernels of as many groups. Each comes with the taps of this one that it covers."""
 
         def read(rows: Array, columns: Array) -> Array:
             total = self.read(rows, columns).astype(np.float64)

@@ -1,6 +1,4 @@
-"""Layers that map the channels of each position independently, so that they can move past changes of
-position.
-"""
+"""Layers that map the channels of each position independently, and so can move past changes of position."""
 
 from __future__ import annotations
 

@@ -7,10 +7,24 @@ from harness import parse, run
 from single_op import one_op, sample
 
 import onnxlathe
+from onnxlathe.ir.core import Op
 from onnxlathe.passes.ops import traits
+from onnxlathe.passes.ops.axes import stated_axis
 from onnxlathe.passes.ops.effects import is_deterministic
 
 SCHEMAS = [s for s in onnx.defs.get_all_schemas_with_history() if s.domain in ("", "ai.onnx.ml")]
+
+
+AXIS_DEFAULTS = [
+    pytest.param(schema, default.i, id=f"{schema.name}-{schema.since_version}")
+    for schema in SCHEMAS
+    if "axis" in schema.attributes and (default := schema.attributes["axis"].default_value).name
+]
+
+
+@pytest.mark.parametrize(("schema", "default"), AXIS_DEFAULTS)
+def test_the_default_axis_is_that_of_the_schema(schema, default):
+    assert stated_axis(Op(schema.name, version=schema.since_version)) == default
 
 
 def test_each_operator_exists_and_has_one_row():
