@@ -76,9 +76,9 @@ class Lowering:
                 sort_region(region)
         for training in proto.training_info:
             self._pinned.update(_strings(training))
-        module.extra = rest(
-            proto, "graph", "functions", "opset_import", *["ir_version"] * bool(proto.ir_version)
-        )
+        if proto.ir_version:  # a 0 that the file states is not written from the module
+            proto.ClearField("ir_version")
+        module.extra = rest(proto, "graph", "functions", "opset_import")
         module.external_data = self._tensors.saw_external
         module.reserved, module.pinned = self._names | self._pinned, self._pinned
         return module

@@ -17,8 +17,6 @@ from .tensor import Tensor
 from .tracking import Doubt, Draft, edits_of, take_edits, typed
 from .types import Declaration, TensorType, Type
 
-__all__ = ["Builder", "check_regions", "make_attribute", "tensor_type"]
-
 
 def tensor_type(dtype: DType, shape: Sequence[Dim | str | None] | None = None) -> TensorType:
     """A tensor type. In the shape, a string names a dimension and None is an unknown dimension."""

@@ -56,7 +56,8 @@ class PassManager:
 
             conversion = Float16(module, options)
             self._float16 = attrs.evolve(FLOAT16, function=conversion.convert)
-            self._run.on_rewrite += [conversion] * bool(options.keep_float32)
+            if options.keep_float32:
+                self._run.on_rewrite.append(conversion)
         self._worklists: list[Worklist] = []
         self._active: list[Rule] = []
         self._faults = Faults()

@@ -202,7 +202,7 @@ def select(options: Options, *, lowering: bool = False) -> list[Pass]:
                 f"unknown pass or rule '{name}'; the passes are {', '.join(each.name for each in passes)}, "
                 f"{SETTLE}, and the rules are {', '.join(r.name for each in passes for r in each.rules)}"
             )
-    skipped = _with_their_rules([*options.skip, *[INLINE] * options.keep_functions], passes)
+    skipped = _with_their_rules([*options.skip, INLINE] if options.keep_functions else options.skip, passes)
     enabled = _with_their_rules(options.enable, passes) | set(map(plain, options.passes or ()))
     if options.passes is not None:
         passes = [by_name[plain(name)] for name in options.passes if plain(name) != SETTLE]

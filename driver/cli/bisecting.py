@@ -72,8 +72,9 @@ def _flag(name: str) -> str:
 def _advice(args: argparse.Namespace, culprit: Culprit) -> list[str]:
     if culprit.reproducer is None or culprit.rule is None:
         return []
-    words = ["onnxlathe", *["bisect"] * (args.judge is not None), culprit.reproducer]
-    words += ["--passes", culprit.rule, *["--exact"] * args.exact, *["--float16"] * args.float16]
+    words = ["onnxlathe"] if args.judge is None else ["onnxlathe", "bisect"]
+    words += [culprit.reproducer, "--passes", culprit.rule]
+    words += [_flag(name) for name in ("exact", "float16") if getattr(args, name)]
     for name in ("enable", "plugin", "custom_ops"):
         words += [word for each in getattr(args, name) or () for word in (_flag(name), each)]
     for name in ("value_info", "size_threshold", "rtol", "atol"):

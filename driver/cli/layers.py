@@ -38,7 +38,8 @@ def as_text(trace: Trace) -> str:
     elif not layers:
         lines.append("The models have no tensor name in common.")
     rows = [("Tensor", "Op", "Error", "Local error", ""), *(_row(layer, first) for layer in shown)]
-    return "\n\n".join([*[table("<<>><", rows)] * bool(shown), "\n".join(map(printable, lines))])
+    text = "\n".join(map(printable, lines))
+    return f"{table('<<>><', rows)}\n\n{text}" if shown else text
 
 
 def _origin(layer: Layer) -> str:

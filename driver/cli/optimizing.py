@@ -48,12 +48,15 @@ def run(args: argparse.Namespace) -> int:
     watchers, before = Watchers(args, module, options), figures(module, module.source_size)
     written: list[str] = []
     work = MultiplyAdds()
-    observers = [*watchers.observers, *[work] * (args.json or not args.quiet)]
+    observers = list(watchers.observers)
+    if args.json or not args.quiet:
+        observers.append(work)
     with Bar(not args.quiet and not watchers.prints) as bar:
         if bar.enabled:
             bar.begin("optimizing", PassManager(module, Options.of(options)).stage_count)
+            observers.append(bar)
         try:
-            optimize(module, observers=[*observers, *[bar] * bar.enabled], **options)
+            optimize(module, observers=observers, **options)
         except RuleFailure as failure:
             raise RuleError(f"{failure}, or get a reproducer from `onnxlathe bisect`") from failure
         verdict = _check(args, module, options, bar) if args.check else None

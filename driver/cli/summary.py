@@ -45,7 +45,8 @@ def comparison(titles: tuple[str, str], first: dict[str, Any], second: dict[str,
         rows.append(("Size", *map(size_text, sizes), percent(*sizes)))
     work = first.get("multiply_adds"), second.get("multiply_adds")
     if isinstance(work[0], int) and isinstance(work[1], int):
-        rows += [("Multiply-adds", work[0], work[1], percent(work[0], work[1]))] * any(work)
+        if any(work):
+            rows.append(("Multiply-adds", work[0], work[1], percent(work[0], work[1])))
         return table("<>>>", rows)
     return "\n\n".join(filter(None, [table("<>>>", rows), _formulas(titles, work)]))
 

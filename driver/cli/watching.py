@@ -65,7 +65,8 @@ class Watchers:
             self._report.write(self._args.report)
 
     def texts(self) -> list[str]:
-        return [str(each) for each in [*[self._stats] * self._args.stats, *self._stories]]
+        stories = list(map(str, self._stories))
+        return [str(self._stats), *stories] if self._args.stats else stories
 
     def data(self) -> dict[str, Any]:
         stats = self._stats.to_dict() if self._stats else {}

@@ -56,7 +56,8 @@ class Explain(Observer):
         events = []
         if rewrite.op is not None and self._concerns(rewrite.rule, rewrite.op):
             self._attempts[rewrite.rule].fired += 1
-            events += [f"fired on {printable(rewrite.op.label)}"] * self._is_rule
+            if self._is_rule:
+                events.append(f"fired on {printable(rewrite.op.label)}")
         for value in list(followed):
             if value in replaced:
                 del followed[value]

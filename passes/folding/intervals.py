@@ -68,7 +68,7 @@ def is_unrounded(op: Op, entry: Entry) -> bool:
 def bounded(op: Op, entry: Entry, operands: Sequence[Interval | None]) -> Interval:
     """Bounds on an op's result. They are so narrow that an elementwise op is monotone between them."""
     uncertain = [index for index, each in enumerate(operands) if each is not None and not each.is_exact]
-    corners: list[tuple[int, ...]] = [(0,) * len(uncertain), (1,) * len(uncertain)][: 1 + bool(uncertain)]
+    corners: list[tuple[int, ...]] = [(0,) * len(uncertain), (1,) * len(uncertain)] if uncertain else [()]
     if uncertain and op.kind not in PICKING:
         is_elementwise = op.kind in UNARY | BROADCASTING | {"CastLike"}
         require(is_elementwise and len(uncertain) <= _MAX_UNCERTAIN, "its error has no known bound")

@@ -58,8 +58,11 @@ def _split(op: Op) -> Inferred:
     axis, keep = axis_of(stated_axis(op), len(x.shape)), op.attr("keepdims", 1)
     if op.operand(1) is not ABSENT and not keep and op.operand(1).rank != 1:
         return SequenceType(like(x, None))  # onnxruntime heeds keepdims here, the specification does not
-    middle = (unknown(),) if op.operand(1) is not ABSENT else (1,) * keep
-    return SequenceType(static_only(like(x, with_axis(x.shape, axis, *middle))))
+    if op.operand(1) is not ABSENT:
+        shape = with_axis(x.shape, axis, unknown())
+    else:
+        shape = with_axis(x.shape, axis, 1) if keep else with_axis(x.shape, axis)
+    return SequenceType(static_only(like(x, shape)))
 
 
 @infers("ConcatFromSequence")

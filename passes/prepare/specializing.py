@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import attrs
 import numpy as np
 
+from ...ir.conversion import tensor_of
 from ...ir.core import Region, Value, declared_type
 from ...ir.dims import MAX_SIZE, names_a_size, symbol_name
 from ...ir.dtypes import DType
@@ -147,19 +148,11 @@ def _tensor(param: Value, data: object) -> Tensor:
             f"input '{param.name}' is not a tensor of a plain type, so it cannot be given a value"
         )
     try:
-        given = np.asarray(data)
-        with np.errstate(all="ignore"):
-            array = given.astype(dtype.numpy)
-        is_text = given.dtype.kind in "OSU"
-        fits = is_text == (dtype == DType.STRING) and (
-            array.dtype.kind not in "biu" or (array == given).all()
-        )
-    except (TypeError, ValueError, OverflowError):
-        fits = False
-    if not fits:
+        array = tensor_of(np.asarray(data), dtype).array()
+    except (OptionError, ValueError):
         raise OptionError(
             f"input '{param.name}' takes {dtype.name.lower()}, not {data!r:.60}; give such values"
-        )
+        ) from None
     if shape is None:
         return Tensor.of(array, dtype)
     if (sizes := static(shape)) is not None and array.ndim < max(len(shape), 2):

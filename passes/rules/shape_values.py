@@ -166,7 +166,9 @@ class _Deriver:
         )
         if offsets is None or any(abs(number) > INT64_MAX for number in (*offsets, *scales)):
             return None
-        steps = [("Mul", scales)] * (set(scales) != {1}) + [("Add", list(offsets))] * any(offsets)
+        steps = [] if set(scales) == {1} else [("Mul", scales)]
+        if any(offsets):
+            steps.append(("Add", list(offsets)))
 
         def make(result: Value) -> Value:
             for kind, numbers in steps:

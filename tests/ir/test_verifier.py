@@ -5,7 +5,7 @@ from harness import parse
 
 import onnxlathe
 from onnxlathe.ir import ABSENT, Region, verify
-from onnxlathe.ir.builder import make_attribute
+from onnxlathe.ir.conversion import make_attribute
 
 SOURCE = parse("""g (bool c, float x) => (float y) {
     a = Neg(x)

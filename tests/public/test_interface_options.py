@@ -224,3 +224,12 @@ def test_generated_integers_stay_where_the_source_is_finite():
         a = Mul(x, k)  p = Softmax(a)  y = Log(p) }""")
     assert "LogSoftmax" in op_types(optimize(model, io_types={"x": "uint8"}))
     assert onnxlathe.debug.bisect(model, io_types={"x": "uint8"}) is None
+
+
+def test_a_value_that_overflows_its_input_is_refused():
+    model = parse("g (float16[2] x, float16 fill) => (float16[2] y) { y = Add(x, fill) }")
+    with pytest.raises(OptionError, match="input 'fill' takes float16"):
+        optimize(model, input_values={"fill": -1e9})
+    result = optimize(model, input_values={"fill": -np.inf})
+    (y,) = session(result).run(None, {"x": np.ones(2, np.float16)})
+    np.testing.assert_array_equal(y, [-np.inf, -np.inf])

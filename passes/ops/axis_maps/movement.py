@@ -51,7 +51,7 @@ def _groups(a: Shape, b: Shape) -> list[tuple[int, int]]:
     a, b = a[sum(i for i, _ in front) :], b[sum(j for _, j in front) :]
     back = list(_common_groups(a[::-1], b[::-1]))[::-1]
     rest = len(a) - sum(i for i, _ in back), len(b) - sum(j for _, j in back)
-    return [*front, *[rest] * any(rest), *back]
+    return [*front, rest, *back] if any(rest) else front + back
 
 
 @maps(*RESHAPES)

@@ -62,9 +62,8 @@ def _reshape(batch: Batch, op: Op, given: Places) -> Step:
     places = [at for at in batch.places(shape, old.before(source)) if batch.old > 1 or can_move(shape, at)]
     choices = [(old, new) for new in _ranked(shape, places)]
     if batch.old == 1:
-        choices += [
-            (old if old.before(source) == 1 else FRONT, new) for new in (Place(0), FRONT)[not shape :]
-        ]
+        start = old if old.before(source) == 1 else FRONT
+        choices += [(start, Place(0)), (start, FRONT)] if shape else [(start, FRONT)]
     for before, after in choices:
         plan = reshape_plan(batch.shape(source, before), batch.shape(shape, after), op.version)
         if plan is not None:
@@ -142,7 +141,8 @@ def _target(op: Op, old: Place, new: Place) -> Callable[[BatchBuilder, Sequence[
                     dim if isinstance(dim, int) else build.size(operands[0], source, old, source.index(dim))
                 )
             sizes.append(build.scaled(size) if axis == new.axis and size != -1 else size)
-        sizes = [build.count] * (new == FRONT) + sizes
+        if new == FRONT:
+            sizes.insert(0, build.count)
         if not open_:
             return [build.reshape(operands[0], sizes)]
         return [build.op("Reshape", operands[0], build.vector(sizes), allowzero=op.attr("allowzero"))]
