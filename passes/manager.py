@@ -162,8 +162,7 @@ class PassManager:
             if self._restrictions and not self._run.exhausted:
                 copy_outputs(self._module, self._restrictions)
                 self._restrictions.warn(self._module.walk())
-            interface.finish(self._module, self._options)
-            self._faults.finish(self._module)
+            interface.finish(self._module, self._options, has_fault=self._faults.finish())
 
     def _lower(self) -> None:
         """Decompose at the module's own opset, so that it is valid after every rewrite, and then convert it.

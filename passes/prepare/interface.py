@@ -149,10 +149,11 @@ def _freeze(graph: Region) -> None:
     graph.set_params(required_inputs(graph))
 
 
-def finish(module: Module, options: Options) -> None:
+def finish(module: Module, options: Options, *, has_fault: bool) -> None:
     """Correct the declarations that are stale, that new input shapes outdate, or that hold a -1.
 
     An output of the main graph also gets the numbers that inference found for its other dimensions.
+    If the model `has_fault` in code that never runs, inferred shapes would expose it, so none is added.
     """
     reshaped = bool(options.input_shapes)
     for region in module.graph.regions():
@@ -166,6 +167,9 @@ def finish(module: Module, options: Options) -> None:
             for port, value in zip(region.ports, region.outputs, strict=True)
         ]
 
+    if has_fault:
+        module.value_info_mode = "none"
+        return
     graph = module.graph
     inputs = {dim for param in graph.params for dim in param.shape or ()}
     graph.ports = [

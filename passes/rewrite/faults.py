@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from ...ir.analysis.capture import reads
 from ...ir.analysis.control import is_branch
 from ...ir.core import Op, Region, Value
-from ...ir.module import Module, opsets_of
+from ...ir.module import opsets_of
 from ..inference.lattice import contradicts
 from .worklist import Worklist
 
@@ -42,12 +42,11 @@ class Faults:
                 worklist.queue.push(value.producer)
                 worklist.queue.push_users(value)
 
-    def finish(self, module: Module) -> None:
-        """Inferred shapes would also expose a fault that remains in the model."""
-        if self._held:
-            module.value_info_mode = "none"
+    def finish(self) -> bool:
+        """Release all values, and tell whether a fault remains in the model."""
         for value in self._held:
             value.kept = False
+        return bool(self._held)
 
 
 def _differing_branches(root: Region) -> list[Op]:

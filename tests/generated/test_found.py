@@ -168,6 +168,15 @@ def test_no_fold_shows_that_the_branches_of_an_old_if_differ():
     check(model, opset=8)
 
 
+def test_no_declared_output_shows_that_the_branches_of_an_old_if_differ():
+    model = """g (bool c, float[n, 1] x) => (float[?, ?] e, float[?, ?] y) {
+        s = Shape(x) r = Abs(s) e = ConstantOfShape(r)
+        y = If(c) <else_branch = a () => (float[] q) { q = Neg(e) },
+                   then_branch = b () => (float[] p) { p = Concat <axis = 1> (e, e) }>
+    }"""
+    check(model, opset=10)
+
+
 def test_a_loop_of_constants_whose_body_holds_a_shared_constant():
     model = """g () => (float[1] y) <int64 n = {2}, float[1] s = {3}> {
         y = Loop(n, , s) <body = b (int64 i, bool c, float[1] p) => (bool d, float[1] q)
