@@ -21,7 +21,6 @@ from .frontend.loading import lower
 from .ir.errors import ModelError, OptionError
 from .ir.module import Module
 from .ir.verifier import verify
-from .passes.inference.names import named_sum
 from .passes.observer import Observer, Rewrite
 from .passes.options import Options
 from .passes.pipeline import available, plain
@@ -199,9 +198,8 @@ def make_feeds(model: ModelProto, trial: int) -> dict[str, Any]:
     def size(dim: onnx.TensorShapeProto.Dimension) -> int:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return dim.dim_value
-        plain = {name: drawn(name) for name in map(str.strip, dim.dim_param.split("+")) if name in names}
-        total = named_sum(dim.dim_param, plain)
-        return total if isinstance(total, int) else drawn(dim.dim_param or object())
+        terms = [term.strip() for term in dim.dim_param.split("+")]
+        return sum(map(drawn, terms)) if names.issuperset(terms) else drawn(dim.dim_param or object())
 
     def drawn(name: object) -> int:
         return sizes.setdefault(name, _SIZES[(trial - len(sizes)) % len(_SIZES)] if trial else 2 + len(sizes))

@@ -18,6 +18,7 @@ from ..ops.traits import LAYERS
 from ..rewrite.budget import released_bytes
 from ..rewrite.rewriter import Rewriter
 from .cancellation import can_defer, can_distribute, can_round, can_scale, can_shift
+from .growth import SPREADS, spreads
 from .maps import Affine, is_power_of_two, is_within_range
 
 # For other constants, such as embeddings, saving one op is not worth rewriting more bytes than this.
@@ -77,6 +78,11 @@ def _keeps_precision(edit: Edit, root: Op) -> bool:
     return all(can_round(each, last) for each in (root, *sums))
 
 
+def _spreads_weights(edit: Edit, root: Op) -> bool:
+    factors = (change for index, change in edit.operands.items() if index < 2 and edit.op.operand(index).tensor)
+    return any(isinstance(change, Affine) and spreads(edit.op, change.scale, root) for change in factors)
+
+
 def mapped(tensor: Tensor, affine: Affine) -> Tensor:
     """The map in the tensor's own type, so that a large weight is not widened."""
     scales, shifts = affine.scales, affine.shifts
@@ -130,6 +136,9 @@ def carry_out(build: Rewriter, root: Op, edits: Sequence[Edit], moved: dict[Valu
     The copies read `moved[value]` instead of a value, and their changed results are added to `moved`. Their
     other results replace the old ones at once.
     """
+    if any(_spreads_weights(edit, root) for edit in edits):
+        build.refuse(SPREADS, root)
+        return False
     if not all(_keeps_precision(edit, root) for edit in edits):
         build.refuse("merging the constants would lose precision through cancellation", root)
         return False

@@ -14,6 +14,7 @@ from ..ops.history import BATCHED_GEMM_SINCE
 from ..ops.layers import padded_axes
 from .cancellation import can_cancel
 from .edits import Edit, bias_change, can_map
+from .growth import can_rescale
 from .maps import Affine
 
 
@@ -95,13 +96,16 @@ def is_matrix_product(op: Op) -> bool:
 
 
 def _gemm(op: Op, scale: Array, axis: int, on_bias: Affine) -> Edit | None:
-    """A Gemm with a scale along one axis of the untransposed B, and a map on `beta * C`."""
+    """A Gemm with a scale along one axis of the untransposed B, and a map on `beta * C`.
+
+    Axis 0 takes a scale from A. As `alpha` it would be applied only after the products, which could overflow.
+    """
     if not is_matrix_product(op):
         return None
     operands: dict[int, Affine | Tensor] = {}
     attributes: dict[str, float | None] = {}
     # The attributes are floats, which would round the scale of a model in doubles.
-    as_attribute = op.result.dtype == DType.FLOAT and not scale.ndim
+    as_attribute = op.result.dtype == DType.FLOAT and not scale.ndim and (axis == 1 or can_rescale(scale))
     if as_attribute and scale != 1:
         attributes["alpha"] = op.attr("alpha", 1.0) * float(scale)
     elif (scale != 1).any():

@@ -15,6 +15,7 @@ from ..ops.layers import is_inference_norm
 from ..rewrite.rewriter import Rewriter
 from . import into_layers
 from .edits import Edit, can_map, carry_out
+from .growth import OVERFLOWS, can_grow, can_rescale, keeps_magnitude
 from .maps import Affine, coefficients, is_invertible, is_power_of_two
 from .through_ops import commuted
 
@@ -186,6 +187,23 @@ class _Search:
         return None
 
 
+def _stays_in_range(edits: Sequence[Edit]) -> bool:
+    """Whether each value that the edits scale stays about as large as it was, or as the last one is."""
+    covered = set(edits[-1].changed)
+    for edit in reversed(edits):
+        op = edit.op
+        is_covered = keeps_magnitude(op) and covered.issuperset(edit.changed)
+        allows = can_rescale if op.kind in ("Mul", "Div", "MatMul") else can_grow
+        for index, change in edit.operands.items():
+            if not isinstance(change, Affine) or op.operand(index).tensor is not None:
+                continue
+            if is_covered:
+                covered.add(op.operand(index))
+            elif not allows(change.scale):
+                return False
+    return True
+
+
 def absorb_upstream(
     build: Rewriter, root: Op, value: Value, affine: Affine, kinds: Collection[str] | None = None
 ) -> Value | None:
@@ -198,4 +216,9 @@ def absorb_upstream(
     if value.sole_user is None or not search.want(wanted, value, affine):
         return None
     edits, moved = search.solve(wanted), dict[Value, Value]()
-    return moved[value] if edits and carry_out(build, root, edits, moved) else None
+    if not edits:
+        return None
+    if not _stays_in_range(edits):
+        build.refuse(OVERFLOWS, root)
+        return None
+    return moved[value] if carry_out(build, root, edits, moved) else None

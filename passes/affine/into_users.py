@@ -10,10 +10,11 @@ import attrs
 from ...ir.core import Op, Value
 from ...ir.dtypes import DType
 from ..ops.layers import hard_sigmoid_line, is_inference_norm
-from ..ops.traits import AVERAGING
+from ..ops.traits import AVERAGING, PICKING
 from ..rewrite.rewriter import Rewriter
 from . import into_layers
 from .edits import Edit, can_map, carry_out
+from .growth import OVERFLOWS, can_rescale, keeps_magnitude
 from .maps import Affine, as_affine, is_invertible
 from .through_ops import commuted
 
@@ -116,6 +117,11 @@ def _is_possible(edit: Edit) -> bool:
     )
 
 
+def _stays_in_range(op: Op, lacking: Affine) -> bool:
+    """Whether the op may leave this map to its users. One that only picks elements of x cannot overflow."""
+    return keeps_magnitude(op) or op.kind in (*PICKING, "Relu") or can_rescale(lacking.scale)
+
+
 def absorb_downstream(build: Rewriter, root: Op, x: Value, affine: Affine) -> bool:
     """Erase `root`, which computes `affine(x)`, if the ops that follow can absorb the map."""
     edits: dict[Op, Edit] = {}
@@ -129,6 +135,9 @@ def absorb_downstream(build: Rewriter, root: Op, x: Value, affine: Affine) -> bo
                 return False
             edit, rest = _step(user, index, lacking) or (None, lacking)
             if edit is None or not _is_possible(edit):
+                return False
+            if not _stays_in_range(user, rest):
+                build.refuse(OVERFLOWS, root)
                 return False
             edits[user] = edit if rest.is_identity else attrs.evolve(edit, changed=(user.result,))
             if not rest.is_identity:

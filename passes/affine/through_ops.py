@@ -10,9 +10,9 @@ from ...ir.core import Op
 from ...ir.dtypes import Array
 from ...ir.types import Shape, static
 from ..ops.axis_maps import axis_map
-from ..ops.layers import padded_axes
 from ..ops.pad import Pad
 from ..ops.resize import Resize
+from ..ops.sampling import keeps_constants
 from ..ops.traits import RESHAPES, SELECTIONS
 from .maps import MAX_COEFFICIENTS, Affine
 
@@ -46,16 +46,15 @@ def _repeated(affine: Affine, period: tuple[int, ...], block: tuple[int, ...]) -
 
 
 def _commutes(op: Op, affine: Affine) -> bool:
-    """Whether the op commutes with this map, provided that the elements it mixes share their coefficients."""
-    positive = bool((affine.scale > 0).all())
+    """Whether the op commutes with this map, provided that the elements it mixes share their coefficients.
+
+    A maximum pool does not: onnxruntime gives the lowest finite float for a window that holds no number.
+    """
     match op.kind:
         case "Relu" | "LeakyRelu":
-            return positive and not affine.shifts
-        case "MaxPool" | "GlobalMaxPool":
-            return positive
+            return bool((affine.scale > 0).all()) and not affine.shifts
         case "AveragePool" | "GlobalAveragePool":
-            counts_zeros = op.attr("count_include_pad", 0) and (padded_axes(op) or op.attr("ceil_mode", 0))
-            return not (counts_zeros and affine.shifts)
+            return not affine.shifts or keeps_constants(op)
         case "Resize":
             return not Resize.of(op).crops
         case "Pad":

@@ -19,7 +19,6 @@ from .bounds import BOUNDING_KINDS, raise_lower_bounds
 from .custom import custom_types
 from .facts import REGISTRY, Facts, Inferred, RankError, ShapeError, claim, simpler
 from .lattice import contradicts, sharpest
-from .names import has_switch, named_sum
 
 _log = logging.getLogger("onnxlathe")
 # What an attribute's value can make an inference function raise, such as too few strides or one of zero.
@@ -53,7 +52,6 @@ class Inference:
             # Each call of a function may pass other types.
             declared = declared if self._root is self._module.graph else None
             self.assign(param, Facts(map_shapes(declared, self._own_sizes)))
-        self._read_formulas()
         ops = self._root.ops
         inputs = input_symbols(self._root)
         # A new bound on an input's dimension also helps earlier ops. Early in the walk, it restarts at once.
@@ -85,18 +83,6 @@ class Inference:
             return dim
         name = symbol_name(dim)
         return unknown() if name is None else self._named.setdefault(name, named(name))
-
-    def _read_formulas(self) -> None:
-        """An input's dimension that is named `past + seq` is the sum of two others."""
-        plain = {name: size for name, size in self._named.items() if "+" not in name}
-        if len(plain) == len(self._named) or has_switch(self._root):
-            return
-        spelled = {size: named_sum(name, plain) or size for name, size in self._named.items()}
-        self._named = {name: spelled[size] for name, size in self._named.items()}
-        for param in self._root.params:
-            store(
-                param, "type", map_shapes(param.type, lambda shape: tuple(spelled.get(d, d) for d in shape))
-            )
 
     def assign(self, value: Value, facts: Facts) -> None:
         """Overwrite what is known about a value."""

@@ -17,7 +17,7 @@ from ...ir.types import TensorType, static, with_axis
 from ..ops.axes import permutation, stated_axis
 from ..ops.constants import number
 from ..ops.pad import Pad
-from ..ops.positive import is_filled
+from ..ops.positive import is_filled, is_positive
 from ..ops.resize import RESIZES, Resize
 from ..ops.slice import Slice
 from .facts import (
@@ -76,10 +76,18 @@ def joined(parts: Sequence[Value], axis: int) -> TensorType:
         if len(shapes) == len(parts)
         else unknown()
     )
-    shape = tuple(
-        length if i == axis else functools.reduce(unify, column) for i, column in enumerate(columns)
-    )
-    return like(first, shape)
+    # An operand that adds nothing along the axis may have any other dimensions, as a dummy cache does.
+    adding = [shape for shape in counts if is_positive(shape[axis])]
+    is_complete = len(shapes) == len(parts)
+
+    def common(index: int) -> Dim:
+        sizes = columns[index]
+        functools.reduce(unify, sizes)  # a runtime refuses to load operands that it sees to differ
+        if adding:
+            return functools.reduce(unify, (shape[index] for shape in adding))
+        return sizes[0] if is_complete and len(set(sizes)) == 1 else unknown()
+
+    return like(first, [length if index == axis else common(index) for index in range(len(columns))])
 
 
 def _concatenated(op: Op) -> Inferred:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-from ...ir.core import Region
 from ...ir.dims import Dim, named
 
 _ARITHMETIC: dict[type, Callable[[Dim, Dim], Dim]] = {
@@ -43,17 +42,3 @@ def formula(text: str, *, slash_floors: bool = False) -> Dim | None:
         return term(ast.parse(text.strip(), mode="eval").body) if len(text) <= LONGEST_FORMULA else None
     except (SyntaxError, ValueError):
         return None
-
-
-def named_sum(name: str, sizes: Mapping[str, Dim]) -> Dim | None:
-    """The dimension that a name describes as a sum of other dimensions.
-
-    A name with a number is only a label: exporters write `past + 1` on masks that take any number of tokens.
-    """
-    words = [word.strip() for word in name.split("+")]
-    return sum(sizes[word] for word in words) if all(word in sizes for word in words) else None
-
-
-def has_switch(graph: Region) -> bool:
-    """Whether an input selects a branch. The other branch's inputs then get dummies of any size."""
-    return any(user.kind == "If" for param in graph.params for user, _ in param.uses)

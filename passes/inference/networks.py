@@ -9,7 +9,7 @@ from ...ir.dims import Dim, unknown
 from ...ir.dtypes import DType
 from ...ir.types import Shape, TensorType, static
 from ..ops.axes import stated_axis
-from ..ops.history import BATCHED_GEMM_SINCE
+from ..ops.history import BATCHED_GEMM_SINCE, NUMPY_BROADCASTING
 from ..ops.traits import RECURRENT, Trait, having
 from .elementwise import broadcast_shapes
 from .facts import Inferred, RankError, ShapeError, axis_of, elements, infers, like, sized, unify, unknowns
@@ -18,6 +18,13 @@ from .facts import Inferred, RankError, ShapeError, axis_of, elements, infers, l
 @infers(*having(Trait.KEEPS_TYPE))
 def _same_shape(op: Op) -> Inferred:
     return like(op.operands[0], op.operands[0].shape)
+
+
+@infers("PRelu")
+def _prelu(op: Op) -> Inferred:
+    """Against the specification, runtimes let the slope broadcast x."""
+    x, slope = op.operands
+    return like(x, x.shape if op.version < NUMPY_BROADCASTING else broadcast_shapes([x.shape, slope.shape]))
 
 
 @infers("Bernoulli", "EyeLike", "RandomNormalLike", "RandomUniformLike")

@@ -23,6 +23,11 @@ def is_filled(value: Value) -> bool:
     return value.shape is not None and all(at_least(size, 1) for size in value.shape)
 
 
+def has_pixels(image: Value) -> bool:
+    """Whether no axis after the batch and the channels can be empty."""
+    return image.shape is not None and all(map(is_positive, image.shape[2:]))
+
+
 def note_positive(size: Expr) -> list[Symbol]:
     """Record that an expression such as `past + seq` is at least 1, and return the affected symbols."""
     first = size.symbols[0]

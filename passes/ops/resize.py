@@ -101,6 +101,16 @@ class Resize(NamedTuple):
             return tuple(sorted(axes))
         return tuple(axis for axis in sorted(axes) if source[axis : axis + 1] != result[axis : axis + 1])
 
+    @property
+    def interpolated_axes(self) -> tuple[int, ...]:
+        """The axes along which onnxruntime weighs neighbours, with a weight of 0 if an axis is only copied."""
+        rank = self.rank or 0
+        if self.mode == "nearest":
+            return ()
+        if rank == 4 and 1 in (self.resampled_axes or ()):
+            return 1, 2
+        return tuple(range(2 if rank > 3 else 0, rank))
+
     def _listed_scales(self) -> Sequence[float] | None:
         tensor = self.scales_operand.tensor
         if tensor is None or not tensor.readable or tensor.nbytes > SMALL:

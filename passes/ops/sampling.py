@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...ir.arithmetic import at_most
+from ...ir.arithmetic import at_least, at_most
 from ...ir.core import Op, Value
 from ...ir.dims import product
 from ...ir.types import Shape, with_rank
@@ -55,6 +55,15 @@ class Enlargement(NamedTuple):
         return all(self.source[axis] == 1 for axis in self.axes)
 
 
+def _fits(pool: Op) -> bool:
+    """With a stride, onnxruntime also pools an image that is smaller than the window, as if it were padded."""
+    sizes, kernel = (pool.operands[0].shape or ())[2:], pool.attr("kernel_shape", ())
+    if len(sizes) != len(kernel):
+        return False
+    axes = zip(sizes, kernel, pool.attr("strides", ()), strict=False)
+    return all(stride == 1 or at_least(size, taps) for size, taps, stride in axes)
+
+
 def keeps_constants(pool: Op) -> bool:
     """Whether one of the `LINEAR_POOLS` maps a tensor filled with one number to that same number.
 
@@ -64,7 +73,7 @@ def keeps_constants(pool: Op) -> bool:
         return pool.kind != "ReduceSum"
     is_padded, overhangs = bool(padded_axes(pool)), bool(pool.attr("ceil_mode"))
     if not is_padded and not overhangs:
-        return True
+        return not pool.attr("count_include_pad") or _fits(pool)
     if pool.attr("count_include_pad") or any(step != 1 for step in pool.attr("dilations", ())):
         return False
     steps = zip(pool.attr("strides", ()), pool.attr("kernel_shape", ()), strict=False)

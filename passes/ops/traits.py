@@ -25,6 +25,8 @@ class Trait(enum.Flag):
     KEEPS_TYPE = enum.auto()
     # Sums of products of the first operand with weights, which are the second.
     WEIGHS = enum.auto()
+    # The weights are a matrix, which quantizers give one scale by default.
+    MULTIPLIES_MATRICES = enum.auto()
     # Works along the one axis that `axis` names, and keeps the rank.
     ALONG_AXIS = enum.auto()
     # Reduces a window of each channel of an image.
@@ -97,7 +99,7 @@ _ROWS = {
     "CastLike ConstantOfShape If Range ReduceProd ReduceSum": Trait.TRACKED,
     "Shape Size": Trait.TRACKED | Trait.MEASURES,
     "ReduceMax ReduceMin": Trait.TRACKED | Trait.PICKS,
-    """CumProd CumSum Hardmax LRN LogSoftmax PRelu ReverseSequence RotaryEmbedding Scatter ScatterElements
+    """CumProd CumSum Hardmax LRN LogSoftmax ReverseSequence RotaryEmbedding Scatter ScatterElements
     ScatterND Softmax""": Trait.KEEPS_TYPE,
     "Clip Trilu": Trait.KEEPS_TYPE | Trait.PICKS,
     "GroupNormalization MeanVarianceNormalization": Trait.KEEPS_TYPE | _NORMALIZATION,
@@ -105,8 +107,9 @@ _ROWS = {
     "LayerNormalization": _NORMALIZATION | Trait.ADDS_BIAS,
     "RMSNormalization": _NORMALIZATION,
     "ReduceLogSum": Trait.MAGNIFIES,
-    "Conv ConvTranspose Gemm": Trait.WEIGHS | Trait.ADDS_BIAS,
-    "MatMul": Trait.WEIGHS,
+    "Conv ConvTranspose": Trait.WEIGHS | Trait.ADDS_BIAS,
+    "Gemm": Trait.WEIGHS | Trait.MULTIPLIES_MATRICES | Trait.ADDS_BIAS,
+    "MatMul": Trait.WEIGHS | Trait.MULTIPLIES_MATRICES,
     """Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform
     RandomUniformLike""": Trait.RANDOM,
 }
@@ -138,6 +141,7 @@ POOLS = having(Trait.POOLS)
 SELECTIONS = having(Trait.SELECTS)
 RESHAPES = having(Trait.RESHAPES)
 LAYERS = having(Trait.WEIGHS)
+MATRIX_PRODUCTS = having(Trait.MULTIPLIES_MATRICES)
 SHAPE_ARITHMETIC = having(Trait.TRACKED)
 
 # The axis maps of the operators whose axes have fixed places, whatever their attributes are.

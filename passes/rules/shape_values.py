@@ -12,6 +12,7 @@ from ...ir.core import Op, Value
 from ...ir.dims import INT64_MAX, Dim
 from ...ir.dtypes import NATIVE, DType
 from ...ir.types import Shape, TensorType, Type, static
+from ..ops.fusing import can_measure
 from ..ops.history import NUMPY_BROADCASTING
 from ..ops.traits import SELECTIONS, SHAPE_ARITHMETIC
 from ..rewrite.rewriter import Rewriter
@@ -42,15 +43,14 @@ class _Known:
         return self.equal.get((TensorType(DType.INT64, (len(items),)), items), [])
 
     def tensors_with(self, size: Dim, build: Rewriter) -> list[Value]:
-        """The first few tensors that have this dimension, starting with the inputs."""
+        """The first few tensors that have this dimension and may be measured, starting with the inputs."""
         if self.tensors is None:
             self.tensors = {}
             for value in [*build.root.params, *(result for op in build.root.walk() for result in op.results)]:
                 for dim in value.shape or ():
-                    if (
-                        not isinstance(dim, int)
-                        and len(found := self.tensors.setdefault(dim, [])) < _MAX_TENSORS
-                    ):
+                    if isinstance(dim, int):
+                        continue
+                    if len(found := self.tensors.setdefault(dim, [])) < _MAX_TENSORS and can_measure(value):
                         found.append(value)
         return self.tensors.get(size, [])
 

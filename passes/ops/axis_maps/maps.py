@@ -13,6 +13,7 @@ from ....ir.dims import Dim, product
 from ....ir.dtypes import FLOATS
 from ....ir.types import MAX_RANK, Shape
 from .. import building
+from ..quirks import keeps_layout
 
 Labels: TypeAlias = tuple[int, ...]
 # The label of an axis that is added in front.
@@ -140,7 +141,12 @@ def maps(*kinds: str) -> Callable[[Entry], Entry]:
 
 
 def axis_map(op: Op) -> AxisMap | None:
-    """The op's map, if its operator has one and enough is known about its operands."""
+    """The map by which a rewrite may rebuild the op. There is none if a runtime's results would change."""
+    return None if keeps_layout(op) else specified_map(op)
+
+
+def specified_map(op: Op) -> AxisMap | None:
+    """The map that follows from the specification, if enough is known about the op's operands."""
     entry = _ENTRIES.get(op.kind)
     if entry is None or not op.operands or not op.results:
         return None
@@ -150,7 +156,7 @@ def axis_map(op: Op) -> AxisMap | None:
 
 
 def map_key(op: Op) -> Hashable:
-    """All that a map and its plans depend on: the attributes, the shapes, and the contents of arguments."""
+    """All that a map and its plans depend on: the attributes, the types, and the contents of arguments."""
     operands = []
     for value in op.operands:
         tensor = value.tensor
@@ -158,7 +164,7 @@ def map_key(op: Op) -> Hashable:
         numbers = (
             tensor if tensor is not None and tensor.dtype in FLOATS and tensor.size <= MAX_RANK else None
         )
-        operands.append((value.shape, tensor is None, value.elements(), numbers))
+        operands.append((value.type, tensor is None, value.elements(), numbers))
     attributes = [(name, attribute.value) for name, attribute in op.attributes.items()]
     return op.kind, op.version, *attributes, *operands, *[result.shape for result in op.results]
 

@@ -9,6 +9,7 @@ from ....ir.arithmetic import exact_quotient
 from ....ir.builder import Builder
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dims import Dim, product
+from ....ir.dtypes import FLOATS
 from ....ir.types import Shape, static, with_rank
 from ..axes import normal_axes, op_axis, permutation, stated_axis
 from ..pad import Pad
@@ -193,12 +194,16 @@ def resize(op: Op) -> AxisMap | None:
     labels, found = every_axis(op.result), Resize.of(op)
     if (resampled := found.resampled_axes) is None or found.crops:
         return None
+    mixed = {*resampled, *(axis for axis in found.interpolated_axes if axis > 1)}
 
     def plan(new: Layout) -> Rebuild | None:
         order = new.results[0]
         if order == labels:
             return _resized_again(found, new)
-        if ADDED in order or "axes" in op.attributes or not set(order[:2]).isdisjoint(resampled):
+        if ADDED in order or "axes" in op.attributes or not set(order[:2]).isdisjoint(mixed):
+            return None
+        # For integers, each layout has its own kernel, which truncates its sums differently or lacks the mode.
+        if found.interpolated_axes and found.x.dtype not in FLOATS:
             return None
         if found.scales is not None:
             scales = [found.scales[label] for label in order]
@@ -207,7 +212,7 @@ def resize(op: Op) -> AxisMap | None:
             return rebuilt(op, {2 if len(op.operands) > 2 else 1: scales})  # after the `roi`, if there is one
         return _with_sizes(found, new.shape) if found.stretches else None
 
-    return mapped(op, [labels], [labels], resampled, plan)
+    return mapped(op, [labels], [labels], mixed, plan)
 
 
 def _with_sizes(found: Resize, sizes: Shape) -> Rebuild | None:

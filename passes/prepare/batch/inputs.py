@@ -9,7 +9,7 @@ from ....ir.dims import Dim
 from ....ir.dtypes import DType
 from ....ir.errors import OptionError
 from ....ir.region import required_inputs
-from ...ops.axis_maps import axis_map
+from ...ops.axis_maps import specified_map
 from ...ops.traits import AXIS_EQUATIONS, LAYERS, RESHAPES
 from ...options import Options
 
@@ -70,7 +70,7 @@ def _axis_of_size(param: Value, size: Dim) -> int | None:
 
 
 def _is_argument(use: tuple[Op, int]) -> bool:
-    found = axis_map(use[0])
+    found = specified_map(use[0])
     return found is not None and found.operands[use[1]] is None
 
 
@@ -94,7 +94,7 @@ def _mixer(start: Value, axis: int, reach: int) -> Op | None:
     while pending and (reach := reach - 1) >= 0:
         value, axis = pending.popleft()
         for op, index in value.uses:
-            found = axis_map(op)
+            found = specified_map(op)
             if found is None or not (labels := found.operands[index]):
                 continue
             if labels[axis] in found.mixed and op.kind not in RESHAPES:

@@ -8,7 +8,7 @@ from ....ir.arithmetic import exact_quotient
 from ....ir.core import Op, Value
 from ....ir.dims import MAX_SIZE, Dim, Symbol, from_atom, product
 from ....ir.types import Shape, with_axis
-from ...ops.axis_maps import ADDED, axis_map
+from ...ops.axis_maps import ADDED, specified_map
 from ...ops.traits import RESHAPES
 
 # How many ops back a tensor is followed to prove that all samples get the same part of it.
@@ -77,7 +77,7 @@ class Batch(NamedTuple):
                 before, self.old, value.tensor.size // (before * self.old or 1)
             )
             return all(parts[:, 0].tobytes() == parts[:, each].tobytes() for each in range(1, self.old))
-        if op is None or not reach or (found := axis_map(op)) is None:
+        if op is None or not reach or (found := specified_map(op)) is None:
             return False
         if op.kind in RESHAPES:
             sources = self.places(op.operands[0].shape or (), place.before(shape))

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from ....ir.core import Op, Value
 from ....ir.types import Shape
-from ...ops.axis_maps import ADDED, AxisMap, Layout, axis_map, vendor_map
+from ...ops.axis_maps import ADDED, AxisMap, Layout, specified_map, vendor_map
 from ...ops.resize import RESIZES, Resize
 from .building import BatchBuilder
 from .places import FRONT, Batch, Blocked, Place, can_move
@@ -44,7 +44,7 @@ def can_place(batch: Batch, value: Value, old: Place | None, new: Place) -> bool
 
 def mapped_step(batch: Batch, op: Op, given: Places) -> Step:
     """The cheapest way to run an op along a label that it does not mix."""
-    found = axis_map(op) or vendor_map(op)
+    found = specified_map(op) or vendor_map(op)
     if found is None:
         raise Blocked(op, "is not known to keep samples apart")
     if any(found.operands[index] is None for index in given):

@@ -10,6 +10,7 @@ from ....ir.dtypes import FLOATS, WIDE_FLOATS
 from ....ir.types import static
 from ...ops.axes import normal_axes, reduced_axes, stated_axis
 from ...ops.building import rebuild
+from ...ops.quirks import keeps_layout
 from ...ops.traits import ARG_REDUCTIONS, RESHAPES
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
@@ -43,13 +44,15 @@ def reduction_keepdims(op: Op, build: Rewriter, x: Value, reduction: Op) -> list
 
 @rewrites(P(_REPEATABLE, P(_REPEATABLE, "x", ..., name="first"), ...))
 def reduction_chain(op: Op, build: Rewriter, x: Value, first: Op) -> Value | None:
-    """Reduce(Reduce(x, a), b) -> Reduce(x, a + b), for two sums, means, maxima or minima.
+    """Reduce(Reduce(x, a), b) -> Reduce(x, a + b), for two sums or means, or extremes of integers.
 
     The axes must be adjacent and exclude the first, or lie within a small block. Otherwise the merged op
     would be slower in onnxruntime.
     """
     inner, outer, keeps = reduced_axes(first), reduced_axes(op), op.attr("keepdims", 1)
     if op.kind != first.kind or not inner or not outer or keeps != first.attr("keepdims", 1):
+        return None
+    if keeps_layout(first):
         return None
     # A mean of integers is rounded at each step, and so is a sum of narrow floats.
     is_sum = op.kind in ("ReduceSum", "ReduceMean")

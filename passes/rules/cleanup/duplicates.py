@@ -11,6 +11,7 @@ from ....ir.recipe import Recipe
 from ....ir.tensor import CHUNK, SMALL, Tensor
 from ...ops.effects import is_deterministic
 from ...ops.history import NUMPY_BROADCASTING
+from ...ops.quantizers import is_quantizer
 from ...ops.traits import COMMUTATIVE
 from ...rewrite.rewriter import Rewriter
 from ...rule import REGION, rule
@@ -130,13 +131,22 @@ def _may_have_twin(op: Op) -> bool:
     return True
 
 
+def _is_paired_with_quantizer(op: Op) -> bool:
+    readers = (result.sole_user for result in op.results)
+    return is_quantizer(op) or any(map(is_quantizer, readers))
+
+
 class _Seen(dict[tuple[Region | None, Hashable], Op]):
     """Ops by region and key. An entry may be out of date, so a hit is checked."""
 
 
 @rule(exact=True)
 def common_subexpression(op: Op, build: Rewriter) -> list[Value] | None:
-    """Replaces an op with an identical earlier op in the same region or an enclosing one."""
+    """Replaces an op with an identical earlier op in the same region or an enclosing one.
+
+    Quantize and dequantize ops are kept, since a quantizer writes one for each reader on purpose. So is an op
+    that is quantized, since a runtime computes it in integers only if the quantizer is its one reader.
+    """
     if op.kind == "Constant" or (op.regions and not _may_have_twin(op)) or not is_deterministic(op):
         return None
     seen, key = build.table(_Seen), _key(op, {})
@@ -145,6 +155,8 @@ def common_subexpression(op: Op, build: Rewriter) -> list[Value] | None:
         twin = seen.get((place.region, key))
         usable = twin is not None and twin is not place and twin.region is place.region
         if twin and usable and _key(twin, {}) == key and all(map(build.can_forward, op.results)):
+            if _is_paired_with_quantizer(op) or _is_paired_with_quantizer(twin):
+                return None
             if twin.order > place.order:
                 twin.move_before(place)  # it reads the same values as `op`, and always runs
             return [ABSENT if result.name == "" else result for result in twin.results]

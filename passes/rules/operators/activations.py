@@ -36,8 +36,11 @@ _SWISH_OPSET = 24
 
 
 def _best(products: Iterable[Product], known: dict[Value, int], ideal: float) -> Product | None:
-    """The first product of the known factors that has the ideal coefficient, or else the first with any."""
-    fitting = [each for each in products if each.besides(known) is not None]
+    """The first product of the known factors that has the ideal coefficient, or else the first with any.
+
+    It has at most one other factor, since several could overflow when they are multiplied in another order.
+    """
+    fitting = [each for each in products if (others := each.besides(known)) is not None and len(others) < 2]
     dtype = next(iter(known)).dtype
     ideals = (each for each in fitting if is_about(each.coefficient, ideal, dtype))
     return next(ideals, None) or next((each for each in fitting if is_safe_factor(each.coefficient)), None)
@@ -45,10 +48,12 @@ def _best(products: Iterable[Product], known: dict[Value, int], ideal: float) ->
 
 def _finish(build: Rewriter, whole: Product, known: dict[Value, int], ideal: float, fused: Value) -> bool:
     """Replace a product by the fused op times the factors that this does not account for."""
-    for factor in whole.besides(known) or ():
-        fused = build.op("Mul", fused, factor)
+    factors, rest = whole.besides(known) or [], whole.coefficient / ideal
     if not is_about(whole.coefficient, ideal, whole.value.dtype):
-        fused = build.op("Mul", fused, build.constant(whole.coefficient / ideal, whole.value.dtype))
+        # A number that shrinks the product comes first, so that no step is larger than x or the result.
+        factors.insert(0 if abs(rest) < 1 else len(factors), build.constant(rest, whole.value.dtype))
+    for factor in factors:
+        fused = build.op("Mul", fused, factor)
     return replace_result(build, whole.value, fused)
 
 

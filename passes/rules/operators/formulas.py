@@ -103,12 +103,16 @@ def _plain(value: Value) -> Product:
 
 
 def _combine(op: Op, parts: Sequence[Product]) -> Product:
-    """The product that an op computes from the products of its operands."""
+    """The product that an op computes from those of its operands. A coefficient of NaN matches nothing."""
     signs = {"Div": (1, -1), "Reciprocal": (-1,)}.get(op.kind, (1, 1))
     coefficient, powers = -1.0 if op.kind == "Neg" else 1.0, Counter[Value]()
     for part, sign in zip(parts, signs, strict=False):
         coefficient *= part.coefficient if sign > 0 else 1 / (part.coefficient or math.nan)
+        if any(powers[value] * sign * power < 0 for value, power in part.powers.items()):
+            coefficient = math.nan  # x / x is not 1 where x is 0
         powers.update({value: sign * power for value, power in part.powers.items()})
+    if not is_safe_factor(coefficient):
+        coefficient = math.nan  # this step may underflow, which a later factor does not undo
     return Product(op.result, coefficient, dict(powers), 1 + sum(part.ops for part in parts))
 
 
@@ -170,13 +174,17 @@ def polynomial(value: Value, depth: int = _DEPTH) -> Polynomial:
     terms = _evaluate(op.kind, a, b)
     if terms is None or len(terms) > _MAX_DEGREE + 1:
         return itself
+    if not all(is_safe_factor(term) for term in terms[1:] if term):
+        return itself
     return Polynomial(variables.pop(), terms, 1 + sum(part.ops for part in parts.values()))
 
 
 def _evaluate(kind: str, a: tuple[float, ...], b: tuple[float, ...]) -> tuple[float, ...] | None:
     if kind in ("Add", "Sub"):
         sign = 1 if kind == "Add" else -1
-        return tuple(p + sign * q for p, q in itertools.zip_longest(a, b, fillvalue=0.0))
+        pairs = [(p, sign * q) for p, q in itertools.zip_longest(a, b, fillvalue=0.0)]
+        # Terms that cancel leave their rounding behind: (x + 2**23) - 2**23 is an integer.
+        return None if any(p * q < 0 for p, q in pairs) else tuple(p + q for p, q in pairs)
     if kind == "Mul":
         return _times(a, b)
     if kind == "Div":

@@ -15,6 +15,7 @@ from ...ops.clip import clamp_of
 from ...ops.constants import number
 from ...ops.pad import Pad
 from ...ops.portability import introduces
+from ...ops.positive import is_positive
 from ...ops.traits import POOLS, RESHAPES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -72,9 +73,9 @@ def _lowest(x: Value) -> float:
     return clamp.low if clamp else INTEGER_RANGES[x.dtype][0]
 
 
-def _attributes(op: Op, x: Value, pads: tuple[int, ...], fill: float) -> dict[str, Any] | None:
+def _attributes(op: Op, pad: Pad, pads: tuple[int, ...], fill: float) -> dict[str, Any] | None:
     """The attributes that make the op's own padding equivalent to the Pad."""
-    mode, own = op.attr("auto_pad", "NOTSET"), op.attr("pads") or [0] * len(pads)
+    x, mode, own = pad.x, op.attr("auto_pad", "NOTSET"), op.attr("pads") or [0] * len(pads)
     has_window = op.kind in ("Conv", "ConvInteger") or (op.kind in POOLS and op.has("kernel_shape"))
     if not has_window or len(op.results) != 1 or op.result.kept or len(own) != len(pads):
         return None
@@ -89,6 +90,10 @@ def _attributes(op: Op, x: Value, pads: tuple[int, ...], fill: float) -> dict[st
         return None
     if op.kind == "Conv":
         return attributes
+    # A pool refuses an image without pixels, even if its own padding fills it.
+    sides = zip(x.shape or (), pad.widths or (), strict=False)
+    if x.shape is None or not all(is_positive(size) for size, width in sides if width != (0, 0)):
+        return None
     # With ceil_mode, a last window that starts in the padding is dropped, but not one in the data.
     if op.attr("ceil_mode", 0) and any(stride != 1 for stride in op.attr("strides", ())):
         return None
@@ -121,7 +126,7 @@ def pad_into_window(op: Op, build: Rewriter) -> bool:
         return False
     changes = []
     for user, index in padded.uses:
-        if index or (attributes := _attributes(user, x, pads, fill)) is None:
+        if index or (attributes := _attributes(user, pad, pads, fill)) is None:
             return False
         changes.append((user, attributes))
     for move in moves:

@@ -11,6 +11,7 @@ import math
 
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dtypes import DType
+from ...affine.growth import can_rescale
 from ...affine.into_producers import absorb_upstream
 from ...affine.into_users import absorb_downstream
 from ...affine.maps import AFFINE_KINDS, Affine, as_affine
@@ -107,7 +108,9 @@ def scale_other_factor(op: Op, build: Rewriter) -> Value | None:
         if scaling is None or (found := as_affine(scaling)) is None:
             continue
         x, affine = found
-        if not affine.shape and (moved := absorb_upstream(build, op, other, affine)):
+        if affine.shape or not can_rescale(affine.scale):
+            continue
+        if (moved := absorb_upstream(build, op, other, affine)):
             return build.op("MatMul", *((moved, x) if index else (x, moved)))
     return None
 

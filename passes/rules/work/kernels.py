@@ -91,8 +91,11 @@ class Kernel:
         return attrs.evolve(self, read=read, sources=sources)
 
     def then(self, other: Kernel) -> Kernel:
-        """The product with the kernel that is applied next. One of the two has a single tap."""
-        groups, taps = math.gcd(self.groups, other.groups), self.taps * other.taps
+        """The product with the kernel that is applied next.
+
+        One of the two has a single tap, and the number of groups of one divides that of the other.
+        """
+        groups, taps = min(self.groups, other.groups), self.taps * other.taps
         first, second = self.regrouped(groups), other.regrouped(groups)
 
         def read(rows: Array, columns: Array) -> Array:

@@ -60,6 +60,9 @@ class LinearMap:
         """The composition of both maps, if its number of weights is within the limit."""
         if self.kernel.outputs != other.kernel.inputs:
             return None
+        # Otherwise the product has zeros between groups, through which a NaN would reach other channels.
+        if max(self.kernel.groups, other.kernel.groups) % min(self.kernel.groups, other.kernel.groups):
+            return None
         window = self.window if other.window.is_pointwise else other.window.after(self.window)
         # The second layer pads with zeros, and not with the first one's bias.
         if window is None or (other.window.pads_input and self.bias.any()):

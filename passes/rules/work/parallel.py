@@ -11,6 +11,7 @@ import numpy as np
 from ....ir.core import ABSENT, Op, Value
 from ....ir.dtypes import WIDE_FLOATS
 from ...affine.cancellation import can_defer
+from ...affine.growth import spreads
 from ...affine.maps import Affine
 from ...ops.axes import same_type
 from ...ops.history import NUMPY_BROADCASTING
@@ -129,6 +130,8 @@ def _branch(term: _Term, start: LinearMap | None = None) -> LinearMap | None:
             if made is not None:
                 made, factor = attrs.evolve(made, kernel=made.kernel.scaled(factor)), np.ones(())
         elif made is not None:
+            if spreads(made.layer, found[1].scale, op):
+                return None
             made = made.mapped(found[1], op.result.rank)
         elif not found[1].shape and not found[1].shifts:
             factor = factor * found[1].scale
@@ -147,7 +150,8 @@ def _weights(term: _Term) -> list[int]:
 def _skips(terms: Sequence[_Term], frame: LinearMap, total: Value) -> dict[_Term, LinearMap]:
     """The terms that only scale and shift their source, if the frame has a tap for that."""
     identity = LinearMap.mean(frame.kernel.inputs, SlidingWindow.point(len(frame.window.kernel)))
-    if not frame.holds(identity):
+    # In a matrix, the diagonal would dwarf the other weights, which a quantizer with one scale then loses.
+    if not frame.window.kernel or not frame.holds(identity):
         return {}
     maps = {term: _branch(term, identity) for term in terms if all(map(affine_of, term.stages))}
     return {term: made for term, made in maps.items() if made and can_defer(made.bias, total)}

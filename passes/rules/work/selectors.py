@@ -41,7 +41,8 @@ def selection(op: Op, axis: int) -> Selection | None:
     if op.kind not in SELECTORS or axis not in selected_axes(op) or any(result.kept for result in op.results):
         return None
     size = (op.operands[0].shape or ())[axis]
-    if isinstance(size, int) and size > _MAX_PLACES:
+    # An axis of one element has no smaller part, and an op would take it for one that is broadcast.
+    if isinstance(size, int) and not 1 < size <= _MAX_PLACES:
         return None
     return {"Slice": _slice, "Gather": _gather, "Split": _split}[op.kind](op, axis, size)
 

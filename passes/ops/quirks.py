@@ -1,0 +1,24 @@
+"""Where onnxruntime's kernels depend on more than the specification says, so that an op must keep its layout."""
+
+from __future__ import annotations
+
+from ...ir.core import Op
+from ...ir.dtypes import FLOATS
+from .positive import has_pixels
+from .resize import RESIZES, Resize
+
+
+def keeps_layout(op: Op) -> bool:
+    """Whether the op may give other results, or crash, on a transposed or sliced operand."""
+    x = op.operand(0)
+    if op.kind in ("ReduceMax", "ReduceMin"):
+        # Whether a NaN wins depends on the order in which the kernel meets the elements.
+        return x.dtype in FLOATS
+    if op.kind == "InstanceNormalization":
+        # It crashes on an image without pixels, unless that is an input of the model.
+        return x.producer is None and not has_pixels(x)
+    if op.kind in RESIZES and x.dtype in FLOATS:
+        # A NaN spreads to its neighbour in the next sample or channel.
+        resize = Resize.of(op)
+        return any(axis < 2 for axis in {*resize.interpolated_axes} - {*(resize.resampled_axes or ())})
+    return False
