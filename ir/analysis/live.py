@@ -27,7 +27,7 @@ class Liveness:
     Parameters and initializers start at -1, and outputs end at `len(region.ops)`.
     """
     peak_bytes: int
-    """The most bytes that live values of the main graph hold at once, initializers aside."""
+    """The most bytes that the main graph holds at once, initializers aside. An unread result counts too."""
     unsized: frozenset[Value]
     """The values that `peak_bytes` leaves out, because their shape is not a known constant."""
 
@@ -73,13 +73,19 @@ def _peak(
 ) -> int:
     listed = region.ops
     changes = [0] * (len(listed) + 3)
-    for value in region.values():
-        if value not in ranges or value in region.initializers or value.made_by("Constant"):
+    # An op that runs produces all of its results, and holds those that nothing reads until it ends.
+    spans = {value: ranges[value] for value in region.params if value in ranges}
+    for position, op in enumerate(listed):
+        if op in ops and op.kind != "Constant":
+            produced = (result for result in op.results if result.name != "" or result.uses)
+            spans.update((result, ranges.get(result, (position, position))) for result in produced)
+    for value, (first, last) in spans.items():
+        if value in region.initializers:
             continue
         if (shape := static(value.shape)) is None or not value.dtype.bits:
             unsized.add(value)
             continue
-        size, (first, last) = packed_size(value.dtype, math.prod(shape)), ranges[value]
+        size = packed_size(value.dtype, math.prod(shape))
         changes[first + 1] += size
         changes[last + 2] -= size
     held = peak = changes[0]

@@ -107,7 +107,7 @@ def test_ranges():
 
 def test_peak_counts_the_larger_branch():
     found = liveness(onnxlathe.infer(lowered(BRANCHES)))
-    assert (found.peak_bytes, found.unsized) == (1 + 3 * 40 + 80 + 40, frozenset())  # c; a, b, r; p; q
+    assert (found.peak_bytes, found.unsized) == (1 + 3 * 40 + 80 + 80, frozenset())  # c; a, b, r; p; q, o
 
 
 def test_peak_leaves_out_unknown_sizes():
@@ -137,3 +137,15 @@ def test_a_long_chain_needs_no_recursion():
     module = onnxlathe.lower(model_of_graph(graph(nodes[::-1], "v0", "v3000")))
     assert operator_counts(module) == {("", "Add"): 3000}
     assert len(liveness(module).live) == 3001
+
+
+def test_a_result_that_nothing_reads_counts_while_its_op_runs():
+    module = lowered("g (float[1000] x) => (float[1] y) <int64[2] s = {1, 999}> { y, rest = Split(x, s) }")
+    found = liveness(onnxlathe.infer(module))
+    assert (found.peak_bytes, names(found.live)) == (8000, "s x y")
+
+
+def test_an_omitted_result_takes_no_memory():
+    module = lowered('g (float[10] x) => (float[10] y) { y, "" = Dropout(x) }')
+    found = liveness(onnxlathe.infer(module))
+    assert (found.peak_bytes, found.unsized) == (80, frozenset())
