@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _ANY_SIZE = "1.5GB"
 _FOLDING_ONLY = ("inline", "dead-code", "fold")
 _OWN_RULES = "write a rule, and pass it to onnxlathe.optimize"
+_OWN_ANALYSIS = "run onnxsim's analysis on the result"
 _STATS = "pass onnxlathe.debug.Stats to onnxlathe.optimize"
 
 
@@ -60,6 +61,11 @@ def simplify(
     merge_ort_profile: bool = False,
     output_path: Path | None = None,
     external_data_threshold: int | str = "100MB",
+    range_opt: bool = False,
+    certify: bool | None = None,
+    check_hazards: bool = False,
+    check_gradients: bool = False,
+    gradient_precision: str = "fp32",
     **unknown: object,
 ) -> tuple[ModelProto, bool]:
     """Return the optimized model, and False if `check_n` asks for a check and that finds a difference.
@@ -72,11 +78,16 @@ def simplify(
     refuse("extra_optimizers", extra_optimizers, "see `enable` and `avoid_ops` of onnxlathe.optimize")
     refuse("custom_rewriter", custom_rewriter is not None, _OWN_RULES)
     refuse("function_rewrite_rules", function_rewrite_rules, _OWN_RULES)
-    refuse("providers", any(each != "CPUExecutionProvider" for each in providers or ()), "NumPy folds here")
+    refuse("providers", not all(map(_is_cpu, providers or ())), "NumPy folds here")
     refuse("gemm_fusion_backend", gemm_fusion_backend != "ort_cpu", "see `enable` of onnxlathe.optimize")
     refuse("profile", profile is not None, _STATS)
     refuse("ort_profile", ort_profile is not None, _STATS)
     refuse("merge_ort_profile", merge_ort_profile, _STATS)
+    refuse("range_opt", range_opt, "every rewrite here holds for all inputs, so leave it out")
+    refuse("certify", certify, "compare the outputs with `check_n`")
+    refuse("check_hazards", check_hazards, _OWN_ANALYSIS)
+    refuse("check_gradients", check_gradients, _OWN_ANALYSIS)
+    refuse("gradient_precision", gradient_precision != "fp32", _OWN_ANALYSIS)
     refuse(f"input_fill={input_fill!r}", input_fill not in ("random", *FILLS), f"use {', '.join(FILLS)}")
     if not isinstance(check_n, int) or check_n < 0:
         raise OptionError(f"`check_n` takes the number of checks, not {check_n!r:.60}")
@@ -119,6 +130,12 @@ def simplify(
 
         return onnx.load(output_path, load_external_data=False), ok
     return as_proto(module), ok
+
+
+def _is_cpu(provider: object) -> bool:
+    """A provider is a name, or a pair of a name and its options."""
+    name = provider[0] if isinstance(provider, tuple | list) and provider else provider
+    return name == "CPUExecutionProvider"
 
 
 def _remove_outputs(module: Module, names: list[str]) -> None:

@@ -286,3 +286,26 @@ def test_verbose_prints_the_statistics(capsys):
 def test_what_cannot_be_honoured_is_an_error(function, argument, value):
     with pytest.raises(onnxlathe.OptionError, match=argument):
         function("in.onnx", **{argument: value})
+
+
+def test_simplify_takes_the_defaults_of_newer_arguments():
+    defaults = {"range_opt": False, "certify": None, "check_hazards": False, "check_gradients": False}
+    assert simplify(heavy(), **defaults, gradient_precision="fp32", providers=[("CPUExecutionProvider", {})])[
+        1
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("range_opt", True),
+        ("certify", True),
+        ("check_hazards", True),
+        ("check_gradients", True),
+        ("gradient_precision", "fp16"),
+        ("providers", [("CUDAExecutionProvider", {})]),
+    ],
+)
+def test_simplify_refuses_other_values_of_newer_arguments(name, value):
+    with pytest.raises(onnxlathe.OptionError, match=f"`{name}` is not supported"):
+        simplify(heavy(), **{name: value})
