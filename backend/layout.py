@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import ntpath
 from typing import NamedTuple
 
 import attrs
 
+from ..ir.analysis.sizing import sizing_tensors
+from ..ir.attributes import Kind
 from ..ir.dtypes import INTEGERS
 from ..ir.module import Module
 from ..ir.storage import FileSpan
@@ -23,17 +26,17 @@ _ALWAYS_PAGED = 1 << 20
 
 @attrs.define
 class Layout:
-    """Gives each large tensor an offset in the file at `location`."""
+    """Gives each large tensor an offset in the file at `location`, except those that must stay `inline`."""
 
     location: str
     alignment: int = PAGE
+    inline: set[Tensor] = attrs.Factory(set)
     offsets: dict[Tensor, int] = attrs.Factory(dict)
     size: int = 0
 
     def __call__(self, tensor: Tensor) -> dict[str, str] | None:
-        was_external = isinstance(tensor.storage, FileSpan) and tensor.storage.external
-        stays = was_external and tensor.size > _MAY_BE_SHAPE and tensor.dtype not in INTEGERS
-        if (tensor.nbytes < _EXTERNAL_FROM and not stays) or not tensor.is_at_hand:
+        stays = _was_external(tensor) and tensor.size > _MAY_BE_SHAPE and tensor.dtype not in INTEGERS
+        if (tensor.nbytes < _EXTERNAL_FROM and not stays) or not tensor.is_at_hand or tensor in self.inline:
             return None
         if tensor not in self.offsets:
             step = PAGE if tensor.nbytes >= _ALWAYS_PAGED else self.alignment
@@ -50,23 +53,44 @@ class Layout:
         return message
 
 
+def _was_external(tensor: Tensor) -> bool:
+    return isinstance(tensor.storage, FileSpan) and tensor.storage.external
+
+
+def read_at_load(module: Module) -> set[Tensor]:
+    """The tensors that a runtime needs in the model file, whatever their size.
+
+    Shape inference cannot read a data file, and neither can most kernels that take a tensor as an attribute.
+    """
+    tensors = sizing_tensors(module)
+    for op in module.walk():
+        if op.attributes and op.kind != "Constant":
+            held = (each for each in op.attributes.values() if each.kind in (Kind.TENSOR, Kind.TENSORS))
+            tensors.update(item for attribute in held for item in attribute.items if not _was_external(item))
+    return tensors
+
+
 class ExternalEncoding(NamedTuple):
     """How a model with a data file is encoded. The offsets do not depend on the file's name."""
 
     module: Module
     alignment: int
     inferred: bool
+    inline: set[Tensor]
 
-    def encode(self, location: str) -> tuple[Message, Layout]:
-        layout = Layout(location, self.alignment)
+    def encode(self, name: str) -> tuple[Message, Layout]:
+        """`name` is that of a file beside the model. On its own, one like `c:best` would name a drive."""
+        location = f"./{name}" if ntpath.splitdrive(name)[0] else name
+        layout = Layout(location, self.alignment, self.inline)
         return Encoder(self.module, layout, inferred=self.inferred).model(), layout
 
 
 def plan_external(module: Module, location: str) -> tuple[ExternalEncoding, Message, Layout]:
     """Tensors start on a page, unless the padding would make external data outgrow the budget."""
     limit = module.size_limit if module.external_data else None
+    inline = read_at_load(module)
     for alignment, inferred in ((PAGE, True), (PAGE, False), (_TIGHT, True), (_TIGHT, False)):
-        plan = ExternalEncoding(module, alignment, inferred)
+        plan = ExternalEncoding(module, alignment, inferred, inline)
         model, layout = plan.encode(location)
         if limit is None or model.size + layout.size <= limit:
             break

@@ -137,14 +137,21 @@ def _write(
 
 
 def _as_text(module: Module, form: str, path: str) -> Message:
+    import onnx.parser
     import onnx.serialization
 
     if form == "onnxtxt":
         _log.warning("ONNX's text syntax drops some metadata and may round numbers; keep a .onnx file too")
-    model = emit(module)
+    model, serializer = emit(module), onnx.serialization.registry.get(form)
     try:
-        return Message(onnx.serialization.registry.get(form).serialize_proto(model))
-    except Exception as failure:  # each printer has errors of its own
+        text = serializer.serialize_proto(model)
+        # The printers write some things that their parsers reject, such as complex numbers and stray bytes.
+        if form == "onnxtxt":
+            onnx.parser.parse_model(text.decode())
+        else:
+            serializer.deserialize_proto(text, onnx.ModelProto())
+        return Message(text)
+    except Exception as failure:  # each printer and parser has errors of its own
         raise SaveError(
             f"{path}: this text form cannot hold the model ({type(failure).__name__}); write a .onnx file"
         ) from failure

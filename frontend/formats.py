@@ -26,6 +26,8 @@ _NOT_MODELS = {
 }
 _HTML = re.compile(r"\s*<(!doctype|html|head|body|\?xml|!--)", re.IGNORECASE)
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+# No field of a binary model starts like this. ONNX's text syntax has no escapes for control characters.
+_ONNX_TEXT = re.compile(rb"(\xef\xbb\xbf)?(\s|#.*\n)*<")
 _COMMENT = re.compile(r"^[ \t]*#.*$", re.MULTILINE)
 _TEXTPROTO = re.compile(r"\s*\w+\s*[:{]")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"|#.*|[(){}]')
@@ -41,7 +43,9 @@ def is_text(head: bytes) -> bool:
             raise ModelError(cause)
     if head[0] == 0x08:  # ir_version, which every writer puts first
         return False
-    return head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or not _CONTROL.search(head)
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or _ONNX_TEXT.match(head):
+        return True
+    return not _CONTROL.search(head)
 
 
 def parse_text(data: bytes) -> ModelProto:

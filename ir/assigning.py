@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .analysis.sizing import sizing_operands
 from .attributes import Attribute, Kind
 from .conversion import tensor_of
 from .core import ABSENT, MAX_ELEMENTS, TRACKED_TYPES, Op, Port, Region, Value, set_declared, store
@@ -156,7 +157,7 @@ def _doubt(value: Value, data: Tensor) -> Doubt:
     sets_sizes = data.dtype in TRACKED_TYPES and data.size <= MAX_ELEMENTS
     is_same = value.type == TensorType(data.dtype, data.shape)
     # The scales of Resize and the bounds of Range are floats that set sizes.
-    scales = any(user.kind in ("Resize", "Upsample", "Range", "OneHot") for user, _ in value.uses)
+    scales = any(value in sizing_operands(user) for user, _ in value.uses)
     return Doubt.CONTENTS if is_same and not sets_sizes and not scales else Doubt.TYPE
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TextIO
 
 from ..backend.encoding import Encoder
-from ..backend.layout import Layout
+from ..backend.layout import Layout, read_at_load
 from ..ir.errors import OptionError, SaveError, printable
 from ..ir.module import Module, files_read
 from ..passes.observer import Observer, Rewrite
@@ -99,7 +99,7 @@ class Dumps(Observer):
     def _write_model(self, module: Module, path: Path) -> None:
         """Only the tensors that no earlier step had are added to the data file."""
         layout = self._layout
-        written = len(layout.offsets)
+        written, layout.inline = len(layout.offsets), read_at_load(module)
         model = Encoder(module, layout).model()
         if len(layout.offsets) > written:
             with path.with_name(_WEIGHTS).open("r+b" if written else "xb") as data:

@@ -7,6 +7,7 @@ import tracemalloc
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from harness import assert_equivalent, assert_same, make_feeds, parse, run
 from onnx import TensorProto
@@ -224,3 +225,71 @@ def test_permissions_stay(tmp_path):
     path.chmod(0o600)
     onnxlathe.save(onnxlathe.load(path), path, external_data=True)
     assert [stat.S_IMODE(each.stat().st_mode) for each in tmp_path.iterdir()] == [0o600, 0o600]
+
+
+SPLITS = {
+    "direct": "parts = SplitToSequence(x, sizes)",
+    "through no-ops": "a = Identity(sizes)  b = Cast<to = 7>(a)  parts = SplitToSequence(x, b)",
+    "in a branch": """parts = If(c) <
+        then_branch = a () => (seq(float[?]) p) { p = SplitToSequence(x, sizes) },
+        else_branch = b () => (seq(float[?]) q) { q = SequenceConstruct(x) }>""",
+    "as an argument": "parts = local.Outer(x, sizes)",
+    "as a result": "a = local.Same(sizes)  parts = SplitToSequence(x, a)",
+    "in a Constant": "a = Constant<value = int64[200] {ONES}>()  parts = SplitToSequence(x, a)",
+    "as an attribute": "parts = local.Given<sizes = int64[200] {ONES}>(x)",
+}
+SPLITTERS = [
+    "Inner (v, s) => (r) { r = SplitToSequence(v, s) }",
+    "Outer (v, s) => (r) { r = local.Inner(v, s) }",
+    "Same (v) => (r) { r = Identity(v) }",
+    "Given <sizes> (v) => (r) { s = Constant<value: tensor = @sizes>()  r = SplitToSequence(v, s) }",
+]
+
+
+@pytest.mark.parametrize("form", SPLITS)
+def test_what_shape_inference_reads_stays_in_the_model_file(tmp_path, form):
+    text = f"""g (int64[200] i, bool c) => (int64 y)
+        <int64[200] sizes = {{ONES}}, int64[200] table = {{ONES}}> {{
+        t = Gather(table, i)  x = Cast<to = 1>(t)  {SPLITS[form]}  y = SequenceLength(parts) }}"""
+    text += "".join(f'<domain: "local", opset_import: ["": 18, "local": 1]> {each}' for each in SPLITTERS)
+    module = onnxlathe.lower(parse(text.replace("ONES", ",".join("1" * 200)), local=1))
+    onnxlathe.save(module, path := tmp_path / "out.onnx", external_data=True)
+    onnx.checker.check_model(path, full_check=True)
+    feeds = {"i": np.arange(200, dtype=np.int64), "c": np.array(True)}
+    assert onnxruntime.InferenceSession(path).run(None, feeds) == [200]
+    assert references(path)[1]["location"] == "out.onnx.data"
+
+
+def test_the_indices_of_an_early_one_hot_stay_in_the_model_file(tmp_path):
+    indices = ",".join("1" * 200)
+    text = f"""g (float[2] x) => (float[200,3] y) <int64[200] i = {{{indices}}}, int64 n = {{3}}> {{
+        y = OneHot(i, n, x) }}"""
+    onnxlathe.save(onnxlathe.lower(parse(text, 10)), path := tmp_path / "out.onnx", external_data=True)
+    assert onnxruntime.InferenceSession(path).run(None, {"x": np.float32([0, 1])})[0].sum() == 200
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such names")
+@pytest.mark.parametrize(("name", "data_file"), [("c:best.onnx", None), ("out.onnx", "d:weights")])
+def test_a_name_like_a_drive_loads_again(tmp_path, name, data_file):
+    source = weighted(width=1000)
+    for _ in range(2):  # the second save replaces a pair of files
+        onnxlathe.save(onnxlathe.lower(source), tmp_path / name, external_data=True, data_file=data_file)
+    assert onnxlathe.emit(onnxlathe.load(tmp_path / name)) == source
+    onnxruntime.InferenceSession(tmp_path / name)
+
+
+@pytest.mark.parametrize("extension", ["onnxtxt", "json", "txtpb"])
+def test_text_with_a_control_character_loads_again(tmp_path, extension):
+    module = onnxlathe.lower(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"))
+    module.metadata["log"] = "\x1b[32mok"
+    onnxlathe.save(module, path := tmp_path / f"model.{extension}")
+    assert onnxlathe.load(path).metadata["log"] == "\x1b[32mok"
+
+
+@pytest.mark.parametrize("extension", ["onnxtxt", "txtpb"])
+def test_text_that_would_not_load_is_not_written(tmp_path, extension):
+    module = onnxlathe.lower(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"))
+    Builder(module).constant(np.ones(3, np.complex64), name="z" if extension == "onnxtxt" else "\udcff")
+    with pytest.raises(onnxlathe.SaveError, match="cannot hold the model"):
+        onnxlathe.save(module, tmp_path / f"model.{extension}")
+    assert not os.listdir(tmp_path)
