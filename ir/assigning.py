@@ -17,7 +17,16 @@ from .editing import check_unused, set_operands, set_operator, set_results
 from .errors import OptionError
 from .module import Module
 from .tensor import SparseTensor, Tensor
-from .tracking import Doubt, edits_of, element_type, outdate_results, outdate_uses, type_source, watch
+from .tracking import (
+    Doubt,
+    edits_of,
+    element_type,
+    keep_original,
+    outdate_results,
+    outdate_uses,
+    type_source,
+    watch,
+)
 from .types import TensorType, Type, retyped
 
 
@@ -87,7 +96,7 @@ def check_type(value: Value, type_: Type) -> None:
     check_form(type_)
     data = value.home.initializers.get(value) if value.home else None
     if data is not None and not _fits(data, type_):
-        raise OptionError(f"'{value.name}' holds {data!r}, which is not of that type; give it other data")
+        raise OptionError(f"{value.label} holds {data!r}, which is not of that type; give it other data")
     if value.producer is not None and isinstance(type_, TensorType) and type_.dtype:
         source = type_source(value)
         made = source if isinstance(source, DType) else next(filter(None, map(element_type, source)), None)
@@ -103,8 +112,10 @@ def _retype(value: Value, type_: Type | None) -> None:
         check_type(value, type_)
     if value.is_constant:
         return
+    assert value.region is not None
+    keep_original(value.region)
     if type_ is None and value.home is not None and isinstance(value.home.owner, Module):
-        raise OptionError(f"input '{value.name}' needs a type; `tensor_type(dtype)` leaves the shape open")
+        raise OptionError(f"input {value.label} needs a type; `tensor_type(dtype)` leaves the shape open")
     # A first type for a result, as for a vendor op, contradicts nothing that is known.
     changes = type_ != value.type and (value.type is not None or value.producer is None)
     value.contents = value.fill = None
@@ -134,13 +145,14 @@ def _as_data(value: Value, data: Any) -> Tensor | SparseTensor:
     if isinstance(data, SparseTensor):
         return data
     if data is None or isinstance(data, Value):
-        raise OptionError(f"'{value.name}' needs a Tensor or an array; to compute it, use `replace_uses`")
+        raise OptionError(f"{value.label} needs a Tensor or an array; to compute it, use `replace_uses`")
     return tensor_of(data, DType.UNDEFINED if isinstance(data, np.ndarray | np.generic) else value.dtype)
 
 
 def _set_tensor(value: Value, data: Any) -> None:
     home, op = value.home, value.producer
     if op is not None and op.kind == "Constant" and isinstance(tensor := _as_data(value, data), Tensor):
+        watch(op)
         op.attributes = {"value": Attribute(Kind.TENSOR, tensor)}
         outdate_results(op, _doubt(value, tensor))
         store(value, "type", TensorType(tensor.dtype, tensor.shape))
@@ -150,7 +162,7 @@ def _set_tensor(value: Value, data: Any) -> None:
     elif home is not None and (value.is_constant or value not in home.params):
         set_initializer(home, value, data)
     else:
-        raise OptionError(f"'{value.name}' is an input; give it a default through `region.initializers`")
+        raise OptionError(f"{value.label} is an input; give it a default through `region.initializers`")
 
 
 def _doubt(value: Value, data: Tensor) -> Doubt:
@@ -174,9 +186,10 @@ def set_initializer(region: Region, value: Value, given: Any) -> None:
             f"{value!r} is not an input or initializer of this region; use `module.value` or `build.constant`"
         )
     data = _as_data(value, given)
+    keep_original(region)
     if not value.is_constant and value in region.params:
         if not _fits(data, value.type):
-            raise OptionError(f"{data!r} does not fit input '{value.name}'; change the input's type first")
+            raise OptionError(f"{data!r} does not fit input {value.label}; change the input's type first")
         dict.__setitem__(region.initializers, value, data)
         return
     doubt = _doubt(value, data) if isinstance(data, Tensor) else Doubt.TYPE
@@ -220,6 +233,7 @@ def _set_params(region: Region, given: Iterable[Value]) -> None:
     for value in old - staying:
         if value not in region.initializers:
             check_unused(value)
+    keep_original(region)
     if region.parent is not None:
         watch(region.parent)
     region.set_params(values)

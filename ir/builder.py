@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .attributes import MOVED, TYPED_LIKE_DATA, regions_in
@@ -35,9 +35,9 @@ def check_regions(regions: Sequence[Region], place: Region, held: Sequence[Regio
         raise OptionError("the same region is given twice; build another for the second attribute")
     for region in regions:
         if region.terminator.region is None:
-            raise OptionError(f"region '{region.name}' was erased with its op; build the new op first")
+            raise OptionError(f"{region.label} was erased with its op; build the new op first")
         if (region.owner is not None and region.parent is None) or place.terminator.ancestor_in(region):
-            raise OptionError(f"region '{region.name}' cannot move into this op; build one with `subgraph`")
+            raise OptionError(f"{region.label} cannot move into this op; build one with `subgraph`")
 
 
 class Builder:
@@ -84,6 +84,8 @@ class Builder:
         if self._checks and type is not None:
             check_form(type)
         value = Value(name, type, home=region)
+        if self._checks and not self._in_rule and type is not None:
+            value.declared = Declaration(type)  # inference replaces the type of a subgraph's parameter
         list.append(region.params, value)
         if self._checks and region.parent is not None:
             edits_of(region).ops.setdefault(region.parent, None)
@@ -197,6 +199,7 @@ class Builder:
         self._insert(op)
         if self._checks:
             take_edits(op)
+            self._note_built([op])
         return results
 
     def _callee(self, domain: str, op_type: str, overload: str = "") -> Function | None:
@@ -270,6 +273,11 @@ class Builder:
         check_regions(regions_in(draft.attributes), self.region)
         if fault := violation(typed(draft)):
             raise OptionError(fault)
+
+    def _note_built(self, ops: Iterable[Op]) -> None:
+        """Have inference check new ops before they are written. The rewriter checks those of a rule."""
+        if not self._in_rule:
+            edits_of(self.region).built.update(ops)
 
     def _insert(self, op: Op) -> None:
         op.move_before(self._anchor)

@@ -114,6 +114,7 @@ def clone(build: Builder, op: Op, operands: Sequence[Any] | Mapping[Value, Value
     build._insert(copy)
     if operands is not None and build._checks:
         take_edits(copy)
+        build._note_built([copy])
     if not build._in_rule:
         outdate_results(copy, doubt)
         readers = [copy, *inner, *(region.terminator for region in regions)]

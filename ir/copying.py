@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from copy import deepcopy
+from typing import Any
 
 import attrs
 
 from ..collector import collector_paused
 from .attributes import Attribute, map_regions
 from .core import ABSENT, Op, Region, Value, store
+from .members import Part
 from .module import Function, Module
-from .tracking import Edits
+from .tracking import Edits, Original
 
 
-def copy_module(module: Module) -> Module:
+def copy_module(module: Module, memo: dict[int, Any] | None = None) -> Module:
+    """`memo` is that of `copy.deepcopy`."""
     with collector_paused():
-        copier = _Copier()
+        copier = _copier({} if memo is None else memo)
         copy = attrs.evolve(
             module,
             graph=copier.region(module.graph),
@@ -30,13 +34,49 @@ def copy_module(module: Module) -> Module:
     return copy
 
 
+def copy_part(part: Part, memo: dict[int, Any]) -> Any:
+    """A part's counterpart in the one copy that `copy.deepcopy` makes of its module or function."""
+    copier = _copier(memo)
+    if isinstance(part, Function):
+        twin = copier.function(part)
+        copier.link()
+        return twin
+    assert isinstance(part, Value | Op | Region)
+    region = part if isinstance(part, Region) else part.region
+    if region is not None and isinstance(owner := region.root.owner, Module | Function):
+        deepcopy(owner, memo)
+    elif region is not None:
+        copier.region(region.root)
+        copier.link()
+    return copier.part(part)
+
+
+def original_of(root: Region) -> Original:
+    with collector_paused():
+        copier = _Copier()
+        copy = copier.region(root)
+        copier.link()
+    return Original(copy, copier.ops)
+
+
+def _copier(memo: dict[int, Any]) -> _Copier:
+    copier: _Copier = memo.setdefault(id(_Copier), _Copier())
+    return copier
+
+
 class _Copier:
     """A value is copied where it is first met, so a module may be copied halfway through an edit."""
 
     def __init__(self) -> None:
         self._values: dict[Value, Value] = {}
-        self._ops: dict[Op, Op] = {}
+        self.ops: dict[Op, Op] = {}
         self._regions: dict[Region, Region] = {}
+        self._functions: dict[Function, Function] = {}
+
+    def part(self, part: Value | Op | Region) -> Value | Op | Region:
+        if isinstance(part, Op):
+            return self.ops.get(part) or self._op(part)
+        return self._value(part) if isinstance(part, Value) else self.region(part)
 
     def _value(self, value: Value) -> Value:
         if value is ABSENT:
@@ -63,14 +103,14 @@ class _Copier:
         parts = self._all(op.operands), self._all(op.results), self._attributes(op.attributes)
         copy = Op(op.op_type, *parts, op.domain, op.version, op.name, op.overload, op.spelling, op.extra)
         store(copy, "kind", op.kind)
-        self._ops[op] = copy
+        self.ops[op] = copy
         return copy
 
     def region(self, region: Region) -> Region:
         if region in self._regions:  # it was moved, and the op that gave it is not erased yet
             return self._regions[region]
         copy = self._regions[region] = Region(region.name, extra=region.extra)
-        self._ops[region.terminator] = copy.terminator
+        self.ops[region.terminator] = copy.terminator
         copy.set_params(self._all(region.params))
         for param in copy.params:
             param.home = copy
@@ -88,12 +128,15 @@ class _Copier:
         return copy
 
     def function(self, function: Function) -> Function:
-        body, defaults = self.region(function.body), self._attributes(function.defaults)
-        return attrs.evolve(function, body=body, defaults=defaults, imports=list(function.imports))
+        if function not in self._functions:
+            body, defaults = self.region(function.body), self._attributes(function.defaults)
+            copy = attrs.evolve(function, body=body, defaults=defaults, imports=list(function.imports))
+            self._functions[function] = copy
+        return self._functions[function]
 
     def link(self) -> None:
         """Copy what may point anywhere in the module. The order of uses decides that of rewrites."""
-        ops = self._ops
+        ops = self.ops
         for value, twin in self._values.items():
             if len(twin.uses) > 1:
                 twin.uses = {(ops[user], index): None for user, index in value.uses if user in ops}
@@ -105,7 +148,12 @@ class _Copier:
 
     def _edits(self, edits: Edits) -> Edits:
         """The record without what was erased since."""
-        values, ops, regions = self._values, self._ops, self._regions
+        values, ops, regions = self._values, self.ops, self._regions
+        original = edits.original
+        if original is not None:  # no edit reaches it, so the copies share it
+            original = Original(
+                original.root, {ops[op]: twin for op, twin in original.twins.items() if op in ops}
+            )
         return Edits(
             {values[value]: doubt for value, doubt in edits.values.items() if value in values},
             {
@@ -115,4 +163,6 @@ class _Copier:
             },
             {ops[op]: fault for op, fault in edits.ops.items() if op in ops},
             {ops[op]: None for op in edits.retyped if op in ops},
+            built={ops[op] for op in edits.built if op in ops},
+            original=original,
         )

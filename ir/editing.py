@@ -29,15 +29,9 @@ def check_values(values: Iterable[object], *, may_omit: bool = False) -> list[Va
                 f"expected a Value and got {found}; use a Builder to make constants and results"
             )
         if value is not ABSENT and value.region is None:
-            raise OptionError(f"{_label(value)} was erased or never added; use a value of the module")
+            raise OptionError(f"{value.label} was erased or never added; use a value of the module")
         checked.append(value)
     return checked
-
-
-def _label(value: Value) -> str:
-    if value.name:
-        return f"'{value.name}'"
-    return f"a result of {value.producer.op_type}" if value.producer else "a value"
 
 
 def check_unused(value: Value, inside: Op | None = None) -> None:
@@ -45,7 +39,7 @@ def check_unused(value: Value, inside: Op | None = None) -> None:
     for user, _ in value.uses:
         if inside is None or user.ancestor_in(inside.region) is not inside:
             use = "an output" if user.is_terminator else f"read by {user.label}"
-            raise OptionError(f"{_label(value)} is still {use}; move its uses first, as `replace_uses` does")
+            raise OptionError(f"{value.label} is still {use}; move its uses first, as `replace_uses` does")
 
 
 def _region_of(op: Op) -> Region:
@@ -184,7 +178,7 @@ def add_result(op: Op, outputs: Sequence[Value]) -> Value:
     for region, value in zip(regions, outputs, strict=True):
         if not region.terminator.sees(value):
             raise OptionError(
-                f"{_label(value)} is not visible in region '{region.name}'; give one of that region's values"
+                f"{value.label} is not visible in {region.label}; give one of that region's values"
             )
     if (schema := schema_of(op.kind, op.version)) and not schema.results.fits(len(op.results) + 1):
         raise OptionError(f"{op.label} takes {schema.results} results; it cannot have another")
@@ -211,7 +205,7 @@ def add_state(op: Op, initial: Value) -> tuple[Value, Value]:
     if op.kind != "Loop" and (op.kind != "Scan" or op.version <= 8):
         raise OptionError(f"{op.label} carries no state; only Loop and Scan from opset 9 on do")
     if not op.sees(*check_values([initial])):
-        raise OptionError(f"{_label(initial)} is not defined before {op.label}; build it earlier")
+        raise OptionError(f"{initial.label} is not defined before {op.label}; build it earlier")
     (first, first_output), (body,), count = state_offsets(op), op.regions, _state_count(op)
     param, result, place = Value(None, initial.type, home=body), Value(), first_output + count
     watch(op)
@@ -247,7 +241,7 @@ def remove_result(op: Op, index: int) -> None:
         (body,) = op.regions
         param = body.params[first + index]
         if any(use != (body.terminator, place) for use in param.uses):
-            raise OptionError(f"the body of {op.label} still reads {_label(param)}; move its uses first")
+            raise OptionError(f"the body of {op.label} still reads {param.label}; move its uses first")
         op.set_operands(_without(op.operands, first + index))
         body.set_params(_without(body.params, first + index))
         param.home = None
@@ -351,6 +345,10 @@ class Attrs(MutableMapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._op.attributes)
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        """A copy is a plain dict, so that it does not write through."""
+        return dict, (dict(self),)
 
     def __repr__(self) -> str:
         return repr(dict(self))

@@ -69,7 +69,7 @@ def _arguments(build: Builder, other: Module, inputs: Mapping[str, Any]) -> dict
     arguments: dict[str, Value | Tensor] = {}
     for name, given in inputs.items():
         if name not in params:
-            raise OptionError(f"'{graph.name}' has no input '{name}'; it has {', '.join(map(str, params))}")
+            raise OptionError(f"{graph.label} has no input '{name}'; it has {', '.join(map(str, params))}")
         if isinstance(given, Value) or given is None:
             (given,) = check_values([given])
             if build.region.root.owner is not None and not build._anchor.sees(given):
@@ -82,7 +82,7 @@ def _arguments(build: Builder, other: Module, inputs: Mapping[str, Any]) -> dict
         arguments[name] = given
     for key, param in params.items():
         if key not in arguments and param not in graph.initializers:
-            raise OptionError(f"input '{key}' of '{graph.name}' has no default; give it a value")
+            raise OptionError(f"input '{key}' of {graph.label} has no default; give it a value")
     return arguments
 
 
@@ -112,7 +112,7 @@ def _private_copy(other: Module) -> Module:
     verify(guest)
     services.provider().redeclare(guest)
     if any(isinstance(tensor.storage, Unresolved) for tensor in stored_tensors(guest)):
-        raise OptionError(f"the weights of '{other.graph.name}' were not read; `load` its file")
+        raise OptionError(f"the weights of {other.graph.label} were not read; `load` its file")
     guest.extra, guest.pinned = b"", set()
     return guest
 
@@ -300,6 +300,7 @@ def _move(build: Builder, graph: Region, bound: Mapping[Value, Value | Tensor]) 
             if not is_opaque(op) and not op.domain:
                 result.declared = None
         build._insert(op)
+    build._note_built(ops)
     if not build._in_rule:
         for op in ops:
             outdate_results(op, Doubt.CONTENTS)

@@ -1,9 +1,9 @@
-"""The lists and dicts of the IR, which forward in-place edits to their owner."""
+"""The lists and dicts of the IR, which forward in-place edits to their owner, and how parts are copied."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from .errors import OptionError
 
@@ -60,17 +60,36 @@ def members(items: Iterable[T], owner: object) -> Members[T]:
 
 
 class Snapshot(list[T]):
-    """A list that was made to be read. It may be reordered, but an edit that is meant for the IR raises."""
+    """A list of ops that was made to be read. An edit would not reach the IR, so it raises."""
 
     __slots__ = ()
 
-    def _refuse(self, *arguments: Any) -> Any:
-        raise OptionError("this list is a copy; add ops with a Builder, and remove them with `op.erase()`")
+    def _refuse(self, *arguments: Any, **keywords: Any) -> Any:
+        raise OptionError(
+            "this list is a copy; change the module with a Builder and `op.erase()`, "
+            "or make a list of your own with `list` or `sorted`"
+        )
 
-    __setitem__ = __delitem__ = append = clear = extend = insert = remove = _refuse
+    __setitem__ = __delitem__ = append = clear = extend = insert = pop = remove = reverse = sort = _refuse
 
     def __reduce_ex__(self, protocol: object) -> Any:
         return list, (list(self),)
+
+
+class Part:
+    """A value, op, region or function. It is linked to the rest of its module, so it is copied with that."""
+
+    __slots__ = ()
+
+    def __copy__(self) -> NoReturn:
+        raise OptionError(
+            f"a shallow copy of {self!r} would share its parts; use `build.clone` or `module.copy`"
+        )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        from .copying import copy_part
+
+        return copy_part(self, memo)
 
 
 class Table(dict[K, T]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, MutableMapping
-from typing import Generic, Protocol, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from . import fields, wire
 from .errors import OptionError
@@ -93,6 +93,10 @@ class Metadata(MutableMapping[str, str]):
 
     def __len__(self) -> int:
         return len(self._entries())
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        """A copy is a plain dict, so that it does not write through."""
+        return dict, (dict(self),)
 
     def __repr__(self) -> str:
         return repr(self._entries())

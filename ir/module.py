@@ -13,7 +13,7 @@ from . import fields
 from .attributes import STRUCTURED_KINDS, Attribute, Kind
 from .core import Op, Region, Value, kind_of, store
 from .errors import ModelError, OptionError
-from .members import Table
+from .members import Part, Table
 from .metadata import Field, Metadata
 from .op import domain_key, is_opaque
 from .schemas import schema_of, violation
@@ -133,7 +133,7 @@ def _set_key(function: Function, member: Any, text: str | None) -> str | None:
 
 
 @attrs.define(eq=False, repr=False)
-class Function:
+class Function(Part):
     """A model-local function. `defaults` are the attributes that have a default value."""
 
     domain: str | None = attrs.field(on_setattr=_set_key)
@@ -236,8 +236,10 @@ class Module:
     def __copy__(self) -> Module:
         return self.copy()
 
-    def __deepcopy__(self, memo: dict[int, object]) -> Module:
-        return self.copy()
+    def __deepcopy__(self, memo: dict[int, Any]) -> Module:
+        from .copying import copy_module
+
+        return copy_module(self, memo)
 
     @property
     def roots(self) -> list[Region]:
@@ -324,5 +326,5 @@ def files_read(module: Module) -> list[SourceFile]:
 
 
 def has_pending_edits(module: Module) -> bool:
-    """Whether any declarations wait for inference."""
+    """Whether any declarations or new ops wait for inference."""
     return any(root.edits is not None and root.edits.are_pending for root in module.roots)

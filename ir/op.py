@@ -9,7 +9,7 @@ from attrs import Factory, define, field
 
 from .attributes import MOVED, REGION_KINDS, Attribute
 from .dims import Dim
-from .members import members
+from .members import Part, members
 from .types import static
 from .value import ABSENT, Value, on_assignment, store, store_producer
 
@@ -56,7 +56,7 @@ def kind_of(domain: str, op_type: str, version: int) -> str:
 
 
 @define(eq=False, repr=False, weakref_slot=False, on_setattr=on_assignment, init=False)
-class Op:
+class Op(Part):
     """One operation. `version` is the opset in force for its domain.
 
     `kind` selects rules. An op that must stay as it is has a kind that starts with `?`.

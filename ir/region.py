@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from attrs import Factory, define, field, frozen
 
+from .attributes import named_regions
 from .dtypes import Array
-from .members import Snapshot, Table, members
+from .members import Part, Snapshot, Table, members
 from .op import Op
 from .tensor import SparseTensor, Tensor
 from .types import Declaration, Type
@@ -54,7 +55,7 @@ class Initializers(Table[Value, Tensor | SparseTensor]):
 
 
 @define(eq=False, repr=False, weakref_slot=False, on_setattr=on_assignment)
-class Region:
+class Region(Part):
     """A graph, subgraph or function body: parameters, initializers, ops in order, and outputs.
 
     A parameter that is also among the initializers has a default and is not a constant.
@@ -102,6 +103,19 @@ class Region:
     @outputs.setter
     def outputs(self, values: Sequence[Value]) -> None:
         self.terminator.operands = list(values)
+
+    @property
+    def label(self) -> str:
+        """How a message names the region."""
+        if self.name:
+            return f"region '{self.name}'"
+        if (op := self.parent) is not None:
+            attribute = next((name for name, held in named_regions(op.attributes) if held is self), "region")
+            return f"the {attribute} of {op.label}"
+        if self.owner is None:
+            return "an unnamed region"
+        function = getattr(self.owner, "name", None)
+        return f"the body of function '{function}'" if function else "the main graph"
 
     @property
     def live_lender(self) -> Op | None:
@@ -178,7 +192,7 @@ class Region:
         return Printer().region(self)
 
     def __repr__(self) -> str:
-        return f"Region({self.name!r})"
+        return f"Region({self.name!r})" if self.name else f"Region({self.label})"
 
 
 def required_inputs(graph: Region) -> list[Value]:

@@ -16,6 +16,25 @@ from .core import ABSENT, Value
 from .dtypes import DType
 from .types import TensorType
 
+# onnx's definitions give these only in prose. An empty operator stands for all that have the attribute.
+_CHOICES = {
+    ("", "auto_pad"): "NOTSET SAME_UPPER SAME_LOWER VALID",
+    ("BitShift", "direction"): "LEFT RIGHT",
+    ("DepthToSpace", "mode"): "DCR CRD",
+    ("Gelu", "approximate"): "none tanh",
+    ("GridSample", "mode"): "linear nearest cubic bilinear bicubic",
+    ("GridSample", "padding_mode"): "zeros border reflection",
+    ("Pad", "mode"): "constant reflect edge wrap",
+    ("Resize", "coordinate_transformation_mode"): "half_pixel half_pixel_symmetric pytorch_half_pixel "
+    "align_corners asymmetric tf_half_pixel_for_nn tf_crop_and_resize",
+    ("Resize", "keep_aspect_ratio_policy"): "stretch not_larger not_smaller",
+    ("Resize", "mode"): "nearest linear cubic",
+    ("Resize", "nearest_mode"): "round_prefer_floor round_prefer_ceil floor ceil",
+    ("RoiAlign", "mode"): "avg max",
+    **{(kind, "direction"): "forward reverse bidirectional" for kind in ("GRU", "LSTM", "RNN")},
+    **{(kind, "reduction"): "none add mul max min" for kind in ("ScatterElements", "ScatterND")},
+}
+
 
 class Checked(Protocol):
     """What can be checked against a schema: an op, or the draft of one."""
@@ -178,6 +197,15 @@ def attribute_fault(schema: Schema, name: str, attribute: Attribute | None) -> s
     if attribute.kind != kind and (attribute.items or kind not in ELEMENT_KINDS):
         return f"takes {kind.name.lower()} for '{name}', not {attribute.kind.name.lower()}"
     return f"needs a value for '{name}'" if attribute.value is None and attribute.reference is None else None
+
+
+def choice_fault(op: Checked) -> str | None:
+    """Whether a text attribute of a standard op has a value that no opset allows."""
+    for name, attribute in op.attributes.items():
+        choices = (_CHOICES.get((op.kind, name)) or _CHOICES.get(("", name), "")).split()
+        if choices and attribute.value not in choices:
+            return f"'{name}' must be one of {', '.join(choices)}, not {attribute.value!r}"
+    return None
 
 
 def unknown_keyword(kind: str, opset: int, name: str) -> str | None:

@@ -28,6 +28,13 @@ class Doubt(enum.IntEnum):
     TYPE = 3
 
 
+class Original(NamedTuple):
+    """A main graph or function body as it was before an edit, and the copy in it of each op."""
+
+    root: Region
+    twins: dict[Op, Op]
+
+
 @attrs.define
 class Edits:
     """The record of one main graph or function body. The built-in rules leave none."""
@@ -45,11 +52,21 @@ class Edits:
     left: dict[Value, Type | None] = attrs.Factory(dict)
     # The names that an inlined model must avoid, each with the last suffix that it was given.
     names: dict[str, int] = attrs.Factory(dict)
+    # The new ops that inference has not checked yet.
+    built: set[Op] = attrs.Factory(set)
+    # Tells the faults that the model had from those that the edits gave it.
+    original: Original | None = None
 
     @property
     def are_pending(self) -> bool:
-        """Whether declarations wait for inference."""
-        return bool(self.values or self.outputs)
+        """Whether declarations or new ops wait for inference."""
+        return bool(self.values or self.outputs or self.built)
+
+    def settle(self) -> None:
+        """Forget what waited for inference."""
+        for record in (self.values, self.outputs, self.element_types, self.left, self.built):
+            record.clear()
+        self.original = None
 
 
 def edits_of(region: Region) -> Edits:
@@ -59,9 +76,21 @@ def edits_of(region: Region) -> Edits:
     return root.edits
 
 
+def keep_original(region: Region) -> None:
+    """Call this before an edit that could make an existing op fail. Only the first one copies the graph."""
+    root = region.root
+    if root.owner is not None and (edits := edits_of(root)).original is None:
+        from .copying import original_of
+
+        edits.original = original_of(root)
+
+
 def watch(op: Op) -> None:
     """Have the verifier hold an op to its schema. Call this before the edit."""
-    if op.region is not None and op not in (ops := edits_of(op.region).ops):
+    if op.region is None:
+        return
+    keep_original(op.region)
+    if op not in (ops := edits_of(op.region).ops):
         ops[op] = violation(op)
 
 
@@ -76,6 +105,7 @@ def take_edits(op: Op) -> None:
             edits.outputs |= own.outputs
             edits.ops |= own.ops
             edits.retyped |= own.retyped
+            edits.built |= own.built
             region.edits = None
     if any(region.lender for region in op.regions):  # their parameters may get other values here
         _spread(edits, [param for region in op.regions for param in region.params], [], Doubt.CONTENTS)

@@ -9,6 +9,7 @@ from attrs import define, field
 
 from .dims import Dim
 from .dtypes import INTEGERS, Array, DType
+from .members import Part, Snapshot
 from .tensor import SparseTensor, Tensor
 from .types import Declaration, Shape, TensorType, Type, retyped
 
@@ -38,7 +39,7 @@ def on_assignment(target: Value | Op | Region, member: Any, new: Any) -> Any:
 
 
 @define(eq=False, repr=False, weakref_slot=False, on_setattr=on_assignment, init=False)
-class Value:
+class Value(Part):
     """An SSA value: a result of an op, or a parameter or initializer of a region.
 
     The name is a hint. `""` marks a result that the op omits.
@@ -84,6 +85,19 @@ class Value:
         return self.home if self.producer is None else self.producer.region
 
     @property
+    def label(self) -> str:
+        """How a message names the value."""
+        if self.name:
+            return f"'{self.name}'"
+        if self.producer is not None:
+            return f"the result of {self.producer.label}"
+        if self.home is not None and self in self.home.params:
+            return f"parameter {self.home.params.index(self)} of {self.home.label}"
+        if self.tensor is not None:
+            return f"an unnamed constant of the shape {list(self.tensor.shape)}"
+        return "an omitted value" if self is ABSENT else "an unnamed value"
+
+    @property
     def dtype(self) -> DType:
         """The element type of a tensor, else `DType.UNDEFINED`."""
         return self.type.dtype if type(self.type) is TensorType else DType.UNDEFINED
@@ -120,7 +134,7 @@ class Value:
     @property
     def users(self) -> list[Op]:
         """The ops that read the value, each once. A region's outputs count as its terminator."""
-        return list({op: None for op, _ in self.uses})
+        return Snapshot({op: None for op, _ in self.uses})
 
     @property
     def sole_user(self) -> Op | None:
@@ -174,7 +188,7 @@ class Value:
             self.contents = self.fill = None
 
     def __repr__(self) -> str:
-        return f"Value({self.name!r}, {self.type})"
+        return f"Value({self.label}, {self.type or 'unknown type'})"
 
 
 def declared_type(value: Value) -> Type | None:

@@ -28,7 +28,7 @@ def verify(module: Module) -> None:
     for root, checker in checkers.items():
         for value, reads in checker.reads.items():
             if len(value.uses) != reads:
-                raise VerifyError(f"value '{value.name}' lists a use that no op has")
+                raise VerifyError(f"{value.label} lists a use that no op has")
         if root.edits is not None:
             for op, fault in _edit_faults(module, root.edits):
                 raise VerifyError(f"{op.label} is not valid after the edits: {fault}")
@@ -65,12 +65,12 @@ def _interface_fault(op: Op) -> str | None:
     params, outputs = 0 if op.kind == "If" else len(op.operands), state_offsets(op)[1] + len(op.results)
     for region in op.regions:
         if len(region.outputs) != outputs:
-            return f"region '{region.name}' returns {len(region.outputs)} value(s) and must return {outputs}"
+            return f"{region.label} returns {len(region.outputs)} value(s) and must return {outputs}"
         if (
             len([each for each in region.params if each not in region.initializers]) > params
             or len(region.params) < params
         ):
-            return f"region '{region.name}' takes {len(region.params)} value(s) and must take {params}"
+            return f"{region.label} takes {len(region.params)} value(s) and must take {params}"
     return None
 
 
@@ -80,7 +80,9 @@ def type_faults(module: Module) -> dict[str, str]:
     for port, value in zip(module.graph.ports, module.graph.outputs, strict=True):
         said = getattr(port.declared and port.declared.type, "dtype", None)
         if said and value.dtype and said != value.dtype:
-            faults[f"it is declared as {said.short} and holds {value.dtype.short}"] = f"output '{port.name}'"
+            faults[f"it is declared as {said.short} and holds {value.dtype.short}"] = (
+                f"output '{port.name}'" if port.name else value.label
+            )
     return faults
 
 
@@ -99,9 +101,9 @@ class _Checker:
 
     def define(self, value: Value, region: Region, producer: Op | None) -> None:
         if value in self.reads or value is ABSENT:
-            raise VerifyError(f"value '{value.name}' is defined twice")
+            raise VerifyError(f"{value.label} is defined twice")
         if value.producer is not producer or (producer is None and value.home is not region):
-            raise VerifyError(f"value '{value.name}' does not point to its definition")
+            raise VerifyError(f"{value.label} does not point to its definition")
         self.reads[value] = 0
         self.visible.add(value)
 
@@ -110,9 +112,9 @@ class _Checker:
             if operand is ABSENT and not op.is_terminator:
                 continue
             if operand not in self.visible:
-                raise VerifyError(f"{op.label} reads '{operand.name}', which is not defined before it")
+                raise VerifyError(f"{op.label} reads {operand.label}, which is not defined before it")
             if (op, index) not in operand.uses:
-                raise VerifyError(f"value '{operand.name}' does not list its use by {op.label}")
+                raise VerifyError(f"{operand.label} does not list its use by {op.label}")
             self.reads[operand] += 1
 
     def region(self, region: Region) -> None:
@@ -130,7 +132,7 @@ class _Checker:
                 self.define(result, region, op)
         self.read(region.terminator)
         if len(region.ports) != len(region.outputs):
-            raise VerifyError(f"region '{region.name}' has a different number of outputs than it declares")
+            raise VerifyError(f"{region.label} has a different number of outputs than it declares")
         if region.parent is not None:
             self.visible.difference_update(region.values())
 

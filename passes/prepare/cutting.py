@@ -10,8 +10,8 @@ from ...ir.core import Op, Port, Value, store
 from ...ir.errors import OptionError
 from ...ir.module import Module
 from ...ir.types import Declaration, TensorType, Type, rank_only
-from ..inference.engine import Inference
 from ..options import Options
+from .calls import CallInference
 
 
 def _named(module: Module, names: Iterable[str]) -> dict[str, Value]:
@@ -53,7 +53,7 @@ def cut(module: Module, options: Options, shapes: Mapping[str, Sequence[int | st
     """
     graph = module.graph
     inputs, outputs = _named(module, options.inputs), _named(module, options.outputs)
-    Inference(module, graph, options).run(forget_constants=True)
+    CallInference(module, graph, options).run(forget_constants=True)
     types = {
         name: tensor_type(value.dtype, shapes[name])
         if name in shapes and value.dtype
@@ -77,11 +77,13 @@ def cut(module: Module, options: Options, shapes: Mapping[str, Sequence[int | st
             user.rewire(index, param)
         store(value, "name", None)
         params.append(param)
-    params += [param for param in graph.params if param in needed and param.name]
+    needed.difference_update(inputs.values())
+    params += [param for param in graph.params if param in needed]
     for op in reversed(graph.ops):
         if op not in ops:
             op.discard()
     for value in [*graph.params, *graph.initializers]:
-        if value not in needed or not value.name:
+        if value not in needed:
             dict.pop(graph.initializers, value, None)
+            value.home = None
     graph.set_params(params)

@@ -42,6 +42,8 @@ def prepare(module: Module, options: Options) -> None:
             check_resizable(module, {param: type_ for param, (type_, _) in zip(params, before, strict=True)})
         elif options.inputs or options.outputs:
             cut(module, options, {name: dims for name, dims in shapes.items() if name in options.inputs})
+            if shapes:  # the cut inferred the calls from the old inputs
+                _forget_stated_shapes(module.graph)
     except OptionError:
         for param, (type_, declared) in zip(params, before, strict=True):
             store(param, "type", type_)

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from ...ir.clone import Cloner
-from ...ir.core import ABSENT, Op, Port, Region, Value, set_declared, store
+from ...ir.core import Op, Port, Region, Value, set_declared, store
 from ...ir.dims import Dim, symbols
 from ...ir.module import Module
 from ...ir.op import is_opaque
 from ...ir.tracking import Doubt, Edits, outdate_results
 from ...ir.types import Declaration, TensorType, Type, rank_only, retyped
 from ...ir.verifier import verify
-from ..inference.engine import Inference
-from ..inference.facts import unknowns
+from ..inference.facts import ShapeError, unknowns
 from ..ops.control import Iteration
 from ..options import Options
-
-# The limit on ops inferred for one call. Nested calls that double at each level can expand to far more.
-_MAX_OPS_IN_CALL = 20_000
+from .calls import CallInference
+from .mistakes import affected, check_edits, reconsider
 
 
 def redeclare(module: Module) -> None:
@@ -26,15 +23,25 @@ def redeclare(module: Module) -> None:
     verify(module)
     _outdate_calls(module)
     for root in module.roots:
-        if (edits := root.edits) is not None and edits.are_pending:
-            _infer(module, root, edits)
+        if (edits := root.edits) is None:
+            continue
+        if edits.values or edits.outputs:
+            check_edits(module, root, edits, _infer(module, root, edits))
+            _declare_calls(module, edits)
             sizes = {dim for param in root.params for dim in param.shape or ()}
             for region in root.regions():
                 _correct(region, edits, sizes)
-            edits.values.clear()
-            edits.outputs.clear()
-            edits.element_types.clear()
-            edits.left.clear()
+        elif edits.built:
+            _check_copy(module, root)
+        edits.settle()
+
+
+def _check_copy(module: Module, root: Region) -> None:
+    """Check new ops where no declaration is in doubt, so that the types stay as the user gave them."""
+    copy = module.copy()
+    twin = copy.roots[module.roots.index(root)]
+    assert twin.edits is not None
+    check_edits(copy, twin, twin.edits, _infer(copy, twin, twin.edits))
 
 
 def _outdate_calls(module: Module) -> None:
@@ -50,58 +57,31 @@ def _outdate_calls(module: Module) -> None:
             doubts[root] = max(reached)
 
 
-def _types_of_call(module: Module, call: Op, room: int) -> tuple[list[Type | None], int]:
-    """Infer a copy of the callee for the call's operands. `room` counts down the ops that are left."""
-    function, scratch = module.callee(call), Region()
-    assert function is not None
-    arguments = {
-        param: ABSENT if given is ABSENT else Value(None, given.type, tensor=given.tensor, home=scratch)
-        for param, given in ((param, call.operand(at)) for at, param in enumerate(function.body.params))
-    }
-    cloner = Cloner(arguments, "", function.defaults | call.attributes)
-    outputs = cloner.body(function.body, scratch.terminator)
-    inference, room = Inference(module, scratch, Options()), room - len(cloner.values)
-    for op in scratch.ops:
-        if module.callee(op) is not None and room > 0:
-            types, room = _types_of_call(module, op, room)
-            for result, type_ in zip(op.results, types, strict=False):
-                store(result, "type", type_)
-        else:
-            inference.infer(op)
-    scratch.discard()
-    return [output.type for output in outputs], room
+def _infer(module: Module, root: Region, edits: Edits) -> dict[Op, ShapeError]:
+    """Returns the ops that cannot run.
 
-
-def _declare_calls(module: Module, edits: Edits, inference: Inference) -> None:
-    """Inference learns a call's result types only from declarations, so doubtful ones are recomputed."""
-    for op in module.graph.walk():
-        if module.callee(op) is None:
-            if not op.regions:
-                inference.infer(op)
-        elif any(edits.values.get(result) for result in op.results):
-            types, _ = _types_of_call(module, op, _MAX_OPS_IN_CALL)
-            for result, type_ in zip(op.results, types, strict=False):
-                if type_ is not None and edits.values.get(result):
-                    store(result, "type", type_)
-                    set_declared(result, type_)
-
-
-def _infer(module: Module, root: Region, edits: Edits) -> None:
-    """A stale declaration must not make inference distrust those of vendor ops, so it is put aside."""
+    A stale declaration must not make inference distrust those of vendor ops, so it is put aside.
+    """
+    reconsider(module, affected(root, edits))
     aside = {}
     for value, doubt in edits.values.items():
         if doubt and (op := value.producer) and not op.domain and not is_opaque(op):
             aside[value], value.declared = (value.declared, value.type), None
             store(value, "type", None)
-    inference = Inference(module, root, Options())
+    inference = CallInference(module, root, Options())
     inference.run(forget_constants=True)
-    if module.functions and root is module.graph:
-        _declare_calls(module, edits, inference)
-        Inference(module, root, Options()).run(forget_constants=True)
     for value, (declared, type_) in aside.items():
         value.declared = declared
         if value.type is None:
             store(value, "type", type_)
+    return inference.failures
+
+
+def _declare_calls(module: Module, edits: Edits) -> None:
+    """The passes learn a call's result types only from declarations."""
+    for value, doubt in edits.values.items():
+        if doubt and value.type is not None and value.producer and module.callee(value.producer):
+            set_declared(value, value.type)
 
 
 def _correct(region: Region, edits: Edits, sizes: set[Dim]) -> None:

@@ -7,6 +7,7 @@ import pytest
 from harness import check
 
 import onnxlathe
+from onnxlathe.ir import Builder, DType, Module, tensor_type
 
 MODEL = """g (float[n,k] x, float[n,2] z) => (float[n,2] y, int64[2] s) <float[3,2] w = {1,2,3,4,5,6},
     float one = {1}> {
@@ -118,3 +119,44 @@ def test_frozen_integers_are_known_after_input_shapes_were_checked():
     text = "g (float[n,3] x, int64[2] to = {3,2}) => (float[?,?] y) { r = Reshape(x, to) y = Sin(r) }"
     result = onnxlathe.optimize(harness.parse(text), freeze_initializers=True, input_shapes={"x": [2, 3]})
     assert shapes(result.graph.output) == {"y": [3, 2]}
+
+
+CALLS = """g (float[h,w] x, bool c) => (float[h,w] y) {
+  s = Shape(x)  a = local.Outer(x, s, c)  b = local.Inner(a)  y = Neg(b) }
+  <domain: "local", opset_import: ["": 18]> Inner (p) => (r) { r = Sin(p) }
+  <domain: "local", opset_import: ["": 18, "local": 1]> Outer (p, s, c) => (r) {
+    v = If(c) <then_branch = t () => (u) { u = local.Inner(p) }, else_branch = e () => (n) { n = Neg(p) }>
+    r = Reshape(v, s) }"""
+
+
+@pytest.mark.parametrize("keep_functions", [False, True])
+def test_a_cut_behind_a_local_function(keep_functions):
+    model, x = harness.parse(CALLS, local=1), np.arange(6, dtype=np.float32).reshape(2, 3)
+    head = onnxlathe.optimize(model, outputs=["a"], keep_functions=keep_functions)
+    tail = onnxlathe.optimize(model, inputs=["a"], keep_functions=keep_functions)
+    (a,) = harness.run(head, {"x": x, "c": np.array(True)})
+    np.testing.assert_allclose(harness.run(tail, {"a": a})[0], -np.sin(np.sin(x)), atol=1e-6)
+
+
+def test_a_call_behind_a_cut_follows_the_new_shape():
+    model = harness.parse(CALLS.replace("[h,w]", "[2,3]"), local=1)
+    tail = onnxlathe.optimize(model, inputs=["a"], input_shapes={"a": [5, 3]}, keep_functions=True)
+    onnx.checker.check_model(tail, full_check=True)
+    assert shapes(tail.graph.output)["y"][0] != 2
+    assert harness.run(tail, {"a": np.ones((5, 3), np.float32)})[0].shape == (5, 3)
+
+
+@pytest.mark.parametrize("optimized", [False, True])
+@pytest.mark.parametrize(
+    ("options", "feed", "expected"), [({"outputs": "mid"}, "x", np.sin(2)), ({"inputs": "mid"}, "mid", 4)]
+)
+def test_a_cut_keeps_constants_without_a_name(optimized, options, feed, expected):
+    module = Module.empty(opset=18)
+    build = Builder(module)
+    mid = build.op("Sin", build.op("Mul", build.input("x", tensor_type(DType.FLOAT, [1])), 2))
+    mid.name = "mid"
+    build.output(build.op("Add", mid, 3), "y")
+    if optimized:
+        onnxlathe.optimize(module)
+    result = onnxlathe.emit(onnxlathe.optimize(module, **options))
+    np.testing.assert_allclose(harness.run(result, {feed: np.float32([1])})[0], [expected], rtol=1e-6)
