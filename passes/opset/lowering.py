@@ -78,7 +78,7 @@ def _check_outputs(module: Module, target: int) -> None:
             is_copied = count > 1 or value.producer is None or value.region is not region
             if is_copied and target < IDENTITY_SINCE.get(type(value.type), 0):
                 raise OptionError(
-                    f"opset {target} has no Identity to return '{value.name}', which is not a "
+                    f"opset {target} has no Identity to return {value.label}, which is not a "
                     f"tensor; choose a target opset of {IDENTITY_SINCE[type(value.type)]} or later"
                 )
 
