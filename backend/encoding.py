@@ -132,7 +132,9 @@ class Encoder:
                 needed = (
                     result.declared is not None and result.producer is not None and result.producer.domain
                 )
-                if (self._inferred or needed) and is_complete(result.type):
+                if result.declared is not None and result.declared.is_binding:
+                    entries.append(self._types.value_info(of[result], result.declared))
+                elif (self._inferred or needed) and is_complete(result.type):
                     declared = retyped(result.declared, result.type)
                     entries.append(self._inner_types.value_info(of[result], declared))
         return b"".join([bytes_field(field, entry) for entry in entries])

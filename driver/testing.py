@@ -18,12 +18,14 @@ from onnx import GraphProto, ModelProto, NodeProto
 from .api import OptimizeOptions, optimize
 from .debug.runtime import onnxruntime, shapes_text
 from .frontend.loading import lower
+from .ir.core import Op
 from .ir.errors import ModelError, OptionError
 from .ir.module import Module
 from .ir.verifier import verify
 from .passes.observer import Observer, Rewrite
 from .passes.options import Options
 from .passes.pipeline import available, plain
+from .passes.rewrite.worklist import MISTAKE
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -164,6 +166,9 @@ class Fired(Observer):
     def rewritten(self, rewrite: Rewrite, module: Module) -> None:
         verify(module)
         self.rules.append(rewrite.rule)
+
+    def refused(self, rule: str, op: Op, reason: str) -> None:
+        _require(not reason.startswith(MISTAKE), f"{rule}: {reason}")
 
     def __str__(self) -> str:
         return f"the rules that fired: {', '.join(dict.fromkeys(self.rules)) or 'none'}"

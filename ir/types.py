@@ -122,6 +122,8 @@ class Declaration:
     type: Type | None
     encoded: bytes | None = None
     extra: bytes = b""
+    # Whether a runtime needs it, so that it is written as it is, whatever was inferred.
+    is_binding: bool = False
 
 
 def retyped(declared: Declaration | None, type_: Type | None) -> Declaration:

@@ -158,11 +158,12 @@ class PassManager:
             self._settle()
             if self._options.drop_unused_inputs:
                 adapting.drop_unused_inputs(self._module.graph)
+            has_fault = self._faults.finish(self._worklists[0])
             self._enforce()
             if self._restrictions and not self._run.exhausted:
                 copy_outputs(self._module, self._restrictions)
                 self._restrictions.warn(self._module.walk())
-            interface.finish(self._module, self._options, has_fault=self._faults.finish())
+            interface.finish(self._module, self._options, has_fault=has_fault)
 
     def _lower(self) -> None:
         """Decompose at the module's own opset, so that it is valid after every rewrite, and then convert it.

@@ -17,7 +17,8 @@ _MAX_LOSS = 128
 _DROWNS = 1024
 # A term that is smaller by this factor keeps at most two digits, which is rare among trained numbers.
 _VANISHES = 1 << 16
-_MAX_OPS = 512
+# A value that reaches more ops than this before the next layers counts as magnified.
+_MAX_OPS = 96
 _SUMS = ("Add", "Sub")
 
 

@@ -79,7 +79,9 @@ def _keeps_precision(edit: Edit, root: Op) -> bool:
 
 
 def _spreads_weights(edit: Edit, root: Op) -> bool:
-    factors = (change for index, change in edit.operands.items() if index < 2 and edit.op.operand(index).tensor)
+    factors = (
+        change for index, change in edit.operands.items() if index < 2 and edit.op.operand(index).tensor
+    )
     return any(isinstance(change, Affine) and spreads(edit.op, change.scale, root) for change in factors)
 
 

@@ -22,7 +22,7 @@ def can_grow(scale: Array) -> bool:
 
 
 def can_rescale(scale: Array) -> bool:
-    """Whether a factor of a product may be multiplied by this. If it underflowed, the product would be lost."""
+    """Whether a factor of a product may be multiplied by this. Its underflow would lose the product."""
     return can_grow(scale) and bool((np.abs(scale) * _MAX_GROWTH >= 1).all())
 
 

@@ -46,13 +46,14 @@ def _repeated(affine: Affine, period: tuple[int, ...], block: tuple[int, ...]) -
 
 
 def _commutes(op: Op, affine: Affine) -> bool:
-    """Whether the op commutes with this map, provided that the elements it mixes share their coefficients.
-
-    A maximum pool does not: onnxruntime gives the lowest finite float for a window that holds no number.
-    """
+    """Whether the op commutes with this map, provided that the elements it mixes share their coefficients."""
     match op.kind:
         case "Relu" | "LeakyRelu":
             return bool((affine.scale > 0).all()) and not affine.shifts
+        case "MaxPool" | "GlobalMaxPool":
+            # onnxruntime gives the lowest finite float for a window without a number, and a scale would
+            # change it.
+            return not affine.scales
         case "AveragePool" | "GlobalAveragePool":
             return not affine.shifts or keeps_constants(op)
         case "Resize":

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import attrs
 
+from ...ir.arithmetic import differ
 from ...ir.core import Value
 from ...ir.dims import Expr, Symbol, unknown
+from ...ir.dtypes import DType
 from ...ir.types import MapType, OptionalType, SequenceType, TensorType, Type, shapeless
 from .facts import simpler
 
@@ -58,3 +60,19 @@ def _is_input_size(dim: Expr) -> bool:
     symbol = dim.atom
     origin = symbol.origin[0] if isinstance(symbol, Symbol) and symbol.origin else None
     return isinstance(origin, Value) and origin.home is not None and origin.home.parent is None
+
+
+def cannot_be(new: Type | None, old: Type | None) -> bool:
+    """Whether two types provably differ in their kind, element type, rank or a dimension."""
+    if new is None or old is None or new == old:
+        return False
+    if isinstance(new, _CONTAINERS) and isinstance(old, _CONTAINERS) and type(new) is type(old):
+        return cannot_be(new.element, old.element)
+    if not isinstance(new, TensorType) or not isinstance(old, TensorType):
+        # A tensor type without an element type is all that some ops say of a result that they do not know.
+        return type(new) is not type(old) and TensorType(DType.UNDEFINED) not in (new, old)
+    if new.dtype and old.dtype and new.dtype != old.dtype:
+        return True
+    if new.shape is None or old.shape is None:
+        return False
+    return len(new.shape) != len(old.shape) or any(map(differ, new.shape, old.shape))

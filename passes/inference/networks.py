@@ -169,11 +169,11 @@ def _steps(op: Op, size: Dim, slack: int, stride: int, before: int) -> Dim:
         room = maximum(room, 0)
     if not op.attr("ceil_mode") or stride == 1:
         return floordiv(room, stride) + 1
-    # Whether a last window that starts in the padding counts depends on the opset and the runtime.
+    # A last window that starts in the padding does not count, although onnx counts it below opset 22.
     steps, end = ceildiv(room, stride), size + before
-    return (
-        steps + 1 if isinstance(steps, int) and isinstance(end, int) and steps * stride < end else unknown()
-    )
+    if not isinstance(steps, int) or not isinstance(end, int):
+        return unknown()
+    return steps + 1 if steps * stride < end else steps
 
 
 @infers("Conv", "ConvInteger", "ConvTranspose")

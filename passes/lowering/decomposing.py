@@ -32,7 +32,7 @@ def decomposes(*kinds: str, exact: bool = False) -> Callable[[RuleFunction], Rul
         @functools.wraps(function)
         def if_not_allowed(op: Op, build: Rewriter) -> Outcome:
             restrictions = build.restrictions
-            if is_opaque(op) or not restrictions.objection(op):
+            if is_opaque(op) or not (objection := restrictions.objection(op)):
                 return None
             try:
                 outcome = function(op, build)
@@ -40,6 +40,10 @@ def decomposes(*kinds: str, exact: bool = False) -> Callable[[RuleFunction], Rul
                     return None
                 for new in build.change.created:
                     require(not (fault := violation(new)), f"{fault}")
+                    is_again = (
+                        new.kind == op.kind and not op.regions and restrictions.objection(new) == objection
+                    )
+                    require(not is_again, f"its decomposition needs {op.op_type} too")
                     restrictions.origins[new] = restrictions.origins.get(op, op.label)
             # The builder raises the second where a number has no type to take, or does not fit it.
             except (Refusal, OptionError) as refusal:

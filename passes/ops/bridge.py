@@ -76,10 +76,11 @@ def single_op_model(op: Op) -> onnx.ModelProto:
     return onnx.ModelProto.FromString(Encoder(module).model().to_bytes())
 
 
-def infer_types(op: Op) -> list[Type | None] | None:
+def infer_types(op: Op, *, strict: bool = False) -> list[Type | None] | None:
     """The result types by onnx's own inference, or None if that rejects the op's operands.
 
-    Symbolic dimensions pass through it under names.
+    Symbolic dimensions pass through it under names. An old onnx rejects some valid forms, such as an inverse
+    real DFT, so its rejection counts only if `strict` is set.
     """
     schema = _schema(op)
     if schema is None or not all(operand is ABSENT or is_complete(operand.type) for operand in op.operands):
@@ -101,9 +102,7 @@ def infer_types(op: Op) -> list[Type | None] | None:
             schema, model.graph.node[0], types, data, None, list(model.opset_import), _NEWEST_IR
         )
     except onnx.shape_inference.InferenceError:
-        return (
-            None if IS_COMPARED else []
-        )  # an old onnx rejects some valid forms, such as an inverse real DFT
+        return None if IS_COMPARED or strict else []
     except (onnx.checker.ValidationError, onnx.defs.SchemaError, KeyError):
         return []
     reader, back = TypeReader(), {name: dim for dim, name in names.items()}

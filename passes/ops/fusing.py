@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...ir.core import Value
 from .quantizers import is_quantizer
-from .traits import BROADCASTING, MEASURING, NORMALIZATIONS, UNARY
+from .traits import BROADCASTING, MEASURING, MOVEMENT, NORMALIZATIONS, UNARY
 
 # The ops that a runtime may merge into the layer or formula before them.
 _EPILOGUES = UNARY | BROADCASTING | NORMALIZATIONS | {"BatchNormalization", "Clip", "PRelu"}
@@ -19,4 +19,6 @@ def can_measure(value: Value) -> bool:
     readers = value.users
     if any(reader.kind in MEASURING for reader in readers):
         return True
-    return not any(map(is_quantizer, readers)) and not all(reader.kind in _EPILOGUES for reader in readers)
+    if any(map(is_quantizer, readers)):
+        return False
+    return value.producer.kind in MOVEMENT or not all(reader.kind in _EPILOGUES for reader in readers)

@@ -1,4 +1,4 @@
-"""Where onnxruntime's kernels depend on more than the specification says, so that an op must keep its layout."""
+"""Ops that must keep their layout, because onnxruntime's kernels depend on it."""
 
 from __future__ import annotations
 

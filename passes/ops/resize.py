@@ -103,7 +103,7 @@ class Resize(NamedTuple):
 
     @property
     def interpolated_axes(self) -> tuple[int, ...]:
-        """The axes along which onnxruntime weighs neighbours, with a weight of 0 if an axis is only copied."""
+        """The axes along which onnxruntime weighs neighbours, by 0 if the axis is only copied."""
         rank = self.rank or 0
         if self.mode == "nearest":
             return ()

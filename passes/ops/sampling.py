@@ -56,7 +56,7 @@ class Enlargement(NamedTuple):
 
 
 def _fits(pool: Op) -> bool:
-    """With a stride, onnxruntime also pools an image that is smaller than the window, as if it were padded."""
+    """With a stride, onnxruntime also pools an image that is smaller than the window, as if padded."""
     sizes, kernel = (pool.operands[0].shape or ())[2:], pool.attr("kernel_shape", ())
     if len(sizes) != len(kernel):
         return False

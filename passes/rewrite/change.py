@@ -25,6 +25,8 @@ class Change:
     rounds: bool = False
     # The loop whose ops the rule has rebuilt in front of it. No op was moved, so this can be undone.
     dissolved: Op | None = None
+    # How a replacement differs from the value that it replaces, if it provably does.
+    misfit: str | None = None
     # The bytes that the file gains.
     growth: int = 0
     # Why the rule did not fire: the reasons that it gave, each for an op, and where its pattern failed.

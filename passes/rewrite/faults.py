@@ -2,7 +2,7 @@
 
 A runtime refuses a model once it can see that an op must fail, even in a branch that is never taken. Constant
 folding would expose the fault, so the operands of a failing op are left unchanged until its branch or loop is
-removed.
+removed. One that remains is also hidden from the loader, since its fault may have shown only after a fold.
 """
 
 from __future__ import annotations
@@ -14,10 +14,8 @@ from ...ir.analysis.control import is_branch
 from ...ir.core import Op, Region, Value
 from ...ir.module import opsets_of
 from ..inference.lattice import contradicts
+from .loader import CORRECTED_SINCE, satisfy_loader
 from .worklist import Worklist
-
-# Before this opset, a runtime refuses an If once it sees that the branches give different shapes.
-_BRANCHES_MAY_DIFFER = 11
 
 
 class Faults:
@@ -32,9 +30,7 @@ class Faults:
         for value in before:
             value.kept = False
         for worklist in worklists:
-            failing = worklist.inference.failures if worklist.inference else ()
-            hidden = [op for op in failing if op.region and op.region.parent]
-            for value in _upstream(hidden + _differing_branches(worklist.root)):
+            for value in _upstream([op for op in _refused(worklist) if op.region is not worklist.root]):
                 if not value.kept:
                     value.kept, self._held[value] = True, worklist
         for value, worklist in before.items():
@@ -42,22 +38,31 @@ class Faults:
                 worklist.queue.push(value.producer)
                 worklist.queue.push_users(value)
 
-    def finish(self) -> bool:
-        """Release all values, and tell whether a fault remains in the model."""
+    def finish(self, main: Worklist) -> bool:
+        """Release all values, hide the faults that remain in the model, and tell whether there are any."""
         for value in self._held:
             value.kept = False
-        return bool(self._held)
+        assert main.inference is not None
+        return satisfy_loader(main.root, main.inference, _refused(main)) or bool(self._held)
+
+
+def _refused(worklist: Worklist) -> list[Op]:
+    """The ops for which a loader would refuse a model that runs."""
+    root, failures = worklist.root, worklist.inference.failures if worklist.inference else {}
+    live = ((op, failure) for op, failure in failures.items() if op.region is not None)
+    failing = [op for op, failure in live if op.region is not root or not failure.is_certain]
+    return failing + _differing_branches(root)
 
 
 def _differing_branches(root: Region) -> list[Op]:
-    """The ops that give the branches of an If different shapes, where the opset does not allow that."""
-    if opsets_of(root).get("", 0) >= _BRANCHES_MAY_DIFFER:
+    """The ends of the branches that give different shapes, where the opset does not allow that."""
+    if opsets_of(root).get("", 0) >= CORRECTED_SINCE:
         return []
     found = []
     for op in filter(is_branch, root.walk()):
-        for a, b in zip(*(region.outputs for region in op.regions), strict=True):
-            if a.type is not None and b.type is not None and contradicts(a.type, b.type):
-                found += [value.producer for value in (a, b) if value.producer is not None]
+        pairs = zip(*(region.outputs for region in op.regions), strict=True)
+        if any(contradicts(a.type, b.type) or contradicts(b.type, a.type) for a, b in pairs):
+            found += [region.terminator for region in op.regions]
     return found
 
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator
 
+from ...ir.analysis.capture import reads
 from ...ir.analysis.rounding import RoundingCone, step_operands
 from ...ir.core import Op, Value
-from ...ir.dtypes import DType
+from ...ir.dtypes import FLOATS, DType
 from ...ir.module import Module
 from ...ir.op import ops_inside
 from ...ir.schemas import violation
 from ..ops.effects import computes_packed_weights
 from ..ops.portability import COMMON_OPSET, age, faults_of, is_exotic, is_narrow
 from ..ops.restrictions import Restrictions
-from ..ops.traits import MOVEMENT
+from ..ops.traits import MOVEMENT, ROUNDING_ALIKE
 from ..options import Options
 from ..rule import Rule
 from .change import Change
@@ -54,7 +55,10 @@ class Review:
         if self._options.exact:
             ends = [region.terminator for region in op.regions]
             return _HALF if any(map(_handles_half, [op, *ends, *ops_inside(op)])) else None
-        return _HALF if op in self.cone and _handles_half(op) else None
+        # A value is rounded where it enters or leaves a region, and may not be once the region is inlined.
+        crossing = (value for value in [*reads(op), *op.results] if value in self.cone.values)
+        is_fed = any(param in self.cone.values for region in op.regions for param in region.params)
+        return _HALF if any(map(_is_computed_half, crossing)) or (is_fed and _handles_half(op)) else None
 
     def of_change(self, rule: Rule, change: Change) -> str | None:
         view = _View(change)
@@ -95,6 +99,8 @@ class Review:
     def _rounding(self, rule: Rule, change: Change, view: _View) -> str | None:
         if self._options.exact:
             if change.rounds:
+                return IN_EXACT_MODE
+            if any(_is_written_in_rows(new) for _, new in change.replaced):
                 return IN_EXACT_MODE
             return _HALF if rule.is_built_in and any(map(_handles_half, [*view.new, *view.old])) else None
         if rule.exact and not change.rounds:
@@ -173,6 +179,15 @@ def _validity(change: Change, view: _View) -> str | None:
 
 def _narrow_uses(ops: Iterable[Op]) -> Iterator[tuple[str, DType]]:
     return ((op.kind, v.dtype) for op in ops for v in [*op.operands, *op.results] if is_narrow(v.dtype))
+
+
+def _is_written_in_rows(value: Value) -> bool:
+    """A Scan's body writes into the stacked result, whose alignment decides what is vectorized."""
+    op = value.producer
+    if op is None or op.kind in ROUNDING_ALIKE or value.dtype not in FLOATS or op.region is None:
+        return False
+    scan = op.region.parent
+    return scan is not None and scan.kind == "Scan" and value in op.region.outputs
 
 
 def _handles_half(op: Op) -> bool:

@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 
 from ...ir.core import ABSENT, Op, Region, Value, store
 from ...ir.dtypes import DType
+from ...ir.printer import Printer
 from ...ir.tensor import Tensor
 from ...ir.types import OptionalType, SequenceType, TensorType
 from ..inference.engine import Inference
+from ..inference.lattice import cannot_be
 from ..ops.history import IDENTITY_SINCE
 from ..rule import RuleBuilder
 from .budget import FREE_BYTES, node_bytes, released_bytes, stored_bytes
@@ -134,6 +136,9 @@ class Rewriter(RuleBuilder):
         if old is new:
             return
         change = self.change
+        if self.inference is not None and cannot_be(new.type, old.type):
+            was, now = (Printer().type(value.type) for value in (old, new))
+            change.misfit = f"it replaces a value of type {was} with one of type {now}"
         is_new = new in change.constants or (new.name is None and new.producer in change.created)
         if is_new and not new.name and old.name and not old.kept:
             store(new, "name", old.name)

@@ -18,6 +18,10 @@ from .sweeping import sweep
 
 # Rules that undo each other are stopped after this many rewrites for each op, plus a fixed number.
 _REWRITES_PER_OP, _REWRITES_AT_LEAST = 20, 1000
+# The ops of a decomposition raise that limit, unless they descend from the source through more rewrites than
+# this. So rules that undo a decomposition cannot raise it for ever.
+_MAX_GENERATIONS = 8
+MISTAKE = "the rule is wrong here: "
 
 
 class Worklist:
@@ -30,6 +34,7 @@ class Worklist:
         self._growing = False
         # The number of rewrites at which rules count as undoing each other.
         self._cycling = 0
+        self._generations: dict[Op, int] = {}
         # The ops and their kinds, which stay listed until the next rewrite.
         self._listed: tuple[int | None, list[Op], list[str]] = None, [], []
 
@@ -59,7 +64,7 @@ class Worklist:
             self._listed = run.count, ops, [op.kind for op in ops]
         _, ops, kinds = self._listed
         queue.seed([op for op, kind in zip(ops, kinds, strict=True) if fresh[kind]])
-        self._growing = growing
+        self._growing, self._generations = growing, {}
         self._cycling = run.count + _REWRITES_AT_LEAST + _REWRITES_PER_OP * len(ops)
         limit, stale = run.options.rewrite_limit, queue.stale
         while queue.order and run.count != limit:
@@ -100,15 +105,18 @@ class Worklist:
                 if not outcome and build.pending is None and not explains:
                     continue
                 fired = _apply(outcome, op, build)
+                if fired and (mistake := _mistake(build)):
+                    if not rule.is_built_in or not self._can_undo(op):
+                        raise TypeError(mistake)
+                    build.refuse(f"{MISTAKE}{mistake}")
+                    fired = False
             except Exception as failure:
                 self._conclude(None, accepted=False)
                 if isinstance(failure, ModelError):  # weights that cannot be read are no fault of the rule
                     raise
                 raise RuleFailure(rule.name, op, run.count + 1, failure) from failure
             change = build.change
-            # Inlining and most rules for regions move ops, which cannot be undone.
-            reviewed = fired and (not op.regions or change.dissolved is op) and not self._growing
-            if reviewed and (objection := run.review.of_change(rule, change)):
+            if fired and self._can_undo(op) and (objection := run.review.of_change(rule, change)):
                 build.refuse(objection)
                 fired = False
             self._report(rule, op, change, fired=fired)
@@ -120,6 +128,10 @@ class Worklist:
                 self.queue.truncate(waiting)  # nothing changed, so nothing needs another visit
             build.pending = None
             build.at(op)
+
+    def _can_undo(self, op: Op) -> bool:
+        """Inlining and most rules for regions move ops, which cannot be undone."""
+        return (not op.regions or self._build.change.dissolved is op) and not self._growing
 
     def _report(self, rule: Rule, op: Op, change: Change, *, fired: bool) -> None:
         reason = None if change.mismatch is None else str(change.mismatch)
@@ -134,8 +146,11 @@ class Worklist:
         run = self._run
         record = Rewrite(run.count + 1, rule.name, op) if run.on_rewrite else None
         created = self._conclude(record, accepted=True)
-        if rule.lowers:
-            self._cycling += _REWRITES_PER_OP * len(created)
+        if run.restrictions:
+            generation = self._generations.get(op, 0) + 1
+            self._generations.update(dict.fromkeys([op, *created], generation))
+            if rule.lowers and generation <= _MAX_GENERATIONS:
+                self._cycling += _REWRITES_PER_OP * len(created)
         if op.region is not None and not op.is_terminator:
             self.queue.push(op)
         for each in reversed(created):
@@ -174,6 +189,20 @@ def _apply(outcome: Outcome, op: Op, build: Rewriter) -> bool:
         raise ValueError("new ops are inserted before the matched op, so they cannot read its results")
     build.replace_op(op, values)
     return True
+
+
+def _mistake(build: Rewriter) -> str | None:
+    """How the types show that a change is wrong, if they do."""
+    change, failures = build.change, build.inference.failures if build.inference else None
+    if change.misfit or not failures:
+        return change.misfit
+    failing = [op for op in change.created if op in failures and failures[op].is_certain]
+    if not failing:
+        return None
+    doomed = change.doomed()
+    if any(op in failures and op not in change.created for op in doomed):
+        return None
+    return next((f"its {op.op_type} cannot run: {failures[op]}" for op in failing if op not in doomed), None)
 
 
 def _in_order(region: Region, found: list[Op]) -> list[Op]:

@@ -66,13 +66,3 @@ def rounds_when_raised(model, target):
         for node in nodes(body)
     )
     return source < 19 <= target and any(counts_padding)
-
-
-def rounds_at_edges(model):
-    """Whether a step on float16 may change when its ops enter or leave a subgraph.
-
-    onnxruntime computes neighbouring float16 ops as float without rounding between them, but does round what
-    crosses the edge of a subgraph. So Ceil(Reciprocal(1/6)) is 7 within one graph, and 6 across two.
-    """
-    outer = [node for body in [model.graph, *model.functions] for node in body.node]
-    return any(attribute.HasField("g") for node in outer for attribute in node.attribute)

@@ -19,7 +19,7 @@ from generated import (
     steps,
     vision,
 )
-from generated.departures import rounds_at_edges, rounds_when_raised
+from generated.departures import rounds_when_raised
 from generated.operands import numbers
 from generated.scope import SPECIAL, TRIALS, Program, Scope
 from onnx import numpy_helper
@@ -96,8 +96,6 @@ class Case(NamedTuple):
     values: dict
     options: dict
     computes_half: bool = False
-    # Whether onnxruntime can judge the values of a result only in exact mode.
-    needs_exact: bool = False
 
 
 def _sizes(source):
@@ -196,8 +194,7 @@ def generate(seed):
         model = onnx.shape_inference.infer_shapes(model)
     trials = sorted(s.live - s.program.excluded)
     feeds = {trial: {value.name: value.data[trial] for value, _ in inputs} for trial in trials}
-    needs_exact = theme.computes_half and s.program.steps_on_half and rounds_at_edges(model)
     options = _options(s)
     if rounds_when_raised(model, options.get("target_opset", 0)):
         options["target_opset"] = 18
-    return Case(model, feeds, s.program.values, options, theme.computes_half, needs_exact)
+    return Case(model, feeds, s.program.values, options, theme.computes_half)

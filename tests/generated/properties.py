@@ -12,6 +12,7 @@ from reality import contradictions
 
 import onnxlathe
 from onnxlathe.ir import verify
+from onnxlathe.passes.rewrite.worklist import MISTAKE
 
 
 class Fired(onnxlathe.Observer):
@@ -19,6 +20,7 @@ class Fired(onnxlathe.Observer):
         self.rules, self.over_budget = [], False
 
     def refused(self, rule, op, reason):
+        assert not reason.startswith(MISTAKE), f"{rule}: {reason}"
         self.over_budget |= "would grow" in reason
 
     def rewritten(self, rewrite, module):
@@ -115,14 +117,9 @@ def check_optimized(case, results, **options):
         try:
             got = optimized.run(None, case.feeds[trial])
         except Exception as failure:
-            # Against the specification, onnxruntime's pools refuse an empty image that their pads fill.
-            if "pad_into_window" in fired.rules and "input_shape.Size() > 0" in str(failure):
-                continue
             if may_refuse_empties and "Attention node" in str(failure) and _has_empty_tensor(case, trial):
                 continue
             raise
-        if case.needs_exact and not exact:
-            continue
         if case.computes_half and not exact:
             _assert_same_to_half_precision(results[trial], got)
         else:

@@ -88,8 +88,6 @@ class Program:
         # onnxruntime computes float16 as float and drops the roundings between such ops, so outside of
         # exact mode a program with float16 arithmetic is held to that type's precision only.
         self.computes_half = computes_half
-        # Whether a step reads the result of float16 arithmetic.
-        self.steps_on_half = False
         self.values, self.functions = {}, []
         # Those that the main graph returns.
         self.sequences = []
@@ -216,8 +214,6 @@ class Scope:
         departed = functools.partial(departs, kind, attributes)
         results = self._run(session, fed, rounded and bounded, departed, operands)
         self.nodes.append(node)
-        if _is_step(kind, attributes):
-            self.program.steps_on_half |= any(v.rounded and v.dtype == np.float16 for v in given)
         for value in given:
             self.read(value)
         made = []

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from generated import properties
+from generated.generator import generate
 from harness import check, op_types, parse, run
 
 import onnxlathe
@@ -198,3 +200,9 @@ def test_generated_inputs_follow_a_name_that_is_a_sum():
         c = Concat <axis = 0> (a, b) y = Mul(c, mask)
     }"""
     check(model, "Concat Mul")
+
+
+@pytest.mark.parametrize("number", [104846, 116379])
+def test_programs_that_misled_the_loader_at_opset_10(number):
+    case = generate(number)
+    assert properties.check(case, properties.reference_results(case))

@@ -304,7 +304,11 @@ def test_a_vendor_op(chain):
 
 
 def test_verify_each_checks_types():
-    wrong = onnxlathe.rule("Mul")(lambda op, build: build.op("Cast", op.operands[0], to=DType.INT64))
+    @onnxlathe.module_pass()
+    def wrong(module):
+        output = module.graph.outputs[0]
+        module.graph.terminator.rewire(0, Builder(module).op("Cast", output, to=DType.INT64))
+
     with pytest.raises(onnxlathe.VerifyError, match="wrong type"):
         optimize(lowered(CHAIN.replace("{1, 1}", "{2, 3}")), rules=wrong, verify_each=True)
 

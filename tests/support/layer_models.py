@@ -18,16 +18,16 @@ _FLAT = """r0 = Max(r, #[-99]); r1 = CumSum(r0, @0); r2 = Reshape(r1, @[-1]); r3
 def model(inputs, body, opset=18, dtype="float", outputs="y", infer=True):
     """`inputs` is like `x[n,4] int64 i[2]`, and `;` separates nodes.
 
-    An operand `W[2,3]` is a random constant and `P[2]` a positive one; equal spellings with a
-    number, as in `W1[2,3]`, are one constant. `#0.5` is a scalar and `#[1,2]` a vector of the
-    model's type, and `@1` and `@[1,2]` are int64. A malformed model needs `infer=False`.
+    An operand `W[2,3]` is a random constant, `P[2]` a positive one and `E[2]` one of nearly even magnitudes.
+    Equal spellings with a number, as in `W1[2,3]`, are one constant. `#0.5` is a scalar and `#[1,2]` a vector
+    of the model's type, and `@1` and `@[1,2]` are int64. A malformed model needs `infer=False`.
     """
     random, constants = np.random.default_rng(0), {}
 
     def weight(match):
         name = f"{match[1]}{match[2]}" if match[2] else f"c{len(constants)}"
-        data = random.uniform(0.5, 1.5, _numbers(match[3], int))
-        signs = random.choice([-1, 1], data.shape) if match[1] == "W" else 1
+        data = random.uniform(*((0.9, 1.1) if match[1] == "E" else (0.5, 1.5)), _numbers(match[3], int))
+        signs = random.choice([-1, 1], data.shape) if match[1] != "P" else 1
         constants.setdefault(name, np.asarray(data * signs, _NUMPY.get(dtype, dtype)))
         return name
 
@@ -38,7 +38,7 @@ def model(inputs, body, opset=18, dtype="float", outputs="y", infer=True):
         constants[name := f"c{len(constants)}"] = data if "[" in match[2] else data[0]
         return name
 
-    body = re.sub(r"\b([WP])(\d*)\[([\d,]*)\]", weight, body)
+    body = re.sub(r"\b([WPE])(\d*)\[([\d,]*)\]", weight, body)
     body = re.sub(r"([#@])(\[[^\]]*\]|[-\w.]+)", literal, body).replace(";", "\n")
     declared = re.findall(r"(?:(\w+) )?(\w+)\[([^\]]*)\]", inputs)
     header = ", ".join(

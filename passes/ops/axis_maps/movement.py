@@ -202,7 +202,8 @@ def resize(op: Op) -> AxisMap | None:
             return _resized_again(found, new)
         if ADDED in order or "axes" in op.attributes or not set(order[:2]).isdisjoint(mixed):
             return None
-        # For integers, each layout has its own kernel, which truncates its sums differently or lacks the mode.
+        # For integers, each layout has its own kernel, which truncates its sums differently or lacks the
+        # mode.
         if found.interpolated_axes and found.x.dtype not in FLOATS:
             return None
         if found.scales is not None:

@@ -67,6 +67,8 @@ def hoist_invariants(op: Op, build: Rewriter) -> bool:
         values = reads(inner)
         if any(value.region is body and not value.is_constant for value in values):
             continue
+        if any(result.kept for result in inner.results):
+            continue
         # A result that the body returns would need an Identity in its place.
         if returned.isdisjoint(inner.results) and is_deterministic(inner) and (runs or _cannot_fail(inner)):
             for value in values:

@@ -42,11 +42,12 @@ def _measures(value: Value) -> list[Op]:
 
 
 def _folded(unfold: Op) -> _Folded | None:
-    result, after = _unscaled(unfold.operands[0])
+    last = unfold.operands[0]
+    result, after = scaled(last.producer) or (last, 1.0)
     product = result.made_by("MatMul")
-    if product is None or product.region is not unfold.region or result.kept:
+    if product is None or product.region is not unfold.region:
         return None
-    if len(result.uses) != 1 + len(_measures(result)):
+    if any(value.kept or len(value.uses) != 1 + len(_measures(value)) for value in (result, last)):
         return None
     (rows, before), (shared, own) = map(_unscaled, product.operands)
     fold = rows.private_producer(*RESHAPES)
@@ -90,7 +91,7 @@ def _repeated(x: Value, times: int, build: Rewriter) -> Value:
 
 def _unfold(found: _Folded, build: Rewriter, *, transposed: bool) -> None:
     x = found.fold.operands[0]
-    for measure in _measures(found.product):
+    for measure in dict.fromkeys([*_measures(found.product), *_measures(found.unfold.operands[0])]):
         build.at(measure)
         sizes = sizes_of(build, (x, 0), (found.shared, 1), (x, 2), (found.shared, 3))
         factors = build.constant([1, 1, found.times, 1], DType.INT64)

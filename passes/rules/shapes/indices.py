@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from ....ir.arithmetic import at_least
-from ....ir.core import Op, Value
+from ....ir.core import Op, Value, store
 from ....ir.dims import product
-from ....ir.types import Shape
+from ....ir.types import Shape, TensorType
 from ...ops.axes import op_axis
-from ...ops.history import ALLOW_ZERO_SINCE
+from ...ops.history import ALLOW_ZERO_SINCE, SLICE_OPERANDS_SINCE
+from ...ops.positive import is_positive
 from ...ops.ramps import Ramp, coordinates, counting, ramp, summed
 from ...ops.reshaping import reshape_plan
 from ...ops.traits import RESHAPES
@@ -48,6 +49,36 @@ def gather_in_order(op: Op, build: Rewriter) -> Value | None:
     if axis is None or x.shape is None or indices.shape is None or product(indices.shape) != x.shape[axis]:
         return None
     return _reshaped(build, x, op.result.shape) if ramp(indices) == counting(indices.shape) else None
+
+
+@rule("Gather", exact=True, since=SLICE_OPERANDS_SINCE)
+def gather_of_row_starts(op: Op, build: Rewriter) -> Value | None:
+    """Flatten(x)[row * n + column] -> Reshape(x[:, :t]), for all rows of x and the first t columns.
+
+    That the last index is in range proves t <= n, so x must provably have a row. Decoders read their mask so.
+    """
+    flat, indices = op.operands
+    flatten, total, grid = flat.made_by(*RESHAPES), indices.private_producer("Add"), indices.shape
+    if flatten is None or total is None or grid is None or op_axis(op) != 0:
+        return None
+    x, axes = flatten.operands[0], [axis for axis, size in enumerate(grid) if size != 1]
+    if x.shape is None or len(x.shape) != 2 or len(axes) != 2 or product((flat.shape or ())[1:]) != 1:
+        return None
+    (rows, length), (row_axis, column_axis) = x.shape, axes
+    strides = tuple({row_axis: length, column_axis: 1}.get(axis, 0) for axis in range(len(grid)))
+    if grid[row_axis] != rows or not is_positive(rows) or ramp(indices) != Ramp(0, strides):
+        return None
+    columns = next((term for term in total.operands if product(term.shape or ()) == grid[column_axis]), None)
+    if columns is None:
+        return None
+    shape = rows, grid[column_axis]
+    if (plan := reshape_plan(shape, op.result.shape, build.opset)) is None:
+        return None
+    position = column_axis - len(grid) + (columns.rank or 0)
+    end = build.op("Gather", build.op("Shape", columns), build.constant([position]))
+    starts = build.op("Slice", x, starts=[0], ends=end, axes=[1])
+    store(starts, "type", TensorType(x.dtype, shape))
+    return plan(build, starts)
 
 
 @rule("GatherND", exact=True)

@@ -110,7 +110,7 @@ def scale_other_factor(op: Op, build: Rewriter) -> Value | None:
         x, affine = found
         if affine.shape or not can_rescale(affine.scale):
             continue
-        if (moved := absorb_upstream(build, op, other, affine)):
+        if moved := absorb_upstream(build, op, other, affine):
             return build.op("MatMul", *((moved, x) if index else (x, moved)))
     return None
 

@@ -63,7 +63,7 @@ def test_a_shift_stays_after_a_normalization_without_a_bias():
         ("4,4,4", "s = Add(x, W[4,1]); y = Gemm<transA=1>(s, W[4,3])", None),
         ("4", "s = Add(x, W[4]); y = Gemm<transA=1>(s, W[4,3])", None),
         ("4", "g = Gemm<transA=1>(x, W[4,3]); y = Sub(W[3], g)", None),
-        ("2,3,4", "f = Reshape(x, @[6,4]); g = Gemm(f, W[4,3], W[3]); y = Mul(g, W[3])", "Reshape Gemm"),
+        ("2,3,4", "f = Reshape(x, @[6,4]); g = Gemm(f, W[4,3], W[3]); y = Mul(g, E[3])", "Reshape Gemm"),
     ],
 )
 def test_a_gemm_of_any_rank(shape, body, left):

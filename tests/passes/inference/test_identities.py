@@ -75,27 +75,13 @@ def test_int32_arithmetic(step, number):
     assert inferred(INT32.format(step), "d") == number
 
 
-BRANCH = """y = If(c) <then_branch = a () => (float[?] u) { u = Neg(p) },
-    else_branch = b () => (float[?] v) { v = Neg(s) }>"""
-
-
-@pytest.mark.parametrize(
-    ("name", "body", "size"),
-    [
-        ("past + seq", "y = Neg(p)", "past + seq"),
-        ("2*seq", "y = Neg(p)", None),
-        ("past + 1", "y = Neg(p)", None),
-        ("past + other", "y = Neg(p)", None),
-        ("past + seq", BRANCH, None),
-    ],
-)
-def test_a_name_that_is_a_formula(name, body, size):
+@pytest.mark.parametrize("name", ["past + seq", "2*seq", "past + 1"])
+def test_a_name_that_is_a_formula_is_only_a_label(name):
     model = harness.parse(
-        f"g (float[m] mask, float[past] p, float[seq] s, bool c) => (float[?] y) {{ {body} }}"
+        f'g (float["{name}"] mask, float[past] p, float[seq] s) => (float[?] y) {{ y = Neg(p) }}'
     )
-    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = name
     (found,) = onnxlathe.infer(onnxlathe.lower(model)).value("mask").shape
-    assert (None if found.atom else str(found)) == size
+    assert found.atom.name == name
     assert onnxlathe.optimize(model).graph.input == model.graph.input
 
 

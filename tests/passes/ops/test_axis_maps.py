@@ -10,7 +10,7 @@ from layer_models import model
 import onnxlathe
 from onnxlathe.ir import Builder, Module, tensor_type
 from onnxlathe.ir.attributes import REDUCTIONS
-from onnxlathe.passes.ops.axis_maps import ADDED, axis_map
+from onnxlathe.passes.ops.axis_maps import ADDED, axis_map, specified_map
 from onnxlathe.passes.ops.axis_maps.maps import _ENTRIES
 from onnxlathe.passes.ops.traits import BROADCASTING, COMPARISONS, POOLS, UNARY
 
@@ -138,7 +138,7 @@ class Case:
         self.source, self.labels = model(inputs, body, opset, outputs=outputs), labels.split()
         self.module = onnxlathe.infer(onnxlathe.lower(self.source))
         (self.op,) = self.module.graph.ops
-        self.axes = axis_map(self.op)
+        self.axes = specified_map(self.op)
 
     def arrays(self, trial):
         """The operands and the results."""

@@ -57,11 +57,12 @@ def test_what_the_fault_read_is_optimized_once_the_branch_is_gone():
 
 
 def test_a_loop_that_cannot_run_stays_loadable():
-    text = f"""g (float[2,3] x, float[2,4] z, int64 n) => (float[?,?] y, float[?,?,?] rows)
+    text = f"""g (float[2,3] x, float[2,4] z, int64 n) => (float[?,?] y, int64 count)
         <int64[1] first = {{0}}, bool go = {{1}}> {{
         y, rows = Loop(n, go, x) <body = b (int64 i, bool c, float[?,?] v)
                                    => (bool d, float[?,?] w, float[?,?] q) {{
             d = Identity(c) w = Neg(v) {HIDDEN} q = Add(x, o)
         }}>
+        count = Size(rows)
     }}"""
     check(text, feeds=[{"x": FEEDS[0]["x"], "z": FEEDS[0]["z"], "n": np.array(0)}])

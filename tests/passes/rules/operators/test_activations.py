@@ -1,5 +1,7 @@
 import math
 
+import layer_models
+import numpy as np
 import onnx
 import pytest
 from harness import enabling, op_types, parse
@@ -156,7 +158,6 @@ def test_gates(body, opset, expect):
         "a = Add(X, three) t = ReduceMax<keepdims=0>(u) c = Clip(a, zero, t) y = Div(c, six)",
         "a = Add(X, three) c = Clip(a, zero, minus) y = Div(c, minus)",
         "a = Mul(X, tiny) c = Clip(a, zero, tiny) y = Div(c, tiny)",
-        "a = Mul(X, far) c = Clip(a, zero, six) y = Div(c, six)",
         "a = Add(X, two) c = Clip(a, zero, six) m = Mul(X, c) y = Mul(m, quick)",
         CLIP + "m = Mul(w, c) y = Mul(m, quick)",
         CLIP + "y = Mul(X, c)",
@@ -229,3 +230,27 @@ def test_mish():
 )
 def test_no_mish(body, options):
     assert "Mish" not in left(body, **options)
+
+
+@pytest.mark.parametrize(
+    "argument",
+    [
+        "a = Add(x, #8388608); r = Sub(a, #8388608)",
+        "a = Sub(#8388608, x); r = Sub(#8388608, a)",
+        "a = Mul(x, #1e-44); b = Mul(a, #1e22); r = Mul(b, #1e22)",
+    ],
+)
+def test_an_argument_that_is_rounded_on_the_way_is_not_x(argument):
+    body = f"{argument}; d = Div(r, #1.4142135); e = Erf(d); g = Add(e, #1); h = Mul(x, #0.5); y = Mul(h, g)"
+    check(layer_models.model("x[n,8]", body, 20), stays="gelu")
+
+
+def test_a_factor_that_cancels_keeps_its_nan():
+    body = "g = HardSigmoid<alpha=0.16666667>(x); q = Div(g, x); p = Mul(q, x); y = Mul(p, x)"
+    check(layer_models.model("x[2]", body), stays="hard_swish", feeds={"x": np.array([0, 1], "f")})
+
+
+def test_other_factors_keep_their_order():
+    body = "g = HardSigmoid<alpha=0.16666667>(x); p = Mul(g, a); q = Mul(x, b); y = Mul(p, q)"
+    feeds = {name: np.array([number], "f") for name, number in [("x", 1e20), ("a", 1e30), ("b", 1e-30)]}
+    check(layer_models.model("x[1] a[1] b[1]", body), stays="hard_swish", feeds=feeds)

@@ -92,3 +92,34 @@ def test_scatter_over_everything():
 )
 def test_other_scatters_stay(text):
     check(text, stays="scatter_over_everything")
+
+
+def mask_reader(batch="2", rows="2", stride="n"):
+    return f"""g (float[{batch},m] x, float[t] z) => (float[?,?,?] y)
+        <int64 zero = {{0}}, int64 one = {{1}}, int64 two = {{2}},
+         int64[2] axes = {{1,2}}, int64[1] flat = {{-1}}> {{
+        shape = Shape(x) b = Gather(shape, zero) n = Gather(shape, one) t = Size(z)
+        rows = Range(zero, {"b" if rows == batch else rows}, one) columns = Range(zero, t, one)
+        r = Unsqueeze(rows, axes) offsets = Mul(r, {stride}) i = Add(columns, offsets)
+        f = Reshape(x, flat) y = Gather(f, i) }}"""
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+def test_the_first_columns_of_every_row(opset):
+    feeds = [{"x": data(2, m), "z": data(t)} for m, t in [(3, 3), (5, 2), (1, 1), (2, 0)]]
+    assert "Range" not in op_types(
+        check(mask_reader(), fires="gather_of_row_starts", feeds=feeds, opset=opset)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "rows", "count"),
+    [
+        (mask_reader("b", "b"), 0, 4),
+        (mask_reader("3", "two"), 3, 4),
+        (mask_reader(stride="two"), 2, 3),
+    ],
+    ids=["no row", "not all rows", "another stride"],
+)
+def test_columns_that_may_lie_beyond_a_row_stay(text, rows, count):
+    check(text, stays="gather_of_row_starts", feeds={"x": data(rows, 3), "z": data(count)})

@@ -30,9 +30,9 @@ LAYERS = [
     (IMAGE, NORM.format("x"), "4,1,1"),
 ]
 MAPS = [
-    "Mul({}, W[S])",
+    "Mul({}, E[S])",
     "Mul(#-1.5, {})",
-    "Div({}, W[S])",
+    "Div({}, E[S])",
     "Add(W[S], {})",
     "Add({}, #2)",
     "Sub({}, W[S])",
@@ -72,13 +72,13 @@ def test_a_map_enters_the_layer_after_it(inputs, layer, channels, left, mapping)
     ("inputs", "body", "left"),
     [
         (ROWS, f"m = MatMul(x, W[4,4]); y = {NORM.format('m')}", "Gemm"),
-        (TOKENS, "m = MatMul(x, W[4,6]); y = Mul(m, W[6])", "MatMul"),
-        (TOKENS, "m = MatMul(W[5,3], x); y = Mul(m, W[5,1])", "MatMul"),
+        (TOKENS, "m = MatMul(x, W[4,6]); y = Mul(m, E[6])", "MatMul"),
+        (TOKENS, "m = MatMul(W[5,3], x); y = Mul(m, E[5,1])", "MatMul"),
         (TOKENS, "m = MatMul(x, W[4]); y = Mul(m, #3)", "MatMul"),
-        (TOKENS, f"{LINEAR}; s = Mul(a, W[6]); y = Sub(s, W[6])", "MatMul Add"),
+        (TOKENS, f"{LINEAR}; s = Mul(a, E[6]); y = Sub(s, W[6])", "MatMul Add"),
         ("x[n,4] z[4,3] b[3]", "g = Gemm(x, z, b); y = Mul(g, #3)", "Gemm"),
-        (TOKENS, f"{LINEAR}; t = Transpose<perm=[2,0,1]>(a); y = Mul(t, W[6,1,1])", "MatMul Add Transpose"),
-        (TOKENS, f"{LINEAR}; r = Reshape(a, @[0,3,2,3]); y = Mul(r, W[2,1])", "MatMul Add Reshape"),
+        (TOKENS, f"{LINEAR}; t = Transpose<perm=[2,0,1]>(a); y = Mul(t, E[6,1,1])", "MatMul Add Transpose"),
+        (TOKENS, f"{LINEAR}; r = Reshape(a, @[0,3,2,3]); y = Mul(r, E[2,1])", "MatMul Add Reshape"),
         (IMAGE, f"{CONV}; r = Reshape(c, @[0,4,30]); y = {NORM.format('r')}", "Conv Reshape"),
         (IMAGE, f"{CONV}; r = Relu(c); y = Mul(r, P[4,1,1])", "Conv Relu"),
         (IMAGE, f"{CONV}; p = MaxPool<kernel_shape=[2,2]>(c); y = Add(p, W[4,1,1])", "Conv MaxPool"),
@@ -148,13 +148,13 @@ def test_the_scale_of_attention_scores_reaches_the_queries():
         ("x[n,4,5,6] w[4,4,1,1]", "c = Conv(x, w); y = Mul(c, #2)"),
         ("x[n,4,5,6] b[4]", "c = Conv(x, W[4,4,1,1], b); y = Mul(c, #2)"),
         ("x[n,2]", "m = MatMul(x, #[3e37,1]); y = Mul(m, #100)"),
-        (TOKENS, "m = MatMul(x, W[4,6]); y = Mul(m, W[3,1])"),
-        ("x[n,4,4]", "m = MatMul(x, W[4]); y = Mul(m, W[4])"),
-        ("x[3,4]", "m = Gemm(x, W[4,3], W[3]); y = Mul(m, W[3,1])"),
-        (TOKENS, "m = LayerNormalization(x, W[4], W[4]); y = Mul(m, W[3,1])"),
+        (TOKENS, "m = MatMul(x, W[4,6]); y = Mul(m, E[3,1])"),
+        ("x[n,4,4]", "m = MatMul(x, W[4]); y = Mul(m, E[4])"),
+        ("x[3,4]", "m = Gemm(x, W[4,3], W[3]); y = Mul(m, E[3,1])"),
+        (TOKENS, "m = LayerNormalization(x, W[4], W[4]); y = Mul(m, E[3,1])"),
         (IMAGE, f"{CONV}; r = Relu(c); y = Mul(r, #-2)"),
         (IMAGE, f"{CONV}; r = Relu(c); y = Add(r, #2)"),
-        (IMAGE, f"{CONV}; p = MaxPool<kernel_shape=[2,2]>(c); y = Mul(p, #-2)"),
+        (IMAGE, f"{CONV}; p = MaxPool<kernel_shape=[2,2]>(c); y = Mul(p, #2)"),
         (
             IMAGE,
             f"{CONV}; p = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(c);"
@@ -181,8 +181,8 @@ def test_a_map_stays_after(inputs, body):
         (IMAGE, "s = Mul(x, #3); t = Add(s, #2); y = Conv<pads=[1,1,1,1]>(t, W[3,4,3,3])", "Add Conv"),
         (IMAGE, "s = Mul(x, #3); t = Sub(#2, s); y = Conv<pads=[1,1,1,1]>(t, W[3,4,3,3])", "Sub Conv"),
         (IMAGE, "s = Sub(x, W[4,1,1]); t = Div(s, P[4,1,1]); y = Conv(t, W[3,4,3,3])", "Conv"),
-        (TOKENS, "s = Mul(x, W[4]); t = Add(s, W[4]); m = MatMul(t, W[4,6]); y = Add(m, W[6])", "MatMul Add"),
-        (TOKENS, "s = Mul(x, W[3,1]); y = MatMul(W[5,3], s)", "MatMul"),
+        (TOKENS, "s = Mul(x, E[4]); t = Add(s, W[4]); m = MatMul(t, W[4,6]); y = Add(m, W[6])", "MatMul Add"),
+        (TOKENS, "s = Mul(x, E[3,1]); y = MatMul(W[5,3], s)", "MatMul"),
         (ROWS, "s = Sub(x, W[4]); y = MatMul(s, W[4,3])", "Gemm"),
         (
             "x[n,5,6,4]",
@@ -270,7 +270,7 @@ def test_a_copy_must_fit_the_budget():
 
 
 def test_a_large_weight_is_scaled():
-    check(model("x[n,2,40]", "a = MatMul(x, W[40,50]); y = Mul(a, W[50])"), "MatMul", size_threshold=0)
+    check(model("x[n,2,40]", "a = MatMul(x, W[40,50]); y = Mul(a, E[50])"), "MatMul", size_threshold=0)
 
 
 @pytest.mark.parametrize("kept", ["c", "r"])

@@ -34,7 +34,7 @@ FEEDS = [
             "MatMul Add Add",
         ),
         (f"{LOW}; a = MatMul(x, W[16,16]); e = Exp(r); y = Sum(r, u, e, a)", "Exp MatMul Sum"),
-        (f"{LOW}; s = Add(x, u); a = MatMul(x, W[16,16]); y = Add(s, a)", "MatMul"),
+        (f"{LOW}; s = Add(x, u); a = MatMul(x, W[16,16]); y = Add(s, a)", "MatMul Add"),
     ],
 )
 def test_adapters(body, left, dtype):

@@ -75,7 +75,7 @@ def test_the_scan_of_opset_8_stays():
         ("out = Gemm<transB=1>(row, z)", "5,2,4", "3,4", 2),
         ("out = Conv(row, z)", "t,1,2,5", "3,2,3", 3),
         ("a, b = Split<num_outputs=2>(row) out = Concat<axis=0>(b, a)", "t,4", "1", 1),
-        ("s = ReduceMax<keepdims=0>(row) out = Mul(s, z)", "t,4", "n,3", 2),
+        ("s = ReduceSum<keepdims=0>(row) out = Mul(s, z)", "t,4", "n,3", 2),
         ("c = Constant<value_ints=[2,2]>() r = Reshape(row, c) out = Transpose(r)", "t,4", "1", 2),
     ],
 )

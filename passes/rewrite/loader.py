@@ -1,0 +1,172 @@
+"""Keeping the result loadable, although a runtime runs onnx's shape inference on it when it loads it.
+
+That inference also sees code that never runs, and for some ops it is wrong. The source may have escaped it
+only because a shape was computed, which the passes have since made constant. So onnx is asked what it makes
+of each doubtful op of the finished model, and its answer is compared with our own facts:
+
+    it rejects the op, or gives a wrong number   ->  the operands are hidden from it
+    it takes a dimension for another one         ->  the dimension is declared under a name of its own
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterator
+
+import attrs
+
+from ...ir.arithmetic import differ
+from ...ir.builder import Builder
+from ...ir.core import ABSENT, Op, Region, Value, store
+from ...ir.dims import Dim, named, symbol_name, unknown
+from ...ir.dtypes import NATIVE, DType
+from ...ir.op import is_opaque
+from ...ir.types import Declaration, TensorType, Type, declared_shape, retyped
+from ..inference.engine import Inference
+from ..ops.traits import UNARY
+
+# Before this opset, onnx's inference is no longer corrected, and it wants one shape from both branches of an
+# If.
+CORRECTED_SINCE = 11
+# tract reads a name that starts with `unk__` as no name, and refuses any other that it cannot derive.
+_OWN_NAME = "unk__own_{}"
+_HIDING = ("Reshape", "Reshape", "Abs")
+
+
+def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> bool:
+    """Hide what a loader would misjudge, and the operands of the ops that it has `refused` in any case.
+
+    Returns whether anything is hidden, which inferred declarations would then give away.
+    """
+    hidden = {op: range(len(op.operands)) for op in refused}
+    names, answers = _own_names(root), dict[Hashable, list[Type | None] | None]()
+    for op in root.walk():
+        if op in hidden or op in inference.failures or not _is_doubtful(op, root):
+            continue
+        if (question := _question(op)) not in answers:
+            from ..ops.bridge import infer_types
+
+            answers[question] = infer_types(op, strict=True)
+        if (types := answers[question]) is None:
+            hidden[op] = range(len(op.operands))
+            continue
+        for result, believed in zip(op.results, types, strict=False):
+            if _has_wrong_number(result, believed):
+                hidden[op] = range(1)
+            else:
+                _name_mistaken_dimensions(result, believed, names)
+    numbers = itertools.count()
+    for op, positions in hidden.items():
+        for index in positions:
+            if _can_hide(op.operands[index]):
+                op.rewire(index, _hide(op.operands[index], op, f"hidden_{next(numbers)}"))
+    return bool(hidden)
+
+
+def _is_doubtful(op: Op, root: Region) -> bool:
+    """Importing onnx takes longer than most runs, so it is not asked where the tests show that it agrees."""
+    if op.domain or op.regions or not op.operands or op.kind in UNARY or is_opaque(op):
+        return False
+    if op.region is not root or op.version < CORRECTED_SINCE:
+        return True
+    return bool(op.attr("ceil_mode")) or (op.kind == "PRelu" and op.result.shape != op.operands[0].shape)
+
+
+def _question(op: Op) -> Hashable:
+    """Equal for ops of which onnx says the same."""
+    attributes = [(name, attribute.value) for name, attribute in op.attributes.items()]
+    operands = [(operand.type, operand.tensor, operand.contents) for operand in op.operands]
+    return op.kind, len(op.results), *attributes, *operands
+
+
+def _has_wrong_number(result: Value, believed: Type | None) -> bool:
+    if not isinstance(believed, TensorType) or believed.shape is None or result.shape is None:
+        return False
+    if len(believed.shape) != len(result.shape):
+        return True
+    pairs = zip(believed.shape, result.shape, strict=True)
+    return any(isinstance(said, int) and differ(said, size) for said, size in pairs)
+
+
+def _own_names(root: Region) -> Iterator[Dim]:
+    ports = (port for region in root.regions() for port in region.ports)
+    declarations = [*(port.declared for port in ports), *(param.declared for param in root.params)]
+    used = {symbol_name(size) for declared in declarations for size in declared_shape(declared) or ()}
+    return (named(name) for name in map(_OWN_NAME.format, itertools.count()) if name not in used)
+
+
+def _name_mistaken_dimensions(result: Value, believed: Type | None, names: Iterator[Dim]) -> None:
+    """A runtime gives tensors the same buffer if it believes that their dimensions have the same names."""
+    op, shape = result.producer, result.shape
+    if not isinstance(believed, TensorType) or believed.shape is None or shape is None or op is None:
+        return
+    given = {size for operand in op.operands for size in operand.shape or () if not isinstance(size, int)}
+    mistaken = [said in given and said != size for said, size in zip(believed.shape, shape, strict=True)]
+    if not any(mistaken) or op.region is None:
+        return
+
+    def corrected(declared: Declaration | None) -> Declaration:
+        old = declared_shape(declared)
+        sizes = list(old if old is not None and len(old) == len(shape) else map(_number_or_unknown, shape))
+        for axis in itertools.compress(range(len(shape)), mistaken):
+            if not isinstance(sizes[axis], int) and symbol_name(sizes[axis]) is None:
+                sizes[axis] = next(names)
+        return attrs.evolve(retyped(declared, TensorType(result.dtype, tuple(sizes))), is_binding=True)
+
+    region = op.region
+    if any(user is region.terminator for user, _ in result.uses):
+        # Nothing reads an output of the model that has no other use.
+        if region.parent is not None or len(result.uses) > 1:
+            region.ports = [
+                attrs.evolve(port, declared=corrected(port.declared)) if output is result else port
+                for port, output in zip(region.ports, region.outputs, strict=True)
+            ]
+    else:
+        result.declared = corrected(None)
+
+
+def _number_or_unknown(size: Dim) -> Dim:
+    return size if isinstance(size, int) else unknown()
+
+
+def _can_hide(value: Value) -> bool:
+    """Whether the value is a tensor that a loader knows something about, and that every runtime reshapes."""
+    if value is ABSENT or value.dtype not in NATIVE or value.shape is None:
+        return False
+    for kind in _HIDING:
+        if (op := value.made_by(kind)) is None:
+            return True
+        value = op.operands[-1]
+    return False
+
+
+def _switch(op: Op) -> Value | None:
+    """The condition or iteration number that decides at run time whether the op runs."""
+    region = op.region
+    while region is not None and (parent := region.parent) is not None:
+        if parent.kind == "Loop" and region.params:
+            return region.params[0]
+        if parent.kind == "If" and parent.operand(0).tensor is None and parent.operand(0).rank in (0, 1):
+            return parent.operands[0]
+        region = parent.region
+    return None
+
+
+def _hide(x: Value, reader: Op, name: str) -> Value:
+    """Reshape(x, Reshape(s, Abs(Shape(s)))) for s = Shape(x). That is x, but onnx cannot tell its rank."""
+    build = Builder(reader)
+    build._checks = False
+    before = reader.prev
+    shape = build.op("Shape", x)
+    rank = build.op("Shape", shape)
+    if (switch := _switch(reader)) is not None:
+        # A runtime that folds constants while it loads cannot fold this 0.
+        number = build.op("Cast", switch, to=DType.INT64)
+        rank = build.op("Add", rank, build.op("Sub", number, number))
+    same = build.op("Reshape", x, build.op("Reshape", shape, build.op("Abs", rank)))
+    # A second run removes these ops and adds them again, and must then give them the same names.
+    steps = itertools.count()
+    while (before := before.next) is not reader:
+        store(before.result, "name", f"{name}_{next(steps)}")
+    store(same, "type", TensorType(x.dtype))
+    return same

@@ -1,0 +1,76 @@
+"""What the passes made constant must not mislead the shape inference that a runtime runs at load."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from harness import check, op_types, parse
+
+import onnxlathe
+
+
+def pooled(kind, opset):
+    return parse(
+        f"""g (float[5] x, float[1,1,3] z) => (float[?,?,?] y) <int64[2] lead = {{1,1}}> {{
+            s = Shape(x) a = Abs(s) t = Concat<axis=0>(lead, a) r = Reshape(x, t)
+            p = {kind}<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(r) y = Add(p, z) }}""",
+        opset,
+    )
+
+
+@pytest.mark.parametrize("kind", ["MaxPool", "AveragePool", "LpPool"])
+def test_a_wrong_number_is_hidden(kind):
+    assert op_types(check(pooled(kind, 18))).count("Shape") == 2
+
+
+def test_nothing_is_hidden_where_onnx_is_right():
+    check(pooled("MaxPool", 22), "Reshape MaxPool Add")
+
+
+def test_a_slope_that_enlarges_its_input():
+    check("""g (float[1,4] x, float[3,2] z) => (float[?,?] y) <float[3,1] slope = {0.5,-0.3,2}> {
+        s = Shape(x) a = Abs(s) r = Reshape(x, a) p = PRelu(r, slope) y = Concat<axis=1>(p, z) }""")
+
+
+SLICED = """g (float[n,4] x) => (float[?,?] y{outputs})
+    <int64[1] a = {{1}}, int64[1] b = {{3}}, int64[1] zero = {{0}}> {{
+    start = Add(a, zero) s = Slice(x, start, b, zero) t = Cos(s) m = ReduceSum<axes=[0]>(t)
+    u = Add(x, m) v = Sin(u) w = Mul(v, u) y = Cos(w) }}"""
+
+
+@pytest.mark.parametrize("value_info", ["static", "none", "all"])
+@pytest.mark.parametrize("outputs", ["", ", float[?,?] s"])
+def test_a_sliced_dimension_gets_its_own_name(outputs, value_info):
+    feeds = {"x": np.ones((5, 4), "f")}
+    source = parse(SLICED.format(outputs=outputs), 10)
+    result = check(source, "Slice Cos ReduceSum Add Sin Mul Cos", feeds=feeds, value_info=value_info)
+    (y, *_) = onnxruntime.InferenceSession(result.SerializeToString()).run(None, feeds)
+    assert y.shape == (5, 4)
+
+
+def test_no_name_is_needed_at_opset_11():
+    assert "unk__" not in onnx.printer.to_text(check(parse(SLICED.format(outputs=""), 11)))
+
+
+def test_a_concat_with_a_dummy_of_another_width():
+    text = """g (float[0,4] z, float[2,3] x) => (float[?,?] y) {
+        s = Shape(z) a = Abs(s) o = ConstantOfShape(a) y = Concat<axis=0>(o, x) }"""
+    check(text, feeds={"z": np.ones((0, 4), "f"), "x": np.ones((2, 3), "f")})
+
+
+def test_branches_of_different_shapes_below_opset_11():
+    text = """g (float[2] x, float[3] z, bool c) => (float[?] y) <float k = {1.1}> {
+        s = Shape(z) f = Cast<to=1>(s) g = Mul(f, k) m = Cast<to=7>(g) r = Reshape(z, m)
+        y = If(c) <then_branch = a () => (float[?] p) { p = Neg(x) },
+                   else_branch = b () => (float[?] q) { q = Neg(r) }>
+    }"""
+    check(text, opset=10)
+
+
+def test_a_fault_that_a_fixed_input_reveals():
+    source = parse("""g (float[2,3] x, int64[1] k, bool c) => (float[?,?] y) {
+        y = If(c) <then_branch = a () => (float[?,?] p) { p = Neg(x) },
+                   else_branch = b () => (float[?,?] q) { q, at = TopK(x, k) }> }""")
+    result = onnxlathe.optimize(source, input_values={"k": 4}, skip="control-flow")
+    feeds = {"x": np.ones((2, 3), "f"), "c": np.array(True)}
+    assert (onnxruntime.InferenceSession(result.SerializeToString()).run(None, feeds)[0] == -1).all()
