@@ -11,7 +11,7 @@ from ....ir.module import Module
 from ...ops.resize import RESIZES
 from ...ops.traits import BIASED, MOVEMENT, NORMALIZATIONS, QUANTIZERS
 from .estimation import Ranges, is_square, terms_of
-from .operators import ALWAYS_FLOAT32, HEAVY, POLES, POSITIONS, operator_of
+from .operators import ALWAYS_FLOAT32, HEAVY, POLES, POSITIONS, QUANTIZED, lacks_float16_kernel, operator_of
 from .ranges import LARGE_SCALE, LARGEST, SMALLEST
 from .units import Unit, Use, is_float32, passed_values
 
@@ -26,7 +26,7 @@ class Hazards:
         self._ranges = ranges
         self._passed = passed_values(units)
         steps = [
-            value for op in ops for value in (op.operands if op.kind in QUANTIZERS else step_operands(op))
+            value for op in ops for value in (op.operands if op.kind in QUANTIZED else step_operands(op))
         ]
         # The values that are not made in float16, but may be read in it.
         self._wide = {
@@ -57,7 +57,9 @@ class Hazards:
         kind = operator_of(op)
         if kind in ALWAYS_FLOAT32 or kind in POSITIONS or step_operands(op):
             return kind not in RESIZES  # their scales are float32 by their schema
-        if is_square(op) or (kind in POLES and self._may_vanish(op.operand(POLES[kind]))):
+        if lacks_float16_kernel(op) or is_square(op):
+            return True
+        if kind in POLES and self._may_vanish(op.operand(POLES[kind])):
             return True
         numbers = [
             each.value

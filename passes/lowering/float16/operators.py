@@ -39,10 +39,17 @@ _EXPONENTIALS_INSIDE = (
 )
 # Rounding changes which elements are equal, or which bits there are.
 _EXACT = "AffineGrid BitCast Range Unique"
+# A rounded scale moves every step of the quantization.
+QUANTIZED = frozenset({*QUANTIZERS, "QLinearConv", "QLinearMatMul"})
 ALWAYS_FLOAT32 = frozenset(
-    {*NORMALIZATIONS, *EXPLOSIVE, *QUANTIZERS, *(RANDOM - {"Dropout"})}
+    {*NORMALIZATIONS, *EXPLOSIVE, *QUANTIZED, *(RANDOM - {"Dropout"})}
     | {*_SQUARES_INSIDE.split(), *_EXPONENTIALS_INSIDE.split(), *_EXACT.split()}
 )
+
+
+def lacks_float16_kernel(op: Op) -> bool:
+    """onnxruntime loads a scatter with a reduction in float16, but fails when it runs it."""
+    return op.op_type in ("ScatterElements", "ScatterND") and op.attr("reduction", "none") != "none"
 
 
 def operator_of(op: Op) -> str:

@@ -173,6 +173,8 @@ class Plan:
         said, shape = declared.type, value.shape
         if not isinstance(said, TensorType):
             return declared
+        if shape is None and said.shape is not None and place.axis < len(said.shape):
+            shape = said.shape  # an output must still declare its rank
         if shape is not None:
             names: Shape = said.shape if said.shape and len(said.shape) == len(shape) else shape
             pairs = enumerate(zip(shape, names, strict=True))

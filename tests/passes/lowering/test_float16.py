@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from harness import nodes, parse, run
+from harness import nodes, op_types, parse, run
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -265,3 +265,13 @@ def test_measured_ranges_in_regions():
     assert measure_ranges(source, feeds) == taken
     both = measure_ranges(source, [feeds, feeds | {"flag": np.array(False)}])
     assert both == taken | {"q": (-4, -1), "y": (-4, 32)}
+
+
+def test_the_arithmetic_on_a_quantized_layer_s_scale_stays_in_float32():
+    model = parse(
+        """g (uint8[2,2] x, float[2] a) => (uint8[2,2] y)
+        <uint8 z = {100}, uint8[2,2] w = {1,200,250,3}, float s = {0.1}, float[2] u = {0.3, 0.7}> {
+        scale = MatMul(a, u) y = QLinearMatMul(x, scale, z, w, s, z, s, z) }""",
+        21,
+    )
+    assert op_types(onnxlathe.optimize(model, float16=True)) == ["MatMul", "QLinearMatMul"]
