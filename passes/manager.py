@@ -13,7 +13,7 @@ from ..ir.core import store
 from ..ir.errors import OptionError, VerifyError
 from ..ir.module import Module, Opsets, highest_opset
 from ..ir.verifier import type_faults, verify, verify_types
-from .lowering.demands import free_kept_ops, lower_target, opset_for, restrictions_of
+from .lowering.demands import KernelWish, free_kept_ops, lower_target, opset_for, restrictions_of
 from .lowering.outputs import copy_outputs
 from .observer import Rewrite, listening
 from .options import Options
@@ -25,6 +25,7 @@ from .rewrite.review import Review
 from .rewrite.run import RuleFailure, Run
 from .rewrite.worklist import Worklist
 from .rule import Pass, Rule
+from .rules.operators.attention_assumptions import Assumptions
 
 if TYPE_CHECKING:
     from .lowering.target import Target
@@ -47,7 +48,8 @@ class PassManager:
             target = read_target(options.target)
             options = _for_target(module, options, target)
         self._module, self._options = module, options
-        self._restrictions = restrictions_of(module, options, target)
+        self._kernels = KernelWish(options.target_opset)
+        self._restrictions = restrictions_of(module, options, target, self._kernels)
         self._passes = select(options, lowering=bool(self._restrictions))
         self._run = Run(module, options, self._restrictions)
         self._float16: Pass | None = None
@@ -58,6 +60,9 @@ class PassManager:
             self._float16 = attrs.evolve(FLOAT16, function=conversion.convert)
             if options.keep_float32:
                 self._run.on_rewrite.append(conversion)
+        self._assumptions = self._run.tables[Assumptions] = Assumptions()
+        if options.target_opset is not None:
+            self._run.on_rewrite.append(self._assumptions)
         self._worklists: list[Worklist] = []
         self._active: list[Rule] = []
         self._faults = Faults()
@@ -105,6 +110,7 @@ class PassManager:
                 from .opset.gaps import warn_of_missing_kernels
 
                 warn_of_missing_kernels(module, source_opset)
+                self._assumptions.warn(module)
             if module.source_size is not None and module.size_limit is None:
                 module.size_limit = module.source_size + self._run.budget.total
             for observer in options.observers:
@@ -146,7 +152,7 @@ class PassManager:
             self._active = [rule for each in self._passes if each.name in TIDYING for rule in each.rules]
         if self._restrictions:
             with self._stage(LOWER):
-                self._lower()
+                self._lower(late)
         if self._float16 is not None:
             with self._stage(SETTLE):
                 self._settle()
@@ -165,7 +171,7 @@ class PassManager:
                 self._restrictions.warn(self._module.walk())
             interface.finish(self._module, self._options, has_fault=has_fault)
 
-    def _lower(self) -> None:
+    def _lower(self, late: list[Pass]) -> None:
         """Decompose at the module's own opset, so that it is valid after every rewrite, and then convert it.
 
         The active rules clean up afterwards. The review keeps them from undoing a decomposition.
@@ -174,10 +180,17 @@ class PassManager:
         if run.exhausted:
             return
         free_kept_ops(module, self._options, self._restrictions)
+        self._kernels.begin(module)
         self._start()
-        for each in self._passes:
-            if each.name == LOWER:
-                self._run_pass(each)
+        before = run.count
+        self._decompose()
+        if run.count > before and any(each.rules for each in late):
+            # They take turns only once, since a late rule may undo a decomposition.
+            tidying, self._active = self._active, []
+            for each in late:
+                self._run_pass(attrs.evolve(each, function=None))
+            self._active = tidying
+            self._decompose()
         if (target := lower_target(module, self._options)) is None:
             return
         from .opset.lowering import lower_opset
@@ -188,6 +201,11 @@ class PassManager:
             lower_opset(module, target)
             self._start()
             run.count_rewrite(LOWER, Rewrite(run.count + 1, LOWER, None))
+
+    def _decompose(self) -> None:
+        for each in self._passes:
+            if each.name == LOWER:
+                self._run_pass(each)
 
     def _enforce(self) -> None:
         """A run that is stopped by `rewrite_limit` returns its partial result."""

@@ -27,7 +27,7 @@ from .costing import MultiplyAdds
 from .plugins import load_plugins
 from .summary import comparison, figures
 from .terminal import Bar, print_json
-from .watching import Watchers
+from .watching import AssumptionLog, Watchers
 
 if TYPE_CHECKING:
     from ..debug import Verdict
@@ -51,7 +51,8 @@ def run(args: argparse.Namespace) -> int:
     observers = list(watchers.observers)
     if args.json or not args.quiet:
         observers.append(work)
-    with Bar(not args.quiet and not watchers.prints) as bar:
+    assumptions = AssumptionLog(is_passed_on=args.quiet and not args.json)
+    with assumptions, Bar(not args.quiet and not watchers.prints) as bar:
         if bar.enabled:
             bar.begin("optimizing", PassManager(module, Options.of(options)).stage_count)
             observers.append(bar)
@@ -72,11 +73,13 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         check = None if verdict is None else attrs.asdict(verdict)
         head = {"input": args.input, "written": written, "seconds": round(seconds, 3), "check": check}
-        print_json(head | {"before": before, "after": after, "hints": hints} | watchers.data())
+        notes = {"assumptions": assumptions.lines, "hints": hints}
+        print_json(head | {"before": before, "after": after} | notes | watchers.data())
     else:
         lines = [] if verdict is None or failed else [f"Check: {verdict}"]
         lines.append(f"Wrote {' and '.join(written) or 'nothing'} in {seconds:.2f} s.")
-        summary = [comparison(("Before", "After"), before, after), "\n".join(map(printable, lines + hints))]
+        lines += [*assumptions.lines, *hints]
+        summary = [comparison(("Before", "After"), before, after), "\n".join(map(printable, lines))]
         if parts := watchers.texts() + ([] if args.quiet else summary):
             print("\n\n".join(parts), flush=True)
     if verdict is not None:

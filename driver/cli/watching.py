@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import logging
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +12,34 @@ from ..ir.module import Module, files_read
 from ..passes.observer import Observer
 from ..passes.options import Options
 from ..passes.pipeline import plain, select
+from ..passes.rules.operators.attention_assumptions import MARK
 from . import settings, values
 from .terminal import Highlighted
 
 if TYPE_CHECKING:
     from ..debug import Explain, Report, Stats
+
+
+class AssumptionLog(logging.Filter):
+    """Collects the warnings about what a run assumed. They are printed as warnings only if `is_passed_on`."""
+
+    def __init__(self, *, is_passed_on: bool) -> None:
+        super().__init__()
+        self.lines: list[str] = []
+        self._is_passed_on = is_passed_on
+
+    def __enter__(self) -> AssumptionLog:
+        logging.getLogger("onnxlathe").addFilter(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        logging.getLogger("onnxlathe").removeFilter(self)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not hasattr(record, MARK):
+            return True
+        self.lines.append(f"{record.getMessage()}.")
+        return self._is_passed_on
 
 
 class Watchers:

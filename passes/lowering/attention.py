@@ -9,6 +9,7 @@ from ...ir.dtypes import DType
 from ..ops.axes import last_two_swapped
 from ..ops.building import cast
 from ..ops.layers import SWAP_HEADS
+from ..opset.values import ATTENTION_BODY_SINCE, PADDED_MASK_SINCE, covers_keys, hiding_limit
 from ..rewrite.rewriter import Rewriter
 from .decomposing import decomposes, dtype_of, known, rank_of, scaled, size_of, static_size
 
@@ -40,11 +41,11 @@ def _hiding(build: Rewriter, visible: Value, bias: Value | None, dtype: DType) -
     return build.op("Where", visible, bias or build.constant(0, dtype), -math.inf)
 
 
-def _mask_bias(build: Rewriter, mask: Value, q: Value, k: Value) -> Value:
-    """A mask that is shorter than the keys hides the rest of them."""
-    dtype = dtype_of(q)
+def _mask_bias(op: Op, build: Rewriter, k: Value) -> Value:
+    """From opset 24 on, a mask that is shorter than the keys hides the rest of them."""
+    mask, dtype = op.operands[3], dtype_of(op.operands[0])
     bias = _hiding(build, mask, None, dtype) if dtype_of(mask) == DType.BOOL else cast(build, mask, dtype)
-    if mask.shape and k.shape and mask.shape[-1] == k.shape[2]:
+    if op.version < PADDED_MASK_SINCE or covers_keys(op):
         return bias
     missing = build.op("Sub", size_of(build, k, [2]), size_of(build, mask, [-1]))
     pads = build.op("Concat", [0] * (2 * rank_of(mask) - 1), missing, axis=0)
@@ -53,7 +54,7 @@ def _mask_bias(build: Rewriter, mask: Value, q: Value, k: Value) -> Value:
 
 def _bias(op: Op, build: Rewriter, q: Value, k: Value) -> Value | None:
     """What is added to the scores, which is -inf where a query does not see a key."""
-    bias = None if op.operand(3) is ABSENT else _mask_bias(build, op.operands[3], q, k)
+    bias = None if op.operand(3) is ABSENT else _mask_bias(op, build, k)
     keys, queries = _positions(build, k), build.op("Unsqueeze", _positions(build, q), axes=[1])
     if op.operand(4) is not ABSENT:
         queries = build.op("Add", queries, size_of(build, op.operands[4], 2))
@@ -77,7 +78,11 @@ def _weights(op: Op, build: Rewriter, scores: Value, bias: Value | None) -> Valu
     sees_first_key = op.operand(3) is op.operand(6) is ABSENT and op.attr("left_window_size", -1) < 0
     if bias is None or sees_first_key:
         return weights
-    blind = build.op("Equal", build.op("ReduceMax", bias, axes=[-1]), -math.inf)
+    peak = build.op("ReduceMax", bias, axes=[-1])
+    if op.version < ATTENTION_BODY_SINCE and (limit := hiding_limit(op.operand(3))) is not None:
+        blind = build.op("Less", peak, limit)
+    else:
+        blind = build.op("Equal", peak, -math.inf)
     return build.op("Where", blind, 0, weights)
 
 
@@ -95,7 +100,7 @@ def attention_as_products(op: Op, build: Rewriter) -> list[Value]:
     scale = op.attr("scale") or known(static_size(q, 3) or None, "the size of its heads") ** -0.5
     keys = build.op("Transpose", _repeated(build, k, q), perm=last_two_swapped(4))
     raw = capped = build.op("MatMul", scaled(build, q, scale), keys)
-    if cap := op.attr("softcap"):
+    if (cap := op.attr("softcap", 0)) > 0:
         capped = scaled(build, build.op("Tanh", build.op("Div", raw, cap)), cap)
     bias = _bias(op, build, q, k)
     biased = capped if bias is None else build.op("Add", capped, bias)

@@ -15,10 +15,13 @@ from ..folding.table import Refusal, require
 from ..ops.axes import normal_axes
 from ..ops.building import cast
 from ..ops.history import NUMPY_BROADCASTING
+from ..ops.reshape import Reshape
+from ..opset.empty import reshaped_exactly
 from ..rewrite.rewriter import Rewriter
 from ..rule import Outcome, Rule, RuleFunction
 
 T = TypeVar("T")
+_BROADCAST_EXTREMA_SINCE = 8
 
 
 def decomposes(*kinds: str, exact: bool = False) -> Callable[[RuleFunction], Rule]:
@@ -85,6 +88,22 @@ def static_size(x: Value, axis: int) -> int | None:
 def size_of(build: Rewriter, x: Value, axis: int | list[int]) -> Value:
     """The dimension of an axis as a scalar, or those of a list of axes as a vector."""
     return build.op("Gather", build.op("Shape", x), build.constant(axis, DType.INT64))
+
+
+def reshaped(build: Rewriter, x: Value, target: Value) -> Value:
+    """A Reshape to computed dimensions, any of which may be 0."""
+    sizes = target.elements()
+    if sizes is not None and Reshape(x, sizes, False).gives(x.shape, sizes):
+        return build.op("Reshape", x, target)
+    return reshaped_exactly(build, x, target, static_size(target, 0), build.opset)
+
+
+def extremum(build: Rewriter, kind: str, x: Value, bound: float) -> Value:
+    """The Max or Min of x and a number."""
+    if build.opset >= _BROADCAST_EXTREMA_SINCE:
+        return build.op(kind, x, bound)
+    zeros = cast(build, build.op("Less", x, x), dtype_of(x))  # also where x is infinite or NaN
+    return build.op(kind, x, build.op("Add", zeros, bound))
 
 
 def widened(build: Rewriter, x: Value) -> Value:

@@ -41,7 +41,29 @@ def opset_for(module: Module, options: Options, target: Target) -> int | None:
     return needed if needed != current or 0 < preferred <= current <= NEWEST_OPSET else None
 
 
-def restrictions_of(module: Module, options: Options, target: Target | None = None) -> Restrictions:
+class KernelWish:
+    """Objects to an op that onnxruntime cannot run at the result's opset, once lowering has begun."""
+
+    def __init__(self, target_opset: int | None) -> None:
+        self._target_opset, self._is_active = target_opset, False
+
+    def begin(self, module: Module) -> None:
+        """A model that onnxruntime cannot run anyway is meant for another runtime."""
+        from ..opset.gaps import runs_at
+
+        self._is_active = all(runs_at(op, op.version) for op in module.walk())
+
+    def __call__(self, op: Op) -> str | None:
+        if not self._is_active:
+            return None
+        from ..opset.gaps import missing_kernel
+
+        return missing_kernel(op, self._target_opset or op.version)
+
+
+def restrictions_of(
+    module: Module, options: Options, target: Target | None, kernels: KernelWish
+) -> Restrictions:
     """Each option that rules out ops adds its predicate here."""
     predicates: list[Predicate] = []
     if options.avoid_ops:
@@ -53,7 +75,8 @@ def restrictions_of(module: Module, options: Options, target: Target | None = No
 
         check_target(module, highest_opset(module), opset)
         predicates.append(functools.partial(lack, module, opset))
-    return Restrictions(predicates, [_unwanted_by(target, target.avoid)] if target and target.avoid else [])
+    wishes = [_unwanted_by(target, target.avoid)] if target and target.avoid else []
+    return Restrictions(predicates, [*wishes, kernels] if predicates or wishes else [])
 
 
 def _unwanted_by(target: Target, reasons: Mapping[str, str]) -> Predicate:

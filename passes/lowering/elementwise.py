@@ -12,7 +12,7 @@ from ..ops.building import cast
 from ..ops.clip import Clip
 from ..ops.layers import GELU_CUBIC, GELU_SLOPE, hard_sigmoid_line
 from ..rewrite.rewriter import Rewriter
-from .decomposing import decomposes, dtype_of, narrowed, scaled, widened
+from .decomposing import decomposes, dtype_of, extremum, narrowed, scaled, widened
 
 
 @decomposes("Gelu")
@@ -72,14 +72,14 @@ def clip_as_extrema(op: Op, build: Rewriter) -> Value:
             y = build.op(kind, y, op.argument(name))
         # An omitted bound still clamps an infinity.
         elif bound is not None and y.dtype not in INTEGERS:
-            y = build.op(kind, y, bound)
+            y = extremum(build, kind, y, bound)
     return y
 
 
 @decomposes("Relu", exact=True)
 def relu_as_max(op: Op, build: Rewriter) -> Value:
     """Relu(x) -> Max(x, 0)."""
-    return build.op("Max", op.operands[0], 0)
+    return extremum(build, "Max", op.operands[0], 0)
 
 
 @decomposes("Max", "Min", exact=True)
@@ -110,33 +110,44 @@ def elu_as_where(op: Op, build: Rewriter) -> Value:
 
     Selu is gamma times that, and Celu uses Exp(x / alpha) instead.
     """
-    x, is_selu = op.operands[0], op.kind == "Selu"
+    x, is_selu = widened(build, op.operands[0]), op.kind == "Selu"
     alpha = op.attr("alpha", 1.6732632423543772 if is_selu else 1)
     power = build.op("Exp", build.op("Div", x, alpha) if op.kind == "Celu" else x)
     y = build.op("Where", build.op("Less", x, 0), scaled(build, build.op("Sub", power, 1), alpha), x)
-    return scaled(build, y, op.attr("gamma", 1.0507009873554805 if is_selu else 1))
+    return narrowed(
+        build, scaled(build, y, op.attr("gamma", 1.0507009873554805 if is_selu else 1)), op.result
+    )
 
 
 @decomposes("ThresholdedRelu", exact=True)
 def threshold_as_where(op: Op, build: Rewriter) -> Value:
     """ThresholdedRelu(x) -> Where(x > alpha, x, 0)."""
     x = op.operands[0]
-    return build.op("Where", build.op("Greater", x, op.attr("alpha", 1)), x, 0)
+    return build.op("Where", build.op("Greater", widened(build, x), op.attr("alpha", 1)), x, 0)
 
 
 @decomposes("Shrink")
 def shrink_as_where(op: Op, build: Rewriter) -> Value:
-    """Shrink(x) -> Where(x < -lambd, x + bias, Where(x > lambd, x - bias, 0))."""
+    """Shrink(x) -> Where(x < -lambd, x + bias, Where(x > lambd, x - bias, 0)), in floats."""
     x, limit, bias = op.operands[0], op.attr("lambd", 0.5), op.attr("bias", 0)
+    x = cast(build, x, DType.FLOAT) if x.dtype in INTEGERS else widened(build, x)
     upper = build.op("Where", build.op("Greater", x, limit), build.op("Sub", x, bias), 0)
-    return build.op("Where", build.op("Less", x, -limit), build.op("Add", x, bias), upper)
+    y = build.op("Where", build.op("Less", x, -limit), build.op("Add", x, bias), upper)
+    return narrowed(build, y, op.result)
 
 
 @decomposes("Softplus")
 def softplus_as_log(op: Op, build: Rewriter) -> Value:
-    """Softplus(x) -> Relu(x) + Log(1 + Exp(-|x|)), which cannot overflow."""
+    """Softplus(x) -> Relu(x) + Log(1 + e) for e = Exp(-|x|), which cannot overflow.
+
+    The sum rounds a small e away, so the Log is clamped to its bounds e / (1 + e / 2) and e / Sqrt(1 + e).
+    """
     x = widened(build, op.operands[0])
-    tail = build.op("Log", build.op("Add", build.op("Exp", build.op("Neg", build.op("Abs", x))), 1))
+    power = build.op("Exp", build.op("Neg", build.op("Abs", x)))
+    total = build.op("Add", power, 1)
+    low = build.op("Div", power, build.op("Add", scaled(build, power, 0.5), 1))
+    high = build.op("Div", power, build.op("Sqrt", total))
+    tail = build.op("Min", build.op("Max", build.op("Log", total), low), high)
     return narrowed(build, build.op("Add", build.op("Relu", x), tail), op.result)
 
 
@@ -202,8 +213,9 @@ def comparison_as_strict(op: Op, build: Rewriter) -> Value:
 @decomposes("Sum", "Mean")
 def sum_as_additions(op: Op, build: Rewriter) -> Value:
     """Sum(a, b, c) -> a + b + c, and Mean(a, b, c) -> (a + b + c) / 3."""
-    total = functools.reduce(lambda a, b: build.op("Add", a, b), op.operands)
-    return total if op.kind == "Sum" else build.op("Div", total, len(op.operands))
+    terms = op.operands if op.kind == "Sum" else [widened(build, operand) for operand in op.operands]
+    total = functools.reduce(lambda a, b: build.op("Add", a, b), terms)
+    return total if op.kind == "Sum" else narrowed(build, build.op("Div", total, len(terms)), op.result)
 
 
 @decomposes("CastLike", exact=True)

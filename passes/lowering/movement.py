@@ -11,7 +11,7 @@ from ..ops.axes import stated_axis
 from ..ops.history import SLICE_OPERANDS_SINCE
 from ..ops.layers import BLOCK_PERMS
 from ..rewrite.rewriter import Rewriter
-from .decomposing import axis_of, decomposes, dtype_of, known, size_of, static_size
+from .decomposing import axis_of, decomposes, dtype_of, known, reshaped, size_of, static_size
 
 
 def part_sizes(op: Op) -> tuple[int, ...] | None:
@@ -46,26 +46,26 @@ def split_as_slices(op: Op, build: Rewriter) -> list[Value]:
 
 def _reshaped(build: Rewriter, x: Value, *sizes: int | Value) -> Value:
     parts = [each if isinstance(each, Value) else build.constant([each], DType.INT64) for each in sizes]
-    return build.op("Reshape", x, build.op("Concat", *parts, axis=0))
+    return reshaped(build, x, build.op("Concat", *parts, axis=0))
 
 
 @decomposes("DepthToSpace", "SpaceToDepth", exact=True)
 def blocks_as_transpose(op: Op, build: Rewriter) -> Value:
     """DepthToSpace(x) and SpaceToDepth(x) -> Reshape(Transpose(Reshape(x))), through a tensor of rank 6."""
     x, block = op.operands[0], known(op.attr("blocksize"), "its blocksize")
-    channels, height, width = (size_of(build, x, [axis]) for axis in (1, 2, 3))
+    batch, channels, height, width = (size_of(build, x, [axis]) for axis in range(4))
     blocks_first = op.attr("mode", "DCR") == "DCR"
     perm = BLOCK_PERMS[op.kind, "DCR" if blocks_first else "CRD"]
     if op.kind == "DepthToSpace":
         channels = build.op("Div", channels, block * block)
         depth = (block, block, channels) if blocks_first else (channels, block, block)
-        y = _reshaped(build, x, 0, *depth, height, width)
+        y = _reshaped(build, x, batch, *depth, height, width)
         height, width = (build.op("Mul", size, block) for size in (height, width))
     else:
         height, width = (build.op("Div", size, block) for size in (height, width))
-        y = _reshaped(build, x, 0, 0, height, block, width, block)
+        y = _reshaped(build, x, batch, channels, height, block, width, block)
         channels = build.op("Mul", channels, block * block)
-    return _reshaped(build, build.op("Transpose", y, perm=perm), 0, channels, height, width)
+    return _reshaped(build, build.op("Transpose", y, perm=perm), batch, channels, height, width)
 
 
 @decomposes("Trilu", exact=True)

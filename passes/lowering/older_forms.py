@@ -7,16 +7,22 @@ import numpy as np
 from ...ir.attributes import REDUCTIONS
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dims import INT64_MAX
-from ...ir.dtypes import FLOATS, INTEGERS, DType
+from ...ir.dtypes import FLOATS, INTEGER_RANGES, INTEGERS, DType
 from ...ir.schemas import schema_of
 from ..folding.table import require
 from ..ops.axes import reduced_axes, stated_axis
 from ..ops.building import cast, rebuild, reversed_along
+from ..ops.clip import finite_range
+from ..ops.constants import number
 from ..ops.history import ONE_AXIS_SINCE, SOFTMAXES
 from ..ops.pad import Pad
+from ..ops.positive import is_filled
 from ..ops.reshape import Reshape
 from ..ops.resize import Resize
 from ..ops.traits import ARG_REDUCTIONS, RECURRENT
+from ..opset.empty import with_zeros_of
+from ..opset.gaps import data_position, has_kernel
+from ..opset.values import SATURATED_INFINITY_SINCE, may_saturate_infinity
 from ..rewrite.rewriter import Rewriter
 from .decomposing import axis_of, decomposes, dtype_of, known, rank_of, size_of, static_size
 from .movement import part_sizes
@@ -48,9 +54,7 @@ def reshape_without_allowzero(op: Op, build: Rewriter) -> Value | None:
     entries = reshape.target
     # With allowzero, no entry beside a -1 may be 0.
     if entries is None or not (-1 in entries or reshape.gives(x.shape, entries)):
-        rank = known(static_size(target, 0), "the rank of its result")
-        column = build.op("Reshape", x, shape=[-1, *[1] * (rank - 1)])
-        x = build.op("Expand", column, cast(build, cast(build, target, DType.BOOL), DType.INT64))
+        x = with_zeros_of(build, x, target, static_size(target, 0) if target.shape else None)
     return build.op("Reshape", x, target)
 
 
@@ -78,9 +82,9 @@ def split_with_sizes(op: Op, build: Rewriter) -> list[Value] | None:
     return rebuild(build, op, op.operands[:1], num_outputs=None, split=list(sizes))
 
 
-@decomposes("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "Squeeze", exact=True)
+@decomposes("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "Unsqueeze", exact=True)
 def over_no_axes(op: Op, build: Rewriter) -> Value | None:
-    """Removes a reduction or Squeeze over an empty list of axes."""
+    """Removes a reduction or Unsqueeze over an empty list of axes."""
     is_empty = op.argument("axes").shape == (0,)
     if op.kind in REDUCTIONS:
         if not op.attr("noop_with_empty_axes"):
@@ -170,6 +174,17 @@ def recurrence_by_time(op: Op, build: Rewriter) -> list[Value] | None:
     return [build.op("Transpose", y, perm=[1, 0, 2] if index else [2, 0, 1, 3]) for index, y in results]
 
 
+@decomposes("Cast")
+def saturate_before_cast(op: Op, build: Rewriter) -> list[Value] | None:
+    """Cast(x) -> Cast(Clip(x)) to an FNUZ float below opset 24, where an infinity would become NaN."""
+    if not _goes_below(op, build, SATURATED_INFINITY_SINCE) or not may_saturate_infinity(op):
+        return None
+    x = op.operands[0]
+    x = x if dtype_of(x) == DType.DOUBLE else cast(build, x, DType.FLOAT)
+    least, most = finite_range(DType.FLOAT16)  # beyond the range of every 8-bit float
+    return rebuild(build, op, [build.op("Clip", x, min=least, max=most)])
+
+
 @decomposes("QuantizeLinear", exact=True)
 def quantize_with_zero_point(op: Op, build: Rewriter) -> list[Value] | None:
     """QuantizeLinear(x, scale, output_dtype) -> QuantizeLinear(x, scale, zeros of that type)."""
@@ -197,39 +212,52 @@ def dequantize_as_product(op: Op, build: Rewriter) -> Value:
     return cast(build, build.op("Mul", y, aligned(op.operands[1])), dtype_of(op.result))
 
 
+def _is_float32(constant: float | None) -> bool:
+    return constant is not None and abs(constant) <= 2**24 and float(np.float32(constant)) == constant
+
+
 @decomposes("Pow")
 def power_of_one_type(op: Op, build: Rewriter) -> Value | None:
-    """Pow(x, y) -> Pow(x, Cast(y)) below opset 12. Integers of up to 32 bits go through float64."""
+    """Pow(x, y) -> Pow(x, Cast(y)) below opset 12, in float64 unless float32 holds both operands."""
     x, y = op.operands
     if not _goes_below(op, build, 12) or (x.dtype == y.dtype and x.dtype in FLOATS):
         return None
     require(dtype_of(x) in FLOATS or x.dtype.bits <= 32, "float64 cannot hold its results")
-    dtype = x.dtype if x.dtype in FLOATS else DType.DOUBLE
+    # A rounded exponent may change from odd to even, or from fractional to whole.
+    holds_exponent = dtype_of(y) == DType.FLOAT or y.dtype.bits <= 16 or _is_float32(number(y))
+    dtype = DType.FLOAT if holds_exponent and x.dtype in FLOATS and x.dtype.bits <= 32 else DType.DOUBLE
     return cast(build, build.op("Pow", cast(build, x, dtype), cast(build, y, dtype)), x.dtype)
 
 
 # Each holds all values of the types beside it.
 _WIDER = {
     DType.INT32: (DType.BOOL, DType.INT8, DType.UINT8, DType.INT16, DType.UINT16),
+    DType.INT64: (DType.UINT32,),
     DType.FLOAT: (DType.FLOAT16, DType.BFLOAT16),
 }
-# The operators that gained types, and that give the same results when computed in a wider one.
-_WIDENING = (
-    "Add Sub Mul Div MaxPool ReduceMax ReduceMin Pad IsInf IsNaN Range Where Equal Greater Less".split()
-)
+# The operators that lack a type in some opset, and that give the same results when computed in a wider one.
+_WIDENING = """Abs Add Clip Div Equal Greater IsInf IsNaN Less Max MaxPool Min Mul Neg Pad Range ReduceMax
+    ReduceMin ReduceSum Sub Where""".split()
+
+
+def _takes(op: Op, dtype: DType, opset: int) -> bool:
+    """Whether an opset allows the operator on data of this type, and onnxruntime has a kernel for that."""
+    if (schema := schema_of(op.kind, opset)) is None:
+        return False
+    variable = schema.operands.formals[data_position(op.kind)].variable
+    return schema.allows(variable, dtype) and has_kernel(op.kind, dtype, opset)
 
 
 @decomposes(*_WIDENING)
 def in_wider_type(op: Op, build: Rewriter) -> Value | None:
-    """f(x) -> Cast(f(Cast(x))) through int32 or float32, if f lacks the type of x in the target opset."""
-    schema = schema_of(op.kind, build.options.target_opset or op.version)
-    position = 1 if op.kind == "Where" else 0
+    """f(x) -> Cast(f(Cast(x))) through a wider type, if the target opset or onnxruntime lacks f for x."""
+    opset, position = build.options.target_opset or op.version, data_position(op.kind)
     narrow = op.operands[position].dtype
     wide = next((each for each, held in _WIDER.items() if narrow in held), None)
     wide = DType.FLOAT if wide and op.kind == "MaxPool" else wide
     if len(op.results) != 1:
         return None
-    if schema is None or wide is None or schema.allows(schema.operands.formals[position].variable, narrow):
+    if wide is None or _takes(op, narrow, opset) or not _takes(op, wide, opset):
         return None
     operands = [
         cast(build, x, wide) if k >= position and x.dtype == narrow else x for k, x in enumerate(op.operands)
@@ -238,4 +266,7 @@ def in_wider_type(op: Op, build: Rewriter) -> Value | None:
     # The maximum of no elements is the least number of its type.
     if narrow == DType.BOOL and op.kind in REDUCTIONS:
         return build.op("Greater", y, 0)
+    if narrow in INTEGERS and op.kind in ("ReduceMax", "ReduceMin") and not is_filled(op.operands[0]):
+        least, most = INTEGER_RANGES[narrow]
+        y = build.op("Max", y, least) if op.kind == "ReduceMax" else build.op("Min", y, most)
     return cast(build, y, op.result.dtype)

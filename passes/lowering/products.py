@@ -6,13 +6,15 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from ...ir.arithmetic import differ
 from ...ir.core import ABSENT, Op, Value
+from ...ir.dtypes import DType
 from ..folding.table import require
 from ..ops.axes import last_two_swapped
 from ..ops.building import transposed
-from ..ops.history import ALLOW_ZERO_SINCE, BATCHED_GEMM_SINCE
+from ..ops.history import BATCHED_GEMM_SINCE
 from ..rewrite.rewriter import Rewriter
-from .decomposing import decomposes, known, rank_of, scaled, size_of, static_size
+from .decomposing import decomposes, known, rank_of, reshaped, scaled, size_of, static_size
 
 
 def _swapped(build: Rewriter, x: Value, rank: int) -> Value:
@@ -76,7 +78,7 @@ def _merged(build: Rewriter, x: Value, count: int) -> Value:
     # A -1 would be ambiguous next to an empty axis, and a product of 0 would copy a dimension.
     total = build.op("ReduceProd", size_of(build, x, list(range(first, first + count))))
     target = build.op("Concat", size_of(build, x, list(range(first))), total, axis=0)
-    return build.op("Reshape", x, target, allowzero=1 if build.opset >= ALLOW_ZERO_SINCE else None)
+    return reshaped(build, x, target)
 
 
 def _diagonals(build: Rewriter, term: _Term) -> _Term:
@@ -92,11 +94,26 @@ def _diagonals(build: Rewriter, term: _Term) -> _Term:
     return term
 
 
+def _stretched(build: Rewriter, term: _Term, other: _Term, label: str) -> _Term:
+    """A symbolic dimension may be a 1 that broadcasts, which the inner axis of a MatMul does not."""
+    axis, other_axis = term.labels.index(label), other.labels.index(label)
+    size = term.value.shape[axis] if term.value.shape else None
+    if size is not None and (
+        differ(size, 1) or (other.value.shape and other.value.shape[other_axis] == size)
+    ):
+        return term
+    ones = build.constant([1] * (len(term.labels) - 1 - axis), DType.INT64)
+    shape = build.op("Concat", size_of(build, other.value, [other_axis]), ones, axis=0)
+    return _Term(build.op("Expand", term.value, shape), term.labels)
+
+
 def _contracted(build: Rewriter, a: _Term, b: _Term, kept: Collection[str]) -> _Term:
     """The product of two terms, summed over all labels but the kept ones."""
     # A size of 1 broadcasts, so the other term can be summed alone.
     inner = [k for k in a.labels if k in b.labels and k not in kept and 1 not in (a.size(k), b.size(k))]
     a, b = (_summed(build, term, [*kept, *inner]) for term in (a, b))
+    for label in inner:
+        a, b = _stretched(build, a, b, label), _stretched(build, b, a, label)
     outer = [label for label in dict.fromkeys(a.labels + b.labels) if label not in inner]
     if not inner:
         return _Term(build.op("Mul", _arranged(build, a, outer), _arranged(build, b, outer)), outer)

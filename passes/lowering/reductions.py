@@ -14,6 +14,7 @@ from ..ops.axes import reduced_axes, stated_axis
 from ..ops.building import cast
 from ..ops.history import ONE_AXIS_SINCE, SCALE_BY_CHANNEL_SINCE
 from ..ops.layers import epsilon_of
+from ..opset.values import MEAN_VARIANCE_AXES, MEAN_VARIANCE_EPSILON_SINCE
 from ..rewrite.rewriter import Rewriter
 from .decomposing import axis_of, decomposes, dtype_of, known, narrowed, rank_of, size_of, widened
 
@@ -42,23 +43,29 @@ def reduction_as_sum(op: Op, build: Rewriter) -> Value:
 
 @decomposes("ReduceMean")
 def mean_as_sum(op: Op, build: Rewriter) -> Value:
-    """ReduceMean(x) -> ReduceSum(x) / n, for floats."""
+    """ReduceMean(x) -> ReduceSum(x) / n, for floats. As in onnxruntime, the mean of no elements is 0."""
     x = widened(build, op.operands[0])
     require(dtype_of(x) in FLOATS, "its sum of integers could overflow")
     axes = list(known(reduced_axes(op), "the list of its axes"))
     count = build.op("ReduceProd", size_of(build, x, axes), keepdims=0)
-    total = _reduced_like(op, build, "ReduceSum", x)
-    return narrowed(build, build.op("Div", total, cast(build, count, x.dtype)), op.result)
+    count = cast(build, count, x.dtype)
+    divisor = build.op("Add", count, cast(build, build.op("Less", count, 1), x.dtype))
+    return narrowed(build, build.op("Div", _reduced_like(op, build, "ReduceSum", x), divisor), op.result)
 
 
 @decomposes("ReduceLogSumExp")
 def log_sum_exp_as_sum(op: Op, build: Rewriter) -> Value:
-    """ReduceLogSumExp(x) -> Log(sum(Exp(x - m))) + m, where m is max(x), or 0 if that is infinite."""
+    """ReduceLogSumExp(x) -> Log(sum(Exp(x - m))) + m, where m is max(x), or 0 if that is infinite.
+
+    For signed integers, each Exp is truncated, as in onnxruntime.
+    """
     x = widened(build, op.operands[0])
     x = x if dtype_of(x) in FLOATS else cast(build, x, DType.DOUBLE)
     top = _reduced_like(op, build, "ReduceMax", x, keepdims=1)
     top = build.op("Where", build.op("Less", build.op("Abs", top), math.inf), top, 0)
-    total = _reduced_like(op, build, "ReduceSum", build.op("Exp", build.op("Sub", x, top)))
+    powers = build.op("Exp", build.op("Sub", x, top))
+    powers = build.op("Floor", powers) if op.result.dtype in (DType.INT32, DType.INT64) else powers
+    total = _reduced_like(op, build, "ReduceSum", powers)
     shift = top if op.attr("keepdims", 1) else _reduced_like(op, build, "ReduceSum", top)
     return narrowed(build, build.op("Add", build.op("Log", total), shift), op.result)
 
@@ -174,10 +181,25 @@ def batch_norm_as_affine(op: Op, build: Rewriter) -> Value:
     return narrowed(build, build.op("Add", build.op("Mul", x, factor), shift), op.result)
 
 
+@decomposes("MeanVarianceNormalization")
+def mean_variance_norm_as_moments(op: Op, build: Rewriter) -> Value:
+    """MeanVarianceNormalization(x) -> d / (Sqrt(mean(d²)) + epsilon), for d = x - mean(x).
+
+    Before opset 29 there is no epsilon, as in onnxruntime. The function body would lose the variance of
+    numbers far from 0, since it squares them first.
+    """
+    x, axes = widened(build, op.operands[0]), list(op.attr("axes", MEAN_VARIANCE_AXES)) or None
+    centered = build.op("Sub", x, build.op("ReduceMean", x, axes=axes))
+    deviation = build.op("Sqrt", build.op("ReduceMean", build.op("Mul", centered, centered), axes=axes))
+    if op.version >= MEAN_VARIANCE_EPSILON_SINCE:
+        deviation = build.op("Add", deviation, op.attr("epsilon", 1e-9))
+    return narrowed(build, build.op("Div", centered, deviation), op.result)
+
+
 @decomposes("LpNormalization")
 def lp_norm_as_quotient(op: Op, build: Rewriter) -> Value:
     """LpNormalization(x) -> x / norm(x), and 0 where the norm is 0."""
     x = widened(build, op.operands[0])
     norm = build.op("ReduceL1" if op.attr("p", 2) == 1 else "ReduceL2", x, axes=[stated_axis(op)])
-    divisor = build.op("Where", build.op("Greater", norm, 0), norm, math.inf)
+    divisor = build.op("Where", build.op("Greater", norm, 0), norm, build.op("Add", norm, math.inf))  # or NaN
     return narrowed(build, build.op("Div", x, divisor), op.result)

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ...ir.arithmetic import at_least
 from ...ir.attributes import MOVED, TYPED_LIKE_DATA
 from ...ir.core import ABSENT, Op, Value, store
 from ...ir.dtypes import INTEGERS, DType
@@ -18,6 +19,17 @@ from ..ops.axes import stated_axis
 from ..ops.clip import Clip
 from ..ops.resize import Resize
 from .editing import Editor, Steps
+from .empty import reshaped_exactly
+from .values import (
+    ATTENTION_BODY_SINCE,
+    MEAN_VARIANCE_AXES,
+    PADDED_MASK_SINCE,
+    SATURATED_INFINITY_SINCE,
+    bounds_of,
+    covers_keys,
+    hiding_limit,
+    may_saturate_infinity,
+)
 
 Conversion: TypeAlias = Callable[[Op, Editor], Steps]
 
@@ -77,6 +89,8 @@ def _pinned(op_type: str, at: int, defaults: dict[str, object]) -> None:
 
 for _op_type, _defaults in history.OLD_DEFAULTS.items():
     _pinned(_op_type, *_defaults)
+# The default stayed, but onnx's checker no longer finds it when it expands the operator's function.
+_pinned("MeanVarianceNormalization", 13, {"axes": MEAN_VARIANCE_AXES})
 
 
 def _retired(at: int, op_types: str) -> None:
@@ -216,9 +230,17 @@ def upsample_to_resize(op: Op, edit: Editor) -> Steps:
     store(op, "op_type", "Resize")
 
 
+def _adds_elements(resize: Resize) -> bool:
+    """Whether some axis provably grows."""
+    shapes = zip(resize.x.shape or (), resize.op.result.shape or (), strict=False)
+    return any(scale >= 2 for scale in resize.scales or ()) or any(
+        at_least(new, old + 1) for old, new in shapes
+    )
+
+
 @changed(11, "Resize Upsample", needs_facts=True)
 def resize_coordinates(op: Op, edit: Editor) -> Steps:
-    """The coordinates and the rounding are written out. One that may differ by axis takes two ops."""
+    """The coordinates and the rounding are written out. One that may differ by axis takes several ops."""
     nearest, old = edit.literal("mode", "nearest") == "nearest", Resize.of(op)
     rounding = old.rounding if nearest else None
     yield
@@ -228,6 +250,12 @@ def resize_coordinates(op: Op, edit: Editor) -> Steps:
     if nearest and rounding is None:
         one = edit.constant(1, DType.FLOAT)
         stages = [("ceil", edit.op("Min", scales, one)), ("floor", edit.op("Max", scales, one))]
+        if not _adds_elements(old):
+            # onnxruntime only copies where no dimension changes, so the shrunk axes are doubled for a while.
+            shrinks = edit.op("Less", scales, one)
+            two, half = (edit.constant(number, DType.FLOAT) for number in (2, 0.5))
+            stages[1] = ("floor", edit.op("Where", shrinks, two, scales))
+            stages.append(("floor", edit.op("Where", shrinks, half, one)))
     for rounding, factors in stages:
         form = {"coordinate_transformation_mode": old.coordinates, "nearest_mode": rounding}
         x = edit.op("Resize", x, roi, factors, mode=op.attr("mode"), **form)
@@ -244,6 +272,40 @@ def resize_without_placeholders(op: Op, edit: Editor) -> Steps:
         edit.put(2, ABSENT)
     if op.operands and transform != "tf_crop_and_resize":
         edit.put(1, ABSENT)
+
+
+@changed(11, "OneHot", needs_facts=True)
+def no_negative_index(op: Op, edit: Editor) -> Steps:
+    """A negative index selected nothing by the specification, but counted from the end in onnxruntime."""
+    edit.require(bounds_of(op.operand(0))[0] >= 0, "an index may be negative, and runtimes disagree on that")
+    yield
+
+
+@changed(SATURATED_INFINITY_SINCE, "Cast CastLike", needs_facts=True)
+def no_infinity(op: Op, edit: Editor) -> Steps:
+    """An infinity became NaN by the specification, but the largest number in onnxruntime."""
+    edit.require(
+        not may_saturate_infinity(op),
+        "it may take an infinity to an FNUZ float, and runtimes disagree on that",
+    )
+    yield
+
+
+@changed(PADDED_MASK_SINCE, "Attention", needs_facts=True)
+def no_broadcast_mask(op: Op, edit: Editor) -> Steps:
+    """onnxruntime never broadcast a mask over the keys, so only one that provably needs it is refused."""
+    shape = op.operand(3).shape
+    edit.require(not shape or shape[-1] != 1 or covers_keys(op), "its mask is broadcast over the keys")
+    yield
+
+
+@changed(ATTENTION_BODY_SINCE, "Attention", needs_facts=True)
+def lowest_number_as_infinity(op: Op, edit: Editor) -> Steps:
+    yield
+    mask = op.operand(3)
+    if (limit := hiding_limit(mask)) is not None:
+        is_lowest = edit.op("Less", mask, edit.constant(limit, mask.dtype))
+        edit.put(3, edit.op("Where", is_lowest, edit.constant(-np.inf, mask.dtype), mask))
 
 
 @changed(11, "Scatter")
@@ -283,16 +345,13 @@ def along_one_axis(op: Op, edit: Editor) -> Steps:
         edit.update(axis=single)
         return
     rows = edit.op(op.op_type, edit.op("Flatten", x, axis=op.attributes.get("axis")), axis=-1)
-    edit.substitute(
-        [
-            edit.op(
-                "Reshape",
-                rows,
-                edit.op("Shape", x),
-                allowzero=1 if edit.target >= history.ALLOW_ZERO_SINCE else None,
-            )
-        ]
-    )
+    target = edit.op("Shape", x)
+    # An empty first axis leaves no rows, so a 0 in its place copies a 0.
+    is_leading = x.shape and isinstance(axis, int) and axis % len(x.shape)
+    if x.shape and all(at_least(size, 1) for size in x.shape[1 if is_leading else 0 :]):
+        edit.substitute([edit.op("Reshape", rows, target)])
+    else:
+        edit.substitute([reshaped_exactly(edit, rows, target, x.rank, edit.target)])
 
 
 @changed(history.COUNTED_PARTS_SINCE, "Split")

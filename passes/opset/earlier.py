@@ -10,16 +10,27 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...ir.attributes import MOVED, Attribute
+from ...ir.arithmetic import exact_quotient
+from ...ir.attributes import MOVED, REDUCTIONS, Attribute
 from ...ir.conversion import make_attribute, make_attributes
 from ...ir.core import ABSENT, Op, Value
 from ...ir.dtypes import FLOATS, DType
 from ...ir.schemas import first_opset, schema_of, violation
 from ...ir.tensor import Tensor
 from ...ir.tracking import Draft
-from ...ir.types import TensorType
+from ...ir.types import OptionalType, TensorType
 from ..ops import history
+from ..ops.clip import finite_range
 from ..ops.effects import is_inference_dropout
+from .values import (
+    ATTENTION_BODY_SINCE,
+    MEAN_VARIANCE_EPSILON_SINCE,
+    PADDED_MASK_SINCE,
+    SATURATED_INFINITY_SINCE,
+    covers_keys,
+    hiding_limit,
+    may_saturate_infinity,
+)
 
 
 class Inexpressible(Exception):
@@ -112,6 +123,12 @@ def _is_neutral(name: str, attribute: Attribute) -> bool:
     return attribute.reference is None and all(item == NEUTRAL.get(name) for item in attribute.items)
 
 
+def _constant(array: Any) -> Value:
+    """One that belongs to no region until the op is converted."""
+    tensor = Tensor.of(array)
+    return Value(None, TensorType(tensor.dtype, tensor.shape), tensor=tensor)
+
+
 def before(at: int, op_types: str) -> Callable[[Step], Step]:
     def register(step: Step) -> Step:
         for op_type in op_types.split():
@@ -128,8 +145,8 @@ def _moved(op_type: str, name: str, at: int, position: int) -> None:
             return
         numbers = () if operand.shape == (0,) else form.op.ints(name)
         form.require(numbers is not None, f"with computed {name}")
-        # An empty attribute counts as absent, which makes a Squeeze remove every axis of dimension 1.
-        form.require(numbers or op_type.startswith("Reduce"), f"with empty {name}")
+        # An empty list counts as an absent one, so onnxruntime's Squeeze removes every axis of dimension 1.
+        form.require(numbers or op_type in (*REDUCTIONS, "Squeeze"), f"with empty {name}")
         form.update(**{name: list(numbers) if numbers else None})
         if numbers and "noop_with_empty_axes" in form.attributes:
             form.update(noop_with_empty_axes=None)
@@ -175,6 +192,18 @@ def as_tensor(form: Earlier) -> None:
         form.attributes = {"value": make_attribute(form.op.result.tensor)}
 
 
+@before(12, "Clip")
+def stated_half_bounds(form: Earlier) -> None:
+    """onnxruntime then computes float16 in float32, whose default bounds would leave an infinity."""
+    if form.op.operand(0).dtype != DType.FLOAT16:
+        return
+    given = form.op.operand(1), form.op.operand(2)
+    form.operands[1:] = [
+        _constant(np.array(limit, np.float16)) if bound is ABSENT else bound
+        for bound, limit in zip(given, finite_range(DType.FLOAT16), strict=True)
+    ]
+
+
 @before(12, "Dropout")
 def outside_training(form: Earlier) -> None:
     form.require(is_inference_dropout(form.op), "in training mode")
@@ -193,7 +222,7 @@ def last_axis(form: Earlier) -> None:
 
 @before(history.RESIZE_OMITS_SINCE, "Resize")
 def with_placeholders(form: Earlier) -> None:
-    empty = Value(None, TensorType(DType.FLOAT, (0,)), tensor=Tensor.of(np.zeros(0, np.float32)))
+    empty = _constant(np.zeros(0, np.float32))
     form.operands[1:3] = [empty if form.op.operand(k) is ABSENT else form.op.operand(k) for k in (1, 2)]
 
 
@@ -227,6 +256,34 @@ def no_round_mode(form: Earlier) -> None:
     form.update(round_mode=None)
 
 
+@before(SATURATED_INFINITY_SINCE, "Cast CastLike")
+def no_infinity(form: Earlier) -> None:
+    form.require(not may_saturate_infinity(form.op), "that saturates an infinity to an FNUZ float")
+
+
+@before(ATTENTION_BODY_SINCE, "Attention")
+def no_lowest_number(form: Earlier) -> None:
+    form.require(hiding_limit(form.op.operand(3)) is None, "that tells the lowest number in a mask from -inf")
+
+
+@before(PADDED_MASK_SINCE, "Attention")
+@before(ATTENTION_BODY_SINCE, "Attention")
+def whole_mask(form: Earlier) -> None:
+    form.require(covers_keys(form.op), "whose mask may be shorter than its keys")
+
+
+@before(history.IDENTITY_SINCE[OptionalType], "Identity If Loop")
+def no_optionals(form: Earlier) -> None:
+    values = [*form.operands, *form.results]
+    form.require(not any(isinstance(value.type, OptionalType) for value in values), "of optionals")
+
+
+@before(18, "OptionalGetElement OptionalHasElement")
+def only_optionals(form: Earlier) -> None:
+    type_ = form.op.operand(0).type
+    form.require(type_ is None or isinstance(type_, OptionalType), "of a value that is not optional")
+
+
 @before(14, "BatchNormalization")
 def one_result(form: Earlier) -> None:
     """More than one result used to mean training."""
@@ -239,7 +296,8 @@ def equal_parts(form: Earlier) -> None:
     if form.literal("num_outputs") is not None:
         shape, axis = form.op.operand(0).shape or (), form.literal("axis", 0)
         size = shape[axis] if -len(shape) <= axis < len(shape) else None
-        form.require(size is not None and size % len(form.results) == 0, "into parts that may be unequal")
+        is_even = size is not None and exact_quotient(size, len(form.results)) is not None
+        form.require(is_even, "into parts that may be unequal")
         form.update(num_outputs=None)
 
 
@@ -289,7 +347,7 @@ def no_window_in_padding(form: Earlier) -> None:
         form.require(high + overhang < span, "that leaves out a last window in the padding")
 
 
-@before(29, "MeanVarianceNormalization")
+@before(MEAN_VARIANCE_EPSILON_SINCE, "MeanVarianceNormalization")
 def no_epsilon(form: Earlier) -> None:
-    """onnxruntime's kernel for the earlier versions adds none, so the op becomes its function's body."""
+    """onnxruntime's kernel for the earlier versions adds none, so the op is decomposed."""
     form.require(False, "with an epsilon")

@@ -10,7 +10,7 @@ from ..inference.engine import Inference
 from ..options import Options
 from .changes import CHANGES
 from .editing import Callers, Editor, Steps
-from .gaps import GAPS, is_lost
+from .gaps import is_lost, may_be_lost
 
 LOWEST_OPSET = 11
 
@@ -43,11 +43,11 @@ def raise_opset(module: Module, target: int) -> None:
 def rises_freely(module: Module, target: int) -> bool:
     """Whether every op can be raised to this opset, and onnxruntime still has a kernel for it there."""
     trial = module.copy()
-    suspects = [(op, op.version) for op in trial.walk() if op.kind in GAPS and not trial.callee(op)]
-    if any(op.operands and not op.operands[0].dtype for op, _ in suspects):
+    suspects = [op for op in trial.walk() if not trial.callee(op) and may_be_lost(op, target)]
+    if any(op.operands and not op.operands[0].dtype for op in suspects):
         for root in trial.roots:
             Inference(trial, root, Options()).run(forget_constants=True)
-    if any(is_lost(op.kind, op.operand(0).dtype, source, target) for op, source in suspects):
+    if any(is_lost(op, op.version, target) for op in suspects):
         return False
     try:
         raise_opset(trial, target)

@@ -3,6 +3,8 @@
 from pathlib import Path
 
 import harness
+import numpy as np
+import onnx
 import pytest
 from cases import read_case
 from onnx.reference import ReferenceEvaluator
@@ -10,6 +12,25 @@ from onnx.reference import ReferenceEvaluator
 import onnxlathe
 
 CASES = sorted(Path(__file__).with_name("cases").rglob("*.onnxtxt"))
+
+
+def _is_refused(model, options):
+    try:
+        onnxlathe.optimize(model, **options)
+    except onnxlathe.OptionError as refusal:
+        assert "exact" in str(refusal)
+        return True
+    return False
+
+
+def _check_within(model, feeds, tolerance, options):
+    result = onnxlathe.optimize(model, **options)
+    onnx.checker.check_model(result, full_check=True)
+    for inputs in feeds:
+        for want, got in zip(harness.run(model, inputs), harness.run(result, inputs), strict=True):
+            assert (got.dtype, got.shape) == (want.dtype, want.shape)
+            np.testing.assert_allclose(got, want, tolerance, tolerance)
+    return result
 
 
 def _interface(model):
@@ -22,7 +43,11 @@ def _interface(model):
 def test_case(path, exact):
     model, feeds, headers = read_case(path)
     options = (headers.get("options") or {}) | {"exact": exact}
-    if model.opset_import[0].version > harness.NEWEST_IN_RUNTIME:
+    if exact and headers.get("options") and _is_refused(model, options):
+        pytest.skip("its options need rewrites that exact mode rules out")
+    if (tolerance := headers.get("tolerance")) is not None:
+        result = _check_within(model, feeds, tolerance, options)
+    elif model.opset_import[0].version > harness.NEWEST_IN_RUNTIME:
         result = onnxlathe.optimize(model, **options)
         for each in feeds:
             harness.assert_same(*(ReferenceEvaluator(side).run(None, each) for side in (model, result)))

@@ -17,6 +17,7 @@ from ...ops.portability import introduces
 from ...ops.positive import is_filled
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
+from .attention_assumptions import NO_EMPTY_TENSOR, NO_MASKED_NAN, Assumptions
 from .attention_masks import Mask, Step, plan_mask
 from .formulas import build_before, is_safe_factor, position, replace_result, scaled
 from .layouts import View, earliest
@@ -132,8 +133,8 @@ class _Match(NamedTuple):
     dtype: DType
     softmax_dtype: DType
     saved: int
-    # Whether the fused op equals the source on all inputs, including empty tensors and NaN scores.
-    is_proven: bool
+    # What the fused op needs of the inputs in order to equal the source.
+    assumptions: list[str]
 
 
 def _match(softmax: Op) -> _Match | str | None:
@@ -176,9 +177,10 @@ def _match(softmax: Op) -> _Match | str | None:
     saved += 4 * (len(types) == 1 and _will_pack(q, keys, v, mix.result))
     filled = is_filled(q) and is_filled(v)
     hides_nan = guard is not None or any(step.op.kind == "Where" for step in steps)
+    assumptions = [NO_EMPTY_TENSOR] * (not filled) + [NO_MASKED_NAN] * hides_nan
     pending = None if transposed else swap
     operands, precisions = (queries.source, k.source, v), (dtype, softmax.result.dtype)
-    return _Match(mix.result, *operands, pending, scale, mask, *precisions, saved, filled and not hides_nan)
+    return _Match(mix.result, *operands, pending, scale, mask, *precisions, saved, assumptions)
 
 
 def _sharing(found: _Match, mask: Mask) -> list[_Match]:
@@ -198,7 +200,8 @@ def attention(op: Op, build: Rewriter) -> bool:
     """Softmax(Q @ Transpose(K) * c + mask) @ V -> Attention(Q, K, V, mask), in float32 and float16.
 
     onnxruntime's Attention rejects empty tensors, and it propagates an infinite or NaN score that a Where
-    would have hidden. If either case is possible, the rule fires only when a target opset is given.
+    would have hidden. If either case is possible, the rule fires only when a target opset is given, and
+    the run then says what it assumed.
     """
     found = _match(op)
     if not isinstance(found, _Match):
@@ -206,12 +209,12 @@ def attention(op: Op, build: Rewriter) -> bool:
             build.refuse(found)
         return False
     trusting = build.options.target_opset is not None
-    if not (found.is_proven or trusting):
+    if found.assumptions and not trusting:
         build.refuse("Attention differs on empty tensors and NaN scores; give a target opset to accept that")
         return False
     group = [found]
     if found.mask and found.mask.extra_ops(1) > found.saved:
-        group = [each for each in _sharing(found, found.mask) if each.is_proven or trusting]
+        group = [each for each in _sharing(found, found.mask) if trusting or not each.assumptions]
     if found.mask and found.mask.extra_ops(len(group)) > sum(each.saved for each in group):
         build.refuse("Attention would take more ops to prepare the mask than it saves")
         return False
@@ -231,5 +234,7 @@ def attention(op: Op, build: Rewriter) -> bool:
             kv_num_heads=heads,
             softmax_precision=None if each.softmax_dtype == each.dtype else int(each.softmax_dtype),
         )
+        assert fused.producer is not None
+        build.table(Assumptions, lasting=True).propose(fused.producer, each.assumptions)
         replace_result(build, each.value, cast(build, fused, each.value.dtype))
     return True

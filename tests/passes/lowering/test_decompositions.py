@@ -1,9 +1,11 @@
 """What onnx's node tests leave out: symbolic sizes, edge values, loops, functions and the guards."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
-from harness import assert_equivalent, check, op_types, parse, run, typed
+from harness import assert_equivalent, assert_same, check, op_types, parse, run, typed
 
 import onnxlathe
 from onnxlathe.passes.lowering import unrolling
@@ -205,3 +207,109 @@ def test_weights_are_not_read(tmp_path):
     (product,) = module.graph.ops
     assert not isinstance(product.operands[1].tensor.storage, bytes | np.ndarray)
     assert_equivalent(source, onnxlathe.emit(module))
+
+
+def test_a_late_rule_sees_the_ops_of_a_decomposition():
+    @onnxlathe.rule("Neg", stage="late")
+    def times_minus_one(op, build):
+        return build.op("Mul", op.operands[0], -1)
+
+    avoided("g (float[n] x) => (float[n] y) { y = Sigmoid(x) }", "Sigmoid", "Neg", rules=times_minus_one)
+
+
+def test_a_late_rule_that_undoes_a_decomposition_does_not_cycle():
+    @onnxlathe.rule("Max", stage="late")
+    def back_to_relu(op, build):
+        return build.op("Relu", op.operands[0])
+
+    source = parse("g (float[n] x) => (float[n] y) { y = Relu(x) }")
+    assert op_types(onnxlathe.optimize(source, avoid_ops="Relu", rules=back_to_relu)) == ["Max"]
+
+
+EMPTY_IMAGES = [{"x": np.ones(shape, np.float32)} for shape in [(2, 4, 0, 2), (2, 4, 2, 0), (0, 4, 2, 2)]]
+
+
+@pytest.mark.parametrize("opset", [11, 13, 18])
+@pytest.mark.parametrize(
+    "node", ["DepthToSpace<blocksize=2>", "SpaceToDepth<blocksize=2>", "ReduceMean", "Softmax<axis=2>"]
+)
+def test_empty_tensors(node, opset):
+    model = parse(f"g (float[n,4,h,w] x) => (float[?,?,?,?] y) {{ y = {node}(x) }}", opset)
+    avoided(model, node.partition("<")[0], feeds=EMPTY_IMAGES)
+
+
+@pytest.mark.parametrize("node", ["Relu", "Clip<min=-1.0, max=2.0>", "HardSigmoid", "Softplus"])
+def test_extrema_before_they_broadcast(node):
+    model = parse(f"g (float[n,2] x) => (float[n,2] y) {{ y = {node}(x) }}", 7)
+    feeds = {"x": np.float32([[-3, 0.5], [np.inf, -np.inf], [np.nan, 4]])}
+    avoided(model, node.partition("<")[0], "Clip", feeds=feeds)
+
+
+def test_softplus_keeps_the_digits_of_small_results():
+    source, feeds = (
+        parse("g (float[n] x) => (float[n] y) { y = Softplus(x) }"),
+        {"x": np.arange(-80, 9, 0.25, "f")},
+    )
+    np.testing.assert_allclose(run(avoided(source, "Softplus"), feeds), run(source, feeds), rtol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("node", "x"),
+    [
+        ("ThresholdedRelu<alpha=0.3>(x)", [0.3, 0.2998]),
+        ("Shrink<lambd=0.3>(x)", [0.3, -0.3]),
+        ("Mean(x, x)", [6e4, -6e4]),
+        ("Celu<alpha=1000.0>(x)", [-0.1, 1]),
+    ],
+)
+def test_float16_is_compared_and_summed_in_float32(node, x):
+    model = parse(f"g (float16[2] x) => (float16[2] y) {{ y = {node} }}", 28)
+    avoided(model, re.match(r"\w+", node)[0], feeds={"x": np.float16(x)})
+
+
+def test_log_sum_exp_of_integers():
+    model = parse("g (int32[2,3] x) => (int32[2,1] y) { y = ReduceLogSumExp<axes=[1]>(x) }", 13)
+    avoided(model, "ReduceLogSumExp", feeds={"x": np.int32([[-5, -5, -5], [-2, -3, -7]])})
+
+
+@pytest.mark.parametrize("sizes", [(3, 3), (1, 3), (3, 1)])
+def test_an_inner_axis_of_einsum_may_broadcast(sizes):
+    model = 'g (float[2,a] x, float[b,2] z) => (float[2,2] y) { y = Einsum<equation="ij,jk->ik">(x, z) }'
+    x, z = (np.arange(2 * size, dtype=np.float32) + 1 for size in sizes)
+    avoided(model, "Einsum", feeds={"x": x.reshape(2, -1), "z": z.reshape(-1, 2)})
+    assert op_types(avoided(model.replace("[b,", "[a,"), "Einsum")) == ["MatMul"]
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("float16", np.float16)])
+def test_a_row_of_the_lowest_number_is_fully_masked(name, dtype):
+    model = f"g ({name}[1,1,2,2] x, {name}[2,2] m) => ({name}[1,1,2,2] y) {{ y = Attention(x, x, x, m) }}"
+    lowest = np.finfo(dtype).min
+    feeds = {
+        "x": np.array([[[[1, 2], [3, 1]]]], dtype),
+        "m": np.array([[lowest, lowest], [0, lowest]], dtype),
+    }
+    avoided(parse(model, 23), "Attention", feeds=feeds)
+
+
+def test_a_mask_is_broadcast_over_the_keys_at_opset_23():
+    model = "g (float[1,1,2,2] x, float[2,k] m) => (float[1,1,2,2] y) { y = Attention(x, x, x, m) }"
+    x, source = np.float32([[[[1, 2], [3, 1]]]]), parse(model, 23)
+    result = onnxlathe.optimize(source, avoid_ops="Attention")
+    want = run(source, {"x": x, "m": np.zeros((2, 2), np.float32)})
+    assert_same(want, run(result, {"x": x, "m": np.zeros((2, 1), np.float32)}))
+
+
+@pytest.mark.parametrize(("kind", "name"), [("Abs", "int16"), ("Trilu", "bool"), ("Relu", "int8")])
+def test_a_decomposition_uses_types_that_have_kernels(caplog, kind, name):
+    avoided(f"g ({name}[2,3] x) => ({name}[2,3] y) {{ y = {kind}(x) }}", kind)
+    assert not caplog.messages
+
+
+def test_a_kernel_that_cannot_be_avoided_is_named(caplog):
+    onnxlathe.optimize(parse("g (double[2] x) => (double[2] y) { y = Abs(x) }", 7), avoid_ops="Abs")
+    assert "onnxruntime has no kernel for Max on float64 at opset 7" in caplog.text
+
+
+def test_kernels_are_ignored_in_a_model_that_onnxruntime_cannot_run(caplog):
+    source = parse("g (int16[2] x) => (int16[2] y) { y = Relu(x) }")
+    assert op_types(onnxlathe.optimize(source, avoid_ops="Relu")) == ["Max"] and not caplog.messages

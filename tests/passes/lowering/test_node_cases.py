@@ -16,9 +16,9 @@ from onnxlathe.passes.lowering.table import LOWERING
 # These only lose a later form, or take another type.
 STAY = """Add ArgMax ArgMin Div Equal GRU Greater IsInf IsNaN LSTM Less Max Min Mul Pad Pow QuantizeLinear
     RNN Range ReduceMax ReduceMin ReduceProd ReduceSum Reshape Resize Shape
-    Squeeze Sub Where Hardmax MaxPool""".split()
+    Neg Squeeze Sub Unsqueeze Cast Where Hardmax MaxPool""".split()
 BY_FUNCTION = """AffineGrid BlackmanWindow CenterCropPad DynamicQuantizeLinear HammingWindow HannWindow
-    MeanVarianceNormalization NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss""".split()
+    NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss""".split()
 # onnxruntime runs no case of these as it stands.
 NEWER = "Expm1 GeGLU Log1p LogCumSumExp SwiGLU".split()
 # Only some forms of these are replaced, which tests/consumers covers.

@@ -124,6 +124,7 @@ def test_a_sequence_that_needs_an_identity():
 def test_each_change_on_the_way_up_has_its_way_down():
     # The earlier versions of these take more types, and the schemas refuse the rest.
     needless = {("Erf", 13), ("ReduceLogSum", 28), ("ReduceLogSumExp", 28)}
+    needless.add(("MeanVarianceNormalization", 13))  # it only writes out a default
     up = {(kind, each.at) for kind, changes in CHANGES.items() for each in changes if each.at > 11}
     assert up - {(kind, at) for kind, steps in STEPS.items() for at, _ in steps} == needless
 
@@ -145,3 +146,82 @@ def test_an_attribute_is_dropped_only_at_its_default():
                 )
             elif default.name:
                 assert new.since_version in dict(STEPS[new.name]), (new.name, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "node", "source", "target"),
+    [("double", "Clip(x, z, z)", 13, 11), ("int64", "Relu(x)", 18, 17), ("double", "Softplus(x)", 18, 17)],
+)
+def test_an_op_that_would_lose_its_kernel_is_decomposed(caplog, name, node, source, target):
+    lowered(parse(f"g ({name}[n] x, {name} z) => ({name}[n] y) {{ y = {node} }}", source), target)
+    assert not caplog.messages
+
+
+def test_the_extremes_of_no_narrow_integers():
+    model = """g (int8[2,n] x) => (int8[2,1] y, int8[2,1] z)
+        { y = ReduceMax<axes=[1]>(x) z = ReduceMin<axes=[1]>(x) }"""
+    lowered(parse(model, 13), 11, feeds=[{"x": np.ones((2, n), np.int8)} for n in (0, 2)])
+
+
+def test_float16_keeps_the_default_bounds_of_clip():
+    model = parse("g (float16[3] x) => (float16[3] y) { y = Clip(x) }", 13)
+    lowered(model, 11, feeds={"x": np.float16([np.inf, -np.inf, 1])})
+
+
+def test_an_odd_exponent_stays_odd():
+    model = parse("g (float[1] x, int64[1] k) => (float[1] y) { y = Pow(x, k) }", 15)
+    lowered(model, 11, feeds={"x": np.float32([-1]), "k": np.int64([2**24 + 1])})
+
+
+def test_a_reshape_with_allowzero_to_an_unknown_rank():
+    model = """g (float[n,m] x, int64[k] s) => (float[?] y)
+        { r = Reshape<allowzero=1>(x, s) a = Shape(r) y = Cast<to=1>(a) }"""
+    feeds = [{"x": np.ones((n, 2), np.float32), "s": np.int64([2, 1, n])} for n in (0, 3)]
+    lowered(parse(model, 14), 13, feeds=feeds)
+
+
+@pytest.mark.parametrize(("columns", "is_kept"), [("5", True), ("3", False), ("k", False)])
+def test_attention_is_kept_only_if_its_mask_covers_the_keys(columns, is_kept):
+    model = f"g (float[1,2,5,4] x, bool[5,{columns}] m) => (float[1,2,5,4] y) {{ y = Attention(x, x, x, m) }}"
+    assert ("Attention" in op_types(lowered(parse(model, 25), 24))) == is_kept
+    assert ("Attention" in op_types(onnxlathe.optimize(parse(model, 24), target_opset=23))) == is_kept
+
+
+@pytest.mark.parametrize(("source", "target"), [(25, 24), (24, 25), (24, 22)])
+def test_a_row_of_the_lowest_number_keeps_its_result(source, target):
+    model = "g (float[1,1,2,1] x, float[2,2] m) => (float[1,1,2,1] y) { y = Attention(x, x, x, m) }"
+    lowest = np.finfo(np.float32).min
+    feeds = {"x": np.float32([[[[1], [2]]]]), "m": np.float32([[lowest, lowest], [0, lowest]])}
+    lowered(parse(model, source), target, feeds=feeds)
+
+
+@pytest.mark.parametrize(
+    ("name", "cast", "clips"),
+    [
+        ("float", "Cast<to=18>", 1),
+        ("float16", "Cast<to=20>", 1),
+        ("float", "Cast<to=17>", 0),
+        ("float", "Cast<to=18, saturate=0>", 0),
+        ("int32", "Cast<to=18>", 0),
+    ],
+)
+def test_an_infinity_still_saturates(name, cast, clips):
+    model = parse(f"g ({name}[4] x) => (float[4] y) {{ a = {cast}(x) y = Cast<to=1>(a) }}", 24)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(model.graph.input[0].type.tensor_type.elem_type)
+    x = np.array([1, 2, 3, 999] if name == "int32" else [np.inf, -np.inf, np.nan, 999], dtype)
+    assert op_types(lowered(model, 23, feeds={"x": x})).count("Clip") == clips
+
+
+def test_optionals_pass_through_control_flow_only_from_opset_16():
+    model = """g (bool c, float[2] x) => (bool y) {
+        o = If(c) <then_branch = a () => (optional(float[2]) p) { p = Optional(x) },
+                   else_branch = b () => (optional(float[2]) q) { q = Optional<type = float[2]>() }>
+        y = OptionalHasElement(o) }"""
+    with pytest.raises(onnxlathe.OptionError, match="opset 15 has no If of optionals"):
+        onnxlathe.optimize(parse(model, 16), target_opset=15)
+
+
+def test_a_sequence_counts_as_an_optional_only_from_opset_18():
+    model = parse("g (seq(float[2]) x) => (bool y) { y = OptionalHasElement(x) }", 18)
+    with pytest.raises(onnxlathe.OptionError, match="of a value that is not optional"):
+        onnxlathe.optimize(model, target_opset=17, passes=())

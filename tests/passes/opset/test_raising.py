@@ -2,13 +2,12 @@
 
 import collections
 import itertools
-import re
 import subprocess
 import sys
 
+import kernel_table
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from harness import assert_equivalent, assert_same, check, make_feeds, op_types, parse, run
 
@@ -318,61 +317,79 @@ def test_a_lost_kernel_is_reported(caplog, monkeypatch, body, type_, source, tar
     assert [warning in message for message in caplog.messages] == [True] * bool(warning)
 
 
-ANY_ATTRIBUTE = {"INT": 1, "INTS": [1, 1], "FLOAT": 1.0, "FLOATS": [1.0], "STRING": "a", "STRINGS": ["a"]}
-PROBED_TYPES = [DType(number) for number in (*range(1, 14), 16)]
+def test_the_table_of_missing_kernels_is_that_of_onnxruntime():
+    newest = gaps.NEWEST_IN_RUNTIME
+    loads = [kernel_table.runtime_loads("Abs", DType.FLOAT, opset) for opset in (newest, newest + 1)]
+    assert loads == [True, False]
+    assert kernel_table.TABLE.read_text() == kernel_table.table(), "run tests/support/kernel_table.py"
 
 
-def runtime_loads(op_type, dtype, opset):
-    """Whether onnxruntime finds a way to run the op. None if the op is malformed, which tells nothing."""
-    schema, wanted = onnx.defs.get_schema(op_type, opset), f"tensor({dtype.name.lower()})"
-    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
-    operands = [each for each in schema.inputs if each.option.name != "Optional"]
-    first = (operands or schema.outputs)[0].type_str
-    required = {name: ANY_ATTRIBUTE.get(a.type.name) for name, a in schema.attributes.items() if a.required}
-    if schema.deprecated or wanted not in allowed.get(first, [first]) or None in required.values():
-        return None
-    inputs = []
-    for operand in operands:
-        choices = allowed.get(operand.type_str, [operand.type_str])
-        chosen = next(
-            each for each in (wanted, "tensor(float)", "tensor(int64)", *choices) if each in choices
-        )
-        if not chosen.startswith("tensor"):
-            return None
-        inputs.append(onnx.helper.make_tensor_value_info(operand.name, DType[chosen[7:-1].upper()], None))
-    results = [f"{each.name}_out" for each in schema.outputs if each.option.name != "Optional"] or ["out"]
-    node = onnx.helper.make_node(op_type, [each.name for each in inputs], results, **required)
-    body = onnx.helper.make_graph([node], "g", inputs, [onnx.ValueInfoProto(name=name) for name in results])
-    model = onnx.helper.make_model(body, opset_imports=[onnx.helper.make_opsetid("", opset)], ir_version=10)
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    try:
-        onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=0)
-    except Exception as failure:
-        return (
-            False
-            if re.search("NOT_IMPLEMENTED|bound to different types|official support", str(failure))
-            else None
-        )
-    return True
+@pytest.mark.parametrize(
+    ("name", "indices", "is_safe"),
+    [
+        ("int64", "i = Identity(x)", False),
+        ("int64", "i = Constant<value=int64[2] {1, -1}>()", False),
+        ("int64", "i = Constant<value=int64[2] {1, 0}>()", True),
+        ("int64", "f = Cast<to=1>(x) a = ArgMax(f) i = Unsqueeze<axes=[0]>(a)", True),
+        ("float", "i = Relu(x)", True),
+        ("float", "i = Clip<min=-1.0>(x)", False),
+    ],
+)
+def test_one_hot_is_raised_only_without_negative_indices(name, indices, is_safe):
+    body = f"{indices} h = OneHot(i, depth, values) y = Flatten(h)"
+    model = parse(
+        graph(body, f"{name}[2]", "float[?,?]", f"{name} depth = {{3}}, float[2] values = {{0, 1}}"), 9
+    )
+    if is_safe:
+        assert_equivalent(model, raised(model, 11))
+        return
+    with pytest.raises(onnxlathe.OptionError, match=r"OneHot 'h'.*an index may be negative.*stay below 11"):
+        raised(model, 11)
 
 
-def test_the_table_of_lost_kernels_is_that_of_onnxruntime():
-    newest, schemas = gaps.NEWEST_IN_RUNTIME, collections.defaultdict(list)
-    assert [runtime_loads("Abs", DType.FLOAT, opset) for opset in (newest, newest + 1)] == [True, False]
-    for schema in onnx.defs.get_all_schemas_with_history():
-        if not schema.domain:
-            schemas[schema.name].append(schema)
-    wrong = set()
-    for (name, history), dtype in itertools.product(schemas.items(), PROBED_TYPES):
-        changes = {max(schema.since_version, 7) for schema in history}
-        has_body = any(schema.has_function or schema.has_context_dependent_function for schema in history)
-        opsets = [opset for opset in range(min(changes), newest + 1) if has_body or opset in changes]
-        known = [
-            (opset, loads) for opset in opsets if (loads := runtime_loads(name, dtype, opset)) is not None
-        ]
-        for (source, before), (target, after) in itertools.combinations(known, 2):
-            if before and gaps.is_lost(name, dtype, source, target) == after:
-                wrong.add((name, dtype.name, target))
-    assert not wrong
+@pytest.mark.parametrize(
+    ("body", "is_safe"),
+    [
+        ("a = Cast<to=18>(x)", False),
+        ("b = Cast<to=20, saturate=0>(x) a = CastLike(x, b)", False),
+        ("a = Cast<to=17>(x)", True),
+        ("a = Cast<to=18, saturate=0>(x)", True),
+        ("b = Clip(x) a = Cast<to=18>(b)", True),
+    ],
+)
+def test_a_cast_is_raised_only_if_no_infinity_saturates(body, is_safe):
+    model = parse(graph(f"{body} y = Cast<to=1>(a)", "float[2]", "float[2]"), 21)
+    if is_safe:
+        assert_equivalent(model, raised(model, 24), {"x": np.float32([np.inf, 1])})
+        return
+    with pytest.raises(onnxlathe.OptionError, match=r"infinity to an FNUZ float.*stay below 24"):
+        raised(model, 24)
+
+
+def test_a_mask_that_is_broadcast_over_the_keys_is_not_raised():
+    model = "g (float[1,1,2,2] x, float[2,1] m) => (float[1,1,2,2] y) { y = Attention(x, x, x, m) }"
+    raised(parse(model.replace("[2,1]", "[2,2]"), 23), 24)
+    with pytest.raises(onnxlathe.OptionError, match="its mask is broadcast over the keys"):
+        raised(parse(model, 23), 24)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -2])
+@pytest.mark.parametrize("x", ["float[n,m,k]", "float[n,2,3]", "float[]"])
+def test_softmax_at_opset_13_on_empty_tensors(x, axis):
+    model = parse(graph(f"y = Softmax<axis={axis}>(x)", x, "float[?,?,?]"), 11)
+    shapes = [(2, 2, 3), (0, 2, 3), *[(2, 0, 3), (2, 3, 0)] * ("2" not in x)]
+    module = onnxlathe.lower(model)
+    raise_opset(module, 13)
+    assert_equivalent(model, onnxlathe.emit(module), [{"x": np.ones(shape, np.float32)} for shape in shapes])
+
+
+@pytest.mark.parametrize("scales", [[1.2, 0.5], [1.2, 1], [1.2, 0.9], [2, 0.4], [1.5, 1.1]])
+def test_a_nearest_resize_with_computed_scales(scales):
+    model = parse("g (float[1,1,h,w] x, float[4] s) => (float[1,1,?,?] y) { y = Resize(x, s) }", 10)
+    feeds = {"x": np.arange(32, dtype=np.float32).reshape(1, 1, 4, 8), "s": np.float32([1, 1, *scales])}
+    assert_equivalent(model, raised(model, 13), feeds)
+
+
+def test_the_default_axes_of_mean_variance_normalization():
+    model = parse(graph("y = MeanVarianceNormalization(x)"), 11)
+    assert_equivalent(model, raised(model, 13))

@@ -1,0 +1,35 @@
+"""Telling the user what was assumed in order to form Attention under a target opset."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+
+from ....ir.core import Op
+from ....ir.module import Module
+from ...observer import Observer, Rewrite
+
+NO_EMPTY_TENSOR, NO_MASKED_NAN = "no dimension is 0", "no masked score is NaN or infinite"
+# The attribute that marks the log record, which the command shows in its summary.
+MARK = "is_assumption"
+_log = logging.getLogger("onnxlathe")
+
+
+class Assumptions(Observer):
+    """Those of one run. An assumption counts only once the review has accepted the op that needs it."""
+
+    def __init__(self) -> None:
+        self._proposed: dict[Op, Iterable[str]] = {}
+        self._made: set[str] = set()
+
+    def propose(self, op: Op, assumptions: Iterable[str]) -> None:
+        self._proposed[op] = assumptions
+
+    def rewritten(self, rewrite: Rewrite, module: Module) -> None:
+        for op in rewrite.created:
+            self._made.update(self._proposed.pop(op, ()))
+
+    def warn(self, module: Module) -> None:
+        if self._made and any(op.kind == "Attention" for op in module.walk()):
+            message = "Attention was formed on the assumption that %s; --skip attention avoids that"
+            _log.warning(message, " and that ".join(sorted(self._made)), extra={MARK: True})
