@@ -182,7 +182,7 @@ class Inference:
                 return types
         except ShapeError as failure:
             if self._strict and op.region is self._module.graph:
-                remedy = "give other shapes, or change a fixed batch size with --batch"
+                remedy = "give other shapes"
                 raise OptionError(f"the input shapes do not fit {op.label}: {failure}; {remedy}") from None
             self.failures[op] = failure
         except (*_BAD_VALUE, TypeError, AttributeError) as failure:

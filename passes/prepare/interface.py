@@ -17,11 +17,10 @@ from ...ir.region import required_inputs
 from ...ir.tensor import Tensor
 from ...ir.types import Declaration, TensorType, Type, map_shapes, rank_only, retyped
 from ...ir.wire import LENGTH, bytes_field, int_field, split, without_fields
-from ..inference.engine import Inference
 from ..inference.lattice import contradicts
 from ..options import Options
 from .cutting import cut
-from .resizing import check_resizable
+from .resizing import check_new_shapes
 
 _DIM = fields.TensorShapeDimension
 _PATH_TO_DIMS = fields.Type.TENSOR_TYPE, fields.TypeTensor.SHAPE, fields.TensorShape.DIM
@@ -38,8 +37,8 @@ def prepare(module: Module, options: Options) -> None:
     try:
         _set_shapes(module.graph, {name: dims for name, dims in shapes.items() if name not in options.inputs})
         if shapes and not (options.inputs or options.outputs):
-            Inference(module, module.graph, options).run(forget_constants=True)
-            check_resizable(module, {param: type_ for param, (type_, _) in zip(params, before, strict=True)})
+            old_types = {param: type_ for param, (type_, _) in zip(params, before, strict=True)}
+            check_new_shapes(module, options, old_types)
         elif options.inputs or options.outputs:
             cut(module, options, {name: dims for name, dims in shapes.items() if name in options.inputs})
             if shapes:  # the cut inferred the calls from the old inputs

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from ...ir.core import Op, Value, store
+from ...ir.core import Op, Value, declared_type, store
 from ...ir.dims import Dim
 from ...ir.errors import OptionError
 from ...ir.module import Module
@@ -19,7 +19,26 @@ _CHANGES = ((2, 1, 0), (1, 1, 1), (1, 2, 0))
 _Shapes: TypeAlias = "dict[Op, tuple[Shape | None, Shape | None]]"
 
 
-def check_resizable(module: Module, old_types: Mapping[Value, Type | None]) -> None:
+def check_new_shapes(module: Module, options: Options, old_types: Mapping[Value, Type | None]) -> None:
+    """Raise `OptionError` if the model does not work with the shapes that its inputs now declare."""
+    has_new_batch = any(_is_new_batch(old, declared_type(param)) for param, old in old_types.items())
+    try:
+        Inference(module, module.graph, options).run(forget_constants=True)
+        _check_resizable(module, old_types)
+    except OptionError as failure:
+        if not has_new_batch:
+            raise
+        raise OptionError(f"{failure}, or change a fixed batch size with --batch") from None
+
+
+def _is_new_batch(old: Type | None, new: Type | None) -> bool:
+    """Whether a tensor of samples has lost the fixed size of its first axis."""
+    if not (isinstance(old, TensorType) and isinstance(new, TensorType) and old.shape and new.shape):
+        return False
+    return len(old.shape) > 1 and isinstance(old.shape[0], int) and old.shape[0] != new.shape[0]
+
+
+def _check_resizable(module: Module, old_types: Mapping[Value, Type | None]) -> None:
     """Raise `OptionError` if the model works only at a dimension that an input no longer has.
 
     A dimension that became dynamic is tried with a few numbers. An op has the old one built in if they all
@@ -50,8 +69,7 @@ def check_resizable(module: Module, old_types: Mapping[Value, Type | None]) -> N
         if (fault := fault or _holder(original, shapes)) is None:
             return
         faults.append(fault)
-    remedy = "export the model with the new size, or use --batch if it is the batch size"
-    raise OptionError(f"the old input size is built into {faults[0]}; {remedy}")
+    raise OptionError(f"the old input size is built into {faults[0]}; export the model with the new size")
 
 
 def _with_sizes(type_: Type | None, sizes: Mapping[Dim, int]) -> Type | None:

@@ -240,3 +240,10 @@ def test_bad_options(options, message):
 def test_input_shapes_point_to_the_option(size):
     with pytest.raises(onnxlathe.OptionError, match="--batch"):
         optimize(model("float[1,2,3] x", "y = Reshape(x, [1,6])"), input_shapes={"x": [size, 2, 3]})
+
+
+@pytest.mark.parametrize(("batch", "shape"), [(1, [1, 4, 3]), (1, [1, "t", 3]), ("n", [2, 4, 3])])
+def test_input_shapes_do_not_point_to_the_option_if_no_fixed_batch_changes(batch, shape):
+    with pytest.raises(OptionError) as raised:
+        optimize(model(f"float[{batch},2,3] x", "y = Reshape(x, [0,6])"), input_shapes={"x": shape})
+    assert "--batch" not in str(raised.value)
