@@ -14,9 +14,9 @@ from ...ir.schemas import violation
 from ..folding.table import Refusal, require
 from ..ops.axes import normal_axes
 from ..ops.building import cast
+from ..ops.empty import reshaped_exactly
 from ..ops.history import NUMPY_BROADCASTING
 from ..ops.reshape import Reshape
-from ..opset.empty import reshaped_exactly
 from ..rewrite.rewriter import Rewriter
 from ..rule import Outcome, Rule, RuleFunction
 

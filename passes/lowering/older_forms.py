@@ -14,13 +14,13 @@ from ..ops.axes import reduced_axes, stated_axis
 from ..ops.building import cast, rebuild, reversed_along
 from ..ops.clip import finite_range
 from ..ops.constants import number
+from ..ops.empty import with_zeros_of
 from ..ops.history import ONE_AXIS_SINCE, SOFTMAXES
 from ..ops.pad import Pad
 from ..ops.positive import is_filled
 from ..ops.reshape import Reshape
 from ..ops.resize import Resize
 from ..ops.traits import ARG_REDUCTIONS, RECURRENT
-from ..opset.empty import with_zeros_of
 from ..opset.gaps import data_position, has_kernel
 from ..opset.values import SATURATED_INFINITY_SINCE, may_saturate_infinity
 from ..rewrite.rewriter import Rewriter

@@ -17,9 +17,9 @@ from ...ir.dtypes import INTEGERS, DType
 from ..ops import history
 from ..ops.axes import stated_axis
 from ..ops.clip import Clip
+from ..ops.empty import reshaped_exactly
 from ..ops.resize import Resize
 from .editing import Editor, Steps
-from .empty import reshaped_exactly
 from .values import (
     ATTENTION_BODY_SINCE,
     MEAN_VARIANCE_AXES,

@@ -11,12 +11,13 @@ from ....ir.builder import Builder
 from ....ir.core import Op, Value
 from ....ir.dtypes import DType
 from ....ir.types import Shape, static
-from ...ops.history import ALLOW_ZERO_SINCE
+from ...ops.empty import reshaped_exactly
 from ...ops.reshaping import reshape_plan
 from .places import FRONT, Batch, Place
 
 # A number, or a vector of one element that holds it at run time.
 Size: TypeAlias = "int | Value"
+EXPAND_SINCE = 8
 
 
 class BatchBuilder(Builder):
@@ -83,8 +84,9 @@ class BatchBuilder(Builder):
         if len(computed) == 1 and 0 not in sizes:
             sizes, computed = [size if isinstance(size, int) else -1 for size in sizes], []
         may_be_empty = 0 in sizes or any(size is not self.count for size in computed)
-        allow_zero = 1 if may_be_empty and self.opset >= ALLOW_ZERO_SINCE else None
-        return self.op("Reshape", x, self.vector(sizes), allowzero=allow_zero)
+        if may_be_empty and self.opset >= EXPAND_SINCE:
+            return reshaped_exactly(self, x, self.vector(sizes), len(sizes), self.opset)
+        return self.op("Reshape", x, self.vector(sizes))
 
     def _around(self, sizes: Sequence[Size], place: Place) -> tuple[Size, Size]:
         """The elements outside and inside of the samples."""

@@ -9,12 +9,11 @@ from ....ir.core import Op, Value
 from ....ir.types import Shape
 from ...ops.axis_maps import ADDED, AxisMap, Layout, specified_map, vendor_map
 from ...ops.resize import RESIZES, Resize
-from .building import BatchBuilder
+from .building import EXPAND_SINCE, BatchBuilder
 from .places import FRONT, Batch, Blocked, Place, can_move
 
 Rebuild: TypeAlias = Callable[[BatchBuilder, Sequence[Value]], list[Value]]
 Places: TypeAlias = Mapping[int, Place]
-_EXPAND_SINCE = 8
 # What it costs to bring an operand to a place, where a source batch of 1 leaves a choice.
 _TO_FIRST_AXIS, _TO_FRONT, _RESHAPED, _REPEATED, _TRANSPOSED = 2, 3, 4, 5, 16
 
@@ -38,7 +37,7 @@ def can_place(batch: Batch, value: Value, old: Place | None, new: Place) -> bool
     if not can_move(value.shape, new):
         return False
     if old is None:
-        return batch.opset >= _EXPAND_SINCE and batch.is_shared(value, new)
+        return batch.opset >= EXPAND_SINCE and batch.is_shared(value, new)
     return batch.old == 1 and can_move(value.shape, old)
 
 

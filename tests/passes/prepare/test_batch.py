@@ -247,3 +247,11 @@ def test_input_shapes_do_not_point_to_the_option_if_no_fixed_batch_changes(batch
     with pytest.raises(OptionError) as raised:
         optimize(model(f"float[{batch},2,3] x", "y = Reshape(x, [0,6])"), input_shapes={"x": shape})
     assert "--batch" not in str(raised.value)
+
+
+def test_an_empty_axis_before_reshape_has_allowzero():
+    source = parse(
+        "g (float[1,2,h,w] x, float[1,1] z) => (float[?,?] y) { f = Flatten<axis=3>(x) y = Mean(f, z) }", 11
+    )
+    feeds = {"x": np.ones((3, 2, 0, 1), np.float32), "z": np.ones((3, 1), np.float32)}
+    assert run(optimize(source, batch="n"), feeds)[0].shape == (0, 1)

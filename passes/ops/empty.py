@@ -6,8 +6,8 @@ from ...ir.builder import Builder
 from ...ir.core import Value
 from ...ir.dims import INT64_MAX
 from ...ir.dtypes import DType
-from ..ops.building import cast
-from ..ops.history import ALLOW_ZERO_SINCE
+from .building import cast
+from .history import ALLOW_ZERO_SINCE
 
 
 def with_zeros_of(build: Builder, x: Value, target: Value, rank: int | None) -> Value:
