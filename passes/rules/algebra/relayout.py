@@ -26,6 +26,8 @@ from ...rule import rule
 _MAX_OPS = 48
 # A value with more users is not followed, which keeps the search linear in the graph.
 _MAX_USERS = 16
+# An op with more operands and results is wide. All of its branches are searched together, and only once.
+_MAX_NARROW = 16
 
 # For each new axis, the old axis that it comes from, or None for an added axis of dimension 1.
 Order: TypeAlias = tuple[int | None, ...]
@@ -43,6 +45,10 @@ class _Member(NamedTuple):
 
 class _Answers(dict[Hashable, _Member | None]):
     """A cache of layout queries. The layers of a model repeat, so the same queries recur."""
+
+
+class _Searched(set[tuple[Op, Order]]):
+    """The wide ops that a search has entered in a layout. One from another branch would repeat that work."""
 
 
 def _hidden_moves(axes: AxisMap, layout: Layout) -> Dim:
@@ -127,11 +133,13 @@ def _regions(seed: Op, start: Value, order: Order, build: Rewriter) -> Iterator[
 
     The search moves away from the seed first, and turns back only for side branches that it has found. It
     gives up once the values that would need a new Transpose are as many as the Transposes it has met.
+    Past a wide op, each set is twice as large as the last, so that judging them all takes linear time.
     """
     members: dict[Op, _Member] = {}
     pending = deque[tuple[Op, Value, Order]]()
     seen, upward, yielded = {seed}, start is not seed.result, 0
     transposes, stuck = {seed}, set[Value]()
+    limit, searched = _MAX_OPS, build.table(_Searched)
 
     def follow(value: Value, order: Order) -> bool:
         """Queue the ops on both sides of a value. Returns whether the new layout may end there for free."""
@@ -149,20 +157,26 @@ def _regions(seed: Op, start: Value, order: Order, build: Rewriter) -> Iterator[
         return len(transposes) > count
 
     follow(start, order)
-    while pending and len(members) < _MAX_OPS:
+    while pending and len(members) < limit:
         op, value, order = pending.popleft()
         if op in seen:
             continue
         seen.add(op)
-        if (member := _member(op, value, order, seed, build)) is None:
+        member = None if (op, order) in searched else _member(op, value, order, seed, build)
+        width = len(op.operands) + len(op.results)
+        if width > _MAX_NARROW:
+            searched.add((op, order))
+        if member is None:
             stuck.add(value)
             if len(stuck) >= len(transposes):
                 return
             continue
         members[op] = member
+        if width > _MAX_NARROW:
+            limit += _MAX_OPS * width
         tensors = zip([*op.operands, *op.results], member.operand_orders + member.result_orders, strict=True)
         ends = [follow(each, its) for each, its in tensors if each is not value]
-        if any(ends):
+        if any(ends) and (limit == _MAX_OPS or len(members) >= 2 * yielded):
             yielded = len(members)
             yield dict(members)
     if yielded < len(members):
@@ -186,13 +200,13 @@ class _Relayout:
         }
         # The results that other ops read, also through a Transpose, with the result that each comes from.
         self._exits: dict[Value, tuple[Value, Order]] = {}
-        self.removed = [op for op, count in self._merged.items() if count == len(op.result.uses)]
+        self.removed = {op: None for op, count in self._merged.items() if count == len(op.result.uses)}
         for result in self._orders:
             for user in result.users:
                 if (perm := _perm_of(user, seed)) is None:
                     self._exits.update({} if user in members else {result: (result, _identity(result))})
                 elif user not in self.removed:
-                    self.removed.append(user)
+                    self.removed[user] = None
                     self._exits[user.result] = result, perm
         wanted = dict.fromkeys(
             [*(read for reads in self._reads.values() for read in reads), *self._exits.values()]
@@ -250,6 +264,9 @@ class _Relayout:
                 converted[value, order] = made
             return converted[value, order]
 
+        exits: dict[Op | None, list[tuple[Value, Order]]] = {}
+        for value, order in self._exits.values():
+            exits.setdefault(value.producer, []).append((value, order))
         for op in sorted(self._members, key=lambda op: op.order):
             build.at(op)
             operands = [ABSENT if value is ABSENT else read(value, order) for value, order in self._reads[op]]
@@ -257,9 +274,8 @@ class _Relayout:
             rebuild = None if axes is None else axes.plan(self._members[op].layout)
             assert rebuild is not None
             new.update(zip(op.results, rebuild(build, operands), strict=True))
-            for value, order in self._exits.values():
-                if value.producer is op:
-                    read(value, order)
+            for value, order in exits.get(op, ()):
+                read(value, order)
         for old, source in self._exits.items():
             build.replace(old, converted[source])
         build.release([*self._exits, *self._orders])

@@ -1,5 +1,7 @@
 """Transposes that cancel across other ops."""
 
+import cProfile
+
 import pytest
 from harness import check, in_branch, op_types, typed
 from layer_models import model
@@ -153,3 +155,28 @@ def test_a_layer_keeps_its_name():
 def test_resize_whose_scales_also_stand_for_the_unused_region():
     source = between("s = Constant<value_floats=[1.0,2.0,3.0,1.0]>(); a = Resize(t, s, s)", opset=13)
     check(source, "Resize")
+
+
+def branches(count, join, tail):
+    lines = [f"a{k} = Pow(x, #{k + 3}.5); t{k} = Transpose(a{k}); v{k} = Sin(t{k})" for k in range(count)]
+    names = ", ".join(f"v{k}" for k in range(count))
+    return model("x[n,4]", "; ".join([*lines, f"j = {join}({names})", f"y = {tail}(j)"]))
+
+
+def calls_to_optimize(source):
+    profile = cProfile.Profile()
+    profile.runcall(onnxlathe.optimize, source)
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+@pytest.mark.parametrize("join", ["Concat<axis=0>", "Sum"])
+def test_all_branches_of_a_wide_op_change_their_layout_together(join):
+    check(branches(100, join, "Transpose"), "Pow Sin " * 100 + join.partition("<")[0])
+
+
+@pytest.mark.parametrize("tail", ["Transpose", "Trilu"])
+@pytest.mark.parametrize("join", ["Concat<axis=0>", "Max"])
+def test_the_work_for_a_wide_op_is_linear(join, tail):
+    calls_to_optimize(branches(2, join, tail))  # the first run imports modules
+    small, large = (calls_to_optimize(branches(count, join, tail)) for count in (50, 200))
+    assert large < 5 * small
