@@ -5,6 +5,7 @@ from harness import check, parse
 
 import onnxlathe
 from onnxlathe import P, rewrites
+from onnxlathe.ir import Op
 
 CONSTANTS = (
     "float half = {0.5}, float tenth = {0.1}, float[1,1,1] deep = {0.5}, float[3] wide = {0.5,0.5,0.5}"
@@ -43,7 +44,8 @@ SILU = P("Mul", "x", P("Sigmoid", "x"))
 )
 def test_match(pattern, body, names):
     op = last_op(body)
-    assert {key: getattr(each, "label", each.name) for key, each in pattern.match(op).items()} == names
+    found = pattern.match(op)
+    assert {key: each.label if isinstance(each, Op) else each.name for key, each in found.items()} == names
     assert pattern.mismatch(op) is None
     assert pattern._is_near(op)
 
