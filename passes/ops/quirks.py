@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-from ...ir.core import Op
+from ...ir.core import Op, Value
 from ...ir.dtypes import FLOATS
+from ...ir.module import Module
 from .positive import has_pixels
 from .resize import RESIZES, Resize
+
+
+def is_model_input(x: Value) -> bool:
+    """InstanceNormalization crashes on an image without pixels, unless that is an input of the model."""
+    return x.home is not None and isinstance(x.home.owner, Module)
 
 
 def keeps_layout(op: Op) -> bool:
@@ -15,8 +21,7 @@ def keeps_layout(op: Op) -> bool:
         # Whether a NaN wins depends on the order in which the kernel meets the elements.
         return x.dtype in FLOATS
     if op.kind == "InstanceNormalization":
-        # It crashes on an image without pixels, unless that is an input of the model.
-        return x.producer is None and not has_pixels(x)
+        return is_model_input(x) and not has_pixels(x)
     if op.kind in RESIZES and x.dtype in FLOATS:
         # A NaN spreads to its neighbour in the next sample or channel.
         resize = Resize.of(op)

@@ -12,6 +12,9 @@ from .queue import Queue
 
 def is_dead(op: Op) -> bool:
     """An op without results exists for its side effects, so it is never dead."""
+    # Looking at both ends first keeps this linear while the users of a wide Split are erased in either order.
+    if op.results and op.results[0].uses:
+        return False
     for result in reversed(op.results):
         if result.uses or result.kept:
             return False

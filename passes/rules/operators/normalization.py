@@ -15,6 +15,7 @@ from ...ops.constants import number
 from ...ops.history import ONE_AXIS_SINCE
 from ...ops.portability import introduces
 from ...ops.positive import is_positive
+from ...ops.quirks import is_model_input
 from ...ops.traits import RESHAPES
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
@@ -91,7 +92,7 @@ def _per_channel(norm: Normalized) -> tuple[int, ...] | None:
 
 def _is_safe_instance(norm: Normalized, build: Rewriter) -> bool:
     """Whether x is an input, or the normalized axes are provably not empty, as after a convolution."""
-    if norm.x.producer is None or all(is_positive((norm.x.shape or ())[axis]) for axis in norm.axes):
+    if is_model_input(norm.x) or all(is_positive((norm.x.shape or ())[axis]) for axis in norm.axes):
         return True
     build.refuse("onnxruntime's InstanceNormalization crashes on a computed image that has no pixels")
     return False

@@ -12,6 +12,7 @@ from ...ops.axes import broadcasts_into, either_order
 from ...ops.axis_maps import axis_map
 from ...ops.building import rebuild
 from ...ops.history import NUMPY_BROADCASTING
+from ...ops.positive import has_pixels
 from ...ops.quantizers import touches_quantizer
 from ...ops.sampling import LINEAR_POOLS, keeps_constants
 from ...ops.traits import LAYERS
@@ -33,6 +34,9 @@ def layer_after_pooling(op: Op, build: Rewriter) -> Value | None:
         return None
     axes = [axis for axis, label in enumerate(found.operands[0] or ()) if label in found.mixed]
     if layer.axis in axes:
+        return None
+    if layer.op.kind == "Conv" and op.kind == "AveragePool" and not has_pixels(op.result):
+        build.refuse("the pool may leave no pixels, and a Conv refuses such an image")
         return None
     x, weight, bias = (layer.op.operand(index) for index in range(3))
     if touches_quantizer(layer.op.operands, [op.result]):

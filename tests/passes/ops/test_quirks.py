@@ -55,3 +55,17 @@ def test_a_map_stays_behind_a_window_that_is_not_filled(pool, after, x):
 def test_a_shift_passes_a_window_that_always_fits():
     body = "c = Conv(x, P[1,1,1]); p = AveragePool<kernel_shape=[3], strides=[2], count_include_pad=1>(c)"
     check(model("x[1,1,3]", f"{body}; y = Add(p, #0.5)"), fires="affine_after_weights")
+
+
+def test_no_instance_normalization_is_formed_on_the_row_of_a_scan():
+    text = """g (float[2,3,7,w] x) => (float[?,?,?,?] y) <int64[1] last = {-1}, float e = {0.01}> {
+        p = Softplus(x)
+        y = Scan(p) <num_scan_inputs = 1, body = b (float[?,?,?] row) => (float[?,?,?] out) {
+            m = ReduceMean(row, last) d = Sub(row, m) s = Mul(d, d) v = ReduceMean(s, last)
+            a = Add(v, e) r = Sqrt(a) out = Div(d, r) }> }"""
+    check(text, stays="instance_normalization")
+
+
+def test_a_conv_stays_before_a_pool_that_may_leave_no_pixels():
+    source = model("x[2,8,h,w]", "c = Conv(x, W[8,8,1,1], W[8]); y = AveragePool<kernel_shape=[3,3]>(c)")
+    check(source, "Conv AveragePool", feeds={"x": np.ones((2, 8, 2, 2), "f")})
