@@ -197,6 +197,8 @@ def _mistake(build: Rewriter) -> str | None:
     if change.misfit or not failures:
         return change.misfit
     failing = [op for op in change.created if op in failures and failures[op].is_certain]
+    # A new branch may never be taken, as in a function body that has one for each rank.
+    failing = [op for op in failing if op.region is None or op.region.parent not in change.created]
     if not failing:
         return None
     doomed = change.doomed()
