@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ..collector import collector_paused
+from ..ir.collector import collector_paused
 from ..ir.errors import OptionError, SaveError, VerifyError
 from ..ir.module import Module
 from ..ir.verifier import verify

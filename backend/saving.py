@@ -9,7 +9,7 @@ import logging
 import os
 import re
 
-from ..collector import collector_paused
+from ..ir.collector import collector_paused
 from ..ir.dtypes import DType
 from ..ir.errors import OptionError, SaveError
 from ..ir.module import Module, stored_tensors

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from . import collector, services
+from .ir import importer
 
 if TYPE_CHECKING:
     from . import compat as compat
@@ -46,7 +45,6 @@ __all__ = [
     "shape",
 ]
 
-# Each name is imported on first use, so that `--help` does not wait for NumPy.
 _HOMES = {
     "api": ("infer", "optimize"),
     "frontend.loading": ("load", "lower"),
@@ -59,35 +57,9 @@ _HOMES = {
 _SUBMODULES = ("compat", "debug", "ir", "testing")
 
 
-def _provider() -> services.Services:
-    from . import providing
-
-    return providing
-
-
-services.provider = _provider
-
-
-def _imported(module: str) -> object:
-    with collector.collector_paused():
-        found = importlib.import_module(f"{__name__}.{module}")
-        collector.age_all()
-        return found
-
-
-def _import_on_use(name: str) -> Any:
-    if name in _SUBMODULES:
-        return _imported(name)
-    for home, names in _HOMES.items():
-        if name in names:
-            globals()[name] = found = getattr(_imported(home), name)
-            return found
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
 # A type checker that saw this would accept any name, a misspelled one too.
 if not TYPE_CHECKING:
-    __getattr__ = _import_on_use
+    __getattr__ = importer(__name__, _HOMES, _SUBMODULES)
 
 
 def __dir__() -> list[str]:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 
 from .backend.emission import require_module
-from .collector import collector_paused
 from .frontend.loading import load, lower
+from .ir.collector import collector_paused
 from .ir.module import Module
 from .passes.inference.engine import Inference
 from .passes.manager import PassManager

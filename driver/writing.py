@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from .backend import emission, saving
-from .collector import collector_paused
+from .ir.collector import collector_paused
 from .ir.module import Module, has_pending_edits
 
 if TYPE_CHECKING:

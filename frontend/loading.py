@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from google.protobuf.message import DecodeError, EncodeError
 
-from ..collector import collector_paused
 from ..ir import wire
+from ..ir.collector import collector_paused
 from ..ir.errors import ModelError, OptionError
 from ..ir.module import MAX_NESTING, Module
 from ..ir.storage import SourceFile

@@ -134,7 +134,7 @@ class Builder:
 
         The one with the lower opset is converted. `other` is not changed, and its weights stay on disk.
         """
-        from .joining import inline
+        from ..passes.compose.inline import inline
 
         return inline(self, other, inputs)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import attrs
 
-from ..collector import collector_paused
 from .attributes import Attribute, map_regions
+from .collector import collector_paused
 from .core import ABSENT, Op, Region, Value, store
 from .members import Part
 from .module import Function, Module

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from .. import services
 from . import fields
 from .attributes import STRUCTURED_KINDS, Attribute, Kind
 from .core import Op, Region, Value, kind_of, store
@@ -16,7 +15,7 @@ from .errors import ModelError, OptionError
 from .members import Part, Table
 from .metadata import Field, Metadata
 from .op import domain_key, is_opaque
-from .schemas import schema_of, violation
+from .schemas import changes_meaning, schema_of, violation
 from .storage import SourceFile
 from .tensor import Tensor
 from .tracking import Draft
@@ -84,7 +83,7 @@ def _changes(op: Op, version: int) -> bool:
     old, new = schema_of(op.kind, op.version), schema_of(op.kind, version)
     if old is None or new is None:
         return old is not new
-    if services.provider().needs_conversion(op, version):
+    if changes_meaning(op.op_type, op.version, version):
         return True
     differs = old.attributes != new.attributes or len(old.operands.formals) != len(new.operands.formals)
     draft = Draft(op.kind, op.op_type, version, op.operands, op.results, op.attributes)
@@ -229,7 +228,7 @@ class Module:
 
         What they read from outside, weights included, becomes the operands of the call.
         """
-        from .outlining import outline
+        from ..passes.compose.outline import outline
 
         return outline(self, ops, kind)
 

@@ -255,3 +255,16 @@ def _types(op: Checked, schema: Schema) -> Iterator[str]:
 
 def _sides(op: Checked, schema: Schema) -> tuple[tuple[str, Signature, Sequence[Value]], ...]:
     return ("operand", schema.operands, op.operands), ("result", schema.results, op.results)
+
+
+@functools.cache
+def _changes() -> dict[str, list[int]]:
+    with open(os.path.join(os.path.dirname(__file__), "changes.json"), "rb") as file:
+        table: dict[str, list[int]] = json.load(file)
+    return table
+
+
+def changes_meaning(op_type: str, one: int, other: int) -> bool:
+    """Whether a standard operator needs a conversion between two opsets."""
+    low, high = sorted((one, other))
+    return any(low < opset <= high for opset in _changes().get(op_type, ()))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from ..collector import collector_paused
+from ..ir.collector import collector_paused
 from ..ir.core import store
 from ..ir.errors import OptionError, VerifyError
 from ..ir.module import Module, Opsets, highest_opset

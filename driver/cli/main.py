@@ -15,7 +15,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 
-from ..collector import collector_paused
+from ..ir.collector import collector_paused
 from .arguments import parse
 
 # A command's module is imported when it runs, so that `--help` does not wait for NumPy.

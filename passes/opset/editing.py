@@ -99,12 +99,14 @@ class Editor(Builder):
         return value if dtype == written else self.op("Cast", value, to=dtype)
 
     def substitute(self, values: Sequence[Value]) -> None:
-        """Erase the op. The ops that make these new values take over its results, names and all."""
-        op = self._op
-        for old, new in zip(op.results, values, strict=True):
-            producer = new.producer
-            assert producer is not None
-            producer.set_results(old if each is new else each for each in producer.results)
-            producer.name = op.name
-        store(op, "regions", ())
-        op.discard()
+        """Turn the op into the new one that makes these values. It keeps its name, results and identity."""
+        op, new = self._op, values[0].producer
+        assert new is not None and new.next is op
+        operands, regions = list(new.operands), new.regions
+        store(new, "regions", ())
+        new.discard()
+        store(op, "op_type", new.op_type)
+        store(op, "version", self.target)
+        op.attributes, op.extra, op.spelling = new.attributes, new.extra, new.spelling
+        op.set_operands(operands)
+        op.hold(regions)

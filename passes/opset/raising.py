@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...ir import fields, wire
-from ...ir.core import NEWEST_OPSET, Op, has_references, kind_of, store
+from ...ir.core import NEWEST_OPSET, Op, Region, has_references, kind_of, store
 from ...ir.errors import OptionError
 from ...ir.module import Module, highest_opset, ir_version_for, opsets_of
 from ..inference.engine import Inference
@@ -15,8 +17,11 @@ from .gaps import is_lost, may_be_lost
 LOWEST_OPSET = 11
 
 
-def raise_opset(module: Module, target: int) -> None:
-    """Convert every op, in regions and functions too. If one cannot be, no op is changed."""
+def raise_opset(module: Module, target: int, drafts: Sequence[Region] = ()) -> None:
+    """Convert every op, in regions and functions too. If one cannot be, no op is changed.
+
+    `drafts` are regions that are being built for the main graph, and that no op holds yet.
+    """
     current = highest_opset(module)
     if not current <= target <= NEWEST_OPSET or target < 1:
         lowest = min(current, LOWEST_OPSET)
@@ -25,13 +30,15 @@ def raise_opset(module: Module, target: int) -> None:
         )
     if target != module.opsets.get(""):
         require_no_training_info(module)
-    ops = [op for op in module.walk() if not op.domain and not module.callee(op)]
+    ops = [*module.walk(), *(op for draft in drafts for op in draft.walk())]
+    ops = [op for op in ops if not op.domain and not module.callee(op)]
     pending = _checked_steps(module, ops, target)
 
     for root in module.roots:
         dict.__setitem__(opsets_of(root), "", target)  # the ops are converted below
-    for steps in pending:
-        next(steps, None)
+    for op, steps in pending:
+        if op.version < target:  # or an earlier conversion has written it anew
+            next(steps, None)
     for op in ops:
         store(op, "version", target)
         op.attributes = {name: each for name, each in op.attributes.items() if name != "consumed_inputs"}
@@ -56,14 +63,17 @@ def rises_freely(module: Module, target: int) -> bool:
     return True
 
 
-def _checked_steps(module: Module, ops: list[Op], target: int) -> list[Steps]:
+def _checked_steps(module: Module, ops: list[Op], target: int) -> list[tuple[Op, Steps]]:
     """The conversions that are due, each run up to its first edit."""
     due = [(op, each) for op in ops for each in CHANGES.get(op.op_type, ()) if op.version < each.at <= target]
     for root in dict.fromkeys(op.region.root for op, each in due if each.needs_facts and op.region):
-        Inference(module, root, Options()).run(forget_constants=True)
+        inference = Inference(module, module.graph if root.owner is None else root, Options())
+        inference.run(forget_constants=True)
+        if root.owner is None:
+            inference.region(root)
     callers = Callers(module)
-    pending = [each.function(op, Editor(op, each.at, target, callers)) for op, each in due]
-    for steps in pending:
+    pending = [(op, each.function(op, Editor(op, each.at, target, callers))) for op, each in due]
+    for _, steps in pending:
         next(steps, None)
     return pending
 

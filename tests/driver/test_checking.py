@@ -13,9 +13,9 @@ import pytest
 from harness import parse
 
 import onnxlathe
-from onnxlathe.collector import collector_paused
 from onnxlathe.debug import check
 from onnxlathe.debug.checking import Reference
+from onnxlathe.ir.collector import collector_paused
 
 SCALED = "g (float[n, 4] x) => (float[n, 4] y) <float c = {%s}> { m = Mul(x, c)  y = Relu(m) }"
 

@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-from onnxlathe.collector import age_all, collector_paused
+from onnxlathe.ir.collector import age_all, collector_paused
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""Write ir/schemas.json from onnx's operator definitions: python tests/ir/schema_table.py
+"""Write schemas.json from onnx's definitions, and changes.json from ours: python tests/ir/schema_table.py
 
 An operator has one line, with an entry for each version. `ir/schemas.py` says what the fields mean.
 """
@@ -10,8 +10,10 @@ from pathlib import Path
 import onnx
 
 from onnxlathe.ir.core import NEWEST_OPSET
+from onnxlathe.passes.opset.changes import CHANGES
 
 TABLE = Path(__file__).parents[2] / "ir" / "schemas.json"
+HISTORY = TABLE.with_name("changes.json")
 DOMAINS = ("", "ai.onnx.ml")
 OPTION = onnx.defs.OpSchema.FormalParameterOption
 MARKS = {OPTION.Single: "", OPTION.Optional: "?", OPTION.Variadic: "*"}
@@ -56,5 +58,11 @@ def table():
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
+def history():
+    opsets = {kind: sorted({change.at for change in changes}) for kind, changes in sorted(CHANGES.items())}
+    return "{\n" + ",\n".join(f'"{kind}":{listed}' for kind, listed in opsets.items()) + "\n}\n"
+
+
 if __name__ == "__main__":
     TABLE.write_text(table())
+    HISTORY.write_text(history())

@@ -11,6 +11,7 @@ from onnxlathe.ir.schemas import violation
 def test_the_table_is_current():
     script = runpy.run_path(Path(__file__).with_name("schema_table.py"))
     assert script["TABLE"].read_text() == script["table"](), "run python tests/ir/schema_table.py"
+    assert script["HISTORY"].read_text() == script["history"](), "run python tests/ir/schema_table.py"
 
 
 @pytest.mark.parametrize(

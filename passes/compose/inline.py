@@ -6,32 +6,36 @@ host. The only step in between raises the host's opset, and it either succeeds c
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
-from .. import services
-from .builder import Builder
-from .conversion import make_attribute, tensor_of
-from .core import Op, Port, Region, Value, kind_of, store
-from .editing import check_values
-from .errors import OptionError
-from .module import Function, Module, Opsets, files_read, stored_tensors
-from .op import is_opaque
-from .storage import Unresolved
-from .tensor import Tensor
-from .tracking import Doubt, edits_of, element_type, outdate_results
-from .types import Declaration, TensorType, Type, retyped, static_only
-from .verifier import verify
+from ...ir.builder import Builder
+from ...ir.conversion import tensor_of
+from ...ir.core import Op, Port, Region, Value, kind_of, store
+from ...ir.editing import check_values
+from ...ir.errors import OptionError
+from ...ir.module import Function, Module, Opsets, files_read, stored_tensors
+from ...ir.op import is_opaque
+from ...ir.storage import Unresolved
+from ...ir.tensor import Tensor
+from ...ir.tracking import Doubt, edits_of, element_type, outdate_results
+from ...ir.types import Declaration, TensorType, Type, retyped, static_only
+from ...ir.verifier import verify
+from ..inference.engine import Inference
+from ..manager import PassManager
+from ..opset.raising import raise_opset
+from ..options import Options
+from ..pipeline import INLINE
+from ..prepare.redeclaring import redeclare
 
 
 def inline(build: Builder, other: Module, inputs: Mapping[str, Any]) -> list[Value]:
     if not isinstance(other, Module):
         raise OptionError(f"`inline` takes a Module, not {type(other).__name__}; use `load` or `lower`")
-    opsets, passes = build._opsets, services.provider()
+    opsets = build._opsets
     if not isinstance(opsets, Opsets):
         raise OptionError("this region does not belong to a module; make its builder with `subgraph`")
     arguments = _arguments(build, other, inputs)
@@ -39,7 +43,7 @@ def inline(build: Builder, other: Module, inputs: Mapping[str, Any]) -> list[Val
     # A rule's change must be undoable, and a function cannot change the model around it.
     host = opsets.owner if isinstance(opsets.owner, Module) and not build._in_rule else None
     if host is None and guest.functions:
-        passes.inline_calls(guest)
+        PassManager(guest, Options(passes=INLINE)).run()
         if any(guest.callee(op) for op in guest.graph.walk()):
             raise OptionError("a rule or function cannot add local functions; inline into the graph instead")
         guest.functions.clear()
@@ -48,8 +52,7 @@ def inline(build: Builder, other: Module, inputs: Mapping[str, Any]) -> list[Val
         _separate_functions(opsets.owner, guest)
     raised = _match_opsets(guest, opsets, may_raise=host is not None)
     if host is not None and "" in raised:
-        with _all_in_place(build, opsets):
-            passes.raise_opset(host, raised.pop(""))
+        raise_opset(host, raised.pop(""), [region for region in opsets.drafts if region.owner is None])
     for domain, version in raised.items():
         _set_version(opsets.owner, domain, version)
     for domain in _domains(guest):
@@ -110,7 +113,7 @@ def _check_fit(param: Value, given: Type | None) -> None:
 def _private_copy(other: Module) -> Module:
     guest = other.copy()
     verify(guest)
-    services.provider().redeclare(guest)
+    redeclare(guest)
     if any(isinstance(tensor.storage, Unresolved) for tensor in stored_tensors(guest)):
         raise OptionError(f"the weights of {other.graph.label} were not read; `load` its file")
     guest.extra, guest.pinned = b"", set()
@@ -133,7 +136,8 @@ def _specialize(guest: Module, arguments: Mapping[str, Value | Tensor]) -> None:
         given = arguments.get(param.name or "")
         if given is not None and given.shape is not None and given.dtype:
             param.declared = Declaration(_type_of(given))
-    services.provider().infer(guest)
+    for root in guest.roots:
+        Inference(guest, root, Options()).run(forget_constants=True)
 
 
 def _separate_functions(host: Module, guest: Module) -> None:
@@ -165,7 +169,6 @@ def _domains(guest: Module) -> dict[str, None]:
 def _match_opsets(guest: Module, opsets: Opsets, *, may_raise: bool) -> dict[str, int]:
     """Convert the guest to the host's opsets, and return those to which the host must be raised instead."""
     raised: dict[str, int] = {}
-    passes = services.provider()
     for domain in _domains(guest):
         ours, theirs = opsets.get(domain), guest.opsets.get(domain)
         if ours is None or theirs is None or ours == theirs:
@@ -173,7 +176,7 @@ def _match_opsets(guest: Module, opsets: Opsets, *, may_raise: bool) -> dict[str
         if not domain and (theirs < ours or may_raise):
             target = max(ours, theirs)
             if theirs < target:
-                passes.raise_opset(guest, target)
+                raise_opset(guest, target)
             else:
                 raised[domain] = target
         elif (obstacle := _first_to_differ(guest, domain, ours)) is None:
@@ -194,8 +197,9 @@ def _match_opsets(guest: Module, opsets: Opsets, *, may_raise: bool) -> dict[str
 
 
 def _first_to_differ(owner: Module | Function, domain: str, version: int) -> Op | None:
+    from ..ops.bridge import same_schema
+
     assert isinstance(owner, Module)
-    same_schema = services.provider().same_schema
     ops = (op for op in owner.walk() if op.domain == domain and not owner.callee(op))
     return next((op for op in ops if not same_schema(op, version)), None)
 
@@ -211,25 +215,6 @@ def _set_version(owner: Module | Function, domain: str, version: int) -> None:
             store(op, "version", version)
             if not is_opaque(op):
                 store(op, "kind", kind_of(domain, op.op_type, version))
-
-
-@contextlib.contextmanager
-def _all_in_place(build: Builder, opsets: Opsets) -> Iterator[None]:
-    """Let a conversion reach the regions that no op holds yet, and let it replace the builder's anchor."""
-    drafts = [region for region in opsets.drafts if region.owner is None]
-    attributes = {str(index): make_attribute(region) for index, region in enumerate(drafts)}
-    holder, mark = Op("Hold", attributes=attributes, domain="onnxlathe"), Op("Mark", domain="onnxlathe")
-    mark.move_before(build._anchor)
-    holder.move_before(opsets.root.terminator)
-    try:
-        yield
-    finally:
-        for region in drafts:
-            region.owner = None
-        holder.discard()
-        if build._anchor.region is None:
-            build._anchor = mark.next
-        mark.discard()
 
 
 def _take_over(host: Module, guest: Module) -> None:

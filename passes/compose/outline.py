@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .. import services
-from .analysis.capture import outside_reads, reads
-from .core import Op, Port, Region, Value, has_references, store
-from .errors import OptionError
-from .module import Function, Module, has_pending_edits, opsets_of
-from .op import domain_key, ops_inside
-from .value import keep_type
+from ...ir.analysis.capture import outside_reads, reads
+from ...ir.core import Op, Port, Region, Value, has_references, store
+from ...ir.errors import OptionError
+from ...ir.module import Function, Module, has_pending_edits, opsets_of
+from ...ir.op import domain_key, ops_inside
+from ...ir.value import keep_type
+from ..prepare.redeclaring import redeclare
 
 _FUNCTIONS_SINCE = 8
 
@@ -20,7 +20,7 @@ def outline(module: Module, given: Iterable[Op] | Op, kind: str) -> Op:
     domain, name = _new_name(module, kind)
     followers = _followers(ops)
     if has_pending_edits(module):
-        services.provider().redeclare(module)
+        redeclare(module)
     region, anchor = ops[0].region, ops[-1].next
     assert region is not None
     opsets = opsets_of(region)
