@@ -4,10 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ..ir import fields
-from ..ir.dims import INT64_MAX, Dim, dim_text
-from ..ir.types import Declaration, MapType, OpaqueType, OptionalType, SequenceType, TensorType, Type
-from ..ir.wire import bytes_field, int_field, text_field
+from ..ir.dims.expressions import INT64_MAX, Dim, dim_text
+from ..ir.types.value_types import (
+    Declaration,
+    MapType,
+    OpaqueType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+)
+from ..ir.wire import fields
+from ..ir.wire.codec import bytes_field, int_field, text_field
 
 
 class TypeWriter:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from ..ir.collector import collector_paused
 from ..ir.errors import OptionError, SaveError, VerifyError
-from ..ir.module import Module
-from ..ir.verifier import verify
-from ..ir.wire import MAX_MESSAGE
-from .encoding import Encoder
+from ..ir.graph.module import Module
+from ..ir.graph.verifier import verify
+from ..ir.wire.codec import MAX_MESSAGE
+from .encoder import Encoder
 from .message import Message
 
 if TYPE_CHECKING:

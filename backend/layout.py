@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import attrs
 
-from ..ir.analysis.sizing import sizing_tensors
-from ..ir.attributes import Kind
-from ..ir.dtypes import INTEGERS
-from ..ir.module import Module
-from ..ir.storage import FileSpan
-from ..ir.tensor import Tensor
-from .encoding import Encoder
+from ..ir.graph.attributes import Kind
+from ..ir.graph.module import Module
+from ..ir.graph.sizes import sizing_tensors
+from ..ir.tensors.storage import FileSpan
+from ..ir.tensors.tensor import Tensor
+from ..ir.types.dtypes import INTEGERS
+from .encoder import Encoder
 from .message import Message
 
 PAGE = 4096

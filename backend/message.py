@@ -5,8 +5,8 @@ from __future__ import annotations
 import io
 from typing import TypeAlias
 
-from ..ir import wire
-from ..ir.tensor import Tensor
+from ..ir.tensors.tensor import Tensor
+from ..ir.wire import codec
 
 Part: TypeAlias = bytes | Tensor
 
@@ -29,11 +29,11 @@ class Message:
         self.size += tensor.nbytes
 
     def add_payload(self, field: int, tensor: Tensor) -> None:
-        self.add(wire.header(field, tensor.nbytes))
+        self.add(codec.header(field, tensor.nbytes))
         self.add_raw(tensor)
 
     def nest(self, field: int, inner: Message) -> None:
-        self.add(wire.header(field, inner.size))
+        self.add(codec.header(field, inner.size))
         self.parts += inner.parts
         self.size += inner.size
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from ..ir import fields
-from ..ir.storage import FileSpan, Unresolved
-from ..ir.tensor import SparseTensor, Tensor
-from ..ir.wire import bytes_field, int_field, text_field
+from ..ir.tensors.storage import FileSpan, Unresolved
+from ..ir.tensors.tensor import SparseTensor, Tensor
+from ..ir.wire import fields
+from ..ir.wire.codec import bytes_field, int_field, text_field
 from .message import Message
 
 # Decides whether a tensor's bytes go to a data file, and gives its external_data entries if so.

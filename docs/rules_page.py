@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from onnxlathe.ir.schemas import first_opset
-from onnxlathe.passes.lowering.table import LOWERING
+from onnxlathe.ir.graph.schemas import first_opset
+from onnxlathe.passes.convert.decompose.table import LOWERING
 from onnxlathe.passes.pipeline import FLOAT16, PASSES, SETTLE, SETTLE_DOC
 from onnxlathe.passes.rule import REGION
 

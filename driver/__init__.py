@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from . import ir as ir
     from . import testing as testing
     from .api import infer, optimize
-    from .frontend.loading import load, lower
+    from .frontend.loader import load, lower
     from .ir.errors import Error, ModelError, OptionError, RuleError, SaveError, VerifyError
+    from .output import emit, save
     from .passes.observer import Observer
     from .passes.rewrite.patterns import P, rewrites
     from .passes.rule import RuleBuilder, kernel, module_pass, rule, shape
-    from .writing import emit, save
 
 __version__ = "0.1.0"
 
@@ -47,12 +47,12 @@ __all__ = [
 
 _HOMES = {
     "api": ("infer", "optimize"),
-    "frontend.loading": ("load", "lower"),
+    "frontend.loader": ("load", "lower"),
     "ir.errors": ("Error", "ModelError", "OptionError", "RuleError", "SaveError", "VerifyError"),
     "passes.observer": ("Observer",),
     "passes.rewrite.patterns": ("P", "rewrites"),
     "passes.rule": ("RuleBuilder", "kernel", "module_pass", "rule", "shape"),
-    "writing": ("emit", "save"),
+    "output": ("emit", "save"),
 }
 _SUBMODULES = ("compat", "debug", "ir", "testing")
 

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 
 from .backend.emission import require_module
-from .frontend.loading import load, lower
+from .frontend.loader import load, lower
 from .ir.collector import collector_paused
-from .ir.module import Module
-from .passes.inference.engine import Inference
+from .ir.graph.module import Module
+from .output import emit
+from .passes.infer.engine import Inference
 from .passes.manager import PassManager
 from .passes.observer import Observer
 from .passes.options import Options
 from .passes.rule import Kernel, Pass, Rule, ShapeFunction
-from .writing import emit
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from .ir.analysis import operator_counts
 from .ir.errors import printable
-from .ir.module import Module
+from .ir.graph.module import Module
 
 
 def operators(module: Module) -> dict[str, int]:

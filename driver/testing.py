@@ -16,12 +16,12 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto
 
 from .api import OptimizeOptions, optimize
-from .debug.runtime import onnxruntime, shapes_text
-from .frontend.loading import lower
-from .ir.core import Op
+from .debug.runtime.runner import onnxruntime, shapes_text
+from .frontend.loader import lower
 from .ir.errors import ModelError, OptionError
-from .ir.module import Module
-from .ir.verifier import verify
+from .ir.graph.module import Module
+from .ir.graph.op import Op
+from .ir.graph.verifier import verify
 from .passes.observer import Observer, Rewrite
 from .passes.options import Options
 from .passes.pipeline import available, plain

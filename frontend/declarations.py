@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..ir.dims import Dim, named, names_a_size, unknown
-from ..ir.dtypes import DType
-from ..ir.types import (
+from ..ir.dims.expressions import Dim, named, names_a_size, unknown
+from ..ir.types.dtypes import DType
+from ..ir.types.value_types import (
     Declaration,
     MapType,
     OpaqueType,

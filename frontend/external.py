@@ -7,7 +7,7 @@ import os
 import stat
 
 from ..ir.errors import ModelError
-from ..ir.storage import FileSpan, SourceFile, link_chain
+from ..ir.tensors.storage import FileSpan, SourceFile, link_chain
 
 # A model may have a file for each tensor. Beyond this many, a file is open only while it is read.
 _HELD_OPEN = 16

@@ -7,7 +7,7 @@ import re
 from typing import TYPE_CHECKING
 
 from ..ir.errors import ModelError
-from ..ir.module import MAX_NESTING
+from ..ir.graph.module import MAX_NESTING
 from .external import LFS_POINTER
 from .messages import new_model
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 import os
 import struct
 
-from ..ir import fields, wire
-from ..ir.storage import FileSpan, SourceFile
-from ..ir.tensor import SMALL
+from ..ir.tensors.storage import FileSpan, SourceFile
+from ..ir.tensors.tensor import SMALL
+from ..ir.wire import codec, fields
 
 # For each message that can lead to a tensor: field number -> the message in that field.
 _LEADS_TO = {
@@ -80,10 +80,10 @@ class Scanner:
 
     def _field(self, at: int) -> tuple[int, int, int, int]:
         base = self._window_start
-        if not base <= at <= base + len(self._window) - wire.MAX_HEADER:
+        if not base <= at <= base + len(self._window) - codec.MAX_HEADER:
             base = self._window_start = at
             self._window = self._file.read(at, min(_WINDOW, self._file.size - at))
-        number, wire_type, start, end = wire.read_field(self._window, at - base)
+        number, wire_type, start, end = codec.read_field(self._window, at - base)
         return number, wire_type, start + base, end + base
 
     def _message(self, kind: str, at: int, limit: int, depth: int) -> bytes:
@@ -97,7 +97,7 @@ class Scanner:
                 raise ValueError("a field is longer than its message")
             if number in lists:
                 break
-            if wire_type == wire.LENGTH and end - start > self._threshold:
+            if wire_type == codec.LENGTH and end - start > self._threshold:
                 inner = None
                 if number in leads_to:
                     inner = self._message(leads_to[number], start, end, depth + 1)
@@ -105,7 +105,7 @@ class Scanner:
                     inner = self._token + _PLACE.pack(start, end - start)
                     self._unresolved.add(start)
                 if inner is not None:
-                    parts += self._file.read(copied, at - copied), wire.bytes_field(number, inner)
+                    parts += self._file.read(copied, at - copied), codec.bytes_field(number, inner)
                     copied = end
             at = end
         parts.append(self._file.read(copied, limit - copied))

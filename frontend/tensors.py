@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 import attrs
 import numpy as np
 
-from ..ir import fields, wire
-from ..ir.dtypes import DType
 from ..ir.errors import ModelError
-from ..ir.storage import FileSpan, Unresolved
-from ..ir.tensor import SparseTensor, Storage, Tensor, pack, packed_size
-from ..ir.types import MAX_RANK
+from ..ir.tensors.storage import FileSpan, Unresolved
+from ..ir.tensors.tensor import SparseTensor, Storage, Tensor, pack, packed_size
+from ..ir.types.dtypes import DType
+from ..ir.types.value_types import MAX_RANK
+from ..ir.wire import codec, fields
 from .external import DataFiles
 from .messages import rest, take_text, text
 from .scanner import Scanner
@@ -91,8 +91,8 @@ class TensorReader:
         # The payload is cut from the wire, since Python floats would change a signalling NaN.
         encoded, at, packed = proto.SerializeToString(), 0, b""
         while at < len(encoded) and not packed:
-            found, wire_type, start, at = wire.read_field(encoded, at)
-            packed = encoded[start:at] if (found, wire_type) == (number, wire.LENGTH) else b""
+            found, wire_type, start, at = codec.read_field(encoded, at)
+            packed = encoded[start:at] if (found, wire_type) == (number, codec.LENGTH) else b""
         raw = payload = self._resolve(packed)
         if number not in (fields.Tensor.FLOAT_DATA, fields.Tensor.DOUBLE_DATA):
             numbers = np.array(getattr(proto, field)[:], np.uint64 if field == "uint64_data" else np.int64)

@@ -11,13 +11,22 @@ from .collector import age_all, collector_paused
 
 if TYPE_CHECKING:
     from . import analysis
-    from .builder import Builder, tensor_type
-    from .core import ABSENT, Op, Region, Value
-    from .dtypes import DType
-    from .module import Function, Module
-    from .tensor import Tensor
-    from .types import MapType, OpaqueType, OptionalType, SequenceType, SparseTensorType, TensorType
-    from .verifier import verify
+    from .graph.builder import Builder, tensor_type
+    from .graph.module import Function, Module
+    from .graph.op import Op
+    from .graph.region import Region
+    from .graph.value import ABSENT, Value
+    from .graph.verifier import verify
+    from .tensors.tensor import Tensor
+    from .types.dtypes import DType
+    from .types.value_types import (
+        MapType,
+        OpaqueType,
+        OptionalType,
+        SequenceType,
+        SparseTensorType,
+        TensorType,
+    )
 
 __all__ = [
     "ABSENT",
@@ -41,15 +50,22 @@ __all__ = [
 ]
 
 _HOMES = {
-    "builder": ("Builder", "tensor_type"),
-    "dtypes": ("DType",),
-    "module": ("Function", "Module"),
-    "op": ("Op",),
-    "region": ("Region",),
-    "tensor": ("Tensor",),
-    "types": ("MapType", "OpaqueType", "OptionalType", "SequenceType", "SparseTensorType", "TensorType"),
-    "value": ("ABSENT", "Value"),
-    "verifier": ("verify",),
+    "graph.builder": ("Builder", "tensor_type"),
+    "types.dtypes": ("DType",),
+    "graph.module": ("Function", "Module"),
+    "graph.op": ("Op",),
+    "graph.region": ("Region",),
+    "tensors.tensor": ("Tensor",),
+    "types.value_types": (
+        "MapType",
+        "OpaqueType",
+        "OptionalType",
+        "SequenceType",
+        "SparseTensorType",
+        "TensorType",
+    ),
+    "graph.value": ("ABSENT", "Value"),
+    "graph.verifier": ("verify",),
 }
 
 

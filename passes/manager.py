@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 import attrs
 
 from ..ir.collector import collector_paused
-from ..ir.core import store
 from ..ir.errors import OptionError, VerifyError
-from ..ir.module import Module, Opsets, highest_opset
-from ..ir.verifier import type_faults, verify, verify_types
-from .lowering.demands import KernelWish, free_kept_ops, lower_target, opset_for, restrictions_of
-from .lowering.outputs import copy_outputs
+from ..ir.graph.module import Module, Opsets, highest_opset
+from ..ir.graph.value import store
+from ..ir.graph.verifier import type_faults, verify, verify_types
+from .convert.decompose.outputs import copy_outputs
+from .convert.demands import KernelWish, free_kept_ops, lower_target, opset_for, restrictions_of
+from .interface import adapters, fixed_inputs, ports
+from .interface.declarations import redeclare
 from .observer import Rewrite, listening
 from .options import Options
 from .pipeline import FLOAT16, INLINE, LOWER, SETTLE, TIDYING, available, candidates, plain, select
-from .prepare import adapting, interface, specializing
-from .prepare.redeclaring import redeclare
 from .rewrite.faults import Faults
 from .rewrite.review import Review
 from .rewrite.run import RuleFailure, Run
@@ -28,7 +28,7 @@ from .rule import Pass, Rule
 from .rules.operators.attention_assumptions import Assumptions
 
 if TYPE_CHECKING:
-    from .lowering.target import Target
+    from .convert.targets.target import Target
 
 # Each round is linear in the graph. Real models settle in two or three.
 _MAX_ROUNDS = 64
@@ -40,10 +40,10 @@ class PassManager:
     """One run of the optimizer."""
 
     def __init__(self, module: Module, options: Options) -> None:
-        options = specializing.resolved(module.graph, options)
+        options = fixed_inputs.resolved(module.graph, options)
         target = None
         if options.target is not None:
-            from .lowering.target import read_target
+            from .convert.targets.target import read_target
 
             target = read_target(options.target)
             options = _for_target(module, options, target)
@@ -54,7 +54,7 @@ class PassManager:
         self._run = Run(module, options, self._restrictions)
         self._float16: Pass | None = None
         if options.float16 and FLOAT16.name not in map(plain, options.skip):
-            from .lowering.float16.stage import Float16
+            from .convert.float16.stage import Float16
 
             conversion = Float16(module, options)
             self._float16 = attrs.evolve(FLOAT16, function=conversion.convert)
@@ -97,9 +97,9 @@ class PassManager:
             for observer in options.observers:
                 observer.started(module)
             with self._stage("prepare"):
-                interface.prepare(module, options)
+                ports.prepare(module, options)
                 if options.target_opset is not None:
-                    from .opset.raising import raise_opset
+                    from .convert.opset.higher import raise_opset
 
                     # For a lower target, this only gives the functions and the main graph one opset.
                     raise_opset(module, max(options.target_opset, highest_opset(module)))
@@ -107,7 +107,7 @@ class PassManager:
             self._start()
             self._run_passes()
             if options.target_opset is not None:
-                from .opset.gaps import warn_of_missing_kernels
+                from .convert.opset.gaps import warn_of_missing_kernels
 
                 warn_of_missing_kernels(module, source_opset)
                 self._assumptions.warn(module)
@@ -119,12 +119,12 @@ class PassManager:
     def _adapt(self) -> None:
         module, options = self._module, self._options
         if options.input_values:
-            specializing.fix_inputs(module.graph, options.input_values)
+            fixed_inputs.fix_inputs(module.graph, options.input_values)
         if options.batch is not None:
-            from .prepare.batch import rebatch
+            from .interface.batch import rebatch
 
             rebatch(module, options, self._simplify)
-        adapting.adapt(module, options)
+        adapters.adapt(module, options)
 
     def _simplify(self) -> None:
         """A separate run without the observers, the choice of passes and the rewrite limit."""
@@ -163,13 +163,13 @@ class PassManager:
         with self._stage(SETTLE):
             self._settle()
             if self._options.drop_unused_inputs:
-                adapting.drop_unused_inputs(self._module.graph)
+                adapters.drop_unused_inputs(self._module.graph)
             has_fault = self._faults.finish(self._worklists[0])
             self._enforce()
             if self._restrictions and not self._run.exhausted:
                 copy_outputs(self._module, self._restrictions)
                 self._restrictions.warn(self._module.walk())
-            interface.finish(self._module, self._options, has_fault=has_fault)
+            ports.finish(self._module, self._options, has_fault=has_fault)
 
     def _lower(self, late: list[Pass]) -> None:
         """Decompose at the module's own opset, so that it is valid after every rewrite, and then convert it.
@@ -193,7 +193,7 @@ class PassManager:
             self._decompose()
         if (target := lower_target(module, self._options)) is None:
             return
-        from .opset.lowering import lower_opset
+        from .convert.opset.lower import lower_opset
 
         self._settle()
         self._enforce()

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from ..ir.core import Op, Value
-from ..ir.module import Module
+from ..ir.graph.module import Module
+from ..ir.graph.op import Op
+from ..ir.graph.value import Value
 
 
 @attrs.define

@@ -9,9 +9,9 @@ from typing import Any
 
 import attrs
 
-from ..ir.dims import MAX_SIZE, names_a_size
+from ..ir.dims.expressions import MAX_SIZE, names_a_size
 from ..ir.errors import OptionError
-from ..ir.module import VALUE_INFO_MODES
+from ..ir.graph.module import VALUE_INFO_MODES
 from .observer import Observer
 from .rule import Kernel, Pass, Rule, ShapeFunction
 

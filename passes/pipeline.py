@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from ..ir.errors import OptionError
-from .folding import fold, sparse, static_shapes, steps
 from .observer import Candidate
 from .options import Options
 from .rule import Off, Pass, Rule, Stage, rules_in
@@ -15,6 +14,7 @@ from .rules import dead_code, inline, shape_values, siblings
 from .rules.algebra import arithmetic, layout, reductions, relayout
 from .rules.cleanup import duplicates, identities
 from .rules.control_flow import branches, constant_loops, loops, sequences
+from .rules.fold import constants, sparse, static_shapes, steps
 from .rules.operators import (
     activations,
     attention,
@@ -35,15 +35,15 @@ from .rules.shapes import (
     slices,
     transposes,
 )
-from .rules.weights import linear, padding, scales
+from .rules.weights import linear, pads, scales
 from .rules.work import (
     broadcasts,
     chains,
-    enlarging,
+    enlargements,
     one_hot,
     parallel,
     permutations,
-    pooling,
+    pools,
     unread,
     vectorize,
 )
@@ -69,7 +69,7 @@ PASSES = (
     Pass(
         "fold",
         "Fold constants: evaluate ops whose results are known ahead of time.",
-        rules_in(static_shapes, fold, steps, sparse),
+        rules_in(static_shapes, constants, steps, sparse),
     ),
     Pass(
         "cleanup",
@@ -107,7 +107,7 @@ PASSES = (
     Pass(
         "weights",
         "Fold neighbouring ops into convolutions and linear layers.",
-        rules_in(scales, padding, linear),
+        rules_in(scales, pads, linear),
     ),
     # After the scales have gone into the weights, which leaves plain layers to merge, move and cut.
     Pass(
@@ -115,7 +115,7 @@ PASSES = (
         "Reduce the arithmetic that the model does and the bytes that it moves.",
         _saving(
             rules_in(
-                vectorize, broadcasts, parallel, unread, enlarging, pooling, chains, permutations, one_hot
+                vectorize, broadcasts, parallel, unread, enlargements, pools, chains, permutations, one_hot
             )
         ),
     ),
@@ -146,7 +146,7 @@ def plain(name: str) -> str:
 
 def _lowering() -> Pass:
     """Most runs rule out no op, and need not wait for the decompositions to be imported."""
-    from .lowering.table import LOWERING
+    from .convert.decompose.table import LOWERING
 
     return LOWERING
 

@@ -9,12 +9,13 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import attrs
 
-from ..ir import schemas
-from ..ir.builder import Builder
-from ..ir.core import Op, Value
 from ..ir.errors import OptionError
-from ..ir.module import Module
-from ..ir.types import Type
+from ..ir.graph import schemas
+from ..ir.graph.builder import Builder
+from ..ir.graph.module import Module
+from ..ir.graph.op import Op
+from ..ir.graph.value import Value
+from ..ir.types.value_types import Type
 
 # Replacements for the op's results, True after an edit through the rewriter, or None for no match.
 Outcome: TypeAlias = Value | Sequence[Value] | bool | None

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from ..debug.divergence import Layer, Trace
+from ..debug.compare.divergence import Layer, Trace
 from ..ir.errors import printable
 from ..tables import plural, table
 

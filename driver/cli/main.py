@@ -19,13 +19,6 @@ from ..ir.collector import collector_paused
 from .arguments import parse
 
 # A command's module is imported when it runs, so that `--help` does not wait for NumPy.
-_MODULES = {
-    "optimize": "optimizing",
-    "inspect": "inspecting",
-    "print": "printing",
-    "diff": "comparing",
-    "bisect": "bisecting",
-}
 # As a shell reports them: 128 and the number of the signal.
 _INTERRUPTED, _CLOSED_PIPE = 130, 141
 
@@ -61,7 +54,7 @@ def _run(args: argparse.Namespace) -> int:
         with _warnings_shown(), _tidy_on_kill(), collector_paused():
             if args.command == "bisect":
                 gc.enable()
-            status: int = importlib.import_module(f".{_MODULES[args.command]}", __package__).run(args)
+            status: int = importlib.import_module(f".commands.{args.command}", __package__).run(args)
             return status
     except Exception as failure:
         if isinstance(failure, OSError) and failure.filename is None:

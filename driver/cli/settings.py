@@ -8,10 +8,10 @@ from typing import Any
 
 from ..api import infer, optimize
 from ..backend.identity import same_file
-from ..frontend.loading import load
+from ..frontend.loader import load
 from ..ir.errors import OptionError
-from ..ir.module import Module
-from ..ir.region import required_inputs
+from ..ir.graph.module import Module
+from ..ir.graph.region import required_inputs
 from . import values
 from .plugins import load_plugins
 
@@ -45,7 +45,7 @@ def options(args: argparse.Namespace, module: Module) -> dict[str, Any]:
             raise OptionError(f"--{name.replace('_', '-')}: {failure}") from None
     chosen["input_shapes"] = _input_shapes(args.input_shapes, module, chosen["inputs"])
     if args.float16 and args.test_data and not args.exact:
-        from ..debug.measuring import ranges_for
+        from ..debug.compare.ranges import ranges_for
 
         chosen["ranges"] = ranges_for(module, args.test_data, chosen, args.custom_ops)
     return chosen

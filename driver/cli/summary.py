@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..ir.module import Module
-from ..ir.printer import Printer
+from ..ir.graph.module import Module
+from ..ir.graph.printer import Printer
 from ..tables import change, operators, percent, side_by_side, size_text, table
-from .costing import figure_text, is_readable
+from .costs import figure_text, is_readable
 
 
 def figures(module: Module, nbytes: int | None) -> dict[str, Any]:

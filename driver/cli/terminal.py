@@ -10,7 +10,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any, TextIO
 
-from ..ir.module import Module
+from ..ir.graph.module import Module
 from ..passes.observer import Observer, Rewrite
 
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..cli import values
-from ..frontend.loading import load, lower
-from ..ir.dims import Dim, symbols
+from ..frontend.loader import load, lower
+from ..ir.dims.expressions import Dim, symbols
 from ..ir.errors import OptionError
-from ..ir.module import Module
-from ..ir.region import required_inputs
+from ..ir.graph.module import Module
+from ..ir.graph.region import required_inputs
 
 if TYPE_CHECKING:
     from onnx import ModelProto

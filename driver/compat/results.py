@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from ..backend.emission import encode_inline
 from ..ir.errors import SaveError
-from ..ir.module import Module
-from ..ir.wire import MAX_MESSAGE
-from ..writing import emit, save
+from ..ir.graph.module import Module
+from ..ir.wire.codec import MAX_MESSAGE
+from ..output import emit, save
 from .arguments import Path
 
 if TYPE_CHECKING:

@@ -3,12 +3,12 @@
 `Dumps`, `Explain`, `Report` and `Stats` are observers: pass them as `optimize(..., observers=[...])`.
 """
 
-from .bisection import Culprit, bisect
-from .checking import Verdict, check
-from .dumps import Dumps
-from .explain import Explain
-from .measuring import measure_ranges
-from .report import Report
-from .stats import Stats
+from .compare.ranges import measure_ranges
+from .compare.reference import Verdict, check
+from .observe.dumps import Dumps
+from .observe.explain import Explain
+from .observe.report import Report
+from .observe.stats import Stats
+from .search.bisection import Culprit, bisect
 
 __all__ = ["Culprit", "Dumps", "Explain", "Report", "Stats", "Verdict", "bisect", "check", "measure_ranges"]

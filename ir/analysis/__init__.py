@@ -1,7 +1,7 @@
 """Read-only questions about a whole module. Each answer describes the module as it was when asked."""
 
-from ..arithmetic import at_most
-from .capture import captures
+from ..dims.proofs import at_most
+from ..graph.captures import captures
 from .costs import Cost, OpCost, cost, op_cost
 from .counts import operator_counts
 from .live import Liveness, liveness

@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping
 
 import attrs
 
-from ..arithmetic import at_most, maximum
-from ..core import ABSENT, Op, Region
-from ..dims import Dim, symbols, total
-from ..evaluation import evaluate, input_symbols
-from ..module import Function, Module
-from .control import is_branch, loop_states, scan_length, taken_branch, trip_count
+from ..dims.expressions import Dim, evaluate, maximum, symbols, total
+from ..dims.proofs import at_most
+from ..graph.control import is_branch, loop_states, scan_length, taken_branch, trip_count
+from ..graph.module import Function, Module
+from ..graph.op import Op
+from ..graph.region import Region, input_symbols
+from ..graph.value import ABSENT
 from .products import multiply_adds
 
 # These read no element of their first operand, or only as many as they return.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ..module import Module
+from ..graph.module import Module
 from .dataflow import needed_by
 
 

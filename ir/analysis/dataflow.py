@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from ..core import ABSENT, Op, Region
 from ..errors import ModelError
-from .capture import reads
-from .control import is_branch, loop_states, state_offsets
+from ..graph.captures import reads
+from ..graph.control import is_branch, loop_states, state_offsets
+from ..graph.op import Op
+from ..graph.region import Region
+from ..graph.value import ABSENT
 
 if TYPE_CHECKING:
     import networkx as nx

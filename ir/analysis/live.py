@@ -6,10 +6,12 @@ import math
 
 import attrs
 
-from ..core import Op, Region, Value
-from ..module import Module
-from ..tensor import packed_size
-from ..types import static
+from ..graph.module import Module
+from ..graph.op import Op
+from ..graph.region import Region
+from ..graph.value import Value
+from ..tensors.tensor import packed_size
+from ..types.value_types import static
 from .dataflow import needed_by
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeAlias
 
-from ..core import Op, Value
-from ..module import Module
-from .control import loop_states
+from ..graph.control import loop_states
+from ..graph.module import Module
+from ..graph.op import Op
+from ..graph.value import Value
 
 if TYPE_CHECKING:
     import networkx as nx

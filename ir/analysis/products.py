@@ -8,11 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from ..arithmetic import broadcast, floordiv
-from ..core import ABSENT, Op, Value
-from ..dims import Dim, product
-from ..op import is_opaque
-from ..types import Shape, with_rank
+from ..dims.expressions import Dim, broadcast, floordiv, product
+from ..graph.op import Op, is_opaque
+from ..graph.value import ABSENT, Value
+from ..types.value_types import Shape, with_rank
 
 _Count: TypeAlias = "Callable[[Op], Dim]"
 _COUNTS: dict[str, _Count] = {}

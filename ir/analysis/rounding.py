@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ..core import ABSENT, Op, Region, Value
-from ..dtypes import FLOATS, DType
-from ..module import Function, Module, calls_among
-from ..types import TensorType
-from .control import is_branch, loop_states, state_offsets
+from ..graph.control import is_branch, loop_states, state_offsets
+from ..graph.module import Function, Module, calls_among
+from ..graph.op import Op
+from ..graph.region import Region
+from ..graph.value import ABSENT, Value
+from ..types.dtypes import FLOATS, DType
+from ..types.value_types import TensorType
 
 # Quantizers, ArgMax and TopK are not among these: they would stop BatchNormalization from folding in
 # every classifier.

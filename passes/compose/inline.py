@@ -12,24 +12,25 @@ from typing import Any
 
 import attrs
 
-from ...ir.builder import Builder
-from ...ir.conversion import tensor_of
-from ...ir.core import Op, Port, Region, Value, kind_of, store
-from ...ir.editing import check_values
 from ...ir.errors import OptionError
-from ...ir.module import Function, Module, Opsets, files_read, stored_tensors
-from ...ir.op import is_opaque
-from ...ir.storage import Unresolved
-from ...ir.tensor import Tensor
-from ...ir.tracking import Doubt, edits_of, element_type, outdate_results
-from ...ir.types import Declaration, TensorType, Type, retyped, static_only
-from ...ir.verifier import verify
-from ..inference.engine import Inference
+from ...ir.graph.builder import Builder
+from ...ir.graph.coercion import tensor_of
+from ...ir.graph.doubts import Doubt, edits_of, element_type, outdate_results
+from ...ir.graph.edits import check_values
+from ...ir.graph.module import Function, Module, Opsets, files_read, stored_tensors
+from ...ir.graph.op import Op, is_opaque, kind_of
+from ...ir.graph.region import Port, Region
+from ...ir.graph.value import Value, store
+from ...ir.graph.verifier import verify
+from ...ir.tensors.storage import Unresolved
+from ...ir.tensors.tensor import Tensor
+from ...ir.types.value_types import Declaration, TensorType, Type, retyped, static_only
+from ..convert.opset.higher import raise_opset
+from ..infer.engine import Inference
+from ..interface.declarations import redeclare
 from ..manager import PassManager
-from ..opset.raising import raise_opset
 from ..options import Options
 from ..pipeline import INLINE
-from ..prepare.redeclaring import redeclare
 
 
 def inline(build: Builder, other: Module, inputs: Mapping[str, Any]) -> list[Value]:
@@ -197,7 +198,7 @@ def _match_opsets(guest: Module, opsets: Opsets, *, may_raise: bool) -> dict[str
 
 
 def _first_to_differ(owner: Module | Function, domain: str, version: int) -> Op | None:
-    from ..ops.bridge import same_schema
+    from ..infer.bridge import same_schema
 
     assert isinstance(owner, Module)
     ops = (op for op in owner.walk() if op.domain == domain and not owner.callee(op))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ...ir.analysis.capture import outside_reads, reads
-from ...ir.core import Op, Port, Region, Value, has_references, store
 from ...ir.errors import OptionError
-from ...ir.module import Function, Module, has_pending_edits, opsets_of
-from ...ir.op import domain_key, ops_inside
-from ...ir.value import keep_type
-from ..prepare.redeclaring import redeclare
+from ...ir.graph.captures import outside_reads, reads
+from ...ir.graph.module import Function, Module, has_pending_edits, opsets_of
+from ...ir.graph.op import Op, domain_key, has_references, ops_inside
+from ...ir.graph.region import Port, Region
+from ...ir.graph.value import Value, keep_type, store
+from ..interface.declarations import redeclare
 
 _FUNCTIONS_SINCE = 8
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from ...ir.attributes import Kind
-from ...ir.core import Op, Value
-from ...ir.module import Module
-from ...ir.tensor import SparseTensor, Tensor
+from ...ir.graph.attributes import Kind
+from ...ir.graph.module import Module
+from ...ir.graph.op import Op
+from ...ir.graph.value import Value
+from ...ir.tensors.tensor import SparseTensor, Tensor
 
 _SHARE, _AT_LEAST = 0.01, 4096
 # Roughly the bytes of the op that a constant replaces, so a constant this small is always free.

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from ...ir.core import Op, Value
+from ...ir.graph.op import Op
+from ...ir.graph.value import Value
 
 
 @attrs.define

@@ -9,11 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ...ir.analysis.capture import reads
-from ...ir.analysis.control import is_branch
-from ...ir.core import Op, Region, Value
-from ...ir.module import opsets_of
-from ..inference.lattice import contradicts
+from ...ir.graph.captures import reads
+from ...ir.graph.control import is_branch
+from ...ir.graph.module import opsets_of
+from ...ir.graph.op import Op
+from ...ir.graph.region import Region
+from ...ir.graph.value import Value
+from ...ir.ops.base.lattice import contradicts
 from .loader import CORRECTED_SINCE, satisfy_loader
 from .worklist import Worklist
 

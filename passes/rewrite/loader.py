@@ -15,15 +15,15 @@ from collections.abc import Hashable, Iterator
 
 import attrs
 
-from ...ir.arithmetic import differ
-from ...ir.builder import Builder
-from ...ir.core import ABSENT, Op, Region, Value, store
-from ...ir.dims import Dim, named, symbol_name, unknown
-from ...ir.dtypes import NATIVE, DType
-from ...ir.op import is_opaque
-from ...ir.types import Declaration, TensorType, Type, declared_shape, retyped
-from ..inference.engine import Inference
-from ..ops.traits import UNARY
+from ...ir.dims.expressions import Dim, differ, named, symbol_name, unknown
+from ...ir.graph.builder import Builder
+from ...ir.graph.op import Op, is_opaque
+from ...ir.graph.region import Region
+from ...ir.graph.value import ABSENT, Value, store
+from ...ir.ops.base.traits import UNARY
+from ...ir.types.dtypes import NATIVE, DType
+from ...ir.types.value_types import Declaration, TensorType, Type, declared_shape, retyped
+from ..infer.engine import Inference
 
 # Before this opset, onnx's inference is no longer corrected, and it wants one shape from both branches of an
 # If.
@@ -44,7 +44,7 @@ def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> boo
         if op in hidden or op in inference.failures or not _is_doubtful(op, root):
             continue
         if (question := _question(op)) not in answers:
-            from ..ops.bridge import infer_types
+            from ..infer.bridge import infer_types
 
             answers[question] = infer_types(op, strict=True)
         if (types := answers[question]) is None:

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...ir.conversion import make_attribute
-from ...ir.core import ABSENT, Op, Value
-from ...ir.dtypes import FLOATS
 from ...ir.errors import OptionError
-from ..ops.axes import broadcasts_into
-from ..ops.constants import number
-from ..ops.traits import COMMUTATIVE
+from ...ir.graph.coercion import make_attribute
+from ...ir.graph.op import Op
+from ...ir.graph.value import ABSENT, Value
+from ...ir.ops.base.axes import broadcasts_into
+from ...ir.ops.base.constants import number
+from ...ir.ops.base.traits import COMMUTATIVE
+from ...ir.types.dtypes import FLOATS
 from ..rule import Outcome, Rule, Stage, rule
 from .rewriter import Rewriter
 

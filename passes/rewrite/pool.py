@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from ...ir.core import Region, Value
-from ...ir.dtypes import DType
-from ...ir.tensor import SMALL
+from ...ir.graph.region import Region
+from ...ir.graph.value import Value
+from ...ir.tensors.tensor import SMALL
+from ...ir.types.dtypes import DType
 
 
 class ConstantPool:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable
 
-from ...ir.core import Op, Value
+from ...ir.graph.op import Op
+from ...ir.graph.value import Value
 
 
 class Queue:

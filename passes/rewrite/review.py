@@ -5,20 +5,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator
 
-from ...ir.analysis.capture import reads
 from ...ir.analysis.rounding import RoundingCone, step_operands
-from ...ir.core import Op, Value
-from ...ir.dtypes import FLOATS, DType
-from ...ir.module import Module
-from ...ir.op import ops_inside
-from ...ir.schemas import violation
-from ..ops.effects import computes_packed_weights
-from ..ops.portability import COMMON_OPSET, age, faults_of, is_exotic, is_narrow
-from ..ops.restrictions import Restrictions
-from ..ops.traits import MOVEMENT, ROUNDING_ALIKE
+from ...ir.graph.captures import reads
+from ...ir.graph.module import Module
+from ...ir.graph.op import Op, ops_inside
+from ...ir.graph.schemas import violation
+from ...ir.graph.value import Value
+from ...ir.ops.base.effects import computes_packed_weights
+from ...ir.ops.base.traits import MOVEMENT, ROUNDING_ALIKE
+from ...ir.types.dtypes import FLOATS, DType
 from ..options import Options
 from ..rule import Rule
 from .change import Change
+from .portability import COMMON_OPSET, age, faults_of, is_exotic, is_narrow
+from .restrictions import Restrictions
 from .savings import objection_to
 
 BEFORE_STEP = (

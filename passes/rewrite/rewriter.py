@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from ...ir.core import ABSENT, Op, Region, Value, store
-from ...ir.dtypes import DType
-from ...ir.printer import Printer
-from ...ir.tensor import Tensor
-from ...ir.types import OptionalType, SequenceType, TensorType
-from ..inference.engine import Inference
-from ..inference.lattice import cannot_be
-from ..ops.history import IDENTITY_SINCE
+from ...ir.graph.op import Op
+from ...ir.graph.printer import Printer
+from ...ir.graph.region import Region
+from ...ir.graph.value import ABSENT, Value, store
+from ...ir.ops.base.history import IDENTITY_SINCE
+from ...ir.ops.base.lattice import cannot_be
+from ...ir.tensors.tensor import Tensor
+from ...ir.types.dtypes import DType
+from ...ir.types.value_types import OptionalType, SequenceType, TensorType
+from ..infer.engine import Inference
 from ..rule import RuleBuilder
 from .budget import FREE_BYTES, node_bytes, released_bytes, stored_bytes
 from .change import Change

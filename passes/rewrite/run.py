@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
-from ...ir.core import Op
 from ...ir.errors import RuleError
-from ...ir.module import Module
+from ...ir.graph.module import Module
+from ...ir.graph.op import Op
 from ..observer import Rewrite, listening
-from ..ops.restrictions import Restrictions
 from ..options import Options
 from .budget import Budget
+from .restrictions import Restrictions
 from .review import Review
 
 _RECENT = 50

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ...ir.analysis.costs import op_cost
-from ...ir.arithmetic import at_most, difference, with_quotients_from
-from ...ir.core import Op
-from ...ir.dims import Dim, total
-from ..ops.traits import RESHAPES
+from ...ir.dims.expressions import Dim, total
+from ...ir.dims.proofs import at_most, difference, with_quotients_from
+from ...ir.graph.op import Op
+from ...ir.ops.base.traits import RESHAPES
 
 # The cost must fall once every symbolic dimension, even one such as `height // 32`, is this large.
 SIZES_FROM = 4

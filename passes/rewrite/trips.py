@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ...ir.analysis.control import state_offsets
-from ...ir.clone import Cloner
-from ...ir.core import Op, Value
-from ...ir.dtypes import DType
-from ...ir.types import declared_shape
-from ..ops.control import Iteration, scan_directions
+from ...ir.graph.clone import Cloner
+from ...ir.graph.control import Iteration, scan_directions, state_offsets
+from ...ir.graph.op import Op
+from ...ir.graph.value import Value
+from ...ir.types.dtypes import DType
+from ...ir.types.value_types import declared_shape
 from .rewriter import Rewriter
 
 

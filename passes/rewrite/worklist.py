@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir.core import Op, Region, Value
 from ...ir.errors import ModelError
-from ..inference.engine import Inference
+from ...ir.graph.op import Op
+from ...ir.graph.region import Region
+from ...ir.graph.value import Value
+from ..infer.engine import Inference
 from ..observer import Rewrite
 from ..rule import REGION, Outcome, Rule
 from .change import Change
@@ -14,7 +16,7 @@ from .pool import ConstantPool
 from .queue import Queue
 from .rewriter import Rewriter
 from .run import RuleFailure, Run
-from .sweeping import sweep
+from .sweep import sweep
 
 # Rules that undo each other are stopped after this many rewrites for each op, plus a fixed number.
 _REWRITES_PER_OP, _REWRITES_AT_LEAST = 20, 1000

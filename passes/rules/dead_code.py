@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import TypeVar
 
-from ...ir.analysis.control import PER_SCAN_OUTPUT, is_branch, loop_states, state_offsets
 from ...ir.analysis.dataflow import needed_by
-from ...ir.attributes import regions_in
-from ...ir.conversion import make_attribute
-from ...ir.core import Op, Region, Value
-from ...ir.schemas import schema_of
+from ...ir.graph.attributes import regions_in
+from ...ir.graph.coercion import make_attribute
+from ...ir.graph.control import PER_SCAN_OUTPUT, is_branch, loop_states, state_offsets
+from ...ir.graph.op import Op
+from ...ir.graph.region import Region
+from ...ir.graph.schemas import schema_of
+from ...ir.graph.value import Value
 from ..rewrite.rewriter import Rewriter
-from ..rewrite.sweeping import is_dead
+from ..rewrite.sweep import is_dead
 from ..rule import REGION, rule
 
 T = TypeVar("T")

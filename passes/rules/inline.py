@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import logging
 
-from ...ir.attributes import REGION_KINDS
-from ...ir.clone import Cloner
-from ...ir.core import Op, Region, Value, store
-from ...ir.module import MAX_NESTING, Function, Module
-from ...ir.op import ops_inside
+from ...ir.graph.attributes import REGION_KINDS
+from ...ir.graph.clone import Cloner
+from ...ir.graph.module import MAX_NESTING, Function, Module
+from ...ir.graph.op import Op, ops_inside
+from ...ir.graph.region import Region
+from ...ir.graph.value import Value, store
 from ..rewrite.rewriter import Rewriter
 from ..rule import rule
 
@@ -66,7 +67,7 @@ def _obstacle(op: Op, function: Function, build: Rewriter) -> str | None:
     for inner in function.body.walk():
         version = module.opsets.get(inner.domain, inner.version)
         if version != inner.version and not module.callee(inner):
-            from ..ops.bridge import same_schema
+            from ..infer.bridge import same_schema
 
             if not same_schema(inner, version):
                 return f"its {inner.op_type} has a different meaning in the model's opset"

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import attrs
 
-from ...ir.core import Op, Value
-from ...ir.dims import INT64_MAX, Dim
-from ...ir.dtypes import NATIVE, DType
-from ...ir.types import Shape, TensorType, Type, static
-from ..ops.fusing import can_measure
-from ..ops.history import NUMPY_BROADCASTING
-from ..ops.traits import SELECTIONS, SHAPE_ARITHMETIC
+from ...ir.analysis.fusions import can_measure
+from ...ir.dims.expressions import INT64_MAX, Dim
+from ...ir.graph.op import Op
+from ...ir.graph.value import Value
+from ...ir.ops.base.history import NUMPY_BROADCASTING
+from ...ir.ops.base.traits import SELECTIONS, SHAPE_ARITHMETIC
+from ...ir.types.dtypes import NATIVE, DType
+from ...ir.types.value_types import Shape, TensorType, Type, static
 from ..rewrite.rewriter import Rewriter
 from ..rule import rule
 

@@ -9,17 +9,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...ir.core import ABSENT, Op, Value
-from ...ir.dims import product
-from ...ir.dtypes import NATIVE
-from ...ir.tensor import Tensor
-from ...ir.types import Shape
-from ..ops.axes import either_order, permutation, sections
-from ..ops.building import rebuild
-from ..ops.history import NUMPY_BROADCASTING
-from ..ops.reshaping import reshape_plan
-from ..ops.traits import RESHAPES
-from ..ops.weights import concatenated
+from ...ir.dims.expressions import product
+from ...ir.graph.op import Op
+from ...ir.graph.value import ABSENT, Value
+from ...ir.ops.base.axes import either_order, permutation, sections
+from ...ir.ops.base.construction import rebuild
+from ...ir.ops.base.history import NUMPY_BROADCASTING
+from ...ir.ops.base.reshape_plan import reshape_plan
+from ...ir.ops.base.traits import RESHAPES
+from ...ir.tensors.tensor import Tensor
+from ...ir.tensors.weights import concatenated
+from ...ir.types.dtypes import NATIVE
+from ...ir.types.value_types import Shape
 from ..rewrite.rewriter import Rewriter
 from ..rule import rule
 

@@ -11,8 +11,7 @@ import pytest
 from sample_files import contents, weighted, write_external
 
 import onnxlathe
-from onnxlathe.backend import locking
-from onnxlathe.frontend import loading
+from onnxlathe.backend import lock
 
 pytestmark = [
     pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="open files are listed through /proc"),
@@ -36,8 +35,8 @@ def windows(monkeypatch):
 
     monkeypatch.setattr(os, "replace", guarded(os.replace))
     monkeypatch.setattr(os, "unlink", guarded(os.unlink))
-    monkeypatch.setattr(locking, "_flock", locking._lock_file)
-    monkeypatch.setattr(loading, "_READ_WHOLE", 0)
+    monkeypatch.setattr(lock, "_flock", lock._lock_file)
+    monkeypatch.setattr(loader, "_READ_WHOLE", 0)
 
 
 @pytest.mark.parametrize("write", [onnx.save, write_external])
@@ -97,7 +96,7 @@ def test_the_lock_of_a_killed_save_does_not_count(tmp_path, request, on_windows)
         request.getfixturevalue("windows")
 
     def die():
-        with locking.folder_locked(str(tmp_path / "m.onnx")):
+        with lock.folder_locked(str(tmp_path / "m.onnx")):
             os.kill(os.getpid(), signal.SIGKILL)
 
     child = FORK.Process(target=die)
@@ -109,9 +108,9 @@ def test_the_lock_of_a_killed_save_does_not_count(tmp_path, request, on_windows)
 
 
 def test_a_lock_file_that_stays_held(tmp_path, monkeypatch, windows):
-    monkeypatch.setattr(locking, "_PATIENCE", 0)
+    monkeypatch.setattr(lock, "_PATIENCE", 0)
     path = str(tmp_path / "m.onnx")
-    with locking.folder_locked(path), pytest.raises(onnxlathe.SaveError, match="another save"):
+    with lock.folder_locked(path), pytest.raises(onnxlathe.SaveError, match="another save"):
         onnxlathe.save(onnxlathe.lower(weighted()), path)
     assert not contents(tmp_path)
 

@@ -13,8 +13,6 @@ from harness import assert_same, make_feeds, run
 from sample_files import contents, weighted, weights_of, write_external
 
 import onnxlathe
-from onnxlathe.backend import staging
-from onnxlathe.frontend import loading
 from onnxlathe.ir import Builder
 
 WIDTH = 20_000  # large enough to be spliced
@@ -23,7 +21,7 @@ OLD = weighted(2, width=WIDTH)
 
 @pytest.fixture(autouse=True)
 def weights_stay_on_disk(monkeypatch):
-    monkeypatch.setattr(loading, "_READ_WHOLE", 0)
+    monkeypatch.setattr(loader, "_READ_WHOLE", 0)
 
 
 def edited(path):
@@ -55,7 +53,9 @@ def inject(patch, step, fault):
 
     for name in ("replace", "sendfile", "fsync"):
         patch.setattr(os, name, guarded(getattr(os, name)))
-    patch.setattr(staging, "open", lambda path, *_, **__: io.BufferedWriter(File(path, "x")), raising=False)
+    patch.setattr(
+        staged_file, "open", lambda path, *_, **__: io.BufferedWriter(File(path, "x")), raising=False
+    )
 
 
 def full_disk():

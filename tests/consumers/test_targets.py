@@ -11,12 +11,12 @@ import pytest
 from harness import check, run
 
 import onnxlathe
-from onnxlathe.passes.lowering import target as target_module
-from onnxlathe.passes.lowering.forms import NAMED_FORMS
+from onnxlathe.passes.convert.decompose.forms import NAMED_FORMS
+from onnxlathe.passes.convert.targets import target as target_module
 
 verdict = runpy.run_path(Path(__file__).with_name("runtimes.py"))["verdict"]
 MODULES = {"openvino": "openvino", "opencv": "cv2", "tract": "tract", "mnn": "MNN"}
-FILES = {path.stem: path for path in Path(target_module.__file__).with_name("targets").glob("*.json")}
+FILES = {path.stem: path for path in Path(target_module.__file__).parent.glob("*.json")}
 AVOIDED = [(name, each) for name in MODULES for each in json.loads(FILES[name].read_text())["avoid"]]
 X = "float[1,4,6,6] x"
 

@@ -9,7 +9,7 @@ from harness import parse
 
 import onnxlathe
 from onnxlathe.debug import Dumps
-from onnxlathe.debug.runtime import close
+from onnxlathe.debug.runtime.runner import close
 
 HOST = "g (float[512] x) => (float[512] y) { y = Relu(x) }"
 PLUGIN = """import onnxlathe

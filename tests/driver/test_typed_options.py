@@ -5,7 +5,7 @@ from typing import get_args, get_type_hints
 import attrs
 
 from onnxlathe.api import OptimizeOptions
-from onnxlathe.ir.module import VALUE_INFO_MODES
+from onnxlathe.ir.graph.module import VALUE_INFO_MODES
 from onnxlathe.passes.options import Options
 
 

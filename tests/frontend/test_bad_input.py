@@ -23,7 +23,6 @@ from sample_files import (
 )
 
 import onnxlathe
-from onnxlathe.frontend import loading
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"
 
@@ -75,7 +74,7 @@ FILES = {
 
 @pytest.fixture(params=[0, 1 << 20], ids=["scanned", "whole"])
 def path(tmp_path, monkeypatch, request):
-    monkeypatch.setattr(loading, "_READ_WHOLE", request.param)
+    monkeypatch.setattr(loader, "_READ_WHOLE", request.param)
     return tmp_path / "m.onnx"
 
 

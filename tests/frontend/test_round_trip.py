@@ -22,13 +22,12 @@ from sample_files import (
 )
 
 import onnxlathe
-from onnxlathe.frontend import loading
 from onnxlathe.ir import DType, Tensor, verify
 
 
 @pytest.fixture
 def round_trip(tmp_path, monkeypatch):
-    monkeypatch.setattr(loading, "_READ_WHOLE", 0)
+    monkeypatch.setattr(loader, "_READ_WHOLE", 0)
 
     def check(source):
         encoded = source.SerializeToString()

@@ -11,10 +11,10 @@ from onnx import TensorProto, helper
 from sample_files import messages, weight, weighted, weights_everywhere
 
 import onnxlathe
-from onnxlathe.frontend import loading
 from onnxlathe.frontend.scanner import Scanner
-from onnxlathe.ir import fields, verify, wire
-from onnxlathe.ir.storage import FileSpan
+from onnxlathe.ir import verify
+from onnxlathe.ir.tensors.storage import FileSpan
+from onnxlathe.ir.wire import codec, fields
 
 SETTINGS = settings(
     max_examples=200, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
@@ -36,8 +36,8 @@ SAMPLE = sample()
 
 @pytest.fixture
 def agree(tmp_path, monkeypatch):
-    monkeypatch.setattr(loading, "_READ_WHOLE", 0)
-    monkeypatch.setattr(loading, "Scanner", functools.partial(Scanner, threshold=8))
+    monkeypatch.setattr(loader, "_READ_WHOLE", 0)
+    monkeypatch.setattr(loader, "Scanner", functools.partial(Scanner, threshold=8))
 
     def outcome(read):
         try:
@@ -61,12 +61,12 @@ def rewritten(data, descriptor, change):
     """The message with `change` applied to the list of (number, bytes) of each message's fields."""
     fields, at = [], 0
     while at < len(data):
-        number, _, start, end = wire.read_field(data, at)
+        number, _, start, end = codec.read_field(data, at)
         inner = descriptor.fields_by_number[number].message_type
         body = (
             data[at:end]
             if inner is None
-            else wire.bytes_field(number, rewritten(data[start:end], inner, change))
+            else codec.bytes_field(number, rewritten(data[start:end], inner, change))
         )
         fields.append((number, body))
         at = end
@@ -117,8 +117,8 @@ def test_mutated(agree, changes):
     agree(bytes(data))
 
 
-FLOATS = wire.bytes_field(fields.Tensor.FLOAT_DATA, bytes(range(16)))
-RAW = wire.bytes_field(fields.Tensor.RAW_DATA, bytes(range(32)))
+FLOATS = codec.bytes_field(fields.Tensor.FLOAT_DATA, bytes(range(16)))
+RAW = codec.bytes_field(fields.Tensor.RAW_DATA, bytes(range(32)))
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ RAW = wire.bytes_field(fields.Tensor.RAW_DATA, bytes(range(32)))
 )
 def test_unusual_payloads(agree, payload):
     tensor = TensorProto(name="odd", data_type=1, dims=[8]).SerializeToString() + payload
-    assert agree(SAMPLE + wire.bytes_field(7, wire.bytes_field(5, tensor)))
+    assert agree(SAMPLE + codec.bytes_field(7, codec.bytes_field(5, tensor)))
 
 
 # Field 100 as a group, which holds a group, and a field that has the number of float_data.
@@ -136,9 +136,9 @@ GROUP = b"\xa3\x06" + b"\x0b\x08\x01\x0c" + FLOATS + b"\xa4\x06"
 
 
 def test_a_group_is_one_field():
-    assert wire.read_field(GROUP + RAW, 0) == (100, wire.GROUP, 2, len(GROUP))
+    assert codec.read_field(GROUP + RAW, 0) == (100, codec.GROUP, 2, len(GROUP))
     with pytest.raises(IndexError):
-        wire.read_field(GROUP[:-2], 0)
+        codec.read_field(GROUP[:-2], 0)
 
 
 @pytest.mark.parametrize("size", [0, 1])
@@ -163,13 +163,13 @@ def test_a_model_with_groups_is_streamed_and_optimized(tmp_path):
 
 
 def test_long_lists_are_not_stepped_through(tmp_path, monkeypatch):
-    count, steps, read_field = 200_000, [], wire.read_field
+    count, steps, read_field = 200_000, [], codec.read_field
     lists = {"floats": [0.5] * count, "ints": [7] * count, "strings": [b"a", b"\xff"] * count}
     source = weighted(1)
     source.graph.node.append(helper.make_node("Forest", [], ["f"], domain="local", **lists))
     source.graph.initializer.append(helper.make_tensor("words", TensorProto.STRING, [count], [b"w"] * count))
     onnx.save(source, tmp_path / "m.onnx")
-    monkeypatch.setattr(wire, "read_field", lambda data, at: steps.append(at) or read_field(data, at))
+    monkeypatch.setattr(codec, "read_field", lambda data, at: steps.append(at) or read_field(data, at))
     module = onnxlathe.load(tmp_path / "m.onnx")
     assert len(steps) < 100
     values = [each.value for each in module.value("f").producer.attributes.values()]

@@ -9,14 +9,14 @@ from onnx import TensorProto, numpy_helper
 
 import onnxlathe
 from onnxlathe import testing
-from onnxlathe.debug.runtime import RunError, Runner
-from onnxlathe.ir import fields, wire
+from onnxlathe.debug.runtime.runner import RunError, Runner
+from onnxlathe.ir.wire import codec, fields
 
 
 class OldestStack(unittest.TestCase):
     def test_every_module_imports(self):
         names = [each.name for each in pkgutil.walk_packages(onnxlathe.__path__, "onnxlathe.")]
-        self.assertIn("onnxlathe.passes.ops.bridge", names)
+        self.assertIn("onnxlathe.passes.infer.bridge", names)
         for name in names:
             if not name.endswith("__main__"):
                 importlib.import_module(name)
@@ -32,7 +32,7 @@ class OldestStack(unittest.TestCase):
 
     def test_a_sharded_node_stays(self):
         model = testing.parse("g (float[2] x) => (float[2] y) { a = Neg(x) y = Neg(a) }", ir_version=11)
-        sharding = wire.bytes_field(fields.Node.DEVICE_CONFIGURATIONS, wire.bytes_field(1, b"two"))
+        sharding = codec.bytes_field(fields.Node.DEVICE_CONFIGURATIONS, codec.bytes_field(1, b"two"))
         model.graph.node[0].MergeFromString(sharding)
         nodes = onnxlathe.optimize(model).graph.node
         self.assertEqual(nodes[0].output, ["a"])

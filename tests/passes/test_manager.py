@@ -172,7 +172,7 @@ def test_a_plain_run_imports_nothing_slow_that_it_does_not_need(tmp_path):
         before = set(sys.modules)
         import onnxlathe
         onnxlathe.save(onnxlathe.optimize("m.onnx"), "out.onnx")
-        slow = {"onnx", "networkx", "numpy.ma", "difflib", "onnxlathe.passes.lowering.table"}
+        slow = {"onnx", "networkx", "numpy.ma", "difflib", "onnxlathe.passes.convert.decompose.table"}
         assert not slow & set(sys.modules) - before
     """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

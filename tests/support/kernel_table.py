@@ -1,6 +1,6 @@
-"""Write passes/opset/gaps.json from the installed onnxruntime: python tests/support/kernel_table.py
+"""Write passes/convert/opset/gaps.json from the installed onnxruntime: python tests/support/kernel_table.py
 
-An operator has one line. `passes/opset/gaps.py` says what its entries mean.
+An operator has one line. `passes/convert/opset/gaps.py` says what its entries mean.
 """
 
 import json
@@ -10,10 +10,10 @@ from pathlib import Path
 import onnx
 import onnxruntime
 
-from onnxlathe.ir.dtypes import DType
-from onnxlathe.ir.schemas import first_opset, operators, since_opset
-from onnxlathe.passes.opset import gaps
-from onnxlathe.passes.opset.gaps import NEWEST_IN_RUNTIME, OLDEST_IN_RUNTIME, data_position
+from onnxlathe.ir.graph.schemas import first_opset, operators, since_opset
+from onnxlathe.ir.types.dtypes import DType
+from onnxlathe.passes.convert.opset import gaps
+from onnxlathe.passes.convert.opset.gaps import NEWEST_IN_RUNTIME, OLDEST_IN_RUNTIME, data_position
 
 TABLE = Path(gaps.__file__).with_suffix(".json")
 ANY_ATTRIBUTE = {"INT": 1, "INTS": [1, 1], "FLOAT": 1.0, "FLOATS": [1.0], "STRING": "a", "STRINGS": ["a"]}

@@ -5,8 +5,7 @@ import numpy as np
 import onnx
 
 import onnxlathe
-from onnxlathe.ir.arithmetic import substitute
-from onnxlathe.ir.dims import Symbol
+from onnxlathe.ir.dims.expressions import Symbol, substitute
 
 
 def false_facts(model, feed_sets, skip_rejected=False):

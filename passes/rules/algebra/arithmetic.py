@@ -7,20 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....ir.core import Op, Value
-from ....ir.dtypes import FLOATS, INTEGERS, NATIVE, WIDE_FLOATS, Array, DType
-from ....ir.tensor import SMALL
-from ...affine.into_producers import absorb_upstream
-from ...affine.maps import as_affine
-from ...ops.axes import broadcasts_into, either_order, same_type
-from ...ops.building import rebuild
-from ...ops.clip import CLAMPS, clamp_of, finite_range
-from ...ops.constants import number
-from ...ops.history import NUMPY_BROADCASTING
-from ...ops.portability import introduces
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import broadcasts_into, either_order, same_type
+from ....ir.ops.base.constants import number
+from ....ir.ops.base.construction import rebuild
+from ....ir.ops.base.history import NUMPY_BROADCASTING
+from ....ir.ops.clip import CLAMPS, clamp_of, finite_range
+from ....ir.tensors.tensor import SMALL
+from ....ir.types.dtypes import FLOATS, INTEGERS, NATIVE, WIDE_FLOATS, Array, DType
 from ...rewrite.patterns import P, rewrites
+from ...rewrite.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
+from ..weights.affine.into_producers import absorb_upstream
+from ..weights.affine.maps import as_affine
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg")
 _ROUNDINGS = ("Ceil", "Floor", "Round")

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 
-from ....ir.attributes import REDUCTIONS
-from ....ir.core import Op, Value
-from ....ir.dtypes import FLOATS, WIDE_FLOATS
-from ....ir.types import static
-from ...ops.axes import normal_axes, reduced_axes, stated_axis
-from ...ops.building import rebuild
-from ...ops.quirks import keeps_layout
-from ...ops.traits import ARG_REDUCTIONS, RESHAPES
+from ....ir.graph.attributes import REDUCTIONS
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import normal_axes, reduced_axes, stated_axis
+from ....ir.ops.base.construction import rebuild
+from ....ir.ops.base.quirks import keeps_layout
+from ....ir.ops.base.traits import ARG_REDUCTIONS, RESHAPES
+from ....ir.types.dtypes import FLOATS, WIDE_FLOATS
+from ....ir.types.value_types import static
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 

@@ -9,17 +9,17 @@ from collections import Counter, deque
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from ....ir.arithmetic import at_least
-from ....ir.core import ABSENT, Op, Value
-from ....ir.dims import Dim, product
-from ....ir.types import Shape, static
-from ...ops.axes import inverse, moves_only_ones, permutation
-from ...ops.axis_maps import AxisMap, Labels, Layout, axis_map
-from ...ops.axis_maps.maps import map_key
-from ...ops.portability import introduces
-from ...ops.reshaping import reshape_plan
-from ...ops.traits import MOVEMENT, QUANTIZERS, ROUNDING_ALIKE
-from ...ops.weights import permuted
+from ....ir.dims.expressions import Dim, at_least, product
+from ....ir.graph.op import Op
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.axis_maps import AxisMap, Labels, Layout, axis_map
+from ....ir.ops.axis_maps.maps import map_key
+from ....ir.ops.base.axes import inverse, moves_only_ones, permutation
+from ....ir.ops.base.reshape_plan import reshape_plan
+from ....ir.ops.base.traits import MOVEMENT, QUANTIZERS, ROUNDING_ALIKE
+from ....ir.tensors.weights import permuted
+from ....ir.types.value_types import Shape, static
+from ...rewrite.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 

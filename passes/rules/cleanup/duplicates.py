@@ -5,14 +5,16 @@ from __future__ import annotations
 import struct
 from collections.abc import Hashable, Iterator
 
-from ....ir.attributes import REGION_KINDS, Attribute, Kind
-from ....ir.core import ABSENT, Op, Region, Value
-from ....ir.recipe import Recipe
-from ....ir.tensor import CHUNK, SMALL, Tensor
-from ...ops.effects import is_deterministic
-from ...ops.history import NUMPY_BROADCASTING
-from ...ops.quantizers import is_quantizer
-from ...ops.traits import COMMUTATIVE
+from ....ir.analysis.quantizers import is_quantizer
+from ....ir.graph.attributes import REGION_KINDS, Attribute, Kind
+from ....ir.graph.op import Op
+from ....ir.graph.region import Region
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.effects import is_deterministic
+from ....ir.ops.base.history import NUMPY_BROADCASTING
+from ....ir.ops.base.traits import COMMUTATIVE
+from ....ir.tensors.recipe import Recipe
+from ....ir.tensors.tensor import CHUNK, SMALL, Tensor
 from ...rewrite.rewriter import Rewriter
 from ...rule import REGION, rule
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 
-from ....ir.core import ABSENT, Op, Value
-from ....ir.dtypes import INTEGER_RANGES
-from ...ops.axes import broadcasts_into, same_type
-from ...ops.constants import number
-from ...ops.effects import is_inference_dropout
-from ...ops.history import NUMPY_BROADCASTING
-from ...ops.traits import COMMUTATIVE
+from ....ir.graph.op import Op
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.axes import broadcasts_into, same_type
+from ....ir.ops.base.constants import number
+from ....ir.ops.base.effects import is_inference_dropout
+from ....ir.ops.base.history import NUMPY_BROADCASTING
+from ....ir.ops.base.traits import COMMUTATIVE
+from ....ir.types.dtypes import INTEGER_RANGES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....ir.analysis.capture import reads
-from ....ir.analysis.control import trip_count
-from ....ir.core import ABSENT, Op, Value
-from ....ir.dtypes import Array
 from ....ir.errors import Error
-from ....ir.tensor import Tensor
-from ...folding.evaluation import Evaluation, is_used
-from ...folding.fold import commit, entry_for
-from ...folding.intervals import is_unrounded
-from ...folding.limits import MAX_INTERMEDIATE_BYTES, ledger_of
-from ...folding.table import Refusal, require
-from ...ops.control import Iteration, Rows, scan_directions
-from ...ops.traits import QUANTIZERS
+from ....ir.graph.captures import reads
+from ....ir.graph.control import Iteration, Rows, scan_directions, trip_count
+from ....ir.graph.op import Op
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.kernels import Refusal, require
+from ....ir.ops.base.traits import QUANTIZERS
+from ....ir.tensors.tensor import Tensor
+from ....ir.types.dtypes import Array
 from ...rewrite.review import BEFORE_STEP, IN_EXACT_MODE
 from ...rewrite.rewriter import Rewriter
 from ...rewrite.trips import Trips
 from ...rule import rule
+from ..fold.constants import commit, entry_for
+from ..fold.evaluation import Evaluation, is_used
+from ..fold.intervals import is_unrounded
+from ..fold.limits import MAX_INTERMEDIATE_BYTES, ledger_of
 
 # How many ops may be evaluated for one loop, and for all loops of a run together.
 MAX_LOOP_OPS, MAX_RUN_OPS = 4096, 16384

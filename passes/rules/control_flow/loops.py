@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....ir.analysis.capture import reads
-from ....ir.analysis.control import state_offsets, trip_count
-from ....ir.core import Op, Value
-from ....ir.dtypes import FLOATS, NATIVE, DType
-from ....ir.types import TensorType, declared_shape, static
-from ...inference.control import runs_once
-from ...ops.axes import broadcasts_into, permutation
-from ...ops.control import Iteration
-from ...ops.effects import is_deterministic
-from ...ops.portability import is_exotic
-from ...ops.traits import BROADCASTING, MEASURING, UNARY
+from ....ir.graph.captures import reads
+from ....ir.graph.control import Iteration, state_offsets, trip_count
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import broadcasts_into, permutation
+from ....ir.ops.base.effects import is_deterministic
+from ....ir.ops.base.traits import BROADCASTING, MEASURING, UNARY
+from ....ir.types.dtypes import FLOATS, NATIVE, DType
+from ....ir.types.value_types import TensorType, declared_shape, static
+from ...infer.regions import runs_once
+from ...rewrite.portability import is_exotic
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .branches import must_fail, splice

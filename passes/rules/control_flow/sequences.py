@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 
-from ....ir.core import ABSENT, Op, Value
-from ....ir.dtypes import DType
-from ....ir.types import SequenceType, TensorType, static, with_axis
-from ...ops.axes import op_axis, stated_axis
-from ...ops.reshaping import reshape_plan
+from ....ir.graph.op import Op
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.axes import op_axis, stated_axis
+from ....ir.ops.base.reshape_plan import reshape_plan
+from ....ir.types.dtypes import DType
+from ....ir.types.value_types import SequenceType, TensorType, static, with_axis
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 

@@ -9,11 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from ....ir.core import Op, Value
-from ....ir.dtypes import DType
-from ...ops.clip import Clip
-from ...ops.layers import GELU_CUBIC, GELU_SLOPE, hard_sigmoid_line
-from ...ops.portability import introduces
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.layers import GELU_CUBIC, GELU_SLOPE, hard_sigmoid_line
+from ....ir.ops.clip import Clip
+from ....ir.types.dtypes import DType
+from ...rewrite.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import off_by_default, rule
 from .formulas import (

@@ -6,15 +6,16 @@ import itertools
 import math
 from typing import NamedTuple
 
-from ....ir.core import Op, Value
-from ....ir.dtypes import DType
-from ....ir.types import static
-from ...ops.axes import broadcasts_into, last_two_swapped, normal_axes, permutation, stated_axis
-from ...ops.building import cast
-from ...ops.constants import number
-from ...ops.layers import SWAP_HEADS
-from ...ops.portability import introduces
-from ...ops.positive import is_filled
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import broadcasts_into, last_two_swapped, normal_axes, permutation, stated_axis
+from ....ir.ops.base.constants import number
+from ....ir.ops.base.construction import cast
+from ....ir.ops.base.layers import SWAP_HEADS
+from ....ir.ops.base.positive import is_filled
+from ....ir.types.dtypes import DType
+from ....ir.types.value_types import static
+from ...rewrite.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .attention_assumptions import NO_EMPTY_TENSOR, NO_MASKED_NAN, Assumptions

@@ -17,12 +17,12 @@ from collections.abc import Hashable, Sequence
 import attrs
 import numpy as np
 
-from ....ir.arithmetic import at_least
-from ....ir.core import Op, Value
-from ....ir.dims import Dim
-from ....ir.dtypes import INTEGER_RANGES, DType
-from ...ops.constants import number
-from ...ops.traits import SELECTIONS
+from ....ir.dims.expressions import Dim, at_least
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.constants import number
+from ....ir.ops.base.traits import SELECTIONS
+from ....ir.types.dtypes import INTEGER_RANGES, DType
 from ...rewrite.rewriter import Rewriter
 from .layouts import size_ops, sizes_of
 from .triangles import triangle

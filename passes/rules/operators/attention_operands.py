@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from ....ir.arithmetic import at_least
-from ....ir.core import ABSENT, Op, Value
-from ....ir.dims import Dim
-from ....ir.dtypes import DType
-from ...ops.axes import op_axis, permutation
-from ...ops.axis_maps import axis_map
-from ...ops.building import cast
-from ...ops.layers import SWAP_HEADS
-from ...ops.traits import RESHAPES
+from ....ir.dims.expressions import Dim, at_least
+from ....ir.graph.op import Op
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.axis_maps import axis_map
+from ....ir.ops.base.axes import op_axis, permutation
+from ....ir.ops.base.construction import cast
+from ....ir.ops.base.layers import SWAP_HEADS
+from ....ir.ops.base.traits import RESHAPES
+from ....ir.types.dtypes import DType
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .attention_masks import causal_diagonal

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ....ir.core import Op, Value
-from ....ir.dtypes import DType
-from ...ops.axes import last_two_swapped
-from ...ops.portability import introduces
-from ...ops.traits import BROADCASTING, RESHAPES
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import last_two_swapped
+from ....ir.ops.base.traits import BROADCASTING, RESHAPES
+from ....ir.types.dtypes import DType
+from ...rewrite.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .attention import attention

@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....ir.core import Op, Value
-from ....ir.dtypes import DType
-from ...ops.axes import broadcasts_into
-from ...ops.constants import number
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import broadcasts_into
+from ....ir.ops.base.constants import number
+from ....ir.types.dtypes import DType
 from ...rewrite.rewriter import Rewriter
 
 # Decomposed operators are shallow, and a limit keeps matching linear in the size of the graph.

@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ....ir.core import Value
-from ....ir.dims import product
-from ....ir.dtypes import DType
-from ....ir.types import Shape
-from ...ops.axes import merged_runs, permutation
-from ...ops.traits import RESHAPES
+from ....ir.dims.expressions import product
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import merged_runs, permutation
+from ....ir.ops.base.traits import RESHAPES
+from ....ir.types.dtypes import DType
+from ....ir.types.value_types import Shape
 from ...rewrite.rewriter import Rewriter
 from .formulas import is_safe_factor, scaled
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ....ir.core import Op, Value
-from ....ir.dims import product as size_of
-from ....ir.types import static, with_rank
-from ...ops.axes import reduced_axes
+from ....ir.dims.expressions import product as size_of
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import reduced_axes
+from ....ir.types.value_types import static, with_rank
 from .formulas import Product, is_about, product, products_around, scalar, scaled, squared
 
 

@@ -6,18 +6,19 @@ import math
 
 import numpy as np
 
-from ....ir.core import Op, Value
-from ....ir.dtypes import DType
-from ....ir.types import static
-from ...ops.axes import either_order, op_axis, reduced_axes
-from ...ops.clip import Clip
-from ...ops.constants import number
-from ...ops.history import ONE_AXIS_SINCE
-from ...ops.portability import introduces
-from ...ops.positive import is_positive
-from ...ops.quirks import is_model_input
-from ...ops.traits import RESHAPES
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import either_order, op_axis, reduced_axes
+from ....ir.ops.base.constants import number
+from ....ir.ops.base.history import ONE_AXIS_SINCE
+from ....ir.ops.base.positive import is_positive
+from ....ir.ops.base.quirks import is_model_input
+from ....ir.ops.base.traits import RESHAPES
+from ....ir.ops.clip import Clip
+from ....ir.types.dtypes import DType
+from ....ir.types.value_types import static
 from ...rewrite.patterns import P, rewrites
+from ...rewrite.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .formulas import build_before, replace_result, scalar

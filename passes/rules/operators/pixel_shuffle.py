@@ -6,15 +6,16 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from ....ir.core import Op, Value
-from ....ir.dims import Dim, product
-from ....ir.dtypes import DType
-from ....ir.types import Shape
-from ...ops.axes import op_axis, permutation
-from ...ops.layers import BLOCK_PERMS
-from ...ops.positive import is_positive
-from ...ops.reshape import Reshape
-from ...ops.slice import Slice
+from ....ir.dims.expressions import Dim, product
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import op_axis, permutation
+from ....ir.ops.base.layers import BLOCK_PERMS
+from ....ir.ops.base.positive import is_positive
+from ....ir.ops.reshape import Reshape
+from ....ir.ops.slice import Slice
+from ....ir.types.dtypes import DType
+from ....ir.types.value_types import Shape
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule

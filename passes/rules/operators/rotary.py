@@ -6,11 +6,12 @@ rotations that share a pair of tables are fused together, and only if that remov
 
 from __future__ import annotations
 
-from ....ir.core import Op, Value
-from ....ir.dtypes import DType
-from ....ir.types import Shape
-from ...ops.portability import introduces
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.types.dtypes import DType
+from ....ir.types.value_types import Shape
 from ...rewrite.patterns import P, rewrites
+from ...rewrite.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .formulas import build_before, position, replace_result

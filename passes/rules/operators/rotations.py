@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....ir.core import Op, Value
-from ....ir.types import static
-from ...ops.axes import either_order, normal_axes, op_axis, permutation, stated_axis
-from ...ops.slice import Slice
-from ...ops.traits import RESHAPES, UNARY
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import either_order, normal_axes, op_axis, permutation, stated_axis
+from ....ir.ops.base.traits import RESHAPES, UNARY
+from ....ir.ops.slice import Slice
+from ....ir.types.value_types import static
 from .formulas import scaled
 
 _MAX_STEPS = 12

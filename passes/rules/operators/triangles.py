@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....ir.arithmetic import bounds
-from ....ir.core import ABSENT, Op, Value
-from ....ir.dims import MAX_SIZE, Dim
-from ....ir.dtypes import NATIVE, Array, DType
-from ...ops.constants import uniform
-from ...ops.ramps import broadcast_ramp, summed
-from ...ops.traits import RESHAPES
+from ....ir.analysis.ramps import broadcast_ramp, summed
+from ....ir.dims.expressions import MAX_SIZE, Dim, bounds
+from ....ir.graph.op import Op
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.constants import uniform
+from ....ir.ops.base.traits import RESHAPES
+from ....ir.types.dtypes import NATIVE, Array, DType
 
 _DEPTH = 16
 # Larger constants are not read.

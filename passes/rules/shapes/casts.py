@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....ir.core import Op, Value
-from ....ir.dtypes import FLOATS, INTEGER_RANGES, INTEGERS, NATIVE, DType
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.types.dtypes import FLOATS, INTEGER_RANGES, INTEGERS, NATIVE, DType
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule

@@ -6,10 +6,11 @@ import math
 
 import numpy as np
 
-from ....ir.core import Op, Value
-from ....ir.types import static
-from ...ops.axes import normal_axes, op_axis, section_of
-from ...ops.slice import Slice
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import normal_axes, op_axis, section_of
+from ....ir.ops.slice import Slice
+from ....ir.types.value_types import static
 from ...rewrite.rewriter import Rewriter
 from ...rule import off_by_default, rule
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from ....ir.arithmetic import at_least
-from ....ir.core import Op, Value, store
-from ....ir.dims import product
-from ....ir.types import Shape, TensorType
-from ...ops.axes import op_axis
-from ...ops.history import ALLOW_ZERO_SINCE, SLICE_OPERANDS_SINCE
-from ...ops.positive import is_positive
-from ...ops.ramps import Ramp, coordinates, counting, ramp, summed
-from ...ops.reshaping import reshape_plan
-from ...ops.traits import RESHAPES
+from ....ir.analysis.ramps import Ramp, coordinates, counting, ramp, summed
+from ....ir.dims.expressions import at_least, product
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value, store
+from ....ir.ops.base.axes import op_axis
+from ....ir.ops.base.history import ALLOW_ZERO_SINCE, SLICE_OPERANDS_SINCE
+from ....ir.ops.base.positive import is_positive
+from ....ir.ops.base.reshape_plan import reshape_plan
+from ....ir.ops.base.traits import RESHAPES
+from ....ir.types.value_types import Shape, TensorType
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from ....ir.arithmetic import at_least
-from ....ir.core import Op, Value
-from ...ops.axes import last_two_swapped
-from ...ops.reshape import Reshape
+from ....ir.dims.expressions import at_least
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import last_two_swapped
+from ....ir.ops.reshape import Reshape
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 

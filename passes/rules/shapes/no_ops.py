@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from ....ir.core import TRACKED_TYPES, Op, Value
-from ....ir.dtypes import NATIVE, DType
-from ....ir.types import Shape, static, with_rank
-from ...inference.elementwise import broadcast_shapes
-from ...ops.axes import reduced_axes, same_type, stated_axis
-from ...ops.constants import number
-from ...ops.pad import Pad
-from ...ops.positive import is_filled
-from ...ops.resize import RESIZES, Resize
-from ...ops.slice import Slice
-from ...ops.traits import BROADCASTING, RESHAPES
+from ....ir.graph.op import Op
+from ....ir.graph.value import TRACKED_TYPES, Value
+from ....ir.ops.base.axes import reduced_axes, same_type, stated_axis
+from ....ir.ops.base.constants import number
+from ....ir.ops.base.facts import broadcast_shapes
+from ....ir.ops.base.positive import is_filled
+from ....ir.ops.base.traits import BROADCASTING, RESHAPES
+from ....ir.ops.pad import Pad
+from ....ir.ops.resize import RESIZES, Resize
+from ....ir.ops.slice import Slice
+from ....ir.types.dtypes import NATIVE, DType
+from ....ir.types.value_types import Shape, static, with_rank
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule

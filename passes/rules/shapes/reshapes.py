@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from ....ir.core import Op, Value
-from ....ir.types import static
-from ...ops.axes import moves_only_ones, permutation
-from ...ops.history import ALLOW_ZERO_SINCE
-from ...ops.reshape import Reshape
-from ...ops.reshaping import constant_target, reshape_plan
-from ...ops.traits import RESHAPES
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import moves_only_ones, permutation
+from ....ir.ops.base.history import ALLOW_ZERO_SINCE
+from ....ir.ops.base.reshape_plan import constant_target, reshape_plan
+from ....ir.ops.base.traits import RESHAPES
+from ....ir.ops.reshape import Reshape
+from ....ir.types.value_types import static
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....ir.arithmetic import exact_quotient
-from ....ir.core import Op, Value
-from ...ops.portability import introduces
-from ...ops.resize import Resize
+from ....ir.dims.expressions import exact_quotient
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.resize import Resize
+from ...rewrite.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from ....ir.arithmetic import at_least
-from ....ir.core import Op, Value
-from ....ir.dims import INT64_MAX, MAX_SIZE, Dim
-from ....ir.dtypes import DType
-from ....ir.types import static, with_axis
-from ...ops.axes import normal_axes, op_axis, stated_axis
-from ...ops.building import sliced
-from ...ops.pad import Pad
-from ...ops.slice import AxisSlice, Run, Slice
-from ...ops.traits import RESHAPES
+from ....ir.dims.expressions import INT64_MAX, MAX_SIZE, Dim, at_least
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import normal_axes, op_axis, stated_axis
+from ....ir.ops.base.traits import RESHAPES
+from ....ir.ops.pad import Pad
+from ....ir.ops.slice import AxisSlice, Run, Slice, sliced
+from ....ir.types.dtypes import DType
+from ....ir.types.value_types import static, with_axis
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule

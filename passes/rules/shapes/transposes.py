@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from ....ir.core import Op, Value
-from ...ops.axes import inverse, merged_runs, permutation
-from ...ops.building import transposed
-from ...ops.reshaping import reshape_plan
-from ...ops.traits import RESHAPES
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import inverse, merged_runs, permutation
+from ....ir.ops.base.construction import transposed
+from ....ir.ops.base.reshape_plan import reshape_plan
+from ....ir.ops.base.traits import RESHAPES
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from ....ir.arithmetic import at_least
-from ....ir.core import ABSENT, Op, Value
-from ....ir.dtypes import IEEE_FLOATS
-from ...affine.edits import can_replace
-from ...affine.into_layers import is_matrix_product
-from ...ops.axes import broadcasts_into, permutation
-from ...ops.building import rebuild
-from ...ops.history import NUMPY_BROADCASTING
-from ...ops.portability import introduces
-from ...ops.reshaping import reshape_plan
-from ...ops.traits import RESHAPES
-from ...ops.weights import permuted
+from ....ir.dims.expressions import at_least
+from ....ir.graph.op import Op
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.axes import broadcasts_into, permutation
+from ....ir.ops.base.construction import rebuild
+from ....ir.ops.base.history import NUMPY_BROADCASTING
+from ....ir.ops.base.reshape_plan import reshape_plan
+from ....ir.ops.base.traits import RESHAPES
+from ....ir.tensors.weights import permuted
+from ....ir.types.dtypes import IEEE_FLOATS
 from ...rewrite.patterns import P, rewrites
+from ...rewrite.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
+from .affine.edits import can_replace
+from .affine.into_layers import is_matrix_product
 
 
 @introduces("broadcast addend")

@@ -9,19 +9,20 @@ from __future__ import annotations
 
 import math
 
-from ....ir.core import ABSENT, Op, Value
-from ....ir.dtypes import DType
-from ...affine.growth import can_rescale
-from ...affine.into_producers import absorb_upstream
-from ...affine.into_users import absorb_downstream
-from ...affine.maps import AFFINE_KINDS, Affine, as_affine
-from ...ops.constants import number
-from ...ops.history import NUMPY_BROADCASTING
-from ...ops.layers import hard_sigmoid_line
-from ...ops.portability import introduces
+from ....ir.graph.op import Op
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.constants import number
+from ....ir.ops.base.history import NUMPY_BROADCASTING
+from ....ir.ops.base.layers import hard_sigmoid_line
+from ....ir.types.dtypes import DType
 from ...rewrite.patterns import P, rewrites
+from ...rewrite.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
+from .affine.growth import can_rescale
+from .affine.into_producers import absorb_upstream
+from .affine.into_users import absorb_downstream
+from .affine.maps import AFFINE_KINDS, Affine, as_affine
 
 # The operands that are zero when they are left out.
 _ZERO_BY_DEFAULT = {

@@ -6,17 +6,17 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ....ir.arithmetic import at_least
-from ....ir.core import Op, Value
-from ....ir.dims import product
-from ....ir.dtypes import DType
-from ....ir.types import Shape, with_rank
-from ...ops.axes import last_two_swapped, permutation
-from ...ops.history import ALLOW_ZERO_SINCE
-from ...ops.quantizers import is_quantized
-from ...ops.repeat import Repeat
-from ...ops.reshaping import Reshaper, reshape_plan
-from ...ops.traits import BROADCASTING, UNARY
+from ....ir.analysis.quantizers import is_quantized
+from ....ir.analysis.repeats import Repeat
+from ....ir.dims.expressions import at_least, product
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.base.axes import last_two_swapped, permutation
+from ....ir.ops.base.history import ALLOW_ZERO_SINCE
+from ....ir.ops.base.reshape_plan import Reshaper, reshape_plan
+from ....ir.ops.base.traits import BROADCASTING, UNARY
+from ....ir.types.dtypes import DType
+from ....ir.types.value_types import Shape, with_rank
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from ..operators.formulas import build_before, replace_result, scaled

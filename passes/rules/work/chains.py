@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import attrs
 
-from ....ir.arithmetic import at_least
-from ....ir.core import ABSENT, Op, Value, store
-from ....ir.types import TensorType, with_axis
-from ...ops.axis_maps import axis_map
-from ...ops.building import rebuild
-from ...ops.history import NUMPY_BROADCASTING
-from ...ops.traits import RESHAPES
+from ....ir.dims.expressions import at_least
+from ....ir.graph.op import Op
+from ....ir.graph.value import ABSENT, Value, store
+from ....ir.ops.axis_maps import axis_map
+from ....ir.ops.base.construction import rebuild
+from ....ir.ops.base.history import NUMPY_BROADCASTING
+from ....ir.ops.base.traits import RESHAPES
+from ....ir.types.value_types import TensorType, with_axis
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .linear_maps import LINEAR_KINDS, LinearMap, addend_of, affine_of, build_layer, layer_of, private_op

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....ir.core import Op, Value
-from ....ir.dims import MAX_SIZE, Dim
-from ...ops.axes import op_axis, sections
-from ...ops.axis_maps import AxisMap, axis_map
-from ...ops.axis_maps.layers import attention
-from ...ops.axis_maps.maps import Rebuild
-from ...ops.quantizers import is_quantized
-from ...ops.traits import RESHAPES
+from ....ir.analysis.quantizers import is_quantized
+from ....ir.dims.expressions import MAX_SIZE, Dim
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.axis_maps import AxisMap, axis_map
+from ....ir.ops.axis_maps.layers import attention
+from ....ir.ops.axis_maps.maps import Rebuild
+from ....ir.ops.base.axes import op_axis, sections
+from ....ir.ops.base.traits import RESHAPES
 from .parts import Cut, Merged, Part, Picked, Positions, Span
 from .selectors import Selection, selection
 

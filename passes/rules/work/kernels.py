@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 import attrs
 import numpy as np
 
-from ....ir import windows
-from ....ir.dtypes import Array, DType
-from ....ir.recipe import PIECE
-from ....ir.tensor import Tensor
+from ....ir.tensors import windows
+from ....ir.tensors.recipe import PIECE
+from ....ir.tensors.tensor import Tensor
+from ....ir.types.dtypes import Array, DType
 
 # A factor that is smaller than its product by this much is cheap to read again for each piece.
 _THIN = 4

@@ -9,17 +9,18 @@ from typing import Any
 import attrs
 import numpy as np
 
-from ....ir import windows
-from ....ir.core import ABSENT, Op, Value
-from ....ir.dtypes import WIDE_FLOATS, Array
-from ....ir.tensor import SMALL
-from ...affine.cancellation import can_cancel
-from ...affine.edits import WEIGHTS_OVER_BUDGET
-from ...affine.maps import AFFINE_KINDS, Affine, as_affine, coefficients, is_within_range
-from ...ops.axes import broadcasts_into
-from ...ops.quantizers import is_quantized
-from ...ops.sliding_window import SlidingWindow
+from ....ir.analysis.quantizers import is_quantized
+from ....ir.graph.op import Op
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.axes import broadcasts_into
+from ....ir.ops.windows import SlidingWindow
+from ....ir.tensors import windows
+from ....ir.tensors.tensor import SMALL
+from ....ir.types.dtypes import WIDE_FLOATS, Array
 from ...rewrite.rewriter import Rewriter
+from ..weights.affine.cancellation import can_cancel
+from ..weights.affine.edits import WEIGHTS_OVER_BUDGET
+from ..weights.affine.maps import AFFINE_KINDS, Affine, as_affine, coefficients, is_within_range
 from .kernels import Kernel
 
 # The layers that `layer_of` reads.

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....ir.core import ABSENT, Op, Value
-from ....ir.dtypes import DType
-from ....ir.tensor import Tensor
-from ...ops.axes import either_order, stated_axis
-from ...ops.weights import concatenated
+from ....ir.graph.op import Op
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.axes import either_order, stated_axis
+from ....ir.tensors.tensor import Tensor
+from ....ir.tensors.weights import concatenated
+from ....ir.types.dtypes import DType
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .linear_maps import addend_of, layer_of

@@ -8,17 +8,18 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from ....ir.core import ABSENT, Op, Value
-from ....ir.dtypes import WIDE_FLOATS
-from ...affine.cancellation import can_defer
-from ...affine.growth import spreads
-from ...affine.maps import Affine
-from ...ops.axes import same_type
-from ...ops.history import NUMPY_BROADCASTING
-from ...ops.quantizers import is_quantized
-from ...ops.sliding_window import SlidingWindow
+from ....ir.analysis.quantizers import is_quantized
+from ....ir.graph.op import Op
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.axes import same_type
+from ....ir.ops.base.history import NUMPY_BROADCASTING
+from ....ir.ops.windows import SlidingWindow
+from ....ir.types.dtypes import WIDE_FLOATS
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
+from ..weights.affine.cancellation import can_defer
+from ..weights.affine.growth import spreads
+from ..weights.affine.maps import Affine
 from .linear_maps import (
     LINEAR_KINDS,
     LinearMap,

@@ -7,13 +7,13 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from ....ir.builder import Builder
-from ....ir.core import Value
-from ....ir.dims import INT64_MAX, MAX_SIZE, Dim, product
-from ....ir.dtypes import Array, DType
-from ....ir.types import with_axis
-from ...ops.history import SLICE_OPERANDS_SINCE
-from ...ops.slice import AxisSlice
+from ....ir.dims.expressions import INT64_MAX, MAX_SIZE, Dim, product
+from ....ir.graph.builder import Builder
+from ....ir.graph.value import Value
+from ....ir.ops.base.history import SLICE_OPERANDS_SINCE
+from ....ir.ops.slice import AxisSlice
+from ....ir.types.dtypes import Array, DType
+from ....ir.types.value_types import with_axis
 
 
 @attrs.frozen

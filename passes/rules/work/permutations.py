@@ -7,21 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....ir.core import Op, Value
-from ....ir.dims import product
-from ....ir.dtypes import WIDE_FLOATS, Array
-from ....ir.types import static
-from ...affine.edits import can_replace
-from ...ops.axes import normal_axes, op_axis, permutation, section_of
-from ...ops.axis_maps import axis_map
-from ...ops.building import rebuild
-from ...ops.history import NUMPY_BROADCASTING
-from ...ops.quantizers import is_quantized
-from ...ops.slice import Slice
-from ...ops.traits import RESHAPES
-from ...ops.weights import taken
+from ....ir.analysis.quantizers import is_quantized
+from ....ir.dims.expressions import product
+from ....ir.graph.op import Op
+from ....ir.graph.value import Value
+from ....ir.ops.axis_maps import axis_map
+from ....ir.ops.base.axes import normal_axes, op_axis, permutation, section_of
+from ....ir.ops.base.construction import rebuild
+from ....ir.ops.base.history import NUMPY_BROADCASTING
+from ....ir.ops.base.traits import RESHAPES
+from ....ir.ops.slice import Slice
+from ....ir.tensors.weights import taken
+from ....ir.types.dtypes import WIDE_FLOATS, Array
+from ....ir.types.value_types import static
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
+from ..weights.affine.edits import can_replace
 from .linear_maps import is_transposed, kernel_of, private_op
 
 _MAX_CHANNELS = 1 << 16

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ....ir.core import Op
-from ....ir.dtypes import DType
-from ....ir.tensor import Tensor
-from ....ir.types import Shape, with_axis
-from ...ops.axis_maps import AxisMap, axis_map
-from ...ops.traits import LAYERS
+from ....ir.graph.op import Op
+from ....ir.ops.axis_maps import AxisMap, axis_map
+from ....ir.ops.base.traits import LAYERS
+from ....ir.tensors.tensor import Tensor
+from ....ir.types.dtypes import DType
+from ....ir.types.value_types import Shape, with_axis
 
 QUANTIZED = "runtimes expect the quantizers to stay next to these ops"
 

@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....ir.arithmetic import at_least
-from ....ir.builder import Builder
-from ....ir.core import ABSENT, Op, Value
-from ....ir.dims import Dim
-from ....ir.dtypes import Array
-from ....ir.types import static
-from ...ops.axes import normal_axes, sections, stated_axis
-from ...ops.building import sliced
-from ...ops.slice import Slice
+from ....ir.dims.expressions import Dim, at_least
+from ....ir.graph.builder import Builder
+from ....ir.graph.op import Op
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.axes import normal_axes, sections, stated_axis
+from ....ir.ops.slice import Slice, sliced
+from ....ir.types.dtypes import Array
+from ....ir.types.value_types import static
 from .parts import Picked, Plain, Positions, Span
 
 SELECTORS = ("Slice", "Gather", "Split")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from ....ir.analysis.products import multiply_adds
-from ....ir.core import ABSENT, Op, Value
-from ....ir.tensor import Tensor
-from ...ops.traits import RESHAPES, ROUNDING_ALIKE
-from ...ops.weights import taken
+from ....ir.graph.op import Op
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.traits import RESHAPES, ROUNDING_ALIKE
+from ....ir.tensors.tensor import Tensor
+from ....ir.tensors.weights import taken
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .demand import Demand

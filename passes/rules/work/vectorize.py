@@ -4,22 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from ....ir.analysis.control import trip_count
-from ....ir.arithmetic import at_most
-from ....ir.builder import Builder
-from ....ir.core import ABSENT, Op, Region, Value
-from ....ir.dims import Dim, total
-from ....ir.types import declared_shape, static
-from ...inference.control import runs_once
-from ...ops.axes import normal_axes, op_axis
-from ...ops.axis_maps import ADDED, AxisMap, axis_map
-from ...ops.axis_maps.maps import Rebuild
-from ...ops.building import reversed_along, transposed
-from ...ops.control import Iteration, Rows, scan_directions
-from ...ops.effects import is_deterministic
-from ...ops.history import SLICE_OPERANDS_SINCE
-from ...ops.reshaping import reshape_plan
-from ...ops.traits import LAYERS
+from ....ir.dims.expressions import Dim, total
+from ....ir.dims.proofs import at_most
+from ....ir.graph.builder import Builder
+from ....ir.graph.control import Iteration, Rows, scan_directions, trip_count
+from ....ir.graph.op import Op
+from ....ir.graph.region import Region
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.axis_maps import ADDED, AxisMap, axis_map
+from ....ir.ops.axis_maps.maps import Rebuild
+from ....ir.ops.base.axes import normal_axes, op_axis
+from ....ir.ops.base.construction import reversed_along, transposed
+from ....ir.ops.base.effects import is_deterministic
+from ....ir.ops.base.history import SLICE_OPERANDS_SINCE
+from ....ir.ops.base.reshape_plan import reshape_plan
+from ....ir.ops.base.traits import LAYERS
+from ....ir.types.value_types import declared_shape, static
+from ...infer.regions import runs_once
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .pointwise import varies

@@ -5,8 +5,8 @@ import pytest
 from harness import op_types, parse
 
 import onnxlathe
-from onnxlathe.passes.ops.restrictions import Restrictions
 from onnxlathe.passes.options import Options
+from onnxlathe.passes.rewrite.restrictions import Restrictions
 from onnxlathe.passes.rewrite.review import Review
 from onnxlathe.passes.rewrite.run import Run
 from onnxlathe.passes.rewrite.worklist import Worklist

@@ -2,7 +2,7 @@ import pytest
 from harness import MAX, check, fired_on_malformed, in_branch, typed, untyped
 from layer_models import across_branch, model
 
-from onnxlathe.passes.ops.slice import AxisSlice
+from onnxlathe.ir.ops.slice import AxisSlice
 
 
 @pytest.mark.parametrize(

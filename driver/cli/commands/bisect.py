@@ -1,0 +1,87 @@
+"""`onnxlathe bisect IN`."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from pathlib import Path
+
+import attrs
+
+from ...debug import Culprit, bisect
+from ...debug.search.bisection import inputs_path
+from ...frontend.loader import load
+from ...ir.errors import printable
+from ...ir.graph.module import Module, files_read
+from ...passes.observer import Observer, Rewrite
+from .. import settings
+from ..terminal import Bar, print_json
+
+
+class _Guard(Observer):
+    """Keeps the reproducer off the files that the run reads, to which a plugin adds by inlining a model."""
+
+    def __init__(self, args: argparse.Namespace, path: str) -> None:
+        self._given = [*(args.test_data or ()), *(args.plugin or ()), *(args.custom_ops or ())]
+        self._path, self._borrowed = path, 0
+
+    def check(self, module: Module) -> None:
+        needed = [*(file.path for file in files_read(module)), *self._given]
+        for written in (self._path, inputs_path(self._path)):
+            settings.refuse_overwrite(written, "the reproducer", needed)
+
+    def rewritten(self, rewrite: Rewrite, module: Module) -> None:
+        if len(module.borrowed) != self._borrowed:
+            self._borrowed = len(module.borrowed)
+            self.check(module)
+
+
+def run(args: argparse.Namespace) -> int:
+    module = load(args.input)
+    path = args.output or f"{Path(args.input).stem}.repro.onnx"
+    guard = _Guard(args, path)
+    guard.check(module)
+    options = settings.options(args, module)
+    with Bar(True) as bar:
+        bar.begin("bisecting")
+        culprit = bisect(
+            args.input,
+            reproducer=path,
+            test_data=args.test_data,
+            rtol=args.rtol,
+            atol=args.atol,
+            custom_ops=args.custom_ops,
+            command=args.judge,
+            observers=[guard],
+            **options,
+        )
+    if args.json:
+        print_json({"input": args.input, "culprit": culprit and attrs.asdict(culprit)})
+    elif culprit is None:
+        judge = "check" if args.judge is None else "command"
+        print(f"The {judge} passes after all rewrites, so there is nothing to find.")
+    else:
+        print(culprit, *map(printable, _advice(args, culprit)), sep="\n")
+    return int(culprit is not None)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _advice(args: argparse.Namespace, culprit: Culprit) -> list[str]:
+    if culprit.reproducer is None or culprit.rule is None:
+        return []
+    words = ["onnxlathe"] if args.judge is None else ["onnxlathe", "bisect"]
+    words += [culprit.reproducer, "--passes", culprit.rule]
+    words += [_flag(name) for name in ("exact", "float16") if getattr(args, name)]
+    for name in ("enable", "plugin", "custom_ops"):
+        words += [word for each in getattr(args, name) or () for word in (_flag(name), each)]
+    for name in ("value_info", "size_threshold", "rtol", "atol"):
+        if getattr(args, name) is not None:
+            words += [_flag(name), str(getattr(args, name))]
+    words += ["--check"] if args.judge is None else ["--command", args.judge]
+    words += ["--test-data", culprit.test_data] if culprit.test_data else []
+    if culprit.reproduces:
+        return [f"Reproduce it with: {shlex.join(words)}"]
+    return [f"The rewrite's ops, which pass on their own, are in {culprit.reproducer}: {shlex.join(words)}"]

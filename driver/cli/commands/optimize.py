@@ -1,0 +1,153 @@
+"""`onnxlathe IN OUT`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from ...api import optimize
+from ...backend.files import check_destination, chosen_data_path, write_files
+from ...frontend.loader import load
+from ...ir.errors import RuleError, printable
+from ...ir.graph.module import Module
+from ...ir.graph.value import ABSENT, TRACKED_TYPES
+from ...passes.manager import PassManager
+from ...passes.options import Options
+from ...passes.pipeline import SETTLE, SETTLE_DOC, available
+from ...passes.rewrite.run import RuleFailure
+from ...passes.rule import Pass, Rule
+from ...tables import plural, table
+from .. import settings
+from ..costs import MultiplyAdds
+from ..observers import AssumptionLog, Watchers
+from ..plugins import load_plugins
+from ..summary import comparison, figures
+from ..terminal import Bar, print_json
+
+if TYPE_CHECKING:
+    from ...debug import Verdict
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.list_passes:
+        return _list_passes(args)
+    start, destination = time.perf_counter(), args.destination
+    module = load(args.input)
+    if destination is not None:
+        check_destination(destination)
+        if args.data_file is not None:
+            needed = [*(args.test_data or ()), *(args.plugin or ()), *(args.custom_ops or ()), args.report]
+            data_path = chosen_data_path(module, destination, args.data_file)
+            settings.refuse_overwrite(data_path, "the data file", needed)
+    options = settings.options(args, module) | {"verify_each": args.verify_each}
+    watchers, before = Watchers(args, module, options), figures(module, module.source_size)
+    written: list[str] = []
+    work = MultiplyAdds()
+    observers = list(watchers.observers)
+    if args.json or not args.quiet:
+        observers.append(work)
+    assumptions = AssumptionLog(is_passed_on=args.quiet and not args.json)
+    with assumptions, Bar(not args.quiet and not watchers.prints) as bar:
+        if bar.enabled:
+            bar.begin("optimizing", PassManager(module, Options.of(options)).stage_count)
+            observers.append(bar)
+        try:
+            optimize(module, observers=observers, **options)
+        except RuleFailure as failure:
+            raise RuleError(f"{failure}, or get a reproducer from `onnxlathe bisect`") from failure
+        verdict = _check(args, module, options, bar) if args.check else None
+        failed = verdict is not None and (not verdict if args.require_check else verdict.status == "failed")
+        watchers.write_report()
+        if destination is not None and not failed:
+            bar.begin("writing", module.source_size)
+            external = args.save_as_external_data or (False if args.inline_data else None)
+            written = write_files(module, destination, external, bar.advance, args.data_file)
+    after = figures(module, sum(map(os.path.getsize, written)) if written else None)
+    before["multiply_adds"], after["multiply_adds"] = work.before, work.after
+    seconds, hints = time.perf_counter() - start, _hints(module)
+    if args.json:
+        check = None if verdict is None else attrs.asdict(verdict)
+        head = {"input": args.input, "written": written, "seconds": round(seconds, 3), "check": check}
+        notes = {"assumptions": assumptions.lines, "hints": hints}
+        print_json(head | {"before": before, "after": after} | notes | watchers.data())
+    else:
+        lines = [] if verdict is None or failed else [f"Check: {verdict}"]
+        lines.append(f"Wrote {' and '.join(written) or 'nothing'} in {seconds:.2f} s.")
+        lines += [*assumptions.lines, *hints]
+        summary = [comparison(("Before", "After"), before, after), "\n".join(map(printable, lines))]
+        if parts := watchers.texts() + ([] if args.quiet else summary):
+            print("\n\n".join(parts), flush=True)
+    if verdict is not None:
+        _complain(args, verdict)
+    return int(failed)
+
+
+def _complain(args: argparse.Namespace, verdict: Verdict) -> None:
+    """Report anything other than a full pass, even with --quiet."""
+    if verdict.status == "failed":
+        remedy = "`onnxlathe bisect` with the same flags names the rewrite"
+        if verdict.output is not None and not args.exact:
+            remedy += ", and --exact rules out rounding"
+        print(f"onnxlathe: error: check {verdict}; {remedy}", file=sys.stderr)
+    elif not verdict and args.require_check:
+        print(f"onnxlathe: error: --require-check is not met: {printable(verdict.detail)}", file=sys.stderr)
+    elif args.quiet and (not verdict or verdict.skipped or verdict.amplifier):
+        print(f"onnxlathe: warning: {'check ' * bool(verdict)}{verdict}", file=sys.stderr)
+
+
+def _check(args: argparse.Namespace, module: Module, options: dict[str, Any], bar: Bar) -> Verdict:
+    from ...debug.compare.reference import Reference
+
+    bar.begin("checking")
+    # The destination's disk must hold the model anyway, and the temporary folder may be small.
+    scratch = None if args.destination is None else os.path.dirname(args.destination) or os.curdir
+    reference = Reference(args.input, args.test_data, args.rtol, args.atol, options, scratch, args.custom_ops)
+    return reference.judge(module)
+
+
+def _hints(module: Module) -> list[str]:
+    """Overridable initializers matter where they block the folding of an op, a shape or a normalization."""
+    graph = module.graph
+    defaults = {param for param in graph.params if param in graph.initializers}
+    blocking = any(
+        value.dtype in TRACKED_TYPES
+        or op.kind == "BatchNormalization"
+        or all(each is ABSENT or each.tensor is not None or each in defaults for each in op.operands)
+        for value in defaults
+        for op in value.users
+        if not op.is_terminator
+    )
+    hint = f"{plural(len(defaults), 'initializer')} can be overridden as inputs, which blocks folding"
+    return [f"{hint}; --freeze-initializers makes them constants."] if blocking else []
+
+
+def _list_passes(args: argparse.Namespace) -> int:
+    passes: list[dict[str, Any]] = [
+        _entry(each) | {"rules": [_entry(rule) | {"exact": rule.exact} for rule in each.rules]}
+        for each in [*available(Options.of(load_plugins(args.plugin or ()))), Pass(SETTLE, SETTLE_DOC)]
+    ]
+    if args.json:
+        print_json({"passes": passes})
+        return 0
+    rows = []
+    for each in passes:
+        rows += [_row("", each), *(_row("  ", rule) for rule in each["rules"])]
+    print(table("<<<", rows))
+    return 0
+
+
+def _entry(item: Pass | Rule) -> dict[str, Any]:
+    return {"name": item.name, "doc": item.doc, "off": item.off and attrs.asdict(item.off)}
+
+
+def _row(indent: str, entry: dict[str, Any]) -> tuple[str, str, str]:
+    marks, doc = ["exact"] * entry.get("exact", False), entry["doc"]
+    if off := entry["off"]:
+        marks.append("partly off" if off["partly"] else "off")
+        doc += f" (Needs --enable: {off['reason']})"
+    return indent + entry["name"], ", ".join(marks), doc

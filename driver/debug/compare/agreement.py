@@ -1,0 +1,118 @@
+"""Whether two outputs agree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...ir.types.dtypes import Array
+from ...tables import plural
+from ..runtime.narrow import widened
+from ..runtime.runner import arrays_in
+
+_RTOL, _NARROW_RTOL, _ATOL_AT_LEAST = 1e-4, 1e-2, 1e-6
+# Elements are compared this many at a time, since each takes several float64 temporaries.
+_PIECE = 1 << 20
+
+
+class Tolerance(NamedTuple):
+    """None is the default for an output's type and magnitude."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    # The default `atol` is `rtol` times this quantile of an output's magnitudes.
+    quantile: float = 0.9
+
+    def differ(self, want: Any, got: Any) -> tuple[str, float | None]:
+        """What is wrong with an output, if anything, and the largest difference."""
+        if structure(want) != structure(got):
+            return f"is {structure(got)[:80]} instead of {structure(want)[:80]}", None
+        largest = 0.0
+        for a, b in zip(arrays_in(want), arrays_in(got), strict=True):
+            if widened(a).dtype.kind not in "biufc":
+                if not np.array_equal(a, b):
+                    return f"has {np.count_nonzero(a != b):,} of {a.size:,} elements changed", None
+                continue
+            count, gap, is_finite = self._mismatches(a.ravel(), b.ravel())
+            largest = max(largest, gap)
+            if count:
+                where = f"in {count:,} of {plural(a.size, 'element')}"
+                if not is_finite:
+                    return f"differs {where}, with NaN or infinity on one side", None
+                return f"differs by up to {largest:.3g} {where}", largest
+        return "", largest
+
+    def _mismatches(self, want: Array, got: Array) -> tuple[int, float, bool]:
+        """How many elements are wrong, the largest finite difference, and whether theirs all are finite."""
+        default = _NARROW_RTOL if want.itemsize < 4 else _RTOL
+        rtol = default if self.rtol is None else self.rtol
+        want, got = widened(want), widened(got)
+        is_float, wide = want.dtype.kind in "fc", np.result_type(want, np.float64)
+        count, largest, is_finite = 0, 0.0, True
+        with np.errstate(all="ignore"):
+            atol = (
+                _scaled_atol(want, rtol, self.quantile)
+                if self.atol is None and is_float
+                else self.atol or 0.0
+            )
+            for start in range(0, want.size, _PIECE):
+                a, b = want[start : start + _PIECE], got[start : start + _PIECE]
+                x, y = a.astype(wide), b.astype(wide)
+                wrong = ~np.isclose(y, x, rtol, atol, equal_nan=True) if is_float else a != b
+                gaps = np.abs(x - y)
+                count += int(np.count_nonzero(wrong))
+                largest = max(largest, float(gaps.max(initial=0, where=np.isfinite(gaps))))
+                is_finite = is_finite and bool(np.isfinite(gaps[wrong]).all())
+        return count, largest, is_finite
+
+
+def pieces(*arrays: Array) -> Iterator[list[Array]]:
+    """The elements of real arrays of one size as float64, a piece at a time."""
+    flat = [array.ravel() for array in arrays]
+    for start in range(0, flat[0].size, _PIECE):
+        yield [widened(each[start : start + _PIECE]).astype(np.float64) for each in flat]
+
+
+def is_identical(want: Any, got: Any) -> bool:
+    """Whether all elements are equal, or NaN on both sides."""
+    if want is got:
+        return True
+    pairs = zip(map(widened, arrays_in(want)), map(widened, arrays_in(got)), strict=True)
+    return structure(want) == structure(got) and all(((a == b) | (a != a) & (b != b)).all() for a, b in pairs)
+
+
+def relative_error(want: Any, got: Any) -> float | None:
+    """The largest difference over the largest magnitude of `want`. None if that is no finite number."""
+    if structure(want) != structure(got):
+        return None
+    gap = scale = 0.0
+    for first, second in zip(arrays_in(want), arrays_in(got), strict=True):
+        if widened(first).dtype.kind not in "biuf":
+            return None
+        for a, b in pieces(first, second):
+            with np.errstate(all="ignore"):
+                gaps = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.abs(a - b))
+            if not np.isfinite(gaps).all():
+                return None
+            gap = max(gap, float(gaps.max()))
+            scale = max(scale, float(np.abs(a).max(initial=0, where=np.isfinite(a))))
+    error = gap / (scale or gap or 1.0)
+    return error if np.isfinite(error) else None
+
+
+def _scaled_atol(want: Array, rtol: float, quantile: float) -> float:
+    """An element near zero is often a difference of large ones, and has their rounding."""
+    magnitudes = np.abs(want[np.isfinite(want)].astype(np.result_type(want, np.float32), copy=False))
+    typical = float(np.quantile(magnitudes, quantile, overwrite_input=True)) if magnitudes.size else 0.0
+    return max(rtol * typical, _ATOL_AT_LEAST)
+
+
+def structure(output: Any) -> str:
+    """All of an output but its elements: a tensor, a sequence, a map, or an empty optional."""
+    if isinstance(output, list):
+        return f"[{', '.join(map(structure, output))}]"
+    if isinstance(output, dict):
+        return f"a map of {list(output)}"
+    return f"{output.dtype}{list(output.shape)}" if isinstance(output, np.ndarray) else type(output).__name__

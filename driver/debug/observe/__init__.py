@@ -1,0 +1,1 @@
+"""The observers of a run, and other views of a module."""

@@ -1,0 +1,129 @@
+"""The module after each pass, as text, as a diff or as an ONNX model."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TextIO
+
+from ...backend.encoder import Encoder
+from ...backend.layout import Layout, read_at_load
+from ...ir.errors import OptionError, SaveError, printable
+from ...ir.graph.module import Module, files_read
+from ...passes.observer import Observer, Rewrite
+from ...passes.pipeline import plain
+from ...tables import plural
+from .changes import History
+
+_log = logging.getLogger("onnxlathe")
+_WEIGHTS = "dump-weights.data"
+_DUMP = re.compile(rf"\d{{3}}-(source|after-[\w-]+)\.(txt|diff|onnx)|{re.escape(_WEIGHTS)}")
+
+
+class Dumps(Observer):
+    """Writes the module to a text stream, or to numbered files in a folder that it clears of older dumps.
+
+    `after` names passes, or rules for the passes in which they fire; by default the source and every pass are
+    written. `changed` leaves out passes that change nothing, and writes text as a diff. With `format="onnx"`
+    the files are models that share one data file. `short_names` shortens the long names of values in text.
+    """
+
+    def __init__(
+        self,
+        to: TextIO | str | os.PathLike[str],
+        *,
+        after: str | Iterable[str] | None = None,
+        changed: bool = False,
+        format: str = "text",
+        short_names: bool = False,
+    ) -> None:
+        if format not in ("text", "onnx"):
+            raise OptionError(f"unknown dump format '{format}'; the formats are text and onnx")
+        self._to = Path(to) if isinstance(to, str | os.PathLike) else to
+        if format == "onnx" and not isinstance(self._to, Path):
+            raise OptionError("ONNX dumps are files; give a folder with --dump-dir")
+        self._after = None if after is None else {*map(plain, [after] if isinstance(after, str) else after)}
+        self._changed, self._onnx = changed, format == "onnx"
+        self._short_names = short_names
+
+    def started(self, module: Module) -> None:
+        needs_text = self._changed or not self._onnx
+        self._history = History(module, short_names=self._short_names) if needs_text else None
+        self._layout = Layout(_WEIGHTS)
+        self._number = 0
+        self._fired: set[str] = set()
+        self._unseen = set(self._after or ())
+        if isinstance(self._to, Path):
+            with self._writing():
+                _clear(self._to, module)
+        if self._after is None and (isinstance(self._to, Path) or not self._changed):
+            self._dump("source", module, None)
+
+    def rewritten(self, rewrite: Rewrite, module: Module) -> None:
+        self._fired.add(rewrite.rule)
+
+    def pass_finished(self, name: str, module: Module) -> None:
+        self._number += 1
+        names, self._fired = {*map(plain, [name, *self._fired])}, set()
+        self._unseen -= names
+        wanted = self._after is None or not self._after.isdisjoint(names)
+        diff = self._history.advance() if self._history and (wanted or self._changed) else []
+        if wanted and (diff or not self._changed):
+            self._dump(f"after {name}", module, diff if self._changed else None)
+
+    def finished(self, module: Module) -> None:
+        for name in sorted(self._unseen):
+            _log.warning(
+                "nothing was dumped for '%s': no such pass ran, and no such rule fired", printable(name)
+            )
+
+    def _dump(self, title: str, module: Module, diff: list[str] | None) -> None:
+        stem = f"{self._number:03}-" + re.sub(r"[^\w-]", "-", title, flags=re.ASCII)
+        lines = diff or (self._history.lines if self._history and not self._onnx else [])
+        heading = f"# ---- {printable(title)}: {plural(len(module.walk()), 'op')} ----"
+        text = "\n".join([heading, *map(str, lines)]) + "\n"
+        if not isinstance(self._to, Path):
+            self._to.write(text)
+            return
+        with self._writing():
+            if self._onnx:
+                self._write_model(module, self._to / f"{stem}.onnx")
+            else:
+                (self._to / f"{stem}.{'diff' if diff else 'txt'}").write_text(text, encoding="utf-8")
+
+    def _write_model(self, module: Module, path: Path) -> None:
+        """Only the tensors that no earlier step had are added to the data file."""
+        layout = self._layout
+        written, layout.inline = len(layout.offsets), read_at_load(module)
+        model = Encoder(module, layout).model()
+        if len(layout.offsets) > written:
+            with path.with_name(_WEIGHTS).open("r+b" if written else "xb") as data:
+                for tensor, offset in itertools.islice(layout.offsets.items(), written, None):
+                    data.seek(offset)
+                    data.writelines(tensor.chunks())
+        path.write_bytes(model.to_bytes())
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as failure:
+            raise SaveError(
+                f"{self._to}: cannot write dumps ({failure.strerror}); give another folder"
+            ) from None
+
+
+def _clear(folder: Path, module: Module) -> None:
+    """Dumps of two runs must not mix: older models would point into the new data file."""
+    folder.mkdir(parents=True, exist_ok=True)
+    older = [path for path in folder.iterdir() if _DUMP.fullmatch(path.name)]
+    needed = {os.path.realpath(file.path) for file in files_read(module)}
+    if not needed.isdisjoint(map(os.path.realpath, older)):
+        raise OptionError(f"{folder}: the model is one of the dumps in this folder; give another folder")
+    for path in older:
+        path.unlink()

@@ -1,0 +1,114 @@
+"""Statistics: the time and op count of each pass, the rules that fired, and those that refused to."""
+
+from __future__ import annotations
+
+import textwrap
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ...ir.errors import printable
+from ...ir.graph.module import Module
+from ...ir.graph.op import Op
+from ...passes.observer import Candidate, Observer, Rewrite
+from ...tables import change, table
+from .attempts import Attempts
+
+_REFUSALS_SHOWN = 20
+_WIDTH = 110
+
+
+class Stats(Observer):
+    """Counts what one run did. `str` gives tables, and `to_dict` the same as JSON data."""
+
+    def __init__(self) -> None:
+        self._attempts: dict[str, Attempts] = {}
+        self._reset(0)
+
+    def _reset(self, ops: int) -> None:
+        self._passes: list[dict[str, Any]] = []
+        self._rules = Counter[str]()
+        self._refusals: dict[tuple[str, Op], str] = {}
+        self._ops, self._rewrites, self._since = ops, 0, 0.0
+
+    def planned(self, candidates: Sequence[Candidate]) -> None:
+        self._attempts = {each.rule: Attempts(each) for each in candidates}
+
+    def started(self, module: Module) -> None:
+        self._reset(len(module.walk()))
+
+    def pass_started(self, name: str, module: Module) -> None:
+        self._rewrites, self._since = 0, time.perf_counter()
+
+    def rewritten(self, rewrite: Rewrite, module: Module) -> None:
+        self._rules[rewrite.rule] += 1
+        self._rewrites += 1
+        self._attempts_of(rewrite.rule).fired += 1
+
+    def missed(self, rule: str, op: Op, reason: str | None) -> None:
+        self._attempts_of(rule).miss(reason)
+
+    def _attempts_of(self, name: str) -> Attempts:
+        """A pass that is a function counts as a rule."""
+        return self._attempts.get(name) or self._attempts.setdefault(
+            name, Attempts(Candidate(name, (), None))
+        )
+
+    def refused(self, rule: str, op: Op, reason: str) -> None:
+        self._refusals[rule, op] = reason
+
+    def pass_finished(self, name: str, module: Module) -> None:
+        seconds = round(time.perf_counter() - self._since, 6)
+        before, self._ops = self._ops, len(module.walk())
+        self._passes.append(
+            {
+                "name": name,
+                "seconds": seconds,
+                "ops_before": before,
+                "ops_after": self._ops,
+                "rewrites": self._rewrites,
+            }
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """`passes` in order, `rules` that fired, `attempts` of all rules, and `refused` ops that remain."""
+        refused = [
+            {"rule": rule, "op": op.label, "reason": reason}
+            for (rule, op), reason in self._refusals.items()
+            if op.region is not None
+        ]
+        passes = [dict(each) for each in self._passes]
+        attempts = {name: each.to_dict() for name, each in self._attempts.items()}
+        return {
+            "passes": passes,
+            "rules": dict(self._rules.most_common()),
+            "attempts": attempts,
+            "refused": refused,
+        }
+
+    def _rule_texts(self) -> Iterator[str]:
+        rows, idle = [], dict[str, list[str]]()
+        for name, each in sorted(self._attempts.items(), key=lambda item: -item[1].fired):
+            if each.tried:
+                rows.append((name, each.fired, each.tried, each.why_not))
+            else:
+                idle.setdefault(each.why_not, []).append(name)
+        if rows:
+            yield table("<>><", [("Rule", "Fired", "Tried", "Why not"), *rows])
+        for reason, names in idle.items():
+            yield textwrap.fill(printable(f"Not tried, since {reason}: {', '.join(names)}"), _WIDTH)
+
+    def __str__(self) -> str:
+        passes = [
+            (p["name"], f"{p['seconds'] * 1000:,.1f}", p["rewrites"], after, change(p["ops_before"], after))
+            for p in self._passes
+            for after in [p["ops_after"]]
+        ]
+        parts = [table("<>>>>", [("Pass", "ms", "Rewrites", "Ops", "Change"), *passes])]
+        parts += self._rule_texts()
+        if refused := [tuple(each.values()) for each in self.to_dict()["refused"]]:
+            parts.append(table("<<<", [("Refused by", "Op", "Reason"), *refused[:_REFUSALS_SHOWN]]))
+            if len(refused) > _REFUSALS_SHOWN:
+                parts[-1] += f"\nand {len(refused) - _REFUSALS_SHOWN:,} more, which --json lists"
+        return "\n\n".join(parts)

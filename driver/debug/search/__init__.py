@@ -1,0 +1,1 @@
+"""Finding the rewrite that breaks a model."""

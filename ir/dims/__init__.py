@@ -1,0 +1,1 @@
+"""Dimensions: ints and symbolic expressions, and what can be proved about them."""

@@ -1,0 +1,143 @@
+"""The layout of If, Loop and Scan, and which of their regions run how often."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from ..dims.expressions import Dim, at_least, maximum
+from .op import Op
+from .region import Region
+from .value import ABSENT, Value
+
+# The attributes of a Scan that have an element for each scan output.
+PER_SCAN_OUTPUT = ("scan_output_axes", "scan_output_directions")
+
+
+def state_offsets(op: Op) -> tuple[int, int]:
+    """Where the states start among the operands and parameters, and among the outputs of a region."""
+    return (2, 1) if op.kind == "Loop" else (0, 0)
+
+
+def loop_states(op: Op) -> list[tuple[Value, Value, Value, Value]] | None:
+    """For a well-formed Loop or Scan, each state's (initial value, parameter, next value, result).
+
+    None for any other op. Scan before opset 9 has a batch axis and counts as another op.
+    """
+    if len(op.regions) != 1:
+        return None
+    body = op.regions[0]
+    first_operand, first_output = state_offsets(op)
+    if op.kind == "Loop" and len(op.operands) >= first_operand and body.outputs:
+        count = len(op.operands) - first_operand
+    elif op.kind == "Scan" and op.version >= 9 and isinstance(scanned := op.attr("num_scan_inputs"), int):
+        count = len(op.operands) - max(scanned, 0)
+    else:
+        return None
+    outputs = body.outputs[first_output:]
+    if len(body.params) != len(op.operands) or not 0 <= count <= len(outputs) == len(op.results):
+        return None
+    columns = op.operands[first_operand:], body.params[first_operand:], outputs, op.results
+    return list(zip(*(column[:count] for column in columns), strict=True))
+
+
+def is_branch(op: Op) -> bool:
+    """Whether this is a well-formed If."""
+    if op.kind != "If" or len(op.regions) != 2 or len(op.operands) != 1:
+        return False
+    a, b = op.regions
+    return len(a.outputs) == len(b.outputs) == len(op.results) and not (a.params or b.params)
+
+
+def taken_branch(op: Op) -> Region | None:
+    """The region of a well-formed If that its condition provably selects."""
+    condition = op.operands[0].elements()
+    if condition not in ((0,), (1,)):
+        return None
+    region: Region | None = op.attr("then_branch" if condition == (1,) else "else_branch")
+    return region
+
+
+def scan_length(scan: Op) -> Dim | None:
+    """How often the body of a well-formed Scan runs, if that is known."""
+    shape, axes = scan.operand(len(loop_states(scan) or ())).shape or (), scan.attr("scan_input_axes")
+    axis = axes[0] if isinstance(axes, tuple) and axes else 0
+    return shape[axis] if isinstance(axis, int) and -len(shape) <= axis < len(shape) else None
+
+
+def _enters_if_counted(loop: Op) -> bool:
+    return loop.operands[1] is ABSENT or loop.operands[1].elements() == (1,)
+
+
+def is_entered(loop: Op) -> bool:
+    """Whether the body of a well-formed Loop provably runs at least once."""
+    count = loop.operands[0].elements()
+    return _enters_if_counted(loop) and (loop.operands[0] is ABSENT or bool(count and at_least(count[0], 1)))
+
+
+def trip_count(loop: Op) -> Dim | None:
+    """How often the body of a well-formed Loop runs, unless data decides that."""
+    count, condition, body = loop.operands[0].elements(), loop.operands[1], loop.regions[0]
+    if condition.elements() == (0,) or (count and at_least(0, count[0])):
+        return 0
+    going = body.outputs[0]
+    while (copy := going.made_by("Identity")) is not None:
+        going = copy.operand(0)
+    if not _enters_if_counted(loop):
+        return None
+    if count == (1,) or (going.elements() == (0,) and condition is not ABSENT and is_entered(loop)):
+        return 1
+    return maximum(count[0], 0) if count and (going is body.params[1] or going.elements() == (1,)) else None
+
+
+class State(NamedTuple):
+    """A loop-carried value, which each iteration passes to the next."""
+
+    initial: Value
+    param: Value
+    following: Value
+    result: Value
+
+
+class Rows(NamedTuple):
+    """A tensor outside the body, of which each iteration reads or writes one row along `axis`.
+
+    The axis is stored as the op gives it, so it may be negative.
+    """
+
+    whole: Value
+    row: Value
+    axis: int
+
+
+class Iteration(NamedTuple):
+    """A well-formed Loop, or a well-formed Scan without the batch axis of opset 8."""
+
+    body: Region
+    states: list[State]
+    scanned: list[Rows]
+    stacked: list[Rows]
+
+    @staticmethod
+    def of(op: Op) -> Iteration | None:
+        """None for any other op."""
+        states = loop_states(op)
+        if states is None:
+            return None
+        body, count = op.regions[0], len(states)
+        first_operand, first_output = state_offsets(op)
+        after = first_operand + count
+        scanned = _rows(op.operands[after:], body.params[after:], op.attr("scan_input_axes"))
+        stacked = _rows(op.results[count:], body.outputs[first_output + count :], op.attr("scan_output_axes"))
+        if scanned is None or stacked is None:
+            return None
+        return Iteration(body, [State(*state) for state in states], scanned, stacked)
+
+
+def _rows(wholes: list[Value], rows: list[Value], axes: tuple[int, ...] | None) -> list[Rows] | None:
+    axes = axes or (0,) * len(wholes)
+    return list(map(Rows, wholes, rows, axes)) if len(axes) == len(wholes) else None
+
+
+def scan_directions(op: Op, side: Literal["input", "output"], count: int) -> tuple[int, ...]:
+    """For each of an op's `count` scanned inputs or stacked outputs, 1 if it is walked backwards."""
+    return op.attr(f"scan_{side}_directions") or (0,) * count

@@ -1,0 +1,148 @@
+"""The lists and dicts of the IR, which forward in-place edits to their owner, and how parts are copied."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, TypeVar
+
+from ..errors import OptionError
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+
+def _as_assignment(method: Callable[..., Any]) -> Any:
+    def edit(self: Members[Any], *arguments: Any, **keywords: Any) -> Any:
+        owner = self.owner
+        member = next((name for name in _LISTS if getattr(owner, name, None) is self), None)
+        if member is None:
+            raise OptionError(f"this list no longer belongs to {owner}; read the member again")
+        items = list(self)
+        outcome = method(items, *arguments, **keywords)
+        setattr(owner, member, items)
+        list.__init__(self, list(getattr(owner, member)))
+        object.__setattr__(owner, member, self)
+        return self if outcome is items else outcome
+
+    return edit
+
+
+_LISTS = ("operands", "results", "params")
+
+
+class Members(list[T]):
+    """Operands, results or parameters. An edit in place is an assignment of the edited list."""
+
+    __slots__ = ("owner",)
+    owner: object
+
+    __setitem__ = _as_assignment(list.__setitem__)
+    __delitem__ = _as_assignment(list.__delitem__)
+    __iadd__ = _as_assignment(list.__iadd__)
+    __imul__ = _as_assignment(list.__imul__)
+    append = _as_assignment(list.append)
+    clear = _as_assignment(list.clear)
+    extend = _as_assignment(list.extend)
+    insert = _as_assignment(list.insert)
+    pop = _as_assignment(list.pop)
+    remove = _as_assignment(list.remove)
+    reverse = _as_assignment(list.reverse)
+    sort = _as_assignment(list.sort)
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return list, (list(self),)
+
+
+def members(items: Iterable[T], owner: object) -> Members[T]:
+    made = Members(items)
+    made.owner = owner
+    return made
+
+
+class Snapshot(list[T]):
+    """A list of ops that was made to be read. An edit would not reach the IR, so it raises."""
+
+    __slots__ = ()
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> Any:
+        raise OptionError(
+            "this list is a copy; change the module with a Builder and `op.erase()`, "
+            "or make a list of your own with `list` or `sorted`"
+        )
+
+    __setitem__ = __delitem__ = append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return list, (list(self),)
+
+
+class Part:
+    """A value, op, region or function. It is linked to the rest of its module, so it is copied with that."""
+
+    __slots__ = ()
+
+    def __copy__(self) -> NoReturn:
+        raise OptionError(
+            f"a shallow copy of {self!r} would share its parts; use `build.clone` or `module.copy`"
+        )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        from .copier import copy_part
+
+        return copy_part(self, memo)
+
+
+class Table(dict[K, T]):
+    """A dict whose every edit goes through `__setitem__` or `__delitem__`, for a subclass to override."""
+
+    __slots__ = ()
+
+    def update(self, *arguments: Any, **keywords: Any) -> None:
+        """Set all the entries or, if one is refused, none."""
+        before: dict[K, T] = dict(self)
+        done: list[K] = []
+        try:
+            for key, item in dict(*arguments, **keywords).items():
+                self[key] = item
+                done.append(key)
+        except OptionError:
+            for key in reversed(done):
+                if key in before:
+                    self[key] = before[key]
+                else:
+                    del self[key]
+            raise
+
+    def __ior__(self, other: Any) -> Any:  # type: ignore[misc]
+        self.update(other)
+        return self
+
+    def setdefault(self, key: K, default: Any = None, /) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def pop(self, key: K, /, *default: Any) -> Any:
+        if key not in self:
+            return super().pop(key, *default)
+        item = self[key]
+        del self[key]
+        return item
+
+    def popitem(self) -> tuple[K, T]:
+        if not self:
+            return super().popitem()
+        key = next(reversed(self))
+        return key, self.pop(key)
+
+    def clear(self) -> None:
+        for key in self:
+            self.check_removal(key)
+        for key in list(self):
+            del self[key]
+
+    def check_removal(self, key: K) -> None:
+        """Raise if the entry is still needed."""
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return dict, (dict(self),)

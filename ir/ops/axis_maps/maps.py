@@ -1,0 +1,231 @@
+"""Axis maps: a label for each axis of an op's tensors, as in an einsum equation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import attrs
+
+from ...dims.expressions import Dim, product
+from ...graph.builder import Builder
+from ...graph.op import Op
+from ...graph.value import ABSENT, Value, store
+from ...types.dtypes import FLOATS
+from ...types.value_types import MAX_RANK, Shape
+from ..base import construction
+from ..base.quirks import keeps_layout
+
+Labels: TypeAlias = tuple[int, ...]
+# The label of an axis that is added in front.
+ADDED = -1
+
+
+class Layout(NamedTuple):
+    """The labels of an op's tensors, and the shapes of its first operand and first result.
+
+    An operand without labels is an argument, such as `axes`, or is read in full. It is passed on unchanged.
+    """
+
+    operands: tuple[Labels | None, ...]
+    results: tuple[Labels, ...]
+    source: Shape
+    shape: Shape
+
+
+# Rebuilds the op from operands that are laid out as planned.
+Rebuild: TypeAlias = Callable[[Builder, Sequence[Value]], list[Value]]
+# How to rebuild the op in a layout, or None if the operator cannot work in that one.
+Planner: TypeAlias = Callable[[Layout], Rebuild | None]
+
+
+@attrs.frozen
+class AxisMap:
+    """Axes with the same label correspond to each other.
+
+    Along any label that is not `mixed`, slicing the operands and running the op equals running it and slicing
+    the results. An operand axis of dimension 1 is broadcast, and is not sliced.
+    """
+
+    op: Op
+    layout: Layout
+    mixed: frozenset[int]
+    plan: Planner
+    # Whether the operands are aligned with the result from the right.
+    broadcasts: bool = False
+    # For a label that always directly follows others, the first of that run.
+    leaders: Mapping[int, int] = attrs.Factory(dict)
+    # The operands that the op broadcasts, although it does not align them all with the result.
+    stretched: frozenset[int] = frozenset()
+
+    def is_broadcast(self, index: int) -> bool:
+        """Whether an axis of dimension 1 in this operand is broadcast to any dimension along its label."""
+        return self.broadcasts or index in self.stretched
+
+    @property
+    def operands(self) -> tuple[Labels | None, ...]:
+        return self.layout.operands
+
+    @property
+    def results(self) -> tuple[Labels, ...]:
+        return self.layout.results
+
+    def unit(self, labels: Labels, shape: Shape, label: int) -> Dim:
+        """The elements that one step along a label covers. It is not 1 where a reshape splits the axis."""
+        sizes = zip(labels, shape, strict=True)
+        return product(size for each, size in sizes if self.leaders.get(each) == label and each in self.mixed)
+
+    def resized(self, source: Shape, shape: Shape) -> Layout:
+        """The layout in which independent axes have other dimensions."""
+        return self.layout._replace(source=source, shape=shape)
+
+    def permuted(self, wanted: Labels) -> Layout | None:
+        """The layout in which one of the tensors has its labels in this order, and the others follow it."""
+        leader = self.leaders.get
+        order = list(dict.fromkeys(leader(label, label) for label in wanted))
+        every = sorted({leader(k, k) for labels in (*self.operands, *self.results) for k in labels or ()})
+        for position, label in enumerate(every):
+            if label not in order:
+                order.insert(order.index(every[position - 1]) + 1 if position else 0, label)
+
+        def arranged(labels: Labels) -> Labels:
+            return tuple(sorted(labels, key=lambda label: (order.index(leader(label, label)), label)))
+
+        if arranged(wanted) != wanted:
+            return None
+        operands = [labels and arranged(labels) for labels in self.operands]
+        return self._relabelled(operands, [arranged(labels) for labels in self.results], 1)
+
+    def extended(self, operands: Collection[int], size: Dim) -> Layout | None:
+        """The layout in which these operands and all results have one more axis in front."""
+        if any(self.operands[index] is None for index in operands):
+            return None
+        new = [(ADDED, *(old or ())) if index in operands else old for index, old in enumerate(self.operands)]
+        return self._relabelled(new, [(ADDED, *labels) for labels in self.results], size)
+
+    def _relabelled(self, operands: list[Labels | None], results: list[Labels], added: Dim) -> Layout:
+        old = self.layout
+        for index, labels in enumerate(operands):
+            if labels and self.broadcasts:
+                operands[index] = _aligned(labels, self._sizes(index), results[0])
+        source, shape = (
+            tuple((sizes | {ADDED: added} if ADDED in labels else sizes).get(label, 1) for label in labels)
+            for labels, sizes in [
+                (operands[0] or (), self._sizes(0)),
+                (results[0], dict(zip(old.results[0], old.shape, strict=True))),
+            ]
+        )
+        return Layout(tuple(operands), tuple(results), source, shape)
+
+    def _sizes(self, index: int) -> dict[int, Dim]:
+        return dict(zip(self.operands[index] or (), self.op.operands[index].shape or (), strict=False))
+
+
+def _aligned(labels: Labels, sizes: Mapping[int, Dim], result: Labels) -> Labels:
+    """The shortest suffix of the result's labels with the operand's rank and all its axes that are not 1."""
+    starts = [result.index(label) for label in labels if sizes.get(label) != 1]
+    return result[min([len(result) - len(labels), *starts]) :]
+
+
+_ENTRIES: dict[str, Callable[[Op], AxisMap | None]] = {}
+Entry = TypeVar("Entry", bound=Callable[[Op], AxisMap | None])
+
+
+def maps(*kinds: str) -> Callable[[Entry], Entry]:
+    """Register the axis map of these operators. The entry sees only ops whose tensors have known ranks."""
+
+    def register(entry: Entry) -> Entry:
+        _ENTRIES.update(dict.fromkeys(kinds, entry))
+        return entry
+
+    return register
+
+
+def axis_map(op: Op) -> AxisMap | None:
+    """The map by which a rewrite may rebuild the op. There is none if a runtime's results would change."""
+    return None if keeps_layout(op) else specified_map(op)
+
+
+def specified_map(op: Op) -> AxisMap | None:
+    """The map that follows from the specification, if enough is known about the op's operands."""
+    entry = _ENTRIES.get(op.kind)
+    if entry is None or not op.operands or not op.results:
+        return None
+    if any(value.shape is None for value in [*op.operands, *op.results] if value.name != ""):
+        return None
+    return entry(op)
+
+
+def map_key(op: Op) -> Hashable:
+    """All that a map and its plans depend on: the attributes, the types, and the contents of arguments."""
+    operands = []
+    for value in op.operands:
+        tensor = value.tensor
+        # A float argument, such as the scales of a Resize, has one number for each axis.
+        numbers = (
+            tensor if tensor is not None and tensor.dtype in FLOATS and tensor.size <= MAX_RANK else None
+        )
+        operands.append((value.type, tensor is None, value.elements(), numbers))
+    attributes = [(name, attribute.value) for name, attribute in op.attributes.items()]
+    return op.kind, op.version, *attributes, *operands, *[result.shape for result in op.results]
+
+
+def mapped(
+    op: Op,
+    operands: Sequence[Labels | None],
+    results: Sequence[Labels],
+    mixed: Iterable[int],
+    plan: Planner,
+    *,
+    broadcasts: bool = False,
+    runs: Iterable[Sequence[int]] = (),
+) -> AxisMap | None:
+    """A map, or None if the labels do not fit the ranks. Labels are numbered in the order of the axes.
+
+    Operands beyond those given have no labels. Each of the `runs` stays together in every layout.
+    """
+    given = zip(op.operands, [*operands, *[None] * len(op.operands)], strict=False)
+    labelled = tuple(None if value is ABSENT else labels for value, labels in given)
+    if len(results) < len(op.results):
+        return None
+    tensors = [*zip(op.operands, labelled, strict=True), *zip(op.results, results, strict=False)]
+    if any(
+        labels is not None and value.name != "" and len(labels) != value.rank for value, labels in tensors
+    ):
+        return None
+    layout = Layout(
+        labelled, tuple(results[: len(op.results)]), op.operands[0].shape or (), op.result.shape or ()
+    )
+    leaders = {label: run[0] for run in runs for label in run[1:]}
+    return AxisMap(op, layout, frozenset(mixed), plan, broadcasts, leaders)
+
+
+def rebuilt(op: Op, operands: Mapping[int, Any] | None = None, **attributes: Any) -> Rebuild:
+    """The same op, with other attributes, and with other constant operands at some positions."""
+
+    def rebuild(build: Builder, given: Sequence[Value]) -> list[Value]:
+        values = list(given)
+        for index, data in (operands or {}).items():
+            values[index] = build.constant(data, values[index].dtype)
+        results = construction.rebuild(build, op, values, **attributes)
+        if (made := results[0].producer) is not None:
+            made.extra = op.extra
+        for old, new in zip(op.results, results, strict=True):
+            if old.name == "":
+                store(new, "name", "")
+        return results
+
+    return rebuild
+
+
+def every_axis(value: Value) -> Labels:
+    return tuple(range(value.rank or 0))
+
+
+def from_right(labels: Labels, value: Value) -> Labels:
+    """The labels of an operand that is broadcast against a tensor with these labels."""
+    return labels[max(len(labels) - (value.rank or 0), 0) :]
+
+
+def is_end(part: Labels | None, whole: Labels) -> bool:
+    return not part or whole[-len(part) :] == part

@@ -1,0 +1,129 @@
+"""How the shapes of operands relate, and which axes an op names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from ...dims.expressions import Dim
+from ...graph.op import Op
+from ...graph.value import Value
+from ...types.value_types import Shape, static
+from .history import ONE_AXIS_SINCE, SOFTMAXES
+
+# The default `axis` of the operators for which it is not -1. Concat had one only until opset 4.
+_DEFAULT_AXES = {
+    **dict.fromkeys("ArgMax ArgMin Gather GatherElements Scatter ScatterElements".split(), 0),
+    **dict.fromkeys("LogCumSumExp Split SplitToSequence".split(), 0),
+    **dict.fromkeys("Concat DFT DequantizeLinear Flatten QuantizeLinear".split(), 1),
+    "TensorScatter": -2,
+}
+
+
+def either_order(op: Op | None) -> Iterator[tuple[Value, Value]]:
+    """The two operands of a commutative op, both ways round. Without an op there are none."""
+    if op is not None and len(op.operands) == 2:
+        a, b = op.operands
+        yield from ((a, b), (b, a))
+
+
+def broadcasts_into(small: Shape | None, large: Shape | None) -> bool:
+    """Whether broadcasting `small` against `large` provably gives `large`."""
+    if small is None or large is None:
+        return small == ()
+    if not small:
+        return True
+    pairs = zip(reversed(small), reversed(large), strict=False)
+    return len(small) <= len(large) and all(a == 1 or a == b for a, b in pairs)
+
+
+def same_type(a: Value, b: Value) -> bool:
+    """Whether two tensors provably have the same shape and element type."""
+    return a.shape is not None and a.type == b.type
+
+
+def normal_axes(axes: Sequence[int] | None, rank: int | None) -> tuple[int, ...] | None:
+    """Axes counted from the front. None if they or the rank are unknown, out of range or repeated."""
+    if axes is None or rank is None:
+        return None
+    counted = {axis % rank: None for axis in axes if -rank <= axis < rank}
+    return tuple(counted) if len(counted) == len(axes) else None
+
+
+def stated_axis(op: Op) -> int:
+    """The `axis` of an op, or its default. It may be negative."""
+    is_flattening = op.op_type in SOFTMAXES and op.version < ONE_AXIS_SINCE
+    axis: int = op.attr("axis", 1 if is_flattening else _DEFAULT_AXES.get(op.op_type, -1))
+    return axis
+
+
+def op_axis(op: Op) -> int | None:
+    """The axis of its data that an op works along, counted from the front, if that is known."""
+    data = op.result if op.kind == "Concat" else op.operand(0)
+    axes = normal_axes([stated_axis(op)], data.rank)
+    return None if axes is None else axes[0]
+
+
+def reduced_axes(op: Op) -> tuple[int, ...] | None:
+    """The axes that a Reduce op reduces, in order; None if they are not known."""
+    rank = op.operands[0].rank
+    axes = op.ints("axes") if op.has("axes") else ()
+    if axes == () and rank is not None and not op.attr("noop_with_empty_axes", 0):
+        return tuple(range(rank))
+    counted = normal_axes(axes, rank)
+    return None if counted is None else tuple(sorted(counted))
+
+
+def permutation(op: Op) -> tuple[int, ...] | None:
+    """The perm of a Transpose, which reverses the axes by default."""
+    perm: tuple[int, ...] | None = op.attr("perm")
+    rank = op.operands[0].rank
+    if perm is None:
+        return None if rank is None else tuple(reversed(range(rank)))
+    return perm if sorted(perm) == list(range(len(perm))) else None
+
+
+def moves_only_ones(shape: Shape, order: Iterable[int | None]) -> bool:
+    """Whether this order of the axes leaves the elements in their order. None is a new axis."""
+    moved = [axis for axis in order if axis is not None and shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def last_two_swapped(rank: int) -> list[int]:
+    return [*range(rank - 2), rank - 1, rank - 2]
+
+
+def inverse(perm: Sequence[int]) -> list[int]:
+    return [perm.index(axis) for axis in range(len(perm))]
+
+
+def merged_runs(fine: Shape, coarse: Shape) -> list[range] | None:
+    """For each coarse axis, the run of fine axes that it merges, unless one of those is cut through."""
+    runs, start = [], 0
+    for size in coarse:
+        stop = start
+        merged: Dim = 1
+        while merged != size:
+            if stop == len(fine):
+                return None
+            merged, stop = merged * fine[stop], stop + 1
+        runs.append(range(start, stop))
+        start = stop
+    return runs
+
+
+def sections(op: Op) -> tuple[int, tuple[int, ...]] | None:
+    """The axis of a Concat or Split, and the sizes of the parts along it, if none is empty."""
+    parts, whole = (op.operands, op.result) if op.kind == "Concat" else (op.results, op.operands[0])
+    axis = op_axis(op)
+    if axis is None or any(part.rank != whole.rank for part in parts):
+        return None
+    sizes = static(tuple((part.shape or ())[axis] for part in parts))
+    return None if sizes is None or 0 in sizes else (axis, sizes)
+
+
+def section_of(split: Op, part: Value) -> tuple[int, int, int] | None:
+    """The axis, start and length of one result of a Split."""
+    if (found := sections(split)) is None:
+        return None
+    (axis, sizes), index = found, split.results.index(part)
+    return axis, sum(sizes[:index]), sizes[index]

@@ -1,0 +1,71 @@
+"""Finding a single op, without computed operands, that gives a tensor another shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from ...dims.expressions import at_least, product
+from ...graph.builder import Builder
+from ...graph.value import Value
+from ...types.value_types import Shape
+
+# Builds the op that gives a value its new shape.
+Reshaper: TypeAlias = Callable[[Builder, Value], Value]
+
+
+def constant_target(source: Shape | None, shape: Shape, solved: int | None = None) -> list[int] | None:
+    """The target with 0 and -1 that reshapes `source` to `shape` in every run, if there is one.
+
+    A -1 is ambiguous beside an empty axis. `solved` is a position where the model had one already.
+    """
+    target = []
+    for position, size in enumerate(shape):
+        if isinstance(size, int) and size > 0:
+            target.append(size)
+        elif source is not None and position < len(source) and source[position] == size:
+            target.append(0)
+        elif -1 in target or size == 0:
+            return None
+        elif position == solved or all(
+            at_least(other, 1) for other in shape[:position] + shape[position + 1 :]
+        ):
+            target.append(-1)
+        else:
+            return None
+    return target
+
+
+def _extra_ones(short: Shape, long: Shape) -> list[int] | None:
+    """The positions of the extra 1s that `long` has over `short`, if the shapes differ in nothing else."""
+    extra, matched = [], 0
+    for position, size in enumerate(long):
+        if matched < len(short) and size == short[matched]:
+            matched += 1
+        elif size == 1:
+            extra.append(position)
+        else:
+            return None
+    return extra if matched == len(short) else None
+
+
+def reshape_plan(
+    source: Shape | None, shape: Shape | None, opset: int, solved: int | None = None
+) -> Reshaper | None:
+    """How to take a tensor from one shape to another with at most one op that has no dynamic operands."""
+    if shape is None:
+        return None
+    if source == shape:
+        return lambda _, x: x
+    if source is not None and (added := _extra_ones(source, shape)):
+        return lambda build, x: build.op("Unsqueeze", x, axes=added)
+    if source is not None and (removed := _extra_ones(shape, source)):
+        return lambda build, x: build.op("Squeeze", x, axes=removed)
+    if (target := constant_target(source, shape, solved)) is not None:
+        return lambda build, x: build.op("Reshape", x, shape=target)
+    if source is None or len(shape) != 2 or opset < 9:
+        return None
+    for axis in range(len(source) + 1):
+        if (product(source[:axis]), product(source[axis:])) == shape:
+            return lambda build, x, axis=axis: build.op("Flatten", x, axis=axis)  # type: ignore[misc]
+    return None

@@ -1,0 +1,1 @@
+"""Constant tensors, whose contents are read or computed only when they are needed."""

@@ -1,0 +1,1 @@
+"""Element types, and the types of values."""

@@ -1,0 +1,1 @@
+"""Protobuf's wire format, and the field numbers of onnx.proto."""

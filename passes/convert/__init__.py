@@ -1,0 +1,1 @@
+"""Conversions that options ask for: other opsets, other operators and float16."""

@@ -1,0 +1,206 @@
+"""The forms of operators that a target can avoid, and replacements for those that no other rule removes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from ....ir.graph.op import Op
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.axes import inverse, stated_axis
+from ....ir.ops.base.construction import rebuild
+from ....ir.ops.base.kernels import require
+from ....ir.ops.pad import Pad
+from ....ir.ops.resize import Resize
+from ....ir.ops.windows import SlidingWindow
+from ....ir.types.dtypes import DType
+from ....ir.types.value_types import static
+from ...rewrite.portability import FORMS, Form
+from ...rewrite.rewriter import Rewriter
+from .rule import decomposes, dtype_of, known, rank_of, size_of
+
+_END = 2**31 - 1  # beyond any axis, and within the 32 bits that some runtimes read
+
+
+def _crops(op: Op) -> bool:
+    return any(isinstance(amount, int) and amount < 0 for amount in Pad.of(op).pads or ())
+
+
+def _is_uneven(op: Op) -> bool:
+    sizes = {result.shape for result in op.results}
+    return "num_outputs" in op.attributes and None not in sizes and len(sizes) > 1
+
+
+def _has_slopes_off_channels(op: Op) -> bool:
+    x, slope = op.operands
+    if x.rank is None or slope.shape is None:
+        return False
+    return any(size != 1 and axis != 1 for axis, size in enumerate(slope.shape, x.rank - len(slope.shape)))
+
+
+def _repeats_default_activations(op: Op) -> bool:
+    return tuple(op.attr("activations", ())) == ("Sigmoid", "Tanh", "Tanh") * 2
+
+
+def _reshape_target(op: Op) -> list[int] | None:
+    """The shape of the result with a -1, if it has exactly one unknown dimension and no empty axis."""
+    target = [size if isinstance(size, int) else -1 for size in op.result.shape or ()]
+    return target if target.count(-1) == 1 and 0 not in target else None
+
+
+# A default run is not held to the forms that are added here, so they cost it no check.
+NAMED_FORMS = FORMS | {
+    "cropping Pad": Form("Pad", "OpenCV, tract and MNN fail on negative pads", _crops),
+    "wrapping Pad": Form("Pad", "many runtimes lack wrap mode", lambda op: op.attr("mode") == "wrap"),
+    "Pad with axes": Form("Pad", "OpenCV and MNN fail on its axes", lambda op: op.has("axes")),
+    "Resize with axes": Form("Resize", "OpenCV and MNN fail on its axes", lambda op: op.attr("axes")),
+    "Resize without mode": Form(
+        "Resize", "OpenCV and MNN do not know the default", lambda op: "mode" not in op.attributes
+    ),
+    "LogSoftmax without axis": Form(
+        "LogSoftmax", "MNN assumes a different default", lambda op: "axis" not in op.attributes
+    ),
+    "default activations": Form(
+        "LSTM", "OpenCV refuses activations for two directions", _repeats_default_activations
+    ),
+    "dynamic Squeeze": Form("Squeeze", "OpenCV treats its dynamic dimension as 1", _reshape_target),
+    "AveragePool without strides": Form(
+        "AveragePool", "MNN crashes on it", lambda op: "strides" not in op.attributes
+    ),
+    "uneven Split": Form("Split", "OpenCV and MNN fail on a smaller last part", _is_uneven),
+    "slopes off channels": Form(
+        "PRelu", "OpenCV and MNN apply the slopes to the channels", _has_slopes_off_channels
+    ),
+    "Einsum with ellipsis": Form(
+        "Einsum", "tract may miscompute it", lambda op: "..." in op.attr("equation", "")
+    ),
+}
+
+
+def _is(op: Op, *names: str) -> bool:
+    return any(NAMED_FORMS[name].kind == op.kind and NAMED_FORMS[name].matches(op) for name in names)
+
+
+@decomposes("AveragePool", "LogSoftmax", "Resize", exact=True)
+def state_default(op: Op, build: Rewriter) -> list[Value] | None:
+    """Writes out the default value of an op's omitted `strides`, `axis` or `mode`."""
+    if _is(op, "AveragePool without strides"):
+        return rebuild(build, op, op.operands, strides=[1] * len(op.attr("kernel_shape", ())))
+    if _is(op, "Resize without mode"):
+        return rebuild(build, op, op.operands, mode="nearest")
+    if _is(op, "LogSoftmax without axis"):
+        return rebuild(build, op, op.operands, axis=stated_axis(op))
+    return None
+
+
+@decomposes("LSTM", exact=True)
+def omit_default_activations(op: Op, build: Rewriter) -> list[Value] | None:
+    """Removes the list of activations from a bidirectional LSTM, if it holds the defaults."""
+    return rebuild(build, op, op.operands, activations=None) if _is(op, "default activations") else None
+
+
+@decomposes("Squeeze", exact=True)
+def squeeze_as_reshape(op: Op, build: Rewriter) -> Value | None:
+    """Squeeze(x) -> Reshape(x), with -1 for its one dynamic dimension."""
+    target = _reshape_target(op)
+    return None if target is None else build.op("Reshape", op.operands[0], shape=target)
+
+
+@decomposes("Add", exact=True)
+def bias_as_difference(op: Op, build: Rewriter) -> Value | None:
+    """Relu(x) + b -> Relu(x) - (-b), for a per-channel bias. The same holds after Clip."""
+    if not _is(op, "bias after activation"):
+        return None
+    x, bias = sorted(op.operands, key=lambda operand: operand.tensor is not None)
+    require(bias.tensor is not None and bias.tensor.readable, "its bias cannot be read")
+    assert bias.tensor is not None
+    return build.op("Sub", x, build.constant(-bias.tensor.array(), bias.dtype))
+
+
+@decomposes("AveragePool", "LpPool")
+def padding_before_pool(op: Op, build: Rewriter) -> list[Value] | None:
+    """Pool(x, pads) -> Pool(Pad(x)), for a pool that counts its padding as zeros."""
+    if not _is(op, "padded AveragePool", "padded LpPool"):
+        return None
+    require(not op.attr("ceil_mode", 0), "its last window may reach beyond the padding")
+    window = known(SlidingWindow.of(op), "its window")
+    count, pads = len(window.kernel), op.attr("pads")
+    padded = build.op("Pad", op.operands[0], pads=[0, 0, *pads[:count], 0, 0, *pads[count:]])
+    return rebuild(build, op, [padded], pads=None)
+
+
+@decomposes("GRU", exact=True)
+def explicit_zero_state(op: Op, build: Rewriter) -> list[Value] | None:
+    """GRU(x) -> GRU(x, initial_h), with a state of zeros."""
+    if not _is(op, "stateless GRU") or op.attr("layout", 0):
+        return None
+    x, (directions, _, hidden) = op.operands[0], known(static(op.operands[2].shape), "its hidden size")
+    batch = size_of(build, x, [1])
+    ends = (build.constant([size], DType.INT64) for size in (directions, hidden))
+    shape = build.op("Concat", next(ends), batch, next(ends), axis=0)
+    zeros = build.op("Expand", build.constant(0, dtype_of(x)), shape)
+    return rebuild(build, op, [*map(op.operand, range(5)), zeros])
+
+
+@decomposes("Pad", exact=True)
+def cropping_as_slice(op: Op, build: Rewriter) -> Value | None:
+    """Pad(x) with negative pads -> Slice(Pad(x)), in constant mode."""
+    if not _is(op, "cropping Pad") or op.has("axes"):
+        return None
+    pad = Pad.of(op)
+    amounts = known(static(pad.pads), "its padding")
+    require(pad.mode == "constant" or max(amounts) <= 0, "runtimes disagree on which elements it mirrors")
+    y, rank = pad.x, len(amounts) // 2
+    if max(amounts) > 0:
+        y = _padded(op, build, y, [max(amount, 0) for amount in amounts])
+    axes = [axis for axis in range(rank) if min(amounts[axis], amounts[rank + axis]) < 0]
+    starts = [max(-amounts[axis], 0) for axis in axes]
+    ends = [min(amounts[rank + axis], 0) or _END for axis in axes]
+    return build.op("Slice", y, starts=starts, ends=ends, axes=axes)
+
+
+def _padded(op: Op, build: Rewriter, x: Value, pads: list[int]) -> Value:
+    """The same Pad by other amounts."""
+    if "pads" in op.attributes:
+        return rebuild(build, op, [x], pads=pads)[0]
+    return rebuild(build, op, [x, build.constant(pads, DType.INT64), op.operand(2)])[0]
+
+
+def _working_last(rank: int, working: Collection[int]) -> list[int]:
+    require(rank - len(working) >= 2, "it leaves fewer than two axes unchanged")
+    return sorted(range(rank), key=working.__contains__)
+
+
+def _restored(build: Rewriter, y: Value, perm: list[int]) -> Value:
+    return build.op("Transpose", y, perm=inverse(perm))
+
+
+@decomposes("Pad", exact=True)
+def pad_channels_first(op: Op, build: Rewriter) -> Value | None:
+    """Replaces a reflect or edge Pad of the first two axes with one of the last, between Transposes."""
+    if not _is(op, "mirrored channels") or op.has("axes"):
+        return None
+    pad, rank = Pad.of(op), rank_of(op.operands[0])
+    amounts = known(static(pad.pads), "its padding")
+    perm = _working_last(rank, [axis for axis in range(rank) if amounts[axis] or amounts[rank + axis]])
+    moved = [amounts[end + axis] for end in (0, rank) for axis in perm]
+    return _restored(build, _padded(op, build, build.op("Transpose", pad.x, perm=perm), moved), perm)
+
+
+@decomposes("Resize")
+def resize_channels_first(op: Op, build: Rewriter) -> Value | None:
+    """Replaces a Resize that scales the first two axes with a Resize of the last axes, between Transposes."""
+    if not _is(op, "scaled channels") or op.attr("axes"):
+        return None
+    resize = Resize.of(op)
+    scales = known(resize.scales, "its scale")
+    perm = _working_last(len(scales), known(resize.resampled_axes, "the list of its axes"))
+    moved = build.constant(np.array([scales[axis] for axis in perm], np.float32))
+    operands = [moved if each is resize.scales_operand else each for each in op.operands[1:]]
+    require(
+        resize.scales_operand is not ABSENT and op.operands.count(resize.scales_operand) == 1,
+        "it is malformed",
+    )
+    (y,) = rebuild(build, op, [build.op("Transpose", resize.x, perm=perm), *operands])
+    return _restored(build, y, perm)

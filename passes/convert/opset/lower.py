@@ -1,0 +1,106 @@
+"""Lowering a module's standard opset, once each of its ops can be written there."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ....ir.errors import OptionError
+from ....ir.graph.module import Function, Module, ir_version_for, opsets_of
+from ....ir.graph.op import NEWEST_OPSET, Op
+from ....ir.graph.value import ABSENT, store
+from ....ir.ops.base.history import IDENTITY_SINCE
+from ....ir.types.dtypes import DType
+from ....ir.types.value_types import OptionalType
+from .earlier import Inexpressible, written_at
+from .higher import LOWEST_OPSET, require_no_training_info
+
+# The IR version that came with each element type and those numbered after it, and with each ai.onnx.ml opset.
+_IR_OF_TYPES = {
+    DType.FLOAT8E4M3FN: 9,
+    DType.UINT4: 10,
+    DType.FLOAT4E2M1: 11,
+    DType.FLOAT8E8M0: 12,
+    DType.UINT2: 13,
+    DType.FLOAT6E2M3: 14,
+}
+_IR_OF_ML = {3: 8, 4: 9, 5: 10}
+
+
+def check_target(module: Module, current: int, target: int) -> None:
+    if current > NEWEST_OPSET:
+        raise OptionError(f"the operators of opset {current} are not known; keep the model's opset")
+    if target < LOWEST_OPSET:
+        raise OptionError(
+            f"cannot convert from opset {current} to {target}; choose {min(current, LOWEST_OPSET)} or later"
+        )
+    require_no_training_info(module)
+
+
+def lack(module: Module, target: int, op: Op) -> str | None:
+    """Why the opset `target` cannot hold an op."""
+    if not _is_due(module, op, target):
+        return None
+    try:
+        written_at(op, target)
+    except Inexpressible as failure:
+        return str(failure)
+    return None
+
+
+def _is_due(module: Module, op: Op, target: int) -> bool:
+    return not op.domain and op.version > target and not module.callee(op)
+
+
+def lower_opset(module: Module, target: int) -> None:
+    """Convert every op, in regions and functions too, and set the IR version to match."""
+    _check_outputs(module, target)
+    for form in [written_at(op, target) for op in module.walk() if _is_due(module, op, target)]:
+        op, old = form.op, form.op.operands
+        assert op.region is not None
+        for operand in form.operands:
+            if operand is not ABSENT and operand.region is None and operand.tensor is not None:
+                op.region.add_initializer(operand, operand.tensor)
+        op.set_operands(form.operands)
+        op.set_results(form.results)
+        op.attributes = form.attributes
+        store(op, "version", target)
+        for value in old:
+            if value.is_constant and value.home is not None and not value.uses and not value.kept:
+                del value.home.initializers[value]
+    for root in module.roots:
+        dict.__setitem__(opsets_of(root), "", target)  # the ops are converted above
+    module.ir_version = min(module.ir_version, _ir_version_needed(module, target))
+
+
+def _check_outputs(module: Module, target: int) -> None:
+    """An output that no op of its region makes is written as an Identity, which once took only tensors."""
+    for region in module.regions():
+        for value, count in Counter(region.outputs).items():
+            is_copied = count > 1 or value.producer is None or value.region is not region
+            if is_copied and target < IDENTITY_SINCE.get(type(value.type), 0):
+                raise OptionError(
+                    f"opset {target} has no Identity to return {value.label}, which is not a "
+                    f"tensor; choose a target opset of {IDENTITY_SINCE[type(value.type)]} or later"
+                )
+
+
+def _ir_version_needed(module: Module, target: int) -> int:
+    """Functions, and the types that other domains' ops read, may need a later version than the opset."""
+    if module.pinned:  # sharding is newer than the opsets that would gain
+        return module.ir_version
+    values = [value for region in module.regions() for value in region.values()]
+    newest = max((value.dtype for value in values), default=0)
+    ml_opset = module.opsets.get("ai.onnx.ml", 0)
+    return max(
+        ir_version_for(target),
+        8 if any(isinstance(value.type, OptionalType) for value in values) else 0,
+        *(version for dtype, version in _IR_OF_TYPES.items() if dtype <= newest),
+        *(version for opset, version in _IR_OF_ML.items() if opset <= ml_opset),
+        *map(_ir_version_of, module.functions.values()),
+    )
+
+
+def _ir_version_of(function: Function) -> int:
+    if function.overload:
+        return 10
+    return 9 if function.defaults else 8

@@ -1,0 +1,1 @@
+"""What each runtime requires of a model, as JSON files."""

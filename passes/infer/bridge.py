@@ -1,0 +1,166 @@
+"""Taking one op to onnx, for its shape inference, its reference evaluator or its defining function.
+
+The installed onnx may be older than the op, and then answers for an earlier definition without a word.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import onnx
+import onnx.shape_inference
+
+from ...backend.declarations import TypeWriter, is_complete
+from ...backend.encoder import Encoder
+from ...backend.tensors import tensor_message
+from ...frontend.declarations import TypeReader
+from ...frontend.loader import lower
+from ...ir.dims.expressions import Dim, named, unknown
+from ...ir.graph.module import Function, Module, ir_version_for, opsets_of
+from ...ir.graph.op import NEWEST_OPSET, Op, full_name
+from ...ir.graph.region import Port, Region
+from ...ir.graph.schemas import since_opset
+from ...ir.graph.value import ABSENT, Value
+from ...ir.tensors.tensor import SMALL, Tensor
+from ...ir.types.value_types import Type, map_shapes, static
+
+_NEWEST_IR = onnx.IR_VERSION
+# The tests compare this onnx with onnxruntime. The evaluators of earlier ones compute some forms wrongly.
+_COMPARED = (1, 24)
+IS_COMPARED = tuple(map(int, re.findall(r"\d+", onnx.__version__)[:2])) >= _COMPARED
+NEEDS_NEWER_ONNX = "that needs onnx {}.{} or later".format(*_COMPARED)
+# Up to this opset, onnx 1.16 has the same function bodies as the compared version, except for these.
+_OLDEST_BODIES = 21
+_CORRECTED_BODIES = frozenset(
+    "DynamicQuantizeLinear ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare".split()
+)
+
+
+def _since(op: Op, version: int) -> int | None:
+    return since_opset(full_name(op), version)
+
+
+def _schema(op: Op) -> Any:
+    """onnx's definition of the op, or None if the installed onnx does not have exactly that version."""
+    try:
+        schema = onnx.defs.get_schema(op.op_type, op.version, op.domain)
+    except onnx.defs.SchemaError:
+        return None
+    return schema if _since(op, op.version) in (None, schema.since_version) else None
+
+
+def has_outdated_body(op: Op) -> bool:
+    """Whether the installed onnx lacks the function of a standard op, or may have a faulty one."""
+    since = _since(op, op.version)
+    if since is None or IS_COMPARED:
+        return False
+    return since > _OLDEST_BODIES or op.op_type in _CORRECTED_BODIES
+
+
+def single_op_model(op: Op) -> onnx.ModelProto:
+    """A model of just this op, which has no regions. Operand k is the input `i{k}`, result k `o{k}`.
+
+    Omitted operands and results stay omitted.
+    """
+    graph = Region("op")
+    operands = [
+        ABSENT if operand is ABSENT else Value(f"i{index}", operand.type, home=graph)
+        for index, operand in enumerate(op.operands)
+    ]
+    graph.set_params(operand for operand in operands if operand is not ABSENT)
+    results = [Value("" if result.name == "" else f"o{index}") for index, result in enumerate(op.results)]
+    Op(op.op_type, operands, results, op.attributes, op.domain, op.version).move_before(graph.terminator)
+    returned = [result for result in results if result.name]
+    graph.set_outputs(returned, [Port(result.name) for result in returned])
+    standard = opsets_of(op.region).get("", 1) if op.region else 1
+    module = Module(graph, {"": standard, op.domain: op.version}, max(ir_version_for(standard), 4))
+    return onnx.ModelProto.FromString(Encoder(module).model().to_bytes())
+
+
+def infer_types(op: Op, *, strict: bool = False) -> list[Type | None] | None:
+    """The result types by onnx's own inference, or None if that rejects the op's operands.
+
+    Symbolic dimensions pass through it under names. An old onnx rejects some valid forms, such as an inverse
+    real DFT, so its rejection counts only if `strict` is set.
+    """
+    schema = _schema(op)
+    if schema is None or not all(operand is ABSENT or is_complete(operand.type) for operand in op.operands):
+        return []
+    names: dict[Dim, Dim] = {}
+
+    def rename(dim: Dim) -> Dim:
+        return dim if isinstance(dim, int) else names.setdefault(dim, named(f"d{len(names)}"))
+
+    writer, types, data = TypeWriter(), {}, {}
+    for index, operand in enumerate(op.operands):
+        if (type_ := map_shapes(operand.type, lambda shape: tuple(map(rename, shape)))) is not None:
+            types[f"i{index}"] = onnx.TypeProto.FromString(writer.type(type_))
+        if (tensor := _small_tensor(operand)) is not None:
+            data[f"i{index}"] = onnx.TensorProto.FromString(tensor_message(tensor).to_bytes())
+    model = single_op_model(op)
+    try:
+        found = onnx.shape_inference.infer_node_outputs(
+            schema, model.graph.node[0], types, data, None, list(model.opset_import), _NEWEST_IR
+        )
+    except onnx.shape_inference.InferenceError:
+        return None if IS_COMPARED or strict else []
+    except (onnx.checker.ValidationError, onnx.defs.SchemaError, KeyError):
+        return []
+    reader, back = TypeReader(), {name: dim for dim, name in names.items()}
+
+    def restore(dim: Dim) -> Dim:
+        return dim if isinstance(dim, int) else back.get(dim) or unknown()
+
+    inferred = (reader.type(found[name]) if name in found else None for name in model.graph.node[0].output)
+    return [map_shapes(type_, lambda shape: tuple(map(restore, shape))) for type_ in inferred]
+
+
+def _small_tensor(value: Value) -> Tensor | None:
+    if value.tensor is not None:
+        return value.tensor if value.tensor.nbytes <= SMALL else None
+    numbers, shape = static(value.contents), static(value.shape)
+    return None if numbers is None or shape is None else Tensor.of(numbers, value.dtype).reshaped(shape)
+
+
+def same_schema(op: Op, version: int) -> bool:
+    """Whether another opset selects the same definition of the op."""
+    ours = _since(op, op.version)
+    return ours is not None and ours == _since(op, version) and version <= NEWEST_OPSET
+
+
+def defining_function(op: Op) -> Function | None:
+    """The function that defines a standard op, in the op's opset or an earlier one, with all defaults."""
+    if (schema := _schema(op)) is None:
+        return None
+    fixed, dependent = schema.function_opset_versions, schema.context_dependent_function_opset_versions
+    version = max((each for each in [*fixed, *dependent] if each <= op.version), default=None)
+    if version is None or op.regions:
+        return None
+    if version in fixed:
+        encoded = schema.get_function_with_opset_version(version)
+    elif all(operand is ABSENT or is_complete(operand.type) for operand in op.operands):
+        node, writer = single_op_model(op).graph.node[0].SerializeToString(), TypeWriter()
+        types = [b"" if each.type is None else writer.type(each.type) for each in op.operands]
+        try:
+            encoded = schema.get_context_dependent_function_with_opset_version(version, node, types)
+        except (ValueError, RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            return None
+    else:
+        return None
+    proto = onnx.FunctionProto.FromString(encoded)
+    if not proto.node:
+        return None
+    del proto.opset_import[:]
+    # A body leaves out the results that the op omits.
+    made = {name for node in proto.node for name in node.output if name}
+    while proto.output and proto.output[-1] not in made:
+        del proto.output[-1]
+    if not made.issuperset(proto.output):
+        return None
+    proto.opset_import.add(domain="", version=version)
+    proto.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
+    model = onnx.ModelProto(ir_version=_NEWEST_IR, opset_import=proto.opset_import, functions=[proto])
+    model.graph.name = "empty"
+    (function,) = lower(model).functions.values()
+    return function

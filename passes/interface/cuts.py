@@ -1,0 +1,91 @@
+"""Cutting the main graph at named tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from ...ir.errors import OptionError
+from ...ir.graph.builder import tensor_type
+from ...ir.graph.captures import reads
+from ...ir.graph.module import Module
+from ...ir.graph.op import Op
+from ...ir.graph.region import Port
+from ...ir.graph.value import Value, store
+from ...ir.types.value_types import Declaration, TensorType, Type, rank_only
+from ..options import Options
+from .calls import CallInference
+
+
+def _named(module: Module, names: Iterable[str]) -> dict[str, Value]:
+    values = {name: module.value(name) for name in names}
+    for name, value in values.items():
+        if value.region is not module.graph:
+            raise OptionError(f"'{name}' is inside a subgraph; cut at tensors of the main graph")
+    return values
+
+
+def _full_type(name: str, value: Value) -> Type:
+    """ONNX needs an element type and a rank on each input and output."""
+    type_ = value.type
+    if value.rank is None and value.declared and isinstance(type_, TensorType | None):
+        type_ = rank_only(value.declared.type)
+    if type_ is None or (isinstance(type_, TensorType) and (not type_.dtype or type_.shape is None)):
+        raise OptionError(
+            f"the type or rank of '{name}' cannot be inferred; cut elsewhere, or give input shapes"
+        )
+    return type_
+
+
+def _reached(outputs: Iterable[Value], stops: Iterable[Value]) -> tuple[set[Op], set[Value]]:
+    ops, seen, pending = set[Op](), set(stops), list(outputs)
+    while pending:
+        value = pending.pop()
+        if value not in seen:
+            seen.add(value)
+            if value.producer is not None and value.producer not in ops:
+                ops.add(value.producer)
+                pending += reads(value.producer)
+    return ops, seen
+
+
+def cut(module: Module, options: Options, shapes: Mapping[str, Sequence[int | str | None]]) -> None:
+    """Make `options.inputs` and `options.outputs` the interface. `shapes` are those of new inputs.
+
+    An old input stays if the outputs still need it.
+    """
+    graph = module.graph
+    inputs, outputs = _named(module, options.inputs), _named(module, options.outputs)
+    CallInference(module, graph, options).run(forget_constants=True)
+    types = {
+        name: tensor_type(value.dtype, shapes[name])
+        if name in shapes and value.dtype
+        else _full_type(name, value)
+        for name, value in inputs.items()
+    }
+    for name, value in inputs.items():
+        if name in shapes and value.rank not in (None, len(shapes[name])):
+            raise OptionError(
+                f"'{name}' has rank {value.rank}; give that many dimensions, not {len(shapes[name])}"
+            )
+    ports = [Port(name, Declaration(_full_type(name, value))) for name, value in outputs.items()]
+    if outputs:
+        graph.set_outputs(list(outputs.values()), ports)
+    kept = [module.value(name) for name in options.keep]
+    ops, needed = _reached([*graph.outputs, *(v for v in kept if v.region is graph)], inputs.values())
+    params = []
+    for name, value in inputs.items():
+        param = Value(name, types[name], home=graph, declared=Declaration(types[name]))
+        for user, index in list(value.uses):
+            user.rewire(index, param)
+        store(value, "name", None)
+        params.append(param)
+    needed.difference_update(inputs.values())
+    params += [param for param in graph.params if param in needed]
+    for op in reversed(graph.ops):
+        if op not in ops:
+            op.discard()
+    for value in [*graph.params, *graph.initializers]:
+        if value not in needed:
+            dict.pop(graph.initializers, value, None)
+            value.home = None
+    graph.set_params(params)

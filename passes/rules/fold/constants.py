@@ -1,0 +1,130 @@
+"""Constant folding: one rule over the table of kernels."""
+
+from __future__ import annotations
+
+import logging
+
+import numpy as np
+
+from ....ir.errors import Error, printable
+from ....ir.graph.op import Op, full_name
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.effects import is_deterministic
+from ....ir.ops.base.kernels import TABLE, Entry, Refusal, always, never
+from ....ir.ops.base.traits import QUANTIZERS
+from ....ir.tensors.tensor import Tensor
+from ...rewrite.review import BEFORE_STEP, IN_EXACT_MODE
+from ...rewrite.rewriter import Rewriter
+from ...rule import rule
+from . import elementwise, indexing, movement, reductions  # noqa: F401 (they fill the table)
+from .evaluation import Declined, Evaluation, OverBudget, is_used
+from .intervals import is_unrounded
+from .limits import ledger_of
+from .reference import reference_entry
+from .static_shapes import known_tensor
+
+_log = logging.getLogger("onnxlathe")
+
+
+@rule("Constant", exact=True)
+def constant_op(op: Op, build: Rewriter) -> Value | None:
+    """Replaces a Constant op with an initializer."""
+    tensor = op.result.tensor if len(op.results) == 1 else None
+    if tensor is None or not ("value" in op.attributes or build.affords(tensor.nbytes, [op])):
+        return None
+    return build.constant(tensor)
+
+
+@rule(exact=True)
+def fold_constants(op: Op, build: Rewriter) -> list[Value] | None:
+    """Replaces an op whose operands are all constant with its results, if they fit the size threshold.
+
+    Random ops are kept, and so are quantizers that feed other ops. Exact mode folds only what matches a
+    runtime bit for bit, and keeps the last op before the weights of a matrix product.
+    """
+    for operand in op.operands:
+        if operand.tensor is None and operand is not ABSENT:
+            # A kept op is never replaced by its constant.
+            if not operand.kept or (tensor := known_tensor(operand)) is None:
+                return None
+            build.record_contents(operand, tensor)
+    return _fold(op, build)
+
+
+def _fold(op: Op, build: Rewriter) -> list[Value] | None:
+    if op.regions or op.kind == "Constant" or not any(map(is_used, op.results)):
+        return None
+    own = _user_entry(op, build) if build.options.kernels else None
+    entry = own or _builtin_entry(op, build)
+    if entry is None:
+        return None
+    if build.options.exact and not entry.exact(op):
+        build.refuse(IN_EXACT_MODE)
+        return None
+    if build.is_before_step(op) and not entry.exact(op) and not is_unrounded(op, entry):
+        build.refuse(BEFORE_STEP)
+        return None
+    tensors = [result.tensor if is_used(result) else None for result in op.results]
+    if own or any(tensor is None and is_used(v) for v, tensor in zip(op.results, tensors, strict=True)):
+        tensors = _evaluate(op, entry, build, warn=own is not None)
+    return commit(op, tensors, build) if tensors else None
+
+
+def commit(op: Op, tensors: list[Tensor | None], build: Rewriter) -> list[Value] | None:
+    """Make constants for the results. If the op has to be kept, later folds still see their contents."""
+    nbytes = sum(tensor.nbytes for tensor in tensors if tensor is not None)
+    if build.affords(nbytes, [op]):
+        return [ABSENT if tensor is None else build.constant(tensor) for tensor in tensors]
+    build.refuse(str(OverBudget(nbytes)))
+    for result, tensor in zip(op.results, tensors, strict=True):
+        if tensor is not None and result.tensor is None:
+            build.record_contents(result, tensor)
+    return None
+
+
+def _evaluate(op: Op, entry: Entry, build: Rewriter, *, warn: bool) -> list[Tensor | None]:
+    failed, operands = ledger_of(build).failed, [operand.tensor for operand in op.operands]
+    if failed.get(op) == operands:
+        return []
+    try:
+        with np.errstate(all="ignore"):
+            return Evaluation(op, entry, build).results()
+    except OverBudget as refusal:
+        build.refuse(str(refusal))
+        return []
+    except Error:
+        raise
+    # A malformed op can fail in many ways, and may be in a branch that never runs.
+    except Exception as failure:
+        reason = str(failure) if isinstance(failure, Refusal) else f"its kernel raised {failure!r}"
+        warn = warn and not isinstance(failure, Declined)
+    failed[op] = operands
+    build.refuse(reason)
+    _log.log(logging.WARNING if warn else logging.DEBUG, "%s", printable(f"{op.label} stays: {reason}"))
+    return []
+
+
+def entry_for(op: Op, build: Rewriter) -> Entry | None:
+    return _user_entry(op, build) or _builtin_entry(op, build)
+
+
+def _user_entry(op: Op, build: Rewriter) -> Entry | None:
+    kind = full_name(op)
+    fitting = [k for k in reversed(build.options.kernels) if k.kind == kind and k.since <= op.version]
+    if not fitting or (op.kind == op.op_type and not is_deterministic(op)):
+        return None
+    newest = max(fitting, key=lambda each: each.since)
+    return Entry(newest.function, always if newest.exact else never)
+
+
+def _builtin_entry(op: Op, build: Rewriter) -> Entry | None:
+    if not op.domain and not is_deterministic(op):
+        return None
+    if op.kind in QUANTIZERS:
+        end = build.module.graph.terminator
+        if any(user is not end for result in op.results for user, _ in result.uses):
+            return None
+    for entry in TABLE.get(op.kind, ()):
+        if entry.since <= op.version and entry.accepts(op):
+            return entry
+    return reference_entry(op)
