@@ -120,7 +120,7 @@ class Lowering:
             param = self._define(name, region)
             _declare(param, declared.type, declared)
             params.append(param)
-        region.set_params(params)
+        region.raw_set_params(params)
         inputs = dict(self._scopes[-1])
         stored: list[tuple[str | None, Tensor | SparseTensor]] = [
             *map(self._tensors.initializer, proto.initializer[:])
@@ -134,7 +134,7 @@ class Lowering:
                 value.make_constant(data)
         if self._ir_version < 4:
             region.listed = params
-            region.set_params(value for value in params if value not in region.initializers)
+            region.raw_set_params(value for value in params if value not in region.initializers)
         outputs = [Port(*self._types.declaration(info)) for info in proto.output[:]]
         for annotation in proto.quantization_annotation[:]:
             self._pinned.update(_strings(annotation))
@@ -149,7 +149,7 @@ class Lowering:
         body = Region()
         self._scopes.append({})
         defaults = dict(map(self._attribute, proto.attribute_proto))
-        body.set_params(self._define(text(name), body) for name in proto.input)
+        body.raw_set_params(self._define(text(name), body) for name in proto.input)
         self._body(body, proto, [Port(text(name)) for name in proto.output])
         domain, name, overload = (take_text(proto, field) for field in ("domain", "name", "overload"))
         names = tuple(map(text, proto.attribute))
@@ -172,7 +172,7 @@ class Lowering:
             region.value_info.append((value or name, declared))
             if value is not None and value.declared is None:
                 _declare(value, value.type or declared.type, declared)
-        region.set_outputs([self._read(port.name or "", "an output") for port in ports], ports)
+        region.raw_set_outputs([self._read(port.name or "", "an output") for port in ports], ports)
         for port, value in zip(ports, region.outputs, strict=True):
             if port.declared and value.producer and value.region is region and value.declared is None:
                 _declare(value, port.declared.type, port.declared)

@@ -238,7 +238,7 @@ def _set_params(region: Region, given: Iterable[Value]) -> None:
     keep_original(region)
     if region.parent is not None:
         watch(region.parent)
-    region.set_params(values)
+    region.raw_set_params(values)
     for value in old - staying:
         if value in region.initializers:
             value.make_constant(region.initializers[value])

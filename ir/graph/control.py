@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple, TypeVar
 
 from ..dims.expressions import Dim, at_least, maximum
+from .coercion import make_attribute
 from .op import Op
 from .region import Region
 from .value import ABSENT, Value
@@ -18,21 +20,25 @@ def state_offsets(op: Op) -> tuple[int, int]:
     return (2, 1) if op.kind == "Loop" else (0, 0)
 
 
+def state_count(op: Op) -> int:
+    """The number of values that an op carries between iterations, even while its body is being edited."""
+    if op.kind == "Loop":
+        return len(op.operands) - state_offsets(op)[0]
+    return (
+        len(op.operands) - int(op.attr("num_scan_inputs", 0)) if op.kind == "Scan" and op.version > 8 else 0
+    )
+
+
 def loop_states(op: Op) -> list[tuple[Value, Value, Value, Value]] | None:
     """For a well-formed Loop or Scan, each state's (initial value, parameter, next value, result).
 
     None for any other op. Scan before opset 9 has a batch axis and counts as another op.
     """
-    if len(op.regions) != 1:
+    is_scan = op.kind == "Scan" and op.version > 8 and isinstance(op.attr("num_scan_inputs"), int)
+    if len(op.regions) != 1 or not (is_scan or (op.kind == "Loop" and op.regions[0].outputs)):
         return None
-    body = op.regions[0]
-    first_operand, first_output = state_offsets(op)
-    if op.kind == "Loop" and len(op.operands) >= first_operand and body.outputs:
-        count = len(op.operands) - first_operand
-    elif op.kind == "Scan" and op.version >= 9 and isinstance(scanned := op.attr("num_scan_inputs"), int):
-        count = len(op.operands) - max(scanned, 0)
-    else:
-        return None
+    body, (first_operand, first_output) = op.regions[0], state_offsets(op)
+    count = min(state_count(op), len(op.operands))
     outputs = body.outputs[first_output:]
     if len(body.params) != len(op.operands) or not 0 <= count <= len(outputs) == len(op.results):
         return None
@@ -141,3 +147,34 @@ def _rows(wholes: list[Value], rows: list[Value], axes: tuple[int, ...] | None) 
 def scan_directions(op: Op, side: Literal["input", "output"], count: int) -> tuple[int, ...]:
     """For each of an op's `count` scanned inputs or stacked outputs, 1 if it is walked backwards."""
     return op.attr(f"scan_{side}_directions") or (0,) * count
+
+
+T = TypeVar("T")
+
+
+def _without(items: Sequence[T], positions: Collection[int], offset: int = 0) -> list[T]:
+    return [item for index, item in enumerate(items, -offset) if index not in positions]
+
+
+def raw_remove_results(op: Op, positions: Collection[int]) -> list[Value]:
+    """Remove results from an If, Loop or Scan, and return the values that lost a use.
+
+    The parameter of a removed state is removed too, so its uses must be gone before the rewrite ends.
+    """
+    states = state_count(op)
+    first_operand, first_output = state_offsets(op)
+    released = [*op.operands, *(output for region in op.regions for output in region.outputs)]
+    gone_states = {position for position in positions if position < states}
+    for region in op.regions:
+        region.raw_set_outputs(
+            _without(region.outputs, positions, first_output), _without(region.ports, positions, first_output)
+        )
+        region.raw_set_params(_without(region.params, gone_states, first_operand))
+    op.raw_set_operands(_without(op.operands, gone_states, first_operand))
+    op.raw_set_results(_without(op.results, positions))
+    for name in PER_SCAN_OUTPUT:
+        if op.attr(name):
+            rows = _without(op.attr(name), positions, -states)
+            del op.attributes[name]
+            op.attributes.update({name: make_attribute(rows)} if rows else {})
+    return released

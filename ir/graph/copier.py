@@ -1,21 +1,87 @@
-"""An equal and independent copy of a module. Tensors, types and plain attributes are frozen, and shared."""
+"""Copying ops, regions and modules. Tensors, types and plain attributes are frozen, and shared."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from typing import Any
 
 import attrs
 
 from ..collector import collector_paused
+from ..tensors.tensor import SparseTensor, Tensor
 from .attributes import Attribute, map_regions
 from .doubts import Edits, Original
 from .members import Part
 from .module import Function, Module
-from .op import Op
-from .region import Region
+from .op import Op, is_opaque
+from .region import Port, Region
 from .value import ABSENT, Value, store
+
+
+@attrs.define(slots=False)
+class Cloner:
+    """Copies ops. A value that is not in `values` is read as it is.
+
+    `arguments` resolves reference attributes; without it they are copied. A `prefix` of None drops the names.
+    """
+
+    values: dict[Value, Value] = attrs.Factory(dict)
+    prefix: str | None = ""
+    arguments: Mapping[str, Attribute] | None = None
+
+    def _name(self, name: str | None) -> str | None:
+        if not name:
+            return name
+        return None if self.prefix is None else self.prefix + name
+
+    def _value(self, value: Value, home: Region | None = None) -> Value:
+        tensor = value.tensor if value.producer is None else None
+        copy = Value(self._name(value.name), value.type, tensor=tensor, home=home, declared=value.declared)
+        self.values[value] = copy
+        return copy
+
+    def mapped(self, values: Iterable[Value]) -> list[Value]:
+        return [self.values.get(value, value) for value in values]
+
+    def initializer(self, value: Value, data: Tensor | SparseTensor, region: Region) -> None:
+        region.add_initializer(self.values.get(value) or self._value(value), data)
+
+    def op(self, op: Op, anchor: Op | None = None) -> Op:
+        """A copy of `op`, in front of `anchor` if there is one."""
+        attributes = {}
+        for name, attribute in op.attributes.items():
+            if attribute.reference is not None and self.arguments is not None:
+                if attribute.reference not in self.arguments:
+                    continue
+                attribute = self.arguments[attribute.reference]
+            attributes[name] = map_regions(attribute, self.region)
+        operands, results = self.mapped(op.operands), [self._value(result) for result in op.results]
+        copy = Op(op.op_type, operands, results, attributes, op.domain, op.version, self._name(op.name))
+        copy.overload, copy.extra = op.overload, op.extra
+        if self.arguments is None and is_opaque(op):
+            copy.make_opaque()
+        if anchor is not None:
+            copy.move_before(anchor)
+        return copy
+
+    def body(self, region: Region, anchor: Op) -> list[Value]:
+        """Copy a region's initializers and ops in front of `anchor`, and return its outputs."""
+        assert anchor.region is not None
+        for value, data in region.initializers.items():
+            self.initializer(value, data, anchor.region)
+        for op in region.ops:
+            self.op(op, anchor)
+        return self.mapped(region.outputs)
+
+    def region(self, region: Region) -> Region:
+        for value in region.initializers:
+            self._value(value)
+        copy = Region(region.name, extra=region.extra)
+        copy.raw_set_params(self._value(param, copy) for param in region.params)
+        ports = [Port(self._name(port.name), port.declared) for port in region.ports]
+        copy.raw_set_outputs(self.body(region, copy.terminator), ports)
+        return copy
 
 
 def copy_module(module: Module, memo: dict[int, Any] | None = None) -> Module:
@@ -66,62 +132,49 @@ def _copier(memo: dict[int, Any]) -> _Copier:
     return copier
 
 
-class _Copier:
-    """A value is copied where it is first met, so a module may be copied halfway through an edit."""
+class _Copier(Cloner):
+    """Makes an equal copy, with all facts and encodings.
+
+    A value is copied where it is first met, so a module may be copied halfway through an edit.
+    """
 
     def __init__(self) -> None:
-        self._values: dict[Value, Value] = {}
+        super().__init__()
         self.ops: dict[Op, Op] = {}
         self._regions: dict[Region, Region] = {}
         self._functions: dict[Function, Function] = {}
 
     def part(self, part: Value | Op | Region) -> Value | Op | Region:
         if isinstance(part, Op):
-            return self.ops.get(part) or self._op(part)
+            return self.ops.get(part) or self.op(part)
         return self._value(part) if isinstance(part, Value) else self.region(part)
 
-    def _value(self, value: Value) -> Value:
+    def _value(self, value: Value, home: Region | None = None) -> Value:
         if value is ABSENT:
             return value
-        if value not in self._values:
-            self._values[value] = Value(
-                value.name,
-                value.type,
-                tensor=value.tensor,
-                contents=value.contents,
-                fill=value.fill,
-                declared=value.declared,
-                kept=value.kept,
-            )
-        return self._values[value]
+        if (copy := self.values.get(value)) is None:
+            copy = super()._value(value)
+            store(copy, "tensor", value.tensor)
+            copy.contents, copy.fill, copy.kept = value.contents, value.fill, value.kept
+        if home is not None:
+            copy.home = home
+        return copy
 
-    def _all(self, values: Iterable[Value]) -> list[Value]:
+    def mapped(self, values: Iterable[Value]) -> list[Value]:
         return [self._value(value) for value in values]
 
-    def _attributes(self, attributes: dict[str, Attribute]) -> dict[str, Attribute]:
-        return {name: map_regions(each, self.region) for name, each in attributes.items()}
-
-    def _op(self, op: Op) -> Op:
-        parts = self._all(op.operands), self._all(op.results), self._attributes(op.attributes)
-        copy = Op(op.op_type, *parts, op.domain, op.version, op.name, op.overload, op.spelling, op.extra)
+    def op(self, op: Op, anchor: Op | None = None) -> Op:
+        copy = self.ops[op] = super().op(op, anchor)
+        copy.spelling = op.spelling
         store(copy, "kind", op.kind)
-        self.ops[op] = copy
         return copy
 
     def region(self, region: Region) -> Region:
         if region in self._regions:  # it was moved, and the op that gave it is not erased yet
             return self._regions[region]
-        copy = self._regions[region] = Region(region.name, extra=region.extra)
+        copy = self._regions[region] = super().region(region)
         self.ops[region.terminator] = copy.terminator
-        copy.set_params(self._all(region.params))
-        for param in copy.params:
-            param.home = copy
-        for value, data in region.initializers.items():
-            copy.add_initializer(self._value(value), data)
-        for op in region.ops:
-            self._op(op).move_before(copy.terminator)
-        copy.set_outputs(self._all(region.outputs), region.ports)
-        copy.listed = self._all(region.listed)
+        copy.listed = self.mapped(region.listed)
         if region.value_info is not None:
             copy.value_info = [
                 (self._value(value) if isinstance(value, Value) else value, declared)
@@ -131,7 +184,10 @@ class _Copier:
 
     def function(self, function: Function) -> Function:
         if function not in self._functions:
-            body, defaults = self.region(function.body), self._attributes(function.defaults)
+            body = self.region(function.body)
+            defaults = {
+                name: map_regions(default, self.region) for name, default in function.defaults.items()
+            }
             copy = attrs.evolve(function, body=body, defaults=defaults, imports=list(function.imports))
             self._functions[function] = copy
         return self._functions[function]
@@ -139,7 +195,7 @@ class _Copier:
     def link(self) -> None:
         """Copy what may point anywhere in the module. The order of uses decides that of rewrites."""
         ops = self.ops
-        for value, twin in self._values.items():
+        for value, twin in self.values.items():
             if len(twin.uses) > 1:
                 twin.uses = {(ops[user], index): None for user, index in value.uses if user in ops}
         for region, copy in self._regions.items():
@@ -150,7 +206,7 @@ class _Copier:
 
     def _edits(self, edits: Edits) -> Edits:
         """The record without what was erased since."""
-        values, ops, regions = self._values, self.ops, self._regions
+        values, ops, regions = self.values, self.ops, self._regions
         original = edits.original
         if original is not None:  # no edit reaches it, so the copies share it
             original = Original(

@@ -10,7 +10,7 @@ from ..types.value_types import Declaration, Type
 from .attributes import MOVED, Kind, regions_in
 from .builder import Builder, check_regions
 from .coercion import attribute_for
-from .control import PER_SCAN_OUTPUT, state_offsets
+from .control import PER_SCAN_OUTPUT, raw_remove_results, state_count, state_offsets
 from .doubts import Doubt, Draft, doubt_between, edits_of, outdate_results, outdate_uses, watch
 from .module import Module, opsets_of
 from .op import Op, domain_key, has_references, kind_of
@@ -83,7 +83,7 @@ def _move_uses(uses: list[tuple[Op, int]], old: Value, new: Value) -> None:
     doubt = doubt_between(old, new)
     for user, index in uses:
         watch(user)
-        user.rewire(index, new)
+        user.raw_set_operand(index, new)
     outdate_uses(uses, doubt)
 
 
@@ -97,7 +97,7 @@ def set_operands(op: Op, given: Iterable[Value]) -> None:
             set_operand(op, index, value)
     else:
         watch(op)
-        op.set_operands(values)
+        op.raw_set_operands(values)
         outdate_results(op, Doubt.TYPE)
 
 
@@ -125,7 +125,7 @@ def _set_outputs(region: Region, values: list[Value]) -> None:
     if region.parent is not None:
         watch(region.parent)
         outdate_results(region.parent, Doubt.TYPE)
-    region.set_outputs(values, ports)
+    region.raw_set_outputs(values, ports)
     outdate_uses([(region.terminator, at) for at, source in enumerate(sources) if source is None], Doubt.TYPE)
 
 
@@ -150,7 +150,7 @@ def erase(op: Op) -> None:
         raise OptionError("this op holds the outputs of a region; edit `region.outputs` instead")
     for result in op.results:
         check_unused(result, op)
-    op.discard()
+    op.raw_erase()
 
 
 def set_results(op: Op, given: Iterable[Value]) -> None:
@@ -165,7 +165,7 @@ def set_results(op: Op, given: Iterable[Value]) -> None:
     moved = any(a is not b for a, b in zip(values, op.results, strict=False))
     for value in gone:
         store(value, "producer", None)
-    op.set_results(values)
+    op.raw_set_results(values)
     if moved and not op.regions:
         outdate_results(op, Doubt.TYPE)
 
@@ -191,27 +191,18 @@ def add_result(op: Op, outputs: Sequence[Value]) -> Value:
     return op.results[-1]
 
 
-def _state_count(op: Op) -> int:
-    """The number of values that an op carries between iterations, even while its body is being edited."""
-    if op.kind == "Loop":
-        return len(op.operands) - state_offsets(op)[0]
-    if op.kind == "Scan" and op.version > 8:
-        return len(op.operands) - int(op.attr("num_scan_inputs", 0))
-    return 0
-
-
 def add_state(op: Op, initial: Value) -> tuple[Value, Value]:
     _region_of(op)
     if op.kind != "Loop" and (op.kind != "Scan" or op.version <= 8):
         raise OptionError(f"{op.label} carries no state; only Loop and Scan from opset 9 on do")
     if not op.sees(*check_values([initial])):
         raise OptionError(f"{initial.label} is not defined before {op.label}; build it earlier")
-    (first, first_output), (body,), count = state_offsets(op), op.regions, _state_count(op)
+    (first, first_output), (body,), count = state_offsets(op), op.regions, state_count(op)
     param, result, place = Value(None, initial.type, home=body), Value(), first_output + count
     watch(op)
-    op.set_operands(_with(op.operands, first + count, initial))
-    body.set_params(_with(body.params, first + count, param))
-    body.set_outputs(_with(body.outputs, place, param), _with(body.ports, place, Port()))
+    op.raw_set_operands(_with(op.operands, first + count, initial))
+    body.raw_set_params(_with(body.params, first + count, param))
+    body.raw_set_outputs(_with(body.outputs, place, param), _with(body.ports, place, Port()))
     set_results(op, _with(op.results, count, result))
     outdate_uses([(body.terminator, place)], Doubt.CONTENTS)
     return param, result
@@ -219,10 +210,6 @@ def add_state(op: Op, initial: Value) -> tuple[Value, Value]:
 
 def _with(items: Sequence[Any], index: int, item: Any) -> list[Any]:
     return [*items[:index], item, *items[index:]]
-
-
-def _without(items: Sequence[Any], index: int) -> list[Any]:
-    return [*items[:index], *items[index + 1 :]]
 
 
 def remove_result(op: Op, index: int) -> None:
@@ -235,22 +222,15 @@ def remove_result(op: Op, index: int) -> None:
         op.regions or op.kind == "Split" or index < len(op.results) - 1
     ):
         raise OptionError(f"the other results of {op.label} would change their meaning; leave it unused")
-    (first, first_output), count = state_offsets(op), _state_count(op)
-    place = first_output + index
-    if index < count:
-        (body,) = op.regions
+    if index < state_count(op):
+        (body,), (first, first_output) = op.regions, state_offsets(op)
         param = body.params[first + index]
-        if any(use != (body.terminator, place) for use in param.uses):
+        if any(use != (body.terminator, first_output + index) for use in param.uses):
             raise OptionError(f"the body of {op.label} still reads {param.label}; move its uses first")
-        op.set_operands(_without(op.operands, first + index))
-        body.set_params(_without(body.params, first + index))
         param.home = None
-    for region in op.regions:
-        region.set_outputs(_without(region.outputs, place), _without(region.ports, place))
-    for name in PER_SCAN_OUTPUT:
-        if op.kind == "Scan" and op.attr(name) and index >= count:
-            set_attr(op, name, _without(op.attr(name), index - count) or None)
-    set_results(op, _without(op.results, index))
+    watch(op)
+    store(op.results[index], "producer", None)
+    raw_remove_results(op, {index})
 
 
 def set_operator(op: Op, domain: str, op_type: str) -> None:
@@ -310,7 +290,7 @@ def set_attr(op: Op, name: str, value: Any) -> None:
     op.attributes = attributes
     op.hold(regions)
     for each in dropped:
-        each.discard()
+        each.raw_erase()
     edits_of(region).retyped[op] = None
     outdate_results(op, Doubt.CONTENTS if op.domain else Doubt.TYPE)
 

@@ -13,9 +13,8 @@ T = TypeVar("T")
 
 def _as_assignment(method: Callable[..., Any]) -> Any:
     def edit(self: Members[Any], *arguments: Any, **keywords: Any) -> Any:
-        owner = self.owner
-        member = next((name for name in _LISTS if getattr(owner, name, None) is self), None)
-        if member is None:
+        owner, member = self.owner, self.member
+        if getattr(owner, member, None) is not self:
             raise OptionError(f"this list no longer belongs to {owner}; read the member again")
         items = list(self)
         outcome = method(items, *arguments, **keywords)
@@ -27,14 +26,13 @@ def _as_assignment(method: Callable[..., Any]) -> Any:
     return edit
 
 
-_LISTS = ("operands", "results", "params")
-
-
 class Members(list[T]):
     """Operands, results or parameters. An edit in place is an assignment of the edited list."""
 
-    __slots__ = ("owner",)
+    __slots__ = ("member", "owner")
     owner: object
+    # The name under which the owner holds the list.
+    member: str
 
     __setitem__ = _as_assignment(list.__setitem__)
     __delitem__ = _as_assignment(list.__delitem__)
@@ -53,9 +51,9 @@ class Members(list[T]):
         return list, (list(self),)
 
 
-def members(items: Iterable[T], owner: object) -> Members[T]:
+def members(items: Iterable[T], owner: object, member: str) -> Members[T]:
     made = Members(items)
-    made.owner = owner
+    made.owner, made.member = owner, member
     return made
 
 

@@ -16,7 +16,7 @@ from .attributes import STRUCTURED_KINDS, Attribute, Kind
 from .doubts import Draft
 from .members import Part, Table
 from .metadata import Field, Metadata
-from .op import Op, domain_key, is_opaque, kind_of
+from .op import Op, domain_key
 from .region import Region
 from .schemas import changes_meaning, schema_of, violation
 from .value import Value, store
@@ -64,9 +64,7 @@ class Opsets(Table[str, int]):
                 raise OptionError(f"{op.label} differs at opset {version}; convert it with `target_opset`")
         super().__setitem__(domain, version)
         for op in ops:
-            if op.kind == kind_of(domain, op.op_type, op.version) and not is_opaque(op):
-                store(op, "kind", kind_of(domain, op.op_type, version))
-            store(op, "version", version)
+            op.raw_set_version(version)
         if not domain and isinstance(self.owner, Module):
             self.owner.ir_version = max(self.owner.ir_version, ir_version_for(version))
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 NEWEST_OPSET = 29
 _ORDER_GAP = 1 << 20
 # What every erased op reads.
-_NO_OPERANDS: list[Any] = members((), "an op that is still in a module")
+_NO_OPERANDS: list[Any] = members((), "an op that is still in a module", "operands")
 
 
 def full_name(op: Op) -> str:
@@ -101,7 +101,7 @@ class Op(Part):
         self.kind = kind_of(domain, op_type, version)
         self.regions, self.region, self.order = (), None, 0
         self.prev = self.next = self
-        self.operands, self.results = members(operands, self), members(results, self)
+        self.operands, self.results = members(operands, self, "operands"), members(results, self, "results")
         self.__class__ = Op
         for index, operand in enumerate(operands):
             if operand is not ABSENT:
@@ -211,16 +211,16 @@ class Op(Part):
 
         remove_result(self, index)
 
-    def rewire(self, index: int, value: Value) -> None:
+    def raw_set_operand(self, index: int, value: Value) -> None:
         """Read an equal value at one position, so that all that is known still holds."""
         self.operands[index].uses.pop((self, index), None)
         list.__setitem__(self.operands, index, value)
         if value is not ABSENT:
             value.uses[self, index] = None
 
-    def set_operands(self, values: Sequence[Value]) -> None:
+    def raw_set_operands(self, values: Sequence[Value]) -> None:
         """Read other values, any number of them. The old list stays as it is."""
-        new: list[Value] = members(values, self)
+        new: list[Value] = members(values, self, "operands")
         for index, operand in enumerate(self.operands):
             operand.uses.pop((self, index), None)
         _set_operands(self, new)
@@ -228,10 +228,16 @@ class Op(Part):
             if operand is not ABSENT:
                 operand.uses[self, index] = None
 
-    def set_results(self, values: Iterable[Value]) -> None:
-        store(self, "results", members(values, self))
+    def raw_set_results(self, values: Iterable[Value]) -> None:
+        store(self, "results", members(values, self, "results"))
         for value in self.results:
             store_producer(value, self)
+
+    def raw_set_version(self, version: int) -> None:
+        """Belong to another opset, in which the op means the same."""
+        store(self, "version", version)
+        if not is_opaque(self):
+            store(self, "kind", kind_of(self.domain, self.op_type, version))
 
     def move_before(self, anchor: Op) -> None:
         """Put the op in front of another, in that one's region."""
@@ -274,7 +280,7 @@ class Op(Part):
 
         erase(self)
 
-    def discard(self) -> None:
+    def raw_erase(self) -> None:
         """Erase the op even if it is used.
 
         A moved region returns to its original op, if that still exists.
@@ -285,7 +291,7 @@ class Op(Part):
             if (lender := region.live_lender) is not None:
                 region.owner, region.lender = lender, None
             else:
-                region.discard()
+                region.raw_erase()
         for index, operand in enumerate(self.operands):
             operand.uses.pop((self, index), None)
         _set_operands(self, _NO_OPERANDS)

@@ -82,7 +82,7 @@ class Region(Part):
     def __attrs_post_init__(self) -> None:
         self.terminator = Op("return")
         store(self.terminator, "region", self)
-        self.set_params(self.params)
+        self.raw_set_params(self.params)
         store(self, "initializers", Initializers(self.initializers))
         self.initializers.region = self
 
@@ -171,20 +171,20 @@ class Region(Part):
 
         set_output(self, index, value, name, type)
 
-    def set_params(self, values: Iterable[Value]) -> None:
-        store(self, "params", members(values, self))
+    def raw_set_params(self, values: Iterable[Value]) -> None:
+        store(self, "params", members(values, self, "params"))
 
-    def discard(self) -> None:
+    def raw_erase(self) -> None:
         """Erase all that the region holds."""
         for op in self.ops:
-            op.discard()
-        self.terminator.set_operands(())
+            op.raw_erase()
+        self.terminator.raw_set_operands(())
         store(self.terminator, "region", None)
         for value in [*self.params, *self.initializers]:
             value.home = None
 
-    def set_outputs(self, values: Sequence[Value], ports: Sequence[Port]) -> None:
-        self.terminator.set_operands(values)
+    def raw_set_outputs(self, values: Sequence[Value], ports: Sequence[Port]) -> None:
+        self.terminator.raw_set_operands(values)
         self.ports = list(ports)
 
     def __str__(self) -> str:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol
 from ..types.dtypes import DType
 from ..types.value_types import TensorType
 from .attributes import ELEMENT_KINDS, MOVED, Attribute, Kind
+from .op import NEWEST_OPSET
 from .value import ABSENT, Value
 
 # onnx's definitions give these only in prose. An empty operator stands for all that have the attribute.
@@ -268,3 +269,8 @@ def changes_meaning(op_type: str, one: int, other: int) -> bool:
     """Whether a standard operator needs a conversion between two opsets."""
     low, high = sorted((one, other))
     return any(low < opset <= high for opset in _changes().get(op_type, ()))
+
+
+def same_schema(kind: str, one: int, other: int) -> bool:
+    """Whether two opsets select the same definition of an operator."""
+    return max(one, other) <= NEWEST_OPSET and since_opset(kind, one) == since_opset(kind, other) is not None

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..dims.expressions import INT64_MAX, MAX_SIZE, Dim, at_least, ceildiv, maximum, minimum
-from ..graph.builder import Builder
 from ..graph.op import Op
+from ..graph.raw_builder import RawBuilder
 from ..graph.value import Value
 from ..types.value_types import static
 from .base.axes import normal_axes
@@ -107,7 +107,7 @@ class Slice(NamedTuple):
         return Run(partial[0][0], *partial[0][1]) if len(partial) == 1 and partial[0][1] is not None else None
 
 
-def sliced(build: Builder, x: Value, windows: Mapping[int, AxisSlice]) -> Value:
+def sliced(build: RawBuilder, x: Value, windows: Mapping[int, AxisSlice]) -> Value:
     starts, ends, steps = zip(*windows.values(), strict=True)
     given = None if set(steps) == {1} else steps
     return build.op("Slice", x, starts=starts, ends=ends, axes=list(windows), steps=given)

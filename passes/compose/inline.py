@@ -18,8 +18,9 @@ from ...ir.graph.coercion import tensor_of
 from ...ir.graph.doubts import Doubt, edits_of, element_type, outdate_results
 from ...ir.graph.edits import check_values
 from ...ir.graph.module import Function, Module, Opsets, files_read, stored_tensors
-from ...ir.graph.op import Op, is_opaque, kind_of
+from ...ir.graph.op import Op, full_name, is_opaque
 from ...ir.graph.region import Port, Region
+from ...ir.graph.schemas import same_schema
 from ...ir.graph.value import Value, store
 from ...ir.graph.verifier import verify
 from ...ir.tensors.storage import Unresolved
@@ -198,11 +199,9 @@ def _match_opsets(guest: Module, opsets: Opsets, *, may_raise: bool) -> dict[str
 
 
 def _first_to_differ(owner: Module | Function, domain: str, version: int) -> Op | None:
-    from ..infer.bridge import same_schema
-
     assert isinstance(owner, Module)
     ops = (op for op in owner.walk() if op.domain == domain and not owner.callee(op))
-    return next((op for op in ops if not same_schema(op, version)), None)
+    return next((op for op in ops if not same_schema(full_name(op), op.version, version)), None)
 
 
 def _set_version(owner: Module | Function, domain: str, version: int) -> None:
@@ -213,9 +212,7 @@ def _set_version(owner: Module | Function, domain: str, version: int) -> None:
             dict.__setitem__(each, domain, version)
     for op in owner.walk():
         if op.domain == domain:
-            store(op, "version", version)
-            if not is_opaque(op):
-                store(op, "kind", kind_of(domain, op.op_type, version))
+            op.raw_set_version(version)
 
 
 def _take_over(host: Module, guest: Module) -> None:
@@ -278,9 +275,9 @@ def _move(build: Builder, graph: Region, bound: Mapping[Value, Value | Tensor]) 
             build.region.add_initializer(new, data)
             new.make_constant(data)
         for user, index in list(value.uses):
-            user.rewire(index, new)
+            user.raw_set_operand(index, new)
     outputs, ops = list(graph.outputs), graph.ops
-    graph.set_outputs((), ())
+    graph.raw_set_outputs((), ())
     for op in ops:
         for result in op.results:
             if not is_opaque(op) and not op.domain:

@@ -107,11 +107,11 @@ def _move_into_body(ops: list[Op], pinned: set[str]) -> tuple[Region, list[Value
     for op in moved:
         for index, operand in enumerate(op.operands):
             if operand in twins:
-                op.rewire(index, twins[operand])
+                op.raw_set_operand(index, twins[operand])
     for op in ops:
-        op.set_results([twins.get(result, result) for result in op.results])
-    body.set_params(twins[value] for value in operands)
-    body.set_outputs([twins[value] for value in results], [Port(value.name) for value in results])
+        op.raw_set_results([twins.get(result, result) for result in op.results])
+    body.raw_set_params(twins[value] for value in operands)
+    body.raw_set_outputs([twins[value] for value in results], [Port(value.name) for value in results])
     for value in results:
         keep_type(value)
         value.contents = value.fill = None

@@ -119,7 +119,7 @@ def free_kept_ops(module: Module, options: Options, restrictions: Restrictions) 
         if not kept or op.kind == "Identity" or op.domain or not restrictions.objection(op):
             continue
         fresh = {result: Value(None, result.type) for result in kept}
-        op.set_results([fresh.get(result, result) for result in op.results])
+        op.raw_set_results([fresh.get(result, result) for result in op.results])
         for old, new in fresh.items():
             store(new, "declared", old.declared)
             Op("Identity", [new], [old], version=op.version).move_before(op.next)

@@ -18,7 +18,7 @@ from ...frontend.declarations import TypeReader
 from ...frontend.loader import lower
 from ...ir.dims.expressions import Dim, named, unknown
 from ...ir.graph.module import Function, Module, ir_version_for, opsets_of
-from ...ir.graph.op import NEWEST_OPSET, Op, full_name
+from ...ir.graph.op import Op, full_name
 from ...ir.graph.region import Port, Region
 from ...ir.graph.schemas import since_opset
 from ...ir.graph.value import ABSENT, Value
@@ -68,11 +68,11 @@ def single_op_model(op: Op) -> onnx.ModelProto:
         ABSENT if operand is ABSENT else Value(f"i{index}", operand.type, home=graph)
         for index, operand in enumerate(op.operands)
     ]
-    graph.set_params(operand for operand in operands if operand is not ABSENT)
+    graph.raw_set_params(operand for operand in operands if operand is not ABSENT)
     results = [Value("" if result.name == "" else f"o{index}") for index, result in enumerate(op.results)]
     Op(op.op_type, operands, results, op.attributes, op.domain, op.version).move_before(graph.terminator)
     returned = [result for result in results if result.name]
-    graph.set_outputs(returned, [Port(result.name) for result in returned])
+    graph.raw_set_outputs(returned, [Port(result.name) for result in returned])
     standard = opsets_of(op.region).get("", 1) if op.region else 1
     module = Module(graph, {"": standard, op.domain: op.version}, max(ir_version_for(standard), 4))
     return onnx.ModelProto.FromString(Encoder(module).model().to_bytes())
@@ -121,12 +121,6 @@ def _small_tensor(value: Value) -> Tensor | None:
         return value.tensor if value.tensor.nbytes <= SMALL else None
     numbers, shape = static(value.contents), static(value.shape)
     return None if numbers is None or shape is None else Tensor.of(numbers, value.dtype).reshaped(shape)
-
-
-def same_schema(op: Op, version: int) -> bool:
-    """Whether another opset selects the same definition of the op."""
-    ours = _since(op, op.version)
-    return ours is not None and ours == _since(op, version) and version <= NEWEST_OPSET
 
 
 def defining_function(op: Op) -> Function | None:

@@ -9,9 +9,9 @@ import attrs
 import numpy as np
 
 from ...ir.errors import OptionError
-from ...ir.graph.builder import Builder
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
+from ...ir.graph.raw_builder import RawBuilder
 from ...ir.graph.region import Port, Region
 from ...ir.graph.schemas import violation
 from ...ir.graph.value import Value, store
@@ -22,10 +22,6 @@ from ...ir.wire import fields
 from ...ir.wire.codec import without_fields
 from ..options import Options
 from .fixed_inputs import matched
-
-
-class _Builder(Builder):
-    _checks = False
 
 
 def adapt(module: Module, options: Options) -> None:
@@ -88,7 +84,7 @@ def _retype(graph: Region, given: Mapping[str, object]) -> None:
         cast = _cast(graph.terminator.next, param, old.dtype, param.name)
         for user, index in uses:
             if user is not graph.terminator or graph.ports[index].name != param.name:
-                user.rewire(index, cast)
+                user.raw_set_operand(index, cast)
     for index, (port, value) in enumerate(zip(graph.ports, list(graph.outputs), strict=True)):
         if port.name not in types:
             continue
@@ -96,7 +92,7 @@ def _retype(graph: Region, given: Mapping[str, object]) -> None:
         graph.ports[index] = Port(port.name, _declared(declared, dtype, port.name))
         if value.dtype != dtype:
             cast = _cast(graph.terminator, value, dtype, port.name)
-            graph.terminator.rewire(index, cast)
+            graph.terminator.raw_set_operand(index, cast)
             if value.name == port.name:
                 store(value, "name", None)
                 store(cast, "name", port.name)
@@ -114,7 +110,7 @@ def _declared(declared: Declaration, dtype: DType, name: str | None) -> Declarat
 
 
 def _cast(anchor: Op, value: Value, dtype: DType, name: str | None) -> Value:
-    cast = _Builder(anchor).op("Cast", value, to=int(dtype))
+    cast = RawBuilder(anchor).op("Cast", value, to=int(dtype))
     store(cast, "type", TensorType(dtype, value.shape))
     assert cast.producer is not None
     if fault := violation(cast.producer):
@@ -149,7 +145,7 @@ def _rename(module: Module, given: Mapping[str, str]) -> None:
 
 def drop_unused_inputs(graph: Region) -> None:
     unused = {param for param in graph.params if not param.uses and not param.kept}
-    graph.set_params([param for param in graph.params if param not in unused])
+    graph.raw_set_params([param for param in graph.params if param not in unused])
     for param in unused:
         dict.pop(graph.initializers, param, None)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...ir.graph.clone import Cloner
+from ...ir.graph.copier import Cloner
 from ...ir.graph.module import Function
 from ...ir.graph.op import Op, is_opaque
 from ...ir.graph.region import Region
@@ -50,7 +50,7 @@ class CallInference(Inference):
         for op, copy in zip(function.body.ops, scratch.ops, strict=True):
             if fault := fault_of(copy, inner, asks_onnx=op in edited):
                 outer.setdefault(call, ShapeError(f"in its function, {op.label} fails: {fault}"))
-        scratch.discard()
+        scratch.raw_erase()
         return [Facts(output.type, output.elements()) for output in outputs]
 
 

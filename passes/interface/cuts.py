@@ -69,23 +69,23 @@ def cut(module: Module, options: Options, shapes: Mapping[str, Sequence[int | st
             )
     ports = [Port(name, Declaration(_full_type(name, value))) for name, value in outputs.items()]
     if outputs:
-        graph.set_outputs(list(outputs.values()), ports)
+        graph.raw_set_outputs(list(outputs.values()), ports)
     kept = [module.value(name) for name in options.keep]
     ops, needed = _reached([*graph.outputs, *(v for v in kept if v.region is graph)], inputs.values())
     params = []
     for name, value in inputs.items():
         param = Value(name, types[name], home=graph, declared=Declaration(types[name]))
         for user, index in list(value.uses):
-            user.rewire(index, param)
+            user.raw_set_operand(index, param)
         store(value, "name", None)
         params.append(param)
     needed.difference_update(inputs.values())
     params += [param for param in graph.params if param in needed]
     for op in reversed(graph.ops):
         if op not in ops:
-            op.discard()
+            op.raw_erase()
     for value in [*graph.params, *graph.initializers]:
         if value not in needed:
             dict.pop(graph.initializers, value, None)
             value.home = None
-    graph.set_params(params)
+    graph.raw_set_params(params)

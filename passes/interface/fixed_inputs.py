@@ -133,7 +133,7 @@ def fix_inputs(graph: Region, values: Mapping[str, Any]) -> None:
         names = ", ".join(f"'{each}'" for each in inputs)
         raise OptionError(f"the model has no input '{name}' to give a value; its inputs are {names}")
     tensors = {inputs[name]: _tensor(inputs[name], data) for name, data in values.items()}
-    graph.set_params([param for param in graph.params if param not in tensors])
+    graph.raw_set_params([param for param in graph.params if param not in tensors])
     for param, tensor in tensors.items():
         graph.add_initializer(param, tensor)
         param.make_constant(tensor)

@@ -147,7 +147,7 @@ def _freeze(graph: Region) -> None:
     for param in graph.params:
         if isinstance(data := graph.initializers.get(param), Tensor):
             param.make_constant(data)
-    graph.set_params(required_inputs(graph))
+    graph.raw_set_params(required_inputs(graph))
 
 
 def finish(module: Module, options: Options, *, has_fault: bool) -> None:

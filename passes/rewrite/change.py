@@ -50,13 +50,13 @@ class Change:
         self.replaced.append((old, new))
         for user, index in list(old.uses):
             self._moves.append((user, index, [old]))
-            user.rewire(index, new)
+            user.raw_set_operand(index, new)
 
     def set_operands(self, op: Op, values: Sequence[Value]) -> None:
         self.edited.append(op)
         self.released += op.operands
         self._moves.append((op, None, op.operands))
-        op.set_operands(values)
+        op.raw_set_operands(values)
 
     def undo(self) -> None:
         """Put every use back. What the rule built is then unused."""
@@ -64,9 +64,9 @@ class Change:
         for op, index, values in reversed(moves):
             self._moves.append((op, index, op.operands if index is None else [op.operands[index]]))
             if index is None:
-                op.set_operands(values)
+                op.raw_set_operands(values)
             else:
-                op.rewire(index, values[0])
+                op.raw_set_operand(index, values[0])
 
     @contextlib.contextmanager
     def undone(self) -> Iterator[None]:

@@ -16,8 +16,8 @@ from collections.abc import Hashable, Iterator
 import attrs
 
 from ...ir.dims.expressions import Dim, differ, named, symbol_name, unknown
-from ...ir.graph.builder import Builder
 from ...ir.graph.op import Op, is_opaque
+from ...ir.graph.raw_builder import RawBuilder
 from ...ir.graph.region import Region
 from ...ir.graph.value import ABSENT, Value, store
 from ...ir.ops.base.traits import UNARY
@@ -59,7 +59,7 @@ def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> boo
     for op, positions in hidden.items():
         for index in positions:
             if _can_hide(op.operands[index]):
-                op.rewire(index, _hide(op.operands[index], op, f"hidden_{next(numbers)}"))
+                op.raw_set_operand(index, _hide(op.operands[index], op, f"hidden_{next(numbers)}"))
     return bool(hidden)
 
 
@@ -154,8 +154,7 @@ def _switch(op: Op) -> Value | None:
 
 def _hide(x: Value, reader: Op, name: str) -> Value:
     """Reshape(x, Reshape(s, Abs(Shape(s)))) for s = Shape(x). That is x, but onnx cannot tell its rank."""
-    build = Builder(reader)
-    build._checks = False
+    build = RawBuilder(reader)
     before = reader.prev
     shape = build.op("Shape", x)
     rank = build.op("Shape", shape)

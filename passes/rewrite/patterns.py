@@ -19,7 +19,7 @@ from ...ir.ops.base.constants import number
 from ...ir.ops.base.traits import COMMUTATIVE
 from ...ir.types.dtypes import FLOATS
 from ..rule import Outcome, Rule, Stage, rule
-from .rewriter import Rewriter
+from .rewriter import CheckedRewriter, Rewriter
 
 Bindings: TypeAlias = dict[str, Any]
 
@@ -244,7 +244,8 @@ def rewrites(
         @functools.wraps(function)
         def apply(op: Op, build: Rewriter) -> Outcome:
             furthest: _Matcher | None = None
-            has_matched, explains = False, build._run.on_miss
+            rewriter = build.rewriter if isinstance(build, CheckedRewriter) else build
+            has_matched, explains = False, rewriter._run.on_miss
             for pattern in patterns:
                 # Only the matcher can tell an observer where a pattern fails.
                 if not explains and not pattern._is_near(op):
@@ -257,7 +258,7 @@ def rewrites(
                 if furthest is None or matcher.progress > furthest.progress:
                     furthest = matcher
             if explains and not has_matched:
-                build.change.mismatch = furthest
+                rewriter.change.mismatch = furthest
             return None
 
         kinds = dict.fromkeys(kind for pattern in patterns for kind in pattern._kinds)

@@ -1,4 +1,4 @@
-"""The builder that rules get. Every change goes through it, so that it can be reviewed and undone."""
+"""The builder that built-in rules get. It records each change, which can then be reviewed and undone."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from ...ir.graph.op import Op
 from ...ir.graph.printer import Printer
+from ...ir.graph.raw_builder import RawBuilder
 from ...ir.graph.region import Region
 from ...ir.graph.value import ABSENT, Value, store
 from ...ir.ops.base.history import IDENTITY_SINCE
@@ -25,14 +26,11 @@ from .run import Run
 T = TypeVar("T")
 
 
-class Rewriter(RuleBuilder):
+class Rewriter(RawBuilder):
     """Builds in front of the op being visited, in one main graph or function body.
 
     The worklist makes a new one with each inference, and takes the `change` after each rule.
     """
-
-    # The worklist turns this on for a user's rule.
-    _checks = False
 
     def __init__(
         self, run: Run, root: Region, queue: Queue, pool: ConstantPool, inference: Inference | None
@@ -50,6 +48,10 @@ class Rewriter(RuleBuilder):
         if self.pending is None:
             self.pending = Change()
         return self.pending
+
+    @property
+    def final_opset(self) -> int:
+        return min(self.options.target_opset or self.opset, self.opset)
 
     # Questions
 
@@ -174,3 +176,20 @@ class Rewriter(RuleBuilder):
     def release(self, values: Iterable[Value]) -> None:
         """Mark these values to be erased if they are unused once the rewrite is accepted."""
         self.change.released += values
+
+
+class CheckedRewriter(RuleBuilder):
+    """What a user's rule gets. It checks each op, and hands it to the rewriter."""
+
+    def __init__(self, rewriter: Rewriter) -> None:
+        super().__init__(rewriter._anchor)
+        self.rewriter = rewriter
+
+    def refuse(self, reason: str) -> None:
+        self.rewriter.refuse(reason)
+
+    def constant(self, data: Any, dtype: DType | None = None, *, name: str | None = None) -> Value:
+        return self.rewriter.constant(data, dtype, name=name)
+
+    def _insert(self, op: Op) -> None:
+        self.rewriter._insert(op)

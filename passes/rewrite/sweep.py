@@ -65,5 +65,5 @@ def _erase(op: Op, record: Rewrite | None) -> list[Value]:
         operands += inner.operands
     if record is not None:
         record.erased += [(each, list(each.operands)) for each in gone]
-    op.discard()
+    op.raw_erase()
     return operands

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ...ir.graph.clone import Cloner
 from ...ir.graph.control import Iteration, scan_directions, state_offsets
+from ...ir.graph.copier import Cloner
 from ...ir.graph.op import Op
 from ...ir.graph.value import Value
 from ...ir.types.dtypes import DType

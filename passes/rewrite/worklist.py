@@ -14,7 +14,7 @@ from ..rule import REGION, Outcome, Rule
 from .change import Change
 from .pool import ConstantPool
 from .queue import Queue
-from .rewriter import Rewriter
+from .rewriter import CheckedRewriter, Rewriter
 from .run import RuleFailure, Run
 from .sweep import sweep
 
@@ -100,10 +100,9 @@ class Worklist:
         build.at(op)
         waiting, has_user_rules, explains = len(self.queue.order), run.options.rules, run.on_miss
         for rule in rules:
-            if has_user_rules:
-                build._checks = not rule.is_built_in
+            is_checked = has_user_rules and not rule.is_built_in
             try:
-                outcome = rule.function(op, build)
+                outcome = rule.function(op, CheckedRewriter(build) if is_checked else build)
                 if not outcome and build.pending is None and not explains:
                     continue
                 fired = _apply(outcome, op, build)

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import TypeVar
+from collections.abc import Collection
 
 from ...ir.analysis.dataflow import needed_by
 from ...ir.graph.attributes import regions_in
-from ...ir.graph.coercion import make_attribute
-from ...ir.graph.control import PER_SCAN_OUTPUT, is_branch, loop_states, state_offsets
+from ...ir.graph.control import is_branch, loop_states, raw_remove_results
 from ...ir.graph.op import Op
 from ...ir.graph.region import Region
 from ...ir.graph.schemas import schema_of
-from ...ir.graph.value import Value
 from ..rewrite.rewriter import Rewriter
 from ..rewrite.sweep import is_dead
 from ..rule import REGION, rule
-
-T = TypeVar("T")
 
 
 @rule(exact=True)
@@ -27,34 +22,6 @@ def unused_op(op: Op, build: Rewriter) -> bool:
         return False
     build.release(op.results)
     return True
-
-
-def _without(items: Sequence[T], positions: Collection[int], offset: int = 0) -> list[T]:
-    return [item for index, item in enumerate(items, -offset) if index not in positions]
-
-
-def remove_results(op: Op, positions: Collection[int]) -> list[Value]:
-    """Remove results from an If, Loop or Scan, and return the values that lost a use.
-
-    The parameter of a removed state is removed too, so its uses must be gone before the rewrite ends.
-    """
-    states = len(loop_states(op) or ())
-    first_operand, first_output = state_offsets(op)
-    released = [*op.operands, *(output for region in op.regions for output in region.outputs)]
-    gone_states = {position for position in positions if position < states}
-    for region in op.regions:
-        region.set_outputs(
-            _without(region.outputs, positions, first_output), _without(region.ports, positions, first_output)
-        )
-        region.set_params(_without(region.params, gone_states, first_operand))
-    op.set_operands(_without(op.operands, gone_states, first_operand))
-    op.set_results(_without(op.results, positions))
-    for name in PER_SCAN_OUTPUT:
-        if op.attr(name):
-            rows = _without(op.attr(name), positions, -states)
-            del op.attributes[name]
-            op.attributes.update({name: make_attribute(rows)} if rows else {})
-    return released
 
 
 def _has_unused_result(op: Op) -> bool:
@@ -67,7 +34,9 @@ def unused_branch_results(op: Op, build: Rewriter) -> bool:
     """Removes an unused result of an If from both branches."""
     if not _has_unused_result(op) or not is_branch(op):
         return False
-    build.release(remove_results(op, {index for index, result in enumerate(op.results) if not result.uses}))
+    build.release(
+        raw_remove_results(op, {index for index, result in enumerate(op.results) if not result.uses})
+    )
     return True
 
 
@@ -93,7 +62,7 @@ def unused_loop_results(op: Op, build: Rewriter) -> bool:
     released = []
     for each in [op, *inside]:
         if each in needed and (positions := _unneeded(each, needed)):
-            released += remove_results(each, positions)
+            released += raw_remove_results(each, positions)
     build.release(
         [*released, *(result for inner in inside if inner not in needed for result in inner.results)]
     )

@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 
 from ...ir.graph.attributes import REGION_KINDS
-from ...ir.graph.clone import Cloner
+from ...ir.graph.copier import Cloner
 from ...ir.graph.module import MAX_NESTING, Function, Module
-from ...ir.graph.op import Op, ops_inside
+from ...ir.graph.op import Op, full_name, ops_inside
 from ...ir.graph.region import Region
+from ...ir.graph.schemas import same_schema
 from ...ir.graph.value import Value, store
 from ..rewrite.rewriter import Rewriter
 from ..rule import rule
@@ -66,11 +67,12 @@ def _obstacle(op: Op, function: Function, build: Rewriter) -> str | None:
         return "the call passes a graph as an attribute"
     for inner in function.body.walk():
         version = module.opsets.get(inner.domain, inner.version)
-        if version != inner.version and not module.callee(inner):
-            from ..infer.bridge import same_schema
-
-            if not same_schema(inner, version):
-                return f"its {inner.op_type} has a different meaning in the model's opset"
+        if (
+            version != inner.version
+            and not module.callee(inner)
+            and not same_schema(full_name(inner), inner.version, version)
+        ):
+            return f"its {inner.op_type} has a different meaning in the model's opset"
     return None
 
 

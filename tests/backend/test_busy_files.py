@@ -12,6 +12,7 @@ from sample_files import contents, weighted, write_external
 
 import onnxlathe
 from onnxlathe.backend import lock
+from onnxlathe.frontend import loader
 
 pytestmark = [
     pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="open files are listed through /proc"),

@@ -23,7 +23,7 @@ from sample_files import (
 )
 
 import onnxlathe
-from onnxlathe.backend import emission, staged_file
+from onnxlathe.backend import emission, files, staged_file
 from onnxlathe.ir import Builder, DType, Module, Tensor
 
 

@@ -114,6 +114,6 @@ def test_new_constants_are_inputs_before_ir_4():
 @pytest.mark.parametrize("reader", [lambda graph: graph.ops[0], lambda graph: graph.terminator])
 def test_a_value_from_nowhere(reader):
     module = onnxlathe.lower(parse("g (float x) => (float y) { y = Neg(x) }"))
-    reader(module.graph).rewire(0, Value("stray"))
+    reader(module.graph).raw_set_operand(0, Value("stray"))
     with pytest.raises(onnxlathe.SaveError, match="'stray', which is not defined"):
         onnxlathe.emit(module)

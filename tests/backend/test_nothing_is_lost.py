@@ -13,6 +13,8 @@ from harness import assert_same, make_feeds, run
 from sample_files import contents, weighted, weights_of, write_external
 
 import onnxlathe
+from onnxlathe.backend import staged_file
+from onnxlathe.frontend import loader
 from onnxlathe.ir import Builder
 
 WIDTH = 20_000  # large enough to be spliced

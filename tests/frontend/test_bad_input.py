@@ -23,6 +23,7 @@ from sample_files import (
 )
 
 import onnxlathe
+from onnxlathe.frontend import loader
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"
 

@@ -22,6 +22,7 @@ from sample_files import (
 )
 
 import onnxlathe
+from onnxlathe.frontend import loader
 from onnxlathe.ir import DType, Tensor, verify
 
 

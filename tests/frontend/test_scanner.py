@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 from sample_files import messages, weight, weighted, weights_everywhere
 
 import onnxlathe
+from onnxlathe.frontend import loader
 from onnxlathe.frontend.scanner import Scanner
 from onnxlathe.ir import verify
 from onnxlathe.ir.tensors.storage import FileSpan

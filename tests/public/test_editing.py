@@ -307,7 +307,7 @@ def test_verify_each_checks_types():
     @onnxlathe.module_pass()
     def wrong(module):
         output = module.graph.outputs[0]
-        module.graph.terminator.rewire(0, Builder(module).op("Cast", output, to=DType.INT64))
+        module.graph.terminator.raw_set_operand(0, Builder(module).op("Cast", output, to=DType.INT64))
 
     with pytest.raises(onnxlathe.VerifyError, match="wrong type"):
         optimize(lowered(CHAIN.replace("{1, 1}", "{2, 3}")), rules=wrong, verify_each=True)

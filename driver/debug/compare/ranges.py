@@ -53,7 +53,7 @@ def ranges_for(
         if any(map(options.get, ADAPTED)):
             sets = list(map(Adapter(module, options).source_feeds, sets))
         names, extremes = _watch(module.graph)
-        module.graph.set_outputs([extremes], [Port("measured extremes")])
+        module.graph.raw_set_outputs([extremes], [Port("measured extremes")])
         try:
             with _InOrder(module, None, custom_ops) as runner:
                 found = np.max([next(iter(runner.run(feeds).values())) for feeds in sets], axis=0)

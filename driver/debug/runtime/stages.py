@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...ir.graph.captures import reads
-from ...ir.graph.clone import Cloner
+from ...ir.graph.copier import Cloner
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.graph.region import Port, Region
@@ -147,7 +147,7 @@ class Stage:
         model.value_info_mode = "none"
         for index, value in enumerate(self.inputs):
             cloner.values[value] = Value(f"in {index}", _type_of(value, tensors[value]), home=graph)
-        graph.set_params(cloner.mapped(self.inputs))
+        graph.raw_set_params(cloner.mapped(self.inputs))
         for value in self._stored:
             if value not in source.graph.initializers:
                 raise RunError(f"the input '{value.name}' is in only one of the models")
@@ -156,7 +156,7 @@ class Stage:
             for result in cloner.op(op, graph.terminator).results:
                 store(result, "type", shapeless(result.type))
         ports = [Port(f"out {index}") for index in range(len(self.outputs))]
-        graph.set_outputs(cloner.mapped(self.outputs), ports)
+        graph.raw_set_outputs(cloner.mapped(self.outputs), ports)
         if any(source.callee(op) for op in graph.walk()):
             model.functions = source.functions
         return model

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from ...ir.dims.expressions import Dim, dim_text, named, symbols
-from ...ir.graph.builder import Builder
 from ...ir.graph.captures import outside_reads, reads
-from ...ir.graph.clone import Cloner
+from ...ir.graph.copier import Cloner
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
+from ...ir.graph.raw_builder import RawBuilder
 from ...ir.graph.region import Port, Region
 from ...ir.graph.value import Value
 from ...ir.types.dtypes import dtype_of
@@ -85,20 +85,19 @@ def _observe(
     if feeds is None or not names:
         return {}
     outputs, ports = list(graph.outputs), graph.ports
-    graph.set_outputs(list(names), [Port(name) for name in names.values()])
+    graph.raw_set_outputs(list(names), [Port(name) for name in names.values()])
     found: Feeds = {}
     try:
         with contextlib.suppress(RunError), start(module) as runner:
             found = runner.run(feeds)
     finally:
-        graph.set_outputs(outputs, ports)
+        graph.raw_set_outputs(outputs, ports)
     return {value: found[name] for value, name in names.items() if isinstance(found.get(name), np.ndarray)}
 
 
 def _extract(module: Module, ops: list[Op], known: dict[Value, np.ndarray]) -> Module:
     cut = Module(Region("reproducer"), dict(module.opsets), max(module.ir_version, 4), normalized=True)
-    build, cloner, inside = Builder(cut), Cloner(), set(ops)
-    build._checks = False  # the ops are copied as they are, faults and all
+    build, cloner, inside = RawBuilder(cut), Cloner(), set(ops)
     sizes: dict[Dim, Dim] = {}
     names: set[str] = set()
 

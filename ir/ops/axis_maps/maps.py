@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import attrs
 
 from ...dims.expressions import Dim, product
-from ...graph.builder import Builder
 from ...graph.op import Op
+from ...graph.raw_builder import RawBuilder
 from ...graph.value import ABSENT, Value, store
 from ...types.dtypes import FLOATS
 from ...types.value_types import MAX_RANK, Shape
@@ -34,7 +34,7 @@ class Layout(NamedTuple):
 
 
 # Rebuilds the op from operands that are laid out as planned.
-Rebuild: TypeAlias = Callable[[Builder, Sequence[Value]], list[Value]]
+Rebuild: TypeAlias = Callable[[RawBuilder, Sequence[Value]], list[Value]]
 # How to rebuild the op in a layout, or None if the operator cannot work in that one.
 Planner: TypeAlias = Callable[[Layout], Rebuild | None]
 
@@ -203,7 +203,7 @@ def mapped(
 def rebuilt(op: Op, operands: Mapping[int, Any] | None = None, **attributes: Any) -> Rebuild:
     """The same op, with other attributes, and with other constant operands at some positions."""
 
-    def rebuild(build: Builder, given: Sequence[Value]) -> list[Value]:
+    def rebuild(build: RawBuilder, given: Sequence[Value]) -> list[Value]:
         values = list(given)
         for index, data in (operands or {}).items():
             values[index] = build.constant(data, values[index].dtype)

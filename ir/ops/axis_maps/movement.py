@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from ...dims.expressions import Dim, exact_quotient, product
-from ...graph.builder import Builder
 from ...graph.op import Op
+from ...graph.raw_builder import RawBuilder
 from ...graph.value import ABSENT, Value
 from ...types.dtypes import FLOATS
 from ...types.value_types import Shape, static, with_rank
@@ -148,7 +148,7 @@ def _expanded_again(op: Op, source: Shape, shape: Shape) -> Rebuild | None:
     positions = (axis - len(after) + len(given) for axis in axes)
     changed: dict[int, Dim] = {at: 1 for at in positions if at >= 0 and given[at] != 1}
 
-    def rebuild(build: Builder, operands: Sequence[Value]) -> list[Value]:
+    def rebuild(build: RawBuilder, operands: Sequence[Value]) -> list[Value]:
         return rebuilt(op)(build, [operands[0], _patched(build, operands[1], changed, len(given))])
 
     return rebuild if changed else rebuilt(op)
@@ -230,13 +230,13 @@ def _resized_again(found: Resize, new: Layout) -> Rebuild | None:
     if static(tuple(changed.values())) is None:
         return None
 
-    def rebuild(build: Builder, operands: Sequence[Value]) -> list[Value]:
+    def rebuild(build: RawBuilder, operands: Sequence[Value]) -> list[Value]:
         return rebuilt(op)(build, [*operands[:-1], _patched(build, operands[-1], changed, len(axes))])
 
     return _with_sizes(found, tuple(new.shape[axis] for axis in axes)) or rebuild
 
 
-def _patched(build: Builder, sizes: Value, changed: dict[int, Dim], count: int) -> Value:
+def _patched(build: RawBuilder, sizes: Value, changed: dict[int, Dim], count: int) -> Value:
     """The sizes with numbers at some positions."""
     parts = []
     for is_new, group in itertools.groupby(range(count), changed.__contains__):

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...dims.expressions import INT64_MAX
-from ...graph.builder import Builder
 from ...graph.op import Op
+from ...graph.raw_builder import RawBuilder
 from ...graph.value import Value, store
 from ...types.dtypes import DType
 
 
 def rebuild(
-    build: Builder, op: Op, operands: Sequence[Value], kind: str | None = None, /, **attributes: Any
+    build: RawBuilder, op: Op, operands: Sequence[Value], kind: str | None = None, /, **attributes: Any
 ) -> list[Value]:
     """A copy of the op with other operands and some other attributes. None removes an attribute.
 
@@ -25,13 +25,13 @@ def rebuild(
     return results
 
 
-def cast(build: Builder, x: Value, dtype: DType) -> Value:
+def cast(build: RawBuilder, x: Value, dtype: DType) -> Value:
     return x if x.dtype == dtype else build.op("Cast", x, to=int(dtype))
 
 
-def transposed(build: Builder, x: Value, perm: Sequence[int]) -> Value:
+def transposed(build: RawBuilder, x: Value, perm: Sequence[int]) -> Value:
     return x if list(perm) == sorted(perm) else build.op("Transpose", x, perm=list(perm))
 
 
-def reversed_along(build: Builder, x: Value, axis: int) -> Value:
+def reversed_along(build: RawBuilder, x: Value, axis: int) -> Value:
     return build.op("Slice", x, starts=[-1], ends=[-INT64_MAX], axes=[axis], steps=[-1])

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from ...dims.expressions import INT64_MAX
-from ...graph.builder import Builder
+from ...graph.raw_builder import RawBuilder
 from ...graph.value import Value
 from ...types.dtypes import DType
 from .construction import cast
 from .history import ALLOW_ZERO_SINCE
 
 
-def with_zeros_of(build: Builder, x: Value, target: Value, rank: int | None) -> Value:
+def with_zeros_of(build: RawBuilder, x: Value, target: Value, rank: int | None) -> Value:
     """The elements of x, with a dimension of 0 wherever the target of this length has one to copy."""
     is_filled = cast(build, cast(build, target, DType.BOOL), DType.INT64)
     if rank is not None:
@@ -22,7 +22,7 @@ def with_zeros_of(build: Builder, x: Value, target: Value, rank: int | None) -> 
     return build.op("Expand", build.op("Reshape", x, column), is_filled)
 
 
-def reshaped_exactly(build: Builder, x: Value, target: Value, rank: int | None, opset: int) -> Value:
+def reshaped_exactly(build: RawBuilder, x: Value, target: Value, rank: int | None, opset: int) -> Value:
     """A Reshape in which a 0 is a dimension like any other."""
     if opset >= ALLOW_ZERO_SINCE:
         return build.op("Reshape", x, target, allowzero=1)

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from ...dims.expressions import at_least, product
-from ...graph.builder import Builder
+from ...graph.raw_builder import RawBuilder
 from ...graph.value import Value
 from ...types.value_types import Shape
 
 # Builds the op that gives a value its new shape.
-Reshaper: TypeAlias = Callable[[Builder, Value], Value]
+Reshaper: TypeAlias = Callable[[RawBuilder, Value], Value]
 
 
 def constant_target(source: Shape | None, shape: Shape, solved: int | None = None) -> list[int] | None:

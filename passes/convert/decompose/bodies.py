@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ....ir.graph.builder import Builder
-from ....ir.graph.clone import Cloner
+from ....ir.graph.copier import Cloner
 from ....ir.graph.module import Module
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value, store

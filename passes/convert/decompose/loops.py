@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from ....ir.graph.clone import Cloner
 from ....ir.graph.control import Iteration, scan_directions
+from ....ir.graph.copier import Cloner
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, MAX_ELEMENTS, Value
 from ....ir.ops.base.kernels import Refusal, require

@@ -109,7 +109,7 @@ def _name(module: Module, value: Value, dtype: DType) -> str | None:
 
 def _rewire(uses: Sequence[Use], value: Value) -> None:
     for user, index in uses:
-        user.rewire(index, value)
+        user.raw_set_operand(index, value)
 
 
 def _convert(module: Module, value: Value, uses: Sequence[Use], dtype: DType) -> None:
@@ -145,4 +145,4 @@ def _drop_if_needless(cast: Op) -> None:
     elif narrows(cast) and (source := float16_source(x)) is not None and x.dtype == DType.FLOAT:
         _rewire(list(result.uses), source)
     if not result.uses:
-        cast.discard()
+        cast.raw_erase()

@@ -187,9 +187,9 @@ def explicit_training(op: Op, edit: Editor) -> Steps:
     trains = any(result.name != "" for result in op.results[1:]) and not edit.literal("is_test")
     edit.require(_are_unused(op.results[3 if trains else 1 :]), "its saved statistics are used")
     yield
-    op.set_results(op.results[: 3 if trains else 1])
+    op.raw_set_results(op.results[: 3 if trains else 1])
     if trains:
-        op.set_results([*op.results, *(Value() for _ in range(3 - len(op.results)))])
+        op.raw_set_results([*op.results, *(Value() for _ in range(3 - len(op.results)))])
         edit.update(training_mode=1)
 
 
@@ -214,7 +214,7 @@ def no_mask(op: Op, edit: Editor) -> Steps:
     """The mask changed its type and then its contents. Outside training, the ratio has no effect."""
     edit.require(_are_unused(op.results[1:]), "its mask is used")
     yield
-    op.set_results(op.results[:1])
+    op.raw_set_results(op.results[:1])
     edit.update(ratio=None)
 
 

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 from ....ir.errors import OptionError
 from ....ir.graph.attributes import Attribute, Kind
-from ....ir.graph.builder import Builder
 from ....ir.graph.coercion import make_attributes
 from ....ir.graph.module import Function, Module, calls_among
 from ....ir.graph.op import Op
+from ....ir.graph.raw_builder import RawBuilder
 from ....ir.graph.value import Value, store
 from ....ir.types.dtypes import DType
 
@@ -41,10 +41,8 @@ class Callers:
         return self._given[function, name]
 
 
-class Editor(Builder):
+class Editor(RawBuilder):
     """Builds in front of one op, in the target opset. `at` is the opset that changed the operator."""
-
-    _checks = False
 
     def __init__(self, op: Op, at: int, target: int, callers: Callers) -> None:
         super().__init__(op)
@@ -73,7 +71,7 @@ class Editor(Builder):
         """Set one operand, omitting those in between."""
         operands = [self._op.operand(index) for index in range(max(position + 1, len(self._op.operands)))]
         operands[position] = value
-        self._op.set_operands(operands)
+        self._op.raw_set_operands(operands)
 
     def check_movable(self, name: str, dtype: DType) -> None:
         """Require that `as_value` will work."""
@@ -105,9 +103,9 @@ class Editor(Builder):
         assert new is not None and new.next is op
         operands, regions = list(new.operands), new.regions
         store(new, "regions", ())
-        new.discard()
+        new.raw_erase()
         store(op, "op_type", new.op_type)
         store(op, "version", self.target)
         op.attributes, op.extra, op.spelling = new.attributes, new.extra, new.spelling
-        op.set_operands(operands)
+        op.raw_set_operands(operands)
         op.hold(regions)

@@ -60,8 +60,8 @@ def lower_opset(module: Module, target: int) -> None:
         for operand in form.operands:
             if operand is not ABSENT and operand.region is None and operand.tensor is not None:
                 op.region.add_initializer(operand, operand.tensor)
-        op.set_operands(form.operands)
-        op.set_results(form.results)
+        op.raw_set_operands(form.operands)
+        op.raw_set_results(form.results)
         op.attributes = form.attributes
         store(op, "version", target)
         for value in old:

@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from ....ir.graph.builder import Builder
 from ....ir.graph.op import Op
+from ....ir.graph.raw_builder import RawBuilder
 from ....ir.graph.value import Value
 from ....ir.ops.base.empty import reshaped_exactly
 from ....ir.ops.base.reshape_plan import reshape_plan
@@ -21,10 +21,8 @@ Size: TypeAlias = "int | Value"
 EXPAND_SINCE = 8
 
 
-class BatchBuilder(Builder):
+class BatchBuilder(RawBuilder):
     """Builds in front of an op. A `shape` is always the one that the tensor has in the source."""
-
-    _checks = False
 
     def __init__(self, at: Op, batch: Batch, count: Size) -> None:
         super().__init__(at)

@@ -141,7 +141,7 @@ class Plan:
                 new = replaced[new]
             _hand_on(old, new)
         for op in dict.fromkeys(old.producer for old in replaced if old.producer is not None):
-            op.discard()
+            op.raw_erase()
 
     def _apply(self, build: BatchBuilder, op: Op, step: Step, replaced: dict[Value, Value]) -> None:
         sources, operands = list(op.operands), list(op.operands)
@@ -157,15 +157,15 @@ class Plan:
                 if operands[index] is not x and x.name == port.name:
                     store(x, "name", None)
         if step.rebuild is None:
-            op.set_operands(operands)
+            op.raw_set_operands(operands)
             return
         last, results = op.prev, step.rebuild(build, operands)
         made = results[0].producer
         if made is not None and made is op.prev and made is not last and made.kind == op.kind:
             # The op keeps its identity, by which observers follow it.
-            op.set_operands(made.operands)
+            op.raw_set_operands(made.operands)
             store(op, "attributes", made.attributes)
-            made.discard()
+            made.raw_erase()
         else:
             replaced.update(zip(op.results, results, strict=True))
 
@@ -200,7 +200,7 @@ def _stacked(rows: Rows, place: Place) -> Place:
 def _hand_on(old: Value, new: Value) -> None:
     """A new value takes the name of the one that it replaces."""
     for user, index in list(old.uses):
-        user.rewire(index, new)
+        user.raw_set_operand(index, new)
     if new.name is None and old.name:
         store(new, "name", old.name)
         new.kept = old.kept

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from ....ir.dims.expressions import INT64_MAX, MAX_SIZE, Dim, product
-from ....ir.graph.builder import Builder
+from ....ir.graph.raw_builder import RawBuilder
 from ....ir.graph.value import Value
 from ....ir.ops.base.history import SLICE_OPERANDS_SINCE
 from ....ir.ops.slice import AxisSlice
@@ -48,7 +48,7 @@ class Positions:
     def within(self, larger: Plain) -> Plain:
         return Positions(larger.locate(self.places))
 
-    def take(self, build: Builder, value: Value, axis: int) -> Value:
+    def take(self, build: RawBuilder, value: Value, axis: int) -> Value:
         first, last = int(self.places[0]), int(self.places[-1])
         steps = set(np.diff(self.places).tolist()) or {1}
         if len(steps) > 1 or min(steps) < 1 or (steps != {1} and build.opset < SLICE_OPERANDS_SINCE):
@@ -94,7 +94,7 @@ class Span:
     def within(self, larger: Plain) -> Plain:
         return Span(*larger.locate(np.array([self.start, self.end])).tolist())
 
-    def take(self, build: Builder, value: Value, axis: int) -> Value:
+    def take(self, build: RawBuilder, value: Value, axis: int) -> Value:
         return build.op("Slice", value, starts=[self.start], ends=[self.end or INT64_MAX], axes=[axis])
 
 
@@ -116,7 +116,7 @@ class Picked:
     def within(self, larger: Plain) -> Plain:
         return self
 
-    def take(self, build: Builder, value: Value, axis: int) -> Value:
+    def take(self, build: RawBuilder, value: Value, axis: int) -> Value:
         vector = self.indices if self.indices.rank else build.op("Unsqueeze", self.indices, axes=[0])
         return build.op("Gather", value, vector, axis=axis)
 

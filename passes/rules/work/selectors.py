@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ....ir.dims.expressions import Dim, at_least
-from ....ir.graph.builder import Builder
 from ....ir.graph.op import Op
+from ....ir.graph.raw_builder import RawBuilder
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import normal_axes, sections, stated_axis
 from ....ir.ops.slice import Slice, sliced
@@ -26,7 +26,7 @@ class Selection(NamedTuple):
     """What an op reads of one axis, and how it gets its results from a tensor that holds a larger part."""
 
     part: Plain
-    rebuild: Callable[[Builder, Value, Plain], list[Value]]
+    rebuild: Callable[[RawBuilder, Value, Plain], list[Value]]
 
 
 def selected_axes(op: Op) -> tuple[int, ...]:
@@ -46,7 +46,7 @@ def selection(op: Op, axis: int) -> Selection | None:
     return {"Slice": _slice, "Gather": _gather, "Split": _split}[op.kind](op, axis, size)
 
 
-def _part_of(build: Builder, value: Value, axis: int, part: Plain, larger: Plain) -> Value:
+def _part_of(build: RawBuilder, value: Value, axis: int, part: Plain, larger: Plain) -> Value:
     return value if part == larger else part.within(larger).take(build, value, axis)
 
 
@@ -65,7 +65,7 @@ def _slice(op: Op, axis: int, size: Dim) -> Selection | None:
     if (own := part) is None:
         return None
 
-    def rebuild(build: Builder, value: Value, larger: Plain) -> list[Value]:
+    def rebuild(build: RawBuilder, value: Value, larger: Plain) -> list[Value]:
         value = _part_of(build, value, axis, own, larger)
         return [sliced(build, value, windows) if windows else value]
 
@@ -108,7 +108,7 @@ def _gather(op: Op, axis: int, size: Dim) -> Selection | None:
     else:
         part = Span(int(places.min()), int(places.max()) + 1)
 
-    def rebuild(build: Builder, value: Value, larger: Plain) -> list[Value]:
+    def rebuild(build: RawBuilder, value: Value, larger: Plain) -> list[Value]:
         located = np.asarray(larger.locate(places))
         length = (value.shape or ())[axis] if value.rank else None
         if located.shape == (length,) and (located % len(located) == np.arange(len(located))).all():
@@ -126,7 +126,7 @@ def _split(op: Op, axis: int, size: Dim) -> Selection | None:
     if not used or not isinstance(size, int):
         return None
 
-    def rebuild(build: Builder, value: Value, larger: Plain) -> list[Value]:
+    def rebuild(build: RawBuilder, value: Value, larger: Plain) -> list[Value]:
         return [
             _part_of(build, value, axis, Positions(run), larger) if result.uses else ABSENT
             for run, result in zip(runs, op.results, strict=True)

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 
 from ....ir.dims.expressions import Dim, total
 from ....ir.dims.proofs import at_most
-from ....ir.graph.builder import Builder
 from ....ir.graph.control import Iteration, Rows, scan_directions, trip_count
 from ....ir.graph.op import Op
+from ....ir.graph.raw_builder import RawBuilder
 from ....ir.graph.region import Region
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.axis_maps import ADDED, AxisMap, axis_map
@@ -64,7 +64,7 @@ def _with_axis(found: AxisMap, varying: Sequence[int], trips: Dim) -> Rebuild | 
     if layout is None or rebuild is None:
         return None
 
-    def aligned(build: Builder, operands: Sequence[Value]) -> list[Value]:
+    def aligned(build: RawBuilder, operands: Sequence[Value]) -> list[Value]:
         values = list(operands)
         for index in varying:
             own = (ADDED, *(found.operands[index] or ()))

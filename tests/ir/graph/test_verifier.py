@@ -24,7 +24,7 @@ FAULTS = {
     "capture of its own result": (lambda m: op(m, "p").set_operand(0, m.value("b")), "not defined before"),
     "inner value outside": (lambda m: op(m, "y").set_operand(0, m.value("p")), "not defined before"),
     "a sibling's value": (lambda m: op(m, "q").set_operand(0, m.value("p")), "not defined before"),
-    "erased producer": (lambda m: op(m, "a").discard(), "not defined before"),
+    "erased producer": (lambda m: op(m, "a").raw_erase(), "not defined before"),
     "absent output": (lambda m: m.graph.terminator.set_operand(0, ABSENT), "not defined before"),
     "two definitions": (lambda m: list.append(op(m, "y").results, m.value("a")), "defined twice"),
     "parameter twice": (lambda m: list.append(m.graph.params, m.value("x")), "defined twice"),

@@ -9,6 +9,7 @@ from harness import parse
 
 from onnxlathe.debug import check
 from onnxlathe.debug.compare.reference import Reference
+from onnxlathe.debug.inputs import generator
 
 DECODER = """g (float[batch, seq] x, float[batch, old] cache, float[batch, M] mask)
     => (float[?, ?] y, float[?, ?] present) <int64[1] zero = {0}, int64[1] one = {1}> {

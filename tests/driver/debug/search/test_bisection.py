@@ -91,7 +91,7 @@ def test_a_whole_pass_can_be_the_culprit(folder):
     def swap(module):
         for op in module.walk():
             if op.kind == "Div":
-                op.set_operands(op.operands[::-1])
+                op.raw_set_operands(op.operands[::-1])
 
     culprit = bisect("model.onnx", rules=[swap], reproducer="r.onnx")
     assert (culprit.rule, culprit.op, culprit.reproduces) == ("swap", None, True)

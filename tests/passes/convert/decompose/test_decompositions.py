@@ -8,6 +8,7 @@ import pytest
 from harness import assert_equivalent, assert_same, check, op_types, parse, run, typed
 
 import onnxlathe
+from onnxlathe.passes.convert.decompose import loops
 
 
 def avoided(model, *kinds, **options):
