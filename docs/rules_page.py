@@ -47,7 +47,7 @@ def lowest_opset(rule):
 
 
 def default(each, rule):
-    if rule.lowers:
+    if rule.decomposes:
         return "on request"
     off = each.off or rule.off
     if off is None:

@@ -1,6 +1,6 @@
 """ModelProto to Module.
 
-Lowering consumes its message: each field that the IR models is read and cleared, and what is left
+Importer consumes its message: each field that the IR models is read and cleared, and what is left
 is kept as bytes. So unknown fields and the presence of empty ones come back on emission.
 Repeated fields are read as `field[:]`, which takes half as long as iterating over them.
 """
@@ -34,7 +34,7 @@ _REMEDY = "export the model again"
 _KINDS = {int(kind): kind for kind in Kind}
 
 
-class Lowering:
+class Importer:
     """Lowers one model."""
 
     def __init__(self, tensors: TensorReader) -> None:

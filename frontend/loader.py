@@ -16,7 +16,7 @@ from ..ir.tensors.storage import SourceFile
 from ..ir.wire import codec
 from .external import DataFiles
 from .formats import HEAD, is_text, parse_text
-from .importer import Lowering
+from .importer import Importer
 from .messages import new_model
 from .scanner import Scanner
 from .tensors import TensorReader
@@ -42,7 +42,7 @@ def lower(model: ModelProto) -> Module:
         size = model.ByteSize()  # which serializes, so it comes before the copies
     copy.CopyFrom(model)
     with collector_paused():
-        module = Lowering(TensorReader()).module(copy)
+        module = Importer(TensorReader()).module(copy)
     module.source_size = size
     return module
 
@@ -79,7 +79,7 @@ def _load(path: str, data_files: DataFiles | None) -> Module:
         head = start.read(HEAD)
     if is_text(head):
         proto = parse_text(bytes(file.read(0, file.size)))
-        size, module = proto.ByteSize(), Lowering(TensorReader(None, data_files)).module(proto)
+        size, module = proto.ByteSize(), Importer(TensorReader(None, data_files)).module(proto)
     else:
         size, module = file.size, _lower_binary(file, data_files)
     data = list(data_files.files.values()) if data_files else []
@@ -94,12 +94,12 @@ def _lower_binary(file: SourceFile, data_files: DataFiles | None) -> Module:
         scanner = Scanner(file)
         # The scanner gives up on anything unusual, and protobuf's parser then has the last word.
         with contextlib.suppress(ValueError):
-            module = Lowering(TensorReader(scanner, data_files)).module(_parse(scanner.strip()))
+            module = Importer(TensorReader(scanner, data_files)).module(_parse(scanner.strip()))
             scanner.finish()
             return module
     if file.size > codec.MAX_MESSAGE:
         raise ModelError(_DAMAGED)
-    return Lowering(TensorReader(None, data_files)).module(_parse(bytes(file.read(0, file.size))))
+    return Importer(TensorReader(None, data_files)).module(_parse(bytes(file.read(0, file.size))))
 
 
 def _parse(data: bytes) -> ModelProto:

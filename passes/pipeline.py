@@ -174,7 +174,7 @@ def candidates(options: Options, chosen: Iterable[Pass], opset: int) -> list[Can
             return f"it needs opset {rule.since}" if rule.since > opset else None
         if options.exact and not rule.exact:
             return "it is not exact, so exact mode skips it"
-        if rule.lowers and plain(rule.name) not in _with_their_rules(options.skip, [each]):
+        if rule.decomposes and plain(rule.name) not in _with_their_rules(options.skip, [each]):
             return "no option rules out an op"
         is_off = each.off is not None or (rule.off is not None and not rule.off.partly)
         return "it is off by default" if is_off else "it was not chosen"
@@ -208,9 +208,9 @@ def select(options: Options, *, lowering: bool = False) -> list[Pass]:
         passes = [by_name[plain(name)] for name in options.passes if plain(name) != SETTLE]
         if FLOAT16 in passes and not options.float16:
             raise OptionError("the pass float16 runs only with its option; give --float16")
-        if not lowering and any(rule.lowers for each in passes for rule in each.rules):
+        if not lowering and any(rule.decomposes for each in passes for rule in each.rules):
             raise OptionError("no op is to be lowered; give --avoid-ops, --target or a lower --target-opset")
-    passes = [each for each in passes if not any(rule.lowers for rule in each.rules)]
+    passes = [each for each in passes if not any(rule.decomposes for rule in each.rules)]
     passes += [_lowering()] if lowering else []
     passes = [each for each in passes if each is not FLOAT16]  # its own option runs it
 

@@ -70,7 +70,7 @@ class Rule:
     # Whether the review drops each rewrite that does not provably lower the cost.
     saves_work: bool = False
     # Whether it replaces an op that is not allowed. The user asked for that, so only exact mode objects.
-    lowers: bool = False
+    decomposes: bool = False
 
     @property
     def is_built_in(self) -> bool:

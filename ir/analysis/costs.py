@@ -13,7 +13,7 @@ from ..graph.module import Function, Module
 from ..graph.op import Op
 from ..graph.region import Region, input_symbols
 from ..graph.value import ABSENT
-from .products import multiply_adds
+from ..ops.base.operator import multiply_adds
 
 # These read no element of their first operand, or only as many as they return.
 _MEASURING = frozenset({"Shape", "Size"})

@@ -8,8 +8,9 @@ from ..dims.expressions import at_least, product
 from ..dims.proofs import at_most
 from ..graph.op import Op
 from ..graph.value import Value
-from ..ops.axis_maps import AxisMap, axis_map
+from ..ops.base.axis_map import AxisMap
 from ..ops.base.layers import padded_axes
+from ..ops.base.operator import axis_map
 from ..ops.resize import RESIZES, Resize
 from ..types.value_types import Shape, with_rank
 

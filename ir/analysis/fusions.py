@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..graph.value import Value
-from ..ops.base.traits import BROADCASTING, MEASURING, MOVEMENT, NORMALIZATIONS, UNARY
+from ..ops.kinds import BROADCASTING, MEASURING, MOVEMENT, NORMALIZATIONS, UNARY
 from .quantizers import is_quantizer
 
 # The ops that a runtime may merge into the layer or formula before them.

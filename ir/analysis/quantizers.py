@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ..graph.op import Op
 from ..graph.value import Value
-from ..ops.base.traits import QUANTIZERS
+from ..ops.kinds import QUANTIZERS
 
 
 def is_quantizer(op: Op | None) -> bool:

@@ -12,7 +12,7 @@ from ..graph.op import Op
 from ..graph.value import Value
 from ..ops.base.constants import number
 from ..ops.base.history import NUMPY_BROADCASTING
-from ..ops.base.traits import RESHAPES
+from ..ops.kinds import RESHAPES
 from ..types.dtypes import Array, DType
 from ..types.value_types import Shape
 

@@ -6,9 +6,12 @@ import attrs
 
 from ..dims.expressions import Dim, at_least, product
 from ..graph.op import Op
+from ..graph.raw_builder import RawBuilder
 from ..graph.value import Value
 from ..types.value_types import Shape
+from .base.construction import static_size
 from .base.positive import is_positive, vanishes_with
+from .base.reshape_plan import reshaped_exactly
 
 
 @attrs.frozen
@@ -80,3 +83,11 @@ def _entry_size(target: Shape, position: int, source: Shape | None, allow_zero: 
     # If the entry is 0, the source is empty. With the other dimensions positive, no copy can make it fit.
     others = [source[i] if e == 0 and i < len(source) else e for i, e in enumerate(target) if i != position]
     return entry if vanishes_with(product(source), entry) and all(map(is_positive, others)) else None
+
+
+def reshaped(build: RawBuilder, x: Value, target: Value) -> Value:
+    """A Reshape to computed dimensions, any of which may be 0."""
+    sizes = target.elements()
+    if sizes is not None and Reshape(x, sizes, False).gives(x.shape, sizes):
+        return build.op("Reshape", x, target)
+    return reshaped_exactly(build, x, target, static_size(target, 0), build.opset)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from ...ir.dims.expressions import Dim, Expr, Symbol, at_least, bounds, number_between, substitute
 from ...ir.graph.op import Op
 from ...ir.ops.base.axes import normal_axes, stated_axis
+from ...ir.ops.base.operator import OPERATORS, operator_of
 from ...ir.ops.base.positive import is_filled, note_positive
 from ...ir.ops.reshape import Reshape
 from ...ir.types.value_types import static
@@ -59,7 +60,9 @@ def _first_possible(size: Expr, least: int, symbol: Symbol) -> int:
 def raise_lower_bounds(op: Op) -> list[Symbol]:
     """Raise the lower bounds that an inferred op proves, and return the symbols whose bounds rose."""
     raised = []
-    for size, least in _lower_bounds(op):
+    for size, least in (
+        operator_of(op).lower_bounds() if op.kind in OPERATORS else _lower_bounds(op)
+    ):  # TRANSITION
         if isinstance(size, Expr) and not at_least(size, least):
             for symbol in size.symbols:
                 if symbol.low < (low := _first_possible(size, least, symbol)) <= symbol.high:

@@ -10,9 +10,9 @@ from ...ir.graph.op import Op
 from ...ir.graph.value import ABSENT, Value
 from ...ir.ops.base.effects import contrib_kind
 from ...ir.ops.base.facts import InferFunction, Inferred, ShapeError, axis_of, broadcast_shapes, infers, like
+from ...ir.ops.concat import joined
 from ...ir.types.dtypes import DType
 from ...ir.types.value_types import Shape, TensorType, with_axis
-from .movement import joined
 from .networks import conv_shape, matmul_shape, pool_shape, recurrent
 
 

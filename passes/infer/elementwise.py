@@ -46,7 +46,7 @@ from ...ir.ops.base.facts import (
 from ...ir.ops.base.float_sizes import truncated
 from ...ir.ops.base.history import NUMPY_BROADCASTING
 from ...ir.ops.base.positive import is_filled
-from ...ir.ops.base.traits import ARG_REDUCTIONS, BROADCASTING, COMPARISONS, UNARY
+from ...ir.ops.kinds import ARG_REDUCTIONS, BROADCASTING, COMPARISONS, UNARY
 from ...ir.types.dtypes import FLOATS, INTEGERS, DType
 from ...ir.types.value_types import Shape, TensorType
 

@@ -13,6 +13,7 @@ from ...ir.graph.schemas import violation
 from ...ir.graph.value import ABSENT, MAX_ELEMENTS, Value, declared_type, set_declared, store, store_type
 from ...ir.ops.base.facts import REGISTRY, Facts, Inferred, RankError, ShapeError, claim, simpler
 from ...ir.ops.base.lattice import contradicts, sharpest
+from ...ir.ops.base.operator import OPERATORS, operator_of
 from ...ir.types.value_types import MAX_RANK, Shape, TensorType, Type, map_shapes
 from ..options import Options
 from . import contrib, elementwise, movement, networks, regions, reshaping, sequences  # noqa: F401 (register)
@@ -165,7 +166,7 @@ class Inference:
         return found
 
     def _call(self, op: Op) -> Inferred:
-        function = REGISTRY.get(op.kind)
+        function = None if op.kind in OPERATORS else REGISTRY.get(op.kind)  # TRANSITION
         if self.failures:
             self.failures.pop(op, None)
         if op.kind in self._custom and (given := custom_types(self._custom[op.kind], op)) is not None:
@@ -173,6 +174,8 @@ class Inference:
         try:
             if function is not None:
                 return function(op)
+            if (inferred := operator_of(op).infer()) is not NotImplemented:
+                return inferred
             if not is_opaque(op) and (not op.domain or op.domain.startswith("ai.onnx.ml")) and not op.regions:
                 from .bridge import infer_types
 

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from ...ir.dims.expressions import Dim, ceildiv, floordiv, unknown
 from ...ir.graph.op import Op
-from ...ir.graph.value import Value
 from ...ir.ops.base.axes import permutation, stated_axis
 from ...ir.ops.base.constants import number
 from ...ir.ops.base.facts import (
@@ -32,7 +29,8 @@ from ...ir.ops.base.facts import (
     unify,
     unknowns,
 )
-from ...ir.ops.base.positive import is_filled, is_positive
+from ...ir.ops.base.positive import is_filled
+from ...ir.ops.concat import joined
 from ...ir.ops.pad import Pad
 from ...ir.ops.resize import RESIZES, Resize
 from ...ir.ops.slice import Slice
@@ -58,36 +56,6 @@ def _concat(op: Op) -> Inferred:
     except ShapeError as failure:
         # onnxruntime lets an empty operand have any shape.
         raise ShapeError(str(failure), is_certain=all(map(is_filled, op.operands))) from None
-
-
-def joined(parts: Sequence[Value], axis: int) -> TensorType:
-    """The type of these tensors concatenated along an axis."""
-    first = next((part for part in parts if part.dtype), parts[0])
-    shapes = [part.shape for part in parts if part.shape is not None]
-    if not shapes:
-        return like(first, None)
-    if len(set(map(len, shapes))) > 1:
-        raise ShapeError("the operands differ in rank")
-    axis = axis_of(axis, len(shapes[0]))
-    counts = Counter(shapes)
-    columns = list(zip(*counts, strict=True))
-    length = (
-        sum(shape[axis] * count for shape, count in counts.items())
-        if len(shapes) == len(parts)
-        else unknown()
-    )
-    # An operand that adds nothing along the axis may have any other dimensions, as a dummy cache does.
-    adding = [shape for shape in counts if is_positive(shape[axis])]
-    is_complete = len(shapes) == len(parts)
-
-    def common(index: int) -> Dim:
-        sizes = columns[index]
-        functools.reduce(unify, sizes)  # a runtime refuses to load operands that it sees to differ
-        if adding:
-            return functools.reduce(unify, (shape[index] for shape in adding))
-        return sizes[0] if is_complete and len(set(sizes)) == 1 else unknown()
-
-    return like(first, [length if index == axis else common(index) for index in range(len(columns))])
 
 
 def _concatenated(op: Op) -> Inferred:

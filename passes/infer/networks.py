@@ -21,7 +21,8 @@ from ...ir.ops.base.facts import (
     unknowns,
 )
 from ...ir.ops.base.history import BATCHED_GEMM_SINCE, NUMPY_BROADCASTING
-from ...ir.ops.base.traits import RECURRENT, Trait, having
+from ...ir.ops.base.traits import Trait
+from ...ir.ops.kinds import RECURRENT, having
 from ...ir.types.dtypes import DType
 from ...ir.types.value_types import Shape, TensorType, static
 

@@ -13,6 +13,7 @@ from ...ir.dims.expressions import differ
 from ...ir.graph.op import Op, is_opaque
 from ...ir.graph.schemas import choice_fault
 from ...ir.ops.base.facts import ShapeError
+from ...ir.ops.base.operator import OPERATORS, operator_of
 from ...ir.types.value_types import Shape
 
 # The positions of the operands that have one element for each channel of the result.
@@ -29,7 +30,8 @@ def fault_of(op: Op, failures: Mapping[Op, ShapeError], *, asks_onnx: bool) -> s
     if op.regions or is_opaque(op) or op.domain not in ("", "ai.onnx.ml"):
         return None
     if op.results and (shape := op.result.shape) is not None:
-        for fault in itertools.chain(_operand_faults(op, shape), _attribute_faults(op, shape)):
+        old = itertools.chain(_operand_faults(op, shape), _attribute_faults(op, shape))  # TRANSITION
+        for fault in operator_of(op).faults() if op.kind in OPERATORS else old:
             return fault
     if not asks_onnx:
         return None

@@ -15,6 +15,7 @@ from ...ir.graph.region import Region
 from ...ir.graph.value import store
 from ...ir.ops.base.facts import REGISTRY, ShapeError
 from ...ir.ops.base.lattice import contradicts
+from ...ir.ops.base.operator import OPERATORS
 from ..options import Options
 from .calls import CallInference
 from .fit import fault_of
@@ -47,7 +48,7 @@ def check_edits(module: Module, root: Region, edits: Edits, failures: dict[Op, S
             continue
         asks_onnx = (
             is_edited
-            or op.kind not in REGISTRY
+            or not (op.kind in REGISTRY or op.kind in OPERATORS)
             or any(v.is_constant and v in edits.values for v in op.operands)
         )
         if fault := fault_of(op, failures, asks_onnx=asks_onnx):

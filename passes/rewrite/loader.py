@@ -20,7 +20,7 @@ from ...ir.graph.op import Op, is_opaque
 from ...ir.graph.raw_builder import RawBuilder
 from ...ir.graph.region import Region
 from ...ir.graph.value import ABSENT, Value, store
-from ...ir.ops.base.traits import UNARY
+from ...ir.ops.kinds import UNARY
 from ...ir.types.dtypes import NATIVE, DType
 from ...ir.types.value_types import Declaration, TensorType, Type, declared_shape, retyped
 from ..infer.engine import Inference

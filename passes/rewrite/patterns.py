@@ -16,7 +16,7 @@ from ...ir.graph.op import Op
 from ...ir.graph.value import ABSENT, Value
 from ...ir.ops.base.axes import broadcasts_into
 from ...ir.ops.base.constants import number
-from ...ir.ops.base.traits import COMMUTATIVE
+from ...ir.ops.kinds import COMMUTATIVE
 from ...ir.types.dtypes import FLOATS
 from ..rule import Outcome, Rule, Stage, rule
 from .rewriter import CheckedRewriter, Rewriter

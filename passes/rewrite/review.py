@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator
 
+from ...ir.analysis.effects import computes_packed_weights
 from ...ir.analysis.rounding import RoundingCone, step_operands
 from ...ir.graph.captures import reads
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op, ops_inside
 from ...ir.graph.schemas import violation
 from ...ir.graph.value import Value
-from ...ir.ops.base.effects import computes_packed_weights
-from ...ir.ops.base.traits import MOVEMENT, ROUNDING_ALIKE
+from ...ir.ops.kinds import MOVEMENT, ROUNDING_ALIKE
 from ...ir.types.dtypes import FLOATS, DType
 from ..options import Options
 from ..rule import Rule
@@ -62,7 +62,7 @@ class Review:
 
     def of_change(self, rule: Rule, change: Change) -> str | None:
         view = _View(change)
-        if rule.lowers:
+        if rule.decomposes:
             return self._rounding(rule, change, view) if self._options.exact else None
         if self._restrictions and rule.stage != "late" and (objection := self._unwanted(change, view)):
             return objection

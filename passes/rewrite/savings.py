@@ -8,7 +8,7 @@ from ...ir.analysis.costs import op_cost
 from ...ir.dims.expressions import Dim, total
 from ...ir.dims.proofs import at_most, difference, with_quotients_from
 from ...ir.graph.op import Op
-from ...ir.ops.base.traits import RESHAPES
+from ...ir.ops.kinds import RESHAPES
 
 # The cost must fall once every symbolic dimension, even one such as `height // 32`, is this large.
 SIZES_FROM = 4

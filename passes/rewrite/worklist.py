@@ -150,7 +150,7 @@ class Worklist:
         if run.restrictions:
             generation = self._generations.get(op, 0) + 1
             self._generations.update(dict.fromkeys([op, *created], generation))
-            if rule.lowers and generation <= _MAX_GENERATIONS:
+            if rule.decomposes and generation <= _MAX_GENERATIONS:
                 self._cycling += _REWRITES_PER_OP * len(created)
         if op.region is not None and not op.is_terminator:
             self.queue.push(op)

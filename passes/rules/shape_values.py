@@ -13,7 +13,7 @@ from ...ir.dims.expressions import INT64_MAX, Dim
 from ...ir.graph.op import Op
 from ...ir.graph.value import Value
 from ...ir.ops.base.history import NUMPY_BROADCASTING
-from ...ir.ops.base.traits import SELECTIONS, SHAPE_ARITHMETIC
+from ...ir.ops.kinds import SELECTIONS, SHAPE_ARITHMETIC
 from ...ir.types.dtypes import NATIVE, DType
 from ...ir.types.value_types import Shape, TensorType, Type, static
 from ..rewrite.rewriter import Rewriter

@@ -16,7 +16,7 @@ from ...ir.ops.base.axes import either_order, permutation, sections
 from ...ir.ops.base.construction import rebuild
 from ...ir.ops.base.history import NUMPY_BROADCASTING
 from ...ir.ops.base.reshape_plan import reshape_plan
-from ...ir.ops.base.traits import RESHAPES
+from ...ir.ops.kinds import RESHAPES
 from ...ir.tensors.tensor import Tensor
 from ...ir.tensors.weights import concatenated
 from ...ir.types.dtypes import NATIVE

@@ -18,7 +18,7 @@ from ...api import infer
 from ...ir.graph.value import Value
 from ..runtime.narrow import widened
 from ..runtime.runner import Feeds, Model, RunError, as_file, opened
-from ..runtime.stages import Plan, Stage, Start, Stream, Tensors, at_rest, computed
+from ..runtime.stages import Stage, Stages, Start, Stream, Tensors, at_rest, computed
 from .agreement import Tolerance, is_identical, relative_error, structure
 from .rounding import PROBES, is_rounding, nudged
 
@@ -95,7 +95,7 @@ def trace(
         pairs = {theirs[name]: value for name, value in ours.items() if name in theirs}
         source = Stream(first, pairs.values(), feeds, start)
         try:
-            for layer in _Follower(Plan(second, pairs, feeds), pairs, source, tolerance).layers(start):
+            for layer in _Follower(Stages(second, pairs, feeds), pairs, source, tolerance).layers(start):
                 layers[layer.tensor] = layer
                 if until_fault and not layer.holds:
                     break
@@ -107,7 +107,7 @@ def trace(
 class _Follower:
     """Runs the second model, and keeps each of its live tensors in several versions."""
 
-    def __init__(self, plan: Plan, pairs: dict[Value, Value], source: Stream, tolerance: Tolerance) -> None:
+    def __init__(self, plan: Stages, pairs: dict[Value, Value], source: Stream, tolerance: Tolerance) -> None:
         self._plan, self._pairs, self._source, self._tolerance = plan, pairs, source, tolerance
         # What the model itself computes, and what it computes from the nearest values of the source.
         self._own, self._local = dict(plan.given), dict(plan.given)

@@ -13,7 +13,7 @@ from ...ir.errors import Error
 from ...ir.graph.region import required_inputs
 from ...ir.graph.value import Value
 from ...ir.ops.base.axes import stated_axis
-from ...ir.ops.base.traits import RESHAPES
+from ...ir.ops.kinds import RESHAPES
 from ...ir.types.dtypes import INTEGERS, Array, DType
 from ...ir.types.value_types import OptionalType, SequenceType, TensorType, Type, innermost
 from ..runtime.narrow import widened

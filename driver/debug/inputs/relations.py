@@ -16,7 +16,7 @@ from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.graph.value import Value
 from ...ir.ops.base.axes import stated_axis
-from ...ir.ops.base.traits import BROADCASTING
+from ...ir.ops.kinds import BROADCASTING
 from ...ir.types.value_types import Shape
 
 # Each dependent dimension, in terms of the free ones.

@@ -21,7 +21,7 @@ from ...ir.errors import Error, OptionError
 from ...ir.graph.coercion import make_attribute
 from ...ir.graph.module import Module, files_read
 from ...ir.ops.base.effects import is_inference_dropout
-from ...ir.ops.base.traits import RANDOM
+from ...ir.ops.kinds import RANDOM
 from ...ir.types.dtypes import Array, DType
 from ...output import save
 from .narrow import from_runtime, is_narrow, is_narrow_array, to_runtime

@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...ir.analysis.effects import is_deterministic
 from ...ir.graph.captures import reads
 from ...ir.graph.copier import Cloner
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.graph.region import Port, Region
 from ...ir.graph.value import Value, store
-from ...ir.ops.base.effects import is_deterministic
 from ...ir.tensors.tensor import Tensor
 from ...ir.types.dtypes import DType, dtype_of
 from ...ir.types.value_types import SequenceType, TensorType, Type, shapeless
@@ -40,7 +40,7 @@ def computed(module: Module) -> dict[str, Value]:
     return found | {str(port.name): value for port, value in zip(graph.ports, graph.outputs, strict=True)}
 
 
-class Plan:
+class Stages:
     """The ops that some values need, each as late as the order of those values allows."""
 
     def __init__(self, module: Module, wanted: Collection[Value], feeds: Feeds) -> None:
@@ -180,7 +180,7 @@ class Stream:
 
     def __init__(self, module: Module, wanted: Iterable[Value], feeds: Feeds, start: Start) -> None:
         self._wanted = dict.fromkeys(wanted)
-        self._plan, self._start = Plan(module, self._wanted, feeds), start
+        self._plan, self._start = Stages(module, self._wanted, feeds), start
         self._live, self._ready = dict(self._plan.given), dict(self._plan.given)
         self._stages = self._plan.stages(self._live)
 

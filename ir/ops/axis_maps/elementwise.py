@@ -6,9 +6,11 @@ from ...graph.attributes import REDUCTIONS
 from ...graph.op import Op
 from ...types.value_types import static
 from ..base.axes import normal_axes, reduced_axes, stated_axis
+from ..base.axis_map import AxisMap, Layout, Rebuild, every_axis, from_right, is_end, mapped, rebuilt
 from ..base.history import NUMPY_BROADCASTING, ONE_AXIS_SINCE, SOFTMAXES
-from ..base.traits import ARG_REDUCTIONS, BROADCASTING, UNARY, Trait, having
-from .maps import AxisMap, Layout, Rebuild, every_axis, from_right, is_end, mapped, maps, rebuilt
+from ..base.traits import Trait
+from ..kinds import ARG_REDUCTIONS, BROADCASTING, UNARY, having
+from .maps import maps
 
 
 @maps(*UNARY, *BROADCASTING, "PRelu", "Clip", "CastLike")

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 
 import attrs
 
 from ...graph.op import Op
-from ...graph.value import ABSENT, Value
+from ...graph.value import ABSENT
 from ..base.axes import stated_axis
+from ..base.axis_map import AxisMap, Layout, Rebuild, by_equation, from_right, is_end, mapped, rebuilt
 from ..base.layers import is_inference_norm, padded_axes
-from ..base.traits import AXIS_EQUATIONS
-from .maps import AxisMap, Labels, Layout, Rebuild, from_right, is_end, mapped, maps, rebuilt
+from ..kinds import AXIS_EQUATIONS
+from .maps import maps
 
 # Any other attribute of Attention may tie a query to its position.
 _POSITIONLESS = {
@@ -23,32 +23,6 @@ _POSITIONLESS = {
     "softcap",
     "softmax_precision",
 }
-
-
-def by_equation(op: Op, equation: str, plan: Callable[[Layout], Rebuild] | None = None) -> AxisMap | None:
-    """The map of an op whose axes may change their dimensions, but not their positions."""
-    names: dict[str, int] = {}
-    fresh = itertools.count()
-
-    def labels(text: str, value: Value) -> Labels:
-        words = text.removeprefix("~").split()
-        if "..." in words:
-            words[-1:] = ["*"] * ((value.rank or 0) - len(words) + 1)
-        found = tuple(next(fresh) if word == "*" else names.setdefault(word, next(fresh)) for word in words)
-        return from_right(found, value) if text.startswith("~") else found
-
-    left, right = ([part.strip() for part in side.split(",")] for side in equation.split("->"))
-    operands = [None if text == "-" else labels(text, v) for text, v in zip(left, op.operands, strict=False)]
-    results = [labels(text, value) for text, value in zip(right, op.results, strict=False)]
-
-    def in_place(new: Layout) -> Rebuild | None:
-        if found is None or new[:2] != found.layout[:2]:
-            return None
-        return rebuilt(op) if plan is None else plan(new)
-
-    found = mapped(op, operands, results, set(range(next(fresh))) - set(names.values()), in_place)
-    stretched = frozenset(index for index, text in enumerate(left) if text.startswith("~"))
-    return found and attrs.evolve(found, stretched=stretched)
 
 
 @maps(*AXIS_EQUATIONS)

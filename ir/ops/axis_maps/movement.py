@@ -12,12 +12,13 @@ from ...graph.value import ABSENT, Value
 from ...types.dtypes import FLOATS
 from ...types.value_types import Shape, static, with_rank
 from ..base.axes import normal_axes, op_axis, permutation, stated_axis
+from ..base.axis_map import ADDED, AxisMap, Labels, Layout, Rebuild, every_axis, from_right, mapped, rebuilt
 from ..base.reshape_plan import reshape_plan
-from ..base.traits import RESHAPES
+from ..kinds import RESHAPES
 from ..pad import Pad
 from ..resize import RESIZES, Resize
 from ..slice import Slice
-from .maps import ADDED, AxisMap, Labels, Layout, Rebuild, every_axis, from_right, mapped, maps, rebuilt
+from .maps import maps
 
 
 @maps("Transpose")

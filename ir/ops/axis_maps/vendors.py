@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from ...graph.op import Op
-from .layers import by_equation
-from .maps import AxisMap
+from ..base.axis_map import AxisMap, by_equation
 
 _ROWS, _SKIP = "n ... -> n ...", "n ..., ~n * * -> n ..., n ..., n ..., n ..."
 _MICROSOFT = {

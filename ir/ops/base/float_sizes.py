@@ -10,7 +10,8 @@ from ...graph.op import Op
 from ...graph.value import MAX_ELEMENTS, Value
 from ...types.dtypes import INTEGERS, DType
 from ...types.value_types import static
-from .traits import RESHAPES
+
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")  # TRANSITION: use has_trait
 
 # Whole numbers up to these are exact, and so are their halves, quarters and so on.
 _EXACT = {DType.FLOAT: 2**24, DType.DOUBLE: 2**53}

@@ -13,6 +13,7 @@ from ...graph.value import ABSENT
 from ...tensors.pieces import Piece
 from ...tensors.tensor import SMALL
 from ...types.dtypes import INTEGERS, WIDE_FLOATS, Array, DType
+from .refusal import require
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Predicate: TypeAlias = Callable[[Op], bool]
@@ -22,11 +23,7 @@ _WHOLE = INTEGERS | {DType.BOOL}
 _IEEE = _WHOLE | WIDE_FLOATS
 
 
-class Refusal(Exception):
-    """The op is left unchanged. The message says why."""
-
-
-class Plan(NamedTuple):
+class Deferred(NamedTuple):
     """A result that is described but not yet allocated.
 
     `lazy` promises that `compute` is cheap and cannot fail, so that it may run when the file is written.
@@ -68,7 +65,7 @@ def ordered(op: Op) -> bool:
     return not any((np.isnan(x) | (np.signbit(x) & (x == 0))).any() for x in (t.array() for t in floats))
 
 
-class Entry(NamedTuple):
+class Kernel(NamedTuple):
     """One way to compute an op: `function(*arrays, **attributes)` gives an array or a plan for each result.
 
     Only a plan's `compute` looks at the elements of the first `data` operands, so the plan is made from
@@ -85,24 +82,19 @@ class Entry(NamedTuple):
 
 
 # For each kind, the latest `since` comes first.
-TABLE: dict[str, list[Entry]] = {}
+TABLE: dict[str, list[Kernel]] = {}
 
 
 def folds(*kinds: str, **traits: Any) -> Callable[[Function], Function]:
-    """Enter a kernel in the table. The traits are the fields of `Entry`."""
+    """Enter a kernel in the table. The traits are the fields of `Kernel`."""
 
     def register(function: Function) -> Function:
         for kind in kinds:
-            entries = [*TABLE.get(kind, ()), Entry(function, **traits)]
+            entries = [*TABLE.get(kind, ()), Kernel(function, **traits)]
             TABLE[kind] = sorted(entries, key=lambda entry: -entry.since)
         return function
 
     return register
-
-
-def require(condition: object, reason: str) -> None:
-    if not condition:
-        raise Refusal(reason)
 
 
 def ints(given: Any) -> list[int]:

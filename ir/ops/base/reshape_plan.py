@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from ...dims.expressions import at_least, product
+from ...dims.expressions import INT64_MAX, at_least, product
 from ...graph.raw_builder import RawBuilder
 from ...graph.value import Value
+from ...types.dtypes import DType
 from ...types.value_types import Shape
+from .construction import cast
+from .history import ALLOW_ZERO_SINCE
 
 # Builds the op that gives a value its new shape.
 Reshaper: TypeAlias = Callable[[RawBuilder, Value], Value]
@@ -69,3 +72,22 @@ def reshape_plan(
         if (product(source[:axis]), product(source[axis:])) == shape:
             return lambda build, x, axis=axis: build.op("Flatten", x, axis=axis)  # type: ignore[misc]
     return None
+
+
+def with_zeros_of(build: RawBuilder, x: Value, target: Value, rank: int | None) -> Value:
+    """The elements of x, with a dimension of 0 wherever the target of this length has one to copy."""
+    is_filled = cast(build, cast(build, target, DType.BOOL), DType.INT64)
+    if rank is not None:
+        column = build.constant([-1, *[1] * (rank - 1)], DType.INT64)
+    else:
+        ones = cast(build, build.op("Equal", target, target), DType.INT64)
+        rest = build.op("Slice", ones, starts=[1], ends=[INT64_MAX])
+        column = build.op("Concat", build.constant([-1], DType.INT64), rest, axis=0)
+    return build.op("Expand", build.op("Reshape", x, column), is_filled)
+
+
+def reshaped_exactly(build: RawBuilder, x: Value, target: Value, rank: int | None, opset: int) -> Value:
+    """A Reshape in which a 0 is a dimension like any other."""
+    if opset >= ALLOW_ZERO_SINCE:
+        return build.op("Reshape", x, target, allowzero=1)
+    return build.op("Reshape", with_zeros_of(build, x, target, rank), target)

@@ -7,12 +7,13 @@ import math
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import last_two_swapped
-from ....ir.ops.base.construction import cast
+from ....ir.ops.base.construction import cast, dtype_of, rank_of, scaled, size_of, static_size
 from ....ir.ops.base.layers import SWAP_HEADS
+from ....ir.ops.base.refusal import known
 from ....ir.types.dtypes import DType
 from ...rewrite.rewriter import Rewriter
 from ..opset.values import ATTENTION_BODY_SINCE, PADDED_MASK_SINCE, covers_keys, hiding_limit
-from .rule import decomposes, dtype_of, known, rank_of, scaled, size_of, static_size
+from .rule import decomposes
 
 
 def _by_head(build: Rewriter, x: Value, heads: int | None) -> Value:

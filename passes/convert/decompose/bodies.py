@@ -7,7 +7,7 @@ from ....ir.graph.copier import Cloner
 from ....ir.graph.module import Module
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value, store
-from ....ir.ops.base.kernels import require
+from ....ir.ops.base.refusal import require
 from ...rewrite.rewriter import Rewriter
 from .rule import decomposes
 

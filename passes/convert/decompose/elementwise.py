@@ -7,13 +7,13 @@ import math
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.construction import cast
-from ....ir.ops.base.kernels import require
+from ....ir.ops.base.construction import cast, dtype_of, extremum, narrowed, scaled, widened
 from ....ir.ops.base.layers import GELU_CUBIC, GELU_SLOPE, hard_sigmoid_line
+from ....ir.ops.base.refusal import require
 from ....ir.ops.clip import Clip
 from ....ir.types.dtypes import INTEGER_RANGES, INTEGERS, DType
 from ...rewrite.rewriter import Rewriter
-from .rule import decomposes, dtype_of, extremum, narrowed, scaled, widened
+from .rule import decomposes
 
 
 @decomposes("Gelu")

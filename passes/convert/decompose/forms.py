@@ -9,8 +9,8 @@ import numpy as np
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import inverse, stated_axis
-from ....ir.ops.base.construction import rebuild
-from ....ir.ops.base.kernels import require
+from ....ir.ops.base.construction import dtype_of, rank_of, rebuild, size_of
+from ....ir.ops.base.refusal import known, require
 from ....ir.ops.pad import Pad
 from ....ir.ops.resize import Resize
 from ....ir.ops.windows import SlidingWindow
@@ -18,7 +18,7 @@ from ....ir.types.dtypes import DType
 from ....ir.types.value_types import static
 from ...rewrite.portability import FORMS, Form
 from ...rewrite.rewriter import Rewriter
-from .rule import decomposes, dtype_of, known, rank_of, size_of
+from .rule import decomposes
 
 _END = 2**31 - 1  # beyond any axis, and within the 32 bits that some runtimes read
 

@@ -11,7 +11,8 @@ from ....ir.graph.control import Iteration, scan_directions
 from ....ir.graph.copier import Cloner
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, MAX_ELEMENTS, Value
-from ....ir.ops.base.kernels import Refusal, require
+from ....ir.ops.base.construction import dtype_of, static_size
+from ....ir.ops.base.refusal import Refusal, known, require
 from ....ir.types.dtypes import NATIVE, DType
 from ....ir.types.value_types import SequenceType, TensorType, static
 from ...rewrite.rewriter import Rewriter
@@ -19,7 +20,7 @@ from ...rewrite.trips import Trips
 from ...rules.fold.constants import entry_for
 from ...rules.fold.evaluation import Evaluation
 from ...rules.fold.static_shapes import known_tensor
-from .rule import decomposes, dtype_of, known, static_size
+from .rule import decomposes
 
 # For one loop, and for all loops of a run together.
 MAX_TRIPS, MAX_UNROLLED_OPS = 1024, 100_000

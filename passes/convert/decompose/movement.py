@@ -7,12 +7,14 @@ import itertools
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import stated_axis
+from ....ir.ops.base.construction import dtype_of, known_axis, size_of, static_size
 from ....ir.ops.base.history import SLICE_OPERANDS_SINCE
-from ....ir.ops.base.kernels import require
 from ....ir.ops.base.layers import BLOCK_PERMS
+from ....ir.ops.base.refusal import known, require
+from ....ir.ops.reshape import reshaped
 from ....ir.types.dtypes import DType
 from ...rewrite.rewriter import Rewriter
-from .rule import axis_of, decomposes, dtype_of, known, reshaped, size_of, static_size
+from .rule import decomposes
 
 
 def part_sizes(op: Op) -> tuple[int, ...] | None:
@@ -36,7 +38,7 @@ def split_as_slices(op: Op, build: Rewriter) -> list[Value]:
     else:
         require(build.opset >= SLICE_OPERANDS_SINCE, "its sizes are not known")
         if op.argument("split") is ABSENT:
-            size = size_of(build, x, [axis_of(x, axis) if x.shape else axis])
+            size = size_of(build, x, [known_axis(x, axis) if x.shape else axis])
             widths = [build.op("Div", build.op("Add", size, count - 1), count)] * count
         else:
             widths = [build.op("Gather", op.argument("split"), [index]) for index in range(count)]

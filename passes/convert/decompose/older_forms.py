@@ -7,26 +7,32 @@ import numpy as np
 from ....ir.dims.expressions import INT64_MAX
 from ....ir.graph.attributes import REDUCTIONS
 from ....ir.graph.op import Op
-from ....ir.graph.schemas import schema_of
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import reduced_axes, stated_axis
 from ....ir.ops.base.constants import number
-from ....ir.ops.base.construction import cast, rebuild, reversed_along
-from ....ir.ops.base.empty import with_zeros_of
+from ....ir.ops.base.construction import (
+    cast,
+    dtype_of,
+    known_axis,
+    rank_of,
+    rebuild,
+    reversed_along,
+    size_of,
+    static_size,
+)
 from ....ir.ops.base.history import ONE_AXIS_SINCE, SOFTMAXES
-from ....ir.ops.base.kernels import require
-from ....ir.ops.base.positive import is_filled
-from ....ir.ops.base.traits import ARG_REDUCTIONS, RECURRENT
+from ....ir.ops.base.refusal import known, require
+from ....ir.ops.base.reshape_plan import with_zeros_of
 from ....ir.ops.clip import finite_range
+from ....ir.ops.kinds import ARG_REDUCTIONS, RECURRENT
 from ....ir.ops.pad import Pad
 from ....ir.ops.reshape import Reshape
 from ....ir.ops.resize import Resize
-from ....ir.types.dtypes import FLOATS, INTEGER_RANGES, INTEGERS, DType
+from ....ir.types.dtypes import FLOATS, INTEGERS, DType
 from ...rewrite.rewriter import Rewriter
-from ..opset.gaps import data_position, has_kernel
 from ..opset.values import SATURATED_INFINITY_SINCE, may_saturate_infinity
 from .movement import part_sizes
-from .rule import axis_of, decomposes, dtype_of, known, rank_of, size_of, static_size
+from .rule import decomposes
 
 
 def _goes_below(op: Op, build: Rewriter, opset: int) -> bool:
@@ -68,7 +74,7 @@ def softmax_along_last_axis(op: Op, build: Rewriter) -> Value | None:
     x = op.operands[0]
     if not _goes_below(op, build, ONE_AXIS_SINCE) or x.rank is None:
         return None
-    axis, perm = axis_of(x, stated_axis(op)), list(range(x.rank))
+    axis, perm = known_axis(x, stated_axis(op)), list(range(x.rank))
     if axis == perm[-1]:
         return None
     perm[axis], perm[-1] = perm[-1], axis
@@ -206,7 +212,9 @@ def dequantize_as_product(op: Op, build: Rewriter) -> Value:
         if value.shape in ((), (1,)):
             return build.op("Reshape", value, build.constant([], DType.INT64))
         x = op.operands[0]
-        return build.op("Reshape", value, shape=[-1, *[1] * (rank_of(x) - 1 - axis_of(x, stated_axis(op)))])
+        return build.op(
+            "Reshape", value, shape=[-1, *[1] * (rank_of(x) - 1 - known_axis(x, stated_axis(op)))]
+        )
 
     y = cast(build, op.operands[0], DType.FLOAT)
     y = y if op.operand(2) is ABSENT else build.op("Sub", y, aligned(op.operands[2]))
@@ -228,46 +236,3 @@ def power_of_one_type(op: Op, build: Rewriter) -> Value | None:
     holds_exponent = dtype_of(y) == DType.FLOAT or y.dtype.bits <= 16 or _is_float32(number(y))
     dtype = DType.FLOAT if holds_exponent and x.dtype in FLOATS and x.dtype.bits <= 32 else DType.DOUBLE
     return cast(build, build.op("Pow", cast(build, x, dtype), cast(build, y, dtype)), x.dtype)
-
-
-# Each holds all values of the types beside it.
-_WIDER = {
-    DType.INT32: (DType.BOOL, DType.INT8, DType.UINT8, DType.INT16, DType.UINT16),
-    DType.INT64: (DType.UINT32,),
-    DType.FLOAT: (DType.FLOAT16, DType.BFLOAT16),
-}
-# The operators that lack a type in some opset, and that give the same results when computed in a wider one.
-_WIDENING = """Abs Add Clip Div Equal Greater IsInf IsNaN Less Max MaxPool Min Mul Neg Pad Range ReduceMax
-    ReduceMin ReduceSum Sub Where""".split()
-
-
-def _takes(op: Op, dtype: DType, opset: int) -> bool:
-    """Whether an opset allows the operator on data of this type, and onnxruntime has a kernel for that."""
-    if (schema := schema_of(op.kind, opset)) is None:
-        return False
-    variable = schema.operands.formals[data_position(op.kind)].variable
-    return schema.allows(variable, dtype) and has_kernel(op.kind, dtype, opset)
-
-
-@decomposes(*_WIDENING)
-def in_wider_type(op: Op, build: Rewriter) -> Value | None:
-    """f(x) -> Cast(f(Cast(x))) through a wider type, if the target opset or onnxruntime lacks f for x."""
-    opset, position = build.options.target_opset or op.version, data_position(op.kind)
-    narrow = op.operands[position].dtype
-    wide = next((each for each, held in _WIDER.items() if narrow in held), None)
-    wide = DType.FLOAT if wide and op.kind == "MaxPool" else wide
-    if len(op.results) != 1:
-        return None
-    if wide is None or _takes(op, narrow, opset) or not _takes(op, wide, opset):
-        return None
-    operands = [
-        cast(build, x, wide) if k >= position and x.dtype == narrow else x for k, x in enumerate(op.operands)
-    ]
-    (y,) = rebuild(build, op, operands)
-    # The maximum of no elements is the least number of its type.
-    if narrow == DType.BOOL and op.kind in REDUCTIONS:
-        return build.op("Greater", y, 0)
-    if narrow in INTEGERS and op.kind in ("ReduceMax", "ReduceMin") and not is_filled(op.operands[0]):
-        least, most = INTEGER_RANGES[narrow]
-        y = build.op("Max", y, least) if op.kind == "ReduceMax" else build.op("Min", y, most)
-    return cast(build, y, op.result.dtype)

@@ -10,12 +10,13 @@ from ....ir.dims.expressions import differ
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import last_two_swapped
-from ....ir.ops.base.construction import transposed
+from ....ir.ops.base.construction import rank_of, scaled, size_of, static_size, transposed
 from ....ir.ops.base.history import BATCHED_GEMM_SINCE
-from ....ir.ops.base.kernels import require
+from ....ir.ops.base.refusal import known, require
+from ....ir.ops.reshape import reshaped
 from ....ir.types.dtypes import DType
 from ...rewrite.rewriter import Rewriter
-from .rule import decomposes, known, rank_of, reshaped, scaled, size_of, static_size
+from .rule import decomposes
 
 
 def _swapped(build: Rewriter, x: Value, rank: int) -> Value:

@@ -10,14 +10,14 @@ import numpy as np
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import reduced_axes, stated_axis
-from ....ir.ops.base.construction import cast
+from ....ir.ops.base.construction import cast, dtype_of, known_axis, narrowed, rank_of, size_of, widened
 from ....ir.ops.base.history import ONE_AXIS_SINCE, SCALE_BY_CHANNEL_SINCE
-from ....ir.ops.base.kernels import require
 from ....ir.ops.base.layers import epsilon_of
+from ....ir.ops.base.refusal import known, require
 from ....ir.types.dtypes import FLOATS, DType
 from ...rewrite.rewriter import Rewriter
 from ..opset.values import MEAN_VARIANCE_AXES, MEAN_VARIANCE_EPSILON_SINCE
-from .rule import axis_of, decomposes, dtype_of, known, narrowed, rank_of, size_of, widened
+from .rule import decomposes
 
 
 def _reduced_like(op: Op, build: Rewriter, kind: str, x: Value, keepdims: int | None = None) -> Value:
@@ -87,7 +87,7 @@ def softmax_as_exp(op: Op, build: Rewriter) -> Value:
     if op.version >= ONE_AXIS_SINCE or op.attr("axis") == -1:
         axes = [stated_axis(op)]
     else:
-        axes = list(range(axis_of(x, stated_axis(op)), rank_of(x)))
+        axes = list(range(known_axis(x, stated_axis(op)), rank_of(x)))
     shifted = build.op("Sub", x, build.op("ReduceMax", x, axes=axes))
     powers = build.op("Exp", shifted)
     total = build.op("ReduceSum", powers, axes=axes)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.traits import MEASURING, MOVEMENT
+from ....ir.ops.kinds import MEASURING, MOVEMENT
 from ....ir.tensors.tensor import SMALL
 from ....ir.types.dtypes import DType
 from .operators import HEAVY, operator_of

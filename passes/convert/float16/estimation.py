@@ -11,8 +11,8 @@ from ....ir.graph.op import Op
 from ....ir.graph.region import Region
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.constants import number
-from ....ir.ops.base.traits import AVERAGING, BIASED, NORMALIZATIONS, PICKING, RECURRENT, RESHAPES
 from ....ir.ops.clip import Clip
+from ....ir.ops.kinds import AVERAGING, BIASED, NORMALIZATIONS, PICKING, RECURRENT, RESHAPES
 from ....ir.tensors.tensor import Tensor
 from ....ir.types.dtypes import INTEGER_RANGES, DType
 from ....ir.types.value_types import static

@@ -9,7 +9,7 @@ from ....ir.graph.attributes import Kind
 from ....ir.graph.module import Module
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.traits import BIASED, MOVEMENT, NORMALIZATIONS, QUANTIZERS
+from ....ir.ops.kinds import BIASED, MOVEMENT, NORMALIZATIONS, QUANTIZERS
 from ....ir.ops.resize import RESIZES
 from .estimation import Ranges, is_square, terms_of
 from .operators import ALWAYS_FLOAT32, HEAVY, POLES, POSITIONS, QUANTIZED, lacks_float16_kernel, operator_of

@@ -7,7 +7,7 @@ import math
 from ....ir.graph.attributes import Kind
 from ....ir.graph.op import Op, is_opaque
 from ....ir.graph.schemas import first_opset
-from ....ir.ops.base.traits import LAYERS, NORMALIZATIONS, QUANTIZERS, RANDOM, RECURRENT
+from ....ir.ops.kinds import LAYERS, NORMALIZATIONS, QUANTIZERS, RANDOM, RECURRENT
 
 PRODUCTS = frozenset({*LAYERS, "DeformConv", "Einsum"})
 # These hold the weights and do most of the arithmetic, so they are worth their Casts.

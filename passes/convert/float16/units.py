@@ -13,7 +13,7 @@ from ....ir.graph.op import Op
 from ....ir.graph.region import Region
 from ....ir.graph.schemas import schema_of
 from ....ir.graph.value import Value
-from ....ir.ops.base.traits import MEASURING
+from ....ir.ops.kinds import MEASURING
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import TensorType, innermost
 from .operators import TYPE_ATTRIBUTES, operator_of

@@ -5,6 +5,7 @@ A version that only adds types, or attributes whose defaults keep the old meanin
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -16,11 +17,14 @@ from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value, store
 from ....ir.ops.base import history
 from ....ir.ops.base.axes import stated_axis
-from ....ir.ops.base.empty import reshaped_exactly
+from ....ir.ops.base.conversion import Editor, Steps
+from ....ir.ops.base.marks import Raising, marked
+from ....ir.ops.base.operator import OPERATORS, Operator
+from ....ir.ops.base.refusal import require
+from ....ir.ops.base.reshape_plan import reshaped_exactly
 from ....ir.ops.clip import Clip
 from ....ir.ops.resize import Resize
 from ....ir.types.dtypes import INTEGERS, DType
-from .editor import Editor, Steps
 from .values import (
     ATTENTION_BODY_SINCE,
     MEAN_VARIANCE_AXES,
@@ -43,6 +47,44 @@ class Change(NamedTuple):
 
 # For each operator, oldest first.
 CHANGES: dict[str, list[Change]] = {}
+
+
+@functools.cache
+def changes_of(op_type: str) -> list[Change]:
+    """The changes in an operator's history, oldest first."""
+    if op_type not in OPERATORS:  # TRANSITION
+        return CHANGES.get(op_type, [])
+    reader = OPERATORS[op_type].reader
+    moved = [
+        Change(at, functools.partial(_attribute_to_operand, name, position), (kind, name) in TYPED_LIKE_DATA)
+        for (kind, name), (at, position) in MOVED.items()
+        if kind == op_type
+    ]
+    own = [
+        Change(at, _as_conversion(reader, method), facts) for (at, facts), method in marked(op_type, Raising)
+    ]
+    return sorted([*moved, *own], key=lambda change: change.at)
+
+
+def _as_conversion(reader: type[Operator], method: Callable[..., Steps]) -> Conversion:
+    return lambda op, edit: method(reader(op), edit)
+
+
+def _attribute_to_operand(name: str, position: int, op: Op, edit: Editor) -> Steps:
+    if name not in op.attributes:
+        return
+    dtype = op.operand(0).dtype if (op.op_type, name) in TYPED_LIKE_DATA else DType.INT64
+    # An empty attribute counts as an absent one, but an empty operand does not.
+    is_vacuous = (
+        op.attr(name) == () and name in ("axes", "split") and op.op_type not in ("Slice", "Unsqueeze")
+    )
+    edit.check_movable(name, dtype)
+    yield
+    if is_vacuous:
+        edit.update(**{name: None})
+        return
+    value = edit.as_value(name, dtype)
+    edit.put(position, edit.op("Reshape", value, shape=[1]) if name == "k" else value)
 
 
 def changed(at: int, op_types: str, *, needs_facts: bool = False) -> Callable[[Conversion], Conversion]:
@@ -97,7 +139,7 @@ _pinned("MeanVarianceNormalization", 13, {"axes": MEAN_VARIANCE_AXES})
 def _retired(at: int, op_types: str) -> None:
     @changed(at, op_types)
     def refuse(op: Op, edit: Editor) -> Steps:
-        edit.require(False, f"its form in opset {op.version} has no well-defined successor")
+        require(False, f"its form in opset {op.version} has no well-defined successor")
         yield
 
 
@@ -113,21 +155,21 @@ _retired(10, "ParametricSoftplus Scale ScaledTanh")
 @changed(2, "GlobalLpPool LpPool")
 def whole_exponent(op: Op, edit: Editor) -> Steps:
     p = edit.literal("p", 2.0)
-    edit.require(float(p).is_integer(), "its p is not a whole number")
+    require(float(p).is_integer(), "its p is not a whole number")
     yield
     edit.update(p=int(p))
 
 
 @changed(2, "Split")
 def split_without_operand(op: Op, edit: Editor) -> Steps:
-    edit.require(len(op.operands) == 1, "its sizes are an operand of the data's type")
+    require(len(op.operands) == 1, "its sizes are an operand of the data's type")
     yield
 
 
 @changed(6, "Cast")
 def numbered_type(op: Op, edit: Editor) -> Steps:
     to = edit.literal("to")
-    edit.require(isinstance(to, int) or to in DType.__members__, "its type is unknown")
+    require(isinstance(to, int) or to in DType.__members__, "its type is unknown")
     yield
     edit.update(to=to if isinstance(to, int) else DType[to])
 
@@ -137,7 +179,7 @@ def _align(op: Op, edit: Editor, axis: int | None) -> Steps:
     a, b = op.operand(0), op.operand(1)
     axes: range = range(0)
     if axis is not None and not (b.shape is not None and all(size == 1 for size in b.shape)):
-        edit.require(None not in (a.rank, b.rank) and axis >= 0, "the ranks of its operands are not known")
+        require(None not in (a.rank, b.rank) and axis >= 0, "the ranks of its operands are not known")
         axes = range(b.rank or 0, (a.rank or 0) - axis)
     yield
     edit.update(broadcast=None, axis=None)
@@ -159,7 +201,7 @@ def slope_by_channel(op: Op, edit: Editor) -> Steps:
 
 @changed(7, "BatchNormalization Dropout")
 def no_test_flag(op: Op, edit: Editor) -> Steps:
-    edit.require(edit.literal("is_test"), "it is in training mode")
+    require(edit.literal("is_test"), "it is in training mode")
     yield
     edit.update(is_test=None)
 
@@ -172,7 +214,7 @@ def no_sequence_flag(op: Op, edit: Editor) -> Steps:
 
 @changed(9, "BatchNormalization", needs_facts=True)
 def always_spatial(op: Op, edit: Editor) -> Steps:
-    edit.require(edit.literal("spatial", 1) or op.operand(1).rank == 1, "it has statistics for each position")
+    require(edit.literal("spatial", 1) or op.operand(1).rank == 1, "it has statistics for each position")
     yield
     edit.update(spatial=None)
 
@@ -185,7 +227,7 @@ def _are_unused(values: list[Value]) -> bool:
 def explicit_training(op: Op, edit: Editor) -> Steps:
     """More than one result used to mean training."""
     trains = any(result.name != "" for result in op.results[1:]) and not edit.literal("is_test")
-    edit.require(_are_unused(op.results[3 if trains else 1 :]), "its saved statistics are used")
+    require(_are_unused(op.results[3 if trains else 1 :]), "its saved statistics are used")
     yield
     op.raw_set_results(op.results[: 3 if trains else 1])
     if trains:
@@ -196,7 +238,7 @@ def explicit_training(op: Op, edit: Editor) -> Steps:
 @changed(9, "Scan")
 def scan_without_batch(op: Op, edit: Editor) -> Steps:
     """Every operand had a batch axis, which an outer Scan now walks."""
-    edit.require(op.operand(0) is ABSENT, "it has sequence lengths")
+    require(op.operand(0) is ABSENT, "it has sequence lengths")
     yield
     inner, operands = edit.subgraph("batch"), op.operands[1:]
     edit.update(directions=None, scan_input_directions=op.attributes.get("directions"))
@@ -212,7 +254,7 @@ def scan_without_batch(op: Op, edit: Editor) -> Steps:
 @changed(12, "Dropout")
 def no_mask(op: Op, edit: Editor) -> Steps:
     """The mask changed its type and then its contents. Outside training, the ratio has no effect."""
-    edit.require(_are_unused(op.results[1:]), "its mask is used")
+    require(_are_unused(op.results[1:]), "its mask is used")
     yield
     op.raw_set_results(op.results[:1])
     edit.update(ratio=None)
@@ -220,7 +262,7 @@ def no_mask(op: Op, edit: Editor) -> Steps:
 
 @changed(9, "Upsample")
 def scales_as_operand(op: Op, edit: Editor) -> Steps:
-    edit.require(edit.literal("scales"), "it has no scales")
+    require(edit.literal("scales"), "it has no scales")
     yield
     edit.put(1, edit.as_value("scales", DType.FLOAT))
 
@@ -267,7 +309,7 @@ def resize_coordinates(op: Op, edit: Editor) -> Steps:
 def resize_without_placeholders(op: Op, edit: Editor) -> Steps:
     """Empty tensors stood for the operands that can now be omitted."""
     transform = edit.literal("coordinate_transformation_mode")
-    edit.require(transform != "tf_half_pixel_for_nn", "tf_half_pixel_for_nn was removed")
+    require(transform != "tf_half_pixel_for_nn", "tf_half_pixel_for_nn was removed")
     yield
     if op.operand(3) is not ABSENT:
         edit.put(2, ABSENT)
@@ -278,14 +320,14 @@ def resize_without_placeholders(op: Op, edit: Editor) -> Steps:
 @changed(11, "OneHot", needs_facts=True)
 def no_negative_index(op: Op, edit: Editor) -> Steps:
     """A negative index selected nothing by the specification, but counted from the end in onnxruntime."""
-    edit.require(bounds_of(op.operand(0))[0] >= 0, "an index may be negative, and runtimes disagree on that")
+    require(bounds_of(op.operand(0))[0] >= 0, "an index may be negative, and runtimes disagree on that")
     yield
 
 
 @changed(SATURATED_INFINITY_SINCE, "Cast CastLike", needs_facts=True)
 def no_infinity(op: Op, edit: Editor) -> Steps:
     """An infinity became NaN by the specification, but the largest number in onnxruntime."""
-    edit.require(
+    require(
         not may_saturate_infinity(op),
         "it may take an infinity to an FNUZ float, and runtimes disagree on that",
     )
@@ -296,7 +338,7 @@ def no_infinity(op: Op, edit: Editor) -> Steps:
 def no_broadcast_mask(op: Op, edit: Editor) -> Steps:
     """onnxruntime never broadcast a mask over the keys, so only one that provably needs it is refused."""
     shape = op.operand(3).shape
-    edit.require(not shape or shape[-1] != 1 or covers_keys(op), "its mask is broadcast over the keys")
+    require(not shape or shape[-1] != 1 or covers_keys(op), "its mask is broadcast over the keys")
     yield
 
 
@@ -329,7 +371,7 @@ def float_limits(op: Op, edit: Editor) -> Steps:
 @changed(13, "Erf", needs_facts=True)
 @changed(28, "ReduceLogSum ReduceLogSumExp", needs_facts=True)
 def floats_only(op: Op, edit: Editor) -> Steps:
-    edit.require(op.operand(0).dtype not in INTEGERS, "it no longer takes integers")
+    require(op.operand(0).dtype not in INTEGERS, "it no longer takes integers")
     yield
 
 

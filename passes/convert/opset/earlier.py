@@ -5,24 +5,28 @@ Anything that takes several ops is left to the decompositions, which run first.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from ....ir.dims.expressions import exact_quotient
 from ....ir.graph.attributes import MOVED, REDUCTIONS, Attribute
-from ....ir.graph.coercion import make_attribute, make_attributes
+from ....ir.graph.coercion import make_attribute
 from ....ir.graph.doubts import Draft
 from ....ir.graph.op import Op
 from ....ir.graph.schemas import first_opset, schema_of, violation
-from ....ir.graph.value import ABSENT, Value
+from ....ir.graph.value import ABSENT
 from ....ir.ops.base import history
+from ....ir.ops.base.conversion import Earlier, loose_constant
 from ....ir.ops.base.effects import is_inference_dropout
+from ....ir.ops.base.marks import Lowering, marked
+from ....ir.ops.base.operator import OPERATORS, Operator
+from ....ir.ops.base.refusal import Refusal, require
 from ....ir.ops.clip import finite_range
-from ....ir.tensors.tensor import Tensor
 from ....ir.types.dtypes import FLOATS, DType
-from ....ir.types.value_types import OptionalType, TensorType
+from ....ir.types.value_types import OptionalType
 from .values import (
     ATTENTION_BODY_SINCE,
     MEAN_VARIANCE_EPSILON_SINCE,
@@ -32,41 +36,6 @@ from .values import (
     hiding_limit,
     may_saturate_infinity,
 )
-
-
-class Inexpressible(Exception):
-    """The earlier opset has no form for the op. The message says what it lacks."""
-
-
-class Earlier:
-    """The parts of an op during conversion to the opset `target`. The op itself is not changed."""
-
-    def __init__(self, op: Op, target: int) -> None:
-        self.op, self.target = op, target
-        self.operands, self.results = list(op.operands), list(op.results)
-        self.attributes = dict(op.attributes)
-
-    def crosses(self, opset: int) -> bool:
-        return self.target < opset <= self.op.version
-
-    def require(self, condition: object, lacking: str) -> None:
-        if not condition:
-            raise Inexpressible(f"opset {self.target} has no {self.op.op_type} {lacking}")
-
-    def literal(self, name: str, default: Any = None) -> Any:
-        attribute = self.attributes.get(name)
-        self.require(attribute is None or attribute.reference is None, f"whose {name} a caller sets")
-        return default if attribute is None else attribute.value
-
-    def update(self, **attributes: Any) -> None:
-        """Set attributes. None removes one."""
-        self.attributes = make_attributes(self.attributes | attributes)
-
-    def take(self, position: int) -> Value:
-        """Remove the operands from a position on, and return the first of them."""
-        del self.operands[position:]
-        return self.op.operand(position)
-
 
 Step: TypeAlias = Callable[[Earlier], None]
 # For each operator, the opsets that changed it, with the step back across each.
@@ -95,20 +64,54 @@ _NEW_VALUES = (
 )
 
 
+@functools.cache
+def steps_back(op_type: str) -> list[tuple[int, Step]]:
+    """The opsets that changed an operator, each with the step back across it."""
+    if op_type not in OPERATORS:  # TRANSITION
+        return STEPS.get(op_type, [])
+    reader = OPERATORS[op_type].reader
+    moved = [
+        (at, functools.partial(_operand_to_attribute, name, position))
+        for (kind, name), (at, position) in MOVED.items()
+        if kind == op_type
+    ]
+    own = [(mark.at, _as_step(reader, method)) for mark, method in marked(op_type, Lowering)]
+    return [*moved, *own]
+
+
+def _as_step(reader: type[Operator], method: Callable[..., None]) -> Step:
+    return lambda form: method(reader(form.op), form)
+
+
+def _operand_to_attribute(name: str, position: int, form: Earlier) -> None:
+    if (operand := form.take(position)) is ABSENT:
+        return
+    numbers = () if operand.shape == (0,) else form.op.ints(name)
+    require(numbers is not None, f"with computed {name}")
+    # An empty list counts as an absent one, so onnxruntime's Squeeze removes every axis of dimension 1.
+    require(numbers or form.op.op_type in (*REDUCTIONS, "Squeeze"), f"with empty {name}")
+    form.update(**{name: list(numbers) if numbers else None})
+    if numbers and "noop_with_empty_axes" in form.attributes:
+        form.update(noop_with_empty_axes=None)
+
+
 def written_at(op: Op, target: int) -> Earlier:
-    """The op's parts at an earlier opset. Raises `Inexpressible`."""
+    """The op's parts at an earlier opset. Raises `Refusal`."""
     form, schema = Earlier(op, target), schema_of(op.op_type, target)
     if schema is None:
         if first_opset(op.op_type) is not None:
-            raise Inexpressible(f"opset {target} has no {op.op_type}")
+            raise Refusal(f"opset {target} has no {op.op_type}")
         return form
-    for at, step in STEPS.get(op.op_type, ()):
-        if form.crosses(at):
-            step(form)
-    for name, attribute in list(form.attributes.items()):
-        if name not in schema.attributes:
-            form.require(_is_neutral(name, attribute), f"with this {name}")
-            del form.attributes[name]
+    try:
+        for at, step in steps_back(op.op_type):
+            if form.crosses(at):
+                step(form)
+        for name, attribute in list(form.attributes.items()):
+            if name not in schema.attributes:
+                require(_is_neutral(name, attribute), f"with this {name}")
+                del form.attributes[name]
+    except Refusal as lacking:
+        raise Refusal(f"opset {target} has no {op.op_type} {lacking}") from None
     while not schema.operands.fits(len(form.operands)) and form.operands[-1:] == [ABSENT]:
         form.operands.pop()
     while not schema.results.fits(len(form.results)) and form.results and not form.results[-1].uses:
@@ -116,18 +119,12 @@ def written_at(op: Op, target: int) -> Earlier:
     if fault := violation(
         Draft(op.op_type, op.op_type, target, form.operands, form.results, form.attributes)
     ):
-        raise Inexpressible(fault)
+        raise Refusal(fault)
     return form
 
 
 def _is_neutral(name: str, attribute: Attribute) -> bool:
     return attribute.reference is None and all(item == NEUTRAL.get(name) for item in attribute.items)
-
-
-def _constant(array: Any) -> Value:
-    """One that belongs to no region until the op is converted."""
-    tensor = Tensor.of(array)
-    return Value(None, TensorType(tensor.dtype, tensor.shape), tensor=tensor)
 
 
 def before(at: int, op_types: str) -> Callable[[Step], Step]:
@@ -145,9 +142,9 @@ def _moved(op_type: str, name: str, at: int, position: int) -> None:
         if (operand := form.take(position)) is ABSENT:
             return
         numbers = () if operand.shape == (0,) else form.op.ints(name)
-        form.require(numbers is not None, f"with computed {name}")
+        require(numbers is not None, f"with computed {name}")
         # An empty list counts as an absent one, so onnxruntime's Squeeze removes every axis of dimension 1.
-        form.require(numbers or op_type in (*REDUCTIONS, "Squeeze"), f"with empty {name}")
+        require(numbers or op_type in (*REDUCTIONS, "Squeeze"), f"with empty {name}")
         form.update(**{name: list(numbers) if numbers else None})
         if numbers and "noop_with_empty_axes" in form.attributes:
             form.update(noop_with_empty_axes=None)
@@ -160,7 +157,7 @@ def _pinned(op_type: str, at: int, defaults: dict[str, object]) -> None:
             given = form.literal(name)
             are_numbers = isinstance(given, float) and isinstance(old, float)
             same = np.float32(given) == np.float32(str(old)) if are_numbers else given == old
-            form.require(same, f"with this {name}")
+            require(same, f"with this {name}")
         form.update(**dict.fromkeys(defaults))
 
 
@@ -174,7 +171,7 @@ def _renamed(op_type: str, at: int, names: dict[str, str]) -> None:
 def _added(op_type: str, name: str, value: str, at: int) -> None:
     @before(at, op_type)
     def without_value(form: Earlier) -> None:
-        form.require(form.literal(name) != value, f"with the {name} {value}")
+        require(form.literal(name) != value, f"with the {name} {value}")
 
 
 for (_op_type, _name), (_at, _position) in MOVED.items():
@@ -200,15 +197,15 @@ def stated_half_bounds(form: Earlier) -> None:
         return
     given = form.op.operand(1), form.op.operand(2)
     form.operands[1:] = [
-        _constant(np.array(limit, np.float16)) if bound is ABSENT else bound
+        loose_constant(np.array(limit, np.float16)) if bound is ABSENT else bound
         for bound, limit in zip(given, finite_range(DType.FLOAT16), strict=True)
     ]
 
 
 @before(12, "Dropout")
 def outside_training(form: Earlier) -> None:
-    form.require(is_inference_dropout(form.op), "in training mode")
-    form.require(not any(mask.uses for mask in form.results[1:]), "with a defined mask")
+    require(is_inference_dropout(form.op), "in training mode")
+    require(not any(mask.uses for mask in form.results[1:]), "with a defined mask")
     form.take(1)
     form.update(seed=None)
 
@@ -217,19 +214,19 @@ def outside_training(form: Earlier) -> None:
 def last_axis(form: Earlier) -> None:
     axis, shape = form.literal("axis", -1), form.op.operand(0).shape
     is_last = axis == -1 or (shape and all(size == 1 for size in shape[axis:][1:]))
-    form.require(is_last, "along an inner axis")
+    require(is_last, "along an inner axis")
     form.update(axis=axis % len(shape) if shape else axis)
 
 
 @before(history.RESIZE_OMITS_SINCE, "Resize")
 def with_placeholders(form: Earlier) -> None:
-    empty = _constant(np.zeros(0, np.float32))
+    empty = loose_constant(np.zeros(0, np.float32))
     form.operands[1:3] = [empty if form.op.operand(k) is ABSENT else form.op.operand(k) for k in (1, 2)]
 
 
 @before(13, "QuantizeLinear DequantizeLinear")
 def one_scale(form: Earlier) -> None:
-    form.require(form.op.operand(1).shape in ((), (1,)), "with a scale for each channel")
+    require(form.op.operand(1).shape in ((), (1,)), "with a scale for each channel")
     form.update(axis=None)
 
 
@@ -259,36 +256,36 @@ def no_round_mode(form: Earlier) -> None:
 
 @before(SATURATED_INFINITY_SINCE, "Cast CastLike")
 def no_infinity(form: Earlier) -> None:
-    form.require(not may_saturate_infinity(form.op), "that saturates an infinity to an FNUZ float")
+    require(not may_saturate_infinity(form.op), "that saturates an infinity to an FNUZ float")
 
 
 @before(ATTENTION_BODY_SINCE, "Attention")
 def no_lowest_number(form: Earlier) -> None:
-    form.require(hiding_limit(form.op.operand(3)) is None, "that tells the lowest number in a mask from -inf")
+    require(hiding_limit(form.op.operand(3)) is None, "that tells the lowest number in a mask from -inf")
 
 
 @before(PADDED_MASK_SINCE, "Attention")
 @before(ATTENTION_BODY_SINCE, "Attention")
 def whole_mask(form: Earlier) -> None:
-    form.require(covers_keys(form.op), "whose mask may be shorter than its keys")
+    require(covers_keys(form.op), "whose mask may be shorter than its keys")
 
 
 @before(history.IDENTITY_SINCE[OptionalType], "Identity If Loop")
 def no_optionals(form: Earlier) -> None:
     values = [*form.operands, *form.results]
-    form.require(not any(isinstance(value.type, OptionalType) for value in values), "of optionals")
+    require(not any(isinstance(value.type, OptionalType) for value in values), "of optionals")
 
 
 @before(18, "OptionalGetElement OptionalHasElement")
 def only_optionals(form: Earlier) -> None:
     type_ = form.op.operand(0).type
-    form.require(type_ is None or isinstance(type_, OptionalType), "of a value that is not optional")
+    require(type_ is None or isinstance(type_, OptionalType), "of a value that is not optional")
 
 
 @before(14, "BatchNormalization")
 def one_result(form: Earlier) -> None:
     """More than one result used to mean training."""
-    form.require(not form.literal("training_mode"), "in this training mode")
+    require(not form.literal("training_mode"), "in this training mode")
     del form.results[1:]
 
 
@@ -298,7 +295,7 @@ def equal_parts(form: Earlier) -> None:
         shape, axis = form.op.operand(0).shape or (), form.literal("axis", 0)
         size = shape[axis] if -len(shape) <= axis < len(shape) else None
         is_even = size is not None and exact_quotient(size, len(form.results)) is not None
-        form.require(is_even, "into parts that may be unequal")
+        require(is_even, "into parts that may be unequal")
         form.update(num_outputs=None)
 
 
@@ -306,28 +303,28 @@ def equal_parts(form: Earlier) -> None:
 def axis_as_attribute(form: Earlier) -> None:
     operand, rank = form.take(2), form.op.operand(0).rank
     (axis,) = (-2,) if operand is ABSENT else operand.elements() or (None,)
-    form.require(isinstance(axis, int) and (axis >= 0 or rank), "with a computed axis")
+    require(isinstance(axis, int) and (axis >= 0 or rank), "with a computed axis")
     form.update(axis=axis % rank if isinstance(axis, int) and rank else axis)
 
 
 @before(20, "GridSample")
 def of_images(form: Earlier) -> None:
-    form.require(4 in (form.op.operand(0).rank, form.op.operand(1).rank), "for a rank other than 4")
+    require(4 in (form.op.operand(0).rank, form.op.operand(1).rank), "for a rank other than 4")
 
 
 @before(history.SCALE_BY_CHANNEL_SINCE, "GroupNormalization")
 def no_scale_by_channel(form: Earlier) -> None:
-    form.require(False, "with a scale for each channel")
+    require(False, "with a scale for each channel")
 
 
 @before(28, "Mod")
 def truncated_floats(form: Earlier) -> None:
-    form.require(form.literal("fmod") or form.op.operand(0).dtype not in FLOATS, "that floors floats")
+    require(form.literal("fmod") or form.op.operand(0).dtype not in FLOATS, "that floors floats")
 
 
 @before(history.BATCHED_GEMM_SINCE, "Gemm")
 def of_matrices(form: Earlier) -> None:
-    form.require(form.op.operand(0).rank == 2, "for a rank other than 2")
+    require(form.op.operand(0).rank == 2, "for a rank other than 2")
 
 
 @before(22, "AveragePool LpPool MaxPool")
@@ -345,10 +342,10 @@ def no_window_in_padding(form: Earlier) -> None:
     ):
         span = (width - 1) * dilation + 1
         overhang = (span - size - low - high) % stride if isinstance(size, int) else stride - 1
-        form.require(high + overhang < span, "that leaves out a last window in the padding")
+        require(high + overhang < span, "that leaves out a last window in the padding")
 
 
 @before(MEAN_VARIANCE_EPSILON_SINCE, "MeanVarianceNormalization")
 def no_epsilon(form: Earlier) -> None:
     """onnxruntime's kernel for the earlier versions adds none, so the op is decomposed."""
-    form.require(False, "with an epsilon")
+    require(False, "with an epsilon")

@@ -9,11 +9,12 @@ from ....ir.graph.module import Module, highest_opset, ir_version_for, opsets_of
 from ....ir.graph.op import NEWEST_OPSET, Op, has_references, kind_of
 from ....ir.graph.region import Region
 from ....ir.graph.value import store
+from ....ir.ops.base.conversion import Callers, Editor, Steps
+from ....ir.ops.base.refusal import Refusal
 from ....ir.wire import codec, fields
 from ...infer.engine import Inference
 from ...options import Options
-from .changes import CHANGES
-from .editor import Callers, Editor, Steps
+from .changes import changes_of
 from .gaps import is_lost, may_be_lost
 
 LOWEST_OPSET = 11
@@ -67,16 +68,24 @@ def rises_freely(module: Module, target: int) -> bool:
 
 def _checked_steps(module: Module, ops: list[Op], target: int) -> list[tuple[Op, Steps]]:
     """The conversions that are due, each run up to its first edit."""
-    due = [(op, each) for op in ops for each in CHANGES.get(op.op_type, ()) if op.version < each.at <= target]
-    for root in dict.fromkeys(op.region.root for op, each in due if each.needs_facts and op.region):
+    due = [
+        (op, change) for op in ops for change in changes_of(op.op_type) if op.version < change.at <= target
+    ]
+    for root in dict.fromkeys(op.region.root for op, change in due if change.needs_facts and op.region):
         inference = Inference(module, module.graph if root.owner is None else root, Options())
         inference.run(forget_constants=True)
         if root.owner is None:
             inference.region(root)
     callers = Callers(module)
-    pending = [(op, each.function(op, Editor(op, each.at, target, callers))) for op, each in due]
-    for _, steps in pending:
-        next(steps, None)
+    pending = [(op, change.function(op, Editor(op, target, callers))) for op, change in due]
+    for (op, steps), (_, change) in zip(pending, due, strict=True):
+        try:
+            next(steps, None)
+        except Refusal as obstacle:
+            raise OptionError(
+                f"{op.label} cannot be converted to opset {target}: {obstacle}; "
+                f"export the model for that opset, or stay below {change.at}"
+            ) from None
     return pending
 
 

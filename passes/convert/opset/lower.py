@@ -9,9 +9,10 @@ from ....ir.graph.module import Function, Module, ir_version_for, opsets_of
 from ....ir.graph.op import NEWEST_OPSET, Op
 from ....ir.graph.value import ABSENT, store
 from ....ir.ops.base.history import IDENTITY_SINCE
+from ....ir.ops.base.refusal import Refusal
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import OptionalType
-from .earlier import Inexpressible, written_at
+from .earlier import written_at
 from .higher import LOWEST_OPSET, require_no_training_info
 
 # The IR version that came with each element type and those numbered after it, and with each ai.onnx.ml opset.
@@ -42,7 +43,7 @@ def lack(module: Module, target: int, op: Op) -> str | None:
         return None
     try:
         written_at(op, target)
-    except Inexpressible as failure:
+    except Refusal as failure:
         return str(failure)
     return None
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.traits import ARG_REDUCTIONS, SELECTIONS
 from ....ir.ops.clip import clamp_of, finite_range
+from ....ir.ops.kinds import ARG_REDUCTIONS, SELECTIONS
 from ....ir.types.dtypes import INTEGER_RANGES, DType
 
 # From this opset on, a saturating Cast to an FNUZ float takes an infinity to the largest number, not to NaN.

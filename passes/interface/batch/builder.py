@@ -10,8 +10,7 @@ from typing import TypeAlias
 from ....ir.graph.op import Op
 from ....ir.graph.raw_builder import RawBuilder
 from ....ir.graph.value import Value
-from ....ir.ops.base.empty import reshaped_exactly
-from ....ir.ops.base.reshape_plan import reshape_plan
+from ....ir.ops.base.reshape_plan import reshape_plan, reshaped_exactly
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import Shape, static
 from .places import FRONT, Batch, Place

@@ -9,8 +9,8 @@ from ....ir.errors import OptionError
 from ....ir.graph.op import Op
 from ....ir.graph.region import Region, required_inputs
 from ....ir.graph.value import Value
-from ....ir.ops.axis_maps import specified_map
-from ....ir.ops.base.traits import AXIS_EQUATIONS, LAYERS, RESHAPES
+from ....ir.ops.base.operator import specified_map
+from ....ir.ops.kinds import AXIS_EQUATIONS, LAYERS, RESHAPES
 from ....ir.types.dtypes import DType
 from ...options import Options
 

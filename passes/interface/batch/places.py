@@ -7,15 +7,17 @@ from typing import NamedTuple
 from ....ir.dims.expressions import MAX_SIZE, Dim, Symbol, exact_quotient, from_atom, product
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.axis_maps import ADDED, specified_map
-from ....ir.ops.base.traits import RESHAPES
+from ....ir.ops.base.axis_map import ADDED
+from ....ir.ops.base.operator import specified_map
+from ....ir.ops.base.refusal import Refusal
+from ....ir.ops.kinds import RESHAPES
 from ....ir.types.value_types import Shape, with_axis
 
 # How many ops back a tensor is followed to prove that all samples get the same part of it.
 _REACH = 8
 
 
-class Blocked(Exception):
+class Blocked(Refusal):
     """An op cannot work on another batch."""
 
     def __init__(self, op: Op, reason: str = "mixes samples") -> None:

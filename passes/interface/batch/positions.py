@@ -11,7 +11,7 @@ from ....ir.ops.base.axes import normal_axes, op_axis
 from ....ir.ops.base.construction import transposed
 from ....ir.ops.base.history import SLICE_OPERANDS_SINCE
 from ....ir.ops.base.reshape_plan import reshape_plan
-from ....ir.ops.base.traits import MEASURING, RANDOM, RESHAPES
+from ....ir.ops.kinds import MEASURING, RANDOM, RESHAPES
 from ....ir.ops.reshape import Reshape
 from ....ir.ops.slice import Slice
 from ....ir.types.dtypes import DType

@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeAlias
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.axis_maps import ADDED, AxisMap, Layout, specified_map, vendor_map
+from ....ir.ops.base.axis_map import ADDED, AxisMap, Layout
+from ....ir.ops.base.operator import specified_map
 from ....ir.ops.resize import RESIZES, Resize
 from ....ir.types.value_types import Shape
 from .builder import EXPAND_SINCE, BatchBuilder
@@ -44,7 +45,7 @@ def can_place(batch: Batch, value: Value, old: Place | None, new: Place) -> bool
 
 def mapped_step(batch: Batch, op: Op, given: Places) -> Step:
     """The cheapest way to run an op along a label that it does not mix."""
-    found = specified_map(op) or vendor_map(op)
+    found = specified_map(op)
     if found is None:
         raise Blocked(op, "is not known to keep samples apart")
     if any(found.operands[index] is None for index in given):

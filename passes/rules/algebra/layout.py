@@ -6,7 +6,7 @@ from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.construction import rebuild
 from ....ir.ops.base.reshape_plan import reshape_plan
-from ....ir.ops.base.traits import RESHAPES, UNARY
+from ....ir.ops.kinds import RESHAPES, UNARY
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule

@@ -10,7 +10,7 @@ from ....ir.graph.value import Value
 from ....ir.ops.base.axes import normal_axes, reduced_axes, stated_axis
 from ....ir.ops.base.construction import rebuild
 from ....ir.ops.base.quirks import keeps_layout
-from ....ir.ops.base.traits import ARG_REDUCTIONS, RESHAPES
+from ....ir.ops.kinds import ARG_REDUCTIONS, RESHAPES
 from ....ir.types.dtypes import FLOATS, WIDE_FLOATS
 from ....ir.types.value_types import static
 from ...rewrite.patterns import P, rewrites

@@ -12,11 +12,11 @@ from typing import NamedTuple, TypeAlias
 from ....ir.dims.expressions import Dim, at_least, product
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.axis_maps import AxisMap, Labels, Layout, axis_map
-from ....ir.ops.axis_maps.maps import map_key
 from ....ir.ops.base.axes import inverse, moves_only_ones, permutation
+from ....ir.ops.base.axis_map import AxisMap, Labels, Layout, map_key
+from ....ir.ops.base.operator import axis_map
 from ....ir.ops.base.reshape_plan import reshape_plan
-from ....ir.ops.base.traits import MOVEMENT, QUANTIZERS, ROUNDING_ALIKE
+from ....ir.ops.kinds import MOVEMENT, QUANTIZERS, ROUNDING_ALIKE
 from ....ir.tensors.weights import permuted
 from ....ir.types.value_types import Shape, static
 from ...rewrite.portability import introduces

@@ -5,14 +5,14 @@ from __future__ import annotations
 import struct
 from collections.abc import Hashable, Iterator
 
+from ....ir.analysis.effects import is_deterministic
 from ....ir.analysis.quantizers import is_quantizer
 from ....ir.graph.attributes import REGION_KINDS, Attribute, Kind
 from ....ir.graph.op import Op
 from ....ir.graph.region import Region
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.effects import is_deterministic
 from ....ir.ops.base.history import NUMPY_BROADCASTING
-from ....ir.ops.base.traits import COMMUTATIVE
+from ....ir.ops.kinds import COMMUTATIVE
 from ....ir.tensors.recipe import Recipe
 from ....ir.tensors.tensor import CHUNK, SMALL, Tensor
 from ...rewrite.rewriter import Rewriter

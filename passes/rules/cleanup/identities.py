@@ -10,7 +10,7 @@ from ....ir.ops.base.axes import broadcasts_into, same_type
 from ....ir.ops.base.constants import number
 from ....ir.ops.base.effects import is_inference_dropout
 from ....ir.ops.base.history import NUMPY_BROADCASTING
-from ....ir.ops.base.traits import COMMUTATIVE
+from ....ir.ops.kinds import COMMUTATIVE
 from ....ir.types.dtypes import INTEGER_RANGES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from ....ir.analysis.effects import is_deterministic
 from ....ir.graph.control import is_branch, taken_branch
 from ....ir.graph.op import Op
 from ....ir.graph.region import Region
 from ....ir.graph.schemas import violation
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.effects import is_deterministic
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from ..cleanup.duplicates import same_regions

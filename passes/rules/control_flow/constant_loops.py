@@ -9,8 +9,8 @@ from ....ir.graph.captures import reads
 from ....ir.graph.control import Iteration, Rows, scan_directions, trip_count
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.kernels import Refusal, require
-from ....ir.ops.base.traits import QUANTIZERS
+from ....ir.ops.base.refusal import Refusal, require
+from ....ir.ops.kinds import QUANTIZERS
 from ....ir.tensors.tensor import Tensor
 from ....ir.types.dtypes import Array
 from ...rewrite.review import BEFORE_STEP, IN_EXACT_MODE

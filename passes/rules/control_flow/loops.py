@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from ....ir.analysis.effects import is_deterministic
 from ....ir.graph.captures import reads
 from ....ir.graph.control import Iteration, state_offsets, trip_count
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import broadcasts_into, permutation
-from ....ir.ops.base.effects import is_deterministic
-from ....ir.ops.base.traits import BROADCASTING, MEASURING, UNARY
+from ....ir.ops.kinds import BROADCASTING, MEASURING, UNARY
 from ....ir.types.dtypes import FLOATS, NATIVE, DType
 from ....ir.types.value_types import TensorType, declared_shape, static
 from ...infer.regions import runs_once

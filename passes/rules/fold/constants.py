@@ -6,12 +6,14 @@ import logging
 
 import numpy as np
 
+from ....ir.analysis.effects import is_deterministic
 from ....ir.errors import Error, printable
 from ....ir.graph.op import Op, full_name
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.effects import is_deterministic
-from ....ir.ops.base.kernels import TABLE, Entry, Refusal, always, never
-from ....ir.ops.base.traits import QUANTIZERS
+from ....ir.ops.base.kernels import TABLE, Kernel, always, never
+from ....ir.ops.base.operator import OPERATORS
+from ....ir.ops.base.refusal import Refusal
+from ....ir.ops.kinds import QUANTIZERS
 from ....ir.tensors.tensor import Tensor
 from ...rewrite.review import BEFORE_STEP, IN_EXACT_MODE
 from ...rewrite.rewriter import Rewriter
@@ -82,7 +84,7 @@ def commit(op: Op, tensors: list[Tensor | None], build: Rewriter) -> list[Value]
     return None
 
 
-def _evaluate(op: Op, entry: Entry, build: Rewriter, *, warn: bool) -> list[Tensor | None]:
+def _evaluate(op: Op, entry: Kernel, build: Rewriter, *, warn: bool) -> list[Tensor | None]:
     failed, operands = ledger_of(build).failed, [operand.tensor for operand in op.operands]
     if failed.get(op) == operands:
         return []
@@ -104,27 +106,27 @@ def _evaluate(op: Op, entry: Entry, build: Rewriter, *, warn: bool) -> list[Tens
     return []
 
 
-def entry_for(op: Op, build: Rewriter) -> Entry | None:
+def entry_for(op: Op, build: Rewriter) -> Kernel | None:
     return _user_entry(op, build) or _builtin_entry(op, build)
 
 
-def _user_entry(op: Op, build: Rewriter) -> Entry | None:
+def _user_entry(op: Op, build: Rewriter) -> Kernel | None:
     kind = full_name(op)
     fitting = [k for k in reversed(build.options.kernels) if k.kind == kind and k.since <= op.version]
     if not fitting or (op.kind == op.op_type and not is_deterministic(op)):
         return None
     newest = max(fitting, key=lambda each: each.since)
-    return Entry(newest.function, always if newest.exact else never)
+    return Kernel(newest.function, always if newest.exact else never)
 
 
-def _builtin_entry(op: Op, build: Rewriter) -> Entry | None:
+def _builtin_entry(op: Op, build: Rewriter) -> Kernel | None:
     if not op.domain and not is_deterministic(op):
         return None
     if op.kind in QUANTIZERS:
         end = build.module.graph.terminator
         if any(user is not end for result in op.results for user, _ in result.uses):
             return None
-    for entry in TABLE.get(op.kind, ()):
+    for entry in OPERATORS[op.kind].kernels if op.kind in OPERATORS else TABLE.get(op.kind, ()):  # TRANSITION
         if entry.since <= op.version and entry.accepts(op):
             return entry
     return reference_entry(op)

@@ -12,7 +12,7 @@ import numpy as np
 from ....ir.graph.op import Op
 from ....ir.ops.base.kernels import (
     ALL,
-    Plan,
+    Deferred,
     Predicate,
     always,
     common_type,
@@ -23,10 +23,10 @@ from ....ir.ops.base.kernels import (
     is_float,
     never,
     ordered,
-    require,
     whole,
     widened,
 )
+from ....ir.ops.base.refusal import require
 from ....ir.tensors import pieces
 from ....ir.tensors.tensor import Tensor
 from ....ir.tensors.windows import Window
@@ -44,7 +44,7 @@ def _is_of(dtype: np.dtype[Any], kinds: str) -> bool:
     return "f" in kinds if is_float(dtype) else dtype.kind != "f" and dtype.kind in kinds
 
 
-def _elementwise(function: Callable[..., Any], dtype: Any, *operands: Array, lazy: bool = True) -> Plan:
+def _elementwise(function: Callable[..., Any], dtype: Any, *operands: Array, lazy: bool = True) -> Deferred:
     """`function` over the op's first operands, which may have gained axes of size 1."""
     shapes, over_windows = [operand.shape for operand in operands], pieces.elementwise(function)
 
@@ -52,12 +52,12 @@ def _elementwise(function: Callable[..., Any], dtype: Any, *operands: Array, laz
         pairs = zip(sources, shapes, strict=False)
         return over_windows(window, *(t if t.shape == shape else t.reshaped(shape) for t, shape in pairs))
 
-    return Plan(np.broadcast_shapes(*shapes), dtype, lambda: function(*operands), lazy, piece=piece)
+    return Deferred(np.broadcast_shapes(*shapes), dtype, lambda: function(*operands), lazy, piece=piece)
 
 
 def mapped(
     function: Callable[..., Any], kinds: str, *operands: Array, to: Any = None, lazy: bool = True
-) -> Plan:
+) -> Deferred:
     """`function` over broadcast operands of one type."""
     dtype = common_type(*operands)
     require(_is_of(dtype, kinds), "the operator is not defined for this type")
@@ -82,7 +82,7 @@ def _aligned(a: Array, b: Array, broadcast: int, axis: int | None) -> Array:
 
 def _unary(kind: str, function: Callable[..., Any], kinds: str, exact: Predicate, to: Any = None) -> None:
     @folds(kind, exact=exact, data=1)
-    def unary(x: Array, **attributes: Any) -> Plan:
+    def unary(x: Array, **attributes: Any) -> Deferred:
         bound = functools.partial(function, **attributes)
         plan = mapped(bound, kinds, x, to=to)
         if attributes:
@@ -93,13 +93,13 @@ def _unary(kind: str, function: Callable[..., Any], kinds: str, exact: Predicate
 
 def _binary(kind: str, function: Callable[..., Any], kinds: str, exact: Predicate, to: Any = None) -> None:
     @folds(kind, exact=exact, data=2)
-    def binary(a: Array, b: Array, *, broadcast: int = 0, axis: int | None = None) -> Plan:
+    def binary(a: Array, b: Array, *, broadcast: int = 0, axis: int | None = None) -> Deferred:
         return mapped(function, kinds, a, _aligned(a, b, broadcast, axis), to=to)
 
 
 def _variadic(kind: str, function: Callable[..., Any], kinds: str, exact: Predicate) -> None:
     @folds(kind, exact=exact, data=ALL)
-    def variadic(*operands: Array) -> Plan:
+    def variadic(*operands: Array) -> Deferred:
         return mapped(lambda *arrays: function(arrays), kinds, *operands)
 
 
@@ -180,7 +180,7 @@ _variadic("Sum", functools.partial(functools.reduce, np.add), "f", ieee)
 _variadic("Mean", lambda arrays: functools.reduce(np.add, arrays) / len(arrays), "f", never)
 
 
-def _division(a: Array, b: Array, function: Callable[[Array, Array], Any]) -> Plan:
+def _division(a: Array, b: Array, function: Callable[[Array, Array], Any]) -> Deferred:
     def checked(a: Array, b: Array) -> Any:
         require(b.all(), "it divides an integer by zero")
         if a.dtype.kind == "i":
@@ -191,25 +191,25 @@ def _division(a: Array, b: Array, function: Callable[[Array, Array], Any]) -> Pl
 
 
 @folds("Div", exact=ieee, data=2)
-def divide(a: Array, b: Array, *, broadcast: int = 0, axis: int | None = None) -> Plan:
+def divide(a: Array, b: Array, *, broadcast: int = 0, axis: int | None = None) -> Deferred:
     """Integers round toward zero."""
     function = np.divide if is_float(a.dtype) else lambda a, b: (a - np.fmod(a, b)) // b
     return _division(a, _aligned(a, b, broadcast, axis), function)
 
 
 @folds("Mod", exact=ieee, data=2)
-def modulo(a: Array, b: Array, *, fmod: int = 0) -> Plan:
+def modulo(a: Array, b: Array, *, fmod: int = 0) -> Deferred:
     """The remainder has the sign of the dividend with `fmod`, else that of the divisor."""
     return _division(a, b, np.fmod if fmod else np.mod)
 
 
 @folds("ai.graphcore::Fmod", exact=ieee, data=2)
-def c_remainder(a: Array, b: Array) -> Plan:
+def c_remainder(a: Array, b: Array) -> Deferred:
     return _division(a, b, np.fmod)
 
 
 @folds("Pow", exact=integral, data=2)
-def power(a: Array, b: Array, *, broadcast: int = 0, axis: int | None = None) -> Plan:
+def power(a: Array, b: Array, *, broadcast: int = 0, axis: int | None = None) -> Deferred:
     b = _aligned(a, b, broadcast, axis)
     require(_is_of(a.dtype, "fi") and _is_of(b.dtype, "fiu"), "the operator is not defined for this type")
 
@@ -225,7 +225,7 @@ def power(a: Array, b: Array, *, broadcast: int = 0, axis: int | None = None) ->
 
 
 @folds("BitShift", exact=always, data=2)
-def bit_shift(a: Array, b: Array, *, direction: str) -> Plan:
+def bit_shift(a: Array, b: Array, *, direction: str) -> Deferred:
     shift = {"LEFT": np.left_shift, "RIGHT": np.right_shift}[direction]
 
     def checked(a: Array, b: Array) -> Any:
@@ -236,23 +236,23 @@ def bit_shift(a: Array, b: Array, *, direction: str) -> Plan:
 
 
 @folds("BitShift", since=28, exact=always, data=2)
-def unbounded_bit_shift(a: Array, b: Array, *, direction: str) -> Plan:
+def unbounded_bit_shift(a: Array, b: Array, *, direction: str) -> Deferred:
     """NumPy, too, leaves only the sign of a right shift when the count is negative or too large."""
     return mapped({"LEFT": np.left_shift, "RIGHT": np.right_shift}[direction], "iu", a, b)
 
 
 @folds("StringConcat", exact=always)
-def string_concat(a: Array, b: Array) -> Plan:
+def string_concat(a: Array, b: Array) -> Deferred:
     return mapped(np.add, "O", a, b)
 
 
 @folds("PRelu", since=7, data=2)
-def parametric_relu(x: Array, slope: Array) -> Plan:
+def parametric_relu(x: Array, slope: Array) -> Deferred:
     return mapped(lambda x, slope: np.where(x < 0, x * slope, x), "fiu", x, slope)
 
 
 @folds("Clip", since=11, exact=ordered, data=1)
-def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Plan:
+def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Deferred:
     """An omitted bound is the type's largest finite number. The upper bound wins over the lower."""
     bounds = [bound for bound in (low, high) if bound is not None]
     common_type(x, *bounds)
@@ -268,13 +268,13 @@ def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Plan:
 
 
 @folds("Clip", exact=ordered, data=1)
-def clip_by_attributes(x: Array, *, min: float = -_FLOAT_MAX, max: float = _FLOAT_MAX) -> Plan:
+def clip_by_attributes(x: Array, *, min: float = -_FLOAT_MAX, max: float = _FLOAT_MAX) -> Deferred:
     return mapped(lambda x: np.minimum(np.maximum(x, min), max), "fiu", x)
 
 
 # onnxruntime's Where may turn -0.0 into 0.0.
 @folds("Where", exact=lambda op: op.operand(1).dtype not in FLOATS or ordered(op), data=3)
-def where(condition: Array, a: Array, b: Array) -> Plan:
+def where(condition: Array, a: Array, b: Array) -> Deferred:
     require(condition.dtype == _BOOL, "the condition is not boolean")
     return _elementwise(np.where, common_type(a, b), condition, a, b)
 
@@ -288,7 +288,7 @@ def _is_plain_cast(op: Op) -> bool:
     return op.operand(0).dtype in _CASTABLE and cast_target(op) in _CASTABLE
 
 
-def _converted(x: Array, dtype: np.dtype[Any]) -> Plan:
+def _converted(x: Array, dtype: np.dtype[Any]) -> Deferred:
     truncates = is_float(x.dtype) and dtype.kind in "iu"
 
     def compute(x: Array) -> Array:
@@ -300,7 +300,7 @@ def _converted(x: Array, dtype: np.dtype[Any]) -> Plan:
         return source.astype(dtype, copy=False)
 
     if x.dtype == dtype:
-        return Plan(x.shape, dtype, None)
+        return Deferred(x.shape, dtype, None)
     return _elementwise(compute, dtype, x, lazy=not truncates)
 
 
@@ -310,11 +310,11 @@ def _is_not_to_half(op: Op) -> bool:
 
 
 @folds("Cast", exact=_is_not_to_half, data=1, accepts=_is_plain_cast)
-def cast(x: Array, *, to: int | str, saturate: int = 1, round_mode: str = "up") -> Plan:
+def cast(x: Array, *, to: int | str, saturate: int = 1, round_mode: str = "up") -> Deferred:
     """`saturate` and `round_mode` concern the 8-bit floats alone."""
     return _converted(x, (DType[to] if isinstance(to, str) else DType(to)).numpy)
 
 
 @folds("CastLike", exact=_is_not_to_half, data=2, accepts=_is_plain_cast)
-def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Plan:
+def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Deferred:
     return _converted(x, like.dtype)

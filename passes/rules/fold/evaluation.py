@@ -11,7 +11,8 @@ import numpy as np
 from ....ir.graph.attributes import Kind
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.kernels import Entry, Plan, Refusal, require
+from ....ir.ops.base.kernels import Deferred, Kernel
+from ....ir.ops.base.refusal import Refusal, require
 from ....ir.tensors.pieces import Piece
 from ....ir.tensors.tensor import SMALL, Tensor, packed_size
 from ....ir.types.dtypes import Array, DType, dtype_of
@@ -42,7 +43,7 @@ def is_used(value: Value) -> bool:
 class Evaluation:
     """Every size is checked before anything of that size is allocated."""
 
-    def __init__(self, op: Op, entry: Entry, build: Rewriter) -> None:
+    def __init__(self, op: Op, entry: Kernel, build: Rewriter) -> None:
         self._op, self._entry, self._build = op, entry, build
         self._operands = [operand.tensor for operand in op.operands]
         self._sources = [tensor for tensor in self._operands if tensor is not None]
@@ -99,7 +100,7 @@ class Evaluation:
             nbytes <= self._operand_bytes + MAX_GROWTH_BYTES, f"its result of {nbytes:,} bytes is too large"
         )
 
-    def _size(self, plan: Plan) -> int:
+    def _size(self, plan: Deferred) -> int:
         """For strings, the size is only a bound."""
         count = math.prod(plan.shape)
         if plan.dtype.kind != "O":
@@ -107,7 +108,7 @@ class Evaluation:
         texts = [tensor.storage for tensor in self._sources if isinstance(tensor.storage, tuple)]
         return count * (_POINTER + sum(max(map(len, items), default=0) for items in texts))
 
-    def _call(self, unread: Sequence[bool]) -> list[Plan]:
+    def _call(self, unread: Sequence[bool]) -> list[Deferred]:
         arrays: list[Array | None] = []
         for index, tensor in enumerate(self._operands):
             if tensor is not None and unread and unread[index]:
@@ -118,7 +119,7 @@ class Evaluation:
             arrays.append(None if tensor is None else tensor.array())
         return plans_of(self._entry.function(*arrays, **self._keywords))
 
-    def _pieced(self, plan: Plan, piece: Piece, size: int) -> Tensor:
+    def _pieced(self, plan: Deferred, piece: Piece, size: int) -> Tensor:
         ledger, sources = ledger_of(self._build), list(self._sources)
         count = math.prod(plan.shape)
         if count * MANY_PARTS <= sources[0].size:
@@ -130,7 +131,7 @@ class Evaluation:
                 ledger.spend(0, source.nbytes + _recomputed(source))
         return self._held(Tensor.pieced(dtype_of(plan.dtype), plan.shape, piece, sources))
 
-    def _deferred(self, index: int, plan: Plan) -> Tensor:
+    def _deferred(self, index: int, plan: Deferred) -> Tensor:
         # The recipe outlives the run, so it holds neither the op nor the rewriter.
         function, keywords = self._entry.function, self._keywords
         present = [tensor is not None for tensor in self._operands]
@@ -168,20 +169,20 @@ def keywords_of(op: Op) -> dict[str, Any]:
     return found
 
 
-def plans_of(outcome: Any) -> list[Plan]:
-    if isinstance(outcome, Plan):
+def plans_of(outcome: Any) -> list[Deferred]:
+    if isinstance(outcome, Deferred):
         return [outcome]
     if outcome is None:
         raise Declined("the kernel does not handle this case")
     items = outcome if isinstance(outcome, list | tuple) else [outcome]
-    return [item if isinstance(item, Plan) else _done(np.asarray(item)) for item in items]
+    return [item if isinstance(item, Deferred) else _done(np.asarray(item)) for item in items]
 
 
-def _done(array: Array) -> Plan:
-    return Plan(array.shape, array.dtype, lambda: array, lazy=False)
+def _done(array: Array) -> Deferred:
+    return Deferred(array.shape, array.dtype, lambda: array, lazy=False)
 
 
-def force(plan: Plan) -> Array:
+def force(plan: Deferred) -> Array:
     assert plan.compute is not None
     array = np.asarray(plan.compute(), plan.dtype)
     require(array.shape == plan.shape, "the kernel returned a different shape than it planned")

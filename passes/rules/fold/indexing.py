@@ -8,17 +8,8 @@ from typing import Any
 import numpy as np
 
 from ....ir.graph.op import Op
-from ....ir.ops.base.kernels import (
-    Plan,
-    always,
-    common_type,
-    folds,
-    integral,
-    ints,
-    one_axis,
-    ordered,
-    require,
-)
+from ....ir.ops.base.kernels import Deferred, always, common_type, folds, integral, ints, one_axis, ordered
+from ....ir.ops.base.refusal import require
 from ....ir.tensors import windows
 from ....ir.tensors.tensor import Tensor
 from ....ir.tensors.windows import Window
@@ -58,7 +49,7 @@ def _rows(indices: Array, sizes: tuple[int, ...]) -> Array:
 
 
 @folds("Gather", exact=always, data=1)
-def gather(x: Array, indices: Array, *, axis: int = 0) -> Plan:
+def gather(x: Array, indices: Array, *, axis: int = 0) -> Deferred:
     axis = one_axis(axis, x.ndim)
     positions = _positions(indices, x.shape[axis])
 
@@ -68,17 +59,17 @@ def gather(x: Array, indices: Array, *, axis: int = 0) -> Plan:
         return source.window((*window[:axis], chosen, *window[end:])).reshape(windows.shape_of(window))
 
     shape = with_axis(x.shape, axis, *indices.shape)
-    return Plan(shape, x.dtype, lambda: np.take(x, positions, axis), piece=piece)
+    return Deferred(shape, x.dtype, lambda: np.take(x, positions, axis), piece=piece)
 
 
 @folds("GatherElements", exact=always, data=1)
-def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Plan:
+def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Deferred:
     positions = _along(x, indices, axis)
-    return Plan(indices.shape, x.dtype, lambda: x.reshape(-1)[positions])
+    return Deferred(indices.shape, x.dtype, lambda: x.reshape(-1)[positions])
 
 
 @folds("GatherND", exact=always, data=1)
-def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Plan:
+def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Deferred:
     batch, end = x.shape[:batch_dims], batch_dims + indices.shape[-1]
     require(
         0 <= batch_dims < indices.ndim and indices.shape[:batch_dims] == batch, "the batch dimensions differ"
@@ -88,10 +79,10 @@ def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Plan:
         offsets = np.arange(math.prod(batch)).reshape(batch + (1,) * (rows.ndim - batch_dims))
         rows = rows + offsets * math.prod(x.shape[batch_dims:end])
     rest = x.shape[end:]
-    return Plan(rows.shape + rest, x.dtype, lambda: x.reshape(math.prod(x.shape[:end]), *rest)[rows])
+    return Deferred(rows.shape + rest, x.dtype, lambda: x.reshape(math.prod(x.shape[:end]), *rest)[rows])
 
 
-def _scattered(x: Array, depth: int, rows: Array, updates: Array, reduction: str) -> Plan:
+def _scattered(x: Array, depth: int, rows: Array, updates: Array, reduction: str) -> Deferred:
     """`x` with its first `depth` axes taken as one, and `updates` written at `rows` of that."""
     rest, flat = x.shape[depth:], rows.reshape(-1)
     require(updates.shape == rows.shape + rest, "the updates have the wrong shape")
@@ -108,7 +99,7 @@ def _scattered(x: Array, depth: int, rows: Array, updates: Array, reduction: str
             _COMBINE[reduction].at(result, flat, updates.reshape(flat.size, *rest))
         return result.reshape(x.shape)
 
-    return Plan(x.shape, common_type(x, updates), compute)
+    return Deferred(x.shape, common_type(x, updates), compute)
 
 
 def _keeps_bits(op: Op) -> bool:
@@ -118,20 +109,20 @@ def _keeps_bits(op: Op) -> bool:
 @folds("Scatter", "ScatterElements", exact=_keeps_bits, data=1)
 def scatter_elements(
     x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none"
-) -> Plan:
+) -> Deferred:
     return _scattered(x, x.ndim, _along(x, indices, axis), updates, reduction)
 
 
 @folds("ScatterND", exact=_keeps_bits, data=1)
-def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Plan:
+def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Deferred:
     depth = indices.shape[-1]
     return _scattered(x, depth, _rows(indices, x.shape[:depth]), updates, reduction)
 
 
 @folds("NonZero", exact=always)
-def non_zero(x: Array) -> Plan:
+def non_zero(x: Array) -> Deferred:
     require(x.ndim and x.dtype.kind in "fiub", "runtimes disagree on scalars and strings")
-    return Plan((x.ndim, int(np.count_nonzero(x))), _INT64, lambda: np.stack(np.nonzero(x)), lazy=False)
+    return Deferred((x.ndim, int(np.count_nonzero(x))), _INT64, lambda: np.stack(np.nonzero(x)), lazy=False)
 
 
 @folds("Compress", exact=always)
@@ -140,7 +131,7 @@ def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
 
 
 @folds("OneHot", since=11, exact=always)
-def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Plan:
+def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Deferred:
     """An index out of range gives a row without a hot element."""
     count, axis = int(depth.item()), one_axis(axis, indices.ndim + 1)
     require(count > 0 and values.shape == (2,), "the depth or the values are malformed")
@@ -153,7 +144,7 @@ def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> P
         places = np.arange(count if indices.size else 1).reshape(-1, *[1] * (indices.ndim - axis))
         return np.broadcast_to(np.where(positions == places, values[1:], values[:1]), shape)
 
-    return Plan(shape, values.dtype, compute)
+    return Deferred(shape, values.dtype, compute)
 
 
 @folds("TopK", exact=ordered)

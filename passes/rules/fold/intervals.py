@@ -10,8 +10,9 @@ import numpy as np
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT
-from ....ir.ops.base.kernels import Entry, is_float, never, require
-from ....ir.ops.base.traits import BROADCASTING, PICKING, SATURATING, UNARY
+from ....ir.ops.base.kernels import Kernel, is_float, never
+from ....ir.ops.base.refusal import require
+from ....ir.ops.kinds import BROADCASTING, PICKING, SATURATING, UNARY
 from ....ir.types.dtypes import FLOATS, Array
 from .evaluation import force, keywords_of, plans_of
 
@@ -36,14 +37,14 @@ class Interval(NamedTuple):
         return self.low is self.high
 
 
-def _run(op: Op, entry: Entry, arrays: Sequence[Array | None]) -> Array:
+def _run(op: Op, entry: Kernel, arrays: Sequence[Array | None]) -> Array:
     plan = plans_of(entry.function(*arrays, **keywords_of(op)))[0]
     require(np.prod(plan.shape, dtype=float) <= MAX_ELEMENTS, "it is too large to bound")
     first = arrays[0]
     return first.reshape(plan.shape) if plan.compute is None and first is not None else force(plan)
 
 
-def _needs_no_rounding(op: Op, entry: Entry, arrays: Sequence[Array | None], result: Array) -> bool:
+def _needs_no_rounding(op: Op, entry: Kernel, arrays: Sequence[Array | None], result: Array) -> bool:
     """Runtimes round arithmetic correctly, so they all give a result that the type can hold exactly."""
     if entry.exact is never or op.kind not in UNARY | BROADCASTING | {"CastLike", "Clip"}:
         return False
@@ -53,7 +54,7 @@ def _needs_no_rounding(op: Op, entry: Entry, arrays: Sequence[Array | None], res
     return ideal is not None and not is_double and np.array_equal(ideal, result.astype(ideal.dtype))
 
 
-def is_unrounded(op: Op, entry: Entry) -> bool:
+def is_unrounded(op: Op, entry: Kernel) -> bool:
     """Whether an op on constants gives the same in every runtime, as `Pow(256, 0.5)` does."""
     tensors = [operand.tensor for operand in op.operands]
     if len(op.results) != 1 or any(tensor is not None and tensor.size > MAX_ELEMENTS for tensor in tensors):
@@ -66,7 +67,7 @@ def is_unrounded(op: Op, entry: Entry) -> bool:
         return False
 
 
-def bounded(op: Op, entry: Entry, operands: Sequence[Interval | None]) -> Interval:
+def bounded(op: Op, entry: Kernel, operands: Sequence[Interval | None]) -> Interval:
     """Bounds on an op's result. They are so narrow that an elementwise op is monotone between them."""
     uncertain = [index for index, each in enumerate(operands) if each is not None and not each.is_exact]
     corners: list[tuple[int, ...]] = [(0,) * len(uncertain), (1,) * len(uncertain)] if uncertain else [()]

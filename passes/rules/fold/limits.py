@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ....ir.graph.op import Op
-from ....ir.ops.base.kernels import require
+from ....ir.ops.base.refusal import require
 from ....ir.tensors import windows
 from ....ir.tensors.recipe import Recipe
 from ....ir.tensors.tensor import SMALL, Tensor

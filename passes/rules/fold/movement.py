@@ -12,7 +12,7 @@ import numpy as np
 
 from ....ir.ops.base.kernels import (
     ALL,
-    Plan,
+    Deferred,
     always,
     common_type,
     distinct_axes,
@@ -21,9 +21,9 @@ from ....ir.ops.base.kernels import (
     ints,
     is_float,
     one_axis,
-    require,
     widened,
 )
+from ....ir.ops.base.refusal import require
 from ....ir.tensors import pieces, windows
 from ....ir.tensors.pieces import Piece
 from ....ir.tensors.tensor import Tensor
@@ -35,16 +35,16 @@ moves = functools.partial(folds, exact=always, data=1)
 _UNBOUNDED = (2**31 - 1, 2**63 - 1)
 
 
-def _reshaped(x: Array, shape: Any) -> Plan:
+def _reshaped(x: Array, shape: Any) -> Deferred:
     require(math.prod(shape) == x.size, "the target shape has a different number of elements")
-    return Plan(tuple(shape), x.dtype, None)
+    return Deferred(tuple(shape), x.dtype, None)
 
 
-def _view(view: Array, piece: Piece) -> Plan:
-    return Plan(view.shape, view.dtype, lambda: view, piece=piece)
+def _view(view: Array, piece: Piece) -> Deferred:
+    return Deferred(view.shape, view.dtype, lambda: view, piece=piece)
 
 
-def _filled(element: Array, shape: Any) -> Plan:
+def _filled(element: Array, shape: Any) -> Deferred:
     return _view(np.broadcast_to(element, shape), lambda *_: element)
 
 
@@ -53,23 +53,23 @@ def _stepping(start: int, step: int = 1) -> Callable[[Array], Array]:
 
 
 @moves("Identity")
-def identity(x: Array) -> Plan:
+def identity(x: Array) -> Deferred:
     return _reshaped(x, x.shape)
 
 
 @moves("Dropout")
-def dropout(x: Array, *_: Array | None, ratio: float = 0.5, is_test: int = 0, seed: int = 0) -> Plan:
+def dropout(x: Array, *_: Array | None, ratio: float = 0.5, is_test: int = 0, seed: int = 0) -> Deferred:
     """Only inference mode gets here. The mask is not computed, since runtimes disagree on it."""
     return _reshaped(x, x.shape)
 
 
 @moves("Dropout", since=12)
-def dropout_with_mask(x: Array, *_: Array | None, seed: int = 0) -> list[Plan]:
+def dropout_with_mask(x: Array, *_: Array | None, seed: int = 0) -> list[Deferred]:
     return [_reshaped(x, x.shape), _filled(np.array(True), x.shape)]
 
 
 @moves("Reshape")
-def reshape(x: Array, shape: Any, *, allowzero: int = 0) -> Plan:
+def reshape(x: Array, shape: Any, *, allowzero: int = 0) -> Deferred:
     sizes = [x.shape[k] if size == 0 and not allowzero else size for k, size in enumerate(ints(shape))]
     if sizes.count(-1) == 1:
         sizes[sizes.index(-1)] = x.size // -math.prod(sizes)
@@ -77,20 +77,20 @@ def reshape(x: Array, shape: Any, *, allowzero: int = 0) -> Plan:
 
 
 @moves("Flatten")
-def flatten(x: Array, *, axis: int = 1) -> Plan:
+def flatten(x: Array, *, axis: int = 1) -> Deferred:
     require(-x.ndim <= axis <= x.ndim, f"axis {axis} is out of range")
     return _reshaped(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
 @moves("Squeeze")
-def squeeze(x: Array, axes: Any = None) -> Plan:
+def squeeze(x: Array, axes: Any = None) -> Deferred:
     if axes is not None and not ints(axes):
         require(1 not in x.shape, "runtimes disagree on an empty list of axes")
     return _reshaped(x, np.squeeze(x, None if axes is None else distinct_axes(axes, x.ndim)).shape)
 
 
 @moves("Unsqueeze")
-def unsqueeze(x: Array, axes: Any) -> Plan:
+def unsqueeze(x: Array, axes: Any) -> Deferred:
     shape = list(x.shape)
     for axis in sorted(distinct_axes(axes, x.ndim + len(ints(axes)))):
         shape.insert(axis, 1)
@@ -108,7 +108,7 @@ def size_of(x: Array) -> Array:
 
 
 @moves("Transpose")
-def transpose(x: Array, *, perm: tuple[int, ...] | None = None) -> Plan:
+def transpose(x: Array, *, perm: tuple[int, ...] | None = None) -> Deferred:
     order = tuple(reversed(range(x.ndim))) if perm is None else perm
     require(sorted(order) == list(range(x.ndim)), "perm is not a permutation of the axes")
     view, moved = x.transpose(order), [axis for axis in order if x.shape[axis] != 1]
@@ -118,7 +118,7 @@ def transpose(x: Array, *, perm: tuple[int, ...] | None = None) -> Plan:
 
 
 @moves("Expand")
-def expand(x: Array, shape: Array) -> Plan:
+def expand(x: Array, shape: Array) -> Deferred:
     def piece(window: Window, source: Tensor, _: Tensor) -> Array:
         return source.window(windows.broadcast(window, source.shape))
 
@@ -126,41 +126,41 @@ def expand(x: Array, shape: Array) -> Plan:
 
 
 @moves("ConstantOfShape", data=0)
-def constant_of_shape(shape: Array, *, value: Array | None = None) -> Plan:
+def constant_of_shape(shape: Array, *, value: Array | None = None) -> Deferred:
     element = np.zeros((), np.float32) if value is None else value.reshape(())
     return _filled(element, ints(shape))
 
 
 @moves("Tile", since=6)
-def tile(x: Array, repeats: Array) -> Plan:
+def tile(x: Array, repeats: Array) -> Deferred:
     counts = ints(repeats)
     require(min(counts, default=0) >= 0, "a count is negative")
     shape = tuple(size * count for size, count in zip(x.shape, counts, strict=True))
     piece = pieces.remapped({axis: _padding("wrap", 0, size) for axis, size in enumerate(x.shape)})
-    return Plan(
+    return Deferred(
         shape, x.dtype, lambda: np.tile(x, counts) if all(shape) else np.empty(shape, x.dtype), piece=piece
     )
 
 
 @moves("Concat", since=4, data=ALL)
-def concat(*parts: Array, axis: int) -> Plan:
+def concat(*parts: Array, axis: int) -> Deferred:
     axis = one_axis(axis, parts[0].ndim)
     others = {(part.ndim, with_axis(part.shape, axis)) for part in parts}
     require(len(others) == 1, "the operands differ in shape")
     shape = with_axis(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
     piece = pieces.concatenation([part.shape[axis] for part in parts], axis)
-    return Plan(shape, common_type(*parts), lambda: np.concatenate(parts, axis), piece=piece)
+    return Deferred(shape, common_type(*parts), lambda: np.concatenate(parts, axis), piece=piece)
 
 
 @moves("Concat", data=ALL)
-def concat_channels(*parts: Array, axis: int = 1) -> Plan:
+def concat_channels(*parts: Array, axis: int = 1) -> Deferred:
     return concat(*parts, axis=axis)
 
 
 @moves("Split", counted=True)
 def split_parts(
     x: Array, split: Any = None, *, outputs: int, axis: int = 0, num_outputs: int | None = None
-) -> list[Plan]:
+) -> list[Deferred]:
     axis = one_axis(axis, x.ndim)
     total, sizes = x.shape[axis], [] if split is None else ints(split)
     if not sizes:
@@ -177,7 +177,7 @@ def split_parts(
 
 
 @moves("Slice")
-def slice_of(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Plan:
+def slice_of(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Deferred:
     count = len(ints(starts))
     index: list[Any] = [slice(None)] * x.ndim
     axes = distinct_axes(list(range(count)) if axes is None else axes, x.ndim)
@@ -208,7 +208,7 @@ def _padding(mode: str, before: int, size: int, cut: int = 0) -> Callable[[Array
 
 
 @moves("Pad", since=2)
-def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Plan:
+def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Deferred:
     """Negative pads crop."""
     amounts, widths = ints(pads), [(0, 0)] * x.ndim
     axes = range(x.ndim) if axes is None else distinct_axes(axes, x.ndim)
@@ -229,7 +229,7 @@ def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: str =
         require(mode in ("edge", "reflect", "wrap") and kept.size, "there is nothing to repeat")
         within = all(max(width) < size for width, size in zip(widths, kept.shape, strict=True))
         require(mode == "edge" or within, "runtimes disagree on pads that are longer than the data")
-        return Plan(shape, x.dtype, lambda: np.pad(kept, widths, mode), piece=moved)  # type: ignore[call-overload]
+        return Deferred(shape, x.dtype, lambda: np.pad(kept, widths, mode), piece=moved)  # type: ignore[call-overload]
     zero = b"" if x.dtype == object else 0
     fill = np.asarray(zero if value is None else value, x.dtype).reshape(())
     inside = tuple(slice(low, low + size) for (low, _), size in zip(widths, kept.shape, strict=True))
@@ -245,11 +245,11 @@ def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: str =
         result[np.ix_(*masks)] = moved(tuple(map(np.extract, masks, window)), source)
         return result
 
-    return Plan(shape, x.dtype, compute, piece=piece)
+    return Deferred(shape, x.dtype, compute, piece=piece)
 
 
 @moves("Trilu")
-def trilu(x: Array, k: Array | None = None, *, upper: int = 1) -> Plan:
+def trilu(x: Array, k: Array | None = None, *, upper: int = 1) -> Deferred:
     rows, columns = x.shape[-2:]
     offset = 0 if k is None else max(-rows - 1, min(ints(k)[0], columns + 1))
     require(x.dtype != object, "strings have no zero")
@@ -259,25 +259,25 @@ def trilu(x: Array, k: Array | None = None, *, upper: int = 1) -> Plan:
         return np.where(kept, source.window(window), np.zeros((), source.dtype.numpy))
 
     compute = (lambda: (np.triu if upper else np.tril)(x, offset)) if x.size else None
-    return Plan(x.shape, x.dtype, compute, piece=piece)
+    return Deferred(x.shape, x.dtype, compute, piece=piece)
 
 
 @moves("EyeLike")
-def eye_like(x: Array, *, dtype: int | None = None, k: int = 0) -> Plan:
+def eye_like(x: Array, *, dtype: int | None = None, k: int = 0) -> Deferred:
     rows, columns = x.shape
     element = x.dtype if dtype is None else DType(dtype).numpy
-    return Plan(x.shape, element, lambda: np.eye(rows, columns, max(-rows, min(k, columns)), element))
+    return Deferred(x.shape, element, lambda: np.eye(rows, columns, max(-rows, min(k, columns)), element))
 
 
 @folds("Range", exact=ieee)
-def arange(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Plan:
+def arange(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Deferred:
     """Floats are summed step by step, as the operator's function body and onnxruntime do."""
     dtype = common_type(start, limit, delta)
     first, last, step = (widened(operand).item() for operand in (start, limit, delta))
     require(step != 0 and stash_type == 1, "the step is zero, or the sum has an unusual type")
     if not is_float(dtype):
         count = max(-((first - last) // step), 0)
-        return Plan((count,), dtype, lambda: first + np.arange(count, dtype=np.int64) * step)
+        return Deferred((count,), dtype, lambda: first + np.arange(count, dtype=np.int64) * step)
     count = max(math.ceil((last - first) / step), 0)
 
     def compute() -> Array:
@@ -285,11 +285,11 @@ def arange(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> 
         terms[:1] = first
         return np.cumsum(terms)
 
-    return Plan((count,), dtype, compute)
+    return Deferred((count,), dtype, compute)
 
 
 @moves("DepthToSpace")
-def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Plan:
+def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Deferred:
     (n, c, h, w), b = x.shape, blocksize
     depth = c // (b * b)
     if mode == "DCR":
@@ -298,12 +298,12 @@ def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Plan:
         require(mode == "CRD", "the mode is unknown")
         view = x.reshape(n, depth, b, b, h, w).transpose(0, 1, 4, 2, 5, 3)
     shape = n, depth, h * b, w * b
-    return Plan(shape, x.dtype, lambda: view.reshape(shape))
+    return Deferred(shape, x.dtype, lambda: view.reshape(shape))
 
 
 @moves("SpaceToDepth")
-def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Plan:
+def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Deferred:
     (n, c, h, w), b = x.shape, blocksize
     order = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
     view, shape = x.reshape(n, c, h // b, b, w // b, b).transpose(order), (n, c * b * b, h // b, w // b)
-    return Plan(shape, x.dtype, lambda: view.reshape(shape))
+    return Deferred(shape, x.dtype, lambda: view.reshape(shape))

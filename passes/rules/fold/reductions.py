@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ....ir.ops.base.kernels import (
-    Plan,
+    Deferred,
     Predicate,
     common_type,
     distinct_axes,
@@ -19,10 +19,10 @@ from ....ir.ops.base.kernels import (
     never,
     one_axis,
     ordered,
-    require,
     whole,
     widened,
 )
+from ....ir.ops.base.refusal import require
 from ....ir.types.dtypes import Array
 
 # NumPy multiplies integer matrices without BLAS, about this many times slower.
@@ -63,11 +63,11 @@ def _extreme(x: Array, largest: bool, **over: Any) -> Any:
 
 def _reduction(kind: str, function: Callable[..., Any], exact: Predicate) -> None:
     @folds(kind, exact=exact, data=1)
-    def reduce(x: Array, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Plan:
+    def reduce(x: Array, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Deferred:
         over = () if axes is None else distinct_axes(axes, x.ndim)
         over = over if over or noop_with_empty_axes else tuple(range(x.ndim))
         shape = tuple(1 if k in over else size for k, size in enumerate(x.shape) if keepdims or k not in over)
-        return Plan(shape, x.dtype, lambda: function(x, axis=over, keepdims=bool(keepdims)), lazy=False)
+        return Deferred(shape, x.dtype, lambda: function(x, axis=over, keepdims=bool(keepdims)), lazy=False)
 
 
 def _arithmetic(kind: str, function: Callable[..., Any], exact: Predicate) -> None:
@@ -87,12 +87,12 @@ _reduction("ReduceMin", lambda x, **over: _extreme(x, False, **over), ordered)
 
 
 @folds("ai.graphcore::IdentityLoss", exact=lambda op: op.attr("reduction") == "None", data=1)
-def identity_loss(x: Array, *, reduction: str = "Mean") -> Plan:
+def identity_loss(x: Array, *, reduction: str = "Mean") -> Deferred:
     if reduction == "None":
-        return Plan(x.shape, x.dtype, None)
+        return Deferred(x.shape, x.dtype, None)
     functions: dict[str, Callable[[Array], Any]] = {"Sum": np.sum, "Mean": _mean}
     require(reduction in functions, "the reduction is not Sum, Mean or None")
-    return Plan((), x.dtype, lambda: _summed(x, functions[reduction]), lazy=False)
+    return Deferred((), x.dtype, lambda: _summed(x, functions[reduction]), lazy=False)
 
 
 def _arg(kind: str, function: Callable[..., Any]) -> None:
@@ -110,7 +110,7 @@ _arg("ArgMin", np.argmin)
 
 def _running(kind: str, function: np.ufunc) -> None:
     @folds(kind, exact=integral, data=1)
-    def running(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Plan:
+    def running(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Deferred:
         along = one_axis(axis, x.ndim)
 
         def compute() -> Array:
@@ -120,7 +120,7 @@ def _running(kind: str, function: np.ufunc) -> None:
             totals = function.accumulate(terms, 0, terms.dtype)
             return np.moveaxis(totals[:: -1 if reverse else 1], 0, along)
 
-        return Plan(x.shape, x.dtype, compute, lazy=False)
+        return Deferred(x.shape, x.dtype, compute, lazy=False)
 
 
 _running("CumSum", np.add)
@@ -145,13 +145,15 @@ def _normalizer(kind: str, function: Callable[[Array, int], Any]) -> None:
         return function(x.astype(np.float64), axis)
 
     @folds(kind, since=13, data=1)
-    def along_axis(x: Array, *, axis: int = -1) -> Plan:
-        return Plan(x.shape, x.dtype, lambda: checked(x, one_axis(axis, x.ndim)), lazy=False)
+    def along_axis(x: Array, *, axis: int = -1) -> Deferred:
+        return Deferred(x.shape, x.dtype, lambda: checked(x, one_axis(axis, x.ndim)), lazy=False)
 
     @folds(kind, data=1)
-    def over_trailing_axes(x: Array, *, axis: int = 1) -> Plan:
+    def over_trailing_axes(x: Array, *, axis: int = 1) -> Deferred:
         rows = math.prod(x.shape[: one_axis(axis, x.ndim)])
-        return Plan(x.shape, x.dtype, lambda: checked(x.reshape(rows, -1), 1).reshape(x.shape), lazy=False)
+        return Deferred(
+            x.shape, x.dtype, lambda: checked(x.reshape(rows, -1), 1).reshape(x.shape), lazy=False
+        )
 
 
 _normalizer("Softmax", lambda x, axis: np.exp(_log_softmax(x, axis)))
@@ -160,14 +162,14 @@ _normalizer("Hardmax", _hardmax)
 
 
 @folds("MatMul", exact=integral, data=2)
-def matmul(a: Array, b: Array) -> Plan:
+def matmul(a: Array, b: Array) -> Deferred:
     dtype, inner = common_type(a, b), a.shape[-1]
     require(is_float(dtype) or dtype.kind in "iu", "the operator is not defined for this type")
     require(inner == b.shape[-2 if b.ndim > 1 else 0], "the inner dimensions differ")
     columns = b.shape[-1:] if b.ndim > 1 else ()
     shape = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) + a.shape[-2:-1] + columns
     work = math.prod(shape) * inner * (1 if is_float(dtype) else _WITHOUT_BLAS)
-    return Plan(shape, dtype, lambda: np.matmul(widened(a), widened(b)), False, work)
+    return Deferred(shape, dtype, lambda: np.matmul(widened(a), widened(b)), False, work)
 
 
 @folds("Gemm", data=3)
@@ -181,7 +183,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
     broadcast: int = 0,
-) -> Plan:
+) -> Deferred:
     """From opset 29 on, `a` may have any rank."""
     require(b.ndim == 2 and is_float(a.dtype), "the operands are not float matrices")
     a, b = a.swapaxes(-1, -2) if transA and a.ndim > 1 else a, b.T if transB else b

@@ -14,7 +14,8 @@ import numpy as np
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.kernels import ALL, Entry, Plan, Predicate, always, is_float, require
+from ....ir.ops.base.kernels import ALL, Deferred, Kernel, Predicate, always, is_float
+from ....ir.ops.base.refusal import require
 from ....ir.types.dtypes import FLOATS, INTEGERS, NATIVE, WIDE_FLOATS, Array, DType
 from ....ir.types.value_types import static
 from .elementwise import cast_target
@@ -251,16 +252,16 @@ ALLOWED = {
 }
 
 
-def reference_entry(op: Op) -> Entry | None:
+def reference_entry(op: Op) -> Kernel | None:
     allowed = ALLOWED.get(op.kind)
     if allowed is None or op.version < allowed.since:
         return None
     # The operands are read only once they have proved small enough, and the evaluator runs only once.
     results = functools.cache(lambda: _evaluate(op, allowed))
-    return Entry(lambda *_, **__: results(), data=ALL)
+    return Kernel(lambda *_, **__: results(), data=ALL)
 
 
-def _evaluate(op: Op, allowed: Allowed) -> list[Array | Plan]:
+def _evaluate(op: Op, allowed: Allowed) -> list[Array | Deferred]:
     require(op.attributes.keys() <= set(allowed.attributes.split()), "an attribute is not supported")
     given = {f"i{index}": operand for index, operand in enumerate(op.operands) if operand is not ABSENT}
     require(
@@ -286,4 +287,4 @@ def _evaluate(op: Op, allowed: Allowed) -> list[Array | Plan]:
     found: Any = iter(ReferenceEvaluator(single_op_model(op)).run(None, feeds))
     arrays = [np.zeros(0) if result.name == "" else np.asarray(next(found)) for result in op.results]
     cost = work * (MAX_WORK // MAX_REFERENCE_WORK)
-    return [Plan(array.shape, array.dtype, array.view, False, cost // len(arrays)) for array in arrays]
+    return [Deferred(array.shape, array.dtype, array.view, False, cost // len(arrays)) for array in arrays]

@@ -10,7 +10,7 @@ import numpy as np
 from ....ir.errors import printable
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.kernels import Refusal, require
+from ....ir.ops.base.refusal import Refusal, require
 from ....ir.tensors.tensor import SparseTensor, Tensor, packed_size
 from ....ir.tensors.windows import strides_of
 from ....ir.types.dtypes import Array, DType

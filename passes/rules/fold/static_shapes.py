@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.traits import SHAPE_ARITHMETIC
+from ....ir.ops.kinds import SHAPE_ARITHMETIC
 from ....ir.tensors.tensor import Tensor
 from ....ir.types.value_types import static
 from ...rewrite.rewriter import Rewriter

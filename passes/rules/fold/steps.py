@@ -8,7 +8,8 @@ from ....ir.analysis.rounding import STEPS, step_operands
 from ....ir.errors import Error
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.kernels import Entry, Refusal, require
+from ....ir.ops.base.kernels import Kernel
+from ....ir.ops.base.refusal import Refusal, require
 from ....ir.tensors.tensor import Tensor
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -18,7 +19,7 @@ from .intervals import NEAR_STEP, Interval, bounded, exactly
 _MAX_OPS = 32
 
 
-def _constant_cone(step: Op, build: Rewriter) -> dict[Op, Entry] | None:
+def _constant_cone(step: Op, build: Rewriter) -> dict[Op, Kernel] | None:
     """The ops that compute the step from constants alone, with their kernels, each after its operands."""
     ops: dict[Op, None] = {}
     pending = [step]

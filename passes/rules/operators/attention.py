@@ -19,7 +19,7 @@ from ...rewrite.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .attention_assumptions import NO_EMPTY_TENSOR, NO_MASKED_NAN, Assumptions
-from .attention_masks import Mask, Step, plan_mask
+from .attention_masks import Mask, Masking, plan_mask
 from .formulas import build_before, is_safe_factor, position, replace_result, scaled
 from .layouts import View, earliest
 
@@ -33,7 +33,7 @@ class _Scores(NamedTuple):
 
     product: Op
     factors: list[float]
-    steps: list[Step]
+    steps: list[Masking]
 
 
 def _scores(value: Value, depth: int = _MAX_MASKS) -> _Scores | None:
@@ -49,7 +49,7 @@ def _scores(value: Value, depth: int = _MAX_MASKS) -> _Scores | None:
         return None
     for index in (0, 1) if op.kind == "Add" else (1, 2):
         if found := _scores(op.operands[index], depth - 1):
-            return found._replace(steps=[*found.steps, Step(op, index)])
+            return found._replace(steps=[*found.steps, Masking(op, index)])
     return None
 
 

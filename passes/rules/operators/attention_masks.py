@@ -21,7 +21,7 @@ from ....ir.dims.expressions import Dim, at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.constants import number
-from ....ir.ops.base.traits import SELECTIONS
+from ....ir.ops.kinds import SELECTIONS
 from ....ir.types.dtypes import INTEGER_RANGES, DType
 from ...rewrite.rewriter import Rewriter
 from .layouts import size_ops, sizes_of
@@ -75,7 +75,7 @@ def _hull(numbers: Sequence[float]) -> tuple[float, float]:
 
 
 @attrs.frozen
-class Step:
+class Masking:
     """An Add or Where with the scores as its operand `index`."""
 
     op: Op
@@ -119,7 +119,7 @@ class _Repair:
 class Mask:
     """The steps that mask the attention scores, and the adjustments that Attention needs in addition."""
 
-    steps: Sequence[Step]
+    steps: Sequence[Masking]
     extent: tuple[tuple[Value, int], tuple[Value, int]]
     # The boolean masks that together are equivalent to the steps.
     condition: Value | None
@@ -160,7 +160,7 @@ class Mask:
         return mask
 
 
-def plan_mask(steps: Sequence[Step], q: Value, v: Value, dtype: DType, *, guarded: bool) -> Mask | str:
+def plan_mask(steps: Sequence[Masking], q: Value, v: Value, dtype: DType, *, guarded: bool) -> Mask | str:
     """A plan that combines the steps, innermost first, into one mask, or the reason why there is none.
 
     `guarded` says that the source turns NaN rows into zeros.
@@ -195,7 +195,7 @@ def plan_mask(steps: Sequence[Step], q: Value, v: Value, dtype: DType, *, guarde
     return Mask(steps, extent, condition, repair, not covered, rank == len(q.shape) == 3)
 
 
-def _plan_repair(steps: Sequence[Step], dtype: DType, guarded: bool) -> _Repair:
+def _plan_repair(steps: Sequence[Masking], dtype: DType, guarded: bool) -> _Repair:
     bounds = 0.0, 0.0
     for step in steps:
         bounds = _combined(step.op.kind, bounds, _interval(step.others[-1]))
@@ -217,7 +217,7 @@ def _is_at_most(fill: Value, limit: float) -> bool:
     return constant is not None and constant <= limit
 
 
-def _switch(step: Step) -> tuple[Value, bool] | None:
+def _switch(step: Masking) -> tuple[Value, bool] | None:
     """The condition of a step that keeps a score or makes it -inf, and the truth value that keeps it."""
     if step.op.kind == "Where":
         return (step.others[0], step.index == 1) if number(step.others[1]) == -math.inf else None
@@ -226,7 +226,7 @@ def _switch(step: Step) -> tuple[Value, bool] | None:
     return (choice.operands[0], levels[0] == 0) if choice and set(levels) == {0, -math.inf} else None
 
 
-def _shows_first_key(step: Step) -> bool:
+def _shows_first_key(step: Masking) -> bool:
     """Whether a step leaves the first score of each row unchanged, so that no row is fully masked."""
     found = triangle(step.others[0])
     if found is None or found.diagonal is None or not at_least(found.diagonal, 0):

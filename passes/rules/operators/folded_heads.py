@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import last_two_swapped
-from ....ir.ops.base.traits import BROADCASTING, RESHAPES
+from ....ir.ops.kinds import BROADCASTING, RESHAPES
 from ....ir.types.dtypes import DType
 from ...rewrite.portability import introduces
 from ...rewrite.rewriter import Rewriter

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ....ir.dims.expressions import product
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import merged_runs, permutation
-from ....ir.ops.base.traits import RESHAPES
+from ....ir.ops.kinds import RESHAPES
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import Shape
 from ...rewrite.rewriter import Rewriter

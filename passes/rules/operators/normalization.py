@@ -10,11 +10,11 @@ from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import either_order, op_axis, reduced_axes
 from ....ir.ops.base.constants import number
-from ....ir.ops.base.history import ONE_AXIS_SINCE
 from ....ir.ops.base.positive import is_positive
 from ....ir.ops.base.quirks import is_model_input
-from ....ir.ops.base.traits import RESHAPES
 from ....ir.ops.clip import Clip
+from ....ir.ops.kinds import RESHAPES
+from ....ir.ops.softmax import Softmax
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import static
 from ...rewrite.patterns import P, rewrites
@@ -238,7 +238,7 @@ def _least_norm(x: Value, axis: int) -> tuple[float, bool]:
     if (cast := x.made_by("Cast")) and cast.operands[0].dtype.numpy_name.startswith(("int", "uint", "bool")):
         return 1, True
     softmax = x.made_by("Softmax")
-    if softmax and softmax.version >= ONE_AXIS_SINCE and op_axis(softmax) == axis:
+    if softmax and Softmax(softmax).has_one_axis and op_axis(softmax) == axis:
         # A lower bound on the largest of fewer than 2**31 numbers that sum to one.
         return 2.0**-32, False
     return 0, True

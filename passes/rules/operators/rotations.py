@@ -9,7 +9,7 @@ import numpy as np
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import either_order, normal_axes, op_axis, permutation, stated_axis
-from ....ir.ops.base.traits import RESHAPES, UNARY
+from ....ir.ops.kinds import RESHAPES, UNARY
 from ....ir.ops.slice import Slice
 from ....ir.types.value_types import static
 from .formulas import scaled

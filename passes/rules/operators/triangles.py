@@ -12,7 +12,7 @@ from ....ir.dims.expressions import MAX_SIZE, Dim, bounds
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.constants import uniform
-from ....ir.ops.base.traits import RESHAPES
+from ....ir.ops.kinds import RESHAPES
 from ....ir.types.dtypes import NATIVE, Array, DType
 
 _DEPTH = 16

@@ -10,7 +10,7 @@ from ....ir.ops.base.axes import op_axis
 from ....ir.ops.base.history import ALLOW_ZERO_SINCE, SLICE_OPERANDS_SINCE
 from ....ir.ops.base.positive import is_positive
 from ....ir.ops.base.reshape_plan import reshape_plan
-from ....ir.ops.base.traits import RESHAPES
+from ....ir.ops.kinds import RESHAPES
 from ....ir.types.value_types import Shape, TensorType
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule

@@ -8,7 +8,7 @@ from ....ir.ops.base.axes import reduced_axes, same_type, stated_axis
 from ....ir.ops.base.constants import number
 from ....ir.ops.base.facts import broadcast_shapes
 from ....ir.ops.base.positive import is_filled
-from ....ir.ops.base.traits import BROADCASTING, RESHAPES
+from ....ir.ops.kinds import BROADCASTING, RESHAPES
 from ....ir.ops.pad import Pad
 from ....ir.ops.resize import RESIZES, Resize
 from ....ir.ops.slice import Slice

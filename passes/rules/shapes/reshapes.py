@@ -7,7 +7,7 @@ from ....ir.graph.value import Value
 from ....ir.ops.base.axes import moves_only_ones, permutation
 from ....ir.ops.base.history import ALLOW_ZERO_SINCE
 from ....ir.ops.base.reshape_plan import constant_target, reshape_plan
-from ....ir.ops.base.traits import RESHAPES
+from ....ir.ops.kinds import RESHAPES
 from ....ir.ops.reshape import Reshape
 from ....ir.types.value_types import static
 from ...rewrite.rewriter import Rewriter

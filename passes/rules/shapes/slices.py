@@ -6,7 +6,7 @@ from ....ir.dims.expressions import INT64_MAX, MAX_SIZE, Dim, at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import normal_axes, op_axis, stated_axis
-from ....ir.ops.base.traits import RESHAPES
+from ....ir.ops.kinds import RESHAPES
 from ....ir.ops.pad import Pad
 from ....ir.ops.slice import AxisSlice, Run, Slice, sliced
 from ....ir.types.dtypes import DType

@@ -7,7 +7,7 @@ from ....ir.graph.value import Value
 from ....ir.ops.base.axes import inverse, merged_runs, permutation
 from ....ir.ops.base.construction import transposed
 from ....ir.ops.base.reshape_plan import reshape_plan
-from ....ir.ops.base.traits import RESHAPES
+from ....ir.ops.kinds import RESHAPES
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule

@@ -9,7 +9,7 @@ from ....ir.ops.base.axes import broadcasts_into, permutation
 from ....ir.ops.base.construction import rebuild
 from ....ir.ops.base.history import NUMPY_BROADCASTING
 from ....ir.ops.base.reshape_plan import reshape_plan
-from ....ir.ops.base.traits import RESHAPES
+from ....ir.ops.kinds import RESHAPES
 from ....ir.tensors.weights import permuted
 from ....ir.types.dtypes import IEEE_FLOATS
 from ...rewrite.patterns import P, rewrites

@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 from ....ir.dims.expressions import Dim
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.axis_maps import axis_map
-from ....ir.ops.axis_maps.maps import Rebuild
+from ....ir.ops.base.axis_map import Rebuild
 from ....ir.ops.base.constants import number
 from ....ir.ops.base.construction import rebuild
+from ....ir.ops.base.operator import axis_map
 from ....ir.ops.base.positive import is_positive
-from ....ir.ops.base.traits import POOLS, RESHAPES
 from ....ir.ops.clip import clamp_of
+from ....ir.ops.kinds import POOLS, RESHAPES
 from ....ir.ops.pad import Pad
 from ....ir.types.dtypes import INTEGER_RANGES
 from ....ir.types.value_types import static

@@ -14,7 +14,7 @@ from ....ir.graph.value import Value
 from ....ir.ops.base.axes import last_two_swapped, permutation
 from ....ir.ops.base.history import ALLOW_ZERO_SINCE
 from ....ir.ops.base.reshape_plan import Reshaper, reshape_plan
-from ....ir.ops.base.traits import BROADCASTING, UNARY
+from ....ir.ops.kinds import BROADCASTING, UNARY
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import Shape, with_rank
 from ...rewrite.rewriter import Rewriter
@@ -25,27 +25,27 @@ from ..operators.layouts import ordered
 _MAX_STEPS = 6
 
 
-class _Step(NamedTuple):
+class _Copying(NamedTuple):
     """An op that treats all copies of an element of the operand at `position` alike."""
 
     op: Op
     position: int
 
 
-def _step(op: Op | None) -> _Step | None:
+def _step(op: Op | None) -> _Copying | None:
     if op is None:
         return None
     if op.kind in UNARY or (op.kind == "Transpose" and permutation(op)):
-        return _Step(op, 0)
+        return _Copying(op, 0)
     if op.kind not in BROADCASTING:
         return None
     data = [at for at, each in enumerate(op.operands) if each.shape not in ((), (1,))]
-    return _Step(op, data[0]) if len(data) == 1 else None
+    return _Copying(op, data[0]) if len(data) == 1 else None
 
 
-def _steps_to(value: Value) -> tuple[Value, list[_Step]]:
+def _steps_to(value: Value) -> tuple[Value, list[_Copying]]:
     """An earlier value, and the steps from there to this one, which nothing else needs."""
-    steps: list[_Step] = []
+    steps: list[_Copying] = []
     while len(steps) < _MAX_STEPS and value.producer is not None:
         if (step := _step(value.private_producer(value.producer.kind))) is None:
             break
@@ -54,14 +54,14 @@ def _steps_to(value: Value) -> tuple[Value, list[_Step]]:
     return value, steps
 
 
-def _replay(steps: Sequence[_Step], value: Value, build: Rewriter) -> Value:
+def _replay(steps: Sequence[_Copying], value: Value, build: Rewriter) -> Value:
     for op, position in steps:
         operands = [value if at == position else each for at, each in enumerate(op.operands)]
         value = build.op(op.kind, *operands, **op.attributes)
     return value
 
 
-def _order_after(steps: Sequence[_Step], order: Sequence[int]) -> list[int]:
+def _order_after(steps: Sequence[_Copying], order: Sequence[int]) -> list[int]:
     for op, _ in steps:
         if op.kind == "Transpose":
             order = [order[axis] for axis in permutation(op) or ()]
@@ -75,7 +75,7 @@ class _Heads(NamedTuple):
     times: int
     reshape: Reshaper
     perm: list[int] | None
-    steps: list[_Step]
+    steps: list[_Copying]
 
     def once(self, build: Rewriter) -> Value:
         """The same value with each head once."""
@@ -129,12 +129,12 @@ def _unfolded(folded: Value, like: Value, build: Rewriter) -> Value:
     return build.op("Reshape", folded, build.op("Mul", build.op("Shape", like), kept))
 
 
-def _scaling(op: Op | None) -> list[_Step]:
+def _scaling(op: Op | None) -> list[_Copying]:
     """The op, if its factor is one element. A larger tensor of that number would not fit the folded rows."""
     if op is None or (found := scaled(op)) is None:
         return []
     position = op.operands.index(found[0])
-    return [_Step(op, position)] if product(op.operands[1 - position].shape or ()) == 1 else []
+    return [_Copying(op, position)] if product(op.operands[1 - position].shape or ()) == 1 else []
 
 
 def _postponed() -> set[tuple[Op, str]]:

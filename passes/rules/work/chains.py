@@ -10,10 +10,10 @@ import attrs
 from ....ir.dims.expressions import at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value, store
-from ....ir.ops.axis_maps import axis_map
 from ....ir.ops.base.construction import rebuild
 from ....ir.ops.base.history import NUMPY_BROADCASTING
-from ....ir.ops.base.traits import RESHAPES
+from ....ir.ops.base.operator import axis_map
+from ....ir.ops.kinds import RESHAPES
 from ....ir.types.value_types import TensorType, with_axis
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule

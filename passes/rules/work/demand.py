@@ -12,11 +12,11 @@ from ....ir.analysis.quantizers import is_quantized
 from ....ir.dims.expressions import MAX_SIZE, Dim
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.axis_maps import AxisMap, axis_map
 from ....ir.ops.axis_maps.layers import attention
-from ....ir.ops.axis_maps.maps import Rebuild
 from ....ir.ops.base.axes import op_axis, sections
-from ....ir.ops.base.traits import RESHAPES
+from ....ir.ops.base.axis_map import AxisMap, Rebuild
+from ....ir.ops.base.operator import axis_map
+from ....ir.ops.kinds import RESHAPES
 from .parts import Cut, Merged, Part, Picked, Positions, Span
 from .selectors import Selection, selection
 

@@ -10,11 +10,11 @@ from ....ir.analysis.enlargements import ENLARGEMENTS, Enlargement
 from ....ir.analysis.quantizers import touches_quantizer
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.axis_maps import axis_map
 from ....ir.ops.base.axes import sections
 from ....ir.ops.base.construction import rebuild
 from ....ir.ops.base.history import NUMPY_BROADCASTING
-from ....ir.ops.base.traits import LAYERS, MOVEMENT, QUANTIZERS
+from ....ir.ops.base.operator import axis_map
+from ....ir.ops.kinds import LAYERS, MOVEMENT, QUANTIZERS
 from ....ir.tensors.weights import taken
 from ....ir.types.dtypes import IEEE_FLOATS
 from ...rewrite.rewriter import Rewriter

@@ -11,11 +11,11 @@ from ....ir.analysis.quantizers import is_quantized
 from ....ir.dims.expressions import product
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.axis_maps import axis_map
 from ....ir.ops.base.axes import normal_axes, op_axis, permutation, section_of
 from ....ir.ops.base.construction import rebuild
 from ....ir.ops.base.history import NUMPY_BROADCASTING
-from ....ir.ops.base.traits import RESHAPES
+from ....ir.ops.base.operator import axis_map
+from ....ir.ops.kinds import RESHAPES
 from ....ir.ops.slice import Slice
 from ....ir.tensors.weights import taken
 from ....ir.types.dtypes import WIDE_FLOATS, Array

@@ -6,8 +6,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from ....ir.graph.op import Op
-from ....ir.ops.axis_maps import AxisMap, axis_map
-from ....ir.ops.base.traits import LAYERS
+from ....ir.ops.base.axis_map import AxisMap
+from ....ir.ops.base.operator import axis_map
+from ....ir.ops.kinds import LAYERS
 from ....ir.tensors.tensor import Tensor
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import Shape, with_axis

@@ -10,12 +10,12 @@ from ....ir.dims.expressions import at_least, product
 from ....ir.graph.attributes import REDUCTIONS
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.axis_maps import axis_map
 from ....ir.ops.base.axes import broadcasts_into, either_order
 from ....ir.ops.base.construction import rebuild
 from ....ir.ops.base.history import NUMPY_BROADCASTING
+from ....ir.ops.base.operator import axis_map
 from ....ir.ops.base.positive import has_pixels
-from ....ir.ops.base.traits import LAYERS
+from ....ir.ops.kinds import LAYERS
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .pointwise import QUANTIZED, Pointwise

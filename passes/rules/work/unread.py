@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ....ir.analysis.products import multiply_adds
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.traits import RESHAPES, ROUNDING_ALIKE
+from ....ir.ops.base.operator import multiply_adds
+from ....ir.ops.kinds import RESHAPES, ROUNDING_ALIKE
 from ....ir.tensors.tensor import Tensor
 from ....ir.tensors.weights import taken
 from ...rewrite.rewriter import Rewriter

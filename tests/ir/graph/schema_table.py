@@ -11,7 +11,8 @@ from pathlib import Path
 import onnx
 
 from onnxlathe.ir.graph.op import NEWEST_OPSET
-from onnxlathe.passes.convert.opset.changes import CHANGES
+from onnxlathe.ir.ops.base.operator import OPERATORS
+from onnxlathe.passes.convert.opset.changes import CHANGES, changes_of
 
 TABLE = Path(__file__).parents[3] / "ir" / "graph" / "schemas.json"
 HISTORY = TABLE.with_name("changes.json")
@@ -60,8 +61,10 @@ def table():
 
 
 def history():
-    opsets = {kind: sorted({change.at for change in changes}) for kind, changes in sorted(CHANGES.items())}
-    return "{\n" + ",\n".join(f'"{kind}":{listed}' for kind, listed in opsets.items()) + "\n}\n"
+    opsets = {
+        kind: sorted({change.at for change in changes_of(kind)}) for kind in sorted({*OPERATORS, *CHANGES})
+    }
+    return "{\n" + ",\n".join(f'"{kind}":{listed}' for kind, listed in opsets.items() if listed) + "\n}\n"
 
 
 if __name__ == "__main__":

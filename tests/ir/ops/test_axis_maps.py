@@ -10,9 +10,10 @@ from layer_models import model
 import onnxlathe
 from onnxlathe.ir import Builder, Module, tensor_type
 from onnxlathe.ir.graph.attributes import REDUCTIONS
-from onnxlathe.ir.ops.axis_maps import ADDED, axis_map, specified_map
 from onnxlathe.ir.ops.axis_maps.maps import _ENTRIES
-from onnxlathe.ir.ops.base.traits import BROADCASTING, COMPARISONS, POOLS, UNARY
+from onnxlathe.ir.ops.base.axis_map import ADDED
+from onnxlathe.ir.ops.base.operator import axis_map, specified_map
+from onnxlathe.ir.ops.kinds import BROADCASTING, COMPARISONS, POOLS, UNARY
 
 X, IMAGE = "x[2,3,4]", "x[2,4,6,5]"
 INTEGRAL = {"BitShift": "uint8", "BitwiseAnd": "int32", "BitwiseNot": "int32", "BitwiseOr": "int32"}

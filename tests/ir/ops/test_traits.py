@@ -7,10 +7,10 @@ from harness import parse, run
 from single_op import one_op, sample
 
 import onnxlathe
+from onnxlathe.ir.analysis.effects import is_deterministic
 from onnxlathe.ir.graph.op import Op
-from onnxlathe.ir.ops.base import traits
+from onnxlathe.ir.ops import kinds
 from onnxlathe.ir.ops.base.axes import stated_axis
-from onnxlathe.ir.ops.base.effects import is_deterministic
 
 SCHEMAS = [s for s in onnx.defs.get_all_schemas_with_history() if s.domain in ("", "ai.onnx.ml")]
 
@@ -28,14 +28,14 @@ def test_the_default_axis_is_that_of_the_schema(schema, default):
 
 
 def test_each_operator_exists_and_has_one_row():
-    kinds = [kind for row in traits._ROWS for kind in row.split()]
+    kinds = [kind for row in kinds._ROWS for kind in row.split()]
     assert len(kinds) == len(set(kinds))
     assert set(kinds) <= {schema.name for schema in SCHEMAS}
 
 
 def test_the_random_operators_are_those_with_a_seed():
     """An operator that a new opset brings counts as pure, so this is what catches a random one."""
-    assert {schema.name for schema in SCHEMAS if "seed" in schema.attributes} == traits.RANDOM
+    assert {schema.name for schema in SCHEMAS if "seed" in schema.attributes} == kinds.RANDOM
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_purity(node, pure):
     assert is_deterministic(op) == pure
 
 
-@pytest.mark.parametrize("kind", sorted(traits.COMMUTATIVE))
+@pytest.mark.parametrize("kind", sorted(kinds.COMMUTATIVE))
 def test_commutative(kind):
     dtype = bool if kind in ("And", "Or", "Xor") else np.int32
     a, b = sample(5, 1, dtype=dtype), sample(7, dtype=dtype)

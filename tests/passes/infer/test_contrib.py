@@ -9,8 +9,9 @@ import pytest
 from reality import false_facts
 
 import onnxlathe
+from onnxlathe.ir.analysis.effects import PURE_CONTRIB
 from onnxlathe.ir.dims.expressions import dim_text
-from onnxlathe.ir.ops.base.effects import PURE_CONTRIB, contrib_kind
+from onnxlathe.ir.ops.base.effects import contrib_kind
 from onnxlathe.ir.ops.base.facts import REGISTRY
 
 DTYPES = {"f": np.float32, "u": np.uint8, "c": np.int8, "i": np.int32, "l": np.int64, "b": np.bool_}

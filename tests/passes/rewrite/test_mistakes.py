@@ -70,7 +70,7 @@ def test_decompositions_that_undo_each_other_end():
         def convert(op, build):
             return build.op("Neg", build.op(other, op.operands[0]))
 
-        return attrs.evolve(convert, name=f"to_{other}", lowers=True)
+        return attrs.evolve(convert, name=f"to_{other}", decomposes=True)
 
     rules = [converting("Sin", "Cos"), converting("Cos", "Sin")]
     module = onnxlathe.lower(parse(SOURCE))

@@ -7,7 +7,7 @@ import numpy as np
 from .....ir.graph.op import Op
 from .....ir.graph.value import Value
 from .....ir.ops.base.layers import epsilon_of, is_inference_norm
-from .....ir.ops.base.traits import AVERAGING, BIASED, LAYERS, MAGNIFYING
+from .....ir.ops.kinds import AVERAGING, BIASED, LAYERS, MAGNIFYING
 from .....ir.tensors.tensor import SMALL
 from .....ir.types.dtypes import Array
 from .maps import Affine, coefficients

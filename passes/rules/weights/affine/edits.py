@@ -12,7 +12,7 @@ import numpy as np
 from .....ir.graph.op import Op
 from .....ir.graph.value import ABSENT, Value, store
 from .....ir.ops.base.construction import rebuild
-from .....ir.ops.base.traits import LAYERS
+from .....ir.ops.kinds import LAYERS
 from .....ir.tensors import pieces
 from .....ir.tensors.tensor import SMALL, Tensor
 from .....ir.types.dtypes import Array

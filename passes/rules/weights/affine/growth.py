@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .....ir.graph.op import Op
-from .....ir.ops.base.traits import MATRIX_PRODUCTS, RESHAPES
+from .....ir.ops.kinds import MATRIX_PRODUCTS, RESHAPES
 from .....ir.types.dtypes import Array
 
 # How many times larger or smaller a computed value may become.

@@ -10,7 +10,7 @@ import attrs
 from .....ir.graph.op import Op
 from .....ir.graph.value import Value
 from .....ir.ops.base.layers import hard_sigmoid_line, is_inference_norm
-from .....ir.ops.base.traits import AVERAGING, PICKING
+from .....ir.ops.kinds import AVERAGING, PICKING
 from .....ir.types.dtypes import DType
 from ....rewrite.rewriter import Rewriter
 from . import into_layers
@@ -23,10 +23,10 @@ from .through_ops import commuted
 _MAX_EDITS = 16
 
 # An edit, and the map that its result still lacks.
-Step: TypeAlias = tuple[Edit | None, Affine]
+Passage: TypeAlias = tuple[Edit | None, Affine]
 
 
-def _arithmetic(op: Op, index: int, affine: Affine) -> Step | None:
+def _arithmetic(op: Op, index: int, affine: Affine) -> Passage | None:
     """A constant factor takes a scale. A constant term takes a shift, and lets the scale pass."""
     own = as_affine(op)
     if own is None or op.operands[1 - index].tensor is None or not is_invertible(affine.scale):
@@ -41,7 +41,7 @@ def _arithmetic(op: Op, index: int, affine: Affine) -> Step | None:
     return Edit(op, {1 - index: Affine(1 / affine.scale, shift / affine.scale)}), affine.linear
 
 
-def _matmul(op: Op, index: int, affine: Affine) -> Step | None:
+def _matmul(op: Op, index: int, affine: Affine) -> Passage | None:
     other = op.operands[1 - index]
     if other.tensor is None:
         return None if affine.shape or affine.shifts else (Edit(op), affine)
@@ -95,7 +95,7 @@ _SINKS: dict[str, Callable[[Op, Affine], Edit | None]] = {
 }
 
 
-def _step(op: Op, index: int, affine: Affine) -> Step | None:
+def _step(op: Op, index: int, affine: Affine) -> Passage | None:
     """The edit that lets the op read x instead of `affine(x)`."""
     if op.kind in ("Add", "Sub", "Mul", "Div"):
         return _arithmetic(op, index, affine)

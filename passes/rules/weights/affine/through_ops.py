@@ -8,8 +8,8 @@ import numpy as np
 
 from .....ir.analysis.enlargements import keeps_constants
 from .....ir.graph.op import Op
-from .....ir.ops.axis_maps import axis_map
-from .....ir.ops.base.traits import RESHAPES, SELECTIONS
+from .....ir.ops.base.operator import axis_map
+from .....ir.ops.kinds import RESHAPES, SELECTIONS
 from .....ir.ops.pad import Pad
 from .....ir.ops.resize import Resize
 from .....ir.types.dtypes import Array

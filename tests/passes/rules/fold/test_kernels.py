@@ -11,7 +11,7 @@ from single_op import agrees, folded, one_op, sample
 
 from onnxlathe.ir.graph.attributes import REDUCTIONS
 from onnxlathe.ir.ops.base.kernels import TABLE
-from onnxlathe.ir.ops.base.traits import BROADCASTING, UNARY
+from onnxlathe.ir.ops.kinds import BROADCASTING, UNARY
 
 TYPES = [np.float32, np.float64, np.float16, np.int64, np.int32, np.int8, np.uint8, np.uint32, bool]
 MAX, MIN = 2**63 - 1, -(2**63)

@@ -12,7 +12,7 @@ from single_op import one_op, sample
 
 import onnxlathe
 from onnxlathe.ir import DType, Tensor
-from onnxlathe.ir.ops.base.traits import BROADCASTING, UNARY
+from onnxlathe.ir.ops.kinds import BROADCASTING, UNARY
 from onnxlathe.ir.tensors import pieces, recipe, windows
 from onnxlathe.ir.tensors import tensor as tensors
 from onnxlathe.ir.tensors.storage import FileSpan, SourceFile

@@ -1,18 +1,20 @@
-"""The edits that convert one op to a later opset."""
+"""What the conversions of an op to a later or an earlier opset work on."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
-from ....ir.errors import OptionError
-from ....ir.graph.attributes import Attribute, Kind
-from ....ir.graph.coercion import make_attributes
-from ....ir.graph.module import Function, Module, calls_among
-from ....ir.graph.op import Op
-from ....ir.graph.raw_builder import RawBuilder
-from ....ir.graph.value import Value, store
-from ....ir.types.dtypes import DType
+from ...graph.attributes import Attribute, Kind
+from ...graph.coercion import make_attributes
+from ...graph.module import Function, Module, calls_among
+from ...graph.op import Op
+from ...graph.raw_builder import RawBuilder
+from ...graph.value import Value, store
+from ...tensors.tensor import Tensor
+from ...types.dtypes import DType
+from ...types.value_types import TensorType
+from .refusal import require
 
 # A conversion checks, yields once, and then edits. All ops are checked before the first is edited.
 Steps: TypeAlias = Iterator[None]
@@ -42,25 +44,16 @@ class Callers:
 
 
 class Editor(RawBuilder):
-    """Builds in front of one op, in the target opset. `at` is the opset that changed the operator."""
+    """Builds in front of one op, in the target opset."""
 
-    def __init__(self, op: Op, at: int, target: int, callers: Callers) -> None:
+    def __init__(self, op: Op, target: int, callers: Callers) -> None:
         super().__init__(op)
-        self._op, self._at, self.target, self._callers = op, at, target, callers
-
-    def require(self, condition: object, obstacle: str) -> None:
-        if not condition:
-            raise OptionError(
-                f"{self._op.label} cannot be converted to opset {self.target}: {obstacle}; "
-                f"export the model for that opset, or stay below {self._at}"
-            )
+        self._op, self.target, self._callers = op, target, callers
 
     def literal(self, name: str, default: Any = None) -> Any:
         """The value of an attribute that the conversion has to know."""
         attribute = self._op.attributes.get(name)
-        self.require(
-            attribute is None or attribute.reference is None, f"its {name} is set by a function's caller"
-        )
+        require(attribute is None or attribute.reference is None, f"its {name} is set by a function's caller")
         return self._op.attr(name, default)
 
     def update(self, **attributes: Any) -> None:
@@ -76,11 +69,11 @@ class Editor(RawBuilder):
     def check_movable(self, name: str, dtype: DType) -> None:
         """Require that `as_value` will work."""
         attribute = self._op.attributes[name]
-        self.require(dtype or self.target >= _CAST_LIKE_SINCE, "the type of its operand is not known")
+        require(dtype or self.target >= _CAST_LIKE_SINCE, "the type of its operand is not known")
         if attribute.reference is not None:
             forms = self.target >= _CONSTANT_FORMS_SINCE and attribute.kind in _CONSTANT_FORMS
             always = forms and self._callers.always_give(self._op, attribute)
-            self.require(always, f"its {name} is set by a function's caller, and no Constant can replace it")
+            require(always, f"its {name} is set by a function's caller, and no Constant can replace it")
 
     def as_value(self, name: str, dtype: DType) -> Value:
         """Turn an attribute into a value. Without a `dtype` it takes the type of the first operand."""
@@ -109,3 +102,40 @@ class Editor(RawBuilder):
         op.attributes, op.extra, op.spelling = new.attributes, new.extra, new.spelling
         op.raw_set_operands(operands)
         op.hold(regions)
+
+
+class Earlier:
+    """The parts of an op during conversion to the opset `target`. The op itself is not changed."""
+
+    def __init__(self, op: Op, target: int) -> None:
+        self.op, self.target = op, target
+        self.operands, self.results = list(op.operands), list(op.results)
+        self.attributes = dict(op.attributes)
+
+    def crosses(self, opset: int) -> bool:
+        return self.target < opset <= self.op.version
+
+    def literal(self, name: str, default: Any = None) -> Any:
+        attribute = self.attributes.get(name)
+        require(attribute is None or attribute.reference is None, f"whose {name} a caller sets")
+        return default if attribute is None else attribute.value
+
+    def update(self, **attributes: Any) -> None:
+        """Set attributes. None removes one."""
+        self.attributes = make_attributes(self.attributes | attributes)
+
+    def take(self, position: int) -> Value:
+        """Remove the operands from a position on, and return the first of them."""
+        del self.operands[position:]
+        return self.op.operand(position)
+
+
+def loose_constant(array: Any) -> Value:
+    """One that belongs to no region until the op is converted."""
+    tensor = Tensor.of(array)
+    return Value(None, TensorType(tensor.dtype, tensor.shape), tensor=tensor)
+
+
+def goes_below(op: Op, build: RawBuilder, opset: int) -> bool:
+    """Whether the op will be written in an opset that is earlier than this one."""
+    return build.final_opset < opset <= op.version

@@ -1,0 +1,171 @@
+"""What can be asked of an operator, and the one table of all that are described."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+
+from ...dims.expressions import Dim
+from ...graph.op import Op, is_opaque
+from ...graph.schemas import first_opset
+from ...graph.value import Value
+from .axis_map import AxisMap, by_equation
+from .facts import Inferred, like
+from .kernels import Kernel
+from .traits import Trait
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Described = TypeVar("Described", bound="type[Operator]")
+
+
+class Operator:
+    """One op, read by what its operator means. The defaults suit an operator of which nothing is known.
+
+    A subclass hides the attributes, their defaults and the differences between opsets behind properties. Its
+    decompositions and its conversions between opsets are methods with the marks from `marks.py`.
+    """
+
+    traits: ClassVar[Trait] = Trait(0)
+    default_axis: ClassVar[int] = -1
+    # The axis map, if the axes have fixed places. `by_equation` describes the notation.
+    equation: ClassVar[str | None] = None
+
+    def __init__(self, op: Op) -> None:
+        self.op = op
+
+    @classmethod
+    def of(cls, op: Op) -> Self:
+        return cls(op)
+
+    @property
+    def x(self) -> Value:
+        """The first operand."""
+        return self.op.operand(0)
+
+    @property
+    def axis(self) -> int:
+        """The op's `axis`, or its default. It may be negative."""
+        axis: int = self.op.attr("axis", self.default_axis)
+        return axis
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether equal operands give equal results, regions aside. That is not assumed of a vendor op."""
+        return first_opset(self.op.kind) is not None and not has_trait(self.op, Trait.RANDOM)
+
+    def infer(self) -> Inferred:
+        """The facts of the results. `NotImplemented` leaves them to onnx's inference."""
+        return like(self.x, self.x.shape) if has_trait(self.op, Trait.KEEPS_TYPE) else NotImplemented
+
+    def lower_bounds(self) -> Iterator[tuple[Dim | None, int]]:
+        """Dimensions, each with the least that it must be for an inferred op to run. See `Trait.BOUNDS`."""
+        return iter(())
+
+    def faults(self) -> Iterator[str]:
+        """Why an inferred op cannot run, beyond what `infer` had to check."""
+        return iter(())
+
+    def axis_map(self) -> AxisMap | None:
+        """How the axes correspond. It is asked only of an op whose tensors have known ranks."""
+        return None if self.equation is None else by_equation(self.op, self.equation)
+
+    @property
+    def keeps_layout(self) -> bool:
+        """Whether a runtime may give other results, or crash, on a transposed or sliced operand."""
+        return False
+
+    def multiply_adds(self) -> Dim | None:
+        """For one run, or None if that is not known. A missing fact may raise ValueError or IndexError."""
+        return None if is_opaque(self.op) or self.op.domain not in ("", "ai.onnx.ml") else 0
+
+
+class Definition(NamedTuple):
+    """All that is known of one operator. Among its kernels, the latest `since` comes first."""
+
+    reader: type[Operator]
+    traits: Trait
+    kernels: list[Kernel]
+
+
+_UNKNOWN = Definition(Operator, Trait(0), [])
+OPERATORS: dict[str, Definition] = {}
+
+
+def operator(
+    names: str, traits: Trait = _UNKNOWN.traits, *, domain: str = ""
+) -> Callable[[Described], Described]:
+    """Describe the operators of these names by a class. They have these traits besides those of the class."""
+
+    def register(reader: Described) -> Described:
+        for name in names.split():
+            kind = f"{domain}::{name}" if domain else name
+            assert kind not in OPERATORS, f"{kind} is described twice"
+            OPERATORS[kind] = Definition(reader, reader.traits | traits, [])
+        return reader
+
+    return register
+
+
+def kernel(*kinds: str, **fields: Any) -> Callable[[Function], Function]:
+    """Give described operators a kernel, with these fields of `Kernel`.
+
+    It works on arrays and raw attributes, and not through the class, so that each is a check on the other.
+    """
+
+    def register(function: Function) -> Function:
+        for kind in kinds:
+            OPERATORS[kind].kernels.append(Kernel(function, **fields))
+            OPERATORS[kind].kernels.sort(key=lambda entry: -entry.since)
+        return function
+
+    return register
+
+
+def definition_of(kind: str) -> Definition:
+    return OPERATORS.get(kind, _UNKNOWN)
+
+
+def operator_of(op: Op) -> Operator:
+    return OPERATORS.get(op.kind, _UNKNOWN).reader(op)
+
+
+def has_trait(op: Op | None, trait: Trait) -> bool:
+    """Whether there is an op, and its operator has any of these traits."""
+    return op is not None and bool(OPERATORS.get(op.kind, _UNKNOWN).traits.value & trait.value)
+
+
+def axis_map(op: Op) -> AxisMap | None:
+    """The map by which a rewrite may rebuild the op. There is none if a runtime's results would change."""
+    if op.kind not in OPERATORS:  # TRANSITION
+        from ..axis_maps import axis_map as old
+
+        return old(op)
+    return None if operator_of(op).keeps_layout else specified_map(op)
+
+
+def specified_map(op: Op) -> AxisMap | None:
+    """The map that follows from the specification, if enough is known about the op's operands."""
+    if op.kind not in OPERATORS:  # TRANSITION
+        from ..axis_maps import specified_map as old
+        from ..axis_maps import vendor_map
+
+        return old(op) or vendor_map(op)
+    tensors = [value for value in [*op.operands, *op.results] if value.name != ""]
+    if not op.operands or not op.results or any(value.shape is None for value in tensors):
+        return None
+    return operator_of(op).axis_map()
+
+
+def multiply_adds(op: Op) -> Dim | None:
+    """For one run of an op without regions. None for an unknown operator or rank, or a malformed op."""
+    if op.kind not in OPERATORS:  # TRANSITION
+        from ...analysis.products import multiply_adds as old
+
+        return old(op)
+    try:
+        return operator_of(op).multiply_adds()
+    except (IndexError, ValueError):
+        return None

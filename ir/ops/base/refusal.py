@@ -1,0 +1,22 @@
+"""Declining to fold, decompose or convert an op."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Refusal(Exception):
+    """The op is left unchanged. The message says why."""
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Refusal(reason)
+
+
+def known(fact: T | None, what: str) -> T:
+    if fact is None:
+        raise Refusal(f"{what} is not known")
+    return fact

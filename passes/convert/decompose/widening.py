@@ -1,0 +1,56 @@
+"""Computing an op in a wider type, where an opset or a runtime lacks its own."""
+
+from __future__ import annotations
+
+from ....ir.graph.attributes import REDUCTIONS
+from ....ir.graph.op import Op
+from ....ir.graph.schemas import schema_of
+from ....ir.graph.value import Value
+from ....ir.ops.base.construction import cast, rebuild
+from ....ir.ops.base.positive import is_filled
+from ....ir.types.dtypes import INTEGER_RANGES, INTEGERS, DType
+from ...rewrite.rewriter import Rewriter
+from ..opset.gaps import data_position, has_kernel
+from .rule import decomposes
+
+# Each holds all values of the types beside it.
+_WIDER = {
+    DType.INT32: (DType.BOOL, DType.INT8, DType.UINT8, DType.INT16, DType.UINT16),
+    DType.INT64: (DType.UINT32,),
+    DType.FLOAT: (DType.FLOAT16, DType.BFLOAT16),
+}
+# The operators that lack a type in some opset, and that give the same results when computed in a wider one.
+_WIDENING = """Abs Add Clip Div Equal Greater IsInf IsNaN Less Max MaxPool Min Mul Neg Pad Range ReduceMax
+    ReduceMin ReduceSum Sub Where""".split()
+
+
+def _takes(op: Op, dtype: DType, opset: int) -> bool:
+    """Whether an opset allows the operator on data of this type, and onnxruntime has a kernel for that."""
+    if (schema := schema_of(op.kind, opset)) is None:
+        return False
+    variable = schema.operands.formals[data_position(op.kind)].variable
+    return schema.allows(variable, dtype) and has_kernel(op.kind, dtype, opset)
+
+
+@decomposes(*_WIDENING)
+def in_wider_type(op: Op, build: Rewriter) -> Value | None:
+    """f(x) -> Cast(f(Cast(x))) through a wider type, if the target opset or onnxruntime lacks f for x."""
+    opset, position = build.options.target_opset or op.version, data_position(op.kind)
+    narrow = op.operands[position].dtype
+    wide = next((each for each, held in _WIDER.items() if narrow in held), None)
+    wide = DType.FLOAT if wide and op.kind == "MaxPool" else wide
+    if len(op.results) != 1:
+        return None
+    if wide is None or _takes(op, narrow, opset) or not _takes(op, wide, opset):
+        return None
+    operands = [
+        cast(build, x, wide) if k >= position and x.dtype == narrow else x for k, x in enumerate(op.operands)
+    ]
+    (y,) = rebuild(build, op, operands)
+    # The maximum of no elements is the least number of its type.
+    if narrow == DType.BOOL and op.kind in REDUCTIONS:
+        return build.op("Greater", y, 0)
+    if narrow in INTEGERS and op.kind in ("ReduceMax", "ReduceMin") and not is_filled(op.operands[0]):
+        least, most = INTEGER_RANGES[narrow]
+        y = build.op("Max", y, least) if op.kind == "ReduceMax" else build.op("Min", y, most)
+    return cast(build, y, op.result.dtype)
