@@ -139,3 +139,21 @@ def loose_constant(array: Any) -> Value:
 def goes_below(op: Op, build: RawBuilder, opset: int) -> bool:
     """Whether the op will be written in an opset that is earlier than this one."""
     return build.final_opset < opset <= op.version
+
+
+def numpy_broadcasting(op: Op, edit: Editor) -> Steps:
+    """Raise an op whose attributes `broadcast` and `axis` said how its second operand is broadcast."""
+    return align_second_operand(op, edit, edit.literal("axis") if edit.literal("broadcast") else None)
+
+
+def align_second_operand(op: Op, edit: Editor, axis: int | None) -> Steps:
+    """Give the second operand trailing ones, so that its dimensions start at `axis` of the first."""
+    a, b = op.operand(0), op.operand(1)
+    axes: range = range(0)
+    if axis is not None and not (b.shape is not None and all(size == 1 for size in b.shape)):
+        require(None not in (a.rank, b.rank) and axis >= 0, "the ranks of its operands are not known")
+        axes = range(b.rank or 0, (a.rank or 0) - axis)
+    yield
+    edit.update(broadcast=None, axis=None)
+    if axes:
+        edit.put(1, edit.op("Unsqueeze", b, axes=list(axes)))
