@@ -7,15 +7,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ParamSpec, TypeAlias
 
 import attrs
 import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto
 
-from .api import OptimizeOptions, optimize
+from .api import optimize
 from .debug.runtime.runner import onnxruntime, shapes_text
 from .frontend.loader import lower
 from .ir.errors import ModelError, OptionError
@@ -27,13 +27,11 @@ from .passes.options import Options
 from .passes.pipeline import available, plain
 from .passes.rewrite.worklist import MISTAKE
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
 __all__ = ["assert_equivalent", "check", "op_types", "parse"]
 
 Feeds: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
+P = ParamSpec("P")
 _SIZES = (2, 3, 1, 0)
 _MAX_KEPT = 6
 
@@ -57,6 +55,23 @@ def op_types(model: ModelProto) -> list[str]:
     return [node.op_type for node in every if node.op_type != "Constant"]
 
 
+@attrs.frozen
+class _Arguments(Options):
+    """The parameters of `check`, for type checkers and editors."""
+
+    model: str | ModelProto
+    expect: str | None = None
+    fires: str | None = attrs.field(default=None, kw_only=True)
+    stays: str | None = attrs.field(default=None, kw_only=True)
+    opset: int = attrs.field(default=18, kw_only=True)
+    feeds: Feeds = attrs.field(default=None, kw_only=True)
+
+
+def _taking(arguments: Callable[P, object]) -> Callable[[Callable[..., ModelProto]], Callable[P, ModelProto]]:
+    return lambda function: function
+
+
+@_taking(_Arguments)
 def check(
     model: str | ModelProto,
     expect: str | None = None,
@@ -65,7 +80,7 @@ def check(
     stays: str | None = None,
     opset: int = 18,
     feeds: Feeds = None,
-    **options: Unpack[OptimizeOptions],
+    **options: Any,
 ) -> ModelProto:
     """Optimize, and require a valid model that computes the same and that a second run leaves alone.
 

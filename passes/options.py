@@ -1,161 +1,322 @@
-"""The options of `optimize`."""
+"""The options of `optimize`, each declared once: for Python, for type checkers and for the command line.
+
+`--help` reads this module, so it imports nothing that needs NumPy.
+"""
 
 from __future__ import annotations
 
+import importlib
 import numbers
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
 
 import attrs
+from attrs import field
+from attrs.validators import deep_iterable, optional
 
 from ..ir.dims.expressions import MAX_SIZE, names_a_size
 from ..ir.errors import OptionError
-from ..ir.graph.module import VALUE_INFO_MODES
-from .observer import Observer
-from .rule import Kernel, Pass, Rule, ShapeFunction
+
+if TYPE_CHECKING:
+    from .observer import Observer
+    from .rule import Kernel, Pass, Rule, ShapeFunction
+
+# How inferred types are written as value_info: without the names of dimensions, with them, or not at all.
+ValueInfo: TypeAlias = Literal["static", "all", "none"]
+VALUE_INFO_MODES = get_args(ValueInfo)
+# The groups of flags in `--help`.
+INTERFACE, REWRITES, OUTPUT, DEBUGGING = "the model's interface", "rewrites", "output", "debugging"
+
+
+class Usage(NamedTuple):
+    """How the command line offers an option. `form` names the way in which its words are read."""
+
+    group: str
+    metavar: str | None
+    form: str
+    help: str
+
+
+def _flag(group: str, words: str, help: str) -> dict[str, Usage]:
+    """`words` are the metavar and the form, or empty for a switch."""
+    metavar, _, form = words.partition(" ")
+    return {"usage": Usage(group, metavar or None, form or "text", help)}
 
 
 def _items(given: Any) -> tuple[Any, ...]:
-    """A single name or object is treated as a list of one."""
+    """A single name or object is treated as a list of one. Type checkers read the converters below."""
     if given is None:
         return ()
     return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
-def _all(kinds: Any, what: str) -> Any:
-    def validate(_: object, field: attrs.Attribute[Any], items: tuple[Any, ...] | None) -> None:
-        for item in items or ():
-            if not isinstance(item, kinds):
-                raise OptionError(f"`{field.name}` takes {what}, not {item!r}")
+def _rules(given: Rule | Pass | Iterable[Rule | Pass] | None) -> tuple[Rule | Pass, ...]:
+    return _items(given)
+
+
+def _kernels(given: Kernel | Iterable[Kernel] | None) -> tuple[Kernel, ...]:
+    return _items(given)
+
+
+def _shapes(given: ShapeFunction | Iterable[ShapeFunction] | None) -> tuple[ShapeFunction, ...]:
+    return _items(given)
+
+
+def _observers(given: Observer | Iterable[Observer] | None) -> tuple[Observer, ...]:
+    return _items(given)
+
+
+def _names(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    return _items(given)
+
+
+def _chosen_names(given: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    return None if given is None else _items(given)
+
+
+def _number_or_name(given: int | str | None) -> int | str | None:
+    is_number = given.isdecimal() if isinstance(given, str) else isinstance(given, numbers.Integral)
+    return int(given) if given is not None and is_number and not isinstance(given, bool) else given
+
+
+def _takes(what: str, fits: Callable[[Any], bool]) -> Any:
+    def validate(_: object, option: attrs.Attribute[Any], given: object) -> None:
+        if not fits(given):
+            raise OptionError(f"`{option.name}` takes {what}, not {given!r:.60}")
 
     return validate
 
 
-def _count(_: object, field: attrs.Attribute[Any], number: object) -> None:
-    if number is not None and (not isinstance(number, int) or isinstance(number, bool) or number < 0):
-        raise OptionError(f"`{field.name}` takes a non-negative integer, not {number!r}")
+def _made_by(what: str, module: str, *classes: str) -> Any:
+    def fits(item: object) -> bool:
+        home = importlib.import_module(f"{__package__}.{module}")
+        return isinstance(item, tuple(getattr(home, name) for name in classes))
+
+    return deep_iterable(_takes(what, fits))
 
 
-def _value_info(_: object, field: attrs.Attribute[Any], mode: object) -> None:
-    if mode not in VALUE_INFO_MODES:
-        raise OptionError(f"`{field.name}` takes one of {', '.join(VALUE_INFO_MODES)}, not {mode!r}")
+def _is_batch(batch: object) -> bool:
+    return names_a_size(batch) if isinstance(batch, str) else type(batch) is int and 0 < batch <= MAX_SIZE
 
 
-def _name_or_path(_: object, field: attrs.Attribute[Any], given: object) -> None:
-    if given is not None and not isinstance(given, str | os.PathLike):
-        raise OptionError(
-            f"`{field.name}` takes the name of a runtime or the path of a file, not {given!r:.60}"
-        )
+def _is_keyed(given: object) -> bool:
+    return isinstance(given, Mapping) and all(isinstance(key, str) for key in given)
 
 
-def _batch(_: object, field: attrs.Attribute[Any], batch: object) -> None:
-    is_size = names_a_size(batch) if isinstance(batch, str) else type(batch) is int and 0 < batch <= MAX_SIZE
-    if batch is not None and not is_size:
-        raise OptionError(f'`{field.name}` takes a positive number or a name such as "n", not {batch!r}')
-
-
-def _number_or_name(given: Any) -> Any:
-    is_number = given.isdecimal() if isinstance(given, str) else isinstance(given, numbers.Integral)
-    return int(given) if is_number and not isinstance(given, bool) else given
-
-
-def _by_name(_: object, field: attrs.Attribute[Any], given: object) -> None:
-    if given is not None and not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
-        raise OptionError(f"`{field.name}` takes a mapping whose keys are names, not {given!r:.60}")
-
-
-def _batch_axes(options: Options, field: attrs.Attribute[Any], axes: object) -> None:
-    if axes and options.batch is None:
-        raise OptionError("--batch-axes says where to change the batch size; give --batch too")
-
-
-def _float16(options: Options, field: attrs.Attribute[Any], is_on: object) -> None:
-    if is_on and options.exact:
-        raise OptionError("float16 rounds differently, so it conflicts with exact mode; choose one of them")
-    if not is_on and (options.keep_float32 or options.ranges):
-        given = "--keep-float32" if options.keep_float32 else "`ranges`"
-        raise OptionError(f"{given} guides the conversion to float16; give --float16 too")
-
-
-def _bounds(_: object, field: attrs.Attribute[Any], given: Mapping[str, Any] | None) -> None:
-    for name, pair in (given or {}).items():
-        is_pair = isinstance(pair, Sequence) and len(pair) == 2
-        if not (is_pair and all(isinstance(each, numbers.Real) for each in pair) and pair[0] <= pair[1]):
-            raise OptionError(f"the range of '{name}' must be a pair (least, greatest), not {pair!r:.60}")
-
-
-_NAMES = _all(str, "names")
-# Marks an option that may prove not to fit once the module has been edited. The manager then restores it.
-ALL_OR_NOTHING = {"all_or_nothing": True}
+_NAMES: Any = optional(deep_iterable(_takes("names", lambda name: isinstance(name, str))))
+_COUNT = optional(
+    _takes("a non-negative integer", lambda n: isinstance(n, int) and not isinstance(n, bool) and n >= 0)
+)
+_PATH = optional(
+    _takes("the name of a runtime or the path of a file", lambda path: isinstance(path, str | os.PathLike))
+)
+_BY_NAME = optional(_takes("a mapping whose keys are names", _is_keyed))
 
 
 @attrs.frozen(kw_only=True)
 class Options:
-    passes: tuple[str, ...] | None = attrs.field(
-        default=None, converter=attrs.converters.optional(_items), validator=_NAMES
+    """The flags of each group appear in this order. An option without one is for Python alone."""
+
+    input_shapes: Mapping[str, Sequence[int | str | None]] | None = field(
+        default=None,
+        metadata=_flag(
+            INTERFACE, "NAME:SHAPE shapes", "set input shapes, such as x:1,3,224,224 or x:batch,3,h,w"
+        ),
     )
-    skip: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
-    enable: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
-    exact: bool = False
-    size_threshold: int | None = attrs.field(default=None, validator=_count)
-    target: str | os.PathLike[str] | None = attrs.field(
-        default=None, validator=_name_or_path, metadata=ALL_OR_NOTHING
+    dims: Mapping[str, int | str] | None = field(
+        default=None,
+        validator=_BY_NAME,
+        metadata=_flag(INTERFACE, "NAME=SIZE pairs", "set named dimensions, such as batch_size=1"),
     )
-    target_opset: int | None = attrs.field(default=None, validator=_count, metadata=ALL_OR_NOTHING)
-    avoid_ops: tuple[str, ...] = attrs.field(
-        default=(), converter=_items, validator=_NAMES, metadata=ALL_OR_NOTHING
+    batch: int | str | None = field(
+        default=None,
+        converter=_number_or_name,
+        validator=optional(_takes('a positive number or a name such as "n"', _is_batch)),
+        metadata=_flag(
+            INTERFACE, "N", "change a fixed batch size to another number, or to a name to make it dynamic"
+        ),
     )
-    input_shapes: Mapping[str, Sequence[int | str | None]] | None = None
-    inputs: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
-    outputs: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
-    keep: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
-    batch: int | str | None = attrs.field(
-        default=None, converter=_number_or_name, validator=_batch, metadata=ALL_OR_NOTHING
+    batch_axes: Mapping[str, int | None] | None = field(
+        default=None,
+        validator=_BY_NAME,
+        metadata=_flag(
+            INTERFACE,
+            "NAME:AXIS axes",
+            "the batch axis of these inputs for --batch, or none if they have none",
+        ),
     )
-    batch_axes: Mapping[str, int | None] | None = attrs.field(
-        default=None, validator=[_by_name, _batch_axes], metadata=ALL_OR_NOTHING
+    input_values: Mapping[str, Any] | None = field(
+        default=None,
+        validator=_BY_NAME,
+        metadata=_flag(
+            INTERFACE, "NAME=VALUE data", "replace inputs with constants, such as use_cache=true or sizes=1,2"
+        ),
     )
-    dims: Mapping[str, int | str] | None = attrs.field(
-        default=None, validator=_by_name, metadata=ALL_OR_NOTHING
+    io_types: Mapping[str, Any] | None = field(
+        default=None,
+        validator=_BY_NAME,
+        metadata=_flag(
+            INTERFACE, "NAME:TYPE pairs", "change the element type of inputs or outputs, such as image:uint8"
+        ),
     )
-    input_values: Mapping[str, Any] | None = attrs.field(
-        default=None, validator=_by_name, metadata=ALL_OR_NOTHING
+    rename: Mapping[str, str] | None = field(
+        default=None,
+        validator=_BY_NAME,
+        metadata=_flag(INTERFACE, "OLD=NEW pairs", "rename inputs or outputs"),
     )
-    io_types: Mapping[str, Any] | None = attrs.field(
-        default=None, validator=_by_name, metadata=ALL_OR_NOTHING
+    drop_unused_inputs: bool = field(
+        default=False, metadata=_flag(INTERFACE, "", "remove the inputs that the result does not read")
     )
-    rename: Mapping[str, str] | None = attrs.field(default=None, validator=_by_name, metadata=ALL_OR_NOTHING)
-    float16: bool = attrs.field(default=False, validator=_float16)
-    keep_float32: tuple[str, ...] = attrs.field(default=(), converter=_items, validator=_NAMES)
-    ranges: Mapping[str, tuple[float, float]] | None = attrs.field(
-        default=None, validator=[_by_name, _bounds]
+    strip_metadata: bool = field(
+        default=False, metadata=_flag(INTERFACE, "", "remove doc strings and metadata")
     )
-    drop_unused_inputs: bool = False
-    strip_metadata: bool = False
-    freeze_initializers: bool = False
-    keep_functions: bool = False
-    value_info: str = attrs.field(default="static", validator=_value_info)
-    rules: tuple[Rule | Pass, ...] = attrs.field(
-        default=(), converter=_items, validator=_all(Rule | Pass, "what `@rule` and `@module_pass` make")
+    inputs: tuple[str, ...] = field(
+        default=(),
+        converter=_names,
+        validator=_NAMES,
+        metadata=_flag(INTERFACE, "NAME tensors", "cut the model at these tensors, which become its inputs"),
     )
-    kernels: tuple[Kernel, ...] = attrs.field(
-        default=(), converter=_items, validator=_all(Kernel, "what `@kernel` makes")
+    outputs: tuple[str, ...] = field(
+        default=(),
+        converter=_names,
+        validator=_NAMES,
+        metadata=_flag(INTERFACE, "NAME tensors", "cut the model at these tensors, which become its outputs"),
     )
-    shapes: tuple[ShapeFunction, ...] = attrs.field(
-        default=(), converter=_items, validator=_all(ShapeFunction, "what `@shape` makes")
+    keep: tuple[str, ...] = field(
+        default=(),
+        converter=_names,
+        validator=_NAMES,
+        metadata=_flag(INTERFACE, "NAME tensors", "keep these tensors in the result, under their names"),
     )
-    observers: tuple[Observer, ...] = attrs.field(
-        default=(), converter=_items, validator=_all(Observer, "observers")
+    freeze_initializers: bool = field(
+        default=False, metadata=_flag(INTERFACE, "", "treat initializers that are also inputs as constants")
     )
-    verify_each: bool = False
-    rewrite_limit: int | None = attrs.field(default=None, validator=_count)
+    keep_functions: bool = field(
+        default=False, metadata=_flag(INTERFACE, "", "do not inline local functions")
+    )
+    target: str | os.PathLike[str] | None = field(
+        default=None,
+        validator=_PATH,
+        metadata=_flag(
+            INTERFACE, "NAME", "adapt the model to onnxruntime, openvino, opencv, tract, mnn or a target file"
+        ),
+    )
+    target_opset: int | None = field(
+        default=None,
+        validator=_COUNT,
+        metadata=_flag(
+            INTERFACE, "N count", "convert to this opset, which may be lower than the model's, down to 11"
+        ),
+    )
+    avoid_ops: tuple[str, ...] = field(
+        default=(),
+        converter=_names,
+        validator=_NAMES,
+        metadata=_flag(
+            INTERFACE, "OP names", "decompose these operators, so that the result contains none of them"
+        ),
+    )
+    float16: bool = field(
+        default=False,
+        metadata=_flag(
+            INTERFACE,
+            "",
+            "convert to float16 where that is safe; with --test-data, value ranges are measured",
+        ),
+    )
+    keep_float32: tuple[str, ...] = field(
+        default=(),
+        converter=_names,
+        validator=_NAMES,
+        metadata=_flag(INTERFACE, "NAME tensors", "keep these operators or nodes in float32 under --float16"),
+    )
+    exact: bool = field(
+        default=False,
+        metadata=_flag(REWRITES, "", "run only rewrites that preserve every bit of the outputs"),
+    )
+    passes: tuple[str, ...] | None = field(
+        default=None,
+        converter=_chosen_names,
+        validator=_NAMES,
+        metadata=_flag(REWRITES, "NAME names", "run only these passes or rules, in this order"),
+    )
+    skip: tuple[str, ...] = field(
+        default=(),
+        converter=_names,
+        validator=_NAMES,
+        metadata=_flag(REWRITES, "NAME names", "do not run these passes or rules"),
+    )
+    enable: tuple[str, ...] = field(
+        default=(),
+        converter=_names,
+        validator=_NAMES,
+        metadata=_flag(REWRITES, "NAME names", "also run these passes or rules, which are off by default"),
+    )
+    size_threshold: int | None = field(
+        default=None,
+        validator=_COUNT,
+        metadata=_flag(
+            REWRITES,
+            "SIZE size",
+            "how much folding may grow the file, such as 10MB (default: 1%% or 4KB, whichever is larger)",
+        ),
+    )
+    rewrite_limit: int | None = field(
+        default=None, validator=_COUNT, metadata=_flag(REWRITES, "N count", "stop after N rewrites")
+    )
+    value_info: ValueInfo = field(
+        default="static",
+        metadata=_flag(
+            OUTPUT,
+            "{static,all,none} mode",
+            "which intermediate tensors get a value_info entry (default: static)",
+        ),
+    )
+    verify_each: bool = field(
+        default=False, metadata=_flag(DEBUGGING, "", "run the verifier after every pass")
+    )
+    ranges: Mapping[str, tuple[float, float]] | None = field(default=None, validator=_BY_NAME)
+    rules: tuple[Rule | Pass, ...] = field(
+        default=(),
+        converter=_rules,
+        validator=_made_by("what `@rule` and `@module_pass` make", "rule", "Rule", "Pass"),
+    )
+    kernels: tuple[Kernel, ...] = field(
+        default=(), converter=_kernels, validator=_made_by("what `@kernel` makes", "rule", "Kernel")
+    )
+    shapes: tuple[ShapeFunction, ...] = field(
+        default=(), converter=_shapes, validator=_made_by("what `@shape` makes", "rule", "ShapeFunction")
+    )
+    observers: tuple[Observer, ...] = field(
+        default=(), converter=_observers, validator=_made_by("observers", "observer", "Observer")
+    )
+
+    def __attrs_post_init__(self) -> None:
+        if self.value_info not in VALUE_INFO_MODES:
+            raise OptionError(
+                f"`value_info` takes one of {', '.join(VALUE_INFO_MODES)}, not {self.value_info!r}"
+            )
+        if self.batch_axes and self.batch is None:
+            raise OptionError("--batch-axes says where to change the batch size; give --batch too")
+        if self.float16 and self.exact:
+            raise OptionError(
+                "float16 rounds differently, so it conflicts with exact mode; choose one of them"
+            )
+        if not self.float16 and (self.keep_float32 or self.ranges):
+            given = "--keep-float32" if self.keep_float32 else "`ranges`"
+            raise OptionError(f"{given} guides the conversion to float16; give --float16 too")
+        for name, pair in (self.ranges or {}).items():
+            is_pair = isinstance(pair, Sequence) and len(pair) == 2
+            if not (is_pair and all(isinstance(end, numbers.Real) for end in pair) and pair[0] <= pair[1]):
+                raise OptionError(f"the range of '{name}' must be a pair (least, greatest), not {pair!r:.60}")
 
     @property
     def may_fail_midway(self) -> bool:
-        """Whether an option that is marked `ALL_OR_NOTHING` is given."""
-        marked = (field for field in attrs.fields(Options) if field.metadata == ALL_OR_NOTHING)
-        return any(getattr(self, field.name) != field.default for field in marked)
+        """Whether an option is given that may prove not to fit only once the module is edited."""
+        conversions = (self.target, self.target_opset, self.batch)
+        mappings = (self.dims, self.input_values, self.io_types, self.rename)
+        return any(given is not None for given in (*conversions, *mappings)) or bool(self.avoid_ops)
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> Options:
@@ -164,3 +325,8 @@ class Options:
             if name not in valid:
                 raise OptionError(f"unknown option '{name}'; the options are {', '.join(sorted(valid))}")
         return Options(**given)
+
+
+USAGES: dict[str, Usage] = {
+    option.name: option.metadata["usage"] for option in attrs.fields(Options) if option.metadata
+}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from ..passes.options import DEBUGGING, INTERFACE, OUTPUT, REWRITES, USAGES, VALUE_INFO_MODES
 from . import values
 
 
@@ -26,79 +27,28 @@ class Command(NamedTuple):
     groups: dict[str, tuple[Flag, ...]]
 
 
-_SHAPES = Flag(
-    "--input-shapes", "NAME:SHAPE", "set input shapes, such as x:1,3,224,224 or x:batch,3,h,w", True
-)
+def _flag_of(option: str) -> Flag:
+    _, metavar, form, help = USAGES[option]
+    extra = {"count": {"type": values.count}, "size": {"type": values.size}, "mode": _MODES}.get(form)
+    return Flag(f"--{option.replace('_', '-')}", metavar, help, form != "text" and extra is None, extra)
+
+
+def _options_in(group: str) -> tuple[Flag, ...]:
+    return tuple(_flag_of(option) for option, usage in USAGES.items() if usage.group == group)
+
+
+_MODES: dict[str, Any] = {"choices": VALUE_INFO_MODES}
+_SHAPES = _flag_of("input_shapes")
 _JSON = Flag("--json", None, "print JSON instead of text")
 _TRACEBACK = Flag("--traceback", None, "show Python's traceback with an error")
 _SHORT_NAMES = Flag("--short-names", None, "shorten the long names of values in printed IR")
-_INTERFACE = (
-    _SHAPES,
-    Flag("--dims", "NAME=SIZE", "set named dimensions, such as batch_size=1", True),
-    Flag("--batch", "N", "change a fixed batch size to another number, or to a name to make it dynamic"),
-    Flag(
-        "--batch-axes",
-        "NAME:AXIS",
-        "the batch axis of these inputs for --batch, or none if they have none",
-        True,
-    ),
-    Flag(
-        "--input-values",
-        "NAME=VALUE",
-        "replace inputs with constants, such as use_cache=true or sizes=1,2",
-        True,
-    ),
-    Flag(
-        "--io-types", "NAME:TYPE", "change the element type of inputs or outputs, such as image:uint8", True
-    ),
-    Flag("--rename", "OLD=NEW", "rename inputs or outputs", True),
-    Flag("--drop-unused-inputs", None, "remove the inputs that the result does not read"),
-    Flag("--strip-metadata", None, "remove doc strings and metadata"),
-    Flag("--inputs", "NAME", "cut the model at these tensors, which become its inputs", True),
-    Flag("--outputs", "NAME", "cut the model at these tensors, which become its outputs", True),
-    Flag("--keep", "NAME", "keep these tensors in the result, under their names", True),
-    Flag("--freeze-initializers", None, "treat initializers that are also inputs as constants"),
-    Flag("--keep-functions", None, "do not inline local functions"),
-    Flag("--target", "NAME", "adapt the model to onnxruntime, openvino, opencv, tract, mnn or a target file"),
-    Flag(
-        "--target-opset",
-        "N",
-        "convert to this opset, which may be lower than the model's, down to 11",
-        extra={"type": values.count},
-    ),
-    Flag("--avoid-ops", "OP", "decompose these operators, so that the result contains none of them", True),
-    Flag(
-        "--float16",
-        None,
-        "convert to float16 where that is safe; with --test-data, value ranges are measured",
-    ),
-    Flag("--keep-float32", "NAME", "keep these operators or nodes in float32 under --float16", True),
+_PLUGIN = Flag(
+    "--plugin",
+    "FILE.py",
+    "load the rules, passes, kernels and shape functions that a Python file defines",
+    extra={"action": "append"},
 )
-_REWRITES = (
-    Flag("--exact", None, "run only rewrites that preserve every bit of the outputs"),
-    Flag("--passes", "NAME", "run only these passes or rules, in this order", True),
-    Flag("--skip", "NAME", "do not run these passes or rules", True),
-    Flag("--enable", "NAME", "also run these passes or rules, which are off by default", True),
-    Flag(
-        "--size-threshold",
-        "SIZE",
-        "how much folding may grow the file, such as 10MB (default: 1%% or 4KB, whichever is larger)",
-        extra={"type": values.size},
-    ),
-    Flag(
-        "--plugin",
-        "FILE.py",
-        "load the rules, passes, kernels and shape functions that a Python file defines",
-        extra={"action": "append"},
-    ),
-    Flag("--rewrite-limit", "N", "stop after N rewrites", extra={"type": values.count}),
-)
-_VALUE_INFO = Flag(
-    "--value-info",
-    "{static,all,none}",
-    "which intermediate tensors get a value_info entry (default: static)",
-    extra={"choices": ("static", "all", "none")},
-)
+_OPTIONS = {INTERFACE: _options_in(INTERFACE), REWRITES: (*_options_in(REWRITES), _PLUGIN)}
 _CHECK = Flag("--check", None, "run both models in onnxruntime and compare their outputs")
 _LAYERS = Flag("--layers", None, "run --check, and name the first tensor that differs")
 _CHECKING = (
@@ -117,7 +67,7 @@ _OUTPUT = (
     Flag("--save-as-external-data", None, "write the weights to OUT.data"),
     Flag("--data-file", "NAME", "write the weights to this file, in the folder of OUT"),
     Flag("--inline-data", None, "write the weights into OUT"),
-    _VALUE_INFO,
+    *_options_in(OUTPUT),
     _JSON,
     Flag("-q --quiet", None, "print no summary"),
 )
@@ -140,7 +90,7 @@ _DEBUGGING = (
         extra={"choices": ("text", "onnx")},
     ),
     _SHORT_NAMES,
-    Flag("--verify-each", None, "run the verifier after every pass"),
+    *_options_in(DEBUGGING),
     Flag("--report", "FILE.html", "write an HTML report of operators, passes, rules and diffs"),
     _TRACEBACK,
 )
@@ -152,11 +102,10 @@ COMMANDS = {
         "Optimize an ONNX model.",
         (_INPUT, ("destination", "OUT", "the path of the result, which may be the same as IN")),
         {
-            "output": _OUTPUT,
-            "the model's interface": _INTERFACE,
-            "rewrites": _REWRITES,
+            OUTPUT: _OUTPUT,
+            **_OPTIONS,
             "checking": (_CHECK, *_CHECKING),
-            "debugging": _DEBUGGING,
+            DEBUGGING: _DEBUGGING,
         },
     ),
     "inspect": Command(
@@ -189,14 +138,13 @@ COMMANDS = {
         "Find the first rewrite that breaks a model, and write a reproducer.",
         (_INPUT,),
         {
-            "output": (
+            OUTPUT: (
                 Flag("-o --output", "FILE", "where to write the reproducer (default: NAME.repro.onnx)"),
-                _VALUE_INFO,
+                *_options_in(OUTPUT),
                 _JSON,
                 _TRACEBACK,
             ),
-            "the model's interface": _INTERFACE,
-            "rewrites": _REWRITES,
+            **_OPTIONS,
             "checking": (
                 Flag("--check", None, "always on; accepted so that a failed command line can be reused"),
                 Flag(

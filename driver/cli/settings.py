@@ -12,38 +12,19 @@ from ..frontend.loader import load
 from ..ir.errors import OptionError
 from ..ir.graph.module import Module
 from ..ir.graph.region import required_inputs
+from ..passes.options import USAGES
 from . import values
 from .plugins import load_plugins
 
-_AS_GIVEN = "exact freeze_initializers keep_functions rewrite_limit size_threshold target_opset".split()
-_AS_GIVEN += ["batch", "drop_unused_inputs", "float16", "strip_metadata", "target"]
-# The flags that give something for each of several names, and how to read that.
-_BY_NAME: dict[str, Callable[[str], Any]] = {
-    "batch_axes": values.axis,
-    "dims": str,
-    "input_values": values.data,
-    "io_types": str,
-    "rename": str,
-}
+# For each form that gives something for each of several names, how to read that.
+_BY_NAME: dict[str, Callable[[str], Any]] = {"pairs": str, "axes": values.axis, "data": values.data}
 
 
 def options(args: argparse.Namespace, module: Module) -> dict[str, Any]:
-    """The model tells where a name with a comma or colon in it ends."""
-    chosen = {name: getattr(args, name) for name in _AS_GIVEN} | load_plugins(args.plugin or ())
-    chosen |= {"passes": args.passes and values.names(args.passes), "skip": values.names(args.skip)}
-    chosen["enable"] = values.names(args.enable)
-    chosen["avoid_ops"] = values.names(args.avoid_ops)
-    if args.value_info is not None:
-        chosen["value_info"] = args.value_info
-    for name in ("inputs", "outputs", "keep", "keep_float32"):
-        chosen[name] = tensor_names(getattr(args, name), module)
-    for name, read in _BY_NAME.items():
-        try:
-            given = values.pairs(getattr(args, name))
-            chosen[name] = {key: read(text) for key, text in given.items()} or None
-        except argparse.ArgumentTypeError as failure:
-            raise OptionError(f"--{name.replace('_', '-')}: {failure}") from None
-    chosen["input_shapes"] = _input_shapes(args.input_shapes, module, chosen["inputs"])
+    """The options that the flags give. The model tells where a name with a comma or colon in it ends."""
+    given = {name: words for name in USAGES if (words := getattr(args, name, None)) is not None}
+    chosen = {name: _read(name, words, args, module) for name, words in given.items()}
+    chosen |= load_plugins(args.plugin or ())
     if args.float16 and args.test_data and not args.exact:
         from ..debug.compare.ranges import ranges_for
 
@@ -58,21 +39,29 @@ def tensor_names(words: list[str] | None, module: Module) -> list[str]:
     return values.names(words, (known | {op.name for op in module.walk()}) - {""})
 
 
-def _input_shapes(words: list[str] | None, module: Module, cut_at: list[str]) -> Any:
-    if not words:
-        return None
-    ranks = {param.name: param.rank for param in required_inputs(module.graph) if param.name}
+def _read(option: str, words: Any, args: argparse.Namespace, module: Module) -> Any:
+    form = USAGES[option].form
     try:
-        return values.shapes(words, ranks | dict.fromkeys(name for name in cut_at if name not in ranks))
+        if form in _BY_NAME:
+            return {name: _BY_NAME[form](text) for name, text in values.pairs(words).items()}
+        if form == "shapes":
+            ranks = {param.name: param.rank for param in required_inputs(module.graph) if param.name}
+            cuts = [name for name in tensor_names(getattr(args, "inputs", None), module) if name not in ranks]
+            return values.shapes(words, ranks | dict.fromkeys(cuts))
     except argparse.ArgumentTypeError as failure:
-        raise OptionError(f"--input-shapes: {failure}") from None
+        raise OptionError(f"--{option.replace('_', '-')}: {failure}") from None
+    if form == "tensors":
+        return tensor_names(words, module)
+    return values.names(words) if form == "names" else words
 
 
 def load_to_view(args: argparse.Namespace) -> Module:
     """The model with its types inferred. Its data files need not be there."""
     module = load(args.input, external_data=False)
     if args.input_shapes:
-        return optimize(module, passes=(), input_shapes=_input_shapes(args.input_shapes, module, []))
+        return optimize(
+            module, passes=(), input_shapes=_read("input_shapes", args.input_shapes, args, module)
+        )
     return infer(module)
 
 

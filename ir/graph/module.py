@@ -27,8 +27,6 @@ Import: TypeAlias = tuple[str, int, bytes]
 
 # Protobuf's parser stops at 100 nested messages, and each region takes three.
 MAX_NESTING = 32
-# How inferred types are written as value_info: without the names of dimensions, with them, or not at all.
-VALUE_INFO_MODES = ("static", "all", "none")
 # The lowest IR version that knows each opset, from the opset where it changes.
 _IR_VERSIONS = {1: 3, 9: 4, 10: 5, 11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11, 24: 12, 25: 13, 28: 14}
 
@@ -180,7 +178,7 @@ class Module:
     size_limit: int | None = None
     # Set by optimization: the output is written in normal form, and not as the source had it.
     normalized: bool = False
-    # Set by optimization: one of `VALUE_INFO_MODES`.
+    # Set by optimization: the option `value_info`.
     value_info_mode: str = "all"
     # Names of the source, which a new value must not take.
     reserved: set[str] = attrs.Factory(set)

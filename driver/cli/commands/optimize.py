@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
             needed = [*(args.test_data or ()), *(args.plugin or ()), *(args.custom_ops or ()), args.report]
             data_path = chosen_data_path(module, destination, args.data_file)
             settings.refuse_overwrite(data_path, "the data file", needed)
-    options = settings.options(args, module) | {"verify_each": args.verify_each}
+    options = settings.options(args, module)
     watchers, before = Watchers(args, module, options), figures(module, module.source_size)
     written: list[str] = []
     work = MultiplyAdds()

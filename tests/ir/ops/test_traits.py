@@ -28,9 +28,9 @@ def test_the_default_axis_is_that_of_the_schema(schema, default):
 
 
 def test_each_operator_exists_and_has_one_row():
-    kinds = [kind for row in kinds._ROWS for kind in row.split()]
-    assert len(kinds) == len(set(kinds))
-    assert set(kinds) <= {schema.name for schema in SCHEMAS}
+    listed = [kind for row in kinds._ROWS for kind in row.split()]
+    assert len(listed) == len(set(listed))
+    assert set(listed) <= {schema.name for schema in SCHEMAS}
 
 
 def test_the_random_operators_are_those_with_a_seed():

@@ -1,0 +1,26 @@
+"""Each option is declared once, for Python and the command line."""
+
+import subprocess
+import sys
+
+import attrs
+
+from onnxlathe.cli.flags import COMMANDS
+from onnxlathe.passes.options import USAGES, Options
+
+
+def test_every_option_with_a_usage_is_a_flag():
+    flags = {flag.names for group in COMMANDS["optimize"].groups.values() for flag in group}
+    assert {f"--{name.replace('_', '-')}" for name in USAGES} <= flags
+    assert attrs.fields_dict(Options).keys() - USAGES.keys() == {
+        "ranges",
+        "rules",
+        "kernels",
+        "shapes",
+        "observers",
+    }
+
+
+def test_the_flags_need_no_numpy():
+    code = "import sys, onnxlathe.cli.arguments; assert 'numpy' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
