@@ -12,8 +12,11 @@ from ..graph.value import ABSENT, Value
 from ..types.dtypes import IEEE_FLOATS, INTEGER_RANGES, DType
 from .base.axes import broadcasts_into, either_order
 from .base.constants import number
+from .base.operator import has_trait
+from .base.traits import Trait
 
 CLAMPS = ("Relu", "Clip", "Min", "Max")
+_DEPTH = 8
 
 
 class Clamp(NamedTuple):
@@ -83,3 +86,20 @@ def clamp_of(op: Op) -> Clamp | None:
     if low is None or high is None or math.isnan(low) or math.isnan(high):
         return None
     return Clamp(x, min(low, high), high)
+
+
+def bounds_of(value: Value, depth: int = _DEPTH) -> tuple[float, float]:
+    """Bounds on the elements that are not NaN."""
+    op, tensor, dtype = value.producer, value.tensor, value.dtype
+    least, most = (0, 1) if dtype == DType.BOOL else INTEGER_RANGES.get(dtype, (-math.inf, math.inf))
+    if tensor is not None and tensor.readable and tensor.size and dtype != DType.STRING:
+        low, high = float(tensor.array().min()), float(tensor.array().max())
+        return (least, most) if math.isnan(low) else (low, high)
+    if op is None or not depth:
+        return least, most
+    if has_trait(op, Trait.LOCATES):
+        return 0, most
+    if (clamp := clamp_of(op)) is not None:
+        low, high = bounds_of(clamp.x, depth - 1)
+        return clamp.of(low), clamp.of(high)
+    return bounds_of(op.operands[0], depth - 1) if has_trait(op, Trait.SELECTS) else (least, most)
