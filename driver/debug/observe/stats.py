@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import textwrap
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...ir.errors import printable
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...passes.observer import Candidate, Observer, Rewrite
-from ...tables import change, table
+from ...tables import change, plural, table
 from .attempts import Attempts
 
 _REFUSALS_SHOWN = 20
-_WIDTH = 110
 
 
 class Stats(Observer):
@@ -33,7 +30,7 @@ class Stats(Observer):
         self._ops, self._rewrites, self._since = ops, 0, 0.0
 
     def planned(self, candidates: Sequence[Candidate]) -> None:
-        self._attempts = {each.rule: Attempts(each) for each in candidates}
+        self._attempts = {candidate.rule: Attempts(candidate) for candidate in candidates}
 
     def started(self, module: Module) -> None:
         self._reset(len(module.walk()))
@@ -78,36 +75,26 @@ class Stats(Observer):
             for (rule, op), reason in self._refusals.items()
             if op.region is not None
         ]
-        passes = [dict(each) for each in self._passes]
-        attempts = {name: each.to_dict() for name, each in self._attempts.items()}
         return {
-            "passes": passes,
+            "passes": [dict(run) for run in self._passes],
             "rules": dict(self._rules.most_common()),
-            "attempts": attempts,
+            "attempts": {name: attempts.to_dict() for name, attempts in self._attempts.items()},
             "refused": refused,
         }
 
-    def _rule_texts(self) -> Iterator[str]:
-        rows, idle = [], dict[str, list[str]]()
-        for name, each in sorted(self._attempts.items(), key=lambda item: -item[1].fired):
-            if each.tried:
-                rows.append((name, each.fired, each.tried, each.why_not))
-            else:
-                idle.setdefault(each.why_not, []).append(name)
-        if rows:
-            yield table("<>><", [("Rule", "Fired", "Tried", "Why not"), *rows])
-        for reason, names in idle.items():
-            yield textwrap.fill(printable(f"Not tried, since {reason}: {', '.join(names)}"), _WIDTH)
+    def _pass_rows(self) -> Iterator[tuple[object, ...]]:
+        for run in self._passes:
+            before, after = run["ops_before"], run["ops_after"]
+            yield run["name"], f"{run['seconds'] * 1000:,.1f}", run["rewrites"], after, change(before, after)
 
     def __str__(self) -> str:
-        passes = [
-            (p["name"], f"{p['seconds'] * 1000:,.1f}", p["rewrites"], after, change(p["ops_before"], after))
-            for p in self._passes
-            for after in [p["ops_after"]]
-        ]
-        parts = [table("<>>>>", [("Pass", "ms", "Rewrites", "Ops", "Change"), *passes])]
-        parts += self._rule_texts()
-        if refused := [tuple(each.values()) for each in self.to_dict()["refused"]]:
+        parts = [table("<>>>>", [("Pass", "ms", "Rewrites", "Ops", "Change"), *self._pass_rows()])]
+        attempts = {name: self._attempts[name] for name, _ in self._rules.most_common()}
+        if fired := [(name, rule.fired, rule.tried, rule.why_not) for name, rule in attempts.items()]:
+            parts.append(table("<>><", [("Rule", "Fired", "Tried", "Why not"), *fired]))
+        if idle := len(self._attempts) - len(fired):
+            parts.append(f"{plural(idle, 'rule')} did not fire; --json lists them with the reasons")
+        if refused := [tuple(refusal.values()) for refusal in self.to_dict()["refused"]]:
             parts.append(table("<<<", [("Refused by", "Op", "Reason"), *refused[:_REFUSALS_SHOWN]]))
             if len(refused) > _REFUSALS_SHOWN:
                 parts[-1] += f"\nand {len(refused) - _REFUSALS_SHOWN:,} more, which --json lists"
