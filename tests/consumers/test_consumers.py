@@ -1,19 +1,18 @@
-"""A default run leaves a model as portable as it was. These need the runtimes; see docs/extending.md."""
+"""A default run leaves a model as portable as it was. These need the runtimes; see docs/developing.md."""
 
 import runpy
 from pathlib import Path
 
 import pytest
-from cases import read_case
+from case_files import CASES, read_case
 from harness import run
 
 import onnxlathe
 from onnxlathe.passes.pipeline import PASSES
 
-HERE = Path(__file__).parent
-_runtimes = runpy.run_path(HERE / "runtimes.py")
+_runtimes = runpy.run_path(Path(__file__).with_name("runtimes.py"))
 RUNTIMES, verdict = _runtimes["RUNTIMES"], _runtimes["verdict"]
-CASES = sorted(HERE.glob("cases/*.onnxtxt"))
+PORTABLE = [path for path in CASES if path.parent.name == "portable"]
 RANK = ["wrong", "refuses", "ok"].index
 
 
@@ -26,12 +25,12 @@ def step_down(runtime, path, **options):
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-@pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", PORTABLE, ids=lambda path: path.stem)
 def test_a_default_run_is_no_step_down(path, runtime):
     assert not step_down(runtime, path)
 
 
-@pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", PORTABLE, ids=lambda path: path.stem)
 def test_what_is_off_by_default_still_has_its_reason(path):
     everything = {"enable": [each.name for each in PASSES], "value_info": "all"}
     assert any(step_down(runtime, path, **everything) for runtime in RUNTIMES)

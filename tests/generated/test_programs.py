@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 
 import onnx
+import pytest
 from generated import reducer
 from generated.generator import generate
 from generated.properties import PROPERTIES, check, check_optimized, reference_results
@@ -86,3 +87,9 @@ def test_a_wrong_rule_is_found_and_reduced():
     reduced = reducer.reduce(failing, [check_optimized])
     assert "Relu" in op_types(reduced.model)
     assert len(reduced.model.graph.node) <= 2
+
+
+@pytest.mark.parametrize("number", [104846, 116379])
+def test_programs_that_misled_the_loader_at_opset_10(number):
+    case = generate(number)
+    assert check(case, reference_results(case))

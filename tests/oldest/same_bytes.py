@@ -20,10 +20,10 @@ PROGRAMS = 60
 def sources():
     """Each model with a name and its options."""
     sys.path += [str(TESTS), str(TESTS / "support")]
-    from cases import read_case
+    from case_files import CASES, read_case
     from generated.generator import generate
 
-    for path in sorted((TESTS / "passes" / "cases").rglob("*.onnxtxt")):
+    for path in CASES:
         model, _, headers = read_case(path)
         yield f"{path.parent.name}-{path.stem}", model, headers.get("options") or {}
     for number in range(PROGRAMS):

@@ -1,8 +1,11 @@
 """Small models that describe something enormous are dealt with at once."""
 
+import numpy as np
 import pytest
 from capped import optimize_capped
-from harness import op_types, parse
+from harness import op_types, parse, run
+
+import onnxlathe
 
 HEAD = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
 
@@ -54,3 +57,15 @@ def test_quick_and_small(name, tmp_path):
     (result,) = optimize_capped([source], tmp_path)
     assert 0 < len(op_types(result)) <= len(op_types(source))
     assert result.ByteSize() <= source.ByteSize() + 4096
+
+
+def test_a_long_chain_of_loops_is_no_cycle_of_rules():
+    """The state of each loop gets its shape only after the one before it is simplified."""
+    step = """s{0} = Shape(v{0}) f{0} = Cast <to = 1> (s{0}) w{0} = Floor(f{0}) t{0} = Cast <to = 7> (w{0})
+        r{0} = Reshape(v{0}, t{0})
+        v{1} = Loop(n, "", r{0}) <body = b (int64 i, bool c, float[] p) => (bool d, float[] q) {{
+            d = Identity(c) q = Relu(p)
+        }}>"""
+    steps = " ".join(step.format(index, index + 1) for index in range(100))
+    result = onnxlathe.optimize(parse(f"g (float[2] v0, int64 n) => (float[?] v100) {{ {steps} }}"))
+    assert run(result, {"v0": np.array([-1, 2], np.float32), "n": np.array(1)})[0].tolist() == [0, 2]

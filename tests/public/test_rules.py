@@ -76,7 +76,8 @@ def test_statistics_say_why_a_rule_did_not_fire():
     assert (found["modern"]["tried"], found["modern"]["why_not"]) == (0, "it needs opset 21")
     assert found["clamp_chain"]["why_not"] == "the model has no op that it applies to"
     idle = {name for name, rule in found.items() if not rule["fired"]}
-    assert f"{len(idle)} rules did not fire" in text and "shy" not in text and "clamp_chain" not in text
+    assert f"{len(idle)} rules did not fire" in text and "too small" in text
+    assert not {"silu", "modern", "clamp_chain"} & set(text.split())
     assert attempts(exact=True)[0]["silu"]["why_not"] == "it is not exact, so exact mode skips it"
     assert attempts(skip="silu")[0]["silu"]["why_not"] == "it was not chosen"
 

@@ -105,3 +105,10 @@ def test_parse_adds_a_header_only_where_there_is_none():
 def test_bad_text_is_an_error_of_one_line():
     with pytest.raises(onnxlathe.ModelError, match=r"\A.*line: 1.*correct the model's text\Z"):
         parse(unary("y = Sin(x"))
+
+
+def test_generated_inputs_follow_a_name_that_is_a_sum():
+    model = """g (float["past + seq"] mask, float[past] a, float[seq] b) => (float[?] y) {
+        c = Concat <axis = 0> (a, b) y = Mul(c, mask)
+    }"""
+    check(model, "Concat Mul")

@@ -74,3 +74,42 @@ def test_a_fault_that_a_fixed_input_reveals():
     result = onnxlathe.optimize(source, input_values={"k": 4}, skip="control-flow")
     feeds = {"x": np.ones((2, 3), "f"), "c": np.array(True)}
     assert (onnxruntime.InferenceSession(result.SerializeToString()).run(None, feeds)[0] == -1).all()
+
+
+def test_no_value_info_shows_that_the_branches_of_an_old_if_differ():
+    model = """g (bool c, float[n, 6, 2] x, int64[3] s, float[2, ?] v) => (float[?, ?, ?] y) {
+        r = Reshape(v, s)
+        y = If(c) <else_branch = e () => (float[] q) { q = Neg(x) },
+                then_branch = t () => (float[] p) <float[1, 1, 6] k = {1, 2, 3, 4, 5, 6}> { p = Mul(r, k) }>
+    }"""
+    feeds = {
+        "c": np.array(True),
+        "x": np.ones((1, 6, 2), "f"),
+        "s": np.array([1, 2, 6]),
+        "v": np.ones((2, 6), "f"),
+    }
+    check(model, opset=8, feeds=[feeds])
+
+
+def test_no_fold_shows_that_the_branches_of_an_old_if_differ():
+    model = """g (bool c, float[2] x) => (float[?] y) {
+        y = If(c) <else_branch = e () => (float[] q) { q = Neg(x) },
+                   then_branch = t () => (float[] p) { s = Shape(x) r = Abs(s) p = Tile(x, r) }>
+    }"""
+    check(model, opset=8)
+
+
+def test_no_declared_output_shows_that_the_branches_of_an_old_if_differ():
+    model = """g (bool c, float[n, 1] x) => (float[?, ?] e, float[?, ?] y) {
+        s = Shape(x) r = Abs(s) e = ConstantOfShape(r)
+        y = If(c) <else_branch = a () => (float[] q) { q = Neg(e) },
+                   then_branch = b () => (float[] p) { p = Concat <axis = 1> (e, e) }>
+    }"""
+    check(model, opset=10)
+
+
+def test_an_einsum_that_stretches_its_first_operand_stays_valid():
+    model = """g (float[1, 4] a, float[9, 4] b) => (float[?] y) {
+        e = Einsum <equation = "ij,ij->i"> (a, b) y = Neg(e)
+    }"""
+    check(model, "Einsum Neg")

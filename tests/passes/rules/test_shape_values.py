@@ -1,5 +1,6 @@
+import numpy as np
 import pytest
-from harness import check, in_branch, typed
+from harness import check, in_branch, run, typed
 from regions import together
 
 from onnxlathe.passes.rules.dead_code import unused_op
@@ -101,3 +102,29 @@ def test_a_shape_value_keeps_its_type_and_rank_beside_a_cheaper_source(body):
 def test_a_kept_shape_value_saves_no_op():
     body = "s = Shape(x) d = Gather(s, i0) y = Unsqueeze(d, [0])"
     check(typed(body), stays="cheapest_shape_source", keep="d")
+
+
+def test_constant_ops_that_stay_are_no_saving_for_a_shape_value():
+    model = """g (float[n] x) => (int64[2] y) {
+        one = Constant <value = int64[1] {1}> ()
+        s = Shape(x)
+        y = Concat <axis = 0> (one, s)
+    }"""
+    check(model, stays="cheapest_shape_source", passes=["dead-code", "shapes"])
+
+
+def test_a_shape_value_with_the_least_integer_needs_no_offset_beyond_int64():
+    model = """g (float[3, m] x) => (int64[2] y)
+        <int64[1] one = {1}, int64[1] two = {2}, int64[1] least = {-9223372036854775807}> {
+        s = Shape(x) m = Slice(s, one, two) d = Sub(m, two)
+        y = Concat <axis = 0> (least, d)
+    }"""
+    assert run(check(model, opset=13), {"x": np.zeros((3, 5), np.float32)})[0].tolist() == [1 - 2**63, 3]
+
+
+def test_a_size_that_is_a_divisor_is_not_tried_at_zero():
+    model = """g (float[m] x, float[2] v) => (float[?] y) <int64[1] two = {2}, int64[1] zero = {0}> {
+        s = Shape(x) r = Mod(two, s) p = Concat <axis = 0> (r, zero) y = Pad(v, p)
+    }"""
+    feeds = [{"x": np.ones(3, np.float32), "v": np.ones(2, np.float32)}]
+    assert run(check(model, feeds=feeds), feeds[0])[0].tolist() == [0, 0, 1, 1]

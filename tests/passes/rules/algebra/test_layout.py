@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from harness import check, in_branch, typed
 from layer_models import model
@@ -48,3 +49,11 @@ def test_reshapes_around_matmul():
 )
 def test_reshapes_that_do_more_than_merge_the_batch(inputs, targets):
     check(model(inputs, AROUND.format(*targets)), stays="reshapes_around_matmul")
+
+
+def test_exact_mode_keeps_transposes_that_decide_the_sign_of_a_zero():
+    text = """g (float[1, 6] row) => (float[?, ?] y) <bool[6, 1] column = {1, 1, 1, 1, 1, 0}> {
+        t = Transpose(row) w = Where(column, row, t) y = Transpose(w) }"""
+    feeds = {"row": np.full((1, 6), -0.0, np.float32)}
+    check(text, stays="transpose_across_elementwise", feeds=feeds, exact=True)
+    check(text, fires="transpose_across_elementwise", feeds=feeds)

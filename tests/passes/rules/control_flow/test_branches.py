@@ -1,7 +1,7 @@
 import harness
 import numpy as np
 import pytest
-from harness import check, fired_on_malformed, untyped
+from harness import check, fired_on_malformed, op_types, parse, untyped
 from regions import branch, graph, with_trips
 
 import onnxlathe
@@ -86,3 +86,24 @@ def test_an_outer_sequence_from_both_branches_becomes_an_output_only_where_ident
     fired = harness.Fired()
     onnxlathe.optimize(source, passes=["same_in_both_branches"], observers=[fired])
     assert ("same_in_both_branches" in fired.rules) == (opset == 14)
+
+
+def _with_branch(branch):
+    """Only folding shows that r is [2, 3]."""
+    return f"""g (float[2, 3] x, bool c) => (float[?] y) <float[2] k = {{1, 1}}, int64[1] a = {{0}}> {{
+        s = Shape(x) f = Cast <to = 1> (s) m = Mul(f, k) t = Cast <to = 7> (m) r = Reshape(x, t)
+        y = If(c) <then_branch = yes () => (float[] p) {{ {branch} }},
+                   else_branch = no () => (float[] q) {{ q = ReduceSum <keepdims = 0> (r, a) }}>
+    }}"""
+
+
+def test_a_branch_that_cannot_run_does_not_keep_the_model_from_loading():
+    feeds = [{"x": np.ones((2, 3), np.float32), "c": np.array(False)}]
+    check(_with_branch("p = Squeeze(r, a)"), "ReduceSum", fires="failing_branch", feeds=feeds)
+    check(_with_branch("p = ReduceMax <keepdims = 0> (r, a)"), stays="failing_branch")
+
+
+def test_a_branch_stays_that_onnxruntime_runs_against_the_specification():
+    branch = """e = Slice(r, a, a, a) w = Transpose(r) j = Concat <axis = 0> (e, w)
+        p = ReduceMax <keepdims = 0> (j, a)"""
+    assert "If" in op_types(onnxlathe.optimize(parse(_with_branch(branch))))

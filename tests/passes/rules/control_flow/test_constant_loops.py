@@ -1,5 +1,5 @@
 import pytest
-from harness import check, fired_on_malformed, op_types, parse
+from harness import check, fired_on_malformed, op_types, parse, run
 from regions import loop, scan
 from templates import template
 
@@ -91,3 +91,12 @@ def test_a_result_past_the_budget_stays():
 
 def test_a_trip_that_fails_stays():
     assert RULE not in fired_on_malformed(parse(counted("g = Gather(k, i) s2 = Add(s, g)")))
+
+
+def test_a_loop_of_constants_whose_body_holds_a_shared_constant():
+    text = """g () => (float[1] y) <int64 n = {2}, float[1] s = {3}> {
+        y = Loop(n, , s) <body = b (int64 i, bool c, float[1] p) => (bool d, float[1] q)
+                          <float two = {2}, float ten = {10}, float five = {5}, float one = {1.5}> {
+            d = Identity(c) m = Pow(p, two) t = Mod<fmod=1>(m, ten) u = Max(t, five) q = Pow(u, one) }>
+    }"""
+    assert run(check(text, ""), {})[0].tolist() == [pytest.approx(27)]

@@ -188,3 +188,11 @@ def test_a_user_kernel_may_decline_and_never_folds_a_random_op(caplog):
     assert folded(one_op("my.ops::Odd", X), kernels=[kernel("my.ops::Odd")(lambda x: None)]) is None
     assert folded(one_op("RandomNormalLike", X), kernels=[kernel("RandomNormalLike")(lambda x: x)]) is None
     assert not caplog.records
+
+
+def test_exact_mode_leaves_a_where_that_picks_a_negative_zero():
+    model = """g () => (float[2] y) <bool[2] c = {1, 1}, float[2] a = {-0.0, 1}, float[2] b = {2, 3}> {
+        y = Where(c, a, b)
+    }"""
+    check(model, "Where", exact=True)
+    check(model.replace("-0.0", "0.0"), "", exact=True)

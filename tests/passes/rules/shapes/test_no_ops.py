@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from harness import MAX, check, fired_on_malformed, typed, untyped
 
@@ -111,3 +112,21 @@ def test_upsample_whose_scales_are_an_attribute():
     body = "a = Upsample<scales = [1.0, 1.0, {}]>(x) y = Neg(a)"
     check(typed(body.format(1.0), opset=7), "Neg", fires="same_size")
     check(typed(body.format(1.1), opset=7), "Upsample Neg", stays="same_size")
+
+
+@pytest.mark.parametrize(
+    "body", ["e = Expand(zero, s) y = Min(e, x)", "e = Expand(yes, s) t = Transpose(x) y = Where(e, x, t)"]
+)
+def test_exact_mode_keeps_an_expand_that_decides_the_sign_of_a_zero(body):
+    text = f"""g (float[n, n] x) => (float[?, ?] y) <float[1] zero = {{0}}, bool[1] yes = {{1}}> {{
+        s = Shape(x) {body} }}"""
+    feeds = {"x": np.full((9, 9), -0.0, np.float32)}
+    check(text, stays="implied_expand", feeds=feeds, exact=True)
+    check(text, fires="implied_expand", feeds=feeds)
+
+
+@pytest.mark.parametrize("kind", ["Div", "Mod"])
+def test_a_divisor_of_zero_stays_expanded_to_nothing(kind):
+    model = f"g (int64[n] x, int64[1] d) => (int64[?] y) {{ s = Shape(x) e = Expand(d, s) y = {kind}(x, e) }}"
+    check(model, stays="implied_expand", feeds=[{"x": np.zeros(0, np.int64), "d": np.array([0])}])
+    check(model.replace("[n]", "[2]"), kind, feeds=[{"x": np.array([7, 8]), "d": np.array([3])}])

@@ -2,10 +2,13 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import onnx
 from harness import parse
+
+CASES = sorted((Path(__file__).parents[1] / "cases").glob("*/*.onnxtxt"))
 
 
 def read_case(path):

@@ -1,17 +1,17 @@
-"""Small models on which a tempting rewrite is wrong (`keep`), and ones that must shrink (`shrink`)."""
+"""The regression cases, each a small model in a file.
 
-from pathlib import Path
+On those in `keep` a tempting rewrite is wrong, and those in `shrink` must get smaller. On those in `portable`
+a rewrite that is off by default would trouble another runtime, so tests/consumers runs them too.
+"""
 
 import harness
 import numpy as np
 import onnx
 import pytest
-from cases import read_case
+from case_files import CASES, read_case
 from onnx.reference import ReferenceEvaluator
 
 import onnxlathe
-
-CASES = sorted(Path(__file__).with_name("cases").rglob("*.onnxtxt"))
 
 
 def _is_refused(model, options):
