@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ...graph.attributes import Attribute, Kind
 from ...graph.coercion import make_attributes
 from ...graph.module import Function, Module, calls_among
@@ -59,6 +61,12 @@ class Editor(RawBuilder):
     def update(self, **attributes: Any) -> None:
         """Set attributes. None removes one."""
         self._op.attributes = make_attributes(self._op.attributes | attributes)
+
+    def pin(self, old_defaults: dict[str, object]) -> Steps:
+        """Write out the defaults that a later opset changed."""
+        missing = {name: value for name, value in old_defaults.items() if self.literal(name) is None}
+        yield
+        self.update(**missing)
 
     def put(self, position: int, value: Value) -> None:
         """Set one operand, omitting those in between."""
@@ -123,6 +131,15 @@ class Earlier:
     def update(self, **attributes: Any) -> None:
         """Set attributes. None removes one."""
         self.attributes = make_attributes(self.attributes | attributes)
+
+    def unpin(self, old_defaults: dict[str, object]) -> None:
+        """Remove these attributes, which must state what the earlier opset takes for granted."""
+        for name, old in old_defaults.items():
+            given = self.literal(name)
+            are_numbers = isinstance(given, float) and isinstance(old, float)
+            same = np.float32(given) == np.float32(str(old)) if are_numbers else given == old
+            require(same, f"with this {name}")
+        self.update(**dict.fromkeys(old_defaults))
 
     def take(self, position: int) -> Value:
         """Remove the operands from a position on, and return the first of them."""

@@ -78,6 +78,13 @@ def moved(value: Value, shape: Sequence[Dim] | None, contents: Sequence[Dim] | N
     return Facts(like(value, shape), None if contents is None else tuple(contents), fill)
 
 
+def known_shape(value: Value) -> Shape:
+    """Raises ValueError if the rank is unknown."""
+    if value.shape is None:
+        raise ValueError("the rank is unknown")
+    return value.shape
+
+
 def unknowns(count: int | None) -> Shape | None:
     return None if count is None else tuple(unknown() for _ in range(count))
 

@@ -51,6 +51,13 @@ class Operator:
         axis: int = self.op.attr("axis", self.default_axis)
         return axis
 
+    def positive_attr(self, name: str) -> int:
+        """An attribute that counts something. Raises ValueError if it is not a positive int."""
+        number = self.op.attr(name)
+        if not isinstance(number, int) or number < 1:
+            raise ValueError(f"{name} is not a positive int")
+        return number
+
     @property
     def is_deterministic(self) -> bool:
         """Whether equal operands give equal results, regions aside. That is not assumed of a vendor op."""
@@ -80,6 +87,13 @@ class Operator:
     def multiply_adds(self) -> Dim | None:
         """For one run, or None if that is not known. A missing fact may raise ValueError or IndexError."""
         return None if is_opaque(self.op) or self.op.domain not in ("", "ai.onnx.ml") else 0
+
+
+class Uncounted(Operator):
+    """An operator whose multiply-adds are not known. For most, they depend on the algorithm."""
+
+    def multiply_adds(self) -> Dim | None:
+        return None
 
 
 class Definition(NamedTuple):
