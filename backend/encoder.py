@@ -79,7 +79,9 @@ class Encoder:
         inputs = region.params
         if self._module.ir_version < 4:
             present = {*inputs, *stored}
-            inputs = list(dict.fromkeys([*(v for v in region.listed if v in present), *inputs, *stored]))
+            inputs = list(
+                dict.fromkeys([*(value for value in region.listed if value in present), *inputs, *stored])
+            )
         for value in inputs:
             declared = value.declared or Declaration(value.type)
             message.add(bytes_field(fields.Graph.INPUT, self._types.value_info(names.of[value], declared)))
@@ -181,7 +183,7 @@ class Encoder:
             _operator(op.op_type, domain, op.overload),
             op.extra,
         )
-        if op.attributes and any(each.kind in STRUCTURED_KINDS for each in op.attributes.values()):
+        if op.attributes and any(attribute.kind in STRUCTURED_KINDS for attribute in op.attributes.values()):
             message = Message(*parts)
             for name, attribute in op.attributes.items():
                 message.nest(fields.Node.ATTRIBUTE, self._attribute(name, attribute))

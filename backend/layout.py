@@ -65,7 +65,11 @@ def read_at_load(module: Module) -> set[Tensor]:
     tensors = sizing_tensors(module)
     for op in module.walk():
         if op.attributes and op.kind != "Constant":
-            held = (each for each in op.attributes.values() if each.kind in (Kind.TENSOR, Kind.TENSORS))
+            held = (
+                attribute
+                for attribute in op.attributes.values()
+                if attribute.kind in (Kind.TENSOR, Kind.TENSORS)
+            )
             tensors.update(item for attribute in held for item in attribute.items if not _was_external(item))
     return tensors
 

@@ -38,6 +38,10 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
+def abridged(words: Sequence[str], most: int) -> str:
+    return ", ".join([*words[:most], "..."] if len(words) > most else words)
+
+
 def size_text(nbytes: int) -> str:
     for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if nbytes >> shift:

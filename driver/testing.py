@@ -5,18 +5,18 @@ docs/testing.md is the manual. A failure is an AssertionError, so any test runne
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
 import attrs
-import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto
 
 from .api import optimize
-from .debug.runtime.runner import onnxruntime, shapes_text
+from .debug.compare.agreement import Tolerance
+from .debug.inputs.small import TRIALS, make_feeds
+from .debug.runtime.runner import on_inputs, onnxruntime, session
 from .frontend.loader import lower
 from .ir.errors import ModelError, OptionError
 from .ir.graph.module import Module
@@ -32,7 +32,13 @@ __all__ = ["assert_equivalent", "check", "op_types", "parse"]
 Feeds: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 P = ParamSpec("P")
-_SIZES = (2, 3, 1, 0)
+# Unlike those of `--check`, these do not grow with an output's magnitude. All other types must be equal.
+_TOLERANCES = {
+    "float16": Tolerance(1e-2, 1e-3),
+    "float32": Tolerance(1e-4, 1e-5),
+    "float64": Tolerance(1e-4, 1e-5),
+}
+_EQUAL, _EXACT = Tolerance(0.0, 0.0), Tolerance(0.0, 0.0, signed_zeros=True)
 _MAX_KEPT = 6
 
 
@@ -126,9 +132,8 @@ def assert_equivalent(
     """
     before, after = _loaded(source, "source"), _loaded(result, "result")
     given = [feeds] if isinstance(feeds, Mapping) else feeds
-    for trial, inputs in enumerate(given or [make_feeds(source, trial) for trial in range(1 + len(_SIZES))]):
-        shapes = shapes_text({name: getattr(data, "shape", ()) for name, data in inputs.items()})
-        where = f" on {shapes}" if shapes else ""
+    for trial, inputs in enumerate(given or [make_feeds(source, trial) for trial in range(TRIALS)]):
+        where = on_inputs(inputs, " on")
         try:
             want = before.run(None, inputs)
         except Exception as failure:  # onnxruntime's errors share no base class
@@ -151,25 +156,13 @@ def assert_equivalent(
 
 def assert_same(want: Any, got: Any, exact: bool = False) -> None:
     """Compare two outputs of onnxruntime, or two lists of them."""
-    if isinstance(want, list):
-        _require(len(got) == len(want), f"it has {len(got)} items, not {len(want)}")
+    if isinstance(want, list) and isinstance(got, list) and len(got) == len(want):
         for a, b in zip(want, got, strict=True):
             assert_same(a, b, exact)
         return
-    if not isinstance(want, np.ndarray):
-        _require(want == got, f"it is {got!r}, not {want!r}")
-        return
-    is_alike = (got.dtype, got.shape) == (want.dtype, want.shape)
-    _require(is_alike, f"it is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}")
-    if want.dtype.kind != "f":
-        np.testing.assert_array_equal(got, want)
-    elif exact:
-        np.testing.assert_array_equal(got, want)
-        numbers = ~np.isnan(want)
-        _require(got[numbers].tobytes() == want[numbers].tobytes(), "a zero has the opposite sign")
-    else:
-        rtol, atol = (1e-2, 1e-3) if want.dtype == np.float16 else (1e-4, 1e-5)
-        np.testing.assert_allclose(got, want, rtol, atol)
+    tolerance = _EXACT if exact else _TOLERANCES.get(str(getattr(want, "dtype", None)), _EQUAL)
+    fault, _ = tolerance.differ(want, got)
+    _require(not fault, f"it {fault}")
 
 
 class Fired(Observer):
@@ -197,48 +190,6 @@ def nodes(body: GraphProto | onnx.FunctionProto) -> Iterator[NodeProto]:
                 yield from nodes(graph)
 
 
-def session(model: ModelProto | str | os.PathLike[str]) -> Any:
-    """The model in onnxruntime, with the runtime's own optimizer off."""
-    runtime = onnxruntime()
-    options = runtime.SessionOptions()
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    options.intra_op_num_threads = 1
-    source = model.SerializeToString() if isinstance(model, ModelProto) else os.fspath(model)
-    return runtime.InferenceSession(source, options)
-
-
-def make_feeds(model: ModelProto, trial: int) -> dict[str, Any]:
-    """Random inputs. Over five trials each dynamic dimension takes 0, 1, 2 and 3, and booleans alternate."""
-    random, feeds = np.random.default_rng(trial), {}
-    sizes: dict[object, int] = {}
-    names = {dim.dim_param for info in model.graph.input for dim in info.type.tensor_type.shape.dim} - {""}
-    defaults = {tensor.name for tensor in model.graph.initializer}
-
-    def size(dim: onnx.TensorShapeProto.Dimension) -> int:
-        if dim.HasField("dim_value") and dim.dim_value >= 0:
-            return dim.dim_value
-        terms = [term.strip() for term in dim.dim_param.split("+")]
-        return sum(map(drawn, terms)) if names.issuperset(terms) else drawn(dim.dim_param or object())
-
-    def drawn(name: object) -> int:
-        return sizes.setdefault(name, _SIZES[(trial - len(sizes)) % len(_SIZES)] if trial else 2 + len(sizes))
-
-    for info in (info for info in model.graph.input if info.name not in defaults):
-        tensor = info.type.tensor_type
-        if not tensor.elem_type:
-            raise OptionError(f"input '{info.name}' is not a tensor, so none is generated; give `feeds`")
-        shape = [size(dim) for dim in tensor.shape.dim]
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-        data: Any
-        if dtype.kind == "b":
-            data = random.random(shape) < 0.5 if shape else trial % 2
-        else:
-            data = random.integers(0, 4, shape) if dtype.kind in "iu" else random.standard_normal(shape)
-        feeds[info.name] = np.array(data, dtype)
-    return feeds
-
-
 def _require(holds: bool, message: str) -> None:
     """Not an `assert`, which `python -O` would drop."""
     if not holds:
@@ -247,7 +198,7 @@ def _require(holds: bool, message: str) -> None:
 
 def _rules(words: str | None, options: Options) -> list[str]:
     """The rules of these names. A misspelled one would never fire, and so would always stay."""
-    known = {plain(rule.name): rule.name for each in available(options) for rule in each.rules}
+    known = {plain(rule.name): rule.name for pass_ in available(options) for rule in pass_.rules}
     for name in (words or "").split():
         if plain(name) not in known:
             raise OptionError(f"'{name}' is not a rule; name a built-in one, or one that is in `rules`")

@@ -70,6 +70,10 @@ def load(path: str | os.PathLike[str], *, external_data: bool = True) -> Module:
         raise ModelError(f"{name}: {failure.strerror}; check the path and its permissions") from None
 
 
+def read(model: str | os.PathLike[str] | ModelProto) -> Module:
+    return load(model) if isinstance(model, str | os.PathLike) else lower(model)
+
+
 def _load(path: str, data_files: DataFiles | None) -> Module:
     file = SourceFile(os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)))
     if not stat.S_ISREG(file.status.st_mode):
@@ -84,7 +88,7 @@ def _load(path: str, data_files: DataFiles | None) -> Module:
         size, module = file.size, _lower_binary(file, data_files)
     data = list(data_files.files.values()) if data_files else []
     module.path, module.files = file.path, [file, *data]
-    module.source_size = size + sum({each.path: each.size for each in data}.values())
+    module.source_size = size + sum({part.path: part.size for part in data}.values())
     return module
 
 

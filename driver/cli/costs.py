@@ -14,7 +14,7 @@ from ..ir.graph.op import Op, full_name
 from ..ir.graph.region import input_symbols
 from ..ir.graph.value import Value
 from ..passes.observer import Observer
-from ..tables import plural, ranked, size_text, table
+from ..tables import abridged, plural, ranked, size_text, table
 
 _COSTLIEST = 5
 # Symbolic costs are ranked as if every symbol were this large.
@@ -103,15 +103,15 @@ def figure_text(figure: int | str) -> str:
 
 def costliest_table(facts: dict[str, Any]) -> str:
     rows = []
-    for each in facts["costliest"]:
-        count, share = each["multiply_adds"], each["share"]
+    for entry in facts["costliest"]:
+        count, share = entry["multiply_adds"], entry["share"]
         percent = "" if share is None else f"{share:.1%}"
-        rows.append((each["op"], figure_text(count) if is_readable(count) else "", percent))
+        rows.append((entry["op"], figure_text(count) if is_readable(count) else "", percent))
     return table("<>>", rows)
 
 
 def costliest_title(facts: dict[str, Any]) -> str:
-    is_symbolic = any(isinstance(each["multiply_adds"], str) for each in facts["costliest"])
+    is_symbolic = any(isinstance(entry["multiply_adds"], str) for entry in facts["costliest"])
     return "Most multiply-adds" + f" (ranked with every symbol at {_RANKING_SIZE})" * is_symbolic
 
 
@@ -126,7 +126,7 @@ def total_lines(facts: dict[str, Any], dynamic: bool) -> list[str]:
         if key == "bytes" and is_readable(figure):
             text = size_text(figure) if isinstance(figure, int) else f"{text} bytes"
         if missing:
-            names = ", ".join([*missing][:_OPERATORS_NAMED]) + ", ..." * (len(missing) > _OPERATORS_NAMED)
+            names = abridged(list(missing), _OPERATORS_NAMED)
             known = f"at least {text}, without" if figure and is_readable(figure) else "unknown for"
             text = f"{known} {plural(sum(missing.values()), 'op')} ({names})"
         hint = dynamic and key != "bytes" and (bool(missing) or not is_readable(figure))

@@ -7,26 +7,18 @@ import numbers
 import os
 from argparse import ArgumentTypeError
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from ..cli import values
-from ..frontend.loader import load, lower
 from ..ir.dims.expressions import Dim, symbols
 from ..ir.errors import OptionError
 from ..ir.graph.module import Module
 from ..ir.graph.region import required_inputs
 
-if TYPE_CHECKING:
-    from onnx import ModelProto
-
 Path: TypeAlias = "str | os.PathLike[str]"
 Shapes: TypeAlias = dict[str, Any]
 
 NEEDS_INFERENCE = "every rewrite depends on inferred shapes, so leave it out"
-
-
-def read(model: Path | ModelProto) -> Module:
-    return load(model) if isinstance(model, str | os.PathLike) else lower(model)
 
 
 def refuse(argument: str, is_asked: object, remedy: str) -> None:

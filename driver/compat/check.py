@@ -69,7 +69,7 @@ class Check:
 
 
 def _mapped(change: Callable[[Any], Any], feeds: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: change(each) if isinstance(each, np.ndarray) else each for name, each in feeds.items()}
+    return {name: change(data) if isinstance(data, np.ndarray) else data for name, data in feeds.items()}
 
 
 def _redrawn(feeds: Mapping[str, Any], seed: int) -> dict[str, Any]:

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..api import optimize
+from ..frontend.loader import read
 from ..ir.errors import OptionError
 from ..ir.graph.module import Module
 from ..ir.graph.op import NEWEST_OPSET
-from .arguments import NEEDS_INFERENCE, Path, read, refuse, refuse_unknown, shapes, size, words
+from .arguments import NEEDS_INFERENCE, Path, refuse, refuse_unknown, shapes, size, words
 from .check import FILLS, Check
 from .results import as_proto, write
 from .skips import ONNXSIM, skipped

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..api import optimize
+from ..frontend.loader import read
 from ..ir.errors import OptionError
 from ..ir.graph.module import Module
 from ..ir.types.dtypes import DType
 from ..ir.wire.codec import MAX_MESSAGE
-from .arguments import NEEDS_INFERENCE, Path, read, refuse, refuse_unknown, shapes, size, words
+from .arguments import NEEDS_INFERENCE, Path, refuse, refuse_unknown, shapes, size, words
 from .check import Check
 from .results import as_proto, write
 from .skips import ONNXSLIM_PATTERNS, ONNXSLIM_STAGES, skipped

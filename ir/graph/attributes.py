@@ -79,7 +79,12 @@ class Attribute:
 
 
 def regions_in(attributes: Mapping[str, Attribute]) -> tuple[Region, ...]:
-    return tuple(item for each in attributes.values() if each.kind in REGION_KINDS for item in each.items)
+    return tuple(
+        item
+        for attribute in attributes.values()
+        if attribute.kind in REGION_KINDS
+        for item in attribute.items
+    )
 
 
 def map_regions(attribute: Attribute, change: Callable[[Region], Region]) -> Attribute:
@@ -92,8 +97,8 @@ def map_regions(attribute: Attribute, change: Callable[[Region], Region]) -> Att
 
 def named_regions(attributes: Mapping[str, Attribute]) -> list[tuple[str, Region]]:
     """Each region with the name of the attribute that holds it."""
-    held = {name: each for name, each in attributes.items() if each.kind in REGION_KINDS}
-    return [(name, region) for name, each in held.items() for region in each.items]
+    held = {name: attribute for name, attribute in attributes.items() if attribute.kind in REGION_KINDS}
+    return [(name, region) for name, attribute in held.items() for region in attribute.items]
 
 
 REDUCTIONS = tuple(

@@ -25,9 +25,13 @@ def clone(build: Builder, op: Op, operands: Sequence[Any] | Mapping[Value, Value
         )
     values = dict(operands) if isinstance(operands, Mapping) else {}
     check_values([*values, *values.values()])
-    inputs = [values.get(each, each) for each in op.operands]
+    inputs = [values.get(operand, operand) for operand in op.operands]
     if operands is not None:
-        given = inputs if isinstance(operands, Mapping) else [ABSENT if v is None else v for v in operands]
+        given = (
+            inputs
+            if isinstance(operands, Mapping)
+            else [ABSENT if operand is None else operand for operand in operands]
+        )
         results = [Value() for _ in op.results]
         inputs = build._operands(Draft(op.kind, op.op_type, version, given, results, op.attributes), None)
     copy = Cloner(dict(values), prefix=None).op(op, build._anchor)
@@ -36,12 +40,12 @@ def clone(build: Builder, op: Op, operands: Sequence[Any] | Mapping[Value, Value
     doubts = [max(doubt_between(old, new), Doubt.SHAPE) for old, new in pairs if old is not new]
     doubt = max(doubts, default=Doubt.CONTENTS) if len(inputs) == len(op.operands) else Doubt.TYPE
     inner = ops_inside(copy)
-    for each in [copy, *inner]:
-        build._opsets.setdefault(each.domain, each.version)
+    for made in [copy, *inner]:
+        build._opsets.setdefault(made.domain, made.version)
     if not is_opaque(copy) and not copy.domain:
         for result in copy.results:
             result.declared = None
-    regions = [each for region in copy.regions for each in region.regions()]
+    regions = [nested for region in copy.regions for nested in region.regions()]
     if build._in_rule and doubt is Doubt.TYPE:  # the rule's builder infers the op at once
         for region in regions:
             region.ports = [Port() for _ in region.ports]
@@ -52,5 +56,5 @@ def clone(build: Builder, op: Op, operands: Sequence[Any] | Mapping[Value, Value
     if not build._in_rule:
         outdate_results(copy, doubt)
         readers = [copy, *inner, *(region.terminator for region in regions)]
-        outdate_uses([(each, at) for each in readers for at in range(len(each.operands))], doubt)
+        outdate_uses([(reader, at) for reader in readers for at in range(len(reader.operands))], doubt)
     return copy

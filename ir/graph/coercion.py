@@ -112,13 +112,13 @@ def operand_type(schema: Schema | None, operands: Sequence[Any], index: int) -> 
     if only := schema.only_type(formal.variable):
         return only
     partners = schema.sharing(formal.variable, operands)
-    if values := [each for each in partners if isinstance(each, Value)]:
+    if values := [partner for partner in partners if isinstance(partner, Value)]:
         return next(filter(None, map(element_type, values)), values[0])
     # Nothing binds the type, so the data decides as far as the operator allows.
     partners.sort(key=lambda each: not isinstance(each, np.ndarray | np.generic | Tensor))
-    own = [tensor_of(each, DType.UNDEFINED).dtype for each in partners]
+    own = [tensor_of(partner, DType.UNDEFINED).dtype for partner in partners]
     if not isinstance(partners[0], np.ndarray | np.generic | Tensor) and DType.FLOAT in own:
         own.insert(0, DType.FLOAT)
     return next(
-        (each for each in (*own, DType.FLOAT, DType.INT64) if schema.allows(formal.variable, each)), own[0]
+        (dtype for dtype in (*own, DType.FLOAT, DType.INT64) if schema.allows(formal.variable, dtype)), own[0]
     )

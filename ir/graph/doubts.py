@@ -233,7 +233,9 @@ class Draft(NamedTuple):
 def typed(op: Checked) -> Draft:
     """The op with operands that stand in for those whose element type has to be worked out."""
     operands = [
-        Value(type=TensorType(element_type(each))) if each.type is None and each is not ABSENT else each
-        for each in op.operands
+        Value(type=TensorType(element_type(operand)))
+        if operand.type is None and operand is not ABSENT
+        else operand
+        for operand in op.operands
     ]
     return Draft(op.kind, op.op_type, op.version, operands, op.results, op.attributes)

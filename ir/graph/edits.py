@@ -284,13 +284,13 @@ def set_attr(op: Op, name: str, value: Any) -> None:
     if schema and not removes and (fault := attribute_fault(schema, name, attributes.get(name))):
         raise OptionError(f"{op.label} at opset {op.version} {fault}")
     regions = regions_in(attributes)
-    check_regions([each for each in regions if each not in op.regions], region, held=regions)
+    check_regions([held for held in regions if held not in op.regions], region, held=regions)
     watch(op)
-    dropped = [each for each in op.regions if each not in regions and each.owner is op]
+    dropped = [held for held in op.regions if held not in regions and held.owner is op]
     op.attributes = attributes
     op.hold(regions)
-    for each in dropped:
-        each.raw_erase()
+    for held in dropped:
+        held.raw_erase()
     edits_of(region).retyped[op] = None
     outdate_results(op, Doubt.CONTENTS if op.domain else Doubt.TYPE)
 

@@ -17,7 +17,7 @@ class Holder(Protocol):
 
 
 def _payload(message: bytes, field: int) -> bytes:
-    return {each.number: each.payload for each in codec.split(message)}.get(field, b"")
+    return {found.number: found.payload for found in codec.split(message)}.get(field, b"")
 
 
 def _text(message: bytes, field: int) -> str:

@@ -153,8 +153,8 @@ class Function(Part):
         """What a call must give for an attribute, as its default or its readers tell."""
         if name in self.defaults:
             return self.defaults[name].kind
-        read = (each for op in self.body.walk() for each in op.attributes.values())
-        return next((each.kind for each in read if each.reference == name), None)
+        read = (attribute for op in self.body.walk() for attribute in op.attributes.values())
+        return next((attribute.kind for attribute in read if attribute.reference == name), None)
 
 
 @attrs.define(eq=False, repr=False)
@@ -311,8 +311,13 @@ def calls_among(ops: Iterable[Op], module: Module) -> dict[Function, list[Op]]:
 def stored_tensors(module: Module) -> Iterator[Tensor]:
     """The dense tensors in initializers and attributes."""
     for region in module.regions():
-        held = [each for op in region.ops for each in op.attributes.values() if each.kind in STRUCTURED_KINDS]
-        items = [*region.initializers.values(), *(item for each in held for item in each.items)]
+        held = [
+            attribute
+            for op in region.ops
+            for attribute in op.attributes.values()
+            if attribute.kind in STRUCTURED_KINDS
+        ]
+        items = [*region.initializers.values(), *(item for attribute in held for item in attribute.items)]
         yield from (item for item in items if isinstance(item, Tensor))
 
 

@@ -124,7 +124,7 @@ class Op(Part):
     @property
     def own_regions(self) -> list[Region]:
         """The regions that are erased with the op: not those that it gave away, or would give back."""
-        return [each for each in self.regions if each.owner is self and each.live_lender is None]
+        return [region for region in self.regions if region.owner is self and region.live_lender is None]
 
     @property
     def attrs(self) -> MutableMapping[str, Any]:

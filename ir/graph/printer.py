@@ -194,9 +194,9 @@ class Printer:
 
     def _region(self, head: str, region: Region, indent: str, lines: list[Line]) -> None:
         params = [
-            self._definition(p)
-            + (f" = {self.tensor(region.initializers[p])}" if p in region.initializers else "")
-            for p in region.params
+            self._definition(param)
+            + (f" = {self.tensor(region.initializers[param])}" if param in region.initializers else "")
+            for param in region.params
         ]
         captured = self._captured(region)
         clause = f" captures({', '.join(captured)})" if captured else ""
@@ -223,7 +223,7 @@ class Printer:
         interface = [param.name for param in required_inputs(graph)]
         interface += [port.name for port in graph.ports]
         self._aliases.update((name, name) for name in interface if name)
-        opsets = ", ".join(f"{_word(d) if d else 'opset'} {v}" for d, v in module.opsets.items())
+        opsets = ", ".join(f"{_word(d) if d else 'opset'} {version}" for d, version in module.opsets.items())
         lines = [Line(module, f"# IR {module.ir_version}, {opsets}")]
         self._region(f"graph {_word(module.graph.name or 'main')}", module.graph, "", lines)
         for (domain, name, overload), function in module.functions.items():

@@ -110,7 +110,9 @@ class Schema(NamedTuple):
         formals = (self.operands.formal(index) for index in range(len(operands)))
         pairs = zip(formals, operands, strict=True)
         return [
-            each for formal, each in pairs if formal and formal.variable == variable and each is not ABSENT
+            operand
+            for formal, operand in pairs
+            if formal and formal.variable == variable and operand is not ABSENT
         ]
 
 
@@ -155,7 +157,7 @@ def schema_of(kind: str, opset: int) -> Schema | None:
 def _suggestion(word: str, known: Iterable[str]) -> str:
     import difflib
 
-    spellings = {each.lower(): each for each in known}
+    spellings = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower(), spellings, n=1)
     return f" (did you mean '{spellings[close[0]]}'?)" if close else ""
 
@@ -212,7 +214,7 @@ def choice_fault(op: Checked) -> str | None:
 def unknown_keyword(kind: str, opset: int, name: str) -> str | None:
     """Why a builder takes no such keyword for an operator. Some operands are keywords too."""
     schema = schema_of(kind, opset)
-    moved = [each for (owner, each), (since, _) in MOVED.items() if owner == kind and since <= opset]
+    moved = [keyword for (owner, keyword), (since, _) in MOVED.items() if owner == kind and since <= opset]
     if schema is None or name in schema.attributes or name in moved:
         return None
     known = [*schema.attributes, *moved]

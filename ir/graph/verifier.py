@@ -69,7 +69,7 @@ def _interface_fault(op: Op) -> str | None:
         if len(region.outputs) != outputs:
             return f"{region.label} returns {len(region.outputs)} value(s) and must return {outputs}"
         if (
-            len([each for each in region.params if each not in region.initializers]) > params
+            len([param for param in region.params if param not in region.initializers]) > params
             or len(region.params) < params
         ):
             return f"{region.label} takes {len(region.params)} value(s) and must take {params}"
@@ -121,7 +121,7 @@ class _Checker:
 
     def region(self, region: Region) -> None:
         params = set(region.params)
-        for value in [*region.params, *(v for v in region.initializers if v not in params)]:
+        for value in [*region.params, *(stored for stored in region.initializers if stored not in params)]:
             self.define(value, region, None)
         for op in region.ops:
             ordered = op.prev.order < op.order or op.prev.is_terminator

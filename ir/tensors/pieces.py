@@ -46,7 +46,9 @@ def remapped(maps: Mapping[int, Callable[[Array], Array]]) -> Piece:
     """Position p on an axis of the result is position `maps[axis](p)` of the first source."""
 
     def piece(window: Window, source: Source, *_: Source) -> Array:
-        return source.window(tuple(maps[k](each) if k in maps else each for k, each in enumerate(window)))
+        return source.window(
+            tuple(maps[k](positions) if k in maps else positions for k, positions in enumerate(window))
+        )
 
     return piece
 
@@ -121,6 +123,7 @@ def _cover(flat: Array, shape: tuple[int, ...]) -> tuple[Window, slice | Array]:
         rows, skipped = np.arange(run.start // row, -(-run.stop // row)), run.start % row
         return (rows, *windows.whole(shape[1:])), slice(skipped, skipped + len(flat))
     needed, places = zip(
-        *(np.unique(each, return_inverse=True) for each in np.unravel_index(flat, shape)), strict=True
+        *(np.unique(positions, return_inverse=True) for positions in np.unravel_index(flat, shape)),
+        strict=True,
     )
     return needed, np.asarray(np.ravel_multi_index(places, windows.shape_of(needed)))

@@ -35,7 +35,9 @@ def whole(shape: Sequence[int]) -> Window:
 def broadcast(window: Window, shape: Sequence[int]) -> Window:
     """The window of an operand of this shape that broadcasts to a window of the result."""
     trailing = window[len(window) - len(shape) :]
-    return tuple(np.arange(1) if size == 1 else each for each, size in zip(trailing, shape, strict=True))
+    return tuple(
+        np.arange(1) if size == 1 else positions for positions, size in zip(trailing, shape, strict=True)
+    )
 
 
 def offsets(window: Window, strides: Sequence[int]) -> Array:
@@ -61,10 +63,10 @@ def as_slice(positions: Array) -> slice | Array:
 
 def select(array: Array, window: Sequence[slice | Array]) -> Array:
     """A window of an array, at a cost that follows the window's size."""
-    index = [each if isinstance(each, slice) else as_slice(each) for each in window]
-    cuts: list[Any] = [each if isinstance(each, slice) else slice(None) for each in index]
+    index = [positions if isinstance(positions, slice) else as_slice(positions) for positions in window]
+    cuts: list[Any] = [positions if isinstance(positions, slice) else slice(None) for positions in index]
     view: Array = array[(*cuts, ...)]
-    scattered = {axis: each for axis, each in enumerate(index) if not isinstance(each, slice)}
+    scattered = {axis: positions for axis, positions in enumerate(index) if not isinstance(positions, slice)}
     if not scattered:
         return view
     first, last = min(scattered), max(scattered)

@@ -133,7 +133,9 @@ def _specialize(guest: Module, arguments: Mapping[str, Value | Tensor]) -> None:
         for value in region.values():
             value.declared, value.kept = anonymous(value.declared), False
             store(value, "type", static_only(value.type))
-        region.value_info = [(v, v.declared) for op in region.ops for v in op.results if v.declared]
+        region.value_info = [
+            (result, result.declared) for op in region.ops for result in op.results if result.declared
+        ]
     for param in guest.graph.params:
         given = arguments.get(param.name or "")
         if given is not None and given.shape is not None and given.dtype:
@@ -156,7 +158,7 @@ def _separate_functions(host: Module, guest: Module) -> None:
     for (domain, name, _), function in guest.functions.items():
         if (domain, name) in taken:
             names = ((domain, f"{name}_{count}") for count in itertools.count(1))
-            own.add(fresh := next(each for each in names if each not in taken and each not in own))
+            own.add(fresh := next(option for option in names if option not in taken and option not in own))
             store(function, "name", fresh[1])
     guest.functions = {function.key: function for function in guest.functions.values()}
     for op, function in calls:
@@ -207,9 +209,9 @@ def _first_to_differ(owner: Module | Function, domain: str, version: int) -> Op 
 def _set_version(owner: Module | Function, domain: str, version: int) -> None:
     """For a version that is known to change no op."""
     assert isinstance(owner, Module)
-    for each in [owner.opsets, *(function.opsets for function in owner.functions.values())]:
-        if domain in each:
-            dict.__setitem__(each, domain, version)
+    for opsets in [owner.opsets, *(function.opsets for function in owner.functions.values())]:
+        if domain in opsets:
+            dict.__setitem__(opsets, domain, version)
     for op in owner.walk():
         if op.domain == domain:
             op.raw_set_version(version)
@@ -259,7 +261,7 @@ def _names_in(root: Region) -> dict[str, int]:
     if not edits.names:
         for region in root.regions():
             named: list[Value | Op | Port] = [*region.values(), *region.ops, *region.ports]
-            edits.names.update((each.name, 0) for each in named if each.name)
+            edits.names.update((part.name, 0) for part in named if part.name)
     return edits.names
 
 

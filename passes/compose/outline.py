@@ -24,7 +24,7 @@ def outline(module: Module, given: Iterable[Op] | Op, kind: str) -> Op:
     region, anchor = ops[0].region, ops[-1].next
     assert region is not None
     opsets = opsets_of(region)
-    for inner in [each for op in ops for outer in op.regions for each in outer.regions()]:
+    for inner in [nested for op in ops for outer in op.regions for nested in outer.regions()]:
         for value, data in list(inner.initializers.items()):
             if value not in inner.params:  # a function cannot have external weights
                 region.add_initializer(value, data)
@@ -100,7 +100,11 @@ def _move_into_body(ops: list[Op], pinned: set[str]) -> tuple[Region, list[Value
         op.move_before(body.terminator)
     moved = [*body.walk(), *(inner.terminator for inner in body.regions())]
     within, made = set(moved), [result for op in ops for result in op.results]
-    results = [v for v in made if v.kept or v.name in pinned or any(user not in within for user, _ in v.uses)]
+    results = [
+        value
+        for value in made
+        if value.kept or value.name in pinned or any(user not in within for user, _ in value.uses)
+    ]
     results = results or [result for result in ops[-1].results if result.name != ""]
     twins = {value: Value(value.name, value.type, home=body) for value in operands}
     twins |= {value: Value(value.name, value.type, declared=value.declared) for value in results}

@@ -52,7 +52,7 @@ def element_types(graph: Region, given: Mapping[str, object]) -> dict[str, DType
     defaults = {param.name for param in graph.params if param in graph.initializers}
     found = matched(given, [name for name in _names(graph) if name not in defaults])
     _check_names(graph, found, "io_types")
-    return {name: _element_type(each) for name, each in found.items()}
+    return {name: _element_type(type_) for name, type_ in found.items()}
 
 
 def _element_type(given: object) -> DType:

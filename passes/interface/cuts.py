@@ -71,7 +71,9 @@ def cut(module: Module, options: Options, shapes: Mapping[str, Sequence[int | st
     if outputs:
         graph.raw_set_outputs(list(outputs.values()), ports)
     kept = [module.value(name) for name in options.keep]
-    ops, needed = _reached([*graph.outputs, *(v for v in kept if v.region is graph)], inputs.values())
+    ops, needed = _reached(
+        [*graph.outputs, *(value for value in kept if value.region is graph)], inputs.values()
+    )
     params = []
     for name, value in inputs.items():
         param = Value(name, types[name], home=graph, declared=Declaration(types[name]))

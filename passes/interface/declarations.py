@@ -100,7 +100,7 @@ def _correct(region: Region, edits: Edits, sizes: set[Dim]) -> None:
         # No runtime can work out the type that an op of an unknown domain gives.
         results = [result for op in region.ops if op.domain for result in op.results if result not in listed]
         region.value_info += [
-            (each, each.declared) for each in results if each.declared and each.declared.type
+            (result, result.declared) for result in results if result.declared and result.declared.type
         ]
     for index, (port, value) in enumerate(zip(region.ports, region.outputs, strict=True)):
         stack = _stack_type(value) if (region, value) in edits.outputs else None

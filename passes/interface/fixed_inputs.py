@@ -68,7 +68,7 @@ def _by_dims(graph: Region, dims: Mapping[str, int | str]) -> dict[str, Any]:
     names = sorted({name for shape in shapes.values() for dim in shape if (name := symbol_name(dim))})
     sizes: dict[str, int | str] = {}
     for name, size in dims.items():
-        if not any(_whole_word(name).search(each) for each in names):
+        if not any(_whole_word(name).search(known) for known in names):
             remedy = f"give one of {', '.join(names)}" if names else "use --input-shapes or --batch"
             raise OptionError(f"no input has a dimension named '{name}'; {remedy}")
         size = int(size) if isinstance(size, np.integer) or str(size).isdecimal() else size
@@ -90,7 +90,8 @@ def _by_dims(graph: Region, dims: Mapping[str, int | str]) -> dict[str, Any]:
                 )
                 new[param][axis] = name
     old = {
-        p: [dim if isinstance(dim, int) else symbol_name(dim) for dim in shape] for p, shape in shapes.items()
+        param: [dim if isinstance(dim, int) else symbol_name(dim) for dim in shape]
+        for param, shape in shapes.items()
     }
     return {str(param.name): shape for param, shape in new.items() if shape != old[param]}
 
@@ -117,7 +118,7 @@ def _followed(name: str | None, sizes: Mapping[str, int | str]) -> int | str | N
         return None if name is None else sizes[name]
     if not sizes or len(name) > LONGEST_FORMULA or not re.search(r"[-+*/]", name):
         return name
-    words = "|".join(_whole_word(each).pattern for each in sorted(sizes, key=len, reverse=True))
+    words = "|".join(_whole_word(word).pattern for word in sorted(sizes, key=len, reverse=True))
     text = re.sub(words, lambda found: str(sizes[found[0]]), name)
     if not isinstance(number := formula(text), int):
         return text if names_a_size(text) else name
@@ -130,7 +131,7 @@ def fix_inputs(graph: Region, values: Mapping[str, Any]) -> None:
     """Turn inputs into constants."""
     inputs = {param.name: param for param in graph.params}
     for name in values.keys() - inputs.keys():
-        names = ", ".join(f"'{each}'" for each in inputs)
+        names = ", ".join(f"'{known}'" for known in inputs)
         raise OptionError(f"the model has no input '{name}' to give a value; its inputs are {names}")
     tensors = {inputs[name]: _tensor(inputs[name], data) for name, data in values.items()}
     graph.raw_set_params([param for param in graph.params if param not in tensors])

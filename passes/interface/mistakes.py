@@ -49,7 +49,7 @@ def check_edits(module: Module, root: Region, edits: Edits, failures: dict[Op, S
         asks_onnx = (
             is_edited
             or not (op.kind in REGISTRY or op.kind in OPERATORS)
-            or any(v.is_constant and v in edits.values for v in op.operands)
+            or any(operand.is_constant and operand in edits.values for operand in op.operands)
         )
         if fault := fault_of(op, failures, asks_onnx=asks_onnx):
             faults[op] = fault
@@ -86,7 +86,9 @@ def _may_be_ruled_out(op: Op, has_new_inputs: bool) -> bool:
 
 def _before(module: Module, root: Region) -> tuple[dict[Op, Op], dict[Op, ShapeError]]:
     """The ops of a root as they were before the edits, and those among them that failed."""
-    originals = {each: (each.edits and each.edits.original) or original_of(each) for each in module.roots}
+    originals = {
+        region: (region.edits and region.edits.original) or original_of(region) for region in module.roots
+    }
     functions = {
         key: attrs.evolve(function, body=originals[function.body].root)
         for key, function in module.functions.items()

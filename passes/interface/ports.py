@@ -111,7 +111,7 @@ def _set_shapes(graph: Region, shapes: Mapping[str, Sequence[int | str | None]])
     for name, dims in shapes.items():
         param = params.get(name)
         if param is None or not isinstance(param.type, TensorType):
-            names = ", ".join(f"'{each}'" for each in params)
+            names = ", ".join(f"'{known}'" for known in params)
             raise OptionError(f"the model has no tensor input '{name}'; its inputs are {names}")
         old, new = declared_type(param), tensor_type(param.dtype, dims)
         old_shape = old.shape if isinstance(old, TensorType) else None

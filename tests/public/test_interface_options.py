@@ -7,11 +7,12 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from harness import session
 
 import onnxlathe
 import onnxlathe.debug
 from onnxlathe import OptionError, optimize
-from onnxlathe.testing import op_types, parse, session
+from onnxlathe.testing import op_types, parse
 
 DECODER = """g (int64[b,seq] ids, float[b,"{mask}"] mask, float[b,past] kv_0, float[b,past] kv_1)
     => (float[b,total] y) {{ f = Cast<to=1>(ids)

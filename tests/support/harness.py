@@ -7,13 +7,9 @@ import onnx
 import pytest
 
 import onnxlathe
-from onnxlathe.testing import (
-    Fired,
-    check,
-    make_feeds,
-    parse,
-    session,
-)
+from onnxlathe.debug.inputs.small import make_feeds
+from onnxlathe.debug.runtime.runner import session
+from onnxlathe.testing import Fired, check, parse
 from onnxlathe.testing import assert_equivalent as assert_equivalent
 from onnxlathe.testing import assert_same as assert_same
 from onnxlathe.testing import nodes as nodes

@@ -7,7 +7,8 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 import onnxlathe
-from onnxlathe.testing import assert_same, make_feeds, op_types, parse
+from onnxlathe.debug.inputs.small import make_feeds
+from onnxlathe.testing import assert_same, op_types, parse
 
 _NUMPY = {"float": np.float32, "double": np.float64, "float16": np.float16}
 # An output needs a rank, so `y` lists elements and then a shape. No rewrite passes the CumSum.

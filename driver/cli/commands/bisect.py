@@ -76,7 +76,7 @@ def _advice(args: argparse.Namespace, culprit: Culprit) -> list[str]:
     words += [culprit.reproducer, "--passes", culprit.rule]
     words += [_flag(name) for name in ("exact", "float16") if getattr(args, name)]
     for name in ("enable", "plugin", "custom_ops"):
-        words += [word for each in getattr(args, name) or () for word in (_flag(name), each)]
+        words += [word for given in getattr(args, name) or () for word in (_flag(name), given)]
     for name in ("value_info", "size_threshold", "rtol", "atol"):
         if getattr(args, name) is not None:
             words += [_flag(name), str(getattr(args, name))]

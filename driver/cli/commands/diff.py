@@ -88,6 +88,7 @@ def _entries(facts: dict[str, Any]) -> dict[str, str]:
     entries = {"IR version": str(facts["ir_version"])}
     entries |= {f"opset {domain}": str(version) for domain, version in facts["opsets"].items()}
     entries |= {
-        f"input {p['name']}": p["type"] + " with a default" * p["has_default"] for p in facts["inputs"]
+        f"input {port['name']}": port["type"] + " with a default" * port["has_default"]
+        for port in facts["inputs"]
     }
     return entries | {f"output {port['name']}": port["type"] for port in facts["outputs"]}

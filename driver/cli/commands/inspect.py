@@ -33,7 +33,11 @@ def run(args: argparse.Namespace) -> int:
     elif args.json:
         print_json({"input": args.input} | _facts(module))
     else:
-        print(_text(args.input, _facts(module), any(static(p.shape) is None for p in module.graph.params)))
+        print(
+            _text(
+                args.input, _facts(module), any(static(param.shape) is None for param in module.graph.params)
+            )
+        )
     return 0
 
 
@@ -70,26 +74,28 @@ def _nested(region: Region, depth: int, captured: dict[Region, frozenset[Value]]
             yield from _nested(inner, depth + 1, captured)
 
 
+def _region_text(region: dict[str, Any]) -> str:
+    names, indent = region["captures"], "  " * max(region["depth"] - 1, 0)
+    head = f"{indent}{region['owner']} {region['name']}: {plural(region['ops'], 'op')}"
+    rest = f" and {len(names) - _CAPTURES_SHOWN:,} more" * (len(names) > _CAPTURES_SHOWN)
+    return f"{head}, captures {', '.join(names[:_CAPTURES_SHOWN]) or 'nothing'}{rest}"
+
+
 def _text(path: str, facts: dict[str, Any], dynamic: bool) -> str:
     opsets = ", ".join(f"{domain} {version}" for domain, version in facts["opsets"].items())
     dead = f", {facts['dead_ops']:,} of them dead" if facts["dead_ops"] else ""
-    regions = []
-    for each in facts["regions"]:
-        names = each["captures"]
-        rest = f" and {len(names) - _CAPTURES_SHOWN:,} more" * (len(names) > _CAPTURES_SHOWN)
-        head = (
-            f"{'  ' * max(each['depth'] - 1, 0)}{each['owner']} {each['name']}: {plural(each['ops'], 'op')}"
-        )
-        regions.append([f"{head}, captures {', '.join(names[:_CAPTURES_SHOWN]) or 'nothing'}{rest}"])
     ports = {
-        side: [(p["name"] or "", p["type"], "has a default" * p.get("has_default", 0)) for p in facts[side]]
+        side: [
+            (port["name"] or "", port["type"], "has a default" * port.get("has_default", 0))
+            for port in facts[side]
+        ]
         for side in ("inputs", "outputs")
     }
     sections = {
         "Inputs": table("<<<", ports["inputs"]),
         "Outputs": table("<<<", ports["outputs"]),
         f"Operators ({plural(facts['ops'], 'op')}{dead})": table("<>", facts["operators"].items()),
-        "Regions": table("<", regions),
+        "Regions": table("<", [[_region_text(region)] for region in facts["regions"]]),
         costliest_title(facts["cost"]): costliest_table(facts["cost"]),
     }
     peak = size_text(facts["peak_live_bytes"])

@@ -117,7 +117,9 @@ def _hints(module: Module) -> list[str]:
     blocking = any(
         value.dtype in TRACKED_TYPES
         or op.kind == "BatchNormalization"
-        or all(each is ABSENT or each.tensor is not None or each in defaults for each in op.operands)
+        or all(
+            operand is ABSENT or operand.tensor is not None or operand in defaults for operand in op.operands
+        )
         for value in defaults
         for op in value.users
         if not op.is_terminator
@@ -128,15 +130,15 @@ def _hints(module: Module) -> list[str]:
 
 def _list_passes(args: argparse.Namespace) -> int:
     passes: list[dict[str, Any]] = [
-        _entry(each) | {"rules": [_entry(rule) | {"exact": rule.exact} for rule in each.rules]}
-        for each in [*available(Options.of(load_plugins(args.plugin or ()))), Pass(SETTLE, SETTLE_DOC)]
+        _entry(pass_) | {"rules": [_entry(rule) | {"exact": rule.exact} for rule in pass_.rules]}
+        for pass_ in [*available(Options.of(load_plugins(args.plugin or ()))), Pass(SETTLE, SETTLE_DOC)]
     ]
     if args.json:
         print_json({"passes": passes})
         return 0
     rows = []
-    for each in passes:
-        rows += [_row("", each), *(_row("  ", rule) for rule in each["rules"])]
+    for entry in passes:
+        rows += [_row("", entry), *(_row("  ", rule) for rule in entry["rules"])]
     print(table("<<<", rows))
     return 0
 

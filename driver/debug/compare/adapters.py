@@ -20,6 +20,8 @@ from ..runtime.narrow import widened
 from ..runtime.runner import Case, Feeds, RunError, Runner
 from .agreement import Tolerance
 
+# The options that change what a model takes and gives. The source can be given the first kind too.
+INTERFACE = ("inputs", "outputs", "input_shapes", "dims", "input_values")
 ADAPTED = ("batch", "batch_axes", "io_types", "rename")
 _SAMPLES = 3
 # Generated floats are about 1, and would leave an integer input with two or three values.
@@ -27,11 +29,15 @@ _SAMPLES = 3
 _INTEGER_SCALES = (64, 8, 2)
 
 
+def given_among(options: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: options[name] for name in names if options.get(name)}
+
+
 class Adapter:
     """Runs the source sample by sample, on values that the new types hold, and gives what the result must."""
 
     def __init__(self, source: Module, options: Mapping[str, Any]) -> None:
-        chosen = Options.of({name: options[name] for name in ADAPTED if options.get(name)})
+        chosen = Options.of(given_among(options, *ADAPTED))
         self._names, self._batch = dict(chosen.rename or {}), chosen.batch
         self._types = element_types(source.graph, chosen.io_types or {})
         axes = batch_axes(infer(source).graph, chosen) if chosen.batch else {}
@@ -52,20 +58,22 @@ class Adapter:
         """The inputs and outputs of the result, from inputs for the source."""
         for scale in _INTEGER_SCALES if is_generated and self._types else (0,):
             inputs, outputs = self._scaled(runner, feeds, scale)
-            if is_plausible([each.parts if isinstance(each, Samples) else each for each in outputs.values()]):
+            if is_plausible(
+                [output.parts if isinstance(output, Samples) else output for output in outputs.values()]
+            ):
                 break
         return self._renamed(inputs), self._renamed(outputs)
 
     def _scaled(self, runner: Runner, feeds: Feeds, scale: int) -> Case:
-        cast = {name: self._cast(name, each, scale) for name, each in feeds.items()}
-        feeds = {name: _like(cast[name], each) for name, each in feeds.items()}
+        cast = {name: self._cast(name, data, scale) for name, data in feeds.items()}
+        feeds = {name: _like(cast[name], data) for name, data in feeds.items()}
         try:
             return self._batched(runner, feeds, vary=True)
         except RunError:
             return self._batched(runner, feeds, vary=False)
 
     def _renamed(self, tensors: Feeds) -> Feeds:
-        return {self._names.get(name, name): self._cast(name, each) for name, each in tensors.items()}
+        return {self._names.get(name, name): self._cast(name, data) for name, data in tensors.items()}
 
     def _cast(self, name: str, data: Any, scale: int = 0) -> Any:
         if isinstance(data, Samples):
@@ -83,7 +91,7 @@ class Adapter:
         taken = dict(feeds)
         for name, axis in self._axes.items():
             whole, size = feeds[name], feeds[name].shape[axis]
-            parts = [np.roll(whole.take([each % size], axis), each // size * vary) for each in samples]
+            parts = [np.roll(whole.take([sample % size], axis), sample // size * vary) for sample in samples]
             taken[name] = np.concatenate(parts, axis)
         return taken
 

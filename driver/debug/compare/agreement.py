@@ -24,6 +24,8 @@ class Tolerance(NamedTuple):
     atol: float | None = None
     # The default `atol` is `rtol` times this quantile of an output's magnitudes.
     quantile: float = 0.9
+    # Whether 0.0 and -0.0 differ.
+    signed_zeros: bool = False
 
     def differ(self, want: Any, got: Any) -> tuple[str, float | None]:
         """What is wrong with an output, if anything, and the largest difference."""
@@ -42,6 +44,8 @@ class Tolerance(NamedTuple):
                 if not is_finite:
                     return f"differs {where}, with NaN or infinity on one side", None
                 return f"differs by up to {largest:.3g} {where}", largest
+            if self.signed_zeros and _has_other_zeros(widened(a), widened(b)):
+                return "is equal, but a zero has the opposite sign", largest
         return "", largest
 
     def _mismatches(self, want: Array, got: Array) -> tuple[int, float, bool]:
@@ -52,11 +56,9 @@ class Tolerance(NamedTuple):
         is_float, wide = want.dtype.kind in "fc", np.result_type(want, np.float64)
         count, largest, is_finite = 0, 0.0, True
         with np.errstate(all="ignore"):
-            atol = (
-                _scaled_atol(want, rtol, self.quantile)
-                if self.atol is None and is_float
-                else self.atol or 0.0
-            )
+            atol = self.atol or 0.0
+            if self.atol is None and is_float:
+                atol = _scaled_atol(want, rtol, self.quantile)
             for start in range(0, want.size, _PIECE):
                 a, b = want[start : start + _PIECE], got[start : start + _PIECE]
                 x, y = a.astype(wide), b.astype(wide)
@@ -72,7 +74,7 @@ def pieces(*arrays: Array) -> Iterator[list[Array]]:
     """The elements of real arrays of one size as float64, a piece at a time."""
     flat = [array.ravel() for array in arrays]
     for start in range(0, flat[0].size, _PIECE):
-        yield [widened(each[start : start + _PIECE]).astype(np.float64) for each in flat]
+        yield [widened(elements[start : start + _PIECE]).astype(np.float64) for elements in flat]
 
 
 def is_identical(want: Any, got: Any) -> bool:
@@ -100,6 +102,10 @@ def relative_error(want: Any, got: Any) -> float | None:
             scale = max(scale, float(np.abs(a).max(initial=0, where=np.isfinite(a))))
     error = gap / (scale or gap or 1.0)
     return error if np.isfinite(error) else None
+
+
+def _has_other_zeros(want: Array, got: Array) -> bool:
+    return want.dtype.kind == "f" and bool(((want == 0) & (np.signbit(want) != np.signbit(got))).any())
 
 
 def _scaled_atol(want: Array, rtol: float, quantile: float) -> float:

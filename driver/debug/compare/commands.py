@@ -11,10 +11,9 @@ from typing import Any
 
 from ...api import optimize
 from ...ir.errors import OptionError
-from ...output import save
-from ..runtime.runner import Case, Feeds, Model, Runner, opened
-from .adapters import ADAPTED
-from .reference import INTERFACE, Verdict
+from ..runtime.runner import Case, Feeds, Model, Runner, as_file, opened, scratch_folder
+from .adapters import ADAPTED, INTERFACE, given_among
+from .reference import Verdict
 
 _TAIL_READ, _TAIL_SHOWN = 4096, 200
 
@@ -32,16 +31,16 @@ class CommandJudge:
         self.runner = Runner
         with opened(source) as module:
             # The command is written for the result's inputs and outputs.
-            if interface := {name: options[name] for name in (*INTERFACE, *ADAPTED) if options.get(name)}:
+            if interface := given_among(options, *INTERFACE, *ADAPTED):
                 optimize(module, passes=(), **interface)
             verdict = self.judge(module)
         if not verdict:
             raise OptionError(f"the source fails too, since {verdict.detail}; give a command that passes it")
 
     def judge(self, result: Model) -> Verdict:
-        with tempfile.TemporaryDirectory(prefix="onnxlathe-", ignore_cleanup_errors=True) as folder:
+        with scratch_folder() as folder:
             with opened(result) as module:
-                save(module, path := os.path.join(folder, "model.onnx"))
+                path = as_file(module, folder)
             status, said = _run(self._command.replace("{}", _quoted(path)))
         if status == 0:
             return Verdict("passed", "the command exits with status 0")

@@ -7,7 +7,6 @@ an error grows, and on the first model's values, which shows where it arises.
 from __future__ import annotations
 
 import contextlib
-import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +16,7 @@ import numpy as np
 from ...api import infer
 from ...ir.graph.value import Value
 from ..runtime.narrow import widened
-from ..runtime.runner import Feeds, Model, RunError, as_file, opened
+from ..runtime.runner import Feeds, Model, RunError, as_file, opened, scratch_folder
 from ..runtime.stages import Stage, Stages, Start, Stream, Tensors, at_rest, computed
 from .agreement import Tolerance, is_identical, relative_error, structure
 from .rounding import PROBES, is_rounding, nudged
@@ -86,10 +85,9 @@ def trace(
     layers: dict[str, Layer] = {}
     stopped = None
     with contextlib.ExitStack() as stack:
-        folder = tempfile.TemporaryDirectory(prefix=".onnxlathe-", dir=scratch, ignore_cleanup_errors=True)
-        stack.enter_context(folder)
+        folder = stack.enter_context(scratch_folder(scratch))
         # Names in a module are hints, so it is the files that are compared.
-        paths = as_file(a, folder.name, "a.onnx"), as_file(b, folder.name, "b.onnx")
+        paths = as_file(a, folder, "a.onnx"), as_file(b, folder, "b.onnx")
         first, second = (infer(stack.enter_context(opened(path))) for path in paths)
         ours, theirs = computed(first), computed(second)
         pairs = {theirs[name]: value for name, value in ours.items() if name in theirs}
@@ -129,29 +127,33 @@ class _Follower:
                 yield self._layer(value, want, data, data, is_rounding(want, data, [], []), None)
 
     def _run(self, stage: Stage, start: Start) -> list[Layer]:
-        wanted = {each: self._source.take(self._pairs[each]) for each in stage.outputs if each in self._pairs}
+        wanted = {
+            value: self._source.take(self._pairs[value]) for value in stage.outputs if value in self._pairs
+        }
         with stage.opened(start) as run:
             own = local = run(self._own)
-            if not all(is_identical(self._own[each], self._local[each]) for each in stage.inputs):
+            if not all(is_identical(self._own[value], self._local[value]) for value in stage.inputs):
                 local = run(self._local)
             probes: list[Tensors] = []
-            if not all(each in wanted and is_identical(wanted[each], local[each]) for each in stage.outputs):
+            if not all(
+                value in wanted and is_identical(wanted[value], local[value]) for value in stage.outputs
+            ):
                 # If a probe does not run, it cannot show that an error is rounding.
                 with contextlib.suppress(RunError):
                     for index in range(PROBES):
-                        probes.append(run({each: self._probe(each, index) for each in stage.inputs}))
+                        probes.append(run({value: self._probe(value, index) for value in stage.inputs}))
         layers = []
         for value in stage.outputs:
             inputs = stage.inputs_of(value)
-            earlier = (self._worst.get(each) for each in inputs)
-            worst = max((each for each in earlier if each and _size(each)), key=_size, default=None)
+            earlier = (self._worst.get(operand) for operand in inputs)
+            worst = max((layer for layer in earlier if layer and _size(layer)), key=_size, default=None)
             moved = [probe[value] for probe in probes]
             self._own[value], self._local[value] = own[value], local[value]
             if value not in wanted:
                 self._probes[value], self._worst[value] = moved, worst
                 continue
             want = _converted(wanted[value], local[value])
-            holds = is_rounding(want, local[value], moved, [self._local[each] for each in inputs])
+            holds = is_rounding(want, local[value], moved, [self._local[operand] for operand in inputs])
             layers.append(self._layer(value, want, own[value], local[value], holds, worst))
             self._worst[value] = layers[-1]
             if structure(want) == structure(local[value]):
@@ -185,7 +187,7 @@ class _Follower:
 
 def _converted(want: Any, got: Any) -> Any:
     """A model that was converted to other floats often keeps its names, and is compared in its own type."""
-    if not all(isinstance(each, np.ndarray) and widened(each).dtype.kind == "f" for each in (want, got)):
+    if not all(isinstance(side, np.ndarray) and widened(side).dtype.kind == "f" for side in (want, got)):
         return want
     with np.errstate(all="ignore"):
         return want.astype(got.dtype, copy=False)

@@ -19,8 +19,7 @@ from ...ir.types.dtypes import DType
 from ...ir.types.value_types import TensorType
 from ..inputs.given import TestData, read_test_data
 from ..runtime.runner import Libraries, Model, RunError, Runner, opened
-from .adapters import ADAPTED, Adapter
-from .reference import INTERFACE
+from .adapters import ADAPTED, INTERFACE, Adapter, given_among
 
 # Sizes are operands of Reshape from opset 5 on, and Max broadcasts from 8 on.
 _LEAST_OPSET = 8
@@ -42,7 +41,7 @@ def ranges_for(
 ) -> dict[str, tuple[float, float]]:
     """The ranges for a run with these options, some of which change the inputs."""
     with opened(model) as source:
-        chosen: dict[str, Any] = {name: options[name] for name in INTERFACE if options.get(name)}
+        chosen = given_among(options, *INTERFACE)
         if source.opsets.get("", 0) < _LEAST_OPSET:
             chosen["target_opset"] = _LEAST_OPSET
         module = optimize(source.copy(), passes="inline", shapes=options.get("shapes"), **chosen)
@@ -50,7 +49,7 @@ def ranges_for(
         sets = read_test_data(test_data, module, renamed)
         if not sets:
             raise OptionError("there is no test data to measure ranges on; give at least one set of inputs")
-        if any(map(options.get, ADAPTED)):
+        if given_among(options, *ADAPTED):
             sets = list(map(Adapter(module, options).source_feeds, sets))
         names, extremes = _watch(module.graph)
         module.graph.raw_set_outputs([extremes], [Port("measured extremes")])

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import attrs
-import numpy as np
 
 from ...api import optimize
 from ...ir.errors import OptionError, printable
@@ -17,8 +16,8 @@ from ...ir.graph.region import required_inputs
 from ...tables import plural
 from ..inputs.generator import Generator, NoInputs
 from ..inputs.given import TestData, read_test_data
-from ..runtime.runner import Case, Feeds, Libraries, Model, RunError, Runner, onnxruntime, opened, shapes_text
-from .adapters import ADAPTED, Adapter, Samples
+from ..runtime.runner import Case, Feeds, Libraries, Model, RunError, Runner, on_inputs, onnxruntime, opened
+from .adapters import ADAPTED, INTERFACE, Adapter, Samples, given_among
 from .agreement import Tolerance
 from .divergence import Trace, trace
 
@@ -30,8 +29,6 @@ _ALIKE = 3
 _FLOAT16_RTOL = 2e-2
 # A run in stages has to show at least this share of a difference to explain it. Random ops draw anew there.
 _EXPLAINED = 0.1
-# The options that change what a model takes and gives.
-INTERFACE = ("inputs", "outputs", "input_shapes", "dims", "input_values")
 
 
 @attrs.frozen
@@ -96,10 +93,10 @@ class Reference:
         onnxruntime()
         options = options or {}
         with opened(source) as module:
-            if interface := {name: options[name] for name in INTERFACE if options.get(name)}:
+            if interface := given_among(options, *INTERFACE):
                 source = optimize(module, passes=(), **interface)
             given = read_test_data(test_data, module, options.get("rename"))
-            adapter = Adapter(module, options) if any(map(options.get, ADAPTED)) else None
+            adapter = Adapter(module, options) if given_among(options, *ADAPTED) else None
             if options.get("freeze_initializers"):
                 names = [str(param.name) for param in required_inputs(module.graph)]
                 given = [{name: feeds[name] for name in names} for feeds in given]
@@ -240,8 +237,7 @@ class Reference:
             verdict = self._compare_case(runner, feeds, expected)
             if not verdict:
                 self.failing = feeds
-                shown = shapes_text({name: a.shape for name, a in feeds.items() if isinstance(a, np.ndarray)})
-                return attrs.evolve(verdict, detail=verdict.detail + f", on inputs {shown}" * bool(shown))
+                return attrs.evolve(verdict, detail=verdict.detail + on_inputs(feeds, ", on inputs"))
             largest = max(largest, verdict.difference or 0.0)
         agreement = f"largest difference {largest:.2g}" if largest else "equal outputs"
         detail = f"{agreement} on {plural(len(self.cases), 'set')} of {self._origin} inputs"
@@ -258,7 +254,7 @@ class Reference:
                 return Verdict("failed", f"output '{name}' is missing", name)
             ways = want.joined(outputs[name]) if isinstance(want, Samples) else [want]
             found = (self._tolerance.differ(way, outputs[name]) for way in ways)
-            fault, difference = min(found, key=lambda each: bool(each[0]))
+            fault, difference = min(found, key=lambda outcome: bool(outcome[0]))
             if fault:
                 return Verdict("failed", f"output '{name}' {fault}", name, difference)
             largest = max(largest, difference or 0.0)

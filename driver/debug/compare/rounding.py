@@ -50,7 +50,7 @@ def is_rounding(want: Any, got: Any, probes: Sequence[Any], inputs: Sequence[Any
         return False
     moved = [list(arrays_in(probe)) for probe in probes]
     for index, (a, b) in enumerate(zip(arrays_in(want), arrays_in(got), strict=True)):
-        alike = [each[index] for each in moved if index < len(each) and each[index].shape == a.shape]
+        alike = [arrays[index] for arrays in moved if index < len(arrays) and arrays[index].shape == a.shape]
         terms = [x for x in arrays_in(list(inputs)) if (x.shape, x.dtype) == (a.shape, a.dtype)]
         if not (_is_within(a, b, alike, terms) if a.dtype.name in _EPSILONS else np.array_equal(a, b)):
             return False
@@ -61,7 +61,7 @@ def _is_within(want: Array, got: Array, probes: list[Array], terms: list[Array])
     epsilon, count = _EPSILONS[want.dtype.name], max(want.size, 1)
     sums, peaks, outliers = np.zeros(5), np.zeros(2), 0
     for piece in pieces(want, got, *probes, *terms):
-        a, b, *others = (np.where(np.isfinite(each), each, 0) for each in piece)
+        a, b, *others = (np.where(np.isfinite(part), part, 0) for part in piece)
         error, noise = b - a, np.zeros_like(a)
         for other in others[: len(probes)]:
             noise = np.maximum(noise, np.abs(other - b))

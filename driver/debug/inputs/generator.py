@@ -142,7 +142,7 @@ def _is_counted(value: Value, is_sum: bool = False, reach: int = 5) -> bool:
     return any(
         is_sum
         if op.domain
-        else any(_is_counted(each, is_sum or op.kind == "ReduceSum", reach - 1) for each in op.results)
+        else any(_is_counted(result, is_sum or op.kind == "ReduceSum", reach - 1) for result in op.results)
         for op in value.users
     )
 

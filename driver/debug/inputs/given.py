@@ -25,7 +25,7 @@ def read_test_data(data: TestData, module: Module, renamed: Mapping[str, str] | 
     if data is None:
         return []
     sets = [data] if isinstance(data, str | os.PathLike | Mapping) else data
-    return [_fitted(each, module, renamed or {}) for each in sets]
+    return [_fitted(given, module, renamed or {}) for given in sets]
 
 
 def _fitted(given: Given, module: Module, renamed: Mapping[str, str]) -> Feeds:

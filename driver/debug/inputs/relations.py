@@ -113,6 +113,6 @@ def _solved(equations: list[Equation], sizes: set[Symbol], known: Relations) -> 
 def _uncut(dim: Dim) -> Dim:
     """Of `min(mask, past + seq)`, which a slice makes, the lone dimension that was cut."""
     if isinstance(dim, Expr) and isinstance(call := dim.atom, Call) and call.function == "min":
-        lone = [each for each in call.arguments if isinstance(each, Expr) and isinstance(each.atom, Symbol)]
+        lone = [side for side in call.arguments if isinstance(side, Expr) and isinstance(side.atom, Symbol)]
         return lone[0] if lone else dim
     return dim

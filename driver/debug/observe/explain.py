@@ -32,7 +32,7 @@ class Explain(Observer):
         self._is_rule = False
 
     def planned(self, candidates: Sequence[Candidate]) -> None:
-        self._attempts = {each.rule: Attempts(each) for each in candidates}
+        self._attempts = {candidate.rule: Attempts(candidate) for candidate in candidates}
 
     def started(self, module: Module) -> None:
         self._printer, self._pass = Printer(), ""
@@ -96,22 +96,23 @@ class Explain(Observer):
         if self._is_rule:
             return {self._name: self._attempts[self._name]}
         return {
-            name: each
-            for name, each in self._attempts.items()
-            if each.tried or (each.candidate.excluded and not self._kinds.isdisjoint(each.candidate.kinds))
+            name: attempts
+            for name, attempts in self._attempts.items()
+            if attempts.tried
+            or (attempts.candidate.excluded and not self._kinds.isdisjoint(attempts.candidate.kinds))
         }
 
     def _rule_lines(self) -> Iterator[str]:
         unmatched = []
-        for name, each in self._relevant().items():
-            counts = f"tried {plural(each.tried, 'time')}, fired {each.fired:,}"
+        for name, attempts in self._relevant().items():
+            counts = f"tried {plural(attempts.tried, 'time')}, fired {attempts.fired:,}"
             if self._is_rule:
-                yield counts if each.tried else f"not tried, since {each.why_not}"
-                yield from (f"{plural(n, 'time')}: {reason}" for reason, n in each.reasons.most_common())
-            elif each.why_not == NO_MATCH and not each.fired:
-                unmatched.append(f"{name} ({each.tried:,})")
-            elif not each.fired:
-                yield f"{name}: {counts + ':' if each.tried else 'not tried, since'} {each.why_not}"
+                yield counts if attempts.tried else f"not tried, since {attempts.why_not}"
+                yield from (f"{plural(n, 'time')}: {reason}" for reason, n in attempts.reasons.most_common())
+            elif attempts.why_not == NO_MATCH and not attempts.fired:
+                unmatched.append(f"{name} ({attempts.tried:,})")
+            elif not attempts.fired:
+                yield f"{name}: {counts + ':' if attempts.tried else 'not tried, since'} {attempts.why_not}"
         if unmatched:
             yield f"tried without a match: {', '.join(unmatched)}"
 
@@ -149,7 +150,7 @@ class Explain(Observer):
     def to_dict(self) -> dict[str, Any]:
         """As JSON data: the IR in `source` and `result`, the `steps` between, and the rules' `attempts`."""
         story = {"name": self._name, "source": self._source, "steps": self._steps, "result": self._result}
-        return story | {"attempts": {name: each.to_dict() for name, each in self._relevant().items()}}
+        return story | {"attempts": {name: attempts.to_dict() for name, attempts in self._relevant().items()}}
 
     def __str__(self) -> str:
         lines = [f"{printable(self._name)}:", *(f"  source: {line}" for line in self._source)]

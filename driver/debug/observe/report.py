@@ -101,12 +101,18 @@ class Report(Stats):
             raise OptionError("the report saw no run; pass it as `optimize(..., observers=[report])` first")
         data, title = self.to_dict(), _text(self._title)
         before, after = data["passes"][0]["ops_before"], data["passes"][-1]["ops_after"]
-        seconds = sum(each["seconds"] for each in data["passes"])
+        seconds = sum(run["seconds"] for run in data["passes"])
         passes = [
-            (p["name"], f"{p['seconds'] * 1000:,.1f}", p["rewrites"], p["ops_before"], p["ops_after"])
-            for p in data["passes"]
+            (
+                run["name"],
+                f"{run['seconds'] * 1000:,.1f}",
+                run["rewrites"],
+                run["ops_before"],
+                run["ops_after"],
+            )
+            for run in data["passes"]
         ]
-        refused = [tuple(each.values()) for each in data["refused"]]
+        refused = [tuple(refusal.values()) for refusal in data["refused"]]
         timings = _table(1, ("Pass", "ms", "Rewrites", "Ops before", "Ops after"), passes)
         rewrites = plural(sum(data["rules"].values()), "rewrite")
         return f"""{_HEAD}<title>{title}: onnxlathe report</title>
@@ -128,9 +134,9 @@ class Report(Stats):
             _total("Size", size_text, *((size, 0) for size in self._sizes)),
         ]
         notes = []
-        if len(known := [each for each in self._workloads if each is not None]) == 2:
-            work = [(each.multiply_adds, each.uncounted) for each in known]
-            memory = [(each.peak_bytes, each.unsized) for each in known]
+        if len(known := [load for load in self._workloads if load is not None]) == 2:
+            work = [(load.multiply_adds, load.uncounted) for load in known]
+            memory = [(load.peak_bytes, load.unsized) for load in known]
             rows += [_total("Multiply-adds", "{:,}".format, *work)]
             rows += [_total("Peak live memory", size_text, *memory)]
             if self._shapes:
@@ -159,7 +165,7 @@ def _total(title: str, form: Callable[[int], str], *figures: tuple[int, int]) ->
         return f"at least {form(number)}" if number else "unknown"
 
     is_complete = not any(missing for _, missing in figures)
-    return title, *(cell(*each) for each in figures), percent(before, after) if is_complete else ""
+    return title, *(cell(*figure) for figure in figures), percent(before, after) if is_complete else ""
 
 
 def _left_out(subject: str, noun: str, figures: list[tuple[int, int]]) -> list[str]:

@@ -82,7 +82,7 @@ class Stats(Observer):
             "refused": refused,
         }
 
-    def _pass_rows(self) -> Iterator[tuple[object, ...]]:
+    def _pass_rows(self) -> Iterator[tuple[str | int, ...]]:
         for run in self._passes:
             before, after = run["ops_before"], run["ops_after"]
             yield run["name"], f"{run['seconds'] * 1000:,.1f}", run["rewrites"], after, change(before, after)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from ...frontend.formats import HEAD, is_text
-from ...frontend.loader import load, lower
+from ...frontend.loader import read
 from ...ir.errors import Error, OptionError
 from ...ir.graph.coercion import make_attribute
 from ...ir.graph.module import Module, files_read
@@ -24,6 +24,7 @@ from ...ir.ops.base.effects import is_inference_dropout
 from ...ir.ops.kinds import RANDOM
 from ...ir.types.dtypes import Array, DType
 from ...output import save
+from ...tables import abridged
 from .narrow import from_runtime, is_narrow, is_narrow_array, to_runtime
 
 if TYPE_CHECKING:
@@ -83,12 +84,13 @@ class Runner:
         pooled: bool = True,
     ) -> None:
         self._runtime = onnxruntime()
-        options = _session_options(self._runtime, custom_ops, optimized)
+        options = _session_options(custom_ops, optimized)
+        if not optimized:
+            # Packed weights take another path through GEMM, so folding one would change the rounding.
+            options.add_session_config_entry("session.disable_prepacking", "1")
         options.enable_cpu_mem_arena = pooled
         with contextlib.ExitStack() as stack:
-            folder = stack.enter_context(
-                tempfile.TemporaryDirectory(prefix=".onnxlathe-", dir=scratch, ignore_cleanup_errors=True)
-            )
+            folder = stack.enter_context(scratch_folder(scratch))
             path = as_file(model, folder)
             self.module = stack.enter_context(opened(path))
             self.is_random = _seed(self.module)
@@ -97,22 +99,17 @@ class Runner:
                     save(self.module, path := os.path.join(folder, "seeded.onnx"))
             self._open(path, options)
             self._stack = stack.pop_all()
+        inputs = self._session.get_inputs() + self._session.get_overridable_initializers()
+        self._inputs = {info.name for info in inputs}
+        self._outputs = [info.name for info in self._session.get_outputs()]
+        self._narrow = [info.name for info in self._session.get_outputs() if is_narrow(_dtype(info.type))]
 
     def _open(self, path: str, options: Any) -> None:
         try:
-            session = self._runtime.InferenceSession(
-                path, options, ["CPUExecutionProvider"], enable_fallback=0
-            )
+            self._session: Any = _started(path, options)
+            return
         except Exception as failure:  # its errors share no base class
             cause = _cause(failure)
-        else:
-            self._session: Any = session
-            self._inputs = {
-                each.name for each in session.get_inputs() + session.get_overridable_initializers()
-            }
-            self._outputs = [each.name for each in session.get_outputs()]
-            self._narrow = [each.name for each in session.get_outputs() if is_narrow(_dtype(each.type))]
-            return
         # Raised out here, since the first error's traceback holds the session, and that holds files.
         raise RunError(cause)
 
@@ -162,10 +159,12 @@ class Runner:
         return statistics.median(times)
 
 
+def scratch_folder(parent: str | None = None) -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix=".onnxlathe-", dir=parent, ignore_cleanup_errors=True)
+
+
 def module_of(model: Model) -> Module:
-    if isinstance(model, Module):
-        return model
-    return load(model) if isinstance(model, str | os.PathLike) else lower(model)
+    return model if isinstance(model, Module) else read(model)
 
 
 @contextlib.contextmanager
@@ -194,17 +193,36 @@ def arrays_in(output: Any) -> Iterator[Array]:
 
 
 def shapes_text(shapes: Mapping[str, Sequence[int]]) -> str:
-    shown = [f"{name}{list(shape)}" for name, shape in shapes.items()]
-    return ", ".join(shown[:_SHAPES_SHOWN]) + ", ..." * (len(shown) > _SHAPES_SHOWN)
+    return abridged([f"{name}{list(shape)}" for name, shape in shapes.items()], _SHAPES_SHOWN)
 
 
-def _session_options(runtime: Any, custom_ops: Libraries, optimized: bool) -> Any:
+def on_inputs(feeds: Mapping[str, Any], words: str) -> str:
+    """The end of a message: the words and the shapes of the tensors among the inputs, if there are any."""
+    shapes = {name: data.shape for name, data in feeds.items() if isinstance(data, np.ndarray)}
+    return f"{words} {shapes_text(shapes)}" if shapes else ""
+
+
+def session(model: ModelProto | str | os.PathLike[str]) -> Any:
+    """A bare session on one thread, with the runtime's own optimizer off.
+
+    Unlike a `Runner`, it gets the model without our reader and writer, and it packs weights as a user's does.
+    """
+    options = _session_options(None, optimized=False)
+    options.intra_op_num_threads = 1
+    source = os.fspath(model) if isinstance(model, str | os.PathLike) else model.SerializeToString()
+    return _started(source, options)
+
+
+def _started(source: str | bytes, options: Any) -> Any:
+    return onnxruntime().InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=0)
+
+
+def _session_options(custom_ops: Libraries, optimized: bool) -> Any:
+    runtime = onnxruntime()
     options = runtime.SessionOptions()
     options.log_severity_level = 4
     if not optimized:
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        # Packed weights take another path through GEMM, so folding one would change the rounding.
-        options.add_session_config_entry("session.disable_prepacking", "1")
     for library in [custom_ops] if isinstance(custom_ops, str | os.PathLike) else custom_ops or ():
         if not os.path.isfile(library):
             raise OptionError(f"{os.fspath(library)}: no such file; check the path of the custom-op library")

@@ -45,7 +45,9 @@ class Stages:
 
     def __init__(self, module: Module, wanted: Collection[Value], feeds: Feeds) -> None:
         self.module, self._wanted = module, set(wanted)
-        self.given: Tensors = {each: feeds[each.name] for each in module.graph.params if each.name in feeds}
+        self.given: Tensors = {
+            param: feeds[param.name] for param in module.graph.params if param.name in feeds
+        }
         self._reads: dict[Op, list[Value]] = {}
         self._ops: list[Op] = []
         for value in wanted:
@@ -75,14 +77,14 @@ class Stages:
         size = largest = 0
         for op in self._ops:
             needed = self._reads[op]
-            if len(ops) == _OPS or size > _BYTES or any(each in made and each in cuts for each in needed):
+            if len(ops) == _OPS or size > _BYTES or any(value in made and value in cuts for value in needed):
                 yield self._stage(ops)
                 ops, made, size, largest = [], set(), 0, 0
             ops.append(op)
             made.update(op.results)
-            largest = max([largest, *(a.nbytes for each in needed for a in arrays_in(live.get(each)))])
-            size += sum(each.tensor.nbytes for each in needed if each.tensor is not None)
-            size += sum(each.nbytes if isinstance(each.nbytes, int) else largest for each in op.results)
+            largest = max([largest, *(a.nbytes for value in needed for a in arrays_in(live.get(value)))])
+            size += sum(value.tensor.nbytes for value in needed if value.tensor is not None)
+            size += sum(result.nbytes if isinstance(result.nbytes, int) else largest for result in op.results)
         if ops:
             yield self._stage(ops)
 
@@ -191,11 +193,11 @@ class Stream:
             stage = next(self._stages)
             with stage.opened(self._start) as run:
                 found = run(self._live)
-            self._ready |= {each: data for each, data in found.items() if each in self._wanted}
+            self._ready |= {made: data for made, data in found.items() if made in self._wanted}
             self._live |= found
-            for each in [*stage.inputs, *stage.outputs]:
-                if not self._plan.is_read_later(each):
-                    del self._live[each]
+            for done in [*stage.inputs, *stage.outputs]:
+                if not self._plan.is_read_later(done):
+                    del self._live[done]
         return self._ready.pop(value)
 
 

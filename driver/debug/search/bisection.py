@@ -6,7 +6,6 @@ import bisect as search
 import contextlib
 import itertools
 import os
-import tempfile
 import zipfile
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -30,11 +29,13 @@ from ..compare.reference import Reference, Verdict
 from ..inputs.given import TestData
 from ..observe.changes import aligned
 from ..runtime.narrow import widened
-from ..runtime.runner import Feeds, Libraries, module_of, opened
+from ..runtime.runner import Feeds, Libraries, as_file, module_of, opened, scratch_folder
 from .reproducer import cuts
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+Judge = Reference | CommandJudge
 
 _LINES_SHOWN = 40
 # The options that control how rules behave. The others were already applied to the model that is cut.
@@ -107,12 +108,12 @@ def bisect(
         raise OptionError("bisection optimizes the source many times; give its path or a ModelProto")
     if reproducer is not None:
         check_destination(os.fspath(reproducer))
-    if command is not None and any(each is not None for each in (test_data, rtol, atol, custom_ops)):
+    if command is not None and any(given is not None for given in (test_data, rtol, atol, custom_ops)):
         raise OptionError(
             "a command replaces the built-in check; leave out test data, tolerances and custom ops"
         )
 
-    def reference_for(model: Any, data: TestData, given: dict[str, Any]) -> Reference | CommandJudge:
+    def reference_for(model: Any, data: TestData, given: dict[str, Any]) -> Judge:
         if command is not None:
             return CommandJudge(command, model, given)
         return Reference(model, data, rtol, atol, given, None, custom_ops)
@@ -172,14 +173,16 @@ class _Witness(Observer):
         if op is not None and op.is_terminator:
             op = op.region.parent if op.region else None
         self.rule, self.op = rule, op
-        self.involved = [self._positions[each] for each in [op, *others] if each and each in self._positions]
+        self.involved = [
+            self._positions[blamed] for blamed in [op, *others] if blamed and blamed in self._positions
+        ]
 
 
 @attrs.define
 class _Search:
     source: str | os.PathLike[str] | ModelProto
     options: dict[str, Any]
-    reference_for: Callable[[Any, TestData, dict[str, Any]], Reference | CommandJudge]
+    reference_for: Callable[[Any, TestData, dict[str, Any]], Judge]
 
     def _optimized(self, limit: int | None, *observers: Observer) -> Module:
         given = self.options.get("observers") or ()
@@ -209,9 +212,7 @@ class _Search:
         number = search.bisect_left(range(counter.count), True, key=fails)
         return self._blame(number, verdicts[number].detail, len(verdicts), reference, path)
 
-    def _blame(
-        self, number: int, cause: str, runs: int, reference: Reference | CommandJudge, path: str | None
-    ) -> Culprit:
+    def _blame(self, number: int, cause: str, runs: int, reference: Judge, path: str | None) -> Culprit:
         witness = _Witness(number)
         try:
             self._optimized(number, witness)
@@ -248,8 +249,8 @@ class _Search:
     def _try_alone(self, rule: str, cut: Module, data: Feeds | None) -> tuple[bool, Feeds | None]:
         """Whether the rule fails on the cut as its file will have it, and the inputs to see that on."""
         options = {name: self.options[name] for name in _KEPT_OPTIONS if name in self.options}
-        with tempfile.TemporaryDirectory(prefix="onnxlathe-") as folder, contextlib.suppress(Error):
-            save(cut, path := os.path.join(folder, "cut.onnx"))
+        with scratch_folder() as folder, contextlib.suppress(Error):
+            path = as_file(cut, folder)
             reference = self.reference_for(path, data, options)
             data = next((feeds for feeds, _ in reference.cases), data)
             try:
@@ -261,7 +262,7 @@ class _Search:
         return False, data
 
 
-def _judge(reference: Reference | CommandJudge, module: Module) -> Verdict:
+def _judge(reference: Judge, module: Module) -> Verdict:
     try:
         verify(module)
     except VerifyError as failure:

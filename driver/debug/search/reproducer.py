@@ -64,7 +64,9 @@ def _widening(region: Region, ops: list[Op]) -> Iterator[list[Op]]:
         if depth in _DEPTHS and len(chosen) > size:
             size = len(chosen)
             yield sorted(chosen, key=lambda op: op.order)
-        chosen |= {v.producer for op in chosen for v in reads(op) if v.producer and v.region is region}
+        chosen |= {
+            read.producer for op in chosen for read in reads(op) if read.producer and read.region is region
+        }
 
 
 def _is_stored(value: Value) -> bool:
@@ -110,7 +112,9 @@ def _extract(module: Module, ops: list[Op], known: dict[Value, np.ndarray]) -> M
 
     def fresh(value: Value) -> str:
         numbered = (f"{value.name or 'value'}_{count}" for count in itertools.count(1))
-        name = next(each for each in itertools.chain([value.name], numbered) if each and each not in names)
+        name = next(
+            option for option in itertools.chain([value.name], numbered) if option and option not in names
+        )
         names.add(name)
         return name
 

@@ -48,7 +48,9 @@ def choose(units: Sequence[Unit], is_barred: Callable[[Unit], bool]) -> list[Uni
         for value in [*unit.makes, *unit.operands]:
             if not value.dtype and value not in fitting:
                 fitting[value] = value in makers and all(use in readers for use in value.uses)
-        return not is_barred(unit) and all(fitting.get(each, True) for each in [*unit.makes, *unit.operands])
+        return not is_barred(unit) and all(
+            fitting.get(value, True) for value in [*unit.makes, *unit.operands]
+        )
 
     fitting: dict[Value, bool] = {}
     blocks = [
@@ -93,7 +95,7 @@ def _connected(units: Sequence[Unit], links: Callable[[Value], bool]) -> list[li
                 seen.add(unit)
                 group.append(unit)
                 pending += [
-                    other for each in [*unit.makes, *unit.operands] for other in sharing.pop(each, ())
+                    other for value in [*unit.makes, *unit.operands] for other in sharing.pop(value, ())
                 ]
         if group:
             groups.append(group)

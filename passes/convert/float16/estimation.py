@@ -73,7 +73,9 @@ class Ranges:
     def _passed(self, value: Value) -> Range:
         """On the first walk, nothing has come back from the end of a loop's body."""
         sources = self._sources[value]
-        return joined([self[each] for each in sources if each.producer is None or each in self._known])
+        return joined(
+            [self[source] for source in sources if source.producer is None or source in self._known]
+        )
 
     def _widen(self, param: Value, walk: int) -> bool:
         old = self[param]
@@ -204,7 +206,7 @@ def _sample(op: Op, ranges: Ranges) -> Range:
 
 @_estimates("Attention")
 def _attention(op: Op, ranges: Ranges) -> Range:
-    return joined([ranges[each] for each in [*op.operands[1:3], *op.operands[4:6]]]).unbounded()
+    return joined([ranges[operand] for operand in [*op.operands[1:3], *op.operands[4:6]]]).unbounded()
 
 
 @_estimates("Neg")
@@ -237,8 +239,8 @@ def _extreme(op: Op, ranges: Ranges) -> Range:
     parts = ranges.operands(op)
     parts = parts if op.op_type == "Max" else list(map(_negated, parts))
     # A negative constant only limits the others.
-    whole = joined([each for each in parts if each.power or each.high > 0] or parts)
-    whole = whole.within(max(each.low for each in parts), max(each.high for each in parts))
+    whole = joined([part for part in parts if part.power or part.high > 0] or parts)
+    whole = whole.within(max(part.low for part in parts), max(part.high for part in parts))
     return whole if op.op_type == "Max" else _negated(whole)
 
 
@@ -247,7 +249,7 @@ def _add(op: Op, ranges: Ranges) -> Range:
     parts = ranges.operands(op)
     if op.op_type == "Sub":
         parts[-1] = _negated(parts[-1])
-    return joined(parts).within(sum(each.low for each in parts), sum(each.high for each in parts))
+    return joined(parts).within(sum(part.low for part in parts), sum(part.high for part in parts))
 
 
 def _times(a: Range, b: Range) -> Range:
@@ -302,7 +304,7 @@ def _explode(op: Op, ranges: Ranges) -> Range:
     estimate = Range(power=math.inf, counts=x.counts)
     if op.op_type != "Exp":
         return estimate
-    low, high = (math.exp(each) if each < 700 else math.inf for each in (x.low, x.high))
+    low, high = (math.exp(limit) if limit < 700 else math.inf for limit in (x.low, x.high))
     return estimate.within(low, high)
 
 
@@ -330,7 +332,7 @@ def _sum(op: Op, ranges: Ranges) -> Range:
 
 @_estimates(*NORMALIZATIONS)
 def _normalize(op: Op, ranges: Ranges) -> Range:
-    return Range(scale=max((each.scale for each in ranges.operands(op)[1:]), default=1.0))
+    return Range(scale=max((operand.scale for operand in ranges.operands(op)[1:]), default=1.0))
 
 
 @_estimates(*PRODUCTS)

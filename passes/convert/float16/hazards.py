@@ -63,11 +63,11 @@ class Hazards:
         if kind in POLES and self._may_vanish(op.operand(POLES[kind])):
             return True
         numbers = [
-            each.value
-            for name, each in op.attributes.items()
-            if each.kind == Kind.FLOAT and name != "epsilon"
+            attribute.value
+            for name, attribute in op.attributes.items()
+            if attribute.kind == Kind.FLOAT and name != "epsilon"
         ]
-        return any(each and not SMALLEST <= abs(each) <= LARGEST for each in numbers)
+        return any(number and not SMALLEST <= abs(number) <= LARGEST for number in numbers)
 
     def _may_vanish(self, value: Value) -> bool:
         if value.tensor is not None and is_float32(value):
@@ -80,7 +80,9 @@ class Hazards:
         for op in ops:
             if op.kind in ("Mul", "Div") and is_float32(op.result):
                 scale = self._ranges[op.result].scale
-                yield from (each for each in op.operands if self._ranges[each].scale * LARGE_SCALE < scale)
+                yield from (
+                    operand for operand in op.operands if self._ranges[operand].scale * LARGE_SCALE < scale
+                )
 
     def _is_clear_of_zero(self, op: Op) -> bool:
         """Squares and normalizations stay anyway, and what they read is an activation like any other."""
@@ -114,7 +116,7 @@ def _is_layer(op: Op) -> bool:
 
 
 def _has_weights(op: Op) -> bool:
-    return _is_layer(op) and (bool(op.domain) or any(each.producer is None for each in op.operands))
+    return _is_layer(op) and (bool(op.domain) or any(operand.producer is None for operand in op.operands))
 
 
 def _sums_products(op: Op) -> bool:

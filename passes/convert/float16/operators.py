@@ -55,6 +55,8 @@ def operator_of(op: Op) -> str:
     """The op's kind. In a function, an axis or a stride that the call gives does not hide the operator."""
     if not is_opaque(op) or op.domain or first_opset(op.op_type) is None:
         return op.kind
-    given = {name: each.kind for name, each in op.attributes.items() if each.reference is not None}
+    given = {
+        name: attribute.kind for name, attribute in op.attributes.items() if attribute.reference is not None
+    }
     is_plain = all(kind in (Kind.INT, Kind.INTS, Kind.STRING) for kind in given.values())
     return op.op_type if given and is_plain and given.keys().isdisjoint(("to", "dtype")) else op.kind

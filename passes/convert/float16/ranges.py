@@ -77,13 +77,13 @@ def joined(ranges: Sequence[Range]) -> Range:
     """The range of a tensor that has elements of each."""
     if not ranges:
         return Range()
-    powers = [each.power for each in ranges]
+    powers = [part.power for part in ranges]
     return Range(
-        min(each.low for each in ranges),
-        max(each.high for each in ranges),
-        max(each.scale for each in ranges),
+        min(part.low for part in ranges),
+        max(part.high for part in ranges),
+        max(part.scale for part in ranges),
         min(powers) if min(powers) < 0 and max(powers) <= 1 else max(powers),
-        any(each.counts for each in ranges),
+        any(part.counts for part in ranges),
     )
 
 

@@ -62,7 +62,7 @@ class Float16(Observer):
                 kept.add(op)
                 function = module.callee(op)
                 pending += [
-                    each for inner in ([function.body] if function else op.regions) for each in inner.ops
+                    nested for inner in ([function.body] if function else op.regions) for nested in inner.ops
                 ]
         return kept
 
@@ -81,7 +81,7 @@ class Float16(Observer):
             return
         for root in roots:
             if "" not in opsets_of(root):
-                opsets_of(root)[""] = max(opsets_of(each).get("", 0) for each in roots)
+                opsets_of(root)[""] = max(opsets_of(other).get("", 0) for other in roots)
         retype(module, roots, chosen)
 
 
