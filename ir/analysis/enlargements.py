@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..dims.expressions import at_least, product
+from ..dims.expressions import product
 from ..dims.proofs import at_most
 from ..graph.op import Op
 from ..graph.value import Value
 from ..ops.base.axis_map import AxisMap
-from ..ops.base.layers import padded_axes
 from ..ops.base.operator import axis_map
+from ..ops.pool import Pool
 from ..ops.resize import RESIZES, Resize
 from ..types.value_types import Shape, with_rank
 
@@ -57,26 +57,6 @@ class Enlargement(NamedTuple):
         return all(self.source[axis] == 1 for axis in self.axes)
 
 
-def _fits(pool: Op) -> bool:
-    """With a stride, onnxruntime also pools an image that is smaller than the window, as if padded."""
-    sizes, kernel = (pool.operands[0].shape or ())[2:], pool.attr("kernel_shape", ())
-    if len(sizes) != len(kernel):
-        return False
-    axes = zip(sizes, kernel, pool.attr("strides", ()), strict=False)
-    return all(stride == 1 or at_least(size, taps) for size, taps, stride in axes)
-
-
 def keeps_constants(pool: Op) -> bool:
-    """Whether one of the `LINEAR_POOLS` maps a tensor filled with one number to that same number.
-
-    A window does not if it counts padding, or if it may contain only padding.
-    """
-    if pool.kind != "AveragePool":
-        return pool.kind != "ReduceSum"
-    is_padded, overhangs = bool(padded_axes(pool)), bool(pool.attr("ceil_mode"))
-    if not is_padded and not overhangs:
-        return not pool.attr("count_include_pad") or _fits(pool)
-    if pool.attr("count_include_pad") or any(step != 1 for step in pool.attr("dilations", ())):
-        return False
-    steps = zip(pool.attr("strides", ()), pool.attr("kernel_shape", ()), strict=False)
-    return not overhangs or not (is_padded or any(stride > size for stride, size in steps))
+    """Whether one of the `LINEAR_POOLS` maps a tensor filled with one number to that same number."""
+    return Pool(pool).keeps_constants if pool.kind == "AveragePool" else pool.kind != "ReduceSum"

@@ -2,93 +2,183 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
-import attrs
-
+from ..dims.expressions import Dim, at_least, ceildiv, floordiv, maximum, unknown
 from ..graph.op import Op
-from ..types.value_types import static
+from ..types.value_types import Shape, static
+from .base.facts import ShapeError
+from .base.operator import Operator
+
+WINDOW_ATTRIBUTES = ("auto_pad", "kernel_shape", "pads", "strides", "dilations")
 
 
-@attrs.frozen
-class SlidingWindow:
+class Window(NamedTuple):
     """Along each spatial axis, tap t of position p reads element `p * stride + t * dilation - pad`."""
 
+    # It is empty if it is not known.
     kernel: tuple[int, ...]
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
-    # All amounts before, then all after. Where they depend on the image's size, the `auto_pad` mode.
-    pads: tuple[int, ...] | str
+    # All amounts before, then all after.
+    pads: tuple[int, ...]
+    auto_pad: str = "NOTSET"
+    ceil_mode: bool = False
 
     @staticmethod
-    def point(count: int) -> SlidingWindow:
+    def of(op: Op, weights: Shape | None = None) -> Window:
+        """The window that an op states, with the defaults filled in. It may be malformed."""
+        kernel = op.attr("kernel_shape") or (weights[2:] if weights else ())
+        ones = (1,) * len(kernel)
+        return Window(
+            static(kernel) or (),
+            op.attr("strides") or ones,
+            op.attr("dilations") or ones,
+            op.attr("pads") or (0, 0) * len(kernel),
+            op.attr("auto_pad") or "NOTSET",
+            bool(op.attr("ceil_mode")),
+        )
+
+    @staticmethod
+    def point(count: int) -> Window:
         """The window over so many axes that reads each element in its own place."""
-        return SlidingWindow((1,) * count, (1,) * count, (1,) * count, (0, 0) * count)
+        return Window((1,) * count, (1,) * count, (1,) * count, (0, 0) * count)
 
-    @staticmethod
-    def of(op: Op) -> SlidingWindow | None:
-        """The window of a Conv or a pool, if it is well formed and has no `ceil_mode`."""
-        stated, weight, image = op.attr("kernel_shape"), op.operand(1).shape, op.operands[0].shape
-        kernel = stated if weight is None else static(weight[2:])
-        if not kernel or stated not in (None, kernel) or image is None or op.attr("ceil_mode", 0):
-            return None
-        count, mode = len(kernel), op.attr("auto_pad", "NOTSET")
-        strides, dilations = (op.attr(name, (1,) * count) for name in ("strides", "dilations"))
-        pads = op.attr("pads", (0, 0) * count)
-        if (len(image) - 2, len(strides), len(dilations), len(pads)) != (count, count, count, 2 * count):
-            return None
-        if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0 or (mode != "NOTSET" and any(pads)):
-            return None
-        if mode in ("NOTSET", "VALID"):
-            return SlidingWindow(kernel, strides, dilations, pads)
-        totals = []
-        for size, taps, stride, dilation in zip(image[2:], kernel, strides, dilations, strict=True):
-            last = (size - 1) % stride if isinstance(size, int) else 0
-            # Runtimes disagree on automatic padding that is dilated or negative.
-            if (stride > 1 and not isinstance(size, int)) or dilation != 1 or taps - 1 < last:
-                return SlidingWindow(kernel, strides, dilations, mode)
-            totals.append(taps - 1 - last)
-        less, more = tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)
-        return SlidingWindow(kernel, strides, dilations, less + more if mode == "SAME_UPPER" else more + less)
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The attributes of an op with this plain window."""
+        mode, pads = (self.auto_pad, None) if self.pads_by_size else (None, self.pads)
+        steps = {"strides": self.strides, "dilations": self.dilations}
+        return {"kernel_shape": self.kernel, "pads": pads, "auto_pad": mode, **steps}
+
+    @property
+    def pads_by_size(self) -> bool:
+        """Whether the padding follows from the size of the image, as in the modes SAME_*."""
+        return self.auto_pad not in ("NOTSET", "VALID")
+
+    @property
+    def padded_axes(self) -> set[int]:
+        """The spatial axes, counted from 0, along which a tap may lie in the padding."""
+        if self.pads_by_size:
+            return {axis for axis, taps in enumerate(self.kernel) if taps != 1}
+        return {index % max(len(self.pads) // 2, 1) for index, amount in enumerate(self.pads) if amount}
+
+    @property
+    def pads_input(self) -> bool:
+        return self.pads_by_size or any(self.pads)
 
     @property
     def is_pointwise(self) -> bool:
         return not self.pads_input and all(n == 1 for n in self.kernel + self.strides)
 
     @property
-    def pads_input(self) -> bool:
-        """Whether a tap may lie outside the image."""
-        return any(self.pads)
+    def is_dilated(self) -> bool:
+        return any(dilation != 1 for dilation in self.dilations)
 
     @property
-    def attributes(self) -> dict[str, Any]:
-        """The attributes of an op with this window."""
-        mode, pads = (self.pads, None) if isinstance(self.pads, str) else (None, self.pads)
-        steps = {"strides": self.strides, "dilations": self.dilations}
-        return {"kernel_shape": self.kernel, "pads": pads, "auto_pad": mode, **steps}
+    def skips_elements(self) -> bool:
+        return any(stride > taps for stride, taps in zip(self.strides, self.kernel, strict=False))
 
-    def after(self, first: SlidingWindow) -> SlidingWindow | None:
-        """The single window that is equivalent to both, if the first only pads."""
+    def extent(self, axis: int) -> int:
+        """The number of elements from the first tap to the last."""
+        return (self.kernel[axis] - 1) * self.dilations[axis] + 1
+
+    def padding(self, axis: int) -> tuple[int, int]:
+        """The stated amounts before and after an axis. They do not count beside an `auto_pad`."""
+        return (self.pads[axis], self.pads[axis + len(self.kernel)]) if self.auto_pad == "NOTSET" else (0, 0)
+
+    def after(self, first: Window) -> Window | None:
+        """The single plain window that is equivalent to both, if the first only pads."""
         if first.is_pointwise:
             return self
-        if isinstance(self.pads, str) or isinstance(first.pads, str) or len(self.pads) != len(first.pads):
+        if self.pads_by_size or first.pads_by_size or len(self.pads) != len(first.pads):
             return None
         if any(n != 1 for n in first.kernel + first.strides):
             return None
-        return attrs.evolve(self, pads=tuple(a + b for a, b in zip(self.pads, first.pads, strict=True)))
+        return self._replace(pads=tuple(a + b for a, b in zip(self.pads, first.pads, strict=True)))
 
-    def places_of(self, other: SlidingWindow) -> list[list[int]] | None:
-        """For each axis, the taps of this window that match those of the other, if every tap has a match."""
+    def places_of(self, other: Window) -> list[list[int]] | None:
+        """For each axis, the taps of this plain window that match the other's, if every tap has a match."""
         if self == other:
             return [list(range(taps)) for taps in self.kernel]
-        if isinstance(self.pads, str) or isinstance(other.pads, str) or self.strides != other.strides:
+        if self.pads_by_size or other.pads_by_size or self.strides != other.strides:
             return None
         places = []
-        for axis, taps in enumerate(other.kernel):
-            own = range(-self.pads[axis], self.kernel[axis] * self.dilations[axis] - self.pads[axis])
-            own = own[:: self.dilations[axis]]
-            offsets = [tap * other.dilations[axis] - other.pads[axis] for tap in range(taps)]
+        for axis in range(len(other.kernel)):
+            own, offsets = self._offsets(axis), other._offsets(axis)
             if not all(offset in own for offset in offsets):
                 return None
             places.append(list(map(own.index, offsets)))
         return places
+
+    def _offsets(self, axis: int) -> range:
+        return range(-self.pads[axis], self.extent(axis) - self.pads[axis], self.dilations[axis])
+
+
+class Windowed(Operator):
+    """An op that slides a window over an image."""
+
+    @property
+    def window(self) -> Window:
+        return Window.of(self.op)
+
+    @property
+    def plain_window(self) -> Window | None:
+        """The window if it is well formed and has no `ceil_mode`, with `auto_pad` resolved if possible."""
+        window, image = self.window, self.x.shape
+        kernel, strides, dilations, pads, mode, ceil_mode = window
+        count = len(kernel)
+        if not kernel or image is None or ceil_mode:
+            return None
+        if (len(image) - 2, len(strides), len(dilations), len(pads)) != (count, count, count, 2 * count):
+            return None
+        if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0 or (mode != "NOTSET" and any(pads)):
+            return None
+        if not window.pads_by_size:
+            return Window(kernel, strides, dilations, pads)
+        totals = []
+        for size, taps, stride in zip(image[2:], kernel, strides, strict=True):
+            last = (size - 1) % stride if isinstance(size, int) else 0
+            # Runtimes disagree on automatic padding that is dilated or negative.
+            if (stride > 1 and not isinstance(size, int)) or window.is_dilated or taps - 1 < last:
+                return window
+            totals.append(taps - 1 - last)
+        less, more = tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)
+        return Window(kernel, strides, dilations, less + more if mode == "SAME_UPPER" else more + less)
+
+    def spatial_sizes(self, sizes: Shape) -> list[Dim]:
+        """The spatial dimensions of the result, for those of the image."""
+        window = self.window
+        if not window.kernel:
+            return [unknown() for _ in sizes]
+        if len(window.kernel) != len(sizes):
+            raise ShapeError(f"a kernel of {len(window.kernel)} axes does not fit {len(sizes)} spatial axes")
+        return [self._positions(window, axis, size) for axis, size in enumerate(sizes)]
+
+    def _positions(self, window: Window, axis: int, size: Dim) -> Dim:
+        """How many windows fit along an axis. An empty axis is an error."""
+        stride, (before, after) = window.strides[axis], window.padding(axis)
+        slack = before + after - window.extent(axis)
+        if window.pads_by_size:
+            return (
+                ceildiv(size, stride) if window.dilations[axis] == 1 and not window.ceil_mode else unknown()
+            )
+        if stride == 1 and not isinstance(size, int):
+            return size + (slack + 1)
+        room, least_room = size + slack, 1 + slack
+        if isinstance(room, int) and room < 0:
+            if self.op.kind == "Conv":
+                raise ShapeError("the kernel is larger than the padded input")
+            return unknown()
+        if self.op.kind.endswith("Pool") and stride > 1 and not at_least(room, 0):
+            # onnxruntime pools a window that does not quite fit, as its division rounds toward zero.
+            if least_room <= -stride:
+                return unknown()
+            room = maximum(room, 0)
+        if not window.ceil_mode or stride == 1:
+            return floordiv(room, stride) + 1
+        # A last window that starts in the padding does not count, although onnx counts it below opset 22.
+        steps, end = ceildiv(room, stride), size + before
+        if not isinstance(steps, int) or not isinstance(end, int):
+            return unknown()
+        return steps + 1 if steps * stride < end else steps

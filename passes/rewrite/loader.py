@@ -20,7 +20,8 @@ from ...ir.graph.op import Op, is_opaque
 from ...ir.graph.raw_builder import RawBuilder
 from ...ir.graph.region import Region
 from ...ir.graph.value import ABSENT, Value, store
-from ...ir.ops.kinds import UNARY
+from ...ir.ops.kinds import POOLS, UNARY
+from ...ir.ops.windows import Window
 from ...ir.types.dtypes import NATIVE, DType
 from ...ir.types.value_types import Declaration, TensorType, Type, declared_shape, retyped
 from ..infer.engine import Inference
@@ -69,7 +70,9 @@ def _is_doubtful(op: Op, root: Region) -> bool:
         return False
     if op.region is not root or op.version < CORRECTED_SINCE:
         return True
-    return bool(op.attr("ceil_mode")) or (op.kind == "PRelu" and op.result.shape != op.operands[0].shape)
+    if op.kind in POOLS:
+        return Window.of(op).ceil_mode
+    return op.kind == "PRelu" and op.result.shape != op.operands[0].shape
 
 
 def _question(op: Op) -> Hashable:

@@ -11,7 +11,9 @@ from typing import NamedTuple
 from ...ir.graph.op import Op
 from ...ir.graph.schemas import first_opset
 from ...ir.graph.value import ABSENT
+from ...ir.ops.matmul import Gemm
 from ...ir.ops.pad import Pad
+from ...ir.ops.pool import Pool
 from ...ir.ops.resize import Resize
 from ...ir.types.dtypes import INTEGERS, DType
 from ..rule import Rule, off_by_default
@@ -59,10 +61,10 @@ FORMS = {
     "padded AveragePool": Form(
         "AveragePool",
         "OpenCV and MNN miscompute an AveragePool that counts its padding",
-        lambda op: op.attr("count_include_pad") and any(op.attr("pads", ())),
+        lambda op: Pool(op).counts_padding and any(Pool(op).window.pads),
     ),
     "padded LpPool": Form(
-        "LpPool", "OpenCV, tract and MNN refuse a padded LpPool", lambda op: any(op.attr("pads", ()))
+        "LpPool", "OpenCV, tract and MNN refuse a padded LpPool", lambda op: any(Pool(op).window.pads)
     ),
     "integer Clip": Form(
         "Clip", "OpenCV miscomputes a Clip of integers", lambda op: op.result.dtype in INTEGERS
@@ -70,7 +72,7 @@ FORMS = {
     "stateless GRU": Form(
         "GRU", "OpenCV refuses a GRU without an initial state", lambda op: op.operand(5) is ABSENT
     ),
-    "transA": Form("Gemm", "MNN miscomputes a Gemm with transA", lambda op: op.attr("transA")),
+    "transA": Form("Gemm", "MNN miscomputes a Gemm with transA", lambda op: Gemm(op).transposes_x),
     "broadcast addend": Form(
         "Gemm", "OpenCV miscomputes a Gemm that broadcasts a non-constant addend", _has_broadcast_addend
     ),

@@ -14,9 +14,11 @@ from ...ir.graph.op import Op
 from ...ir.graph.value import ABSENT, Value
 from ...ir.ops.base.axes import either_order, permutation, sections
 from ...ir.ops.base.construction import rebuild
+from ...ir.ops.base.facts import known_shape
 from ...ir.ops.base.history import NUMPY_BROADCASTING
 from ...ir.ops.base.reshape_plan import reshape_plan
 from ...ir.ops.kinds import RESHAPES
+from ...ir.ops.matmul import MatrixProduct
 from ...ir.tensors.tensor import Tensor
 from ...ir.tensors.weights import concatenated
 from ...ir.types.dtypes import NATIVE
@@ -35,25 +37,26 @@ _MAX_RESULT = 1 << 19
 Joiner: TypeAlias = Callable[[Rewriter], Value]
 
 
-def _weight_axis(op: Op) -> int:
-    return 0 if op.attr("transB", 0) else 1
-
-
 def _columns(op: Op) -> int:
     """The width of a layer whose weight is a matrix of its own, else 0."""
     weight = op.operand(1)
     if not weight.is_constant or weight.rank != 2 or weight.dtype not in NATIVE or op.result.kept:
         return 0
-    return weight.tensor.shape[_weight_axis(op)] if weight.tensor and weight.sole_user else 0
+    return weight.tensor.shape[MatrixProduct(op).output_axis] if weight.tensor and weight.sole_user else 0
 
 
 def _signature(op: Op) -> Hashable:
     """Equal for layers that differ only in their columns."""
-    settings = (op.attr("alpha", 1.0), op.attr("beta", 1.0), op.attr("transA", 0), op.attr("transB", 0))
-    zero_point = op.operand(2) if op.kind == "MatMulInteger" else None
-    weight = op.operands[1]
-    depth = (weight.shape or ())[1 - _weight_axis(op)]
-    return op.region, op.operands[0], weight.dtype, depth, zero_point, settings
+    layer, zero_point = MatrixProduct(op), op.operand(2) if op.kind == "MatMulInteger" else None
+    settings = layer.alpha, layer.beta, layer.transposes_x, layer.transposes_weight
+    return (
+        op.region,
+        layer.x,
+        layer.weight.dtype,
+        known_shape(layer.weight)[layer.input_axis],
+        zero_point,
+        settings,
+    )
 
 
 def _vectors(values: Sequence[Value], widths: Sequence[int]) -> Joiner | None:
@@ -146,7 +149,7 @@ def sibling_layers(op: Op, build: Rewriter) -> bool:
     if not muls and (is_integer or (len(layers) == 2 and not adds)):
         return False
     weights = [tensor for layer in layers if (tensor := layer.operands[1].tensor)]
-    weight = concatenated(weights, _weight_axis(op))
+    weight = concatenated(weights, MatrixProduct(op).output_axis)
     vectors = bool(adds) + bool(muls) + any(len(layer.operands) > 2 for layer in layers)
     going = [*layers, *muls, *(add for add, _ in adds.values())]
     if not build.affords(weight.nbytes + vectors * sum(widths) * ends[0].dtype.bits // 8, going):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,7 +62,7 @@ class Editor(RawBuilder):
         """Set attributes. None removes one."""
         self._op.attributes = make_attributes(self._op.attributes | attributes)
 
-    def pin(self, old_defaults: dict[str, object]) -> Steps:
+    def pin(self, old_defaults: Mapping[str, object]) -> Steps:
         """Write out the defaults that a later opset changed."""
         missing = {name: value for name, value in old_defaults.items() if self.literal(name) is None}
         yield
@@ -132,7 +132,7 @@ class Earlier:
         """Set attributes. None removes one."""
         self.attributes = make_attributes(self.attributes | attributes)
 
-    def unpin(self, old_defaults: dict[str, object]) -> None:
+    def unpin(self, old_defaults: Mapping[str, object]) -> None:
         """Remove these attributes, which must state what the earlier opset takes for granted."""
         for name, old in old_defaults.items():
             given = self.literal(name)

@@ -11,9 +11,11 @@ from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import inverse, stated_axis
 from ....ir.ops.base.construction import dtype_of, rank_of, rebuild, size_of
 from ....ir.ops.base.refusal import known, require
+from ....ir.ops.einsum import Einsum
 from ....ir.ops.pad import Pad
+from ....ir.ops.pool import Pool
+from ....ir.ops.recurrent import Recurrent
 from ....ir.ops.resize import Resize
-from ....ir.ops.windows import SlidingWindow
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import static
 from ...rewrite.portability import FORMS, Form
@@ -72,9 +74,7 @@ NAMED_FORMS = FORMS | {
     "slopes off channels": Form(
         "PRelu", "OpenCV and MNN apply the slopes to the channels", _has_slopes_off_channels
     ),
-    "Einsum with ellipsis": Form(
-        "Einsum", "tract may miscompute it", lambda op: "..." in op.attr("equation", "")
-    ),
+    "Einsum with ellipsis": Form("Einsum", "tract may miscompute it", lambda op: Einsum(op).has_ellipsis),
 }
 
 
@@ -86,7 +86,7 @@ def _is(op: Op, *names: str) -> bool:
 def state_default(op: Op, build: Rewriter) -> list[Value] | None:
     """Writes out the default value of an op's omitted `strides`, `axis` or `mode`."""
     if _is(op, "AveragePool without strides"):
-        return rebuild(build, op, op.operands, strides=[1] * len(op.attr("kernel_shape", ())))
+        return rebuild(build, op, op.operands, strides=list(Pool(op).window.strides))
     if _is(op, "Resize without mode"):
         return rebuild(build, op, op.operands, mode="nearest")
     if _is(op, "LogSoftmax without axis"):
@@ -123,9 +123,9 @@ def padding_before_pool(op: Op, build: Rewriter) -> list[Value] | None:
     """Pool(x, pads) -> Pool(Pad(x)), for a pool that counts its padding as zeros."""
     if not _is(op, "padded AveragePool", "padded LpPool"):
         return None
-    require(not op.attr("ceil_mode", 0), "its last window may reach beyond the padding")
-    window = known(SlidingWindow.of(op), "its window")
-    count, pads = len(window.kernel), op.attr("pads")
+    require(not Pool(op).window.ceil_mode, "its last window may reach beyond the padding")
+    window = known(Pool(op).plain_window, "its window")
+    count, pads = len(window.kernel), window.pads
     padded = build.op("Pad", op.operands[0], pads=[0, 0, *pads[:count], 0, 0, *pads[count:]])
     return rebuild(build, op, [padded], pads=None)
 
@@ -133,7 +133,7 @@ def padding_before_pool(op: Op, build: Rewriter) -> list[Value] | None:
 @decomposes("GRU", exact=True)
 def explicit_zero_state(op: Op, build: Rewriter) -> list[Value] | None:
     """GRU(x) -> GRU(x, initial_h), with a state of zeros."""
-    if not _is(op, "stateless GRU") or op.attr("layout", 0):
+    if not _is(op, "stateless GRU") or Recurrent(op).is_batch_first:
         return None
     x, (directions, _, hidden) = op.operands[0], known(static(op.operands[2].shape), "its hidden size")
     batch = size_of(build, x, [1])

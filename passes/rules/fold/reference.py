@@ -14,14 +14,17 @@ import numpy as np
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.attention import Attention
 from ....ir.ops.base.kernels import ALL, Deferred, Kernel, Predicate, always, is_float
 from ....ir.ops.base.refusal import require
+from ....ir.ops.linear import as_layer
+from ....ir.ops.windows import WINDOW_ATTRIBUTES, Window
 from ....ir.types.dtypes import FLOATS, INTEGERS, NATIVE, WIDE_FLOATS, Array, DType
 from ....ir.types.value_types import static
 from .elementwise import cast_target
 from .limits import MAX_REFERENCE_ELEMENTS, MAX_REFERENCE_WORK, MAX_WORK
 
-_WINDOW = "auto_pad dilations kernel_shape pads strides"
+_WINDOW = " ".join(WINDOW_ATTRIBUTES)
 _RECURRENT = "direction hidden_size layout"
 # Reflecting a point into the image takes a step for each width that it lies outside.
 _MAX_GRID = 16
@@ -58,10 +61,9 @@ def _products(op: Op) -> int:
 
 def _windows(op: Op) -> int:
     """Each element of the result reads a dilated window of the padded operand."""
-    shape = _shape(op.operand(0))
-    kernel = op.attr("kernel_shape") or _shape(op.operand(1))[2:]
-    span = math.prod(kernel) * math.prod(op.attr("dilations", ()))
-    margin = 2 * max(map(abs, op.attr("pads", (0,))))
+    shape, window = _shape(op.operand(0)), Window.of(op, op.operand(1).shape)
+    span = math.prod(window.kernel) * math.prod(window.dilations)
+    margin = 2 * max(map(abs, window.pads), default=0)
     padded = math.prod(shape[:2]) * math.prod(size + margin for size in shape[2:])
     channels = shape[1] if "Conv" in op.kind else 1
     return padded + max(_size(op.operand(0)), _size(op.result)) * span * channels
@@ -76,22 +78,24 @@ def _few_operands(count: int) -> Predicate:
 
 
 def _plain_convolution(op: Op) -> bool:
-    return op.attr("auto_pad", "NOTSET") == "NOTSET" or not any(d != 1 for d in op.attr("dilations", ()))
+    window = Window.of(op)
+    return window.auto_pad == "NOTSET" or not window.is_dilated
 
 
 def _plain_pool(op: Op) -> bool:
     """The two differ on a window that hangs over the end, and on automatic pads that would be negative."""
-    skips = any(s > k for s, k in zip(op.attr("strides", ()), op.attr("kernel_shape"), strict=False))
-    if op.attr("ceil_mode") or (skips and op.attr("auto_pad", "NOTSET") != "NOTSET"):
+    window = Window.of(op)
+    if window.ceil_mode or (window.skips_elements and window.auto_pad != "NOTSET"):
         return False
     return _plain_convolution(op) and op.operand(0).dtype in WIDE_FLOATS and len(op.results) == 1
 
 
 def _plain_scores(op: Op) -> bool:
     """Where the scores are a result, the evaluator caps the raw ones, and onnxruntime masks with a number."""
-    mode = op.attr("qk_matmul_output_mode", 0) if len(op.results) > 3 else None
-    masked = op.attr("is_causal") or op.operand(3).dtype == DType.BOOL or op.operand(6) is not ABSENT
-    return not (mode == 0 and op.attr("softcap")) and not (mode == 2 and masked)
+    attention = Attention(op)
+    stage = attention.scores_stage if len(op.results) > 3 else None
+    masked = attention.is_causal or attention.mask.dtype == DType.BOOL or attention.lengths is not ABSENT
+    return not (stage == 0 and attention.softcap) and not (stage == 2 and masked)
 
 
 def _plain_sampling(op: Op) -> bool:
@@ -189,7 +193,7 @@ ALLOWED = {
     "ConvTranspose": Allowed(
         11,
         "dilations group kernel_shape output_padding pads strides",
-        lambda op: op.attr("group", 1) == 1,
+        lambda op: as_layer(op).groups == 1,
         _windows,
     ),
     "DFT": Allowed(17, "axis inverse onesided", lambda op: not (op.attr("inverse") and op.attr("onesided"))),

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
+from ....ir.ops.attention import SWAP_HEADS
 from ....ir.ops.base.axes import broadcasts_into, last_two_swapped, normal_axes, permutation, stated_axis
 from ....ir.ops.base.constants import number
 from ....ir.ops.base.construction import cast
-from ....ir.ops.base.layers import SWAP_HEADS
 from ....ir.ops.base.positive import is_filled
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import static

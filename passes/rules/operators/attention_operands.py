@@ -5,9 +5,9 @@ from __future__ import annotations
 from ....ir.dims.expressions import Dim, at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.attention import SWAP_HEADS
 from ....ir.ops.base.axes import op_axis, permutation
 from ....ir.ops.base.construction import cast
-from ....ir.ops.base.layers import SWAP_HEADS
 from ....ir.ops.base.operator import axis_map
 from ....ir.ops.kinds import RESHAPES
 from ....ir.types.dtypes import DType

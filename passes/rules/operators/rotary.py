@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
+from ....ir.ops.rotary import RotaryEmbedding
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import Shape
 from ...rewrite.patterns import P, rewrites
@@ -138,7 +139,7 @@ def rotary_embedding(op: Op, build: Rewriter) -> bool:
 @rewrites(P("Concat", P("RotaryEmbedding", "head", ..., name="rotate"), "tail"), since=23)
 def partial_rotary_embedding(op: Op, build: Rewriter, head: Value, tail: Value, rotate: Op) -> Value | None:
     """Concat(RotaryEmbedding(x[..., :n]), x[..., n:]) -> RotaryEmbedding(x) with rotary_embedding_dim n."""
-    if joined(op) is None or rotate.attr("rotary_embedding_dim") or op.result.rank != 4:
+    if joined(op) is None or RotaryEmbedding(rotate).rotated_width or op.result.rank != 4:
         return None
     front, back = part(head), part(tail)
     if front is None or back is None or front[0] is not back[0]:

@@ -15,6 +15,8 @@ from ....ir.ops.base.positive import is_positive
 from ....ir.ops.clip import clamp_of
 from ....ir.ops.kinds import POOLS, RESHAPES
 from ....ir.ops.pad import Pad
+from ....ir.ops.pool import Pool
+from ....ir.ops.windows import Window
 from ....ir.types.dtypes import INTEGER_RANGES
 from ....ir.types.value_types import static
 from ...rewrite.portability import introduces
@@ -32,25 +34,14 @@ def _after_moves(pad: Pad) -> tuple[Value, Widths | None, list[Rebuild]]:
     """
     value, widths, shape, moves = pad.op.result, pad.widths, pad.x.shape, list[Rebuild]()
     while len(moves) < _MAX_MOVES and (user := value.private_user("Transpose", *RESHAPES)):
-        if (
-            widths is None
-            or shape is None
-            or (axes := axis_map(user)) is None
-            or user.operands[0] is not value
-        ):
+        axes = axis_map(user) if user.operands[0] is value else None
+        if widths is None or shape is None or axes is None:
             break
-        padded = {
-            label: (width, size, whole)
-            for label, width, size, whole in zip(
-                axes.operands[0] or (), widths, shape, axes.layout.source, strict=True
-            )
-            if width != (0, 0)
-        }
+        before = zip(axes.operands[0] or (), widths, shape, axes.layout.source, strict=True)
+        padded = {label: (width, size, whole) for label, width, size, whole in before if width != (0, 0)}
         after = dict(zip(axes.results[0], axes.layout.shape, strict=True))
-        if any(
-            after.get(label) != whole or label in axes.leaders.values()
-            for label, (*_, whole) in padded.items()
-        ):
+        leaders = axes.leaders.values()
+        if any(after.get(label) != whole or label in leaders for label, (*_, whole) in padded.items()):
             break
         smaller = tuple(padded[label][1] if label in padded else size for label, size in after.items())
         if (move := axes.plan(axes.resized(shape, smaller))) is None:
@@ -76,11 +67,12 @@ def _lowest(x: Value) -> float:
 
 def _attributes(op: Op, pad: Pad, pads: tuple[int, ...], fill: float) -> dict[str, Any] | None:
     """The attributes that make the op's own padding equivalent to the Pad."""
-    x, mode, own = pad.x, op.attr("auto_pad", "NOTSET"), op.attr("pads") or [0] * len(pads)
-    has_window = op.kind in ("Conv", "ConvInteger") or (op.kind in POOLS and op.has("kernel_shape"))
-    if not has_window or len(op.results) != 1 or op.result.kept or len(own) != len(pads):
+    has_window = op.kind in ("Conv", "ConvInteger") or (op.kind in POOLS and not Pool(op).is_global)
+    if not has_window or len(op.results) != 1 or op.result.kept:
         return None
-    if mode != "NOTSET" and (mode != "VALID" or any(own)):
+    x, window = pad.x, Window.of(op)
+    own = window.pads or (0,) * len(pads)
+    if len(own) != len(pads) or window.pads_by_size or (window.auto_pad == "VALID" and any(own)):
         return None
     total = [a + b for a, b in zip(own, pads, strict=True)]
     attributes: dict[str, Any] = {"pads": total, "auto_pad": None}
@@ -96,16 +88,16 @@ def _attributes(op: Op, pad: Pad, pads: tuple[int, ...], fill: float) -> dict[st
     if x.shape is None or not all(is_positive(size) for size, width in sides if width != (0, 0)):
         return None
     # With ceil_mode, a last window that starts in the padding is dropped, but not one in the data.
-    if op.attr("ceil_mode", 0) and any(stride != 1 for stride in op.attr("strides", ())):
+    if window.ceil_mode and any(stride != 1 for stride in window.strides):
         return None
     # Each window must hold some of x. onnxruntime also refuses pads as large as the kernel.
-    kernel = op.attr("kernel_shape", ()) * 2
+    kernel = window.kernel * 2
     if len(kernel) != len(total) or any(amount >= size for amount, size in zip(total, kernel, strict=True)):
         return None
-    if any(step != 1 for step in op.attr("dilations", ())):
+    if window.is_dilated:
         return None
     if op.kind == "AveragePool":
-        if op.version < 7 or (any(own) and not op.attr("count_include_pad", 0)):
+        if op.version < 7 or (any(own) and not Pool(op).counts_padding):
             return None
         attributes["count_include_pad"] = 1
     return attributes

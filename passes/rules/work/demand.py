@@ -12,10 +12,11 @@ from ....ir.analysis.quantizers import is_quantized
 from ....ir.dims.expressions import MAX_SIZE, Dim
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.axis_maps.layers import attention
+from ....ir.ops.attention import Attention
 from ....ir.ops.base.axes import op_axis, sections
 from ....ir.ops.base.axis_map import AxisMap, Rebuild
 from ....ir.ops.base.operator import axis_map
+from ....ir.ops.conv import Conv
 from ....ir.ops.kinds import RESHAPES
 from .parts import Cut, Merged, Part, Picked, Positions, Span
 from .selectors import Selection, selection
@@ -76,7 +77,9 @@ class Demand:
         return isinstance(length, int) and length <= (size // 2 if isinstance(size, int) else _FEW)
 
     def _narrow(self, op: Op) -> bool:
-        if len(op.results) > _MAX_USES or any(len(each.uses) > _MAX_USES or each.kept for each in op.results):
+        if len(op.results) > _MAX_USES or any(
+            len(result.uses) > _MAX_USES or result.kept for result in op.results
+        ):
             return False
         if is_quantized(op):
             return False
@@ -130,7 +133,7 @@ def _concatenated(op: Op, cut: Cut) -> Narrowed | None:
 
 
 def _by_axis_map(op: Op, value: Value, cut: Cut, merges: bool) -> Narrowed | None:
-    axes = attention(op, sees_all=True) if _is_last_query(op, value, cut) else axis_map(op)
+    axes = Attention(op).axis_map(sees_all=True) if _is_last_query(op, value, cut) else axis_map(op)
     if axes is None or op.result.shape is None:
         return None
     labels, shape = axes.results[op.results.index(value)], value.shape or ()
@@ -164,7 +167,7 @@ def _reshaped(axes: AxisMap, cut: Cut, merges: bool) -> Narrowed | None:
     label = axes.results[0][cut.axis]
     leader = axes.leaders.get(label, label)
     before, after = (
-        [axis for axis, each in enumerate(labels) if axes.leaders.get(each, each) == leader]
+        [axis for axis, own in enumerate(labels) if axes.leaders.get(own, own) == leader]
         for labels in (axes.operands[0] or (), axes.results[0])
     )
     source, shape, part = axes.layout.source, axes.layout.shape, cut.part
@@ -208,22 +211,19 @@ def _regrouped(axes: AxisMap, label: int, part: Part) -> Part | None:
 
 def _is_last_query(op: Op, value: Value, cut: Cut) -> bool:
     """With as many queries as new keys, causal attention hides no key from the last query."""
-    if op.kind != "Attention" or not op.attr("is_causal") or value is not op.result:
+    if op.kind != "Attention" or not Attention(op).is_causal or value is not op.result:
         return False
-    queries, keys = ((each.shape or ())[-2:-1] for each in op.operands[:2])
-    if (
-        not queries
-        or queries != keys
-        or cut.axis != (value.rank or 0) - 2
-        or op.operand(2).rank != value.rank
-    ):
+    query, key, values = map(op.operand, range(3))
+    if query.shape is None or key.shape is None or value.rank is None or values.rank != value.rank:
+        return False
+    queries = query.shape[-2:-1]
+    if not queries or queries != key.shape[-2:-1] or cut.axis != value.rank - 2:
         return False
     return cut.part == (Positions(np.array([queries[0] - 1])) if isinstance(queries[0], int) else Span(-1, 0))
 
 
 def _leaves_fast_kernel(op: Op, cut: Cut) -> bool:
-    groups = op.attr("group", 1)
-    if op.kind != "Conv" or cut.axis != 1 or groups % _CHANNEL_BLOCK:
+    if op.kind != "Conv" or cut.axis != 1 or (groups := Conv(op).groups) % _CHANNEL_BLOCK:
         return False
     left = cut.part.length(groups)
     return not isinstance(left, int) or (left % _CHANNEL_BLOCK != 0 and 4 * left > groups)

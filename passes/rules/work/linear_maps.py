@@ -13,7 +13,9 @@ from ....ir.analysis.quantizers import is_quantized
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import broadcasts_into
-from ....ir.ops.windows import SlidingWindow
+from ....ir.ops.conv import Conv
+from ....ir.ops.linear import as_layer
+from ....ir.ops.windows import Window
 from ....ir.tensors import windows
 from ....ir.tensors.tensor import SMALL
 from ....ir.types.dtypes import WIDE_FLOATS, Array
@@ -35,12 +37,12 @@ class LinearMap:
 
     kernel: Kernel
     bias: Array
-    window: SlidingWindow
+    window: Window
     # The layer whose operator and name the map takes when it is built. A pool or the identity has none.
     layer: Op | None = None
 
     @staticmethod
-    def mean(channels: int, window: SlidingWindow) -> LinearMap:
+    def mean(channels: int, window: Window) -> LinearMap:
         return LinearMap(Kernel.mean(channels, math.prod(window.kernel)), np.zeros(channels), window)
 
     @property
@@ -101,40 +103,30 @@ def addend_of(op: Op) -> Value:
     return ABSENT if is_bias else addend
 
 
-def is_transposed(op: Op) -> bool:
-    """Whether the layer's weight has its inputs on axis 0."""
-    return op.kind != "Conv" and not op.attr("transB", 0)
-
-
 def kernel_of(op: Op) -> Kernel | None:
     """The constant weight of a layer on wide floats that is not quantized, without any scale."""
     if op.kind not in LINEAR_KINDS or op.result.dtype not in WIDE_FLOATS or not op.operand(1).is_constant:
         return None
-    x, weight, groups = op.operands[0], op.operands[1].tensor, op.attr("group", 1)
-    if (
-        weight is None
-        or not weight.size
-        or not x.shape
-        or x.tensor
-        or op.attr("transA", 0)
-        or is_quantized(op)
-    ):
+    layer = as_layer(op)
+    x, weight = layer.x, layer.constant_weight
+    if weight is None or not x.shape or x.tensor or layer.transposes_x or is_quantized(op):
         return None
-    fits = len(weight.shape) == len(x.shape) > 2 if op.kind == "Conv" else len(weight.shape) == 2
-    if not fits or weight.dtype != x.dtype or groups < 1 or weight.shape[0] % groups:
+    if len(weight.shape) != (x.rank if op.kind == "Conv" else 2) or weight.dtype != x.dtype:
         return None
-    return Kernel.of(weight, groups, transposed=is_transposed(op))
+    return Kernel.of(weight, layer.groups, transposed=layer.input_axis == 0)
 
 
 def layer_of(op: Op) -> LinearMap | None:
     """The map of a layer, without its `addend_of`, if its constants may be combined with others."""
-    kernel, alpha, beta = kernel_of(op), op.attr("alpha", 1.0), op.attr("beta", 1.0)
-    if kernel is None or not is_within_range(np.array([alpha, beta])):
+    if (kernel := kernel_of(op)) is None:
+        return None
+    alpha, beta = as_layer(op).alpha, as_layer(op).beta
+    if not is_within_range(np.array([alpha, beta])):
         return None
     # A trained layer's weights are nowhere near overflow, so large ones are not read to see that.
     if any(tensor.nbytes <= SMALL and not is_within_range(tensor.array()) for tensor in kernel.sources):
         return None
-    window = SlidingWindow.of(op) if op.kind == "Conv" else SlidingWindow.point(0)
+    window = Conv(op).plain_window if op.kind == "Conv" else Window.point(0)
     given = op.operand(2)
     if window is None or (addend_of(op) is not ABSENT and beta != 1):
         return None
@@ -163,7 +155,7 @@ def build_layer(build: Rewriter, made: LinearMap, x: Value, going: Sequence[Op])
     if not build.affords((made.kernel.size + has_bias * made.bias.size) * dtype.bits // 8, going):
         build.refuse(WEIGHTS_OVER_BUDGET)
         return None
-    weight = made.kernel.tensor(dtype, made.window.kernel, transposed=is_transposed(layer))
+    weight = made.kernel.tensor(dtype, made.window.kernel, transposed=as_layer(layer).input_axis == 0)
     if weight.nbytes <= SMALL and not is_within_range(weight.array()):
         build.refuse("the merged weights would be too large or too small")
         return None

@@ -13,22 +13,16 @@ from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import same_type
 from ....ir.ops.base.history import NUMPY_BROADCASTING
-from ....ir.ops.windows import SlidingWindow
+from ....ir.ops.matmul import Gemm
+from ....ir.ops.pool import Pool
+from ....ir.ops.windows import Window
 from ....ir.types.dtypes import WIDE_FLOATS
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from ..weights.affine.cancellation import can_defer
 from ..weights.affine.growth import spreads
 from ..weights.affine.maps import Affine
-from .linear_maps import (
-    LINEAR_KINDS,
-    LinearMap,
-    addend_of,
-    affine_of,
-    build_layer,
-    layer_of,
-    private_op,
-)
+from .linear_maps import LINEAR_KINDS, LinearMap, addend_of, affine_of, build_layer, layer_of, private_op
 
 _SUMS = ("Add", "Sub", "Sum", "Gemm")
 # How many ops one sum is searched through, and one branch. That keeps the rule linear in the graph.
@@ -66,7 +60,7 @@ _Signed: TypeAlias = tuple[Value, int]
 
 def _is_sum(op: Op) -> bool:
     if op.kind == "Gemm":
-        return addend_of(op) is not ABSENT and op.attr("beta", 1.0) == 1
+        return addend_of(op) is not ABSENT and Gemm(op).beta == 1
     return op.kind in _SUMS
 
 
@@ -108,14 +102,10 @@ def _read_sum(op: Op, sign: int, seen: list[Op]) -> _Sum:
 def _stage_map(op: Op) -> LinearMap | None:
     if op.kind != "AveragePool":
         return layer_of(op)
-    window, channels = SlidingWindow.of(op), (op.result.shape or ())[1:2]
+    window, channels = Pool(op).plain_window, (op.result.shape or ())[1:2]
     if window is None or not channels or not isinstance(channels[0], int) or not channels[0]:
         return None
-    if (
-        is_quantized(op)
-        or isinstance(window.pads, str)
-        or (window.pads_input and not op.attr("count_include_pad"))
-    ):
+    if is_quantized(op) or window.pads_by_size or (window.pads_input and not Pool(op).counts_padding):
         return None
     return LinearMap.mean(channels[0], window)
 
@@ -150,7 +140,7 @@ def _weights(term: _Term) -> list[int]:
 
 def _skips(terms: Sequence[_Term], frame: LinearMap, total: Value) -> dict[_Term, LinearMap]:
     """The terms that only scale and shift their source, if the frame has a tap for that."""
-    identity = LinearMap.mean(frame.kernel.inputs, SlidingWindow.point(len(frame.window.kernel)))
+    identity = LinearMap.mean(frame.kernel.inputs, Window.point(len(frame.window.kernel)))
     # In a matrix, the diagonal would dwarf the other weights, which a quantizer with one scale then loses.
     if not frame.window.kernel or not frame.holds(identity):
         return {}
@@ -182,12 +172,12 @@ def _rebuilt(build: Rewriter, part: _Sum | _Term, changes: dict[_Term, _Signed |
     if isinstance(part, _Term):
         return changes.get(part, (part.value, part.sign))
     op = part.op
-    if not any(each in changes for each in part.walk()):
+    if not any(inner in changes for inner in part.walk()):
         return op.result, part.sign
-    found = [_rebuilt(build, each, changes) for each in part.parts]
+    found = [_rebuilt(build, inner, changes) for inner in part.parts]
     if op.kind == "Gemm" and part.parts[0] not in changes:
         found[0] = build.op("Gemm", *op.operands[:2], name=op.name, **op.attributes), part.sign
-    left = [each for each in found if each is not None]
+    left = [signed for signed in found if signed is not None]
     if not left:
         return None
     total, sign = left[0]

@@ -16,6 +16,7 @@ from ....ir.ops.base.construction import rebuild
 from ....ir.ops.base.history import NUMPY_BROADCASTING
 from ....ir.ops.base.operator import axis_map
 from ....ir.ops.kinds import RESHAPES
+from ....ir.ops.linear import as_layer
 from ....ir.ops.slice import Slice
 from ....ir.tensors.weights import taken
 from ....ir.types.dtypes import WIDE_FLOATS, Array
@@ -23,7 +24,7 @@ from ....ir.types.value_types import static
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from ..weights.affine.edits import can_replace
-from .linear_maps import is_transposed, kernel_of, private_op
+from .linear_maps import kernel_of, private_op
 
 _MAX_CHANNELS = 1 << 16
 # The ops that may stand between a layer and the reordering of its result.
@@ -131,9 +132,10 @@ def _into_users(build: Rewriter, op: Op, picks: _Picks) -> bool:
         kernel = None if index else kernel_of(user)
         if kernel is None or user.result.kept or kernel.groups != 1 or kernel.inputs != len(inverse):
             return False
-        if picks.axis != (1 if user.kind == "Conv" else (picks.x.rank or 0) - 1):
+        layer = as_layer(user)
+        if normal_axes([layer.channel_axis], picks.x.rank) != (picks.axis,):
             return False
-        pairs.append((user.operands[1], taken(kernel.sources[0], int(not is_transposed(user)), inverse)))
+        pairs.append((layer.weight, taken(kernel.sources[0], layer.input_axis, inverse)))
     if not pairs or not can_replace(build, op, pairs):
         return False
     for user, (_, weight) in zip(op.result.users, pairs, strict=True):

@@ -9,6 +9,7 @@ from ....ir.graph.op import Op
 from ....ir.ops.base.axis_map import AxisMap
 from ....ir.ops.base.operator import axis_map
 from ....ir.ops.kinds import LAYERS
+from ....ir.ops.linear import as_layer
 from ....ir.tensors.tensor import Tensor
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import Shape, with_axis
@@ -32,8 +33,8 @@ class Pointwise(NamedTuple):
     def of(op: Op | None) -> Pointwise | None:
         if op is None or op.kind not in LAYERS or op.result.dtype not in (DType.FLOAT, DType.DOUBLE):
             return None
-        weight = op.operand(1).tensor
-        if weight is None or not weight.size or (found := axis_map(op)) is None:
+        weight = as_layer(op).constant_weight
+        if weight is None or (found := axis_map(op)) is None:
             return None
         before, after = found.operands[0] or (), found.results[0]
         mixed = [axis for axis, label in enumerate(before) if label in found.mixed]

@@ -16,6 +16,7 @@ from ....ir.ops.base.history import NUMPY_BROADCASTING
 from ....ir.ops.base.operator import axis_map
 from ....ir.ops.base.positive import has_pixels
 from ....ir.ops.kinds import LAYERS
+from ....ir.ops.linear import as_layer
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .pointwise import QUANTIZED, Pointwise
@@ -43,7 +44,7 @@ def layer_after_pooling(op: Op, build: Rewriter) -> Value | None:
         build.refuse(QUANTIZED)
         return None
     is_scaled = (bias is not ABSENT or addend is not ABSENT) and not _keeps_bias(op, layer, axes)
-    if is_scaled and (op.kind not in REDUCTIONS or layer.op.attr("beta", 1.0) != 1):
+    if is_scaled and (op.kind not in REDUCTIONS or as_layer(layer.op).beta != 1):
         build.refuse("the bias would contribute a different amount")
         return None
     # Only a MatMul with a matrix takes an operand of any rank, and keeps that rank.

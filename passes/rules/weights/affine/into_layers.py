@@ -9,8 +9,9 @@ import numpy as np
 
 from .....ir.graph.op import Op
 from .....ir.graph.value import ABSENT
-from .....ir.ops.base.history import BATCHED_GEMM_SINCE
-from .....ir.ops.base.layers import padded_axes
+from .....ir.ops.conv import Conv
+from .....ir.ops.linear import Layer, as_layer
+from .....ir.ops.matmul import MatrixProduct
 from .....ir.tensors.tensor import Tensor
 from .....ir.types.dtypes import Array, DType
 from .cancellation import can_cancel
@@ -19,20 +20,12 @@ from .growth import can_rescale
 from .maps import Affine
 
 
-def _kernel(op: Op) -> Tensor | None:
-    """The constant weight of a convolution, if its groups divide it."""
-    weight, groups = op.operand(1).tensor, op.attr("group", 1)
-    if weight is None or len(weight.shape) < 3 or not weight.size or groups < 1 or weight.shape[0] % groups:
-        return None
-    return weight
-
-
-def _on_kernel(op: Op, weight: Tensor, vector: Array, axis: int) -> Array | None:
+def _on_kernel(layer: Layer, weight: Tensor, vector: Array, axis: int) -> Array | None:
     """Per-channel numbers, laid along axis 0 of a kernel or axis 1, which has one group's channels."""
-    groups, ones = op.attr("group", 1), (1,) * (len(weight.shape) - 2)
+    groups, ones = layer.groups, (1,) * (len(weight.shape) - 2)
     if not vector.ndim:
         return vector
-    if vector.size != weight.shape[axis] * (groups if axis else 1):
+    if vector.size != layer.channels(weight, axis):
         return None
     if axis == 0:
         return vector.reshape(-1, 1, *ones)
@@ -43,7 +36,7 @@ def _on_kernel(op: Op, weight: Tensor, vector: Array, axis: int) -> Array | None
 def _offset(weight: Tensor, shift: Array, axis: int) -> Array | None:
     """What a shift of the input adds to each output channel, unless it is too large to cancel accurately."""
     total = np.zeros(weight.shape[axis])
-    others = tuple(each for each in range(len(weight.shape)) if each != axis)
+    others = tuple(other for other in range(len(weight.shape)) if other != axis)
     shifts = np.broadcast_to(shift.astype(weight.dtype.numpy), weight.shape)
     with np.errstate(all="ignore"):
         for rows, block in weight.row_blocks():
@@ -55,13 +48,13 @@ def _offset(weight: Tensor, shift: Array, axis: int) -> Array | None:
 
 
 def after_convolution(op: Op, affine: Affine) -> Edit | None:
-    weight = _kernel(op)
+    layer = as_layer(op)
+    weight = layer.constant_weight
     channels = affine.along(1, len(weight.shape)) if weight else None
     if weight is None or channels is None:
         return None
-    axis = int(op.kind == "ConvTranspose")
-    scale = _on_kernel(op, weight, channels.scale, axis)
-    bias = bias_change(op, channels, (weight.shape[axis] * (op.attr("group", 1) if axis else 1),))
+    scale = _on_kernel(layer, weight, channels.scale, layer.output_axis)
+    bias = bias_change(op, channels, (layer.channels(weight, layer.output_axis),))
     if scale is None or bias is None:
         return None
     return Edit(op, {1: Affine(scale), **bias}, gain=channels.scale)
@@ -69,13 +62,16 @@ def after_convolution(op: Op, affine: Affine) -> Edit | None:
 
 def before_convolution(op: Op, affine: Affine) -> Edit | None:
     """Padding is zero after the shift, not before it, and ConvTranspose pads between the elements."""
-    weight = _kernel(op)
+    layer = as_layer(op)
+    weight = layer.constant_weight
     channels = affine.along(1, len(weight.shape)) if weight else None
-    if weight is None or channels is None or (affine.shifts and (op.kind != "Conv" or padded_axes(op))):
+    if (
+        weight is None
+        or channels is None
+        or (affine.shifts and (op.kind != "Conv" or Conv(op).window.padded_axes))
+    ):
         return None
-    scale, shift = (
-        _on_kernel(op, weight, a, int(op.kind == "Conv")) for a in (channels.scale, channels.shift)
-    )
+    scale, shift = (_on_kernel(layer, weight, a, layer.input_axis) for a in (channels.scale, channels.shift))
     if scale is None or shift is None:
         return None
     if not affine.shifts:
@@ -85,35 +81,25 @@ def before_convolution(op: Op, affine: Affine) -> Edit | None:
     return None if bias is None else Edit(op, {1: Affine(scale), **bias}, early_shift=channels.shift)
 
 
-def is_matrix_product(op: Op) -> bool:
-    """Whether the op is a Gemm of matrices, or a MatMul that can become one.
-
-    From opset 29 on, Gemm's first operand may have any rank.
-    Runtimes have integer kernels for a MatMul of dequantized operands that they lack for Gemm.
-    """
-    if op.kind == "Gemm":
-        return op.version < BATCHED_GEMM_SINCE or op.operands[0].rank == 2
-    return op.kind == "MatMul" and all(x.rank == 2 and not x.made_by("DequantizeLinear") for x in op.operands)
-
-
 def _gemm(op: Op, scale: Array, axis: int, on_bias: Affine) -> Edit | None:
     """A Gemm with a scale along one axis of the untransposed B, and a map on `beta * C`.
 
     Axis 0 takes a scale from A. As `alpha` it would be applied only after the products, which could overflow.
     """
-    if not is_matrix_product(op):
+    gemm = MatrixProduct(op)
+    if not gemm.can_be_gemm:
         return None
     operands: dict[int, Affine | Tensor] = {}
     attributes: dict[str, float | None] = {}
     # The attributes are floats, which would round the scale of a model in doubles.
     as_attribute = op.result.dtype == DType.FLOAT and not scale.ndim and (axis == 1 or can_rescale(scale))
     if as_attribute and scale != 1:
-        attributes["alpha"] = op.attr("alpha", 1.0) * float(scale)
+        attributes["alpha"] = gemm.alpha * float(scale)
     elif (scale != 1).any():
-        operands[1] = Affine(scale).followed_by(int(axis == bool(op.attr("transB", 0))))
+        operands[1] = Affine(scale).followed_by(int(axis == gemm.transposes_weight))
         if not can_map(op, 1, Affine()):
             return None
-    beta, addend = op.attr("beta", 1.0), op.operand(2)
+    beta, addend = gemm.beta, gemm.bias
     bias: Mapping[int, Affine | Tensor] | None = {}
     if as_attribute and addend is not ABSENT and beta and not on_bias.shifts and on_bias.scales:
         attributes["beta"] = beta * float(on_bias.scale)
@@ -137,15 +123,15 @@ def after_gemm(op: Op, affine: Affine) -> Edit | None:
 
 def product_offset(op: Op, shift: Array) -> Array | None:
     """What a shift along the last axis of A adds to `A @ B`, for a constant matrix B."""
-    weight = op.operands[1].tensor
-    if weight is None or len(weight.shape) != 2 or not weight.size:
+    layer = as_layer(op)
+    if (weight := layer.constant_weight) is None or len(weight.shape) != 2:
         return None
-    shift = shift * op.attr("alpha", 1.0)
-    return _offset(weight, shift, 0) if op.attr("transB", 0) else _offset(weight, shift.reshape(-1, 1), 1)
+    shift = shift * layer.alpha
+    return _offset(weight, shift.reshape(-1, 1) if layer.input_axis == 0 else shift, layer.output_axis)
 
 
 def before_gemm(op: Op, affine: Affine) -> Edit | None:
-    inner = affine.along(0 if op.attr("transA", 0) else 1, 2)
+    inner = affine.along(0 if as_layer(op).transposes_x else 1, 2)
     if inner is None:
         return None
     offset = product_offset(op, inner.shift) if inner.shifts else np.zeros(())

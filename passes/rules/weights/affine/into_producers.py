@@ -12,6 +12,7 @@ from .....ir.graph.op import Op
 from .....ir.graph.value import Value
 from .....ir.ops.base.axes import broadcasts_into, sections, stated_axis
 from .....ir.ops.base.layers import is_inference_norm
+from .....ir.ops.matmul import MatrixProduct
 from .....ir.types.dtypes import Array
 from ....rewrite.rewriter import Rewriter
 from . import into_layers
@@ -68,7 +69,7 @@ def _product(op: Op, affine: Affine) -> Iterator[Edit]:
 def _matmul(op: Op, affine: Affine) -> Iterator[Edit]:
     a, b = op.operands
     if affine.shifts:
-        if into_layers.is_matrix_product(op) and (edit := into_layers.after_gemm(op, affine)):
+        if MatrixProduct(op).can_be_gemm and (edit := into_layers.after_gemm(op, affine)):
             yield edit
         return
     # A vector operand drops an axis from the result.

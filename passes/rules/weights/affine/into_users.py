@@ -11,6 +11,7 @@ from .....ir.graph.op import Op
 from .....ir.graph.value import Value
 from .....ir.ops.base.layers import hard_sigmoid_line, is_inference_norm
 from .....ir.ops.kinds import AVERAGING, PICKING
+from .....ir.ops.matmul import MatrixProduct
 from .....ir.types.dtypes import DType
 from ....rewrite.rewriter import Rewriter
 from . import into_layers
@@ -51,7 +52,7 @@ def _matmul(op: Op, index: int, affine: Affine) -> Passage | None:
     edit = Edit(op, {1 - index: inner.linear.followed_by(1 - index)})
     if not affine.shifts:
         return edit, Affine()
-    if index == 0 and into_layers.is_matrix_product(op):
+    if index == 0 and MatrixProduct(op).can_be_gemm:
         return into_layers.before_gemm(op, affine), Affine()
     user = op.result.sole_user
     if index or user is None or user.kind not in ("Add", "Sub") or as_affine(user) is None:

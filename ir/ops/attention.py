@@ -1,0 +1,243 @@
+"""Attention. Its decomposition has the form that exporters write."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..dims.expressions import Dim, floordiv, product
+from ..graph.op import Op
+from ..graph.raw_builder import RawBuilder
+from ..graph.value import ABSENT, Value
+from ..types.dtypes import DType
+from ..types.value_types import Shape
+from .base.axes import last_two_swapped
+from .base.axis_map import AxisMap, by_equation, rebuilt
+from .base.construction import cast, dtype_of, rank_of, scaled, size_of, static_size
+from .base.conversion import Earlier, Editor, Steps
+from .base.facts import Inferred, known_shape, like, unknowns
+from .base.marks import decomposition, lowers_from, raises_to
+from .base.operator import Operator, Uncounted, operator
+from .base.refusal import known, require
+from .base.traits import Trait
+from .clip import bounds_of, finite_range
+
+# Between [batch, length, heads, size] and [batch, heads, length, size].
+SWAP_HEADS = (0, 2, 1, 3)
+# From this opset on, the mask is padded with -inf to the number of keys, and not broadcast.
+_PADDED_MASK_SINCE = 24
+# From this opset on, onnxruntime runs the function body. Its kernel for the earlier ones pads no mask, and
+# takes the lowest number in a mask for -inf.
+_BODY_SINCE = 25
+# Any other attribute may tie a query to its position, unless it is -1.
+_POSITIONLESS = {*"kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision".split()}
+
+operator("LinearAttention")(Uncounted)
+
+
+def cached_length(cache: Value) -> Dim:
+    return 0 if cache is ABSENT else known_shape(cache)[-2]
+
+
+@operator("Attention", Trait.ROUNDS_FREELY)
+class Attention(Operator):
+    def __init__(self, op: Op) -> None:
+        super().__init__(op)
+        self.query, self.key, self.value, self.mask = map(op.operand, range(4))
+        self.past_key, self.past_value, self.lengths = map(op.operand, range(4, 7))
+        self.is_causal = bool(op.attr("is_causal"))
+        self.softcap: float = op.attr("softcap", 0)
+        # Which stage of the scores is the fourth result.
+        self.scores_stage: int = op.attr("qk_matmul_output_mode", 0)
+        # How far a query sees behind and ahead of itself. A negative number sets no limit.
+        self.behind: int = op.attr("left_window_size", -1)
+        self.ahead: int = 0 if self.is_causal else op.attr("right_window_size", -1)
+
+    @property
+    def _result_width(self) -> Dim:
+        """Of operands of rank 3, whose last axis holds all heads."""
+        return floordiv(known_shape(self.value)[2], self.positive_attr("kv_num_heads")) * self.positive_attr(
+            "q_num_heads"
+        )
+
+    @property
+    def _covers_keys(self) -> bool:
+        """Whether the mask, if there is one, provably has a column for each key."""
+        if self.mask is ABSENT:
+            return True
+        shapes, mask = [x.shape for x in (self.key, self.past_key) if x is not ABSENT], self.mask.shape
+        lengths = [shape[-2] for shape in shapes if shape is not None and len(shape) > 1]
+        return len(lengths) == len(shapes) and mask is not None and mask[-1:] == (sum(lengths),)
+
+    @property
+    def _hiding_limit(self) -> float | None:
+        """The number below which onnxruntime's kernel hides a key, if the mask may hold a finite one."""
+        mask = self.mask
+        if mask.dtype not in (DType.FLOAT, DType.FLOAT16):
+            return None
+        lowest = mask.dtype.numpy.type(finite_range(mask.dtype)[0])
+        may_hold = bounds_of(mask)[0] <= lowest
+        if (tensor := mask.tensor) is not None and tensor.readable:
+            may_hold = (tensor.array() == lowest).any()
+        return float(np.nextafter(lowest, np.zeros_like(lowest))) if may_hold else None
+
+    def infer(self) -> Inferred:
+        query, key, value = self.op.operands[:3]
+        shape = None
+        if query.shape and value.shape and query.rank == value.rank:
+            shape = (*query.shape[:-1], self._result_width if query.rank == 3 else value.shape[-1])
+        keys, values = _present(key, self.past_key), _present(value, self.past_value)
+        return [like(query, shape), like(query, keys), like(value, values), like(query, unknowns(4))]
+
+    def axis_map(self, *, sees_all: bool = False) -> AxisMap | None:
+        """b h q *, b h * *, b h * * -> b h q *. A query is independent unless its position matters.
+
+        `sees_all` gives the map for queries from which `is_causal` hides no key.
+        """
+        op, query, key = self.op, self.query.shape or (), self.key.shape or ()
+        windows = (op.attr(name) for name in op.attributes.keys() - _POSITIONLESS - {"is_causal"})
+        has_positions = any(size != -1 for size in windows) or (self.is_causal and not sees_all)
+        q = "*" if has_positions or self.lengths is not ABSENT else "q"
+        h = "h" if len(query) == 4 and query[1:2] == key[1:2] and "q_num_heads" not in op.attributes else "*"
+        rows, cache = f"b {h} {q} *" if len(query) == 4 else f"b {q} *", f"b {h} * *"
+        keys = cache if len(query) == 4 else "b * *"
+        operands = f"{rows}, {keys}, {keys}, ~b {h} {q} *, {cache}, {cache}, b"
+        equation = f"{operands} -> {rows}, {cache}, {cache}, b {h} {q} *"
+        return by_equation(op, equation, (lambda _: rebuilt(op, is_causal=None)) if sees_all else None)
+
+    def multiply_adds(self) -> Dim:
+        """Every query meets every key and every value, masked or not."""
+        query, key, value = map(known_shape, self.op.operands[:3])
+        keys = key[-2] + cached_length(self.past_key)
+        if len(query) == 4:
+            return product([*query[:3], keys, query[3] + value[3]])
+        return product([*query[:2], keys, query[2] + self._result_width])
+
+    @decomposition()
+    def attention_as_products(self, build: RawBuilder) -> list[Value]:
+        """Attention(Q, K, V, mask) -> Softmax(Q * scale @ Transpose(K) + mask) @ V.
+
+        A fully masked row gives 0. A cache is joined to K and V by Concat, and grouped heads are repeated by
+        Gather.
+        """
+        op = self.op
+        q = _by_head(build, self.query, op.attr("q_num_heads"))
+        k, v = (_by_head(build, x, op.attr("kv_num_heads")) for x in (self.key, self.value))
+        if self.past_key is not ABSENT:
+            k, v = (
+                build.op("Concat", self.past_key, k, axis=2),
+                build.op("Concat", self.past_value, v, axis=2),
+            )
+        scale = op.attr("scale") or known(static_size(q, 3) or None, "the size of its heads") ** -0.5
+        keys = build.op("Transpose", _repeated(build, k, q), perm=last_two_swapped(4))
+        raw = capped = build.op("MatMul", scaled(build, q, scale), keys)
+        if self.softcap > 0:
+            capped = scaled(build, build.op("Tanh", build.op("Div", raw, self.softcap)), self.softcap)
+        bias = self._bias(build, q, k)
+        biased = capped if bias is None else build.op("Add", capped, bias)
+        weights = self._weights(build, biased, bias)
+        y = build.op("MatMul", cast(build, weights, dtype_of(v)), _repeated(build, v, q))
+        if self.query.rank == 3:
+            width = (static_size(y, 1) or 0) * (static_size(y, 3) or 0)
+            y = build.op("Reshape", build.op("Transpose", y, perm=SWAP_HEADS), shape=[0, 0, width or -1])
+        stages = dict(enumerate([raw, capped, biased, weights]))
+        return [y, k, v, known(stages.get(self.scores_stage), "its qk_matmul_output_mode")][: len(op.results)]
+
+    def _mask_bias(self, build: RawBuilder, k: Value) -> Value:
+        mask, dtype = self.mask, dtype_of(self.query)
+        bias = _hiding(build, mask, None, dtype) if dtype_of(mask) == DType.BOOL else cast(build, mask, dtype)
+        if self.op.version < _PADDED_MASK_SINCE or self._covers_keys:
+            return bias
+        missing = build.op("Sub", size_of(build, k, [2]), size_of(build, mask, [-1]))
+        pads = build.op("Concat", [0] * (2 * rank_of(mask) - 1), missing, axis=0)
+        return build.op("Pad", bias, pads, -math.inf)
+
+    def _bias(self, build: RawBuilder, q: Value, k: Value) -> Value | None:
+        """What is added to the scores, which is -inf where a query does not see a key."""
+        bias = None if self.mask is ABSENT else self._mask_bias(build, k)
+        keys, queries = _positions(build, k), build.op("Unsqueeze", _positions(build, q), axes=[1])
+        if self.past_key is not ABSENT:
+            queries = build.op("Add", queries, size_of(build, self.past_key, 2))
+        if self.lengths is not ABSENT:
+            lengths = build.op("Unsqueeze", self.lengths, axes=[1, 2, 3])
+            bias = _hiding(build, build.op("Less", keys, lengths), bias, q.dtype)
+            if self.past_key is ABSENT:
+                queries = build.op("Add", queries, build.op("Sub", lengths, size_of(build, q, 2)))
+        for reach, step, comparison in ((self.ahead, "Add", "Less"), (self.behind, "Sub", "Greater")):
+            if reach >= 0:
+                visible = build.op(comparison, keys, build.op(step, queries, reach + 1))
+                bias = _hiding(build, visible, bias, q.dtype)
+        return bias
+
+    def _weights(self, build: RawBuilder, scores: Value, bias: Value | None) -> Value:
+        wide = cast(build, scores, DType(self.op.attr("softmax_precision", scores.dtype)))
+        weights = cast(build, build.op("Softmax", wide, axis=-1), scores.dtype)
+        sees_first_key = self.mask is self.lengths is ABSENT and self.behind < 0
+        if bias is None or sees_first_key:
+            return weights
+        peak = build.op("ReduceMax", bias, axes=[-1])
+        if self.op.version < _BODY_SINCE and (limit := self._hiding_limit) is not None:
+            blind = build.op("Less", peak, limit)
+        else:
+            blind = build.op("Equal", peak, -math.inf)
+        return build.op("Where", blind, 0, weights)
+
+    @raises_to(_PADDED_MASK_SINCE, needs_facts=True)
+    def no_broadcast_mask(self, edit: Editor) -> Steps:
+        """onnxruntime never broadcast a mask over the keys, so only one that provably needs it is refused."""
+        shape = self.mask.shape
+        require(not shape or shape[-1] != 1 or self._covers_keys, "its mask is broadcast over the keys")
+        yield
+
+    @raises_to(_BODY_SINCE, needs_facts=True)
+    def lowest_number_as_infinity(self, edit: Editor) -> Steps:
+        yield
+        if (limit := self._hiding_limit) is not None:
+            mask = self.mask
+            is_lowest = edit.op("Less", mask, edit.constant(limit, mask.dtype))
+            edit.put(3, edit.op("Where", is_lowest, edit.constant(-np.inf, mask.dtype), mask))
+
+    @lowers_from(_BODY_SINCE)
+    def no_lowest_number(self, form: Earlier) -> None:
+        require(self._hiding_limit is None, "that tells the lowest number in a mask from -inf")
+
+    @lowers_from(_PADDED_MASK_SINCE)
+    @lowers_from(_BODY_SINCE)
+    def whole_mask(self, form: Earlier) -> None:
+        require(self._covers_keys, "whose mask may be shorter than its keys")
+
+
+def _present(new: Value, past: Value) -> Shape | None:
+    """The shape of the cache once the new keys or values are appended."""
+    if new.shape is None or past.shape is None or past.rank != 4 or new.rank not in (3, 4):
+        return unknowns(4)
+    batch, heads, length, width = past.shape
+    return batch, heads, length + new.shape[-2], width
+
+
+def _by_head(build: RawBuilder, x: Value, heads: int | None) -> Value:
+    """[batch, position, heads * size] -> [batch, heads, position, size]."""
+    if rank_of(x) == 4:
+        return x
+    heads, width = known(heads or None, "its number of heads"), static_size(x, 2)
+    split = build.op("Reshape", x, shape=[0, 0, heads, width // heads if width else -1])
+    return build.op("Transpose", split, perm=SWAP_HEADS)
+
+
+def _repeated(build: RawBuilder, x: Value, q: Value) -> Value:
+    """The keys or values for each head of the query. A single head broadcasts."""
+    if x.shape and q.shape and x.shape[1] in (1, q.shape[1]):
+        return x
+    heads, groups = (known(static_size(operand, 1) or None, "its number of heads") for operand in (q, x))
+    owners = [head * groups // heads for head in range(heads)]
+    return build.op("Gather", x, build.constant(owners, DType.INT64), axis=1)
+
+
+def _positions(build: RawBuilder, x: Value) -> Value:
+    zero, one = build.constant(0, DType.INT64), build.constant(1, DType.INT64)
+    return build.op("Range", zero, size_of(build, x, 2), one)
+
+
+def _hiding(build: RawBuilder, visible: Value, bias: Value | None, dtype: DType) -> Value:
+    return build.op("Where", visible, bias or build.constant(0, dtype), -math.inf)

@@ -1,0 +1,64 @@
+"""The Fourier transforms and their window functions."""
+
+from __future__ import annotations
+
+from ..dims.expressions import floordiv
+from ..graph.value import ABSENT
+from ..types.dtypes import DType
+from .base.conversion import Earlier, Editor, Steps
+from .base.facts import Inferred, elements, like, unknowns
+from .base.marks import lowers_from, raises_to
+from .base.operator import Operator, Uncounted, operator
+from .base.refusal import require
+from .base.traits import Trait
+
+# From this opset on, the axis of a DFT is its third operand, and its default is -2 and not 1.
+_AXIS_OPERAND_SINCE = 20
+_OLD_HAMMING = {"alpha": 25 / 46, "beta": 21 / 46}
+
+
+@operator("DFT", Trait.ROUNDS_FREELY)
+class DFT(Uncounted):
+    default_axis = 1
+
+    @raises_to(_AXIS_OPERAND_SINCE)
+    def axis_as_operand(self, edit: Editor) -> Steps:
+        if is_stated := "axis" in self.op.attributes:
+            edit.check_movable("axis", DType.INT64)
+        yield
+        edit.put(
+            2, edit.as_value("axis", DType.INT64) if is_stated else edit.constant(self.axis, DType.INT64)
+        )
+
+    @lowers_from(_AXIS_OPERAND_SINCE)
+    def axis_as_attribute(self, form: Earlier) -> None:
+        operand, rank = form.take(2), self.x.rank
+        (axis,) = (-2,) if operand is ABSENT else operand.elements() or (None,)
+        require(isinstance(axis, int) and (axis >= 0 or rank), "with a computed axis")
+        form.update(axis=axis % rank if isinstance(axis, int) and rank else axis)
+
+
+@operator("STFT", Trait.ROUNDS_FREELY)
+class STFT(Uncounted):
+    equation = "n ... -> n ..."
+
+    def infer(self) -> Inferred:
+        op, signal = self.op, self.x
+        step = elements(op.operands[1])
+        length = elements(op.operand(3)) or op.operand(2).shape  # or that of the window
+        if not signal.shape or not length or not step:
+            return like(signal, unknowns(4))
+        frame = length[0]
+        bins = floordiv(frame, 2) + 1 if op.attr("onesided", 1) else frame
+        return like(signal, (signal.shape[0], floordiv(signal.shape[1] - frame, step[0]) + 1, bins, 2))
+
+
+@operator("HammingWindow")
+class HammingWindow(Operator):
+    @raises_to(29)
+    def state_old_coefficients(self, edit: Editor) -> Steps:
+        return edit.pin(_OLD_HAMMING)
+
+    @lowers_from(29)
+    def only_old_coefficients(self, form: Earlier) -> None:
+        form.unpin(_OLD_HAMMING)
