@@ -1,4 +1,4 @@
-"""The bounds of a Clip; and Relu, Clip, and Min and Max with a number, all seen as one clamp."""
+"""Clip; Relu, Clip, and Min and Max with a number, all seen as one clamp; and the bounds that they give."""
 
 from __future__ import annotations
 
@@ -7,16 +7,106 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..graph.attributes import MOVED
 from ..graph.op import Op
+from ..graph.raw_builder import RawBuilder
 from ..graph.value import ABSENT, Value
-from ..types.dtypes import IEEE_FLOATS, INTEGER_RANGES, DType
+from ..types.dtypes import IEEE_FLOATS, INTEGER_RANGES, INTEGERS, Array, DType
 from .base.axes import broadcasts_into, either_order
 from .base.constants import number
-from .base.operator import has_trait
+from .base.construction import extremum
+from .base.conversion import Earlier, Editor, Steps, loose_constant
+from .base.elementwise import Elementwise, applied
+from .base.kernels import Deferred, common_type, ordered
+from .base.marks import decomposition, lowers_from, raises_to
+from .base.operator import has_trait, kernel, operator
+from .base.refusal import require
 from .base.traits import Trait
 
 CLAMPS = ("Relu", "Clip", "Min", "Max")
+_BOUND_OPERANDS_SINCE = MOVED["Clip", "min"][0]
+_FLOAT_MAX = float(np.finfo(np.float32).max)
 _DEPTH = 8
+
+
+def finite_range(dtype: DType) -> tuple[float, float]:
+    """The default bounds of a Clip. They are finite, so they clamp an infinity."""
+    if dtype in INTEGER_RANGES:
+        return INTEGER_RANGES[dtype]
+    largest = float(np.finfo(dtype.numpy).max)
+    return -largest, largest
+
+
+@operator("Clip", Trait.KEEPS_TYPE | Trait.PICKS)
+class Clip(Elementwise):
+    data_operands = 1
+
+    @property
+    def bounds(self) -> tuple[float | None, float | None]:
+        """The lower and the upper bound, or None for one not known. Where they cross, the upper one wins."""
+        # The attributes are float32 whatever the type of x, and so are their defaults.
+        dtype = self.x.dtype if self.op.version >= _BOUND_OPERANDS_SINCE else DType.FLOAT
+        least, most = finite_range(dtype) if dtype in IEEE_FLOATS or dtype in INTEGER_RANGES else (None, None)
+        return self._bound("min", least), self._bound("max", most)
+
+    def _bound(self, name: str, default: float | None) -> float | None:
+        operand = self.op.argument(name)
+        bound: float | None = self.op.attr(name, default) if operand is ABSENT else number(operand)
+        return bound
+
+    @decomposition(exact=True)
+    def clip_as_extrema(self, build: RawBuilder) -> Value:
+        """Clip(x, low, high) -> Min(Max(x, low), high)."""
+        y = self.x
+        for kind, name, bound in zip(("Max", "Min"), ("min", "max"), self.bounds, strict=True):
+            if (operand := self.op.argument(name)) is not ABSENT:
+                y = build.op(kind, y, operand)
+            # An omitted bound still clamps an infinity.
+            elif bound is not None and y.dtype not in INTEGERS:
+                y = extremum(build, kind, y, bound)
+        return y
+
+    @raises_to(_BOUND_OPERANDS_SINCE, needs_facts=True)
+    def float_limits(self, edit: Editor) -> Steps:
+        """An omitted bound was the largest float32, and is now the largest number of the operand's type."""
+        bounds = zip(("min", "max"), self.bounds, strict=True)
+        missing = {MOVED["Clip", name][1]: bound for name, bound in bounds if name not in self.op.attributes}
+        yield
+        if self.x.dtype == DType.DOUBLE and self.op.version >= 6:
+            for position, bound in missing.items():
+                edit.put(position, edit.constant(bound, DType.DOUBLE))
+
+    @lowers_from(12)
+    def stated_half_bounds(self, form: Earlier) -> None:
+        """onnxruntime then computes float16 in float32, whose default bounds would leave an infinity."""
+        if self.x.dtype == DType.FLOAT16:
+            form.operands[1:] = [
+                loose_constant(np.array(limit, np.float16)) if bound is ABSENT else bound
+                for bound, limit in zip(
+                    map(self.op.operand, (1, 2)), finite_range(DType.FLOAT16), strict=True
+                )
+            ]
+
+
+@kernel("Clip", since=_BOUND_OPERANDS_SINCE, exact=ordered, data=1)
+def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Deferred:
+    """An omitted bound is the type's largest finite number. The upper bound wins over the lower."""
+    bounds = [bound for bound in (low, high) if bound is not None]
+    common_type(x, *bounds)
+    require(all(b.size == 1 and not np.isnan(b).any() for b in bounds), "a bound is not a single number")
+    if x.dtype.kind in "iu":
+        least, most = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    else:
+        most = np.nextafter(np.array(np.inf, x.dtype), np.array(0, x.dtype)).item()
+        least = -most
+    return clip_by_attributes(
+        x, min=least if low is None else low.item(), max=most if high is None else high.item()
+    )
+
+
+@kernel("Clip", exact=ordered, data=1)
+def clip_by_attributes(x: Array, *, min: float = -_FLOAT_MAX, max: float = _FLOAT_MAX) -> Deferred:
+    return applied(lambda x: np.minimum(np.maximum(x, min), max), "fiu", x)
 
 
 class Clamp(NamedTuple):
@@ -30,41 +120,6 @@ class Clamp(NamedTuple):
         return min(max(number, self.low), self.high)
 
 
-def finite_range(dtype: DType) -> tuple[float, float]:
-    """The default bounds of a Clip. They are finite, so they clamp an infinity."""
-    if dtype in INTEGER_RANGES:
-        return INTEGER_RANGES[dtype]
-    largest = float(np.finfo(dtype.numpy).max)
-    return -largest, largest
-
-
-class Clip(NamedTuple):
-    """A Clip of any opset. A bound that is not known is None."""
-
-    x: Value
-    low: float | None
-    high: float | None
-
-    @staticmethod
-    def of(op: Op) -> Clip:
-        # The attributes are float32 whatever the type of x, and so are their defaults.
-        dtype = op.operand(0).dtype if op.version >= 11 else DType.FLOAT
-        has_range = dtype in IEEE_FLOATS or dtype in INTEGER_RANGES
-        least, most = finite_range(dtype) if has_range else (None, None)
-        return Clip(op.operand(0), _bound(op, "min", least), _bound(op, "max", most))
-
-    @property
-    def bounds(self) -> tuple[float | None, float | None]:
-        """The lower and the upper bound. Where they cross, the upper one wins."""
-        return self.low, self.high
-
-
-def _bound(op: Op, name: str, default: float | None) -> float | None:
-    operand = op.argument(name)
-    bound: float | None = op.attr(name, default) if operand is ABSENT else number(operand)
-    return bound
-
-
 def clamp_of(op: Op) -> Clamp | None:
     """The op as a clamp, if its bounds are numbers and it keeps the shape."""
     dtype = op.result.dtype if op.kind in CLAMPS else DType.UNDEFINED
@@ -76,8 +131,8 @@ def clamp_of(op: Op) -> Clamp | None:
     high: float | None = None
     if op.kind == "Relu":
         low, high = 0, most
-    elif op.kind == "Clip" and (op.version >= 11 or dtype == DType.FLOAT):
-        low, high = Clip.of(op).bounds
+    elif op.kind == "Clip" and (op.version >= _BOUND_OPERANDS_SINCE or dtype == DType.FLOAT):
+        low, high = Clip(op).bounds
     elif op.kind in ("Min", "Max"):
         for data, other in either_order(op):
             if (bound := number(other)) is not None and broadcasts_into(other.shape, data.shape):

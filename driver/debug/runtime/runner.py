@@ -20,8 +20,8 @@ from ...frontend.loader import read
 from ...ir.errors import Error, OptionError
 from ...ir.graph.coercion import make_attribute
 from ...ir.graph.module import Module, files_read
-from ...ir.ops.base.effects import is_inference_dropout
 from ...ir.ops.kinds import RANDOM
+from ...ir.ops.randomness import Dropout
 from ...ir.types.dtypes import Array, DType
 from ...output import save
 from ...tables import abridged
@@ -255,7 +255,8 @@ def _seed(module: Module) -> bool:
     random = [
         op
         for op in module.walk()
-        if op.kind in RANDOM and (op.kind != "Dropout" or (op.version >= 12 and not is_inference_dropout(op)))
+        if op.kind in RANDOM
+        and (op.kind != "Dropout" or (op.version >= 12 and not Dropout(op).is_deterministic))
     ]
     for op in random:
         op.attributes.setdefault("seed", make_attribute(1 if op.kind == "Dropout" else 1.0))

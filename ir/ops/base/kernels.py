@@ -128,6 +128,12 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.char in "efd" or (dtype.itemsize == 2 and dtype.name == "bfloat16")
 
 
+def require_type(dtype: np.dtype[Any], kinds: str) -> None:
+    """`kinds` are NumPy's letters: f, i, u, b and O."""
+    is_listed = "f" in kinds if is_float(dtype) else dtype.kind != "f" and dtype.kind in kinds
+    require(is_listed, "the operator is not defined for this type")
+
+
 def widened(x: Array) -> Array:
     """Half types are computed in float32 and rounded once."""
     return x.astype(np.float32) if x.dtype.itemsize == 2 and is_float(x.dtype) else x

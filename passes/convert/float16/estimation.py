@@ -227,7 +227,7 @@ def _abs(op: Op, ranges: Ranges) -> Range:
 @_estimates("Relu", "Clip")
 def _clip(op: Op, ranges: Ranges) -> Range:
     x = ranges[op.operands[0]]
-    low, high = (0.0, math.inf) if op.op_type == "Relu" else Clip.of(op).bounds
+    low, high = (0.0, math.inf) if op.op_type == "Relu" else Clip(op).bounds
     if low is None or high is None:
         return joined(ranges.operands(op))
     x = x._replace(scale=max(x.scale, low, -high))

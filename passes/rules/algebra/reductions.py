@@ -7,10 +7,9 @@ import math
 from ....ir.graph.attributes import REDUCTIONS
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import normal_axes, reduced_axes, stated_axis
 from ....ir.ops.base.construction import rebuild
-from ....ir.ops.base.quirks import keeps_layout
 from ....ir.ops.kinds import ARG_REDUCTIONS, RESHAPES
+from ....ir.ops.reductions import ArgReduce, Reduce, reduced
 from ....ir.types.dtypes import FLOATS, WIDE_FLOATS
 from ....ir.types.value_types import static
 from ...rewrite.patterns import P, rewrites
@@ -28,18 +27,16 @@ def reduction_keepdims(op: Op, build: Rewriter, x: Value, reduction: Op) -> list
     A Squeeze turns keepdims off in the same way. ArgMax and ArgMin count as reductions, and any reshape to
     the same shape matches.
     """
-    shape, keeps = x.shape, reduction.attr("keepdims", 1)
-    is_arg = reduction.kind in ARG_REDUCTIONS
-    written = (stated_axis(reduction),) if is_arg else reduction.ints("axes")
-    if shape is None:
-        undoes = op.kind == ("Squeeze" if keeps else "Unsqueeze")
-        fits = undoes and bool(written) and sorted(written or ()) == sorted(op.ints("axes") or ())
+    read = Reduce(reduction) if reduction.kind in REDUCTIONS else ArgReduce(reduction)
+    keeps, axes = read.keeps_dims, read.stated_axes if x.shape is None else read.axes
+    if not axes:
+        return None
+    if x.shape is None:
+        fits = op.kind == ("Squeeze" if keeps else "Unsqueeze") and sorted(axes) == sorted(
+            op.ints("axes") or ()
+        )
     else:
-        axes = normal_axes(written, len(shape)) if is_arg else reduced_axes(reduction)
-        if not axes:
-            return None
-        sizes = (1 if i in axes else size for i, size in enumerate(shape) if not keeps or i not in axes)
-        fits = op.result.shape == tuple(sizes)
+        fits = op.result.shape == reduced(x.shape, axes, not keeps)
     return rebuild(build, reduction, reduction.operands, keepdims=int(not keeps)) if fits else None
 
 
@@ -50,19 +47,19 @@ def reduction_chain(op: Op, build: Rewriter, x: Value, first: Op) -> Value | Non
     The axes must be adjacent and exclude the first, or lie within a small block. Otherwise the merged op
     would be slower in onnxruntime.
     """
-    inner, outer, keeps = reduced_axes(first), reduced_axes(op), op.attr("keepdims", 1)
-    if op.kind != first.kind or not inner or not outer or keeps != first.attr("keepdims", 1):
+    inner, outer, keeps = Reduce(first).axes, Reduce(op).axes, Reduce(op).keeps_dims
+    if op.kind != first.kind or not inner or not outer or keeps != Reduce(first).keeps_dims:
         return None
-    if keeps_layout(first):
+    if x.shape is None or Reduce(first).keeps_layout:
         return None
     # A mean of integers is rounded at each step, and so is a sum of narrow floats.
     is_sum = op.kind in ("ReduceSum", "ReduceMean")
     if is_sum and x.dtype not in WIDE_FLOATS and (x.dtype in FLOATS or op.kind == "ReduceMean"):
         return None
-    left = [axis for axis in range(x.rank or 0) if keeps or axis not in inner]
+    left = [axis for axis in range(len(x.shape)) if keeps or axis not in inner]
     axes = sorted({*inner, *(left[axis] for axis in outer)})
-    block = static((x.shape or ())[axes[0] :])
+    block = static(x.shape[axes[0] :])
     is_small = is_sum and block is not None and math.prod(block) <= _SMALL_BLOCK
     if axes[0] == 0 or (axes[-1] - axes[0] >= len(axes) and not is_small):
         return None
-    return build.op(op.kind, x, axes=axes, keepdims=keeps)
+    return build.op(op.kind, x, axes=axes, keepdims=int(keeps))

@@ -8,9 +8,9 @@ from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import broadcasts_into, same_type
 from ....ir.ops.base.constants import number
-from ....ir.ops.base.effects import is_inference_dropout
 from ....ir.ops.base.history import NUMPY_BROADCASTING
 from ....ir.ops.kinds import COMMUTATIVE
+from ....ir.ops.randomness import Dropout
 from ....ir.types.dtypes import INTEGER_RANGES
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -25,7 +25,7 @@ def identity(op: Op, build: Rewriter) -> Value | None:
 @rule("Dropout", exact=True)
 def inference_dropout(op: Op, build: Rewriter) -> list[Value] | None:
     """Dropout(x) -> x, if it is not in training mode and its mask is unused."""
-    if not is_inference_dropout(op) or any(mask.uses for mask in op.results[1:]):
+    if not Dropout(op).is_deterministic or any(mask.uses for mask in op.results[1:]):
         return None
     return [op.operands[0], ABSENT][: len(op.results)]
 

@@ -17,11 +17,11 @@ from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.attention import Attention
 from ....ir.ops.base.kernels import ALL, Deferred, Kernel, Predicate, always, is_float
 from ....ir.ops.base.refusal import require
+from ....ir.ops.cast import Cast
 from ....ir.ops.linear import as_layer
 from ....ir.ops.windows import WINDOW_ATTRIBUTES, Window
 from ....ir.types.dtypes import FLOATS, INTEGERS, NATIVE, WIDE_FLOATS, Array, DType
 from ....ir.types.value_types import static
-from .elementwise import cast_target
 from .limits import MAX_REFERENCE_ELEMENTS, MAX_REFERENCE_WORK, MAX_WORK
 
 _WINDOW = " ".join(WINDOW_ATTRIBUTES)
@@ -125,7 +125,7 @@ def _plain_resize(op: Op) -> bool:
 
 
 def _defined_cast(op: Op) -> bool:
-    source, target, x = op.operand(0).dtype, cast_target(op), _array(op, 0).astype(np.float64)
+    source, target, x = op.operand(0).dtype, Cast(op).target, _array(op, 0).astype(np.float64)
     if source == DType.DOUBLE or target in INTEGERS - {DType.INT8, DType.UINT8}:
         return source in _SMALL_INTEGERS
     if target in _SMALL_INTEGERS or target in INTEGERS:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.layers import GELU_CUBIC, GELU_SLOPE, hard_sigmoid_line
+from ....ir.ops.activations import GELU_CUBIC, GELU_SLOPE, HardSigmoid
 from ....ir.ops.clip import Clip
 from ....ir.types.dtypes import DType
 from ...rewrite.portability import introduces
@@ -94,7 +94,7 @@ def gelu(op: Op, build: Rewriter) -> bool:
 @rule("Clip", since=7)
 def hard_sigmoid(op: Op, build: Rewriter) -> bool:
     """Clip(a*x + b, 0, c) / c -> HardSigmoid(x), even if other factors are applied before the division."""
-    dtype, (bottom, top) = op.result.dtype, Clip.of(op).bounds
+    dtype, (bottom, top) = op.result.dtype, Clip(op).bounds
     if dtype not in _TYPES or bottom != 0 or not top or top < 0 or not is_safe_factor(top):
         return False
     line = polynomial(op.operands[0])
@@ -128,7 +128,7 @@ def _fuse_gate(op: Op, x: Value, build: Rewriter, kind: str, alpha: float | None
 @rule("HardSigmoid", since=14)
 def hard_swish(op: Op, build: Rewriter) -> bool:
     """x * HardSigmoid(x) -> HardSwish(x), if alpha is 1/6 and beta is 1/2."""
-    x, (alpha, beta) = op.operands[0], hard_sigmoid_line(op)
+    x, (alpha, beta) = op.operands[0], HardSigmoid(op).line
     if beta != 0.5 or not is_about(alpha, 1 / 6, x.dtype):
         return False
     return _fuse_gate(op, x, build, "HardSwish")

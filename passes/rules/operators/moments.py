@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ....ir.dims.expressions import product as size_of
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import reduced_axes
+from ....ir.ops.reductions import Reduce
 from ....ir.types.value_types import static, with_rank
 from .formulas import Product, is_about, product, products_around, scalar, scaled, squared
 
@@ -31,7 +31,7 @@ def _mean(value: Value) -> tuple[Value, tuple[int, ...]] | None:
         return (x, tuple(range(2, x.rank))) if x.rank and x.rank > 2 else None
     quotient = scaled(op)
     op = value.made_by("ReduceMean") if quotient is None else quotient[0].made_by("ReduceSum")
-    if op is None or not op.attr("keepdims", 1) or not (axes := reduced_axes(op)):
+    if op is None or not Reduce(op).keeps_dims or not (axes := Reduce(op).axes):
         return None
     x = op.operands[0]
     if quotient is not None:

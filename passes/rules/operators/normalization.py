@@ -8,12 +8,13 @@ import numpy as np
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import either_order, op_axis, reduced_axes
+from ....ir.ops.base.axes import either_order, op_axis
 from ....ir.ops.base.constants import number
 from ....ir.ops.base.positive import is_positive
-from ....ir.ops.base.quirks import is_model_input
 from ....ir.ops.clip import Clip
 from ....ir.ops.kinds import RESHAPES
+from ....ir.ops.normalization import is_model_input
+from ....ir.ops.reductions import Reduce
 from ....ir.ops.softmax import Softmax
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import static
@@ -208,7 +209,7 @@ def rms_normalization(op: Op, build: Rewriter) -> bool:
 )
 def vector_norm(op: Op, build: Rewriter, x: Value, total: Op) -> Value | None:
     """Sqrt(ReduceSum(x * x)) -> ReduceL2(x), and ReduceSum(Abs(x)) -> ReduceL1(x)."""
-    if op.result.dtype != DType.FLOAT or not (axes := reduced_axes(total)):
+    if op.result.dtype != DType.FLOAT or not (axes := Reduce(total).axes):
         return None
     return build.op("ReduceL1" if total is op else "ReduceL2", x, axes=axes, keepdims=total.attr("keepdims"))
 
@@ -228,7 +229,7 @@ def _clamped(value: Value) -> tuple[Value, float] | None:
             if (least := scalar(op, op.operands.index(floor))) is not None:
                 return n, least
     op = value.made_by("Clip")
-    if op is None or op.has("max") or not op.has("min") or (least := Clip.of(op).low) is None:
+    if op is None or op.has("max") or not op.has("min") or (least := Clip(op).bounds[0]) is None:
         return None
     return op.operands[0], least
 
@@ -266,9 +267,9 @@ def lp_normalization(op: Op, build: Rewriter) -> Value | None:
         # Elements whose squares underflow have a zero norm too. They become zero, and were below 1e-22.
         norm, guarded = choice.operands[2], number(choice.operands[1]) == 1
     reduction = norm.made_by("ReduceL1", "ReduceL2")
-    if reduction is None or reduction.operands[0] is not x or not reduction.attr("keepdims", 1):
+    if reduction is None or reduction.operands[0] is not x or not Reduce(reduction).keeps_dims:
         return None
-    axes = reduced_axes(reduction)
+    axes = Reduce(reduction).axes
     if axes is None or len(axes) != 1 or op.result.shape != x.shape:
         return None
     least, may_be_zero = _least_norm(x, axes[0])

@@ -11,9 +11,9 @@ import math
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.activations import HardSigmoid
 from ....ir.ops.base.constants import number
 from ....ir.ops.base.history import NUMPY_BROADCASTING
-from ....ir.ops.base.layers import hard_sigmoid_line
 from ....ir.types.dtypes import DType
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.portability import introduces
@@ -122,7 +122,7 @@ def residual_gate(op: Op, build: Rewriter, x: Value, z: Value, gate: Op) -> Valu
 
     The weights that produce z must be able to absorb the scale and shift.
     """
-    alpha, beta = hard_sigmoid_line(gate)
+    alpha, beta = HardSigmoid(gate).line
     line = Affine(alpha, beta + 1)
     if op.result.dtype != DType.FLOAT or not line.is_within_range:
         return None

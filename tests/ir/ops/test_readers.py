@@ -104,7 +104,7 @@ def test_pad(model):
     ],
 )
 def test_clip(model):
-    read = Clip.of(last_op(model))
+    read = Clip(last_op(model))
     low, high = read.bounds
     got = np.minimum(np.maximum(read.x.tensor.array(), low), high)
     np.testing.assert_array_equal(got, result(model), strict=True)

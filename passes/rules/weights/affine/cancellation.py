@@ -6,8 +6,8 @@ import numpy as np
 
 from .....ir.graph.op import Op
 from .....ir.graph.value import Value
-from .....ir.ops.base.layers import epsilon_of, is_inference_norm
 from .....ir.ops.kinds import AVERAGING, BIASED, LAYERS, MAGNIFYING
+from .....ir.ops.normalization import BatchNormalization
 from .....ir.tensors.tensor import SMALL
 from .....ir.types.dtypes import Array
 from .maps import Affine, coefficients
@@ -101,11 +101,11 @@ def can_scale(op: Op, index: int, scale: Array, last: Op) -> bool:
 
 def _offset(op: Op) -> Array:
     """The constant that may cancel data in the op, in the units of its result; 0 if there is none."""
-    if op.kind == "BatchNormalization" and is_inference_norm(op):
+    if op.kind == "BatchNormalization" and BatchNormalization(op).is_affine:
         gamma, _, mean, variance = map(coefficients, op.operands[1:])
         if gamma is not None and mean is not None and variance is not None:
             with np.errstate(all="ignore"):
-                return np.asarray(mean * gamma / np.sqrt(variance + epsilon_of(op)))
+                return np.asarray(mean * gamma / np.sqrt(variance + BatchNormalization(op).epsilon))
     if op.kind not in _SUMS and op.kind not in BIASED:
         return np.asarray(0.0)
     terms = op.operands if op.kind in _SUMS else op.operands[2:]

@@ -12,6 +12,7 @@ from .....ir.graph.value import ABSENT
 from .....ir.ops.conv import Conv
 from .....ir.ops.linear import Layer, as_layer
 from .....ir.ops.matmul import MatrixProduct
+from .....ir.ops.normalization import BatchNormalization
 from .....ir.tensors.tensor import Tensor
 from .....ir.types.dtypes import Array, DType
 from .cancellation import can_cancel
@@ -141,6 +142,8 @@ def before_gemm(op: Op, affine: Affine) -> Edit | None:
 
 def after_normalization(op: Op, affine: Affine) -> Edit | None:
     """The normalizations end in a scale and a bias, by channel or over the normalized axes."""
+    if op.kind == "BatchNormalization" and not BatchNormalization(op).is_affine:
+        return None
     by_channel = op.kind in ("BatchNormalization", "InstanceNormalization")
     tail = affine.along(1, op.result.rank) if by_channel else affine
     gamma = op.operands[1].tensor

@@ -11,7 +11,6 @@ import numpy as np
 from .....ir.graph.op import Op
 from .....ir.graph.value import Value
 from .....ir.ops.base.axes import broadcasts_into, sections, stated_axis
-from .....ir.ops.base.layers import is_inference_norm
 from .....ir.ops.matmul import MatrixProduct
 from .....ir.types.dtypes import Array
 from ....rewrite.rewriter import Rewriter
@@ -113,12 +112,10 @@ _LAYERS: dict[str, Callable[[Op, Affine], Edit | None]] = {
     "Conv": into_layers.after_convolution,
     "ConvTranspose": into_layers.after_convolution,
     "Gemm": into_layers.after_gemm,
+    "BatchNormalization": into_layers.after_normalization,
     "InstanceNormalization": into_layers.after_normalization,
     "LayerNormalization": into_layers.after_normalization,
     "RMSNormalization": into_layers.after_normalization,
-    "BatchNormalization": lambda op, f: (
-        into_layers.after_normalization(op, f) if is_inference_norm(op) else None
-    ),
     "Neg": lambda op, f: Edit(op, {0: Affine(f.scale, -f.shift)}),
     "Where": lambda op, f: Edit(op, {1: f, 2: f}),
 }

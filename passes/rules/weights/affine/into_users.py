@@ -9,9 +9,10 @@ import attrs
 
 from .....ir.graph.op import Op
 from .....ir.graph.value import Value
-from .....ir.ops.base.layers import hard_sigmoid_line, is_inference_norm
+from .....ir.ops.activations import HardSigmoid
 from .....ir.ops.kinds import AVERAGING, PICKING
 from .....ir.ops.matmul import MatrixProduct
+from .....ir.ops.normalization import BatchNormalization
 from .....ir.types.dtypes import DType
 from ....rewrite.rewriter import Rewriter
 from . import into_layers
@@ -63,7 +64,7 @@ def _matmul(op: Op, index: int, affine: Affine) -> Passage | None:
 
 def _batch_norm(op: Op, affine: Affine) -> Edit | None:
     channels = affine.along(1, op.result.rank)
-    if channels is None or not is_inference_norm(op) or not is_invertible(channels.scale):
+    if channels is None or not BatchNormalization(op).is_affine or not is_invertible(channels.scale):
         return None
     if any(operand.dtype != op.result.dtype for operand in op.operands):
         return None
@@ -78,7 +79,7 @@ def _batch_norm(op: Op, affine: Affine) -> Edit | None:
 
 
 def _hard_sigmoid(op: Op, affine: Affine) -> Edit | None:
-    alpha, beta = hard_sigmoid_line(op)
+    alpha, beta = HardSigmoid(op).line
     line = Affine(alpha * affine.scale, alpha * affine.shift + beta)
     if line.shape or op.result.dtype != DType.FLOAT or not line.is_within_range:
         return None

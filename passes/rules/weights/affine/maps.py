@@ -11,7 +11,7 @@ from .....ir.graph.op import Op
 from .....ir.graph.value import Value
 from .....ir.ops.base.axes import broadcasts_into
 from .....ir.ops.base.constants import uniform
-from .....ir.ops.base.layers import epsilon_of, is_inference_norm
+from .....ir.ops.normalization import BatchNormalization
 from .....ir.types.dtypes import WIDE_FLOATS, Array
 from .....ir.types.value_types import Shape, with_rank
 
@@ -128,9 +128,13 @@ def _batch_norm(op: Op) -> Affine | None:
     gamma, beta, mean, variance = map(coefficients, op.operands[1:])
     if gamma is None or beta is None or mean is None or variance is None:
         return None
-    if len(shape) < 2 or not is_inference_norm(op) or len({each.shape for each in op.operands[1:]}) > 1:
+    if (
+        len(shape) < 2
+        or not BatchNormalization(op).is_affine
+        or len({each.shape for each in op.operands[1:]}) > 1
+    ):
         return None
-    scale = gamma / np.sqrt(variance + epsilon_of(op))
+    scale = gamma / np.sqrt(variance + BatchNormalization(op).epsilon)
     return Affine(scale, beta - mean * scale).followed_by(len(shape) - 2)
 
 
