@@ -15,7 +15,7 @@ from ..ir.types.value_types import (
     Type,
 )
 from ..ir.wire import fields
-from ..ir.wire.codec import bytes_field, int_field, text_field
+from ..ir.wire.codec import bytes_field, int_field, repeated, text_field
 
 
 class TypeWriter:
@@ -35,52 +35,37 @@ class TypeWriter:
         if self._names is None or not all(symbol.name for symbol in dim.symbols):
             return b""
         text = dim_text(dim)
-        return (
-            b""
-            if text in self._names and dim.atom not in dim.symbols
-            else text_field(fields.TensorShapeDimension.DIM_PARAM, text)
-        )
+        if text in self._names and dim.atom not in dim.symbols:
+            return b""
+        return text_field(fields.TensorShapeDimension.DIM_PARAM, text)
 
     def type(self, type_: Type) -> bytes:
         if (encoded := self._known.get(type_)) is None:
-            encoded = self._known[type_] = self._encode(type_)
+            encoded = self._known[type_] = bytes_field(*self._variant(type_))
         return encoded
 
     def _element(self, field: int, type_: Type | None) -> bytes:
         return b"" if type_ is None else bytes_field(field, self.type(type_))
 
-    def _encode(self, type_: Type) -> bytes:
+    def _variant(self, type_: Type) -> tuple[int, bytes]:
+        """The field of a TypeProto that holds this kind of type, and its contents."""
         match type_:
             case SequenceType():
-                return bytes_field(
-                    fields.Type.SEQUENCE_TYPE, self._element(fields.TypeSequence.ELEM_TYPE, type_.element)
-                )
+                return fields.Type.SEQUENCE_TYPE, self._element(fields.TypeSequence.ELEM_TYPE, type_.element)
             case OptionalType():
-                return bytes_field(
-                    fields.Type.OPTIONAL_TYPE, self._element(fields.TypeOptional.ELEM_TYPE, type_.element)
-                )
+                return fields.Type.OPTIONAL_TYPE, self._element(fields.TypeOptional.ELEM_TYPE, type_.element)
             case MapType():
-                return bytes_field(
-                    fields.Type.MAP_TYPE,
-                    int_field(fields.TypeMap.KEY_TYPE, type_.key)
-                    + self._element(fields.TypeMap.VALUE_TYPE, type_.element),
-                )
+                key = int_field(fields.TypeMap.KEY_TYPE, type_.key)
+                return fields.Type.MAP_TYPE, key + self._element(fields.TypeMap.VALUE_TYPE, type_.element)
             case OpaqueType():
-                return bytes_field(
-                    fields.Type.OPAQUE_TYPE,
-                    text_field(fields.TypeOpaque.DOMAIN, type_.domain)
-                    + text_field(fields.TypeOpaque.NAME, type_.name),
-                )
+                domain = text_field(fields.TypeOpaque.DOMAIN, type_.domain)
+                return fields.Type.OPAQUE_TYPE, domain + text_field(fields.TypeOpaque.NAME, type_.name)
         encoded = int_field(fields.TypeTensor.ELEM_TYPE, type_.dtype)
         if type_.shape is not None:
-            encoded += bytes_field(
-                fields.TypeTensor.SHAPE,
-                b"".join([bytes_field(fields.TensorShape.DIM, self._dim(dim)) for dim in type_.shape]),
-            )
-        return bytes_field(
-            fields.Type.TENSOR_TYPE if isinstance(type_, TensorType) else fields.Type.SPARSE_TENSOR_TYPE,
-            encoded,
-        )
+            dims = repeated(bytes_field, fields.TensorShape.DIM, map(self._dim, type_.shape))
+            encoded += bytes_field(fields.TypeTensor.SHAPE, dims)
+        is_dense = isinstance(type_, TensorType)
+        return fields.Type.TENSOR_TYPE if is_dense else fields.Type.SPARSE_TENSOR_TYPE, encoded
 
     def value_info(self, name: str | None, declared: Declaration) -> bytes:
         encoded = declared.encoded

@@ -10,6 +10,7 @@ import attrs
 
 from ..ir.errors import SaveError
 from ..ir.graph.attributes import ELEMENT_KINDS, FIELDS, STRUCTURED_KINDS, Attribute, Kind
+from ..ir.graph.coercion import make_attribute
 from ..ir.graph.module import MAX_NESTING, Function, Import, Module
 from ..ir.graph.op import Op
 from ..ir.graph.region import Region, input_symbols
@@ -17,7 +18,7 @@ from ..ir.graph.value import Value
 from ..ir.tensors.tensor import SparseTensor, Tensor
 from ..ir.types.value_types import Declaration, retyped
 from ..ir.wire import fields
-from ..ir.wire.codec import FIXED32, MAX_MESSAGE, bytes_field, int_field, text_field, varint
+from ..ir.wire.codec import FIXED32, MAX_MESSAGE, bytes_field, int_field, repeated, text_field, varint
 from .declarations import TypeWriter, is_complete
 from .message import Message
 from .names import Names
@@ -62,20 +63,15 @@ class Encoder:
         self._deepest = max(self._deepest, self._depth)
         names, message = self._names, Message()
         self._nodes(fields.Graph.NODE, region, message)
-        message.add(
-            text_field(
-                fields.Graph.NAME, region.name if region.name or region.value_info is not None else "graph"
-            )
-        )
+        is_from_source = region.value_info is not None
+        message.add(text_field(fields.Graph.NAME, region.name if region.name or is_from_source else "graph"))
         stored = {value: data for value, data in region.initializers.items() if value not in names.inlined}
         for value, data in stored.items():
             if isinstance(data, SparseTensor):
                 message.nest(fields.Graph.SPARSE_INITIALIZER, sparse_message(data, names.of[value]))
             else:  # onnx.load does not look for external initializers inside functions
-                message.nest(
-                    fields.Graph.INITIALIZER,
-                    tensor_message(data, names.of[value], None if self._in_function else self._place),
-                )
+                place = None if self._in_function else self._place
+                message.nest(fields.Graph.INITIALIZER, tensor_message(data, names.of[value], place))
         inputs = region.params
         if self._module.ir_version < 4:
             present = {*inputs, *stored}
@@ -94,11 +90,9 @@ class Encoder:
     def _function(self, function: Function) -> Message:
         names, body = self._names, function.body
         message = Message(text_field(fields.Function.NAME, function.name))
-        message.add(b"".join([text_field(fields.Function.INPUT, names.of[param]) for param in body.params]))
-        message.add(b"".join([text_field(fields.Function.OUTPUT, name) for name in names.outputs[body]]))
-        message.add(
-            b"".join([text_field(fields.Function.ATTRIBUTE, name) for name in function.attribute_names])
-        )
+        message.add(repeated(text_field, fields.Function.INPUT, [names.of[param] for param in body.params]))
+        message.add(repeated(text_field, fields.Function.OUTPUT, names.outputs[body]))
+        message.add(repeated(text_field, fields.Function.ATTRIBUTE, function.attribute_names))
         for value, data in body.initializers.items():
             if value not in names.inlined:
                 message.nest(fields.Function.NODE, self._constant(data, names.of[value]))
@@ -128,19 +122,17 @@ class Encoder:
                     entries.append(self._types.value_info(of[value], declared))
         elif self._depth < MAX_NESTING and not self._in_function:
             returned = {"", *self._names.outputs[region]}
-            for result in (
-                result for op in region.ops for result in op.results if of[result] not in returned
-            ):
+            for result in (result for op in region.ops for result in op.results):
+                if of[result] in returned:
+                    continue
                 # No runtime can work out the type that an op of an unknown domain gives.
-                needed = (
-                    result.declared is not None and result.producer is not None and result.producer.domain
-                )
+                needed = result.declared is not None and result.producer and result.producer.domain
                 if result.declared is not None and result.declared.is_binding:
                     entries.append(self._types.value_info(of[result], result.declared))
                 elif (self._inferred or needed) and is_complete(result.type):
                     declared = retyped(result.declared, result.type)
                     entries.append(self._inner_types.value_info(of[result], declared))
-        return b"".join([bytes_field(field, entry) for entry in entries])
+        return repeated(bytes_field, field, entries)
 
     def _nodes(self, field: int, region: Region, message: Message) -> None:
         for op in region.ops:
@@ -161,12 +153,8 @@ class Encoder:
 
     def _constant(self, data: Tensor | SparseTensor, name: str) -> Message:
         node = Message(text_field(fields.Node.OUTPUT, name), text_field(fields.Node.OP_TYPE, "Constant"))
-        if isinstance(data, Tensor):
-            node.nest(fields.Node.ATTRIBUTE, self._attribute("value", Attribute(Kind.TENSOR, data)))
-        else:
-            node.nest(
-                fields.Node.ATTRIBUTE, self._attribute("sparse_value", Attribute(Kind.SPARSE_TENSOR, data))
-            )
+        attribute = "value" if isinstance(data, Tensor) else "sparse_value"
+        node.nest(fields.Node.ATTRIBUTE, self._attribute(attribute, make_attribute(data)))
         return node
 
     def _node(self, field: int, op: Op, parent: Message) -> None:
@@ -200,17 +188,14 @@ class Encoder:
 
     def _attribute(self, name: str, attribute: Attribute) -> Message:
         kind, encoded = attribute.kind, attribute.encoded
-        if encoded is not None and kind not in STRUCTURED_KINDS:
-            return Message(text_field(fields.Attribute.NAME, name), encoded)
         message = Message(text_field(fields.Attribute.NAME, name))
-        for item in attribute.items:
-            self._item(ELEMENT_KINDS.get(kind, kind), FIELDS[kind][1], item, message)
-        message.add(
-            int_field(fields.Attribute.TYPE, kind)
-            + text_field(fields.Attribute.REF_ATTR_NAME, attribute.reference)
-            if encoded is None
-            else encoded
-        )
+        if encoded is None or kind in STRUCTURED_KINDS:
+            for item in attribute.items:
+                self._item(ELEMENT_KINDS.get(kind, kind), FIELDS[kind][1], item, message)
+        if encoded is None:
+            encoded = int_field(fields.Attribute.TYPE, kind)
+            encoded += text_field(fields.Attribute.REF_ATTR_NAME, attribute.reference)
+        message.add(encoded)
         return message
 
     def _item(self, kind: Kind, field: int, item: Any, message: Message) -> None:
@@ -268,4 +253,4 @@ def _imports(field: int, opsets: dict[str, int], written: list[Import]) -> bytes
                 + int_field(fields.OperatorSetId.VERSION, opsets[domain])
             )
         done.add(domain)
-    return b"".join([bytes_field(field, entry) for entry in entries])
+    return repeated(bytes_field, field, entries)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
-from ..ir.graph.attributes import Kind
+from ..ir.graph.attributes import Kind, items_in
 from ..ir.graph.module import Module
 from ..ir.graph.sizes import sizing_tensors
 from ..ir.tensors.storage import FileSpan
@@ -65,12 +65,8 @@ def read_at_load(module: Module) -> set[Tensor]:
     tensors = sizing_tensors(module)
     for op in module.walk():
         if op.attributes and op.kind != "Constant":
-            held = (
-                attribute
-                for attribute in op.attributes.values()
-                if attribute.kind in (Kind.TENSOR, Kind.TENSORS)
-            )
-            tensors.update(item for attribute in held for item in attribute.items if not _was_external(item))
+            held = items_in(op.attributes, (Kind.TENSOR, Kind.TENSORS))
+            tensors.update(tensor for tensor in held if not _was_external(tensor))
     return tensors
 
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from ..ir.tensors.storage import FileSpan, Unresolved
 from ..ir.tensors.tensor import SparseTensor, Tensor
 from ..ir.wire import fields
-from ..ir.wire.codec import bytes_field, int_field, text_field
+from ..ir.wire.codec import bytes_field, int_field, repeated, text_field
 from .message import Message
 
 # Decides whether a tensor's bytes go to a data file, and gives its external_data entries if so.
@@ -16,28 +16,20 @@ Placement: TypeAlias = Callable[[Tensor], Mapping[str, str] | None]
 
 
 def tensor_message(tensor: Tensor, name: str | None = None, place: Placement | None = None) -> Message:
-    dims = [int_field(fields.Tensor.DIMS, dim) for dim in tensor.shape]
+    message = Message(repeated(int_field, fields.Tensor.DIMS, tensor.shape))
+    message.add(int_field(fields.Tensor.DATA_TYPE, tensor.dtype))
     # A tensor that was an attribute may have a name in `extra`; of two names, the later counts.
-    message = Message(
-        *dims,
-        int_field(fields.Tensor.DATA_TYPE, tensor.dtype),
-        tensor.extra,
-        text_field(fields.Tensor.NAME, name),
-    )
+    message.add(tensor.extra + text_field(fields.Tensor.NAME, name))
     storage = tensor.storage
     if isinstance(storage, Unresolved):
         pass  # its reference is still in `extra`
     elif isinstance(storage, tuple):
-        message.add(b"".join([bytes_field(fields.Tensor.STRING_DATA, item) for item in storage]))
+        message.add(repeated(bytes_field, fields.Tensor.STRING_DATA, storage))
     elif place is not None and (entries := place(tensor)) is not None:
         for key, value in entries.items():
-            message.add(
-                bytes_field(
-                    fields.Tensor.EXTERNAL_DATA,
-                    text_field(fields.StringStringEntry.KEY, key)
-                    + text_field(fields.StringStringEntry.VALUE, value),
-                )
-            )
+            entry = text_field(fields.StringStringEntry.KEY, key)
+            entry += text_field(fields.StringStringEntry.VALUE, value)
+            message.add(bytes_field(fields.Tensor.EXTERNAL_DATA, entry))
         message.add(int_field(fields.Tensor.DATA_LOCATION, fields.EXTERNAL))
     elif tensor.typed is None:
         message.add_payload(fields.Tensor.RAW_DATA, tensor)
@@ -50,7 +42,7 @@ def tensor_message(tensor: Tensor, name: str | None = None, place: Placement | N
 
 def sparse_message(sparse: SparseTensor, name: str | None = None) -> Message:
     """Its parts stay inline, because `onnx.load` does not look for their external data."""
-    message = Message(*[int_field(fields.SparseTensor.DIMS, dim) for dim in sparse.shape], sparse.extra)
+    message = Message(repeated(int_field, fields.SparseTensor.DIMS, sparse.shape), sparse.extra)
     if sparse.values is not None:
         message.nest(fields.SparseTensor.VALUES, tensor_message(sparse.values, name))
     if sparse.indices is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .ir import importer
+from .version import __version__
 
 if TYPE_CHECKING:
     from . import compat as compat
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
     from .passes.observer import Observer
     from .passes.rewrite.patterns import P, rewrites
     from .passes.rule import RuleBuilder, kernel, module_pass, rule, shape
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Error",

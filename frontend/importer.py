@@ -52,11 +52,8 @@ class Importer:
             raise ModelError("the file has no graph, so it is truncated or not an ONNX model; fetch it again")
         self._ir_version = proto.ir_version
         opsets, imports = _imports(proto.opset_import)
-        if (
-            not imports
-            and proto.ir_version not in (1, 2)
-            and any(not node.domain for node in proto.graph.node)
-        ):
+        needs_imports = proto.ir_version not in (1, 2)
+        if needs_imports and not imports and any(not node.domain for node in proto.graph.node):
             raise ModelError(
                 "the model imports no opset; add the import or, if the file is cut off, fetch it again"
             )

@@ -23,15 +23,12 @@ if TYPE_CHECKING:
 
 # This limit of NumPy binds even an empty array.
 _MAX_ELEMENTS = 2**58
-_INT32_FIELD = ("int32_data", fields.Tensor.INT32_DATA)
+# Every other type is in `int32_data`.
 _TYPED_FIELDS = {
-    DType.FLOAT: ("float_data", fields.Tensor.FLOAT_DATA),
-    DType.COMPLEX64: ("float_data", fields.Tensor.FLOAT_DATA),
-    DType.DOUBLE: ("double_data", fields.Tensor.DOUBLE_DATA),
-    DType.COMPLEX128: ("double_data", fields.Tensor.DOUBLE_DATA),
-    DType.INT64: ("int64_data", fields.Tensor.INT64_DATA),
-    DType.UINT32: ("uint64_data", fields.Tensor.UINT64_DATA),
-    DType.UINT64: ("uint64_data", fields.Tensor.UINT64_DATA),
+    **dict.fromkeys((DType.FLOAT, DType.COMPLEX64), "float_data"),
+    **dict.fromkeys((DType.DOUBLE, DType.COMPLEX128), "double_data"),
+    **dict.fromkeys((DType.UINT32, DType.UINT64), "uint64_data"),
+    DType.INT64: "int64_data",
 }
 
 
@@ -87,7 +84,8 @@ class TensorReader:
         self, proto: TensorProto, dtype: DType
     ) -> tuple[bytes | FileSpan, tuple[int, bytes | FileSpan]]:
         """The raw bytes, and the field as it is to be written again."""
-        field, number = _TYPED_FIELDS.get(dtype, _INT32_FIELD)
+        field = _TYPED_FIELDS.get(dtype, "int32_data")
+        number = getattr(fields.Tensor, field.upper())
         # The payload is cut from the wire, since Python floats would change a signalling NaN.
         encoded, at, packed = proto.SerializeToString(), 0, b""
         while at < len(encoded) and not packed:

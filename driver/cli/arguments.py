@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from .. import __version__
+from ..version import __version__
 from .flags import COMMANDS, Flag
 from .values import UNIT
 

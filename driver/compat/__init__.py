@@ -1,6 +1,6 @@
 """Replacements for `onnxslim.slim` and `onnxsim.simplify`. docs/migrating.md lists their arguments."""
 
-from .. import __version__
+from ..version import __version__
 from .onnxsim import simplify
 from .onnxslim import slim
 

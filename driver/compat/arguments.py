@@ -72,13 +72,13 @@ def shapes(given: Any, module: Module, argument: str, least: int = 0) -> Shapes:
         if len(inputs) != 1:
             raise OptionError(f"`{argument}` has a shape without a name; give one of {', '.join(inputs)}")
         found[inputs[0]] = found.pop(None)
-    declared = {param.name: param.shape or () for param in module.graph.params}
-    return {name: _completed(dims, declared.get(name, ()), least) for name, dims in found.items()}
+    declared = {param.name: param.shape for param in module.graph.params}
+    return {name: _completed(dims, declared.get(name), least) for name, dims in found.items()}
 
 
-def _completed(dims: Any, declared: tuple[Dim, ...], least: int) -> Any:
+def _completed(dims: Any, declared: tuple[Dim, ...] | None, least: int) -> Any:
     """`optimize` reports whatever is malformed."""
-    if not isinstance(dims, list | tuple) or len(dims) != len(declared):
+    if declared is None or not isinstance(dims, list | tuple) or len(dims) != len(declared):
         return dims
     return [_as_given(old) if _is_open(new, least) else new for old, new in zip(declared, dims, strict=True)]
 

@@ -11,7 +11,7 @@ from ..dims.expressions import Expr
 from ..errors import OptionError
 from ..tensors.tensor import SparseTensor, Tensor
 from ..types.dtypes import DType
-from ..types.value_types import TensorType, Type, retyped
+from ..types.value_types import TensorType, Type, may_be_equal, retyped
 from .attributes import Attribute, Kind
 from .coercion import tensor_of
 from .doubts import (
@@ -29,7 +29,7 @@ from .module import Module
 from .op import Op
 from .region import Port, Region
 from .sizes import sizing_operands
-from .value import ABSENT, MAX_ELEMENTS, TRACKED_TYPES, Value, set_declared, store
+from .value import ABSENT, MAX_ELEMENTS, TRACKED_TYPES, Value, set_declared, store, stored_data
 
 
 def assign(target: Value | Op | Region, member: str, new: Any) -> None:
@@ -91,14 +91,12 @@ def check_form(type_: object) -> None:
 def _fits(data: Tensor | SparseTensor, type_: Type | None) -> bool:
     if not isinstance(type_, TensorType) or not isinstance(data, Tensor):
         return type_ is None or isinstance(data, SparseTensor)
-    shape = data.shape if type_.shape is None else type_.shape
-    differs = any(isinstance(a, int) and a != b for a, b in zip(shape, data.shape, strict=False))
-    return type_.dtype == data.dtype and len(shape) == len(data.shape) and not differs
+    return type_.dtype == data.dtype and (type_.shape is None or may_be_equal(type_.shape, data.shape))
 
 
 def check_type(value: Value, type_: Type) -> None:
     check_form(type_)
-    data = value.home.initializers.get(value) if value.home else None
+    data = stored_data(value)
     if data is not None and not _fits(data, type_):
         raise OptionError(f"{value.label} holds {data!r}, which is not of that type; give it other data")
     if value.producer is not None and isinstance(type_, TensorType) and type_.dtype:
@@ -211,14 +209,10 @@ def set_initializer(region: Region, value: Value, given: Any) -> None:
 
 def _set_initializers(region: Region, given: Mapping[Value, Any]) -> None:
     table = region.initializers
-    if given is table:
-        return
-    gone = [value for value in table if value not in given]
-    for value in gone:
-        table.check_removal(value)
-    table.update({value: data for value, data in given.items() if table.get(value) is not data})
-    for value in gone:
-        del table[value]
+    if given is not table:
+        table._replace(
+            {value: data for value, data in given.items() if table.get(value) is not data}, kept=given
+        )
 
 
 def _set_params(region: Region, given: Iterable[Value]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -78,13 +78,13 @@ class Attribute:
         return tuple(self.value) if self.kind in ELEMENT_KINDS else (self.value,)
 
 
+def items_in(attributes: Mapping[str, Attribute], kinds: Container[Kind]) -> list[Any]:
+    """All that the attributes of these kinds hold."""
+    return [item for attribute in attributes.values() if attribute.kind in kinds for item in attribute.items]
+
+
 def regions_in(attributes: Mapping[str, Attribute]) -> tuple[Region, ...]:
-    return tuple(
-        item
-        for attribute in attributes.values()
-        if attribute.kind in REGION_KINDS
-        for item in attribute.items
-    )
+    return tuple(items_in(attributes, REGION_KINDS))
 
 
 def map_regions(attribute: Attribute, change: Callable[[Region], Region]) -> Attribute:

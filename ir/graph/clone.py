@@ -10,7 +10,7 @@ from .builder import Builder
 from .copier import Cloner
 from .doubts import Doubt, Draft, doubt_between, outdate_results, outdate_uses, take_edits
 from .edits import check_values
-from .op import Op, is_opaque, ops_inside
+from .op import Op, is_standard, ops_inside
 from .region import Port
 from .value import ABSENT, Value
 
@@ -42,7 +42,7 @@ def clone(build: Builder, op: Op, operands: Sequence[Any] | Mapping[Value, Value
     inner = ops_inside(copy)
     for made in [copy, *inner]:
         build._opsets.setdefault(made.domain, made.version)
-    if not is_opaque(copy) and not copy.domain:
+    if is_standard(copy):
         for result in copy.results:
             result.declared = None
     regions = [nested for region in copy.regions for nested in region.regions()]

@@ -115,7 +115,7 @@ def operand_type(schema: Schema | None, operands: Sequence[Any], index: int) -> 
     if values := [partner for partner in partners if isinstance(partner, Value)]:
         return next(filter(None, map(element_type, values)), values[0])
     # Nothing binds the type, so the data decides as far as the operator allows.
-    partners.sort(key=lambda each: not isinstance(each, np.ndarray | np.generic | Tensor))
+    partners.sort(key=lambda partner: not isinstance(partner, np.ndarray | np.generic | Tensor))
     own = [tensor_of(partner, DType.UNDEFINED).dtype for partner in partners]
     if not isinstance(partners[0], np.ndarray | np.generic | Tensor) and DType.FLOAT in own:
         own.insert(0, DType.FLOAT)

@@ -11,7 +11,7 @@ import attrs
 from ..types.dtypes import DType
 from ..types.value_types import TensorType, Type, rank_only, shapeless
 from .attributes import Attribute
-from .op import Op, is_opaque
+from .op import Op, is_standard
 from .region import Region
 from .schemas import Checked, schema_of, violation
 from .value import ABSENT, Value, set_declared, store
@@ -158,7 +158,7 @@ def _forget(value: Value, doubt: Doubt) -> None:
     value.contents = value.fill = None
     store(value, "tensor", None)
     op = value.producer
-    is_inferable = op is not None and not op.domain and not is_opaque(op)
+    is_inferable = op is not None and is_standard(op)
     if doubt is Doubt.SHAPE and is_inferable:
         store(value, "type", shapeless(value.type))
     if doubt is not Doubt.TYPE:
@@ -190,18 +190,18 @@ def element_type(value: Value) -> DType:
     known, pending = edits_of(value.region).element_types, [value]
     opened: dict[Value, DType | list[Value]] = {}
     while pending:
-        each = pending[-1]
-        if each in known:
+        top = pending[-1]
+        if top in known:
             pending.pop()
-        elif each not in opened:
-            source = opened[each] = type_source(each)
+        elif top not in opened:
+            source = opened[top] = type_source(top)
             if isinstance(source, list) and not any(operand.dtype for operand in source):
                 pending += [operand for operand in source if operand.type is None and operand not in opened]
-        elif isinstance(source := opened[each], DType):
-            known[each] = source
+        elif isinstance(source := opened[top], DType):
+            known[top] = source
         else:
             found = (operand.dtype or known.get(operand) for operand in source)
-            known[each] = next(filter(None, found), DType.UNDEFINED)
+            known[top] = next(filter(None, found), DType.UNDEFINED)
     return known[value]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..errors import OptionError
@@ -12,6 +12,7 @@ from .builder import Builder, check_regions
 from .coercion import attribute_for
 from .control import PER_SCAN_OUTPUT, raw_remove_results, state_count, state_offsets
 from .doubts import Doubt, Draft, doubt_between, edits_of, outdate_results, outdate_uses, watch
+from .members import View
 from .module import Module, opsets_of
 from .op import Op, domain_key, has_references, kind_of
 from .region import Port, Region
@@ -218,9 +219,8 @@ def remove_result(op: Op, index: int) -> None:
     check_unused(op.results[index])
     if (schema := schema_of(op.kind, op.version)) and not schema.results.fits(len(op.results) - 1):
         raise OptionError(f"{op.label} takes {schema.results} results; erase the op instead")
-    if op.kind not in ("If", "Loop", "Scan") and (
-        op.regions or op.kind == "Split" or index < len(op.results) - 1
-    ):
+    shifts_others = op.regions or op.kind == "Split" or index < len(op.results) - 1
+    if shifts_others and op.kind not in ("If", "Loop", "Scan"):
         raise OptionError(f"the other results of {op.label} would change their meaning; leave it unused")
     if index < state_count(op):
         (body,), (first, first_output) = op.regions, state_offsets(op)
@@ -303,14 +303,14 @@ def _kind_without_schema(op: Op, name: str) -> Kind | None:
     return old.kind if old and (old.reference or old.kind in (Kind.FLOAT, Kind.FLOATS)) else None
 
 
-class Attrs(MutableMapping[str, Any]):
+class Attrs(View[Any]):
     """The attributes of an op as Python values."""
 
     def __init__(self, op: Op) -> None:
         self._op = op
 
-    def __getitem__(self, name: str) -> Any:
-        return self._op.attributes[name].value
+    def _entries(self) -> dict[str, Any]:
+        return {name: attribute.value for name, attribute in self._op.attributes.items()}
 
     def __setitem__(self, name: str, value: Any) -> None:
         set_attr(self._op, name, value)
@@ -319,16 +319,3 @@ class Attrs(MutableMapping[str, Any]):
         if name not in self._op.attributes:
             raise KeyError(name)
         set_attr(self._op, name, None)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._op.attributes)
-
-    def __len__(self) -> int:
-        return len(self._op.attributes)
-
-    def __reduce_ex__(self, protocol: object) -> Any:
-        """A copy is a plain dict, so that it does not write through."""
-        return dict, (dict(self),)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, NoReturn, TypeVar
 
 from ..errors import OptionError
@@ -134,9 +134,15 @@ class Table(dict[K, T]):
         return key, self.pop(key)
 
     def clear(self) -> None:
-        for key in self:
+        self._replace({}, ())
+
+    def _replace(self, changed: Mapping[K, Any], kept: Container[K]) -> None:
+        """Set the `changed` entries and remove those that are not `kept`. A refusal changes nothing."""
+        gone = [key for key in self if key not in kept]
+        for key in gone:
             self.check_removal(key)
-        for key in list(self):
+        self.update(changed)
+        for key in gone:
             del self[key]
 
     def check_removal(self, key: K) -> None:
@@ -144,3 +150,26 @@ class Table(dict[K, T]):
 
     def __reduce_ex__(self, protocol: object) -> Any:
         return dict, (dict(self),)
+
+
+class View(MutableMapping[str, T]):
+    """A mapping that is stored in another form. A subclass gives its entries, and sets and removes one."""
+
+    def _entries(self) -> dict[str, T]:
+        raise NotImplementedError
+
+    def __getitem__(self, key: str) -> T:
+        return self._entries()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries())
+
+    def __len__(self) -> int:
+        return len(self._entries())
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        """A copy is a plain dict, so that it does not write through."""
+        return dict, (self._entries(),)
+
+    def __repr__(self) -> str:
+        return repr(self._entries())

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, MutableMapping
-from typing import Any, Generic, Protocol, TypeVar, cast
+from collections.abc import Iterator
+from typing import Generic, Protocol, TypeVar, cast
 
 from ..errors import OptionError
 from ..wire import codec, fields
+from .members import View
 
 T = TypeVar("T", str, int)
 
@@ -57,7 +58,7 @@ class Field(Generic[T]):
         holder.extra = codec.without_fields(holder.extra, self._number) + encoded
 
 
-class Metadata(MutableMapping[str, str]):
+class Metadata(View[str]):
     """A model's `metadata_props`."""
 
     def __init__(self, holder: Holder) -> None:
@@ -73,9 +74,6 @@ class Metadata(MutableMapping[str, str]):
         value = fields.StringStringEntry.VALUE
         return {key: _text(payload, value) for key, payload, _ in self._fields() if key is not None}
 
-    def __getitem__(self, key: str) -> str:
-        return self._entries()[key]
-
     def __setitem__(self, key: str, value: str) -> None:
         entry = _text_field(fields.StringStringEntry.KEY, key, "a key of `metadata`")
         entry += _text_field(fields.StringStringEntry.VALUE, value, f"metadata '{key}'")
@@ -87,16 +85,3 @@ class Metadata(MutableMapping[str, str]):
         if key not in self:
             raise KeyError(key)
         self._holder.extra = b"".join(whole for found, _, whole in self._fields() if found != key)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._entries())
-
-    def __len__(self) -> int:
-        return len(self._entries())
-
-    def __reduce_ex__(self, protocol: object) -> Any:
-        """A copy is a plain dict, so that it does not write through."""
-        return dict, (dict(self),)
-
-    def __repr__(self) -> str:
-        return repr(self._entries())

@@ -12,7 +12,7 @@ from ..errors import ModelError, OptionError
 from ..tensors.storage import SourceFile
 from ..tensors.tensor import Tensor
 from ..wire import fields
-from .attributes import STRUCTURED_KINDS, Attribute, Kind
+from .attributes import STRUCTURED_KINDS, Attribute, Kind, items_in
 from .doubts import Draft
 from .members import Part, Table
 from .metadata import Field, Metadata
@@ -96,12 +96,7 @@ def _adopt(owner: Module | Function, root: Region) -> None:
 def _set_opsets(owner: Module | Function, _: object, given: Mapping[str, int]) -> dict[str, int]:
     opsets = owner.opsets
     assert isinstance(opsets, Opsets)
-    gone = [domain for domain in opsets if domain not in given]
-    for domain in gone:
-        opsets.check_removal(domain)
-    opsets.update(given)
-    for domain in gone:
-        del opsets[domain]
+    opsets._replace(given, kept=given)
     return opsets
 
 
@@ -311,13 +306,8 @@ def calls_among(ops: Iterable[Op], module: Module) -> dict[Function, list[Op]]:
 def stored_tensors(module: Module) -> Iterator[Tensor]:
     """The dense tensors in initializers and attributes."""
     for region in module.regions():
-        held = [
-            attribute
-            for op in region.ops
-            for attribute in op.attributes.values()
-            if attribute.kind in STRUCTURED_KINDS
-        ]
-        items = [*region.initializers.values(), *(item for attribute in held for item in attribute.items)]
+        held = [item for op in region.ops for item in items_in(op.attributes, STRUCTURED_KINDS)]
+        items = [*region.initializers.values(), *held]
         yield from (item for item in items if isinstance(item, Tensor))
 
 

@@ -38,6 +38,11 @@ def is_opaque(op: Op) -> bool:
     return op.kind[0] == "?"
 
 
+def is_standard(op: Op) -> bool:
+    """Whether the op is of ONNX's own domain and its meaning is known, so that it can be inferred."""
+    return not op.domain and not is_opaque(op)
+
+
 def ops_inside(op: Op) -> list[Op]:
     """The ops in the regions of an op, at any depth."""
     return [inner for region in op.regions for inner in region.walk()]

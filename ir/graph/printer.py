@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -187,12 +187,12 @@ class Printer:
             f"{weights} constants",
         ]
 
-    def _op(self, op: Op, indent: str, lines: list[Line]) -> None:
-        lines.append(self.line(op, indent))
+    def _op(self, op: Op, indent: str = "") -> Iterator[Line]:
+        yield self.line(op, indent)
         for name, nested in named_regions(op.attributes):
-            self._region(_word(name), nested, indent + "  ", lines)
+            yield from self._region(_word(name), nested, indent + "  ")
 
-    def _region(self, head: str, region: Region, indent: str, lines: list[Line]) -> None:
+    def _region(self, head: str, region: Region, indent: str = "") -> Iterator[Line]:
         params = [
             self._definition(param)
             + (f" = {self.tensor(region.initializers[param])}" if param in region.initializers else "")
@@ -201,20 +201,23 @@ class Printer:
         captured = self._captured(region)
         clause = f" captures({', '.join(captured)})" if captured else ""
         opening = f"{indent}{head}({', '.join(params)}){clause} {{"
-        lines.append(Line(region, opening, self._note(region.params)))
+        yield Line(region, opening, self._note(region.params))
         inner, is_param = indent + "  ", set(region.params)
         for value, data in region.initializers.items():
             if value not in is_param and (not value.uses or self.operand(value)[0] == "%"):
-                lines.append(Line(data, f"{inner}{self.name(value)} = constant {self.tensor(data)}"))
+                yield Line(data, f"{inner}{self.name(value)} = constant {self.tensor(data)}")
         for op in region.ops:
-            self._op(op, inner, lines)
+            yield from self._op(op, inner)
         outputs = [self.operand(value) for value in region.outputs]
         if isinstance(region.owner, Module):
             for index, (port, value) in enumerate(zip(region.ports, region.outputs, strict=True)):
                 if port.name and outputs[index] != f"%{_word(port.name)}":
                     outputs[index] = f"{self.operand(value)} as {_word(port.name)}"
-        lines.append(Line(region.terminator, f"{inner}return {', '.join(outputs)}".rstrip()))
-        lines.append(Line(region, f"{indent}}}"))
+        yield Line(region.terminator, f"{inner}return {', '.join(outputs)}".rstrip())
+        yield Line(region, f"{indent}}}")
+
+    def _graph(self, region: Region) -> Iterator[Line]:
+        return self._region(f"graph {_word(region.name or 'main')}", region)
 
     def lines(self, module: Module, notes: Mapping[Value, str] | None = None) -> list[Line]:
         """The whole module. `notes` are comments on the lines that define values."""
@@ -225,27 +228,23 @@ class Printer:
         self._aliases.update((name, name) for name in interface if name)
         opsets = ", ".join(f"{_word(d) if d else 'opset'} {version}" for d, version in module.opsets.items())
         lines = [Line(module, f"# IR {module.ir_version}, {opsets}")]
-        self._region(f"graph {_word(module.graph.name or 'main')}", module.graph, "", lines)
+        lines += self._graph(graph)
         for (domain, name, overload), function in module.functions.items():
             title = f"{_word(domain)}::{_word(name)}" + (f":{_word(overload)}" if overload else "")
             names = [*function.attribute_names, *function.defaults]
             title += f"<{', '.join(map(_word, names))}>" if names else ""
-            self._region(f"function {title}", function.body, "", lines)
+            lines += self._region(f"function {title}", function.body)
         return lines
 
     def whole_op(self, op: Op) -> str:
         """An op with its regions."""
-        lines: list[Line] = []
-        self._op(op, "", lines)
-        return "\n".join(map(str, lines))
+        return "\n".join(map(str, self._op(op)))
 
     def region(self, region: Region) -> str:
-        lines: list[Line] = []
-        self._region(f"graph {_word(region.name or 'main')}", region, "", lines)
-        return "\n".join(map(str, lines))
+        return "\n".join(map(str, self._graph(region)))
 
-    def module(self, module: Module, notes: Mapping[Value, str] | None = None) -> str:
-        return "\n".join(map(str, self.lines(module, notes)))
+    def module(self, module: Module) -> str:
+        return "\n".join(map(str, self.lines(module)))
 
 
 def _tail(name: str) -> str:

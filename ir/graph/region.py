@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from attrs import Factory, define, field, frozen
 
-from ..dims.expressions import Symbol, symbols
+from ..dims.expressions import Dim, Symbol, symbols
 from ..tensors.tensor import SparseTensor, Tensor
 from ..types.dtypes import Array
 from ..types.value_types import Declaration, Type
@@ -201,5 +201,9 @@ def required_inputs(graph: Region) -> list[Value]:
     return [param for param in graph.params if param not in graph.initializers]
 
 
+def input_dims(graph: Region) -> set[Dim]:
+    return {dim for param in graph.params if param.shape is not None for dim in param.shape}
+
+
 def input_symbols(graph: Region) -> set[Symbol]:
-    return {symbol for param in graph.params for dim in param.shape or () for symbol in symbols(dim)}
+    return {symbol for dim in input_dims(graph) for symbol in symbols(dim)}

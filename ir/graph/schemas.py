@@ -107,19 +107,15 @@ class Schema(NamedTuple):
 
     def sharing(self, variable: str, operands: Sequence[Any]) -> list[Any]:
         """Those of the operands that are given and have this type variable."""
-        formals = (self.operands.formal(index) for index in range(len(operands)))
-        pairs = zip(formals, operands, strict=True)
-        return [
-            operand
-            for formal, operand in pairs
-            if formal and formal.variable == variable and operand is not ABSENT
-        ]
+        given = ((self.operands.formal(index), operand) for index, operand in enumerate(operands))
+        typed = (operand for formal, operand in given if formal and formal.variable == variable)
+        return [operand for operand in typed if operand is not ABSENT]
 
 
 @functools.cache
-def _table() -> dict[str, list[list[Any]]]:
-    with open(os.path.join(os.path.dirname(__file__), "schemas.json"), "rb") as file:
-        table: dict[str, list[list[Any]]] = json.load(file)
+def _table(name: str = "schemas") -> dict[str, list[Any]]:
+    with open(os.path.join(os.path.dirname(__file__), f"{name}.json"), "rb") as file:
+        table: dict[str, list[Any]] = json.load(file)
     return table
 
 
@@ -260,17 +256,10 @@ def _sides(op: Checked, schema: Schema) -> tuple[tuple[str, Signature, Sequence[
     return ("operand", schema.operands, op.operands), ("result", schema.results, op.results)
 
 
-@functools.cache
-def _changes() -> dict[str, list[int]]:
-    with open(os.path.join(os.path.dirname(__file__), "changes.json"), "rb") as file:
-        table: dict[str, list[int]] = json.load(file)
-    return table
-
-
 def changes_meaning(op_type: str, one: int, other: int) -> bool:
     """Whether a standard operator needs a conversion between two opsets."""
     low, high = sorted((one, other))
-    return any(low < opset <= high for opset in _changes().get(op_type, ()))
+    return any(low < opset <= high for opset in _table("changes").get(op_type, ()))
 
 
 def same_schema(kind: str, one: int, other: int) -> bool:

@@ -7,7 +7,7 @@ from ..types.dtypes import DType
 from .attributes import REDUCTIONS
 from .module import Module, calls_among
 from .op import Op
-from .value import ABSENT, Value
+from .value import ABSENT, Value, stored_data
 
 _POSITIONS = {
     **dict.fromkeys("BlackmanWindow ConstantOfShape HammingWindow HannWindow".split(), (0,)),
@@ -69,4 +69,4 @@ def _data(value: Value) -> object:
     """What the file stores for an initializer or the result of a Constant."""
     if value.producer is not None:
         return value.producer.attr("value") if value.producer.op_type == "Constant" else None
-    return None if value.home is None else value.home.initializers.get(value)
+    return stored_data(value)

@@ -202,9 +202,26 @@ def declared_type(value: Value) -> Type | None:
     return value.declared.type if value.declared else value.type
 
 
+def stated_shape(value: Value) -> Shape | None:
+    """The shape in `declared_type`, if that is a tensor's."""
+    type_ = declared_type(value)
+    return type_.shape if isinstance(type_, TensorType) else None
+
+
 def set_declared(value: Value, type_: Type | None) -> None:
     """Declare another type, and keep the declaration's other fields."""
     value.declared = retyped(value.declared, type_)
+
+
+def stored_data(value: Value) -> Tensor | SparseTensor | None:
+    """The data of an initializer, which may be the default of an input."""
+    return None if value.home is None else value.home.initializers.get(value)
+
+
+def raw_rewire(uses: Iterable[tuple[Op, int]], value: Value) -> None:
+    """Have these uses read an equal value."""
+    for user, index in list(uses):
+        user.raw_set_operand(index, value)
 
 
 def keep_type(value: Value) -> None:

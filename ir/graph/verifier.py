@@ -10,7 +10,7 @@ from .control import state_offsets
 from .doubts import Edits, typed
 from .module import Module
 from .op import Op
-from .region import Region
+from .region import Region, required_inputs
 from .schemas import type_violation, violation
 from .value import ABSENT, Value
 
@@ -38,11 +38,9 @@ def verify(module: Module) -> None:
 
 def _edit_faults(module: Module, edits: Edits) -> Iterator[tuple[Op, str]]:
     for op, before in edits.ops.items():
-        if (
-            op.region is not None
-            and before is None
-            and (fault := violation(typed(op)) or _interface_fault(op) or _call_fault(module, op))
-        ):
+        if op.region is None or before is not None:
+            continue
+        if fault := violation(typed(op)) or _interface_fault(op) or _call_fault(module, op):
             yield op, fault
     for op in edits.retyped:
         if op.region is not None and op not in edits.ops and (fault := type_violation(typed(op))):
@@ -68,10 +66,7 @@ def _interface_fault(op: Op) -> str | None:
     for region in op.regions:
         if len(region.outputs) != outputs:
             return f"{region.label} returns {len(region.outputs)} value(s) and must return {outputs}"
-        if (
-            len([param for param in region.params if param not in region.initializers]) > params
-            or len(region.params) < params
-        ):
+        if not len(required_inputs(region)) <= params <= len(region.params):
             return f"{region.label} takes {len(region.params)} value(s) and must take {params}"
     return None
 

@@ -75,6 +75,14 @@ def static(shape: Shape | None) -> tuple[int, ...] | None:
     return shape  # type: ignore[return-value]  # `cast` would be a call
 
 
+def may_be_equal(one: Shape, other: Shape) -> bool:
+    """Whether two shapes have one rank, and no axis on which they have different numbers."""
+    pairs = zip(one, other, strict=False)
+    return len(one) == len(other) and all(
+        a == b for a, b in pairs if isinstance(a, int) and isinstance(b, int)
+    )
+
+
 def with_rank(shape: tuple[D, ...], rank: int) -> tuple[D | int, ...]:
     """The shape with the leading 1s that broadcasting to this rank gives it."""
     return (1,) * (rank - len(shape)) + shape

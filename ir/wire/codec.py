@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 VARINT, FIXED64, LENGTH, GROUP, GROUP_END, FIXED32 = 0, 1, 2, 3, 4, 5
 # A tag and a length or value take at most this many bytes.
@@ -45,6 +47,10 @@ def text_field(field: int, text: str | None) -> bytes:
         return b""
     data = text.encode("utf-8", "surrogateescape")
     return header(field, len(data)) + data
+
+
+def repeated(encode: Callable[[int, T], bytes], field: int, items: Iterable[T]) -> bytes:
+    return b"".join([encode(field, item) for item in items])
 
 
 def _read_varint(data: bytes | bytearray, at: int, bits: int) -> tuple[int, int]:

@@ -18,14 +18,14 @@ from ...ir.graph.coercion import tensor_of
 from ...ir.graph.doubts import Doubt, edits_of, element_type, outdate_results
 from ...ir.graph.edits import check_values
 from ...ir.graph.module import Function, Module, Opsets, files_read, stored_tensors
-from ...ir.graph.op import Op, full_name, is_opaque
+from ...ir.graph.op import Op, full_name, is_standard
 from ...ir.graph.region import Port, Region
 from ...ir.graph.schemas import same_schema
-from ...ir.graph.value import Value, store
+from ...ir.graph.value import Value, raw_rewire, store
 from ...ir.graph.verifier import verify
 from ...ir.tensors.storage import Unresolved
 from ...ir.tensors.tensor import Tensor
-from ...ir.types.value_types import Declaration, TensorType, Type, retyped, static_only
+from ...ir.types.value_types import Declaration, TensorType, Type, may_be_equal, retyped, static_only
 from ..convert.opset.higher import raise_opset
 from ..infer.engine import Inference
 from ..interface.declarations import redeclare
@@ -105,11 +105,8 @@ def _check_fit(param: Value, given: Type | None) -> None:
         return
     if wanted.dtype and given.dtype and wanted.dtype != given.dtype:
         raise OptionError(f"{start} {wanted.dtype.short}, not {given.dtype.short}; add a Cast")
-    if wanted.shape is not None and given.shape is not None:
-        pairs = zip(wanted.shape, given.shape, strict=False)
-        differs = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
-        if differs or len(wanted.shape) != len(given.shape):
-            raise OptionError(f"{start} the shape {list(wanted.shape)}, not {list(given.shape)}; reshape it")
+    if wanted.shape is not None and given.shape is not None and not may_be_equal(wanted.shape, given.shape):
+        raise OptionError(f"{start} the shape {list(wanted.shape)}, not {list(given.shape)}; reshape it")
 
 
 def _private_copy(other: Module) -> Module:
@@ -276,13 +273,12 @@ def _move(build: Builder, graph: Region, bound: Mapping[Value, Value | Tensor]) 
             data, new = new, Value(value.name)
             build.region.add_initializer(new, data)
             new.make_constant(data)
-        for user, index in list(value.uses):
-            user.raw_set_operand(index, new)
+        raw_rewire(value.uses, new)
     outputs, ops = list(graph.outputs), graph.ops
     graph.raw_set_outputs((), ())
     for op in ops:
-        for result in op.results:
-            if not is_opaque(op) and not op.domain:
+        if is_standard(op):
+            for result in op.results:
                 result.declared = None
         build._insert(op)
     build._note_built(ops)

@@ -41,9 +41,10 @@ def _names(graph: Region) -> list[str]:
 
 def _check_names(graph: Region, given: Mapping[str, object], option: str) -> None:
     names = _names(graph)
-    for name in given.keys() - set(names):
+    if unknown := [name for name in given if name not in names]:
         raise OptionError(
-            f"`{option}` names '{name}', which is not an input or output; give one of {', '.join(names)}"
+            f"`{option}` names '{unknown[0]}', which is not an input or output; "
+            f"give one of {', '.join(names)}"
         )
 
 

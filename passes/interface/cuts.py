@@ -10,7 +10,7 @@ from ...ir.graph.captures import reads
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.graph.region import Port
-from ...ir.graph.value import Value, store
+from ...ir.graph.value import Value, raw_rewire, store
 from ...ir.types.value_types import Declaration, TensorType, Type, rank_only
 from ..options import Options
 from .calls import CallInference
@@ -56,12 +56,10 @@ def cut(module: Module, options: Options, shapes: Mapping[str, Sequence[int | st
     graph = module.graph
     inputs, outputs = _named(module, options.inputs), _named(module, options.outputs)
     CallInference(module, graph, options).run(forget_constants=True)
-    types = {
-        name: tensor_type(value.dtype, shapes[name])
-        if name in shapes and value.dtype
-        else _full_type(name, value)
-        for name, value in inputs.items()
-    }
+    types: dict[str, Type] = {}
+    for name, value in inputs.items():
+        is_given = name in shapes and value.dtype
+        types[name] = tensor_type(value.dtype, shapes[name]) if is_given else _full_type(name, value)
     for name, value in inputs.items():
         if name in shapes and value.rank not in (None, len(shapes[name])):
             raise OptionError(
@@ -77,8 +75,7 @@ def cut(module: Module, options: Options, shapes: Mapping[str, Sequence[int | st
     params = []
     for name, value in inputs.items():
         param = Value(name, types[name], home=graph, declared=Declaration(types[name]))
-        for user, index in list(value.uses):
-            user.raw_set_operand(index, param)
+        raw_rewire(value.uses, param)
         store(value, "name", None)
         params.append(param)
     needed.difference_update(inputs.values())

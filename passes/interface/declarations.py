@@ -6,8 +6,8 @@ from ...ir.dims.expressions import Dim, symbols
 from ...ir.graph.control import Iteration
 from ...ir.graph.doubts import Doubt, Edits, outdate_results
 from ...ir.graph.module import Module
-from ...ir.graph.op import Op, is_opaque
-from ...ir.graph.region import Port, Region
+from ...ir.graph.op import Op, is_standard
+from ...ir.graph.region import Port, Region, input_dims
 from ...ir.graph.value import Value, set_declared, store
 from ...ir.graph.verifier import verify
 from ...ir.ops.base.facts import ShapeError, unknowns
@@ -29,7 +29,7 @@ def redeclare(module: Module) -> None:
         if edits.values or edits.outputs:
             check_edits(module, root, edits, _infer(module, root, edits))
             _declare_calls(module, edits)
-            sizes = {dim for param in root.params for dim in param.shape or ()}
+            sizes = input_dims(root)
             for region in root.regions():
                 _correct(region, edits, sizes)
         elif edits.built:
@@ -66,7 +66,7 @@ def _infer(module: Module, root: Region, edits: Edits) -> dict[Op, ShapeError]:
     reconsider(module, affected(root, edits))
     aside = {}
     for value, doubt in edits.values.items():
-        if doubt and (op := value.producer) and not op.domain and not is_opaque(op):
+        if doubt and (op := value.producer) and is_standard(op):
             aside[value], value.declared = (value.declared, value.type), None
             store(value, "type", None)
     inference = CallInference(module, root, Options())

@@ -16,10 +16,10 @@ from ...ir.dims.formulas import LONGEST_FORMULA, formula
 from ...ir.errors import OptionError, printable
 from ...ir.graph.coercion import tensor_of
 from ...ir.graph.region import Region, required_inputs
-from ...ir.graph.value import Value, declared_type
+from ...ir.graph.value import Value, stated_shape
 from ...ir.tensors.tensor import Tensor
 from ...ir.types.dtypes import DType
-from ...ir.types.value_types import Shape, TensorType, static, with_rank
+from ...ir.types.value_types import Shape, may_be_equal, static, with_rank
 from ..options import Options
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ def resolved(graph: Region, options: Options) -> Options:
     shapes = matched(options.input_shapes or {}, [*required, *options.inputs], inputs)
     shapes = _by_dims(graph, options.dims or {}) | shapes
     for name, data in (options.input_values or {}).items():
-        if name in inputs and name not in shapes and static(_declared(inputs[name])) is None:
+        if name in inputs and name not in shapes and static(stated_shape(inputs[name])) is None:
             shapes[name] = _tensor(inputs[name], data).shape
     return attrs.evolve(options, input_shapes=shapes)
 
@@ -57,14 +57,9 @@ def matched(given: Mapping[str, T], names: Iterable[str], literal: Iterable[str]
     return found
 
 
-def _declared(param: Value) -> Shape | None:
-    type_ = declared_type(param)
-    return type_.shape if isinstance(type_, TensorType) else None
-
-
 def _by_dims(graph: Region, dims: Mapping[str, int | str]) -> dict[str, Any]:
     """The new shapes of the inputs that have one of the names, or a formula over them."""
-    shapes = {param: _declared(param) or () for param in graph.params}
+    shapes = {param: stated_shape(param) or () for param in graph.params}
     names = sorted({name for shape in shapes.values() for dim in shape if (name := symbol_name(dim))})
     sizes: dict[str, int | str] = {}
     for name, size in dims.items():
@@ -130,9 +125,9 @@ def _followed(name: str | None, sizes: Mapping[str, int | str]) -> int | str | N
 def fix_inputs(graph: Region, values: Mapping[str, Any]) -> None:
     """Turn inputs into constants."""
     inputs = {param.name: param for param in graph.params}
-    for name in values.keys() - inputs.keys():
+    if unknown := [name for name in values if name not in inputs]:
         names = ", ".join(f"'{known}'" for known in inputs)
-        raise OptionError(f"the model has no input '{name}' to give a value; its inputs are {names}")
+        raise OptionError(f"the model has no input '{unknown[0]}' to give a value; its inputs are {names}")
     tensors = {inputs[name]: _tensor(inputs[name], data) for name, data in values.items()}
     graph.raw_set_params([param for param in graph.params if param not in tensors])
     for param, tensor in tensors.items():
@@ -143,7 +138,7 @@ def fix_inputs(graph: Region, values: Mapping[str, Any]) -> None:
 
 def _tensor(param: Value, data: object) -> Tensor:
     """One number fills a static shape, and a flat list takes on any shape that has as many elements."""
-    dtype, shape = param.dtype, _declared(param)
+    dtype, shape = param.dtype, stated_shape(param)
     if not dtype.numpy_name and dtype != DType.STRING:
         raise OptionError(
             f"input '{param.name}' is not a tensor of a plain type, so it cannot be given a value"
@@ -163,9 +158,7 @@ def _tensor(param: Value, data: object) -> Tensor:
             array = np.full(sizes, array.reshape(()), array.dtype)
     is_number = array.ndim == 0
     array = array.reshape(with_rank(array.shape, len(shape)))
-    if array.ndim != len(shape) or any(
-        isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)
-    ):
+    if not may_be_equal(shape, array.shape):
         if is_number:
             raise OptionError(
                 f"one number cannot fill input '{param.name}', whose shape {list(shape)} is dynamic; "

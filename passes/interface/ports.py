@@ -11,8 +11,8 @@ from ...ir.dims.expressions import Dim, names_a_size, symbols
 from ...ir.errors import OptionError
 from ...ir.graph.builder import tensor_type
 from ...ir.graph.module import Module
-from ...ir.graph.region import Port, Region, required_inputs
-from ...ir.graph.value import Value, declared_type, set_declared, store
+from ...ir.graph.region import Port, Region, input_dims, required_inputs
+from ...ir.graph.value import Value, declared_type, keep_type, set_declared, stated_shape, store
 from ...ir.ops.base.lattice import contradicts
 from ...ir.tensors.tensor import Tensor
 from ...ir.types.value_types import Declaration, TensorType, Type, map_shapes, rank_only, retyped
@@ -30,21 +30,19 @@ _MINUS_ONE = int_field(_DIM.DIM_VALUE, -1)
 def prepare(module: Module, options: Options) -> None:
     """Apply the options that change the interface. One that does not fit changes nothing."""
     kept = {module.value(name) for name in options.keep}
-    params = list(module.graph.params)
-    before = [(param.type, param.declared) for param in params]
+    before = {param: (param.type, param.declared) for param in module.graph.params}
     shapes = _checked_shapes(options.input_shapes)
     stated = _forget_stated_shapes(module.graph) if shapes else {}
     try:
         _set_shapes(module.graph, {name: dims for name, dims in shapes.items() if name not in options.inputs})
-        if shapes and not (options.inputs or options.outputs):
-            old_types = {param: type_ for param, (type_, _) in zip(params, before, strict=True)}
-            check_new_shapes(module, options, old_types)
-        elif options.inputs or options.outputs:
+        if options.inputs or options.outputs:
             cut(module, options, {name: dims for name, dims in shapes.items() if name in options.inputs})
             if shapes:  # the cut inferred the calls from the old inputs
                 _forget_stated_shapes(module.graph)
+        elif shapes:
+            check_new_shapes(module, options, {param: type_ for param, (type_, _) in before.items()})
     except OptionError:
-        for param, (type_, declared) in zip(params, before, strict=True):
+        for param, (type_, declared) in before.items():
             store(param, "type", type_)
             param.declared = declared
         for value, declaration in stated.items():
@@ -73,13 +71,8 @@ def _mark_kept(region: Region, module: Module, kept: set[Value]) -> None:
     for value in region.values():
         if value.kept or kept or module.pinned:
             value.kept = value in kept or value.name in module.pinned
-        if (
-            value.declared is None
-            and value.type is not None
-            and not module.normalized
-            and not value.is_constant
-        ):
-            value.declared = Declaration(value.type)
+        if not module.normalized and not value.is_constant:
+            keep_type(value)
         if value.name in module.pinned and value.producer is None:
             store(value, "tensor", None)  # training may update it, and an annotation needs it to stay in use
 
@@ -113,8 +106,7 @@ def _set_shapes(graph: Region, shapes: Mapping[str, Sequence[int | str | None]])
         if param is None or not isinstance(param.type, TensorType):
             names = ", ".join(f"'{known}'" for known in params)
             raise OptionError(f"the model has no tensor input '{name}'; its inputs are {names}")
-        old, new = declared_type(param), tensor_type(param.dtype, dims)
-        old_shape = old.shape if isinstance(old, TensorType) else None
+        old_shape, new = stated_shape(param), tensor_type(param.dtype, dims)
         if old_shape is not None and len(old_shape) != len(dims):
             reader = f", as {param.users[0].label} reads it" if param.uses else ""
             raise OptionError(
@@ -172,7 +164,7 @@ def finish(module: Module, options: Options, *, has_fault: bool) -> None:
         module.value_info_mode = "none"
         return
     graph = module.graph
-    inputs = {dim for param in graph.params for dim in param.shape or ()}
+    inputs = input_dims(graph)
     graph.ports = [
         Port(port.name, port.declared and _sharpened(port.declared, value, inputs))
         for port, value in zip(graph.ports, graph.outputs, strict=True)

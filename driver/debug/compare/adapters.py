@@ -42,7 +42,7 @@ class Adapter:
         self._types = element_types(source.graph, chosen.io_types or {})
         axes = batch_axes(infer(source).graph, chosen) if chosen.batch else {}
         self._axes = {str(param.name): axis for param, axis in axes.items()}
-        sizes = [(param.shape or ())[axis] for param, axis in axes.items()]
+        sizes = [param.shape[axis] for param, axis in axes.items() if param.shape is not None]
         # None where the source takes any batch, and so can run the new one whole.
         self._old = sizes[0] if sizes and isinstance(sizes[0], int) else None
 
@@ -77,7 +77,7 @@ class Adapter:
 
     def _cast(self, name: str, data: Any, scale: int = 0) -> Any:
         if isinstance(data, Samples):
-            return Samples([self._cast(name, part) for part in data.parts], data.each, data.count)
+            return Samples([self._cast(name, part) for part in data.parts], data.per_run, data.count)
         dtype = self._types.get(name)
         if dtype is None or not isinstance(data, np.ndarray):
             return data
@@ -116,10 +116,10 @@ def _like(data: Any, old: Any) -> Any:
 
 
 class Samples:
-    """One output from several runs of `each` samples, of which the first `count` make the result's batch."""
+    """One output from runs of `per_run` samples each, of which the first `count` make the result's batch."""
 
-    def __init__(self, parts: list[Any], each: int, count: int) -> None:
-        self.parts, self.each, self.count = parts, each, count
+    def __init__(self, parts: list[Any], per_run: int, count: int) -> None:
+        self.parts, self.per_run, self.count = parts, per_run, count
 
     def joined(self, got: Any) -> list[Any]:
         """What an output of this shape may hold. An axis that has more than samples allows several ways."""
@@ -134,9 +134,9 @@ class Samples:
             return [np.stack(self.parts)]
         sizes = enumerate(zip(first.shape, got.shape, strict=False))
         axis = next((axis for axis, (old, new) in sizes if old != new), 0)
-        rows = first.shape[axis] // self.each
+        rows = first.shape[axis] // self.per_run
         ways = []
-        for outer in (n for n in range(1, rows + 1 if self.each > 1 else 2) if not rows % n):
+        for outer in (n for n in range(1, rows + 1 if self.per_run > 1 else 2) if not rows % n):
             with contextlib.suppress(ValueError):
                 ways.append(self._along(axis, outer))
         return ways or [first]
@@ -144,6 +144,6 @@ class Samples:
     def _along(self, axis: int, outer: int) -> Array:
         shape = self.parts[0].shape
         before = math.prod(shape[:axis]) * outer
-        split = (before, self.each, math.prod(shape[axis:]) // (outer * self.each))
+        split = (before, self.per_run, math.prod(shape[axis:]) // (outer * self.per_run))
         whole = np.concatenate([part.reshape(split) for part in self.parts], 1)[:, : self.count]
-        return whole.reshape(*shape[:axis], shape[axis] // self.each * self.count, *shape[axis + 1 :])
+        return whole.reshape(*shape[:axis], shape[axis] // self.per_run * self.count, *shape[axis + 1 :])

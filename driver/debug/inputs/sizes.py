@@ -80,8 +80,8 @@ class Planner:
     """Chooses numbers for the dimensions of `shapes`, which are those of `params` in an inferred module."""
 
     def __init__(self, module: Module, params: Sequence[Value], shapes: Sequence[Shape | None]) -> None:
-        made = collections.Counter(result.shape or () for op in module.walk() for result in op.results)
-        self._dynamic = {shape: count for shape, count in made.items() if symbols_in([shape])}
+        made = collections.Counter(result.shape for op in module.walk() for result in op.results)
+        self._dynamic = {shape: count for shape, count in made.items() if shape and symbols_in([shape])}
         self._shapes = [(unknown(), unknown()) if shape is None else shape for shape in shapes]
         self._past = pasts(params, symbols_in(self._shapes))
         self._readings = readings(module, self._shapes, self._past)

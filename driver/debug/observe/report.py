@@ -15,7 +15,7 @@ from ...ir.graph.module import Module
 from ...tables import change, operators, percent, plural, side_by_side, size_text
 from ..runtime.runner import shapes_text
 from .changes import History
-from .stats import Stats
+from .stats import Stats, timing_cells
 from .workload import Shapes, Workload, example_shapes, workload
 
 # These keep the page of a large model to a few megabytes.
@@ -99,31 +99,22 @@ class Report(Stats):
     def _page(self) -> str:
         if self._counts is None:
             raise OptionError("the report saw no run; pass it as `optimize(..., observers=[report])` first")
-        data, title = self.to_dict(), _text(self._title)
-        before, after = data["passes"][0]["ops_before"], data["passes"][-1]["ops_after"]
-        seconds = sum(run["seconds"] for run in data["passes"])
-        passes = [
-            (
-                run["name"],
-                f"{run['seconds'] * 1000:,.1f}",
-                run["rewrites"],
-                run["ops_before"],
-                run["ops_after"],
-            )
-            for run in data["passes"]
-        ]
-        refused = [tuple(refusal.values()) for refusal in data["refused"]]
+        title = _text(self._title)
+        before, after = self._passes[0]["ops_before"], self._passes[-1]["ops_after"]
+        seconds = sum(run["seconds"] for run in self._passes)
+        passes = [(*timing_cells(run), run["ops_before"], run["ops_after"]) for run in self._passes]
+        refused = _table(3, ("Rule", "Op", "Reason"), self._refused())
         timings = _table(1, ("Pass", "ms", "Rewrites", "Ops before", "Ops after"), passes)
-        rewrites = plural(sum(data["rules"].values()), "rewrite")
+        rewrites = plural(self._rules.total(), "rewrite")
         return f"""{_HEAD}<title>{title}: onnxlathe report</title>
 <h1>{title}</h1>
 <p>{plural(before, "op")} became {after:,}, by {rewrites} in {seconds:.2f} s.
 <section id="totals"><h2>Totals</h2>{self._totals(before, after)}</section>
 <main><section id="operators"><h2>Operators</h2>{_chart(self._counts)}</section><div>
 <section id="passes"><h2>Passes</h2>{timings}</section>
-<section id="rules"><h2>Rules fired</h2>{_table(1, ("Rule", "Times"), list(data["rules"].items()))}</section>
+<section id="rules"><h2>Rules fired</h2>{_table(1, ("Rule", "Times"), self._rules.most_common())}</section>
 </div></main>
-<section id="refused"><h2>Rewrites refused</h2>{_table(3, ("Rule", "Op", "Reason"), refused)}</section>
+<section id="refused"><h2>Rewrites refused</h2>{refused}</section>
 <section id="diffs"><h2>What each pass changed</h2>{"".join(self._diffs) or "<p>Nothing."}</section>
 </html>
 """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ...ir.graph.module import Module
@@ -14,6 +14,11 @@ from ...tables import change, plural, table
 from .attempts import Attempts
 
 _REFUSALS_SHOWN = 20
+
+
+def timing_cells(run: dict[str, Any]) -> tuple[str, str, int]:
+    """The name, milliseconds and rewrites of one of the `passes`."""
+    return run["name"], f"{run['seconds'] * 1000:,.1f}", run["rewrites"]
 
 
 class Stats(Observer):
@@ -68,33 +73,31 @@ class Stats(Observer):
             }
         )
 
+    def _refused(self) -> list[tuple[str, str, str]]:
+        refusals = self._refusals.items()
+        return [(rule, op.label, reason) for (rule, op), reason in refusals if op.region is not None]
+
     def to_dict(self) -> dict[str, Any]:
         """`passes` in order, `rules` that fired, `attempts` of all rules, and `refused` ops that remain."""
-        refused = [
-            {"rule": rule, "op": op.label, "reason": reason}
-            for (rule, op), reason in self._refusals.items()
-            if op.region is not None
-        ]
         return {
             "passes": [dict(run) for run in self._passes],
             "rules": dict(self._rules.most_common()),
             "attempts": {name: attempts.to_dict() for name, attempts in self._attempts.items()},
-            "refused": refused,
+            "refused": [{"rule": rule, "op": op, "reason": reason} for rule, op, reason in self._refused()],
         }
 
-    def _pass_rows(self) -> Iterator[tuple[str | int, ...]]:
-        for run in self._passes:
-            before, after = run["ops_before"], run["ops_after"]
-            yield run["name"], f"{run['seconds'] * 1000:,.1f}", run["rewrites"], after, change(before, after)
-
     def __str__(self) -> str:
-        parts = [table("<>>>>", [("Pass", "ms", "Rewrites", "Ops", "Change"), *self._pass_rows()])]
+        passes = [
+            (*timing_cells(run), run["ops_after"], change(run["ops_before"], run["ops_after"]))
+            for run in self._passes
+        ]
+        parts = [table("<>>>>", [("Pass", "ms", "Rewrites", "Ops", "Change"), *passes])]
         attempts = {name: self._attempts[name] for name, _ in self._rules.most_common()}
         if fired := [(name, rule.fired, rule.tried, rule.why_not) for name, rule in attempts.items()]:
             parts.append(table("<>><", [("Rule", "Fired", "Tried", "Why not"), *fired]))
         if idle := len(self._attempts) - len(fired):
             parts.append(f"{plural(idle, 'rule')} did not fire; --json lists them with the reasons")
-        if refused := [tuple(refusal.values()) for refusal in self.to_dict()["refused"]]:
+        if refused := self._refused():
             parts.append(table("<<<", [("Refused by", "Op", "Reason"), *refused[:_REFUSALS_SHOWN]]))
             if len(refused) > _REFUSALS_SHOWN:
                 parts[-1] += f"\nand {len(refused) - _REFUSALS_SHOWN:,} more, which --json lists"

@@ -30,10 +30,11 @@ class Workload:
 
 def example_shapes(module: Module) -> Shapes:
     """Typical shapes for the dynamic inputs of an inferred module."""
-    params = [param for param in required_inputs(module.graph) if param.shape is not None]
+    ranked = {param: param.shape for param in required_inputs(module.graph) if param.shape is not None}
+    params = list(ranked)
     if all(static(param.shape) is not None for param in params):
         return {}
-    declared = _with_batched_states([param.shape or () for param in params])
+    declared = _with_batched_states(list(ranked.values()))
     shapes = next(Planner(module, params, declared).shapes(_EXAMPLE), ())
     pairs = zip(params, shapes, strict=False)
     return {str(param.name): shape for param, shape in pairs if static(param.shape) is None}
@@ -61,7 +62,7 @@ def workload(module: Module, shapes: Shapes) -> Workload | None:
     count, uncounted = work.multiply_adds, len(work.uncounted)
     if not isinstance(count, int):
         # A dimension that depends on data has a name, so the total is a formula. Only plain ops add up.
-        each = [work.ops[op].multiply_adds for op in module.graph.ops]
-        known = [number for number in each if isinstance(number, int)]
-        count, uncounted = sum(known), len(each) - len(known)
+        counts = [work.ops[op].multiply_adds for op in module.graph.ops]
+        known = [number for number in counts if isinstance(number, int)]
+        count, uncounted = sum(known), len(counts) - len(known)
     return Workload(count, uncounted, live.peak_bytes, len(live.unsized))

@@ -15,7 +15,7 @@ from ...ir.graph.copier import Cloner
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.graph.region import Port, Region
-from ...ir.graph.value import Value, store
+from ...ir.graph.value import Value, store, stored_data
 from ...ir.tensors.tensor import Tensor
 from ...ir.types.dtypes import DType, dtype_of
 from ...ir.types.value_types import SequenceType, TensorType, Type, shapeless
@@ -205,5 +205,5 @@ def at_rest(value: Value, given: Tensors) -> Any:
     """The data of an output that no op computes."""
     if value in given:
         return given[value]
-    data = value.home.initializers.get(value) if value.home else None
+    data = stored_data(value)
     return data.array() if isinstance(data, Tensor) else None

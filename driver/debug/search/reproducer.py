@@ -46,13 +46,8 @@ def cuts(
         boundary = _boundary(chosen)
         cut = _extract(module, chosen, known)
         if all(value in known for value in boundary):
-            yield (
-                cut,
-                {
-                    str(param.name): known[value]
-                    for param, value in zip(cut.graph.params, boundary, strict=True)
-                },
-            )
+            pairs = zip(cut.graph.params, boundary, strict=True)
+            yield cut, {str(param.name): known[value] for param, value in pairs}
         elif all(value.type is not None for value in boundary):
             yield cut, None
 

@@ -11,7 +11,7 @@ from ....ir.graph.coercion import make_attribute
 from ....ir.graph.module import Module, opsets_of
 from ....ir.graph.op import Op
 from ....ir.graph.region import Port, Region
-from ....ir.graph.value import Value, store
+from ....ir.graph.value import Value, raw_rewire, store
 from ....ir.tensors import pieces
 from ....ir.tensors.tensor import SMALL, Tensor
 from ....ir.types.dtypes import DType
@@ -50,14 +50,14 @@ def _serve_half(module: Module, value: Value, uses: list[Use]) -> None:
     """A large constant that is also read in float32 is stored once, and cast."""
     tensor, home = value.tensor, value.home
     if (source := float16_source(value)) is not None:
-        _rewire(uses, source)
+        raw_rewire(uses, source)
     elif tensor is None or home is None or not value.is_constant:
         _convert(module, value, uses, DType.FLOAT16)
     elif len(uses) == len(value.uses) and not value.kept:
         _halve(value)
         _store(value, tensor, home)
     elif tensor.nbytes <= SMALL:
-        _rewire(uses, copy := Value(_name(module, value, DType.FLOAT16)))
+        raw_rewire(uses, copy := Value(_name(module, value, DType.FLOAT16)))
         _store(copy, tensor, home)
     else:
         _convert(module, value, uses, DType.FLOAT16)
@@ -107,11 +107,6 @@ def _name(module: Module, value: Value, dtype: DType) -> str | None:
     return name if value.name and name not in module.reserved else None
 
 
-def _rewire(uses: Sequence[Use], value: Value) -> None:
-    for user, index in uses:
-        user.raw_set_operand(index, value)
-
-
 def _convert(module: Module, value: Value, uses: Sequence[Use], dtype: DType) -> None:
     """Have the uses read one Cast of the value."""
     if not uses:
@@ -121,7 +116,7 @@ def _convert(module: Module, value: Value, uses: Sequence[Use], dtype: DType) ->
     result = Value(_name(module, value, dtype), TensorType(dtype, value.shape))
     opset = opsets_of(anchor.region)[""]
     Op("Cast", [value], [result], {"to": make_attribute(int(dtype))}, version=opset).move_before(anchor)
-    _rewire(uses, result)
+    raw_rewire(uses, result)
 
 
 def _first_reader(value: Value, users: Sequence[Op]) -> Op:
@@ -143,8 +138,8 @@ def _drop_if_needless(cast: Op) -> None:
     if result.kept:
         return
     if x.dtype == result.dtype and x.dtype in (DType.FLOAT16, DType.FLOAT):
-        _rewire(list(result.uses), x)
+        raw_rewire(result.uses, x)
     elif narrows(cast) and (source := float16_source(x)) is not None and x.dtype == DType.FLOAT:
-        _rewire(list(result.uses), source)
+        raw_rewire(result.uses, source)
     if not result.uses:
         cast.raw_erase()

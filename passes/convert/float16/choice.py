@@ -10,7 +10,7 @@ from ....ir.graph.value import Value
 from ....ir.ops.kinds import MEASURING, MOVEMENT
 from ....ir.tensors.tensor import SMALL
 from ....ir.types.dtypes import DType
-from .operators import HEAVY, operator_of
+from .operators import HEAVY, plain_kind
 from .units import Unit
 
 # A Cast in a loop counts as this many outside it.
@@ -45,12 +45,10 @@ def choose(units: Sequence[Unit], is_barred: Callable[[Unit], bool]) -> list[Uni
 
     def is_possible(unit: Unit) -> bool:
         """Cast does not accept a sequence, so a sequence that meets a fixed type keeps its type."""
-        for value in [*unit.makes, *unit.operands]:
+        for value in unit.values:
             if not value.dtype and value not in fitting:
                 fitting[value] = value in makers and all(use in readers for use in value.uses)
-        return not is_barred(unit) and all(
-            fitting.get(value, True) for value in [*unit.makes, *unit.operands]
-        )
+        return not is_barred(unit) and all(fitting.get(value, True) for value in unit.values)
 
     fitting: dict[Value, bool] = {}
     blocks = [
@@ -71,7 +69,7 @@ def choose(units: Sequence[Unit], is_barred: Callable[[Unit], bool]) -> list[Uni
 
 
 def _is_rewarding(unit: Unit) -> bool:
-    if not unit.passes and operator_of(unit.op) in HEAVY:
+    if not unit.passes and plain_kind(unit.op) in HEAVY:
         return True
     return any(value.tensor is not None and value.tensor.nbytes > SMALL for value in unit.operands)
 
@@ -84,7 +82,7 @@ def _connected(units: Sequence[Unit], links: Callable[[Value], bool]) -> list[li
     """The groups of units that share values of some kind, in the order of their first ones."""
     sharing: dict[Value, list[Unit]] = {}
     for unit in units:
-        for value in filter(links, [*unit.makes, *unit.operands]):
+        for value in filter(links, unit.values):
             sharing.setdefault(value, []).append(unit)
     seen: set[Unit] = set()
     groups = []
@@ -94,9 +92,7 @@ def _connected(units: Sequence[Unit], links: Callable[[Value], bool]) -> list[li
             if (unit := pending.pop()) not in seen:
                 seen.add(unit)
                 group.append(unit)
-                pending += [
-                    other for value in [*unit.makes, *unit.operands] for other in sharing.pop(value, ())
-                ]
+                pending += [other for value in unit.values for other in sharing.pop(value, ())]
         if group:
             groups.append(group)
     return groups
@@ -113,7 +109,7 @@ class _Casts:
 
     def flip(self, units: Sequence[Unit]) -> int:
         """Give the units the other type, and return how many Casts that adds."""
-        values = {value for unit in units for value in [*unit.makes, *unit.operands]}
+        values = {value for unit in units for value in unit.values}
         before = sum(map(self._cost, values))
         for unit in units:
             step = -1 if unit in self.half else 1

@@ -16,7 +16,7 @@ from ....ir.ops.kinds import AVERAGING, BIASED, NORMALIZATIONS, PICKING, RECURRE
 from ....ir.tensors.tensor import Tensor
 from ....ir.types.dtypes import INTEGER_RANGES, DType
 from ....ir.types.value_types import static
-from .operators import BOUNDS, EXPLOSIVE, PRODUCTS, SUMS, operator_of
+from .operators import BOUNDS, EXPLOSIVE, PRODUCTS, SUMS, plain_kind
 from .ranges import LARGE_SCALE, SMALLEST, Range, Summary, joined
 from .units import Unit, is_float32, passed_values
 
@@ -105,7 +105,7 @@ class Ranges:
                 self._set(result, self._passed(result) if result in self._sources else self._result(op))
 
     def _result(self, op: Op) -> Range:
-        kind = operator_of(op)
+        kind = plain_kind(op)
         if kind in BOUNDS:
             return Range().within(*BOUNDS[kind])
         if (function := _FUNCTIONS.get(kind)) is not None:
@@ -148,7 +148,7 @@ def _viewed(value: Value) -> Value:
 
 def is_square(op: Op) -> bool:
     """Whether the op multiplies a tensor by itself."""
-    kind = operator_of(op)
+    kind = plain_kind(op)
     if kind == "Pow":
         return (number(op.operand(1)) or 0) >= 2
     return (kind == "Mul" or kind in PRODUCTS) and _viewed(op.operand(0)) is _viewed(op.operand(1))
@@ -156,7 +156,7 @@ def is_square(op: Op) -> bool:
 
 def terms_of(op: Op) -> int | None:
     """How many products a layer adds up for each element, if that is known."""
-    kind, shape = operator_of(op), op.operand(1).shape
+    kind, shape = plain_kind(op), op.operand(1).shape
     if not shape or kind == "Einsum":
         return None
     if kind in ("MatMul", "Gemm"):

@@ -12,7 +12,7 @@ from ....ir.graph.value import Value
 from ....ir.ops.kinds import BIASED, MOVEMENT, NORMALIZATIONS, QUANTIZERS
 from ....ir.ops.resize import RESIZES
 from .estimation import Ranges, is_square, terms_of
-from .operators import ALWAYS_FLOAT32, HEAVY, POLES, POSITIONS, QUANTIZED, lacks_float16_kernel, operator_of
+from .operators import ALWAYS_FLOAT32, HEAVY, POLES, POSITIONS, QUANTIZED, lacks_float16_kernel, plain_kind
 from .ranges import LARGE_SCALE, LARGEST, SMALLEST
 from .units import Unit, Use, is_float32, passed_values
 
@@ -55,7 +55,7 @@ class Hazards:
         return False
 
     def _is_unsafe(self, op: Op) -> bool:
-        kind = operator_of(op)
+        kind = plain_kind(op)
         if kind in ALWAYS_FLOAT32 or kind in POSITIONS or step_operands(op):
             return kind not in RESIZES  # their scales are float32 by their schema
         if lacks_float16_kernel(op) or is_square(op):
@@ -108,11 +108,11 @@ class Hazards:
 
 
 def _operands_at(positions: dict[str, int], ops: Iterable[Op]) -> Iterator[Value]:
-    return (op.operand(positions[kind]) for op in ops if (kind := operator_of(op)) in positions)
+    return (op.operand(positions[kind]) for op in ops if (kind := plain_kind(op)) in positions)
 
 
 def _is_layer(op: Op) -> bool:
-    return operator_of(op) in HEAVY or bool(op.domain)
+    return plain_kind(op) in HEAVY or bool(op.domain)
 
 
 def _has_weights(op: Op) -> bool:
@@ -126,7 +126,7 @@ def _sums_products(op: Op) -> bool:
 
 def _mask_uses(ops: Sequence[Op], inputs: Iterable[Value]) -> set[Use]:
     """The path of each input that is added before a Softmax. It may hold the lowest float32."""
-    terms = [(op, _MASKED[kind]) for op in ops if (kind := operator_of(op)) in _MASKED]
+    terms = [(op, _MASKED[kind]) for op in ops if (kind := plain_kind(op)) in _MASKED]
     readers: dict[Value, list[Use]] = {}
     while terms:
         user, index = terms.pop()
@@ -142,7 +142,7 @@ def _mask_uses(ops: Sequence[Op], inputs: Iterable[Value]) -> set[Use]:
     while pending:
         for use in readers.pop(pending.pop(), ()):
             uses.add(use)
-            pending += use[0].results if operator_of(use[0]) not in _MASKED else ()
+            pending += use[0].results if plain_kind(use[0]) not in _MASKED else ()
     return uses
 
 

@@ -51,7 +51,7 @@ def lacks_float16_kernel(op: Op) -> bool:
     return op.op_type in ("ScatterElements", "ScatterND") and op.attr("reduction", "none") != "none"
 
 
-def operator_of(op: Op) -> str:
+def plain_kind(op: Op) -> str:
     """The op's kind. In a function, an axis or a stride that the call gives does not hide the operator."""
     if not is_opaque(op) or op.domain or first_opset(op.op_type) is None:
         return op.kind

@@ -16,7 +16,7 @@ from ....ir.graph.value import Value
 from ....ir.ops.kinds import MEASURING
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import TensorType, innermost
-from .operators import TYPE_ATTRIBUTES, operator_of
+from .operators import TYPE_ATTRIBUTES, plain_kind
 
 Use: TypeAlias = tuple[Op, int]
 
@@ -36,6 +36,10 @@ class Unit:
     @property
     def operands(self) -> list[Value]:
         return [op.operands[index] for op, index in self.reads]
+
+    @property
+    def values(self) -> list[Value]:
+        return [*self.makes, *self.operands]
 
 
 def is_float32(value: Value) -> bool:
@@ -63,25 +67,22 @@ def units_of(module: Module, roots: Sequence[Region]) -> list[Unit]:
 
 
 def _of_op(op: Op) -> Iterator[Unit]:
-    kind = operator_of(op)
+    kind = plain_kind(op)
     schema = None if op.domain or kind in MEASURING else schema_of(kind, op.version)
-    if schema is None or any(
-        value.type is None and value.name != "" for value in [*op.operands, *op.results]
-    ):
+    values = [*op.operands, *op.results]
+    if schema is None or any(value.type is None and value.name != "" for value in values):
         return
     reads, variables = [], set()
     # A Cast takes any type, and the other operands of Resize are coordinates.
     for index, operand in enumerate(op.operands[: {"Cast": 0, "Resize": 1}.get(kind)]):
         formal = schema.operands.formal(index)
-        if (
-            formal
-            and is_float32(operand)
-            and (not operand.dtype or schema.allows(formal.variable, DType.FLOAT16))
-        ):
+        if formal is None or not is_float32(operand):
+            continue
+        if not operand.dtype or schema.allows(formal.variable, DType.FLOAT16):
             reads.append((op, index))
             variables.add(formal.variable)
     makes = []
-    has_sequences = any(is_float32(value) and not value.dtype for value in [*op.operands, *op.results])
+    has_sequences = any(is_float32(value) and not value.dtype for value in values)
     for index, result in enumerate(op.results):
         formal = schema.results.formal(index)
         if formal is None or not is_float32(result):
@@ -105,7 +106,7 @@ def _has_own_tensor(op: Op) -> bool:
 
 def _passing(op: Op, reads: Iterable[Use], makes: Iterable[Value]) -> Iterator[Unit]:
     unit = Unit(op, list(reads), list(makes), passes=True)
-    if unit.reads and all(map(is_float32, [*unit.operands, *unit.makes])):
+    if unit.reads and all(map(is_float32, unit.values)):
         yield unit
 
 
