@@ -14,9 +14,9 @@ from ..graph.op import Op
 from ..graph.region import Region, input_symbols
 from ..graph.value import ABSENT
 from ..ops.base.operator import multiply_adds
+from ..ops.kinds import MEASURING
 
-# These read no element of their first operand, or only as many as they return.
-_MEASURING = frozenset({"Shape", "Size"})
+# These read only as many elements of their first operand as they return.
 _SELECTING = frozenset({"Gather", "GatherElements", "GatherND", "Slice"})
 
 
@@ -52,7 +52,7 @@ class Cost:
         def at(size: Dim | None) -> Dim | None:
             return None if size is None else evaluate(size, given, given)
 
-        ops = {op: OpCost(at(each.multiply_adds), at(each.bytes)) for op, each in self.ops.items()}
+        ops = {op: OpCost(at(own.multiply_adds), at(own.bytes)) for op, own in self.ops.items()}
         return attrs.evolve(self, ops=ops, multiply_adds=count, bytes=moved)
 
 
@@ -144,7 +144,7 @@ def _bytes_moved(op: Op) -> Dim | None:
         return 0
     written = [result for result in op.results if result.name != ""]
     read = op.operands
-    if op.kind in _MEASURING:
+    if op.kind in MEASURING:
         read = []
     elif op.kind in _SELECTING:
         read = [*written, *read[1:]]

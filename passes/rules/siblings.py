@@ -163,7 +163,7 @@ def sibling_layers(op: Op, build: Rewriter) -> bool:
     if adds and (biases := _vectors([adds[i][1] if i in adds else ABSENT for i in range(len(ends))], widths)):
         wide = build.op("Add", wide, biases(build))
         ends = [adds[i][0].result if i in adds else end for i, end in enumerate(ends)]
-    _split_into(build, wide, len(op.result.shape or ()) - 1, widths, ends)
+    _split_into(build, wide, len(known_shape(op.result)) - 1, widths, ends)
     return True
 
 
@@ -234,7 +234,9 @@ def reshape_before_split(op: Op, build: Rewriter) -> bool:
     if len(users) < 2 or whole is None or (found := sections(op)) is None:
         return False
     axis, sizes = found
-    frames = Counter(f for part, user in users.items() for f in _frames(whole, axis, user.result.shape or ()))
+    frames = Counter(
+        f for part, user in users.items() for f in _frames(whole, axis, known_shape(user.result))
+    )
     inner = product(whole[axis + 1 :])
     for (before, after), count in frames.most_common(2):
         block = product(after)

@@ -9,10 +9,12 @@ from typing import NamedTuple
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.attention import SWAP_HEADS
-from ....ir.ops.base.axes import broadcasts_into, last_two_swapped, normal_axes, permutation, stated_axis
+from ....ir.ops.base.axes import broadcasts_into, last_two_swapped, normal_axes, permutation
 from ....ir.ops.base.constants import number
 from ....ir.ops.base.construction import cast
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.positive import is_filled
+from ....ir.ops.softmax import Softmax
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import static
 from ...rewrite.portability import introduces
@@ -111,7 +113,7 @@ def _will_pack(q: Value, keys: Value, v: Value, result: Value) -> bool:
     layouts = (q, [2], [1, 3]), (keys, [3], [1, 2]), (v, [2], [1, 3])
     return all(
         x.private_producer("Transpose")
-        and static(tuple((x.shape or ())[axis] for axis in hidden))
+        and static(tuple(known_shape(x)[axis] for axis in hidden))
         and earliest(x, [0], length, hidden, scaling=False)
         for x, length, hidden in layouts
     )
@@ -155,7 +157,7 @@ def _match(softmax: Op) -> _Match | str | None:
     if reason := _misfit(q, keys, v):
         return reason
     rank = q.rank or 0
-    if normal_axes([stated_axis(softmax)], rank) != (rank - 1,):
+    if normal_axes([Softmax(softmax).axis], rank) != (rank - 1,):
         return "the Softmax is not over the keys"
     swap = last_two_swapped(rank)
     transposed = earliest(keys, *([axis] for axis in swap))
@@ -190,9 +192,11 @@ def _sharing(found: _Match, mask: Mask) -> list[_Match]:
     users = (user for user, _ in itertools.islice(last.others[0].uses, _MAX_SHARING))
     alike = (u for u in users if u is not last.op and u.region is last.op.region)
     scores = ((user.result.private_user("Cast") or user).result for user in alike)
-    matches = (_match(softmax) for each in scores if (softmax := each.private_user("Softmax")))
-    same = [each for each in matches if isinstance(each, _Match) and each.mask and each.mask.key == mask.key]
-    return sorted([found, *same], key=lambda each: position(each.value))
+    matches = (_match(softmax) for masked in scores if (softmax := masked.private_user("Softmax")))
+    same = [
+        match for match in matches if isinstance(match, _Match) and match.mask and match.mask.key == mask.key
+    ]
+    return sorted([found, *same], key=lambda match: position(match.value))
 
 
 @introduces("Attention")
@@ -215,27 +219,27 @@ def attention(op: Op, build: Rewriter) -> bool:
         return False
     group = [found]
     if found.mask and found.mask.extra_ops(1) > found.saved:
-        group = [each for each in _sharing(found, found.mask) if trusting or not each.assumptions]
-    if found.mask and found.mask.extra_ops(len(group)) > sum(each.saved for each in group):
+        group = [match for match in _sharing(found, found.mask) if trusting or not match.assumptions]
+    if found.mask and found.mask.extra_ops(len(group)) > sum(match.saved for match in group):
         build.refuse("Attention would take more ops to prepare the mask than it saves")
         return False
     build_before(build, group[0].value)
     mask = group[0].mask.build(build) if group[0].mask else None
     # Backwards, since one attention's result may be the next one's operand.
-    for each in reversed(group):
-        build_before(build, each.value)
-        k = each.k if each.swap is None else build.op("Transpose", each.k, perm=each.swap)
-        heads = 1 if each.q.rank == 3 else None
+    for match in reversed(group):
+        build_before(build, match.value)
+        k = match.k if match.swap is None else build.op("Transpose", match.k, perm=match.swap)
+        heads = 1 if match.q.rank == 3 else None
         fused = build.op(
             "Attention",
-            *(cast(build, operand, each.dtype) for operand in (each.q, k, each.v)),
+            *(cast(build, operand, match.dtype) for operand in (match.q, k, match.v)),
             mask,
-            scale=each.scale,
+            scale=match.scale,
             q_num_heads=heads,
             kv_num_heads=heads,
-            softmax_precision=None if each.softmax_dtype == each.dtype else int(each.softmax_dtype),
+            softmax_precision=None if match.softmax_dtype == match.dtype else int(match.softmax_dtype),
         )
         assert fused.producer is not None
-        build.table(Assumptions, lasting=True).propose(fused.producer, each.assumptions)
-        replace_result(build, each.value, cast(build, fused, each.value.dtype))
+        build.table(Assumptions, lasting=True).propose(fused.producer, match.assumptions)
+        replace_result(build, match.value, cast(build, fused, match.value.dtype))
     return True

@@ -21,6 +21,7 @@ from ....ir.dims.expressions import Dim, at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.constants import number
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.kinds import SELECTIONS
 from ....ir.types.dtypes import INTEGER_RANGES, DType
 from ...rewrite.rewriter import Rewriter
@@ -131,7 +132,7 @@ class Mask:
     def key(self) -> Hashable:
         """A key that is equal for masks that build the same operand."""
         steps = tuple((step.index if step.op.kind == "Where" else None, *step.others) for step in self.steps)
-        sizes = tuple((axis, (value.shape or ())[axis]) for value, axis in self.extent)
+        sizes = tuple((axis, known_shape(value)[axis]) for value, axis in self.extent)
         return steps, sizes, self.condition, self.repair
 
     def extra_ops(self, users: int) -> int:
@@ -167,7 +168,7 @@ def plan_mask(steps: Sequence[Masking], q: Value, v: Value, dtype: DType, *, gua
     """
     assert q.shape is not None and v.shape is not None
     # The product with the values forces the masks' last dimension to be the values' length or 1.
-    if (steps[-1].op.result.shape or ())[:-1] != q.shape[:-1]:
+    if (masked := steps[-1].op.result.shape) is None or masked[:-1] != q.shape[:-1]:
         return "the mask may broadcast the scores to a larger shape"
     if any(step.op.result.dtype != dtype for step in steps):
         return "the mask is applied in a narrower type than the values have"

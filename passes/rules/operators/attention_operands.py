@@ -8,6 +8,7 @@ from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.attention import SWAP_HEADS
 from ....ir.ops.base.axes import op_axis, permutation
 from ....ir.ops.base.construction import cast
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import axis_map
 from ....ir.ops.kinds import RESHAPES
 from ....ir.types.dtypes import DType
@@ -36,7 +37,7 @@ def _unrepeated(value: Value) -> Value | None:
     repeat = wide.made_by("Expand", "Tile")
     if repeat is None or wide.shape is None or wide.rank not in (4, 5):
         return None
-    batch, _, length, size = value.shape or ()
+    batch, _, length, size = known_shape(value)
     narrow = repeat.operands[0]
     if (wide.shape[0], *wide.shape[-2:]) != (batch, length, size):
         return None
@@ -50,13 +51,13 @@ def attention_grouped_heads(op: Op, build: Rewriter) -> Value | None:
         return None
     given = op.operands[1:3]
     k, v = (_unrepeated(inner.operands[0] if (inner := x.private_producer("Cast")) else x) for x in given)
-    if k is None or v is None or (k.shape or ())[:-1] != (v.shape or ())[:-1]:
+    if k is None or v is None or known_shape(k)[:-1] != known_shape(v)[:-1]:
         return None
     if k.rank == 5:
-        found = [earliest(each, [0], [1, 2], [3], [4], scaling=False) for each in (k, v)]
+        found = [earliest(narrow, [0], [1, 2], [3], [4], scaling=False) for narrow in (k, v)]
         k, v = (
-            view.source if view else build.op("Squeeze", each, axes=[2])
-            for view, each in zip(found, (k, v), strict=True)
+            view.source if view else build.op("Squeeze", narrow, axes=[2])
+            for view, narrow in zip(found, (k, v), strict=True)
         )
     k, v = (cast(build, new, old.dtype) for new, old in zip((k, v), given, strict=True))
     return build.op("Attention", op.operands[0], k, v, *op.operands[3:], **op.attributes)
@@ -73,7 +74,7 @@ def _appended(value: Value, op: Op) -> tuple[Value, Value] | None:
 
 
 def _length(value: Value) -> Dim:
-    return (value.shape or ())[-2]
+    return known_shape(value)[-2]
 
 
 def _is_positionless(op: Op) -> bool:
@@ -87,12 +88,12 @@ def _measure_parts(build: Rewriter, measure: Op, past: Value, new: Value) -> Non
     length = _length(new)
     for _ in range(_MAX_STEPS):
         op = new.made_by("Transpose", "RotaryEmbedding", *RESHAPES)
-        if op is None or length not in (op.operands[0].shape or ()):
+        if op is None or op.operands[0].shape is None or length not in op.operands[0].shape:
             break
         new = op.operands[0]
     build.at(measure)
     weights = build.constant([0, 0, 1, 0][measure.attr("start") : measure.attr("end")], DType.INT64)
-    growth = build.op("Mul", sizes_of(build, (new, (new.shape or ()).index(length))), weights)
+    growth = build.op("Mul", sizes_of(build, (new, known_shape(new).index(length))), weights)
     replace_result(
         build, measure.result, build.op("Add", build.op("Shape", past, **measure.attributes), growth)
     )
@@ -147,7 +148,7 @@ def causal_attention(op: Op, build: Rewriter) -> list[Value] | None:
     before = 0 if past is ABSENT else _length(past)
     # Runtimes disagree about the alignment unless each query has one new key.
     is_aligned = diagonal == before and _length(q) == _length(k)
-    if not is_aligned or (mask.shape or ())[-2:] != (_length(q), before + _length(k)):
+    if not is_aligned or known_shape(mask)[-2:] != (_length(q), before + _length(k)):
         build.refuse("the diagonal of the mask may not start at the first new key, as that of is_causal does")
         return None
     operands = [*op.operands[:3], ABSENT, *op.operands[4:]]
@@ -170,7 +171,7 @@ def attention_packed_heads(op: Op, build: Rewriter) -> bool:
     """
     if not _has_heads(op) or len(op.operands) > 6 or len(op.results) != (1 if op.operand(4) is ABSENT else 3):
         return False
-    (_, q_heads, length, size), (_, kv_heads, _, v_size) = (op.operands[i].shape or () for i in (0, 2))
+    (_, q_heads, length, size), (_, kv_heads, _, v_size) = (known_shape(op.operands[i]) for i in (0, 2))
     if not (isinstance(q_heads, int) and isinstance(kv_heads, int)):
         return False
     if not (isinstance(size, int) and isinstance(v_size, int)):
@@ -188,17 +189,14 @@ def attention_packed_heads(op: Op, build: Rewriter) -> bool:
     attributes: dict[str, object] = {**op.attributes, "q_num_heads": q_heads, "kv_num_heads": kv_heads}
     if (factor := sources[0][0].factor * sources[1][0].factor) != 1:
         attributes["scale"] = op.attr("scale", size**-0.5) * factor
-    packed = [
-        view.source
-        if rotation is None
-        else build.op(
-            "RotaryEmbedding",
-            view.source,
-            *rotation.operands[1:],
-            **{**rotation.attributes, "num_heads": heads},
-        )
-        for (view, rotation), heads in zip(sources, (q_heads, kv_heads, kv_heads), strict=True)
-    ]
+    packed = []
+    for (view, rotation), heads in zip(sources, (q_heads, kv_heads, kv_heads), strict=True):
+        x = view.source
+        if rotation is not None:
+            x = build.op(
+                rotation.kind, x, *rotation.operands[1:], **{**rotation.attributes, "num_heads": heads}
+            )
+        packed.append(x)
     fused, *cache = build.multi("Attention", len(op.results), *packed, *op.operands[3:], **attributes)
     for old, new in zip(op.results[1:], cache, strict=True):
         build.replace(old, new)

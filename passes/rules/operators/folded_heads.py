@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import last_two_swapped
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.kinds import BROADCASTING, RESHAPES
 from ....ir.types.dtypes import DType
 from ...rewrite.portability import introduces
@@ -54,7 +55,7 @@ def _folded(unfold: Op) -> _Folded | None:
     fold = rows.private_producer(*RESHAPES)
     if fold is None or fold.operands[0].rank != 4 or shared.rank != 4:
         return None
-    (batch, heads, length, size), (_, groups, _, columns) = fold.operands[0].shape or (), shared.shape or ()
+    (batch, heads, length, size), (_, groups, _, columns) = known_shape(fold.operands[0]), known_shape(shared)
     if not isinstance(heads, int) or not isinstance(groups, int) or not 0 < groups < heads or heads % groups:
         return None
     times = heads // groups

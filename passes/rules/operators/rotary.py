@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.rotary import RotaryEmbedding
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import Shape
@@ -22,13 +23,11 @@ from .rotations import Rotation, has_one_angle_per_pair, joined, part, rotation,
 
 def _length_axis(found: Rotation) -> int | None:
     """The axis of x along which the angles change. They must be the same for all heads."""
-    shape = found.value.shape or ()
-    if len(shape) == 3:
-        return 1
-    if len(shape) != 4:
-        return None
+    shape = found.value.shape
+    if shape is None or len(shape) != 4:
+        return 1 if found.value.rank == 3 else None
     for heads, length in ((1, 2), (2, 1)):
-        tables = (table.shape or () for table in (found.cos, found.sin))
+        tables = map(known_shape, (found.cos, found.sin))
         if isinstance(shape[heads], int) and shape[heads] and all(_size(t, heads - 4) == 1 for t in tables):
             return length
     return None
@@ -40,8 +39,8 @@ def _size(shape: Shape, axis: int) -> object:
 
 def _key(found: Rotation) -> tuple[object, ...] | None:
     """A key that is equal for rotations that can share their tables."""
-    axis, shape = _length_axis(found), found.value.shape or ()
-    if axis is None:
+    axis, shape = _length_axis(found), found.value.shape
+    if axis is None or shape is None:
         return None
     extent = len(shape), axis, shape[0], shape[axis]
     return found.cos, found.sin, found.interleaved, found.doubled, found.value.region, extent
@@ -51,8 +50,8 @@ def _siblings(found: Rotation) -> list[Rotation]:
     """The rotations by the same tables, in order."""
     ends = dict.fromkeys(times.result.sole_user for times in found.sin.users if times.kind == "Mul")
     key = _key(found)
-    same = [each for end in ends if end and (each := rotation(end)) and _key(each) == key]
-    return sorted(same, key=lambda each: position(each.value))
+    same = [other for end in ends if end and (other := rotation(end)) and _key(other) == key]
+    return sorted(same, key=lambda other: position(other.value))
 
 
 def _heads_axis(table: Value, found: Rotation, axis: int) -> int | None:
@@ -62,7 +61,7 @@ def _heads_axis(table: Value, found: Rotation, axis: int) -> int | None:
 
 
 def _needs_expand(table: Value, found: Rotation, axis: int) -> bool:
-    shape, full = table.shape or (), found.value.shape or ()
+    shape, full = known_shape(table), known_shape(found.value)
     return len(shape) != len(full) or (shape[0], shape[axis]) != (full[0], full[axis])
 
 
@@ -91,7 +90,7 @@ def _table(build: Rewriter, table: Value, found: Rotation, axis: int) -> Value:
 
 def _rotate(build: Rewriter, found: Rotation, axis: int, tables: list[Value]) -> Value:
     x, interleaved = found.x, 1 if found.interleaved else None
-    shape = found.value.shape or ()
+    shape = known_shape(found.value)
     if axis == 2 or len(shape) == 3:
         if x.rank != len(shape):
             x = build.op("Reshape", x, shape=[*[0] * (len(shape) - 1), shape[-1]])
@@ -123,16 +122,16 @@ def rotary_embedding(op: Op, build: Rewriter) -> bool:
         build.refuse("the two elements of a pair may have different angles")
         return False
     group = _siblings(found)
-    each_takes = 3 if found.value.rank == 4 and axis == 1 else 1
-    if sum(each.ops - each_takes for each in group) <= _table_ops(found, axis):
+    ops_for_each = 3 if found.value.rank == 4 and axis == 1 else 1
+    if sum(member.ops - ops_for_each for member in group) <= _table_ops(found, axis):
         build.refuse("RotaryEmbedding would take as many ops to prepare its tables as it saves")
         return False
     build_before(build, group[0].value)
     tables = [_table(build, table, group[0], axis) for table in (found.cos, found.sin)]
     # Backwards, since one rotation's result may be the next one's operand.
-    for each in reversed(group):
-        build_before(build, each.value)
-        replace_result(build, each.value, _rotate(build, each, axis, tables))
+    for member in reversed(group):
+        build_before(build, member.value)
+        replace_result(build, member.value, _rotate(build, member, axis, tables))
     return True
 
 

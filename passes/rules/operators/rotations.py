@@ -8,7 +8,8 @@ import numpy as np
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import either_order, normal_axes, op_axis, permutation, stated_axis
+from ....ir.ops.base.axes import either_order, op_axis, permutation
+from ....ir.ops.base.construction import static_size
 from ....ir.ops.kinds import RESHAPES, UNARY
 from ....ir.ops.slice import Slice
 from ....ir.types.value_types import static
@@ -35,8 +36,7 @@ class Rotation(NamedTuple):
 
 def width(value: Value) -> int | None:
     """The last dimension, if it is static."""
-    size = value.shape[-1] if value.shape else None
-    return size if isinstance(size, int) else None
+    return static_size(value, -1)
 
 
 def _works_along_last(op: Op, data: Value) -> bool:
@@ -105,10 +105,10 @@ def _stacked(value: Value) -> tuple[Value, Value] | None:
     shape = (*value.shape[:-1], total // 2)
     found = [
         op.operands[0]
-        for each in columns
-        if each.shape == (*shape, 1) and (op := each.private_producer(*RESHAPES))
+        for column in columns
+        if column.shape == (*shape, 1) and (op := column.private_producer(*RESHAPES))
     ]
-    return (found[0], found[1]) if [each.shape for each in found] == [shape, shape] else None
+    return (found[0], found[1]) if [half.shape for half in found] == [shape, shape] else None
 
 
 def _pairs(value: Value) -> tuple[Value, Value, bool] | None:
@@ -155,13 +155,12 @@ def _keeps_rows(op: Op) -> bool:
     """Whether an op that keeps the size of the last axis treats all positions along it alike."""
     if op.kind in UNARY or op.kind in RESHAPES or op.kind == "Expand":
         return True
-    rank = op.operand(0).rank
     if op.kind == "Transpose":
         return (perm := permutation(op)) is not None and perm[-1] == len(perm) - 1
-    if op.kind not in ("Gather", "Slice"):
-        return False
-    axes = Slice.of(op).axes if op.kind == "Slice" else normal_axes([stated_axis(op)], rank)
-    return axes is not None and (rank or 0) - 1 not in axes
+    if op.kind == "Gather":
+        return op_axis(op) is not None and not _works_along_last(op, op.operands[0])
+    axes = Slice.of(op).axes if op.kind == "Slice" else None
+    return axes is not None and (op.operands[0].rank or 0) - 1 not in axes
 
 
 def _quarter_turn(value: Value) -> tuple[Value, bool] | None:

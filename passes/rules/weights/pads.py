@@ -84,8 +84,11 @@ def _attributes(op: Op, pad: Pad, pads: tuple[int, ...], fill: float) -> dict[st
     if op.kind == "Conv":
         return attributes
     # A pool refuses an image without pixels, even if its own padding fills it.
-    sides = zip(x.shape or (), pad.widths or (), strict=False)
-    if x.shape is None or not all(is_positive(size) for size, width in sides if width != (0, 0)):
+    if x.shape is None or pad.widths is None:
+        return None
+    if not all(
+        is_positive(size) for size, width in zip(x.shape, pad.widths, strict=False) if width != (0, 0)
+    ):
         return None
     # With ceil_mode, a last window that starts in the padding is dropped, but not one in the data.
     if window.ceil_mode and any(stride != 1 for stride in window.strides):

@@ -12,6 +12,7 @@ from ....ir.dims.expressions import at_least, product
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import last_two_swapped, permutation
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.history import ALLOW_ZERO_SINCE
 from ....ir.ops.base.reshape_plan import Reshaper, reshape_plan
 from ....ir.ops.kinds import BROADCASTING, UNARY
@@ -21,6 +22,7 @@ from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from ..operators.formulas import build_before, replace_result, scaled
 from ..operators.layouts import ordered
+from .linear_maps import private_op
 
 _MAX_STEPS = 6
 
@@ -39,16 +41,14 @@ def _step(op: Op | None) -> _Copying | None:
         return _Copying(op, 0)
     if op.kind not in BROADCASTING:
         return None
-    data = [at for at, each in enumerate(op.operands) if each.shape not in ((), (1,))]
+    data = [at for at, operand in enumerate(op.operands) if operand.shape not in ((), (1,))]
     return _Copying(op, data[0]) if len(data) == 1 else None
 
 
 def _steps_to(value: Value) -> tuple[Value, list[_Copying]]:
     """An earlier value, and the steps from there to this one, which nothing else needs."""
     steps: list[_Copying] = []
-    while len(steps) < _MAX_STEPS and value.producer is not None:
-        if (step := _step(value.private_producer(value.producer.kind))) is None:
-            break
+    while len(steps) < _MAX_STEPS and (step := _step(private_op(value))) is not None:
         steps.insert(0, step)
         value = step.op.operands[step.position]
     return value, steps
@@ -56,7 +56,7 @@ def _steps_to(value: Value) -> tuple[Value, list[_Copying]]:
 
 def _replay(steps: Sequence[_Copying], value: Value, build: Rewriter) -> Value:
     for op, position in steps:
-        operands = [value if at == position else each for at, each in enumerate(op.operands)]
+        operands = [value if at == position else operand for at, operand in enumerate(op.operands)]
         value = build.op(op.kind, *operands, **op.attributes)
     return value
 
@@ -109,7 +109,7 @@ def _repeated_heads(value: Value, opset: int) -> _Heads | None:
 
 def _folded(x: Value, groups: int, times: int, build: Rewriter) -> Value:
     """[..., groups * times, rows, k] -> [..., groups, times * rows, k], even if a dimension is 0."""
-    source = x.shape or ()
+    source = known_shape(x)
     if plan := reshape_plan(source, (*source[:-3], groups, times * source[-2], source[-1]), build.opset):
         return plan(build, x)
     # A 0 for the rows would copy a dimension that is also 0, but inference sees that only with `allowzero`.
@@ -122,7 +122,7 @@ def _folded(x: Value, groups: int, times: int, build: Rewriter) -> Value:
 
 def _unfolded(folded: Value, like: Value, build: Rewriter) -> Value:
     """The product with the heads and rows of `like`. A 0 for the rows copies a multiple of them."""
-    source, sizes = folded.shape or (), like.shape or ()
+    source, sizes = known_shape(folded), known_shape(like)
     if plan := reshape_plan(source, (*source[:-3], *sizes[-3:-1], source[-1]), build.opset):
         return plan(build, folded)
     kept = build.constant([*[0] * (len(sizes) - 3), 1, 1, 0], DType.INT64)
@@ -134,7 +134,7 @@ def _scaling(op: Op | None) -> list[_Copying]:
     if op is None or (found := scaled(op)) is None:
         return []
     position = op.operands.index(found[0])
-    return [_Copying(op, position)] if product(op.operands[1 - position].shape or ()) == 1 else []
+    return [_Copying(op, position)] if product(known_shape(op.operands[1 - position])) == 1 else []
 
 
 def _postponed() -> set[tuple[Op, str]]:

@@ -11,6 +11,7 @@ from ....ir.dims.expressions import at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value, store
 from ....ir.ops.base.construction import rebuild
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.history import NUMPY_BROADCASTING
 from ....ir.ops.base.operator import axis_map
 from ....ir.ops.kinds import RESHAPES
@@ -50,8 +51,8 @@ def _moves(ops: Sequence[Op], axis: int, channels: int) -> list[_Move] | None:
 def _moved(build: Rewriter, move: _Move, x: Value, channels: int) -> Value | None:
     """The layout op on a tensor with this many channels."""
     op, before, after = move
-    source = with_axis(op.operands[0].shape or (), before, channels)
-    shape = with_axis(op.result.shape or (), after, channels)
+    source = with_axis(known_shape(op.operands[0]), before, channels)
+    shape = with_axis(known_shape(op.result), after, channels)
     found, target = axis_map(op), op.operand(1).elements()
     if shape == op.result.shape:
         (result,) = rebuild(build, op, [x, *op.operands[1:]])
@@ -59,9 +60,8 @@ def _moved(build: Rewriter, move: _Move, x: Value, channels: int) -> Value | Non
         (result,) = plan(build, [x, *op.operands[1:]])
     elif op.kind == "Reshape" and target is not None:
         # A 0 where the channels were would copy their new number.
-        if before != after and not all(
-            size == -1 or at_least(size, 1) for size in target[before : before + 1]
-        ):
+        vacated = target[before : before + 1]
+        if before != after and not all(size == -1 or at_least(size, 1) for size in vacated):
             return None
         sizes = op.operands[1]
         if target[after] != -1:
@@ -119,7 +119,7 @@ def layer_chain(op: Op, build: Rewriter) -> Value | None:
     if first is None or second is None or not rank or not last_rank:
         return None
     first, layouts = _with_affine_maps(first, between)
-    if any(each.kind not in _LAYOUTS for each in layouts):
+    if any(layout.kind not in _LAYOUTS for layout in layouts):
         return None
     moves = _moves(layouts, first.axis % rank, first.kernel.outputs)
     if moves is None or (moves[-1].after if moves else first.axis % rank) != second.axis % last_rank:

@@ -15,6 +15,7 @@ from ....ir.graph.value import Value
 from ....ir.ops.attention import Attention
 from ....ir.ops.base.axes import op_axis, sections
 from ....ir.ops.base.axis_map import AxisMap, Rebuild
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import axis_map
 from ....ir.ops.conv import Conv
 from ....ir.ops.kinds import RESHAPES
@@ -72,7 +73,7 @@ class Demand:
                         heapq.heappush(pending, (-producer.order, producer))
 
     def _is_deep_cut(self, start: Value) -> bool:
-        cut, size = self._read(start, self._axes[start], {}), (start.shape or ())[self._axes[start]]
+        cut, size = self._read(start, self._axes[start], {}), known_shape(start)[self._axes[start]]
         length = None if cut is None else cut.part.length(size if isinstance(size, int) else MAX_SIZE)
         return isinstance(length, int) and length <= (size // 2 if isinstance(size, int) else _FEW)
 
@@ -136,7 +137,7 @@ def _by_axis_map(op: Op, value: Value, cut: Cut, merges: bool) -> Narrowed | Non
     axes = Attention(op).axis_map(sees_all=True) if _is_last_query(op, value, cut) else axis_map(op)
     if axes is None or op.result.shape is None:
         return None
-    labels, shape = axes.results[op.results.index(value)], value.shape or ()
+    labels, shape = axes.results[op.results.index(value)], known_shape(value)
     label, size = labels[cut.axis], shape[cut.axis]
     if op.kind in RESHAPES:
         return _reshaped(axes, cut, merges)
@@ -148,7 +149,7 @@ def _by_axis_map(op: Op, value: Value, cut: Cut, merges: bool) -> Narrowed | Non
         if own is None or label not in own:
             continue
         axis = own.index(label)
-        if (own_size := (operand.shape or ())[axis]) == 1:
+        if (own_size := known_shape(operand)[axis]) == 1:
             continue
         part = _aligned(cut.part, size, own_size)
         if part is None:

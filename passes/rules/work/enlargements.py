@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -74,9 +75,8 @@ def layer_through_concat(op: Op, build: Rewriter) -> Value | None:
             build.refuse(_SLOWER)
     if not moving or concat.region is not op.region:
         return None
-    if touches_quantizer(
-        [*(each.x for each in moving.values()), *concat.operands, *op.operands], [op.result]
-    ):
+    sources = [moved.x for moved in moving.values()]
+    if touches_quantizer([*sources, *concat.operands, *op.operands], [op.result]):
         build.refuse(QUANTIZED)
         return None
     if not can_replace(build, op, [(op.operands[1], layer.weight)]):
@@ -99,10 +99,7 @@ def layer_through_concat(op: Op, build: Rewriter) -> Value | None:
         if term is None:
             return None
         terms.append(term)
-    result = terms[0]
-    for term in terms[1:]:
-        result = build.op("Add", result, term)
-    return result
+    return functools.reduce(lambda total, term: build.op("Add", total, term), terms)
 
 
 def _enlargement(layer: Pointwise, large: Value) -> Enlargement | None:
@@ -152,8 +149,8 @@ def elementwise_before_copying(op: Op, build: Rewriter) -> bool:
         return False
     build.at(last)
     small = {op.result: found.x}
-    for each in formula:
-        (small[each.result],) = rebuild(build, each, [small.get(value, value) for value in each.operands])
+    for step in formula:
+        (small[step.result],) = rebuild(build, step, [small.get(value, value) for value in step.operands])
     build.replace_op(last, rebuild(build, op, [small[last.result], *op.operands[1:]]))
     return True
 
@@ -163,9 +160,9 @@ def _formula(found: Enlargement) -> list[Op]:
     large: dict[Value, None] = {found.op.result: None}
     waiting, formula = set(found.op.result.users), list[Op]()
     while 0 < len(waiting) <= _MAX_FORMULA - len(formula):
-        if any(each.region is not found.op.region or each.is_terminator for each in waiting):
+        if any(user.region is not found.op.region or user.is_terminator for user in waiting):
             break
-        op = min(waiting, key=lambda each: each.order)
+        op = min(waiting, key=lambda user: user.order)
         if not _works_on_copies(op, found, large):
             break
         formula.append(op)

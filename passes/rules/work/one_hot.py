@@ -8,7 +8,8 @@ import numpy as np
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.axes import either_order, stated_axis
+from ....ir.ops.base.axes import either_order
+from ....ir.ops.base.operator import operator_of
 from ....ir.tensors.tensor import Tensor
 from ....ir.tensors.weights import concatenated
 from ....ir.types.dtypes import DType
@@ -38,7 +39,7 @@ def _hot(x: Value, depth: int) -> _Hot | None:
         x = cast.operands[0]
     if not x.shape or x.shape[-1] != depth:
         return None
-    if (op := x.private_producer("OneHot")) and stated_axis(op) in (-1, len(x.shape) - 1):
+    if (op := x.private_producer("OneHot")) and operator_of(op).axis in (-1, len(x.shape) - 1):
         values = op.operands[2].tensor
         is_plain = values is not None and values.shape == (2,) and values.array().tolist() == [0, 1]
         return _Hot(op.operands[0], wraps=True, has_axis=False) if is_plain else None

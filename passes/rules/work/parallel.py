@@ -12,6 +12,7 @@ from ....ir.analysis.quantizers import is_quantized
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import same_type
+from ....ir.ops.base.construction import static_size
 from ....ir.ops.base.history import NUMPY_BROADCASTING
 from ....ir.ops.matmul import Gemm
 from ....ir.ops.pool import Pool
@@ -102,12 +103,12 @@ def _read_sum(op: Op, sign: int, seen: list[Op]) -> _Sum:
 def _stage_map(op: Op) -> LinearMap | None:
     if op.kind != "AveragePool":
         return layer_of(op)
-    window, channels = Pool(op).plain_window, (op.result.shape or ())[1:2]
-    if window is None or not channels or not isinstance(channels[0], int) or not channels[0]:
+    window = Pool(op).plain_window
+    if window is None or not (channels := static_size(op.result, 1)) or is_quantized(op):
         return None
-    if is_quantized(op) or window.pads_by_size or (window.pads_input and not Pool(op).counts_padding):
+    if window.pads_by_size or (window.pads_input and not Pool(op).counts_padding):
         return None
-    return LinearMap.mean(channels[0], window)
+    return LinearMap.mean(channels, window)
 
 
 def _branch(term: _Term, start: LinearMap | None = None) -> LinearMap | None:

@@ -10,6 +10,7 @@ import numpy as np
 from ....ir.dims.expressions import INT64_MAX, MAX_SIZE, Dim, product
 from ....ir.graph.raw_builder import RawBuilder
 from ....ir.graph.value import Value
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.history import SLICE_OPERANDS_SINCE
 from ....ir.ops.slice import AxisSlice
 from ....ir.types.dtypes import Array, DType
@@ -105,7 +106,7 @@ class Picked:
     indices: Value
 
     def length(self, size: Dim) -> Dim | None:
-        return product(self.indices.shape or ())
+        return product(known_shape(self.indices))
 
     def joined(self, other: Part) -> Part | None:
         return self if self == other else None
@@ -162,7 +163,7 @@ class Cut:
 
     def shape(self, value: Value) -> tuple[Dim, ...] | None:
         """The shape of the part, if it is known."""
-        return self.applied(value.shape or ())
+        return self.applied(known_shape(value))
 
     def applied(self, shape: tuple[Dim, ...]) -> tuple[Dim, ...] | None:
         length = self.part.length(shape[self.axis])

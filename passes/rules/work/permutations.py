@@ -13,6 +13,7 @@ from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import normal_axes, op_axis, permutation, section_of
 from ....ir.ops.base.construction import rebuild
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.history import NUMPY_BROADCASTING
 from ....ir.ops.base.operator import axis_map
 from ....ir.ops.kinds import RESHAPES
@@ -42,7 +43,7 @@ class _Picks(NamedTuple):
 
 def _channels(x: Value, axis: int) -> int:
     """The dimension of an axis if it is a possible number of channels, and otherwise 0."""
-    size = (x.shape or ())[axis]
+    size = known_shape(x)[axis]
     return size if isinstance(size, int) and size <= _MAX_CHANNELS else 0
 
 
@@ -152,7 +153,7 @@ def _way_up(picks: _Picks) -> Sequence[tuple[Op, dict[int, int]]]:
         axes = {
             i: labels.index(label) for i, labels in enumerate(found.operands) if labels and label in labels
         }
-        axes = {i: at for i, at in axes.items() if (op.operands[i].shape or ())[at] != 1}
+        axes = {i: at for i, at in axes.items() if known_shape(op.operands[i])[at] != 1}
         if any(_channels(op.operands[i], at) != len(picks.order) for i, at in axes.items()):
             break
         steps.insert(0, (op, axes))
@@ -176,9 +177,8 @@ def _into_producer(build: Rewriter, op: Op, picks: _Picks) -> Value | None:
         for index, axis in axes.items()
         if step.operands[index].is_constant and (tensor := step.operands[index].tensor)
     }
-    if not steps or not can_replace(
-        build, op, [(step.operands[i], new) for (step, i), new in permuted.items()]
-    ):
+    pairs = [(step.operands[index], new) for (step, index), new in permuted.items()]
+    if not steps or not can_replace(build, op, pairs):
         return None
     for step, axes in steps:
         operands = list(step.operands)

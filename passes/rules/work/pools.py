@@ -12,6 +12,7 @@ from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import broadcasts_into, either_order
 from ....ir.ops.base.construction import rebuild
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.history import NUMPY_BROADCASTING
 from ....ir.ops.base.operator import axis_map
 from ....ir.ops.base.positive import has_pixels
@@ -72,14 +73,14 @@ def _layer_behind(value: Value) -> tuple[Pointwise | None, Value]:
 
 def _keeps_bias(pool: Op, layer: Pointwise, axes: Sequence[int]) -> bool:
     """A mean over no positions contains no bias. A convolution does not run on an empty image."""
-    shape = layer.op.result.shape or ()
+    shape = known_shape(layer.op.result)
     may_be_empty = (axis for axis in axes if layer.op.kind != "Conv" or axis < layer.axis)
     return keeps_constants(pool) and all(at_least(shape[axis], 1) for axis in may_be_empty)
 
 
 def _bias_factor(build: Rewriter, reduction: Op, x: Value, axes: Sequence[int]) -> Value:
     """How many times the result contains the bias: n in a sum of n positions, and min(n, 1) in a mean."""
-    if isinstance(known := product((x.shape or ())[axis] for axis in axes), int):
+    if isinstance(known := product(known_shape(x)[axis] for axis in axes), int):
         count = build.constant(known, x.dtype)
     else:
         sizes = build.op("Gather", build.op("Shape", x), build.constant(list(axes)))

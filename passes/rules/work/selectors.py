@@ -11,7 +11,8 @@ from ....ir.dims.expressions import Dim, at_least
 from ....ir.graph.op import Op
 from ....ir.graph.raw_builder import RawBuilder
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.axes import normal_axes, sections, stated_axis
+from ....ir.ops.base.axes import op_axis, sections
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.slice import Slice, sliced
 from ....ir.types.dtypes import Array
 from ....ir.types.value_types import static
@@ -32,14 +33,15 @@ class Selection(NamedTuple):
 def selected_axes(op: Op) -> tuple[int, ...]:
     if op.kind == "Slice":
         return Slice.of(op).axes or ()
-    return normal_axes([stated_axis(op)], op.operand(0).rank) or ()
+    axis = op_axis(op)
+    return () if axis is None else (axis,)
 
 
 def selection(op: Op, axis: int) -> Selection | None:
     """None if the op may read all of this axis of its first operand, or nothing."""
     if op.kind not in SELECTORS or axis not in selected_axes(op) or any(result.kept for result in op.results):
         return None
-    size = (op.operands[0].shape or ())[axis]
+    size = known_shape(op.operands[0])[axis]
     # An axis of one element has no smaller part, and an op would take it for one that is broadcast.
     if isinstance(size, int) and not 1 < size <= _MAX_PLACES:
         return None
@@ -79,10 +81,12 @@ def _constant_places(indices: Value, size: Dim) -> Array | None:
     elements, shape = indices.elements(), static(indices.shape)
     if elements is None or shape is None:
         return None
-    places = static(tuple(each if isinstance(each, int) else each - size for each in elements))
+    places = static(tuple(index if isinstance(index, int) else index - size for index in elements))
     if places is None or any(new >= 0 for old, new in zip(elements, places, strict=True) if old != new):
         return None
-    if not all(isinstance(each, int) or at_least(each, -1 if each == size - 1 else 0) for each in elements):
+    if not all(
+        isinstance(index, int) or at_least(index, -1 if index == size - 1 else 0) for index in elements
+    ):
         return None
     return np.array(places, np.int64).reshape(shape)
 
@@ -110,7 +114,7 @@ def _gather(op: Op, axis: int, size: Dim) -> Selection | None:
 
     def rebuild(build: RawBuilder, value: Value, larger: Plain) -> list[Value]:
         located = np.asarray(larger.locate(places))
-        length = (value.shape or ())[axis] if value.rank else None
+        length = known_shape(value)[axis] if value.rank else None
         if located.shape == (length,) and (located % len(located) == np.arange(len(located))).all():
             return [value]
         return [build.op("Gather", value, build.constant(located, indices.dtype), axis=axis)]

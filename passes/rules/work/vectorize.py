@@ -15,6 +15,7 @@ from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import normal_axes, op_axis
 from ....ir.ops.base.axis_map import ADDED, AxisMap, Rebuild
 from ....ir.ops.base.construction import reversed_along, transposed
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.history import SLICE_OPERANDS_SINCE
 from ....ir.ops.base.operator import axis_map
 from ....ir.ops.base.reshape_plan import reshape_plan
@@ -38,7 +39,7 @@ def _picked_rows(body: Region, trips: Dim) -> list[Rows]:
         if user.kind != "Gather" or user.region is not body:
             continue
         whole, axis = user.operands[0], op_axis(user)
-        if axis is not None and _is_outer(whole, body) and (whole.shape or ())[axis] == trips:
+        if axis is not None and _is_outer(whole, body) and known_shape(whole)[axis] == trips:
             found.append(Rows(whole, user.result, axis))
     return found
 
@@ -49,9 +50,9 @@ def _is_outer(value: Value, body: Region) -> bool:
 
 def _needed(loop: Iteration, rows: Collection[Value]) -> list[Op]:
     """The ops between the rows that an iteration reads and those that it writes, in order."""
-    wanted, found = {each.row for each in loop.stacked}, []
+    wanted, found = {output.row for output in loop.stacked}, []
     for op in reversed(loop.body.ops):
-        if any(each in wanted and each not in rows and each.tensor is None for each in op.results):
+        if any(result in wanted and result not in rows and result.tensor is None for result in op.results):
             found.append(op)
             wanted.update(op.operands)
     return found[::-1]
@@ -109,7 +110,9 @@ def _plans(ops: Sequence[Op], loop: Iteration, rows: Collection[Value], trips: D
             return None
         plans.append(plan)
         known.update(op.results)
-    return plans if all(each.row in known and each.row.tensor is None for each in loop.stacked) else None
+    return (
+        plans if all(output.row in known and output.row.tensor is None for output in loop.stacked) else None
+    )
 
 
 def _agrees_without_trips(loop: Iteration, ops: Sequence[Op]) -> bool:
@@ -118,9 +121,9 @@ def _agrees_without_trips(loop: Iteration, ops: Sequence[Op]) -> bool:
     Its results then take their shapes from the declarations. Fixed shapes keep the ops from failing, except
     that onnxruntime cannot broadcast the first factor of a product to an empty batch.
     """
-    for port, each in zip(loop.body.ports[-len(loop.stacked) :], loop.stacked, strict=True):
+    for port, output in zip(loop.body.ports[-len(loop.stacked) :], loop.stacked, strict=True):
         shape = static(declared_shape(port.declared))
-        if shape is None or shape != each.row.shape:
+        if shape is None or shape != output.row.shape:
             return False
     if any(op.kind in LAYERS and _is_outer(op.operands[0], loop.body) for op in ops):
         return False
@@ -128,9 +131,9 @@ def _agrees_without_trips(loop: Iteration, ops: Sequence[Op]) -> bool:
 
 
 def _fits_memory(loop: Iteration, scanned: Sequence[Rows], ops: Sequence[Op], trips: Dim) -> bool:
-    read = dict.fromkeys(each.whole for each in scanned)
+    read = dict.fromkeys(source.whole for source in scanned)
     read |= dict.fromkeys(v for op in ops for v in op.operands if _is_outer(v, loop.body))
-    written = (trips * (each.row.nbytes or 0) for each in loop.stacked)
+    written = (trips * (output.row.nbytes or 0) for output in loop.stacked)
     limit = FREE_BYTES + GROWTH * total([*(value.nbytes or 0 for value in read), *written])
     sizes = (result.nbytes for op in ops for result in op.results if result.name != "")
     return all(size is not None and at_most(trips * size, limit) for size in sizes)
@@ -143,7 +146,9 @@ def _directions(op: Op, reads: int, writes: int) -> tuple[list[bool], list[bool]
         return None
     if op.version < SLICE_OPERANDS_SINCE and len({*inputs, *outputs}) > 1:
         return None
-    return [each != outputs[0] for each in inputs], [each != outputs[0] for each in outputs]
+    return [direction != outputs[0] for direction in inputs], [
+        direction != outputs[0] for direction in outputs
+    ]
 
 
 def _moved(x: Value, rank: int, source: int, target: int, build: Rewriter) -> Value:
@@ -171,7 +176,7 @@ def vectorize_loop(op: Op, build: Rewriter) -> list[Value] | None:
     scanned = loop.scanned if trips is None else _picked_rows(loop.body, trips)
     if not scanned or not all(map(_has_axes, [*scanned, *loop.stacked])) or not scanned[0].whole.shape:
         return None
-    trips, rows = scanned[0].whole.shape[scanned[0].axis], {each.row for each in scanned}
+    trips, rows = scanned[0].whole.shape[scanned[0].axis], {source.row for source in scanned}
     ops, flips = _needed(loop, rows), _directions(op, len(scanned), len(loop.stacked))
     if flips is None or trips == 0 or (plans := _plans(ops, loop, rows, trips)) is None:
         return None
