@@ -151,6 +151,11 @@ def has_trait(op: Op | None, trait: Trait) -> bool:
     return op is not None and bool(OPERATORS.get(op.kind, _UNKNOWN).traits.value & trait.value)
 
 
+def has_own_inference(op: Op) -> bool:
+    """Many operators are described only for their history or their cost, and leave inference to onnx."""
+    return definition_of(op.kind).reader.infer is not Operator.infer or has_trait(op, Trait.KEEPS_TYPE)
+
+
 def axis_map(op: Op) -> AxisMap | None:
     """The map by which a rewrite may rebuild the op. There is none if a runtime's results would change."""
     if op.kind not in OPERATORS:  # TRANSITION
