@@ -13,6 +13,7 @@ from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.constants import number
 from ....ir.ops.clip import Clip
 from ....ir.ops.kinds import AVERAGING, BIASED, NORMALIZATIONS, PICKING, RECURRENT, RESHAPES
+from ....ir.ops.matmul import Gemm, MatrixProduct
 from ....ir.tensors.tensor import Tensor
 from ....ir.types.dtypes import INTEGER_RANGES, DType
 from ....ir.types.value_types import static
@@ -160,7 +161,7 @@ def terms_of(op: Op) -> int | None:
     if not shape or kind == "Einsum":
         return None
     if kind in ("MatMul", "Gemm"):
-        summed = shape[-1:] if op.attr("transB") else shape[-2:][:1]
+        summed = shape[-1:] if MatrixProduct(op).transposes_weight else shape[-2:][:1]
     else:
         summed = (shape[0], *shape[2:]) if kind == "ConvTranspose" else shape[1:]
     sizes = static(summed)
@@ -339,7 +340,8 @@ def _normalize(op: Op, ranges: Ranges) -> Range:
 def _product(op: Op, ranges: Ranges) -> Range:
     """Training keeps activations near 1, so a moderate gain is assumed to be partly compensated."""
     factors = op.operands if op.op_type == "Einsum" else op.operands[:2]
-    scale, terms = abs(op.attr("alpha", 1.0)), terms_of(op)
+    alpha, beta = (Gemm(op).alpha, Gemm(op).beta) if op.op_type == "Gemm" else (1.0, 1.0)
+    scale, terms = abs(alpha), terms_of(op)
     if terms == 1 and op.op_type == "MatMul":
         return _times(ranges[factors[0]], ranges[factors[1]])
     for factor in factors:
@@ -348,6 +350,6 @@ def _product(op: Op, ranges: Ranges) -> Range:
         else:
             scale *= ranges[factor].scale
     if op.op_type in BIASED and op.operand(2) is not ABSENT:
-        scale = max(scale, ranges[op.operands[2]].scale * abs(op.attr("beta", 1.0)))
+        scale = max(scale, ranges[op.operands[2]].scale * abs(beta))
     scale = math.sqrt(scale) if SMALLEST <= scale <= LARGE_SCALE else scale
     return Range(scale=scale, power=2 if is_square(op) else 1).unbounded()

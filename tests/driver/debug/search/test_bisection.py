@@ -102,7 +102,7 @@ def test_a_rule_that_breaks_the_ir_is_found(folder):
     def reads_ahead(op, build):
         if op.operands[0].name == "pooled":
             return None
-        build.set_operands(op, [build.module.value("pooled")])
+        build.rewriter.set_operands(op, [build.rewriter.module.value("pooled")])
         return True
 
     options = {"rules": [reads_ahead], "passes": ["fold", "user-rules"]}
