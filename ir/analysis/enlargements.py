@@ -50,7 +50,7 @@ class Enlargement(NamedTuple):
     @property
     def copies(self) -> bool:
         """Whether each element of the result is an element of the operand."""
-        return self.op.kind not in RESIZES or Resize.of(self.op).mode == "nearest"
+        return self.op.kind not in RESIZES or Resize(self.op).mode == "nearest"
 
     @property
     def is_broadcast(self) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..dims.expressions import Dim, product
 from ..graph.op import Op
 from ..graph.value import Value
-from ..ops.base.axes import op_axis
+from ..ops.base.operator import op_axis
 from ..types.value_types import with_rank
 
 

@@ -74,10 +74,13 @@ def _enters_if_counted(loop: Op) -> bool:
     return loop.operands[1] is ABSENT or loop.operands[1].elements() == (1,)
 
 
-def is_entered(loop: Op) -> bool:
-    """Whether the body of a well-formed Loop provably runs at least once."""
-    count = loop.operands[0].elements()
-    return _enters_if_counted(loop) and (loop.operands[0] is ABSENT or bool(count and at_least(count[0], 1)))
+def runs_once(op: Op) -> bool:
+    """Whether the body of a well-formed Loop or Scan provably runs at least once."""
+    if op.kind == "Scan":
+        length = scan_length(op) if Iteration.of(op) else None
+        return length is not None and at_least(length, 1)
+    count = op.operands[0].elements()
+    return _enters_if_counted(op) and (op.operands[0] is ABSENT or bool(count and at_least(count[0], 1)))
 
 
 def trip_count(loop: Op) -> Dim | None:
@@ -90,7 +93,7 @@ def trip_count(loop: Op) -> Dim | None:
         going = copy.operand(0)
     if not _enters_if_counted(loop):
         return None
-    if count == (1,) or (going.elements() == (0,) and condition is not ABSENT and is_entered(loop)):
+    if count == (1,) or (going.elements() == (0,) and condition is not ABSENT and runs_once(loop)):
         return 1
     return maximum(count[0], 0) if count and (going is body.params[1] or going.elements() == (1,)) else None
 

@@ -1,45 +1,70 @@
-"""What a Pad adds to each axis, and with what."""
+"""Pad, and Trilu, which fills a part of each matrix with zeros."""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 
 from ..dims.expressions import Dim
-from ..graph.op import Op
+from ..graph.raw_builder import RawBuilder
 from ..graph.value import ABSENT, Value
+from ..tensors import pieces, windows
+from ..tensors.tensor import Tensor
+from ..tensors.windows import Window
+from ..types.dtypes import Array, DType
+from ..types.value_types import static
 from .base.axes import normal_axes
+from .base.axis_map import ADDED, AxisMap, Layout, Rebuild, along_last_axes, every_axis, mapped, rebuilt
 from .base.constants import number
+from .base.construction import dtype_of, rank_of, rebuild, size_of
+from .base.conversion import Earlier, Editor, Steps, retired
+from .base.facts import Inferred, ShapeError, argument, check_axes, like, sized, unknowns
+from .base.kernels import Deferred, distinct_axes, ints
+from .base.marks import decomposition, lowers_from, raises_to
+from .base.movement import moves, padding_origins, spread_pairs
+from .base.operator import Operator, operator
+from .base.refusal import known, require
+from .base.traits import Trait
 
 
-class Pad(NamedTuple):
-    """A Pad of any opset. A part that is not known, or that does not fit the others, is None."""
+@operator("Pad", Trait.ROUNDS_ALIKE | Trait.PICKS | Trait.BOUNDS)
+class Pad(Operator):
+    """A part that is not known, or that does not fit the others, is None."""
 
-    op: Op
-    x: Value
-    mode: str
-    # The axes that the op names, and their amounts as it lists them: all before, then all after.
-    axes: tuple[int, ...] | None
-    pads: tuple[Dim, ...] | None
+    @property
+    def mode(self) -> str:
+        mode: str = self.op.attr("mode", "constant")
+        return mode
 
-    @staticmethod
-    def of(op: Op) -> Pad:
-        x, pads = op.operand(0), op.dims("pads")
-        if op.has("axes"):
-            axes = normal_axes(op.ints("axes"), x.rank)
-        elif x.rank is not None:
-            axes = tuple(range(x.rank))
-        else:
-            axes = None if pads is None else tuple(range(len(pads) // 2))
-        return Pad(op, x, op.attr("mode", "constant"), axes, pads)
+    @property
+    def names_axes(self) -> bool:
+        return self.op.has("axes")
+
+    @property
+    def axes(self) -> tuple[int, ...] | None:
+        """The axes that the amounts are listed for."""
+        if self.names_axes:
+            return normal_axes(self.op.ints("axes"), self.x.rank)
+        if self.x.rank is not None:
+            return every_axis(self.x)
+        return None if self.pads is None else tuple(range(len(self.pads) // 2))
+
+    @property
+    def pads(self) -> tuple[Dim, ...] | None:
+        """The amounts as the op lists them: all before, then all after."""
+        return self.op.dims("pads")
 
     @property
     def widths(self) -> tuple[tuple[Dim, Dim], ...] | None:
         """The amounts before and after, for every axis of x. A negative one crops."""
-        if self.axes is None or self.pads is None or len(self.pads) != 2 * len(self.axes):
+        axes, pads = self.axes, self.pads
+        if axes is None or pads is None or len(pads) != 2 * len(axes):
             return None
-        named = dict(zip(self.axes, zip(self.pads, self.pads[len(self.axes) :], strict=False), strict=True))
-        return tuple(named.get(axis, (0, 0)) for axis in range(self.x.rank or len(self.axes)))
+        named = dict(zip(axes, zip(pads, pads[len(axes) :], strict=False), strict=True))
+        return tuple(named.get(axis, (0, 0)) for axis in range(self.x.rank or len(axes)))
 
     @property
     def value(self) -> int | float | None:
@@ -55,3 +80,143 @@ class Pad(NamedTuple):
         """Whether the new elements are 0, and not -0.0."""
         value = self.value
         return value is not None and value == 0 and math.copysign(1, value) > 0
+
+    def infer(self) -> Inferred:
+        x, pads, axes = self.op.operands[0], argument(self.op, "pads"), self.axes
+        if x.shape is None or pads is None or axes is None:
+            check_axes(self.op.ints("axes"), x.rank)
+            return like(x, unknowns(x.rank))
+        if (widths := self.widths) is None:
+            raise ShapeError(f"{len(pads)} pads do not fit {len(axes)} axes")
+        pairs = zip(x.shape, widths, strict=True)
+        return like(x, [sized(size + before + after) for size, (before, after) in pairs])
+
+    def lower_bounds(self) -> Iterator[tuple[Dim | None, int]]:
+        """It cannot crop more than there is."""
+        return ((size, 0) for size in self.op.result.shape or ())
+
+    def axis_map(self) -> AxisMap | None:
+        """b c * * -> b c * *"""
+        op, labels = self.op, every_axis(self.op.result)
+        if (widths := self.widths) is None or (axes := self.axes) is None:
+            return None
+
+        def plan(new: Layout) -> Rebuild | None:
+            if (order := new.results[0]) == labels:
+                return rebuilt(op)
+            if self.names_axes:
+                return rebuilt(op, axes=new.positions(axes))
+            pads = static(tuple(0 if k == ADDED else widths[k][side] for side in (0, 1) for k in order))
+            return None if pads is None else rebuilt(op, pads=pads)
+
+        return mapped(op, [labels], [labels], (k for k, width in enumerate(widths) if width != (0, 0)), plan)
+
+    @decomposition(exact=True, keeps_operator=True)
+    def pad_without_axes(self, build: RawBuilder) -> list[Value] | None:
+        """Pad(x, pads, axes) -> Pad(x, pads), with zeros for the other axes."""
+        if not self.names_axes:
+            return None
+        axes, rank = known(self.axes, "the list of its axes"), rank_of(self.x)
+        pads = spread_pairs(
+            build, self.op.operands[1], axes, build.constant([0] * 2 * rank, DType.INT64), rank
+        )
+        return rebuild(build, self.op, [self.x, pads, self.op.operand(2)])
+
+    @decomposition(exact=True, keeps_operator=True)
+    def wrapping_pad_as_gather(self, build: RawBuilder) -> Value | None:
+        """Pad(x) in wrap mode -> Gather(x, Range(-before, n + after) mod n), along each padded axis."""
+        if self.mode != "wrap":
+            return None
+        y = self.x
+        for axis, (before, after) in enumerate(known(self.widths, "its padding")):
+            only_adds = all(isinstance(amount, int) and amount >= 0 for amount in (before, after))
+            require(only_adds, "its pads are not constant, or are negative")
+            if before or after:
+                size = size_of(build, self.x, axis)
+                positions = build.op("Range", -before, build.op("Add", size, after), 1)
+                y = build.op("Gather", y, build.op("Mod", positions, size), axis=axis)
+        return y
+
+    @raises_to(2)
+    def first_form(self, edit: Editor) -> Steps:
+        return retired(self.op)
+
+    @lowers_from(19)
+    def without_wrapping(self, form: Earlier) -> None:
+        require(form.literal("mode") != "wrap", "with the mode wrap")
+
+
+@moves("Pad", since=2)
+def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Deferred:
+    """Negative pads crop."""
+    amounts, widths = ints(pads), [(0, 0)] * x.ndim
+    axes = range(x.ndim) if axes is None else distinct_axes(axes, x.ndim)
+    require(x.ndim and len(amounts) == 2 * len(axes), "pads has the wrong length")
+    for position, axis in enumerate(axes):
+        widths[axis] = amounts[position], amounts[position + len(axes)]
+    cuts = [(max(-before, 0), max(-after, 0)) for before, after in widths]
+    has_enough = all(sum(cut) <= size for cut, size in zip(cuts, x.shape, strict=True))
+    require(has_enough, "the negative pads crop too much")
+    kept = x[tuple(slice(low, size - high) for (low, high), size in zip(cuts, x.shape, strict=True))]
+    widths = [(max(before, 0), max(after, 0)) for before, after in widths]
+    shape = tuple(size + sum(width) for size, width in zip(kept.shape, widths, strict=True))
+    origins = {k: padding_origins(mode, widths[k][0], size, cuts[k][0]) for k, size in enumerate(kept.shape)}
+    moved = pieces.remapped(origins)
+    if mode != "constant":
+        require(mode in ("edge", "reflect", "wrap") and kept.size, "there is nothing to repeat")
+        within = all(max(width) < size for width, size in zip(widths, kept.shape, strict=True))
+        require(mode == "edge" or within, "runtimes disagree on pads that are longer than the data")
+        return Deferred(shape, x.dtype, lambda: np.pad(kept, widths, mode), piece=moved)  # type: ignore[call-overload]
+    zero = b"" if x.dtype == object else 0
+    fill = np.asarray(zero if value is None else value, x.dtype).reshape(())
+    inside = tuple(slice(low, low + size) for (low, _), size in zip(widths, kept.shape, strict=True))
+
+    def compute() -> Array:
+        result = np.full(shape, fill, x.dtype)
+        result[inside] = kept
+        return result
+
+    def piece(window: Window, source: Tensor, *_: Tensor) -> Array:
+        result = np.full(windows.shape_of(window), fill, fill.dtype)
+        masks = [(at >= cut.start) & (at < cut.stop) for at, cut in zip(window, inside, strict=True)]
+        result[np.ix_(*masks)] = moved(tuple(map(np.extract, masks, window)), source)
+        return result
+
+    return Deferred(shape, x.dtype, compute, piece=piece)
+
+
+@operator("Trilu", Trait.KEEPS_TYPE | Trait.PICKS)
+class Trilu(Operator):
+    @property
+    def is_upper(self) -> bool:
+        """Whether it keeps the elements on and above the diagonal, and not those on and below it."""
+        return bool(self.op.attr("upper", 1))
+
+    def axis_map(self) -> AxisMap | None:
+        return along_last_axes(self.op, -2, names_axis=False)
+
+    @decomposition(exact=True)
+    def triangle_as_where(self, build: RawBuilder) -> Value:
+        """Trilu(x, k) -> Where(column - row < k, 0, x), or with > for the lower triangle."""
+        x, zero, one = self.x, build.constant(0, DType.INT64), build.constant(1, DType.INT64)
+        rows, columns = (build.op("Range", zero, size_of(build, x, axis), one) for axis in (-2, -1))
+        diagonals = build.op("Sub", columns, build.op("Unsqueeze", rows, axes=[1]))
+        k = zero if self.op.operand(1) is ABSENT else self.op.operands[1]
+        outside = build.op("Less" if self.is_upper else "Greater", diagonals, k)
+        if dtype_of(x) == DType.BOOL:  # for which runtimes have no Where
+            return build.op("And", x, build.op("Not", outside))
+        return build.op("Where", outside, "" if x.dtype == DType.STRING else 0, x)
+
+
+@moves("Trilu")
+def trilu(x: Array, k: Array | None = None, *, upper: int = 1) -> Deferred:
+    rows, columns = x.shape[-2:]
+    offset = 0 if k is None else max(-rows - 1, min(ints(k)[0], columns + 1))
+    require(x.dtype != object, "strings have no zero")
+
+    def piece(window: Window, source: Tensor, *_: Tensor) -> Array:
+        kept = (np.less_equal if upper else np.greater_equal).outer(window[-2] + offset, window[-1])
+        return np.where(kept, source.window(window), np.zeros((), source.dtype.numpy))
+
+    compute = (lambda: (np.triu if upper else np.tril)(x, offset)) if x.size else None
+    return Deferred(x.shape, x.dtype, compute, piece=piece)

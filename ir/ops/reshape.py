@@ -1,31 +1,82 @@
-"""Which dimension each entry of a Reshape's target stands for."""
+"""Reshape, Flatten, Squeeze and Unsqueeze: the same elements in the same order, under another shape."""
 
 from __future__ import annotations
 
-import attrs
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from ..dims.expressions import Dim, at_least, product
-from ..graph.op import Op
+import numpy as np
+
+from ..dims.expressions import Dim, at_least, differ, floordiv, product, unknown
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import Value
-from ..types.value_types import Shape
+from ..types.dtypes import Array
+from ..types.value_types import Shape, static
+from .base.axes import matching_runs, normal_axes
+from .base.axis_map import AxisMap, Layout, Rebuild, mapped
 from .base.construction import static_size
-from .base.positive import is_positive, vanishes_with
-from .base.reshape_plan import reshaped_exactly
+from .base.facts import (
+    Facts,
+    Inferred,
+    ShapeError,
+    argument,
+    axis_of,
+    check_axes,
+    element_count,
+    elements,
+    moved,
+    unify,
+)
+from .base.kernels import Deferred, distinct_axes, ints
+from .base.marks import decomposition
+from .base.movement import SELECTION, in_shape, moves
+from .base.operator import Operator, operator
+from .base.positive import is_filled, is_positive, vanishes_with
+from .base.refusal import require
+from .base.reshape_plan import reshape_plan, reshaped_exactly, with_zeros_of
+from .base.traits import Trait
 
 
-@attrs.frozen
-class Reshape:
-    """A Reshape of any opset. In the target, -1 is inferred, and 0 copies a dimension unless `allow_zero`."""
+class _Reshaping(Operator):
+    traits = SELECTION | Trait.RESHAPES
 
-    x: Value
-    # None if it is not known.
-    target: Shape | None
-    allow_zero: bool
+    def axis_map(self) -> AxisMap | None:
+        """b s d -> b s d *, where the outer axis of a split or merged run keeps its label"""
+        op, source, shape = self.op, self.x.shape, self.op.result.shape
+        if source is None or shape is None or 0 in source or 0 in shape:
+            return None
+        fresh, before, after, runs, mixed = itertools.count(), list[int](), list[int](), [], []
+        for i, j in matching_runs(source, shape):
+            run = list(itertools.islice(fresh, i + j - bool(i and j)))
+            before += run[:i]
+            after += [run[0], *run[i:]] if i and j else run[i:]
+            mixed += run[bool(i and j) :]
+            runs.append(run)
 
-    @staticmethod
-    def of(op: Op) -> Reshape:
-        return Reshape(op.operand(0), op.dims("shape"), bool(op.attr("allowzero", 0)))
+        def plan(new: Layout) -> Rebuild | None:
+            reshaper = reshape_plan(new.source, new.shape, op.version)
+            return reshaper and (lambda build, operands: [reshaper(build, operands[0])])
+
+        return mapped(op, [tuple(before)], [tuple(after)], mixed, plan, runs=runs)
+
+
+def _same_elements(x: Value, shape: Sequence[Dim] | None) -> Facts:
+    return moved(x, shape, None if element_count(shape) is None else elements(x))
+
+
+@operator("Reshape", Trait.BOUNDS)
+class Reshape(_Reshaping):
+    """In the target, -1 is inferred, and 0 copies a dimension unless `allow_zero`."""
+
+    @property
+    def target(self) -> Shape | None:
+        return self.op.dims("shape")
+
+    @property
+    def allow_zero(self) -> bool:
+        return bool(self.op.attr("allowzero", 0))
 
     @property
     def solved(self) -> int | None:
@@ -46,8 +97,8 @@ class Reshape:
 
         It is None where the entry is inferred or not known.
         """
-        target = self.target or ()
-        return [_entry_size(target, position, source, self.allow_zero) for position in range(len(target))]
+        target, allow_zero = self.target or (), self.allow_zero
+        return [_entry_size(target, position, source, allow_zero) for position in range(len(target))]
 
     def gives(self, source: Shape | None, shape: Shape) -> bool:
         """Whether the target, without `allow_zero`, takes `source` to `shape` and never fails on a 0.
@@ -55,17 +106,51 @@ class Reshape:
         The two shapes must have the same number of elements. A rewrite needs this and not `sizes`, which
         assumes that the op succeeds.
         """
-        return self.target is not None and all(
-            entry == -1 or _entry_gives(entry, size, (source or ())[position : position + 1])
-            for position, (entry, size) in enumerate(zip(self.target, shape, strict=True))
-        )
+        return self.target is not None and _gives(self.target, source, shape)
 
+    def infer(self) -> Inferred:
+        x, target = self.op.operands[0], argument(self.op, "shape")
+        if target is None:
+            return moved(x, None)
+        copies = () if self.allow_zero or x.shape is None else target[len(x.shape) :]
+        if target.count(-1) > 1 or 0 in copies or any(isinstance(n, int) and n < -1 for n in target):
+            raise ShapeError(f"{list(target)} is not a valid target")
+        found = self.sizes(x.shape)
+        sizes = [dim for dim in found if dim is not None]
+        if x.shape is not None and len(sizes) == len(target) and static(x.shape) is not None:
+            if isinstance(count := product(sizes), int) and count != product(x.shape):
+                raise ShapeError(f"{list(x.shape)} cannot be reshaped to {sizes}")
+        elif x.shape is not None and len(sizes) == len(target) - 1:
+            total, rest, position = product(x.shape), product(sizes), found.index(None)
+            if rest != 0 and (target[position] == -1 or is_positive(rest)):
+                if isinstance(total, int) and isinstance(rest, int) and total % rest:
+                    raise ShapeError(f"{list(x.shape)} cannot be reshaped to {list(target)}")
+                found[position] = floordiv(total, rest)
+        return _same_elements(x, [unknown() if dim is None else dim for dim in found])
 
-def _entry_gives(entry: Dim, size: Dim, copied: Shape) -> bool:
-    """`copied` holds the dimension that a 0 would copy, if the operand has one."""
-    if entry == 0:
-        return size in copied
-    return entry == size and (is_positive(entry) or any(vanishes_with(dim, entry) for dim in copied))
+    def lower_bounds(self) -> Iterator[tuple[Dim | None, int]]:
+        """Next to a -1 no dimension is 0, and beyond the operand's rank a 0 has nothing to copy."""
+        if is_filled(self.op.result) or not (target := self.target) or self.allow_zero:
+            return
+        source = self.x.shape
+        first = 0 if -1 in target else len(target if source is None else source)
+        if first < len(target):
+            yield from ((size, 1) for size in self.sizes(source)[first:])
+
+    @decomposition(exact=True, keeps_operator=True)
+    def reshape_without_allowzero(self, build: RawBuilder) -> Value | None:
+        """Reshape(x, shape, allowzero) -> Reshape(x, shape).
+
+        If a 0 might then copy a different dimension, x is first expanded to have a 0 wherever the shape has
+        one.
+        """
+        if not self.allow_zero:
+            return None
+        (x, target), entries = self.op.operands, self.target
+        # With allowzero, no entry beside a -1 may be 0.
+        if entries is None or not (-1 in entries or self.gives(x.shape, entries)):
+            x = with_zeros_of(build, x, target, static_size(target, 0))
+        return build.op("Reshape", x, target)
 
 
 def _entry_size(target: Shape, position: int, source: Shape | None, allow_zero: bool) -> Dim | None:
@@ -85,9 +170,113 @@ def _entry_size(target: Shape, position: int, source: Shape | None, allow_zero: 
     return entry if vanishes_with(product(source), entry) and all(map(is_positive, others)) else None
 
 
+def _gives(target: Shape, source: Shape | None, shape: Shape) -> bool:
+    return all(
+        entry == -1 or _entry_gives(entry, size, () if source is None else source[position : position + 1])
+        for position, (entry, size) in enumerate(zip(target, shape, strict=True))
+    )
+
+
+def _entry_gives(entry: Dim, size: Dim, copied: Shape) -> bool:
+    """`copied` holds the dimension that a 0 would copy, if the operand has one."""
+    if entry == 0:
+        return size in copied
+    return entry == size and (is_positive(entry) or any(vanishes_with(dim, entry) for dim in copied))
+
+
 def reshaped(build: RawBuilder, x: Value, target: Value) -> Value:
     """A Reshape to computed dimensions, any of which may be 0."""
     sizes = target.elements()
-    if sizes is not None and Reshape(x, sizes, False).gives(x.shape, sizes):
+    if sizes is not None and _gives(sizes, x.shape, sizes):
         return build.op("Reshape", x, target)
     return reshaped_exactly(build, x, target, static_size(target, 0), build.opset)
+
+
+@moves("Reshape")
+def reshape(x: Array, shape: Any, *, allowzero: int = 0) -> Deferred:
+    sizes = [x.shape[k] if size == 0 and not allowzero else size for k, size in enumerate(ints(shape))]
+    if sizes.count(-1) == 1:
+        sizes[sizes.index(-1)] = x.size // -math.prod(sizes)
+    return in_shape(x, sizes)
+
+
+@operator("Flatten")
+class Flatten(_Reshaping):
+    default_axis = 1
+
+    def infer(self) -> Inferred:
+        x, axis = self.op.operands[0], self.axis
+        if x.shape is None:
+            return moved(x, (1 if axis == 0 else unknown(), unknown()))
+        axis = axis if axis == len(x.shape) else axis_of(axis, len(x.shape))
+        return _same_elements(x, (product(x.shape[:axis]), product(x.shape[axis:])))
+
+
+@moves("Flatten")
+def flatten(x: Array, *, axis: int = 1) -> Deferred:
+    require(-x.ndim <= axis <= x.ndim, f"axis {axis} is out of range")
+    return in_shape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@operator("Squeeze", Trait.BOUNDS)
+class Squeeze(_Reshaping):
+    @property
+    def axes(self) -> tuple[int, ...] | None:
+        """The axes of the operand that the op names, counted from the front."""
+        return normal_axes(self.op.ints("axes"), self.x.rank)
+
+    def infer(self) -> Inferred:
+        x, axes = self.op.operands[0], self.op.ints("axes")
+        # With an empty list of axes, onnxruntime squeezes every axis and the specification none.
+        if x.shape is None or (self.op.has("axes") and not axes):
+            return moved(x, None)
+        if axes is None:
+            decided = all(dim == 1 or differ(dim, 1) for dim in x.shape)
+            return _same_elements(x, [dim for dim in x.shape if dim != 1] if decided else None)
+        gone = {axis_of(axis, len(x.shape)) for axis in axes}
+        for axis in gone:
+            unify(x.shape[axis], 1)
+        return _same_elements(x, [dim for axis, dim in enumerate(x.shape) if axis not in gone])
+
+    def lower_bounds(self) -> Iterator[tuple[Dim | None, int]]:
+        """Each axis that it names has one element."""
+        if (shape := self.x.shape) is not None:
+            yield from ((shape[axis], 1) for axis in self.axes or ())
+
+
+@moves("Squeeze")
+def squeeze(x: Array, axes: Any = None) -> Deferred:
+    if axes is not None and not ints(axes):
+        require(1 not in x.shape, "runtimes disagree on an empty list of axes")
+    return in_shape(x, np.squeeze(x, None if axes is None else distinct_axes(axes, x.ndim)).shape)
+
+
+@operator("Unsqueeze")
+class Unsqueeze(_Reshaping):
+    @property
+    def axes(self) -> tuple[int, ...] | None:
+        """The axes of the result that the op adds, counted from the front."""
+        return normal_axes(self.op.ints("axes"), self.op.result.rank)
+
+    def infer(self) -> Inferred:
+        x, axes = self.op.operands[0], self.op.ints("axes")
+        if x.shape is None or axes is None:
+            return moved(x, None)
+        shape, rank = list(x.shape), len(x.shape) + len(axes)
+        check_axes(axes, rank)
+        for axis in sorted(axis % rank for axis in axes):
+            shape.insert(axis, 1)
+        return _same_elements(x, shape)
+
+    @decomposition(exact=True, keeps_operator=True)
+    def over_no_axes(self, build: RawBuilder) -> Value | None:
+        """Removes a reduction or Unsqueeze over an empty list of axes."""
+        return self.x if self.op.argument("axes").shape == (0,) else None
+
+
+@moves("Unsqueeze")
+def unsqueeze(x: Array, axes: Any) -> Deferred:
+    shape = list(x.shape)
+    for axis in sorted(distinct_axes(axes, x.ndim + len(ints(axes)))):
+        shape.insert(axis, 1)
+    return in_shape(x, shape)

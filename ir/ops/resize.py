@@ -1,55 +1,71 @@
-"""How a Resize or Upsample samples each axis."""
+"""Resize and Upsample, which sample each axis anew."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from ..dims.expressions import Dim
+import numpy as np
+
+from ..dims.expressions import Dim, at_least, floordiv, unknown
 from ..graph.op import Op
-from ..graph.value import ABSENT, Value
+from ..graph.raw_builder import RawBuilder
+from ..graph.value import ABSENT, Value, store
 from ..tensors.tensor import SMALL
+from ..types.dtypes import FLOATS, DType
+from ..types.value_types import Shape, static
 from .base.axes import normal_axes
+from .base.axis_map import ADDED, AxisMap, Layout, Rebuild, every_axis, mapped, rebuilt
+from .base.construction import dtype_of, rank_of, rebuild
+from .base.conversion import Earlier, Editor, Steps, loose_constant, retired
+from .base.facts import Inferred, ShapeError, elements, like, unknowns
+from .base.marks import decomposition, lowers_from, raises_to
+from .base.movement import patched, spread, spread_pairs
+from .base.operator import Operator, operator
+from .base.refusal import known, require
+from .base.traits import Trait
 
 RESIZES = ("Resize", "Upsample")
 # This opset added the region of interest, the sizes and the choice of coordinates.
 _GENERAL_SINCE = 11
+# Before this opset, empty tensors stood for the operands that can now be omitted.
+_OMITS_SINCE = 13
+_COORDINATES = "coordinate_transformation_mode"
 _T = TypeVar("_T")
 
 
-class Resize(NamedTuple):
-    """A Resize or Upsample of any opset. A part that is not known, or does not fit the others, is None."""
+@operator("Resize", Trait.AVERAGES | Trait.STEPS)
+@operator("Upsample", Trait.STEPS)
+class Resize(Operator):
+    """A part that is not known, or does not fit the others, is None."""
 
-    op: Op
-    x: Value
-    mode: str
-    # The `coordinate_transformation_mode`.
-    coordinates: str
-    # Each is `ABSENT` if it is omitted, also where an empty tensor stands for that.
-    scales_operand: Value
-    sizes_operand: Value
-
-    @staticmethod
-    def of(op: Op) -> Resize:
+    def __init__(self, op: Op) -> None:
+        super().__init__(op)
+        self.mode: str = op.attr("mode", "nearest")
         if op.version < _GENERAL_SINCE:
-            coordinates, operands = "asymmetric", (op.operand(1), ABSENT)
+            self.coordinates, operands = "asymmetric", (op.operand(1), ABSENT)
         else:
-            coordinates = op.attr("coordinate_transformation_mode", "half_pixel")
-            operands = op.operand(2), op.operand(3)
-        scales, sizes = (ABSENT if operand.shape == (0,) else operand for operand in operands)
-        return Resize(op, op.operand(0), op.attr("mode", "nearest"), coordinates, scales, sizes)
+            self.coordinates, operands = op.attr(_COORDINATES, "half_pixel"), (op.operand(2), op.operand(3))
+        # Each is `ABSENT` if it is omitted, also where an empty tensor stands for that.
+        self.scales_operand, self.sizes_operand = (ABSENT if x.shape == (0,) else x for x in operands)
+
+    @property
+    def names_axes(self) -> bool:
+        """An empty `axes` counts as an absent one."""
+        return bool(self.op.attr("axes"))
 
     @property
     def rank(self) -> int | None:
         """The rank of x, which the number of scales also tells."""
-        if self.x.rank is not None or self.op.attr("axes"):
+        if self.x.rank is not None or self.names_axes:
             return self.x.rank
         listed = self._listed_scales()
         return None if listed is None else len(listed)
 
     @property
     def axes(self) -> tuple[int, ...] | None:
-        """The axes that the scales or sizes are listed for. An empty `axes` counts as an absent one."""
+        """The axes that the scales or sizes are listed for."""
         rank = self.rank
         return normal_axes(self.op.attr("axes") or range(rank or 0), rank)
 
@@ -125,3 +141,158 @@ class Resize(NamedTuple):
             return None
         named = dict(zip(axes, listed, strict=True))
         return tuple(named.get(axis, other) for axis, other in enumerate(others))
+
+    def infer(self) -> Inferred:
+        x, axes = self.x, self.axes
+        if x.shape is None or axes is None:
+            return like(x, unknowns(x.rank))
+        sizes = elements(self.sizes_operand) if self.stretches else None
+        factors = self.scales_operand.tensor
+        listed = len(sizes or ()), factors.size if factors else len(self.op.attr("scales", ()))
+        if any(count not in (0, len(axes)) for count in listed):
+            raise ShapeError(f"the sizes or scales do not fit {len(axes)} axes")
+        if (shape := self.sizes) is not None:
+            return like(x, shape)
+        scales = None if self.crops else self.scales
+        changed = {axis: _scaled(x.shape[axis], scales[axis]) if scales else unknown() for axis in axes}
+        return like(x, [changed.get(axis, size) for axis, size in enumerate(x.shape)])
+
+    @property
+    def keeps_layout(self) -> bool:
+        """A NaN spreads to its neighbour in the next sample or channel."""
+        if self.x.dtype not in FLOATS:
+            return False
+        return any(axis < 2 for axis in {*self.interpolated_axes} - {*(self.resampled_axes or ())})
+
+    def axis_map(self) -> AxisMap | None:
+        """n c * * -> n c * *. Runtimes are fastest with the channels first, so no layout changes that."""
+        op, labels = self.op, every_axis(self.op.result)
+        if (resampled := self.resampled_axes) is None or self.crops:
+            return None
+        mixed = {*resampled, *(axis for axis in self.interpolated_axes if axis > 1)}
+
+        def plan(new: Layout) -> Rebuild | None:
+            if (order := new.results[0]) == labels:
+                return self._resized_again(new.shape)
+            if ADDED in order or "axes" in op.attributes or not mixed.isdisjoint(order[:2]):
+                return None
+            # For integers, each layout has its own kernel, which truncates its sums differently or lacks the
+            # mode.
+            if self.interpolated_axes and self.x.dtype not in FLOATS:
+                return None
+            if self.scales is None:
+                return self._with_sizes(new.shape) if self.stretches else None
+            scales = [self.scales[label] for label in order]
+            if self.scales_operand is ABSENT:
+                return rebuilt(op, scales=scales)
+            return rebuilt(op, {2 if len(op.operands) > 2 else 1: scales})  # after the `roi`, if there is one
+
+        return mapped(op, [labels], [labels], mixed, plan)
+
+    def _with_sizes(self, sizes: Shape) -> Rebuild | None:
+        numbers = static(sizes)
+        return None if numbers is None else rebuilt(self.op, {len(self.op.operands) - 1: list(numbers)})
+
+    def _resized_again(self, shape: Shape) -> Rebuild | None:
+        """The op for other dimensions of the axes that it copies. Computed sizes are updated too."""
+        op, axes, old = self.op, self.axes or (), self.op.result.shape or ()
+        changed = {axes.index(axis): shape[axis] for axis in axes if shape[axis] != old[axis]}
+        if self.sizes_operand is ABSENT or not changed:
+            return rebuilt(op)
+        if static(tuple(changed.values())) is None:
+            return None
+
+        def with_patch(build: RawBuilder, operands: Sequence[Value]) -> list[Value]:
+            return rebuilt(op)(build, [*operands[:-1], patched(build, operands[-1], changed, len(axes))])
+
+        return self._with_sizes(tuple(shape[axis] for axis in axes)) or with_patch
+
+    @decomposition(exact=True, keeps_operator=True, only="Resize")
+    def resize_without_axes(self, build: RawBuilder) -> list[Value] | None:
+        """Resize(x, axes) -> Resize(x), with a scale of 1 or an unchanged dimension for the other axes."""
+        if not self.names_axes or not self.stretches:
+            return None
+        x, rank, axes = self.x, rank_of(self.x), known(self.axes, "the list of its axes")
+        roi, scales, sizes = ABSENT, self.scales_operand, self.sizes_operand
+        if self.crops:
+            whole = build.constant([0] * rank + [1] * rank, dtype_of(self.op.operand(1)))
+            roi = spread_pairs(build, self.op.operands[1], axes, whole, rank)
+        if sizes is ABSENT:
+            scales = spread(build, scales, axes, build.constant(np.ones(rank, np.float32)), rank)
+        else:
+            sizes = spread(build, sizes, axes, build.op("Shape", x), rank)
+        return rebuild(build, self.op, [x, roi, scales, sizes], axes=None)
+
+    @raises_to(7, only="Upsample")
+    def first_form(self, edit: Editor) -> Steps:
+        return retired(self.op)
+
+    @raises_to(9, only="Upsample")
+    def scales_as_operand(self, edit: Editor) -> Steps:
+        require(edit.literal("scales"), "it has no scales")
+        yield
+        edit.put(1, edit.as_value("scales", DType.FLOAT))
+
+    @raises_to(10, only="Upsample")
+    def renamed(self, edit: Editor) -> Steps:
+        yield
+        store(self.op, "op_type", "Resize")
+
+    def _adds_elements(self) -> bool:
+        """Whether some axis provably grows."""
+        if any(scale >= 2 for scale in self.scales or ()):
+            return True
+        sizes = zip(self.x.shape or (), self.op.result.shape or (), strict=False)
+        return any(at_least(new, old + 1) for old, new in sizes)
+
+    @raises_to(_GENERAL_SINCE, needs_facts=True)
+    def stated_coordinates(self, edit: Editor) -> Steps:
+        """The coordinates and the rounding are written out. One that may differ by axis takes several ops."""
+        is_nearest = edit.literal("mode", self.mode) == "nearest"
+        rounding = self.rounding if is_nearest else None
+        yield
+        x, scales = self.op.operands
+        roi = edit.constant(np.zeros(0, np.float32)) if edit.target < _OMITS_SINCE else None
+        stages = [(rounding, scales)]
+        if is_nearest and rounding is None:
+            one = edit.constant(1, DType.FLOAT)
+            stages = [("ceil", edit.op("Min", scales, one)), ("floor", edit.op("Max", scales, one))]
+            if not self._adds_elements():
+                # onnxruntime only copies where no dimension changes, so shrunk axes are doubled for a while.
+                shrinks = edit.op("Less", scales, one)
+                two, half = (edit.constant(factor, DType.FLOAT) for factor in (2, 0.5))
+                stages[1] = ("floor", edit.op("Where", shrinks, two, scales))
+                stages.append(("floor", edit.op("Where", shrinks, half, one)))
+        for rounding, factors in stages:
+            form = {_COORDINATES: self.coordinates, "nearest_mode": rounding}
+            x = edit.op("Resize", x, roi, factors, mode=self.op.attr("mode"), **form)
+        edit.substitute([x])
+
+    @raises_to(_OMITS_SINCE, only="Resize")
+    def without_placeholders(self, edit: Editor) -> Steps:
+        require(edit.literal(_COORDINATES) != "tf_half_pixel_for_nn", "tf_half_pixel_for_nn was removed")
+        yield
+        if self.op.operand(3) is not ABSENT:
+            edit.put(2, ABSENT)
+        if self.op.operands and not self.crops:
+            edit.put(1, ABSENT)
+
+    @lowers_from(19, only="Resize")
+    def without_symmetry(self, form: Earlier) -> None:
+        added = "half_pixel_symmetric"
+        require(form.literal(_COORDINATES) != added, f"with the {_COORDINATES} {added}")
+
+    @lowers_from(_OMITS_SINCE, only="Resize")
+    def with_placeholders(self, form: Earlier) -> None:
+        empty = loose_constant(np.zeros(0, np.float32))
+        form.operands[1:3] = [empty if given is ABSENT else given for given in map(self.op.operand, (1, 2))]
+
+
+def _scaled(size: Dim, scale: float) -> Dim:
+    if isinstance(size, int) and math.isfinite(scale):
+        # Runtimes multiply in different precisions, so the size is known only where they agree.
+        wide = math.floor(size * scale)
+        return wide if wide == np.floor(np.float32(size) * np.float32(scale)) else unknown()
+    if scale >= 1 and scale.is_integer():
+        return size * int(scale)
+    return floordiv(size, int(1 / scale)) if scale in (0.5, 0.25, 0.125) else unknown()

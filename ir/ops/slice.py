@@ -1,17 +1,28 @@
-"""What a Slice takes from each axis."""
+"""Slice: a window of each of some axes."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..dims.expressions import INT64_MAX, MAX_SIZE, Dim, at_least, ceildiv, maximum, minimum
-from ..graph.op import Op
+import numpy as np
+
+from ..dims.expressions import INT64_MAX, MAX_SIZE, Dim, at_least, ceildiv, maximum, minimum, unknown
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import Value
+from ..tensors import pieces
+from ..types.dtypes import Array
 from ..types.value_types import static
 from .base.axes import normal_axes
+from .base.axis_map import AxisMap, every_axis, mapped, rebuilt
+from .base.facts import Inferred, ShapeError, argument, as_array, check_axes, element_count, elements, moved
+from .base.kernels import Deferred, distinct_axes, ints
+from .base.movement import SELECTION, moves, stepping, view_of
+from .base.operator import Operator, operator
 from .base.positive import is_positive, vanishes_with
+from .base.refusal import require
+
+_UNBOUNDED = (2**31 - 1, 2**63 - 1)
 
 
 class AxisSlice(NamedTuple):
@@ -69,26 +80,29 @@ def _position(index: Dim, size: Dim) -> Dim | None:
     return index + size if is_from_back else None
 
 
-class Slice(NamedTuple):
-    """A Slice of any opset. A part that is not known, or that does not fit the others, is None."""
+@operator("Slice", SELECTION)
+class Slice(Operator):
+    """A part that is not known, or that does not fit the others, is None."""
 
-    x: Value
-    # The axes that the op names, counted from the front.
-    axes: tuple[int, ...] | None
-    # The window of each of them. The steps must be constant for it.
-    windows: dict[int, AxisSlice] | None
+    @property
+    def axes(self) -> tuple[int, ...] | None:
+        """The axes that the op names, counted from the front."""
+        if self.op.has("axes"):
+            return normal_axes(self.op.ints("axes"), self.x.rank)
+        starts = self.op.dims("starts")
+        return None if starts is None else normal_axes(range(len(starts)), self.x.rank)
 
-    @staticmethod
-    def of(op: Op) -> Slice:
-        x, starts, ends = op.operand(0), op.dims("starts"), op.dims("ends")
-        implied = None if starts is None else range(len(starts))
-        axes = normal_axes(op.ints("axes") if op.has("axes") else implied, x.rank)
+    @property
+    def windows(self) -> dict[int, AxisSlice] | None:
+        """The window of each of those axes. The steps must be constant for it."""
+        op, axes = self.op, self.axes
+        starts, ends = op.dims("starts"), op.dims("ends")
         if starts is None or ends is None or axes is None:
-            return Slice(x, axes, None)
+            return None
         steps = op.ints("steps") if op.has("steps") else (1,) * len(axes)
         if steps is None or 0 in steps or not len(starts) == len(ends) == len(axes) == len(steps):
-            return Slice(x, axes, None)
-        return Slice(x, axes, dict(zip(axes, map(AxisSlice, starts, ends, steps), strict=True)))
+            return None
+        return dict(zip(axes, map(AxisSlice, starts, ends, steps), strict=True))
 
     @property
     def constant_windows(self) -> dict[int, AxisSlice] | None:
@@ -106,8 +120,55 @@ class Slice(NamedTuple):
         partial = [(axis, span) for axis, span in spans.items() if span != (0, shape[axis])]
         return Run(partial[0][0], *partial[0][1]) if len(partial) == 1 and partial[0][1] is not None else None
 
+    def infer(self) -> Inferred:
+        op, x = self.op, self.op.operands[0]
+        for name in ("starts", "ends"):
+            argument(op, name)
+        if x.shape is None or (cut := self.windows) is None:
+            check_axes(op.ints("axes"), x.rank)
+            given = map(op.dims, ("starts", "ends", "axes", "steps"))
+            if len({len(items) for items in given if items}) > 1 or 0 in (op.ints("steps") or ()):
+                raise ShapeError("a step is 0, or the bounds differ in length")
+            axes = self.axes or every_axis(x)
+            return moved(x, x.shape and [unknown() if k in axes else size for k, size in enumerate(x.shape)])
+        shape, index = list(x.shape), {}
+        for axis, window in cut.items():
+            first, shape[axis] = window.span(x.shape[axis]) or (unknown(), unknown())
+            if isinstance(first, int) and (count := element_count([shape[axis]])) is not None:
+                index[axis] = [first + window.step * position for position in range(count)]
+        if len(index) < len(cut) or (items := elements(x)) is None:
+            return moved(x, shape)
+        array = as_array(x, items)
+        for axis, positions in index.items():
+            array = array.take(np.array(positions, np.int64), axis)
+        return moved(x, shape, list(array.flat))
+
+    def axis_map(self) -> AxisMap | None:
+        """b * d -> b * d"""
+        op, labels, axes = self.op, every_axis(self.op.result), self.axes
+        if not axes:
+            return None
+        return mapped(op, [labels], [labels], axes, lambda new: rebuilt(op, axes=new.positions(axes)))
+
 
 def sliced(build: RawBuilder, x: Value, windows: Mapping[int, AxisSlice]) -> Value:
     starts, ends, steps = zip(*windows.values(), strict=True)
     given = None if set(steps) == {1} else steps
     return build.op("Slice", x, starts=starts, ends=ends, axes=list(windows), steps=given)
+
+
+@moves("Slice")
+def slice_of(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Deferred:
+    count = len(ints(starts))
+    index: list[Any] = [slice(None)] * x.ndim
+    axes = distinct_axes(list(range(count)) if axes is None else axes, x.ndim)
+    steps = [1] * count if steps is None else ints(steps)
+    for axis, start, end, step in zip(axes, ints(starts), ints(ends), steps, strict=True):
+        if step < 0:
+            # onnxruntime reads the largest integer as "to the end", whichever way the slice goes.
+            require(end not in _UNBOUNDED, "runtimes disagree on a backward slice to the largest integer")
+            start = max(start, -x.shape[axis])
+        index[axis] = slice(start, end, step)
+    kept = {axis: range(x.shape[axis])[index[axis]] for axis in axes}
+    maps = {axis: stepping(span.start, span.step) for axis, span in kept.items()}
+    return view_of(x[(*index, ...)], pieces.remapped(maps))

@@ -43,12 +43,12 @@ def _has_broadcast_addend(op: Op) -> bool:
 
 
 def _pads_leading_axes(op: Op) -> bool:
-    pad = Pad.of(op)
+    pad = Pad(op)
     return pad.mode != "constant" and any(width != (0, 0) for width in (pad.widths or ())[:2])
 
 
 def _scales_leading_axes(op: Op) -> bool:
-    resize = Resize.of(op)
+    resize = Resize(op)
     return resize.sizes_operand is ABSENT and any(axis < 2 for axis in resize.resampled_axes or ())
 
 

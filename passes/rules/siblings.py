@@ -12,13 +12,15 @@ import numpy as np
 from ...ir.dims.expressions import product
 from ...ir.graph.op import Op
 from ...ir.graph.value import ABSENT, Value
-from ...ir.ops.base.axes import either_order, permutation, sections
+from ...ir.ops.base.axes import either_order
 from ...ir.ops.base.construction import rebuild
 from ...ir.ops.base.facts import known_shape
 from ...ir.ops.base.history import NUMPY_BROADCASTING
 from ...ir.ops.base.reshape_plan import reshape_plan
+from ...ir.ops.concat import Split
 from ...ir.ops.kinds import RESHAPES
 from ...ir.ops.matmul import MatrixProduct
+from ...ir.ops.transpose import Transpose
 from ...ir.tensors.tensor import Tensor
 from ...ir.tensors.weights import concatenated
 from ...ir.types.dtypes import NATIVE
@@ -184,14 +186,14 @@ def _data_user(part: Value, *kinds: str) -> Op | None:
 @rule("Split", exact=True, since=2)
 def split_of_split(op: Op, build: Rewriter) -> bool:
     """Split(Split(x)[i]) -> one Split, if both use the same axis."""
-    outer = sections(op) if any(_data_user(part, "Split") for part in op.results) else None
+    outer = Split(op).sections if any(_data_user(part, "Split") for part in op.results) else None
     if outer is None:
         return False
     parts: list[Value] = []
     sizes: list[int] = []
     for part, size in zip(op.results, outer[1], strict=True):
         user = _data_user(part, "Split")
-        inner = sections(user) if user else None
+        inner = Split(user).sections if user else None
         if user is not None and inner is not None and inner[0] == outer[0]:
             parts, sizes = parts + user.results, sizes + list(inner[1])
         else:
@@ -207,10 +209,10 @@ def split_of_split(op: Op, build: Rewriter) -> bool:
 def transpose_before_split(op: Op, build: Rewriter) -> bool:
     """Replaces the same Transpose on every part of a Split with one Transpose before the Split."""
     users = [user for part in op.results if (user := _data_user(part, "Transpose"))]
-    perms = {permutation(user) for user in users}
+    perms = {Transpose(user).perm for user in users}
     if not 1 < len(users) == len(op.results) or len(perms) > 1 or (perm := perms.pop()) is None:
         return False
-    if (found := sections(op)) is None or found[0] not in perm:
+    if (found := Split(op).sections) is None or found[0] not in perm:
         return False
     whole = build.op("Transpose", op.operands[0], perm=perm)
     _split_into(build, whole, perm.index(found[0]), found[1], [user.result for user in users])
@@ -231,7 +233,7 @@ def reshape_before_split(op: Op, build: Rewriter) -> bool:
     """
     users = {part: user for part in op.results if (user := _data_user(part, *RESHAPES)) and user.result.shape}
     whole = op.operands[0].shape
-    if len(users) < 2 or whole is None or (found := sections(op)) is None:
+    if len(users) < 2 or whole is None or (found := Split(op).sections) is None:
         return False
     axis, sizes = found
     frames = Counter(

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ...dims.expressions import Dim
+from ...dims.expressions import Dim, exact_quotient, product
 from ...graph.op import Op
 from ...graph.value import Value
-from ...types.value_types import Shape, static
+from ...types.value_types import Shape
 from .history import ONE_AXIS_SINCE, SOFTMAXES
 
 # The default `axis` of the operators for which it is not -1. Concat had one only until opset 4.
@@ -49,6 +49,11 @@ def normal_axes(axes: Sequence[int] | None, rank: int | None) -> tuple[int, ...]
     return tuple(counted) if len(counted) == len(axes) else None
 
 
+def dimension(x: Value, axis: int) -> Dim | None:
+    """None if the rank is not known, or the axis is out of range."""
+    return x.shape[axis] if x.shape and -len(x.shape) <= axis < len(x.shape) else None
+
+
 def stated_axis(op: Op) -> int:
     """The `axis` of an op, or its default. It may be negative."""
     is_flattening = op.op_type in SOFTMAXES and op.version < ONE_AXIS_SINCE
@@ -56,7 +61,7 @@ def stated_axis(op: Op) -> int:
     return axis
 
 
-def op_axis(op: Op) -> int | None:
+def op_axis(op: Op) -> int | None:  # TRANSITION: only old registries use it
     """The axis of its data that an op works along, counted from the front, if that is known."""
     data = op.result if op.kind == "Concat" else op.operand(0)
     axes = normal_axes([stated_axis(op)], data.rank)
@@ -73,7 +78,7 @@ def reduced_axes(op: Op) -> tuple[int, ...] | None:
     return None if counted is None else tuple(sorted(counted))
 
 
-def permutation(op: Op) -> tuple[int, ...] | None:
+def permutation(op: Op) -> tuple[int, ...] | None:  # TRANSITION: only old registries use it
     """The perm of a Transpose, which reverses the axes by default."""
     perm: tuple[int, ...] | None = op.attr("perm")
     rank = op.operands[0].rank
@@ -111,19 +116,24 @@ def merged_runs(fine: Shape, coarse: Shape) -> list[range] | None:
     return runs
 
 
-def sections(op: Op) -> tuple[int, tuple[int, ...]] | None:
-    """The axis of a Concat or Split, and the sizes of the parts along it, if none is empty."""
-    parts, whole = (op.operands, op.result) if op.kind == "Concat" else (op.results, op.operands[0])
-    axis = op_axis(op)
-    if axis is None or any(part.rank != whole.rank for part in parts):
-        return None
-    sizes = static(tuple((part.shape or ())[axis] for part in parts))
-    return None if sizes is None or 0 in sizes else (axis, sizes)
+def _common_runs(a: Shape, b: Shape) -> Iterator[tuple[int, int]]:
+    """From the front, the lengths of runs of axes that provably have as many elements in both shapes."""
+    while a or b:
+        i, j = int(a[:1] == (1,)), int(b[:1] == (1,))
+        if not i and not j:
+            i = j = 1
+            while (left := product(a[:i])) != (right := product(b[:j])) and i <= len(a) and j <= len(b):
+                i, j = (i + 1, j) if exact_quotient(right, left) is not None else (i, j + 1)
+            if i > len(a) or j > len(b):
+                return
+        yield i, j
+        a, b = a[i:], b[j:]
 
 
-def section_of(split: Op, part: Value) -> tuple[int, int, int] | None:
-    """The axis, start and length of one result of a Split."""
-    if (found := sections(split)) is None:
-        return None
-    (axis, sizes), index = found, split.results.index(part)
-    return axis, sum(sizes[:index]), sizes[index]
+def matching_runs(a: Shape, b: Shape) -> list[tuple[int, int]]:
+    """The runs that match from either end, with whatever lies between them as one more."""
+    front = list(_common_runs(a, b))
+    a, b = a[sum(i for i, _ in front) :], b[sum(j for _, j in front) :]
+    back = list(_common_runs(a[::-1], b[::-1]))[::-1]
+    rest = len(a) - sum(i for i, _ in back), len(b) - sum(j for _, j in back)
+    return [*front, rest, *back] if any(rest) else front + back

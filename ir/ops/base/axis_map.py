@@ -33,6 +33,10 @@ class Layout(NamedTuple):
     source: Shape
     shape: Shape
 
+    def positions(self, labels: Labels) -> list[int]:
+        """The axes of the first result that have these labels."""
+        return list(map(self.results[0].index, labels))
+
 
 # Rebuilds the op from operands that are laid out as planned.
 Rebuild: TypeAlias = Callable[[RawBuilder, Sequence[Value]], list[Value]]

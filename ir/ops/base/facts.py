@@ -198,6 +198,12 @@ def sized(dim: Dim) -> Dim:
     return dim
 
 
+def given_shape(value: Value) -> Shape | None:
+    """The dimensions that a shape operand holds."""
+    items = elements(value)
+    return None if items is None else tuple(map(sized, items))
+
+
 def broadcast_shapes(shapes: Sequence[Shape | None]) -> Shape | None:
     total: Shape = ()
     for shape in shapes:

@@ -9,6 +9,7 @@ from ...dims.expressions import Dim
 from ...graph.op import Op, is_opaque
 from ...graph.schemas import first_opset
 from ...graph.value import Value
+from .axes import normal_axes
 from .axis_map import AxisMap, by_equation
 from .facts import Inferred, like
 from .kernels import Kernel
@@ -57,6 +58,11 @@ class Operator:
         if not isinstance(number, int) or number < 1:
             raise ValueError(f"{name} is not a positive int")
         return number
+
+    @property
+    def data_rank(self) -> int | None:
+        """The rank of the tensor in which `axis` counts."""
+        return self.x.rank
 
     @property
     def is_deterministic(self) -> bool:
@@ -144,6 +150,13 @@ def definition_of(kind: str) -> Definition:
 
 def operator_of(op: Op) -> Operator:
     return OPERATORS.get(op.kind, _UNKNOWN).reader(op)
+
+
+def op_axis(op: Op) -> int | None:
+    """The axis that an op works along, counted from the front, if that is known."""
+    reader = operator_of(op)
+    axes = normal_axes([reader.axis], reader.data_rank)
+    return None if axes is None else axes[0]
 
 
 def has_trait(op: Op | None, trait: Trait) -> bool:

@@ -26,7 +26,7 @@ _END = 2**31 - 1  # beyond any axis, and within the 32 bits that some runtimes r
 
 
 def _crops(op: Op) -> bool:
-    return any(isinstance(amount, int) and amount < 0 for amount in Pad.of(op).pads or ())
+    return any(isinstance(amount, int) and amount < 0 for amount in Pad(op).pads or ())
 
 
 def _is_uneven(op: Op) -> bool:
@@ -148,7 +148,7 @@ def cropping_as_slice(op: Op, build: Rewriter) -> Value | None:
     """Pad(x) with negative pads -> Slice(Pad(x)), in constant mode."""
     if not _is(op, "cropping Pad") or op.has("axes"):
         return None
-    pad = Pad.of(op)
+    pad = Pad(op)
     amounts = known(static(pad.pads), "its padding")
     require(pad.mode == "constant" or max(amounts) <= 0, "runtimes disagree on which elements it mirrors")
     y, rank = pad.x, len(amounts) // 2
@@ -181,7 +181,7 @@ def pad_channels_first(op: Op, build: Rewriter) -> Value | None:
     """Replaces a reflect or edge Pad of the first two axes with one of the last, between Transposes."""
     if not _is(op, "mirrored channels") or op.has("axes"):
         return None
-    pad, rank = Pad.of(op), rank_of(op.operands[0])
+    pad, rank = Pad(op), rank_of(op.operands[0])
     amounts = known(static(pad.pads), "its padding")
     perm = _working_last(rank, [axis for axis in range(rank) if amounts[axis] or amounts[rank + axis]])
     moved = [amounts[end + axis] for end in (0, rank) for axis in perm]
@@ -193,7 +193,7 @@ def resize_channels_first(op: Op, build: Rewriter) -> Value | None:
     """Replaces a Resize that scales the first two axes with a Resize of the last axes, between Transposes."""
     if not _is(op, "scaled channels") or op.attr("axes"):
         return None
-    resize = Resize.of(op)
+    resize = Resize(op)
     scales = known(resize.scales, "its scale")
     perm = _working_last(len(scales), known(resize.resampled_axes, "the list of its axes"))
     moved = build.constant(np.array([scales[axis] for axis in perm], np.float32))

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from ....ir.dims.expressions import at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import normal_axes, op_axis
+from ....ir.ops.base.axes import normal_axes
 from ....ir.ops.base.construction import transposed
 from ....ir.ops.base.history import SLICE_OPERANDS_SINCE
+from ....ir.ops.base.operator import op_axis
 from ....ir.ops.base.reshape_plan import reshape_plan
 from ....ir.ops.kinds import MEASURING, RANDOM, RESHAPES
 from ....ir.ops.reshape import Reshape
@@ -88,7 +89,7 @@ def _kept_axis(op: Op, old: Place) -> Place | None:
 
 def _slice(batch: Batch, op: Op, given: Places) -> Step:
     """Exporters also list the axes that a Slice takes whole, with the old batch size for an end."""
-    found, place = Slice.of(op), given.get(0, FRONT)
+    found, place = Slice(op), given.get(0, FRONT)
     windows, shape = found.windows or {}, _shape_of(op, op.operands[0])
     window = windows.get(place.axis)
     if len(given) > 1 or window is None or window.step != 1 or op.version < SLICE_OPERANDS_SINCE:
@@ -123,7 +124,7 @@ def _ranked(shape: Shape, places: list[Place]) -> list[Place]:
 def _target(op: Op, old: Place, new: Place) -> Callable[[BatchBuilder, Sequence[Value]], list[Value]] | None:
     """A Reshape whose sizes come from the operand's, from the op's own target, or from a -1."""
     source, shape = op.operands[0].shape or (), op.result.shape or ()
-    entries = Reshape.of(op).target if op.kind == "Reshape" and len(op.operands) > 1 else None
+    entries = Reshape(op).target if op.kind == "Reshape" and len(op.operands) > 1 else None
     open_ = [axis for axis, size in enumerate(shape) if not isinstance(size, int) and size not in source]
     if entries is None and len(open_) > 1:
         return None

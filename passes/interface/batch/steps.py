@@ -131,7 +131,7 @@ def _with_new_size(op: Op, axis: int) -> Rebuild | None:
         sizes, rank = op.operands[1], op.result.rank or 0
         count = (sizes.shape or (None,))[0]
         axes = range(rank - count, rank) if isinstance(count, int) else ()
-    elif op.kind in RESIZES and (resize := Resize.of(op)).sizes_operand.name != "":
+    elif op.kind in RESIZES and (resize := Resize(op)).sizes_operand.name != "":
         sizes, axes = resize.sizes_operand, resize.axes or ()
     else:
         return None

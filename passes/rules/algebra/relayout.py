@@ -12,11 +12,12 @@ from typing import NamedTuple, TypeAlias
 from ....ir.dims.expressions import Dim, at_least, product
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.axes import inverse, moves_only_ones, permutation
+from ....ir.ops.base.axes import inverse, moves_only_ones
 from ....ir.ops.base.axis_map import AxisMap, Labels, Layout, map_key
 from ....ir.ops.base.operator import axis_map
 from ....ir.ops.base.reshape_plan import reshape_plan
 from ....ir.ops.kinds import MOVEMENT, QUANTIZERS, ROUNDING_ALIKE
+from ....ir.ops.transpose import Transpose
 from ....ir.tensors.weights import permuted
 from ....ir.types.value_types import Shape, static
 from ...rewrite.portability import introduces
@@ -94,7 +95,7 @@ def _perm_of(op: Op | None, seed: Op) -> tuple[int, ...] | None:
     """The permutation of a Transpose that a rewrite at the seed may merge."""
     if op is None or op.kind != "Transpose" or op.region is not seed.region or op.result.kept:
         return None
-    perm = permutation(op)
+    perm = Transpose(op).perm
     return perm if perm is not None and len(perm) == op.operands[0].rank == op.result.rank else None
 
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from ....ir.analysis.effects import is_deterministic
 from ....ir.graph.captures import reads
-from ....ir.graph.control import Iteration, state_offsets, trip_count
+from ....ir.graph.control import Iteration, runs_once, state_offsets, trip_count
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import broadcasts_into, permutation
+from ....ir.ops.base.axes import broadcasts_into
 from ....ir.ops.kinds import BROADCASTING, MEASURING, UNARY
+from ....ir.ops.transpose import Transpose
 from ....ir.types.dtypes import FLOATS, NATIVE, DType
 from ....ir.types.value_types import TensorType, declared_shape, static
-from ...infer.regions import runs_once
 from ...rewrite.portability import is_exotic
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -49,7 +49,7 @@ def _cannot_fail(op: Op) -> bool:
     if op.kind in UNARY:
         return op.operands[0].dtype in NATIVE
     if op.kind == "Transpose":
-        return len(permutation(op) or ()) == op.operands[0].rank
+        return len(Transpose(op).perm or ()) == op.operands[0].rank
     if op.kind in BROADCASTING and (op.result.dtype in FLOATS or op.kind not in ("Div", "Mod", "Pow")):
         shapes = [operand.shape for operand in op.operands]
         return any(all(broadcasts_into(shape, largest) for shape in shapes) for largest in shapes)

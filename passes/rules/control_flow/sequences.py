@@ -6,7 +6,8 @@ import itertools
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.axes import op_axis, stated_axis
+from ....ir.ops.base.axes import stated_axis
+from ....ir.ops.base.operator import op_axis
 from ....ir.ops.base.reshape_plan import reshape_plan
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import SequenceType, TensorType, static, with_axis

@@ -9,12 +9,13 @@ from typing import NamedTuple
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.attention import SWAP_HEADS
-from ....ir.ops.base.axes import broadcasts_into, last_two_swapped, normal_axes, permutation
+from ....ir.ops.base.axes import broadcasts_into, last_two_swapped, normal_axes
 from ....ir.ops.base.constants import number
 from ....ir.ops.base.construction import cast
 from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.positive import is_filled
 from ....ir.ops.softmax import Softmax
+from ....ir.ops.transpose import Transpose
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import static
 from ...rewrite.portability import introduces
@@ -108,7 +109,7 @@ def _unscaled(value: Value) -> View:
 def _will_pack(q: Value, keys: Value, v: Value, result: Value) -> bool:
     """Whether the four Transposes around an attention are removed once it takes operands of rank 3."""
     merge = result.private_user("Transpose")
-    if merge is None or permutation(merge) != SWAP_HEADS:
+    if merge is None or Transpose(merge).perm != SWAP_HEADS:
         return False
     layouts = (q, [2], [1, 3]), (keys, [3], [1, 2]), (v, [2], [1, 3])
     return all(

@@ -6,11 +6,11 @@ from ....ir.dims.expressions import Dim, at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.attention import SWAP_HEADS
-from ....ir.ops.base.axes import op_axis, permutation
 from ....ir.ops.base.construction import cast
 from ....ir.ops.base.facts import known_shape
-from ....ir.ops.base.operator import axis_map
+from ....ir.ops.base.operator import axis_map, op_axis
 from ....ir.ops.kinds import RESHAPES
+from ....ir.ops.transpose import Transpose
 from ....ir.types.dtypes import DType
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -178,7 +178,7 @@ def attention_packed_heads(op: Op, build: Rewriter) -> bool:
         return False
     merge = op.result.private_user("Transpose")
     # With one query there is nothing to transpose, and only a reshape is left of the merge.
-    merge = merge if merge and permutation(merge) == SWAP_HEADS else None
+    merge = merge if merge and Transpose(merge).perm == SWAP_HEADS else None
     if merge is None and (length != 1 or op.result.private_user(*RESHAPES) is None):
         return False
     # A factor on the new keys does not apply to the past keys, and it is stored in the cache.

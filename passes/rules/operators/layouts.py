@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from ....ir.dims.expressions import product
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import merged_runs, permutation
+from ....ir.ops.base.axes import merged_runs
 from ....ir.ops.kinds import RESHAPES
+from ....ir.ops.transpose import Transpose
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import Shape
 from ...rewrite.rewriter import Rewriter
@@ -39,7 +40,7 @@ def _views(value: Value, sizes: Shape) -> Iterator[View]:
         if op.kind in RESHAPES:
             value = op.operands[0]
         elif op.kind == "Transpose":
-            fine, perm = tuple(sizes[axis] for axis in order), permutation(op)
+            fine, perm = tuple(sizes[axis] for axis in order), Transpose(op).perm
             runs = None if value.shape is None else merged_runs(fine, value.shape)
             if runs is None or perm is None:
                 return

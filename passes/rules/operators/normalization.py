@@ -8,8 +8,9 @@ import numpy as np
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import either_order, op_axis
+from ....ir.ops.base.axes import either_order
 from ....ir.ops.base.constants import number
+from ....ir.ops.base.operator import op_axis
 from ....ir.ops.base.positive import is_positive
 from ....ir.ops.clip import Clip
 from ....ir.ops.kinds import RESHAPES

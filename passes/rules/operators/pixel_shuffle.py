@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from ....ir.dims.expressions import Dim, product
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import op_axis, permutation
-from ....ir.ops.base.layers import BLOCK_PERMS
+from ....ir.ops.base.operator import op_axis
 from ....ir.ops.base.positive import is_positive
 from ....ir.ops.reshape import Reshape
 from ....ir.ops.slice import Slice
+from ....ir.ops.transpose import BLOCK_PERMS, Transpose
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import Shape
 from ...rewrite.patterns import P, rewrites
@@ -44,7 +44,7 @@ def _essence(shape: Shape, perm: Sequence[int]) -> tuple[list[Dim], list[int]]:
 
 def _moves_as(move: Op, shape: Shape, perm: Sequence[int]) -> bool:
     """Whether a Transpose orders the elements as the given permutation of the given shape would."""
-    own, order = move.operands[0].shape, permutation(move)
+    own, order = move.operands[0].shape, Transpose(move).perm
     if own is None or order is None or len(order) != len(own):
         return False
     return _essence(own, order) == _essence(shape, perm)
@@ -67,10 +67,10 @@ def depth_to_space(op: Op, build: Rewriter, x: Value, split: Op, move: Op) -> Va
     if (side := _block(deep, c := shape[1])) is None:
         return None
     # Inference cannot rule out that a width of 0 copies a dimension, but the first Reshape would fail on it.
-    first = Reshape.of(split)
+    first = Reshape(split)
     has_width = not first.allow_zero and (first.target or ())[5:] == (w,) and move.result.rank == 6
     is_spelled = has_width and (move.result.shape or ())[:3] == (n, c, h)
-    if (n, c, h * side, w * side) not in (shape, Reshape.of(op).target if is_spelled else None):
+    if (n, c, h * side, w * side) not in (shape, Reshape(op).target if is_spelled else None):
         return None
     if _moves_as(move, (n, side, side, c, h, w), BLOCK_PERMS["DepthToSpace", "DCR"]):
         return build.op("DepthToSpace", x, blocksize=side)
@@ -105,7 +105,7 @@ def _phase(part: Value, side: int) -> tuple[Value, tuple[int, int]] | None:
     """The x, i and j of x[:, :, i::side, j::side], written as one Slice or two."""
     starts: dict[int, int] = {}
     while len(starts) < 2:
-        cut = Slice.of(op) if (op := part.made_by("Slice")) else None
+        cut = Slice(op) if (op := part.made_by("Slice")) else None
         if cut is None or not cut.windows or not _is_image(cut.x):
             return None
         for axis, window in cut.windows.items():

@@ -8,10 +8,12 @@ import numpy as np
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import either_order, op_axis, permutation
+from ....ir.ops.base.axes import either_order
 from ....ir.ops.base.construction import static_size
+from ....ir.ops.base.operator import op_axis
 from ....ir.ops.kinds import RESHAPES, UNARY
 from ....ir.ops.slice import Slice
+from ....ir.ops.transpose import Transpose
 from ....ir.types.value_types import static
 from .formulas import scaled
 
@@ -62,7 +64,7 @@ def part(value: Value) -> tuple[Value, range] | None:
             return None
         index = op.results.index(value)
         return whole, range(sum(sizes[:index]), sum(sizes[: index + 1]))
-    cut = Slice.of(op).windows or {}
+    cut = Slice(op).windows or {}
     window = static(cut.get((whole.rank or 0) - 1)) if len(cut) == 1 else None
     if window is None:
         return None
@@ -156,10 +158,10 @@ def _keeps_rows(op: Op) -> bool:
     if op.kind in UNARY or op.kind in RESHAPES or op.kind == "Expand":
         return True
     if op.kind == "Transpose":
-        return (perm := permutation(op)) is not None and perm[-1] == len(perm) - 1
+        return (perm := Transpose(op).perm) is not None and perm[-1] == len(perm) - 1
     if op.kind == "Gather":
         return op_axis(op) is not None and not _works_along_last(op, op.operands[0])
-    axes = Slice.of(op).axes if op.kind == "Slice" else None
+    axes = Slice(op).axes if op.kind == "Slice" else None
     return axes is not None and (op.operands[0].rank or 0) - 1 not in axes
 
 

@@ -8,7 +8,9 @@ import numpy as np
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import normal_axes, op_axis, section_of
+from ....ir.ops.base.axes import normal_axes
+from ....ir.ops.base.operator import op_axis
+from ....ir.ops.concat import Split
 from ....ir.ops.slice import Slice
 from ....ir.types.value_types import static
 from ...rewrite.rewriter import Rewriter
@@ -39,8 +41,8 @@ def concat_of_gathers(op: Op, build: Rewriter) -> Value | None:
 def _run_of(op: Op, part: Value) -> tuple[int, ...] | None:
     """The axis, start and length of a Slice, or of one part of a Split."""
     if op.kind == "Slice":
-        return static(Slice.of(op).run)
-    return section_of(op, part) if len(op.results) <= _MAX_PARTS else None
+        return static(Slice(op).run)
+    return Split(op).section_of(part) if len(op.results) <= _MAX_PARTS else None
 
 
 def _windows_as_gather(op: Op, build: Rewriter, *, is_fine: bool) -> Value | None:

@@ -6,8 +6,8 @@ from ....ir.analysis.ramps import Ramp, coordinates, counting, ramp, summed
 from ....ir.dims.expressions import at_least, product
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value, store
-from ....ir.ops.base.axes import op_axis
 from ....ir.ops.base.history import ALLOW_ZERO_SINCE, SLICE_OPERANDS_SINCE
+from ....ir.ops.base.operator import op_axis
 from ....ir.ops.base.positive import is_positive
 from ....ir.ops.base.reshape_plan import reshape_plan
 from ....ir.ops.kinds import RESHAPES

@@ -23,10 +23,10 @@ def transpose_of_merged_batches(op: Op, build: Rewriter, x: Value, merge: Op) ->
     too: a 0 for b copies a dimension that is also 0, and a 0 for m has no dimension to copy, so the source
     fails.
     """
-    shape, split = x.shape or (), Reshape.of(op)
+    shape, split = x.shape or (), Reshape(op)
     if len(shape) < 4 or split.allow_zero or split.target != (*shape[:-2], shape[-1], shape[-2]):
         return None
-    if Reshape.of(merge).target != (-1, *shape[-2:]):
+    if Reshape(merge).target != (-1, *shape[-2:]):
         return None
     if not all(at_least(size, 1) for size in (*shape[1:-2], shape[-1])):
         return None

@@ -29,7 +29,7 @@ def same_shape(op: Op, build: Rewriter) -> Value | None:
 @rule("Slice", exact=True)
 def whole_slice(op: Op, build: Rewriter) -> Value | None:
     """Slice(x) -> x, if it takes every element in order."""
-    x, cut = op.operands[0], Slice.of(op).windows
+    x, cut = op.operands[0], Slice(op).windows
     if cut is None or x.shape is None or not same_type(x, op.result):
         return None
     return x if all(window.step > 0 or x.shape[axis] == 1 for axis, window in cut.items()) else None
@@ -50,7 +50,7 @@ def whole_gather(op: Op, build: Rewriter) -> Value | None:
 @rule("Pad", exact=True)
 def no_padding(op: Op, build: Rewriter) -> Value | None:
     """Pad(x) -> x, if all pads are zero."""
-    pads = static(Pad.of(op).pads)
+    pads = static(Pad(op).pads)
     return op.operands[0] if pads is not None and not any(pads) else None
 
 
@@ -71,7 +71,7 @@ def empty_parts(op: Op, build: Rewriter) -> Value | None:
 @rule(*RESIZES, exact=True)
 def same_size(op: Op, build: Rewriter) -> Value | None:
     """Resize(x) -> x, if the scales are 1 or the sizes equal the shape of x."""
-    resize = Resize.of(op)
+    resize = Resize(op)
     return resize.x if resize.resampled_axes == () else None
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import moves_only_ones, permutation
+from ....ir.ops.base.axes import moves_only_ones
 from ....ir.ops.base.history import ALLOW_ZERO_SINCE
 from ....ir.ops.base.reshape_plan import constant_target, reshape_plan
 from ....ir.ops.kinds import RESHAPES
 from ....ir.ops.reshape import Reshape
+from ....ir.ops.transpose import Transpose
 from ....ir.types.value_types import static
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -17,14 +18,14 @@ _MAX_USERS = 8
 
 
 def _solved(op: Op) -> int | None:
-    return Reshape.of(op).solved if op.kind == "Reshape" else None
+    return Reshape(op).solved if op.kind == "Reshape" else None
 
 
 def keeps_order(op: Op) -> bool:
     """Whether the op only changes the shape. A Transpose does if it moves only axes of dimension 1."""
     if op.kind != "Transpose":
         return op.kind in RESHAPES
-    shape, perm = op.operands[0].shape, permutation(op)
+    shape, perm = op.operands[0].shape, Transpose(op).perm
     return shape is not None and perm is not None and len(perm) == len(shape) and moves_only_ones(shape, perm)
 
 
@@ -32,7 +33,7 @@ def _with_same_target(op: Op, source: Value, build: Rewriter) -> Value | None:
     """A Reshape's target also serves another operand, unless a 0 in it would copy another dimension."""
     if op.kind != "Reshape":
         return None
-    reshape = Reshape.of(op)
+    reshape = Reshape(op)
     target = reshape.target
     if not reshape.may_copy:
         return build.op("Reshape", source, op.operands[1], **op.attributes)
@@ -70,7 +71,7 @@ def constant_reshape_target(op: Op, build: Rewriter) -> Value | None:
     The constant holds 0 for a dimension that is copied from x, and -1 for the one that remains.
     """
     x, shape = op.operands[0], op.result.shape
-    if op.operands[1].producer is None or shape is None or static(Reshape.of(op).target) is not None:
+    if op.operands[1].producer is None or shape is None or static(Reshape(op).target) is not None:
         return None
     if (target := constant_target(x.shape, shape, _solved(op))) is not None:
         return build.op("Reshape", x, shape=target)

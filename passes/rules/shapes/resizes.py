@@ -22,7 +22,7 @@ def constant_resize_scales(op: Op, build: Rewriter) -> Value | None:
 
     Runtimes multiply by the scales in float32, which is not precise enough for a long signal.
     """
-    resize = Resize.of(op)
+    resize = Resize(op)
     shape, sizes = resize.x.shape, resize.sizes
     if shape is None or sizes is None or len(shape) < _IMAGE_RANK or resize.sizes_operand.tensor is not None:
         return None

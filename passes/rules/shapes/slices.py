@@ -5,7 +5,8 @@ from __future__ import annotations
 from ....ir.dims.expressions import INT64_MAX, MAX_SIZE, Dim, at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import normal_axes, op_axis, stated_axis
+from ....ir.ops.base.axes import normal_axes, stated_axis
+from ....ir.ops.base.operator import op_axis
 from ....ir.ops.kinds import RESHAPES
 from ....ir.ops.pad import Pad
 from ....ir.ops.slice import AxisSlice, Run, Slice, sliced
@@ -34,7 +35,7 @@ def _from_end(index: Dim, size: Dim, is_end: bool) -> Dim:
 @rule("Slice", exact=True, since=10)
 def constant_slice_bounds(op: Op, build: Rewriter) -> Value | None:
     """x[n - 2 : n] -> x[-2:], where n is the dimension of that axis."""
-    found = Slice.of(op)
+    found = Slice(op)
     x, cut = found.x, found.windows
     if cut is None or x.shape is None or found.constant_windows or any(w.step < 0 for w in cut.values()):
         return None
@@ -70,7 +71,7 @@ def _is_sliced_with_steps(value: Value) -> bool:
     """Whether every user is a Slice that skips elements, so that no Split can stand for them."""
     if value.kept or len(value.uses) > _MAX_SIBLINGS:
         return False
-    cuts = (Slice.of(user).constant_windows if user.kind == "Slice" else None for user in value.users)
+    cuts = (Slice(user).constant_windows if user.kind == "Slice" else None for user in value.users)
     return all(cut and any(window.step > 1 for window in cut.values()) for cut in cuts)
 
 
@@ -80,7 +81,7 @@ def slice_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
     # The inner one may stand outside a loop, since the merged op copies no more than the outer one did.
     if not inner.result.sole_user and not _is_sliced_with_steps(inner.result):
         return None
-    first, second = Slice.of(inner).constant_windows, Slice.of(op).constant_windows
+    first, second = Slice(inner).constant_windows, Slice(op).constant_windows
     if not first or not second or (shape := x.shape) is None:
         return None
     for axis, window in second.items():
@@ -94,7 +95,7 @@ def slice_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
 def _run(op: Op) -> Run | None:
     """The consecutive elements that a Slice takes, or a Gather of a vector with one index."""
     if op.kind != "Gather":
-        return Slice.of(op).run if op.kind == "Slice" else None
+        return Slice(op).run if op.kind == "Slice" else None
     x, indices = op.operands[0], op.operand(1)
     axis, places = op_axis(op), static(indices.elements())
     if axis is None or places is None or indices.shape != (1,):
@@ -235,7 +236,7 @@ def concat_of_split(op: Op, build: Rewriter) -> Value | None:
 
 def _zero_pads(op: Op) -> tuple[int, ...] | None:
     """The amounts of a Pad with zeros, for all axes and in their order."""
-    pad = Pad.of(op)
+    pad = Pad(op)
     return static(pad.pads) if pad.adds_zeros and not op.has("axes") else None
 
 

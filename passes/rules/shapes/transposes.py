@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import inverse, merged_runs, permutation
+from ....ir.ops.base.axes import inverse, merged_runs
 from ....ir.ops.base.construction import transposed
 from ....ir.ops.base.reshape_plan import reshape_plan
 from ....ir.ops.kinds import RESHAPES
+from ....ir.ops.transpose import Transpose
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -20,7 +21,7 @@ _HEADS_RANK = 4
 @rule("Transpose", exact=True)
 def neutral_transpose(op: Op, build: Rewriter) -> Value | None:
     """Transpose(x) -> x, if it moves no axis or only swaps axes of dimension 1."""
-    x, perm = op.operands[0], permutation(op)
+    x, perm = op.operands[0], Transpose(op).perm
     stays = perm is not None and list(perm) == sorted(perm)
     return x if stays or (keeps_order(op) and x.shape == op.result.shape) else None
 
@@ -28,7 +29,7 @@ def neutral_transpose(op: Op, build: Rewriter) -> Value | None:
 @rewrites(P("Transpose", P("Transpose", "x", name="inner", shared=True)), exact=True)
 def transpose_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
     """Transpose(Transpose(x, p), q) -> Transpose(x, p[q]), or x if the two cancel."""
-    first, second = permutation(inner), permutation(op)
+    first, second = Transpose(inner).perm, Transpose(op).perm
     if first is None or second is None or len(first) != len(second):
         return None
     return transposed(build, x, [first[axis] for axis in second])
@@ -43,7 +44,7 @@ def transpose_of_merged_axes(op: Op, build: Rewriter, x: Value, first: Op, middl
 
     The outer Reshape must only split axes.
     """
-    fine, coarse, outer = op.result.shape, middle.result.shape, permutation(middle)
+    fine, coarse, outer = op.result.shape, middle.result.shape, Transpose(middle).perm
     groups = None if fine is None or coarse is None else merged_runs(fine, coarse)
     if fine is None or groups is None or outer is None or len(outer) != len(groups):
         return None
@@ -66,7 +67,7 @@ def factor_without_unit_axes(op: Op, build: Rewriter, x: Value, first: Op, middl
 
     Exporters write an einsum in this form. The reshapes around the product can then cancel.
     """
-    shape, perm = first.result.shape, permutation(middle)
+    shape, perm = first.result.shape, Transpose(middle).perm
     if shape is None or perm is None or len(perm) != len(shape) or not op.result.private_user("MatMul"):
         return None
     ones = [axis for axis in range(1, len(shape)) if shape[axis] == 1][: max(len(shape) - _HEADS_RANK, 0)]

@@ -5,12 +5,13 @@ from __future__ import annotations
 from ....ir.dims.expressions import at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.axes import broadcasts_into, permutation
+from ....ir.ops.base.axes import broadcasts_into
 from ....ir.ops.base.construction import rebuild
 from ....ir.ops.base.history import NUMPY_BROADCASTING
 from ....ir.ops.base.reshape_plan import reshape_plan
 from ....ir.ops.kinds import RESHAPES
 from ....ir.ops.matmul import MatrixProduct
+from ....ir.ops.transpose import Transpose
 from ....ir.tensors.weights import permuted
 from ....ir.types.dtypes import IEEE_FLOATS
 from ...rewrite.patterns import P, rewrites
@@ -37,7 +38,7 @@ def matmul_add_to_gemm(op: Op, build: Rewriter, product: Op, addend: Value) -> l
 def transpose_into_gemm(op: Op, build: Rewriter) -> bool:
     """Gemm(Transpose(a), b) -> Gemm(a, b, transA=1). The same holds for b, and for a MatMul of matrices."""
     x, result = op.operands[0], op.result
-    if permutation(op) != (1, 0) or result.dtype not in IEEE_FLOATS or x.made_by("DequantizeLinear"):
+    if Transpose(op).perm != (1, 0) or result.dtype not in IEEE_FLOATS or x.made_by("DequantizeLinear"):
         return False
     for user, index in result.uses:
         if index > 1 or not MatrixProduct(user).can_be_gemm or user.result.kept:

@@ -115,7 +115,7 @@ def pad_into_window(op: Op, build: Rewriter) -> bool:
     for a MaxPool of integers it must not exceed any element. Reshapes and Transposes may lie between the two
     ops.
     """
-    pad = Pad.of(op)
+    pad = Pad(op)
     padded, widths, moves = _after_moves(pad)
     x, fill, pads = pad.x, pad.value, _spatial_pads(widths)
     if fill is None or pads is None:

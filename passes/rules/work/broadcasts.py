@@ -11,11 +11,12 @@ from ....ir.analysis.repeats import Repeat
 from ....ir.dims.expressions import at_least, product
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import last_two_swapped, permutation
+from ....ir.ops.base.axes import last_two_swapped
 from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.history import ALLOW_ZERO_SINCE
 from ....ir.ops.base.reshape_plan import Reshaper, reshape_plan
 from ....ir.ops.kinds import BROADCASTING, UNARY
+from ....ir.ops.transpose import Transpose
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import Shape, with_rank
 from ...rewrite.rewriter import Rewriter
@@ -37,7 +38,7 @@ class _Copying(NamedTuple):
 def _step(op: Op | None) -> _Copying | None:
     if op is None:
         return None
-    if op.kind in UNARY or (op.kind == "Transpose" and permutation(op)):
+    if op.kind in UNARY or (op.kind == "Transpose" and Transpose(op).perm):
         return _Copying(op, 0)
     if op.kind not in BROADCASTING:
         return None
@@ -64,7 +65,7 @@ def _replay(steps: Sequence[_Copying], value: Value, build: Rewriter) -> Value:
 def _order_after(steps: Sequence[_Copying], order: Sequence[int]) -> list[int]:
     for op, _ in steps:
         if op.kind == "Transpose":
-            order = [order[axis] for axis in permutation(op) or ()]
+            order = [order[axis] for axis in Transpose(op).perm or ()]
     return list(order)
 
 

@@ -13,10 +13,10 @@ from ....ir.dims.expressions import MAX_SIZE, Dim
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.attention import Attention
-from ....ir.ops.base.axes import op_axis, sections
 from ....ir.ops.base.axis_map import AxisMap, Rebuild
 from ....ir.ops.base.facts import known_shape
-from ....ir.ops.base.operator import axis_map
+from ....ir.ops.base.operator import axis_map, op_axis
+from ....ir.ops.concat import Concat
 from ....ir.ops.conv import Conv
 from ....ir.ops.kinds import RESHAPES
 from .parts import Cut, Merged, Part, Picked, Positions, Span
@@ -121,7 +121,7 @@ def _concatenated(op: Op, cut: Cut) -> Narrowed | None:
     """A Concat along the cut axis reads a part of each operand, and drops those that give it nothing."""
     if op.kind != "Concat" or op_axis(op) != cut.axis:
         return None
-    if (found := sections(op)) is None or not isinstance(cut.part, Positions):
+    if (found := Concat(op).sections) is None or not isinstance(cut.part, Positions):
         return None
     reads: dict[int, Cut | None] = {}
     offset, places = 0, cut.part.places

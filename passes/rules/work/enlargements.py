@@ -11,10 +11,10 @@ from ....ir.analysis.enlargements import ENLARGEMENTS, Enlargement
 from ....ir.analysis.quantizers import touches_quantizer
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import sections
 from ....ir.ops.base.construction import rebuild
 from ....ir.ops.base.history import NUMPY_BROADCASTING
 from ....ir.ops.base.operator import axis_map
+from ....ir.ops.concat import Concat
 from ....ir.ops.kinds import LAYERS, MOVEMENT, QUANTIZERS
 from ....ir.tensors.weights import taken
 from ....ir.types.dtypes import IEEE_FLOATS
@@ -61,7 +61,7 @@ def layer_through_concat(op: Op, build: Rewriter) -> Value | None:
     concat = op.operands[0].made_by("Concat")
     if concat is None or not any(part.made_by(*ENLARGEMENTS) for part in concat.operands):
         return None
-    layer, cut = Pointwise.of(op), sections(concat)
+    layer, cut = Pointwise.of(op), Concat(concat).sections
     if layer is None or layer.weight_axis is None or cut is None or cut[0] != layer.axis:
         return None
     moving: dict[int, Enlargement] = {}

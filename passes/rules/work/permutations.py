@@ -11,14 +11,16 @@ from ....ir.analysis.quantizers import is_quantized
 from ....ir.dims.expressions import product
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import normal_axes, op_axis, permutation, section_of
+from ....ir.ops.base.axes import normal_axes
 from ....ir.ops.base.construction import rebuild
 from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.history import NUMPY_BROADCASTING
-from ....ir.ops.base.operator import axis_map
+from ....ir.ops.base.operator import axis_map, op_axis
+from ....ir.ops.concat import Split
 from ....ir.ops.kinds import RESHAPES
 from ....ir.ops.linear import as_layer
 from ....ir.ops.slice import Slice
+from ....ir.ops.transpose import Transpose
 from ....ir.tensors.weights import taken
 from ....ir.types.dtypes import WIDE_FLOATS, Array
 from ....ir.types.value_types import static
@@ -59,7 +61,7 @@ def _gathered(op: Op, rank: int) -> _Picks | None:
 
 
 def _sliced(op: Op) -> _Picks | None:
-    cut = Slice.of(op)
+    cut = Slice(op)
     if cut.windows is None or len(cut.windows) != 1:
         return None
     ((axis, window),) = cut.windows.items()
@@ -74,7 +76,7 @@ def _part(value: Value) -> _Picks | None:
         return _gathered(op, 1)
     if op := value.made_by("Slice"):
         return _sliced(op)
-    if (op := value.made_by("Split")) and (found := section_of(op, value)):
+    if (op := value.made_by("Split")) and (found := Split(op).section_of(value)):
         axis, start, length = found
         if _channels(op.operands[0], axis):
             return _Picks(op.operands[0], axis, start + np.arange(length), (op,))
@@ -101,7 +103,7 @@ def _shuffled(op: Op) -> _Picks | None:
     split = transpose and transpose.operands[0].private_producer(*RESHAPES)
     if transpose is None or split is None:
         return None
-    x, parts, perm = split.operands[0], split.result.shape, permutation(transpose)
+    x, parts, perm = split.operands[0], split.result.shape, Transpose(transpose).perm
     moved = [index for index, axis in enumerate(perm or ()) if axis != index]
     if parts is None or perm is None or not moved or x.shape is None or x.shape != op.result.shape:
         return None

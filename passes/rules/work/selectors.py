@@ -11,8 +11,9 @@ from ....ir.dims.expressions import Dim, at_least
 from ....ir.graph.op import Op
 from ....ir.graph.raw_builder import RawBuilder
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.axes import op_axis, sections
 from ....ir.ops.base.facts import known_shape
+from ....ir.ops.base.operator import op_axis
+from ....ir.ops.concat import Split
 from ....ir.ops.slice import Slice, sliced
 from ....ir.types.dtypes import Array
 from ....ir.types.value_types import static
@@ -32,7 +33,7 @@ class Selection(NamedTuple):
 
 def selected_axes(op: Op) -> tuple[int, ...]:
     if op.kind == "Slice":
-        return Slice.of(op).axes or ()
+        return Slice(op).axes or ()
     axis = op_axis(op)
     return () if axis is None else (axis,)
 
@@ -53,7 +54,7 @@ def _part_of(build: RawBuilder, value: Value, axis: int, part: Plain, larger: Pl
 
 
 def _slice(op: Op, axis: int, size: Dim) -> Selection | None:
-    if (windows := Slice.of(op).constant_windows) is None:
+    if (windows := Slice(op).constant_windows) is None:
         return None
     window = windows.pop(axis)
     if (span := window.span(size)) is None:
@@ -123,7 +124,7 @@ def _gather(op: Op, axis: int, size: Dim) -> Selection | None:
 
 
 def _split(op: Op, axis: int, size: Dim) -> Selection | None:
-    if all(result.uses for result in op.results) or (found := sections(op)) is None:
+    if all(result.uses for result in op.results) or (found := Split(op).sections) is None:
         return None
     runs = np.split(np.arange(sum(found[1])), np.cumsum(found[1])[:-1])
     used = [run for run, result in zip(runs, op.results, strict=True) if result.uses]

@@ -7,21 +7,20 @@ from collections.abc import Collection, Sequence
 from ....ir.analysis.effects import is_deterministic
 from ....ir.dims.expressions import Dim, total
 from ....ir.dims.proofs import at_most
-from ....ir.graph.control import Iteration, Rows, scan_directions, trip_count
+from ....ir.graph.control import Iteration, Rows, runs_once, scan_directions, trip_count
 from ....ir.graph.op import Op
 from ....ir.graph.raw_builder import RawBuilder
 from ....ir.graph.region import Region
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.axes import normal_axes, op_axis
+from ....ir.ops.base.axes import normal_axes
 from ....ir.ops.base.axis_map import ADDED, AxisMap, Rebuild
 from ....ir.ops.base.construction import reversed_along, transposed
 from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.history import SLICE_OPERANDS_SINCE
-from ....ir.ops.base.operator import axis_map
+from ....ir.ops.base.operator import axis_map, op_axis
 from ....ir.ops.base.reshape_plan import reshape_plan
 from ....ir.ops.kinds import LAYERS
 from ....ir.types.value_types import declared_shape, static
-from ...infer.regions import runs_once
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .pointwise import varies

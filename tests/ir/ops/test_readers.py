@@ -45,7 +45,7 @@ def result(model):
     ],
 )
 def test_slice(model):
-    read, got = Slice.of(last_op(model)), X
+    read, got = Slice(last_op(model)), X
     assert read.axes == tuple(read.windows)
     for axis, window in read.windows.items():
         first, count = window.span(X.shape[axis])
@@ -65,7 +65,7 @@ def test_slice(model):
     ],
 )
 def test_slice_that_is_one_run(body, axes, run):
-    read = Slice.of(last_op(untyped(body)))
+    read = Slice(last_op(untyped(body)))
     assert (read.axes, read.run) == (axes, run)
 
 
@@ -83,7 +83,7 @@ def test_slice_that_is_one_run(body, axes, run):
     ],
 )
 def test_pad(model):
-    read, want = Pad.of(last_op(model)), result(model)
+    read, want = Pad(last_op(model)), result(model)
     kept = tuple(slice(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(X.shape, read.widths, strict=True))
     fill = {} if read.value is None else {"constant_values": read.value}
     got = np.pad(X[kept], np.maximum(read.widths, 0), read.mode, **fill)
@@ -130,7 +130,7 @@ def transformed(coordinates):
     ],
 )
 def test_resize(model, resampled):
-    read, want = Resize.of(last_op(model)), result(model)
+    read, want = Resize(last_op(model)), result(model)
     assert (read.scales is None) != (read.sizes is None)
     amounts = (f32(read.scales), None) if read.scales else (None, list(read.sizes))
     form = {"mode": read.mode, "nearest_mode": read.rounding, **transformed(read.coordinates)}
@@ -155,18 +155,18 @@ def test_resize(model, resampled):
     ],
 )
 def test_an_axis_may_be_resampled_although_it_is_given_its_own_size(model):
-    assert 2 in Resize.of(last_op(model)).resampled_axes
+    assert 2 in Resize(last_op(model)).resampled_axes
 
 
 def test_resize_with_an_empty_list_of_axes_takes_all():
     model = one_op("Resize", IMAGE, None, f32([1, 1, 2, 1]))
     model.graph.node[0].attribute.add(name="axes", type=onnx.AttributeProto.INTS)
     op = last_op(model)
-    assert (Resize.of(op).resampled_axes, op.result.shape) == ((2,), result(model).shape)
+    assert (Resize(op).resampled_axes, op.result.shape) == ((2,), result(model).shape)
 
 
 def test_old_resize_that_enlarges_and_shrinks_has_no_one_rounding():
-    assert Resize.of(last_op(one_op("Resize", IMAGE, f32([1, 1, 0.7, 1.5]), opset=10))).rounding is None
+    assert Resize(last_op(one_op("Resize", IMAGE, f32([1, 1, 0.7, 1.5]), opset=10))).rounding is None
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_old_resize_that_enlarges_and_shrinks_has_no_one_rounding():
     ],
 )
 def test_reshape(model, solved, may_copy):
-    read = Reshape.of(last_op(model))
+    read = Reshape(last_op(model))
     sizes = [None if axis == solved else size for axis, size in enumerate(result(model).shape)]
     assert (read.sizes(read.x.shape), read.solved, read.may_copy) == (sizes, solved, may_copy)
 
@@ -201,7 +201,7 @@ def test_reshape(model, solved, may_copy):
     ],
 )
 def test_what_is_not_known_is_none(reader, body, unknown):
-    read = reader.of(last_op(untyped(body)))
+    read = reader(last_op(untyped(body)))
     assert {part: getattr(read, part) for part in unknown.split()} == dict.fromkeys(unknown.split())
 
 

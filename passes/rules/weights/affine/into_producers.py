@@ -10,7 +10,8 @@ import numpy as np
 
 from .....ir.graph.op import Op
 from .....ir.graph.value import Value
-from .....ir.ops.base.axes import broadcasts_into, sections, stated_axis
+from .....ir.ops.base.axes import broadcasts_into, stated_axis
+from .....ir.ops.concat import Concat, Split
 from .....ir.ops.matmul import MatrixProduct
 from .....ir.types.dtypes import Array
 from ....rewrite.rewriter import Rewriter
@@ -82,7 +83,7 @@ def _concat(op: Op, affine: Affine) -> Iterator[Edit]:
     rank = op.result.rank or 0
     if not affine.shape or stated_axis(op) % rank not in affine.varying(rank):
         yield Edit(op, dict.fromkeys(range(len(op.operands)), affine))
-    elif (found := sections(op)) is not None:
+    elif (found := Concat(op).sections) is not None:
         axis, sizes = found
 
         def part(index: int) -> Affine:
@@ -96,7 +97,7 @@ def _split(op: Op, affines: Sequence[Affine]) -> Iterator[Edit]:
     whole = op.operands[0]
     if not affines[0].shape and all(affines[0].equals(each) for each in affines):
         yield Edit(op, {0: affines[0]})
-    elif (found := sections(op)) is not None:
+    elif (found := Split(op).sections) is not None:
         (axis, sizes), rank = found, whole.rank or 0
         vectors = [vector for each in affines if (vector := each.along(axis, rank))]
 

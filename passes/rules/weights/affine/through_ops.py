@@ -57,9 +57,9 @@ def _commutes(op: Op, affine: Affine) -> bool:
         case "AveragePool" | "GlobalAveragePool":
             return not affine.shifts or keeps_constants(op)
         case "Resize":
-            return not Resize.of(op).crops
+            return not Resize(op).crops
         case "Pad":
-            pad = Pad.of(op)
+            pad = Pad(op)
             return pad.mode != "constant" or (pad.value == 0 and not affine.shifts)
         case "ReduceMean" | "ReduceSum" | "RotaryEmbedding":
             return not affine.shifts

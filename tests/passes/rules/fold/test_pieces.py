@@ -12,6 +12,7 @@ from single_op import one_op, sample
 
 import onnxlathe
 from onnxlathe.ir import DType, Tensor
+from onnxlathe.ir.ops.base.operator import OPERATORS
 from onnxlathe.ir.ops.kinds import BROADCASTING, UNARY
 from onnxlathe.ir.tensors import pieces, recipe, windows
 from onnxlathe.ir.tensors import tensor as tensors
@@ -65,7 +66,7 @@ def case(kind, *operands, **attributes):
 def check_kernel(kind, operands, attributes, folder):
     arrays = [np.array(x, np.int64) if isinstance(x, list) else x for x in operands]
     sources = [stored(np.asarray(x), folder / str(k)) for k, x in enumerate(arrays) if x is not None]
-    for plan in evaluation.plans_of(TABLE[kind][0].function(*arrays, **attributes)):
+    for plan in evaluation.plans_of(OPERATORS[kind].kernels[0].function(*arrays, **attributes)):
         with np.errstate(all="ignore"):
             want = evaluation.force(plan)
         assert_holds(Tensor.pieced(dtype_of(plan.dtype), plan.shape, plan.piece, sources), want)
@@ -236,9 +237,9 @@ def test_many_parts_read_a_weight_a_few_times(first, axis, room, monkeypatch, tm
 
 
 def test_a_split_is_planned_once_for_all_its_parts(monkeypatch):
-    calls, (entry,), weight = [], TABLE["Split"], sample(2000, 20)
+    calls, (entry,), weight = [], OPERATORS["Split"].kernels, sample(2000, 20)
     counted = entry._replace(function=lambda *a, **k: calls.append(1) or entry.function(*a, **k))
-    monkeypatch.setitem(TABLE, "Split", [counted])
+    monkeypatch.setitem(OPERATORS, "Split", OPERATORS["Split"]._replace(kernels=[counted]))
     result = onnxlathe.optimize(one_op("Split", weight, outputs=20, axis=1, num_outputs=20))
     assert np.array_equal(np.hstack([numpy_helper.to_array(t) for t in result.graph.initializer]), weight)
     assert calls == [1]

@@ -1,0 +1,127 @@
+"""Expand and Tile, which repeat a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..dims.expressions import Dim
+from ..graph.op import Op
+from ..graph.raw_builder import RawBuilder
+from ..graph.value import Value
+from ..tensors import pieces, windows
+from ..tensors.tensor import Tensor
+from ..tensors.windows import Window
+from ..types.dtypes import Array
+from ..types.value_types import Shape, static, with_rank
+from .base.axis_map import ADDED, AxisMap, Layout, Rebuild, every_axis, from_right, mapped, rebuilt
+from .base.conversion import Editor, Steps, retired
+from .base.facts import (
+    Inferred,
+    ShapeError,
+    as_array,
+    broadcast_shapes,
+    element_count,
+    elements,
+    given_shape,
+    moved,
+    sized,
+    unknowns,
+)
+from .base.kernels import Deferred, ints
+from .base.marks import raises_to
+from .base.movement import SELECTION, moves, padding_origins, patched, view_of
+from .base.operator import Operator, operator
+from .base.refusal import require
+from .base.traits import Trait
+
+# From this opset on, a Tile has a count for each axis.
+_REPEATS_SINCE = 6
+
+
+@operator("Expand", SELECTION)
+class Expand(Operator):
+    def infer(self) -> Inferred:
+        x = self.op.operands[0]
+        shape = broadcast_shapes([x.shape, given_shape(self.op.operands[1])])
+        if element_count(shape) is None or (items := x.elements()) is None:
+            return moved(x, shape)
+        return moved(x, shape, list(np.broadcast_to(as_array(x, items), static(shape) or ()).flat))
+
+    def axis_map(self) -> AxisMap | None:
+        """s d -> b s d"""
+        labels = every_axis(self.op.result)
+
+        def plan(new: Layout) -> Rebuild | None:
+            source = with_rank(new.source, len(new.shape))
+            target = tuple(1 if a == b else b for a, b in zip(source, new.shape, strict=True))
+            if (numbers := static(target)) is not None:
+                return rebuilt(self.op, {1: list(numbers)})
+            return _expanded_again(self.op, source, new.shape) if new.results[0] == labels else None
+
+        return mapped(self.op, [from_right(labels, self.x)], [labels], (), plan, broadcasts=True)
+
+
+def _expanded_again(op: Op, source: Shape, shape: Shape) -> Rebuild | None:
+    """The Expand to a computed shape, rebuilt for other dimensions of the axes that it does not change."""
+    before, after, given = op.operands[0].shape or (), op.result.shape or (), op.operand(1).elements()
+    before = with_rank(before, len(after))
+    axes = [k for k in range(len(after)) if (source[k], shape[k]) != (before[k], after[k])]
+    if given is None or any(source[axis] != shape[axis] for axis in axes):
+        return None
+    positions = (axis - len(after) + len(given) for axis in axes)
+    changed: dict[int, Dim] = {at: 1 for at in positions if at >= 0 and given[at] != 1}
+
+    def rebuild(build: RawBuilder, operands: Sequence[Value]) -> list[Value]:
+        return rebuilt(op)(build, [operands[0], patched(build, operands[1], changed, len(given))])
+
+    return rebuild if changed else rebuilt(op)
+
+
+@moves("Expand")
+def expand(x: Array, shape: Array) -> Deferred:
+    def piece(window: Window, source: Tensor, _: Tensor) -> Array:
+        return source.window(windows.broadcast(window, source.shape))
+
+    return view_of(np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(ints(shape)))), piece)
+
+
+@operator("Tile", Trait.MOVES | Trait.SELECTS)
+class Tile(Operator):
+    def infer(self) -> Inferred:
+        x, repeats = self.op.operands[0], elements(self.op.operands[1])
+        if x.shape is None or repeats is None or self.op.version < _REPEATS_SINCE:
+            return moved(x, unknowns(x.rank))
+        if len(repeats) != len(x.shape):
+            raise ShapeError(f"{len(repeats)} repeats do not fit rank {len(x.shape)}")
+        return moved(x, [size * sized(count) for size, count in zip(x.shape, repeats, strict=True)])
+
+    def axis_map(self) -> AxisMap | None:
+        """b * d -> b * d"""
+        op, labels, repeats = self.op, every_axis(self.op.result), self.op.operand(1).elements()
+        if repeats is None or len(repeats) != len(labels):
+            return None
+
+        def plan(new: Layout) -> Rebuild | None:
+            if new.results[0] == labels:
+                return rebuilt(op)
+            counts = static(tuple(1 if label == ADDED else repeats[label] for label in new.results[0]))
+            return None if counts is None else rebuilt(op, {1: list(counts)})
+
+        return mapped(op, [labels], [labels], (axis for axis in labels if repeats[axis] != 1), plan)
+
+    @raises_to(_REPEATS_SINCE)
+    def first_form(self, edit: Editor) -> Steps:
+        return retired(self.op)
+
+
+@moves("Tile", since=_REPEATS_SINCE)
+def tile(x: Array, repeats: Array) -> Deferred:
+    counts = ints(repeats)
+    require(min(counts, default=0) >= 0, "a count is negative")
+    shape = tuple(size * count for size, count in zip(x.shape, counts, strict=True))
+    piece = pieces.remapped({axis: padding_origins("wrap", 0, size) for axis, size in enumerate(x.shape)})
+    return Deferred(
+        shape, x.dtype, lambda: np.tile(x, counts) if all(shape) else np.empty(shape, x.dtype), piece=piece
+    )
