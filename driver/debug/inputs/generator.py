@@ -12,7 +12,7 @@ from ...api import infer
 from ...ir.errors import Error
 from ...ir.graph.region import required_inputs
 from ...ir.graph.value import Value
-from ...ir.ops.base.axes import stated_axis
+from ...ir.ops.gather import Gather
 from ...ir.ops.kinds import RESHAPES
 from ...ir.types.dtypes import INTEGERS, Array, DType
 from ...ir.types.value_types import OptionalType, SequenceType, TensorType, Type, innermost
@@ -129,7 +129,7 @@ def _tables(value: Value, reach: int = 3) -> Iterator[int]:
         return
     for op in value.users:
         if op.kind == "Gather" and op.operands[0] is not value and (shape := op.operands[0].shape):
-            if isinstance(rows := shape[stated_axis(op) % len(shape)], int):
+            if isinstance(rows := shape[Gather(op).axis % len(shape)], int):
                 yield rows
         elif op.kind in (*RESHAPES, "Cast") and op.operands[0] is value:
             yield from _tables(op.result, reach - 1)

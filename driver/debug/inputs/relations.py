@@ -15,7 +15,7 @@ from ...ir.dims.formulas import formula
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.graph.value import Value
-from ...ir.ops.base.axes import stated_axis
+from ...ir.ops.concat import Concat
 from ...ir.ops.kinds import BROADCASTING
 from ...ir.types.value_types import Shape
 
@@ -49,7 +49,7 @@ def pasts(params: Sequence[Value], sizes: Sequence[Symbol]) -> set[Symbol]:
         for op in param.users:
             is_kept = op.kind == "Concat" and any(user.is_terminator for user in op.result.users)
             if is_kept and op.operands[0] is param and param.shape:
-                found.update(symbols(param.shape[stated_axis(op) % len(param.shape)]))
+                found.update(symbols(param.shape[Concat(op).axis % len(param.shape)]))
     return found
 
 
@@ -91,7 +91,7 @@ def _equations(op: Op) -> Iterator[Equation]:
         elif op.kind == "MatMul":
             yield a[-1], b[-2:][0]
         elif op.kind == "Concat":
-            axis = stated_axis(op) % len(a)
+            axis = Concat(op).axis % len(a)
             yield from (pair for index, pair in enumerate(zip(a, b, strict=False)) if index != axis)
 
 

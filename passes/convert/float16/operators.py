@@ -8,6 +8,7 @@ from ....ir.graph.attributes import Kind
 from ....ir.graph.op import Op, is_opaque
 from ....ir.graph.schemas import first_opset
 from ....ir.ops.kinds import LAYERS, NORMALIZATIONS, QUANTIZERS, RANDOM, RECURRENT
+from ....ir.ops.scatter import Scatter
 
 PRODUCTS = frozenset({*LAYERS, "DeformConv", "Einsum"})
 # These hold the weights and do most of the arithmetic, so they are worth their Casts.
@@ -48,7 +49,7 @@ ALWAYS_FLOAT32 = frozenset(
 
 def lacks_float16_kernel(op: Op) -> bool:
     """onnxruntime loads a scatter with a reduction in float16, but fails when it runs it."""
-    return op.op_type in ("ScatterElements", "ScatterND") and op.attr("reduction", "none") != "none"
+    return op.op_type in ("ScatterElements", "ScatterND") and not Scatter(op).overwrites
 
 
 def plain_kind(op: Op) -> str:
