@@ -42,16 +42,25 @@ class Clip(Elementwise):
     data_operands = 1
 
     @property
+    def low(self) -> float | None:
+        return self._bound("min", 0)
+
+    @property
+    def high(self) -> float | None:
+        return self._bound("max", 1)
+
+    @property
     def bounds(self) -> tuple[float | None, float | None]:
         """The lower and the upper bound, or None for one not known. Where they cross, the upper one wins."""
+        return self.low, self.high
+
+    def _bound(self, name: str, end: int) -> float | None:
+        if (operand := self.op.argument(name)) is not ABSENT:
+            return number(operand)
         # The attributes are float32 whatever the type of x, and so are their defaults.
         dtype = self.x.dtype if self.op.version >= _BOUND_OPERANDS_SINCE else DType.FLOAT
-        least, most = finite_range(dtype) if dtype in IEEE_FLOATS or dtype in INTEGER_RANGES else (None, None)
-        return self._bound("min", least), self._bound("max", most)
-
-    def _bound(self, name: str, default: float | None) -> float | None:
-        operand = self.op.argument(name)
-        bound: float | None = self.op.attr(name, default) if operand is ABSENT else number(operand)
+        has_range = dtype in IEEE_FLOATS or dtype in INTEGER_RANGES
+        bound: float | None = self.op.attr(name, finite_range(dtype)[end] if has_range else None)
         return bound
 
     @decomposition(exact=True)

@@ -13,11 +13,11 @@ from ...rewrite.rewriter import Rewriter
 from ..opset.gaps import data_position, has_kernel
 from .rule import decomposes
 
-# Each holds all values of the types beside it.
+# For a type, one that holds all its values.
 _WIDER = {
-    DType.INT32: (DType.BOOL, DType.INT8, DType.UINT8, DType.INT16, DType.UINT16),
-    DType.INT64: (DType.UINT32,),
-    DType.FLOAT: (DType.FLOAT16, DType.BFLOAT16),
+    **dict.fromkeys((DType.BOOL, DType.INT8, DType.UINT8, DType.INT16, DType.UINT16), DType.INT32),
+    **dict.fromkeys((DType.FLOAT16, DType.BFLOAT16), DType.FLOAT),
+    DType.UINT32: DType.INT64,
 }
 # The operators that lack a type in some opset, and that give the same results when computed in a wider one.
 _WIDENING = """Abs Add Clip Div Equal Greater IsInf IsNaN Less Max MaxPool Min Mul Neg Pad Range ReduceMax
@@ -37,11 +37,10 @@ def in_wider_type(op: Op, build: Rewriter) -> Value | None:
     """f(x) -> Cast(f(Cast(x))) through a wider type, if the target opset or onnxruntime lacks f for x."""
     opset, position = build.options.target_opset or op.version, data_position(op.kind)
     narrow = op.operands[position].dtype
-    wide = next((each for each, held in _WIDER.items() if narrow in held), None)
-    wide = DType.FLOAT if wide and op.kind == "MaxPool" else wide
-    if len(op.results) != 1:
+    if narrow not in _WIDER or len(op.results) != 1:
         return None
-    if wide is None or _takes(op, narrow, opset) or not _takes(op, wide, opset):
+    wide = DType.FLOAT if op.kind == "MaxPool" else _WIDER[narrow]
+    if _takes(op, narrow, opset) or not _takes(op, wide, opset):
         return None
     operands = [
         cast(build, x, wide) if k >= position and x.dtype == narrow else x for k, x in enumerate(op.operands)

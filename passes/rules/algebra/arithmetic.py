@@ -77,7 +77,7 @@ def constant_chain(op: Op, build: Rewriter) -> Value | None:
 
     Constants near the limits of the type's range are not combined, nor is the epsilon in (1 - p) + 1e-8.
     """
-    found = as_affine(op) if any(each.private_producer(*_ARITHMETIC) for each in op.operands) else None
+    found = as_affine(op) if any(operand.private_producer(*_ARITHMETIC) for operand in op.operands) else None
     return None if found is None else absorb_upstream(build, op, *found, kinds=_ARITHMETIC)
 
 

@@ -41,12 +41,12 @@ _FACTORS = [P(RESHAPES, name, ..., shared=True) for name in "ab"]
 @rewrites(P(RESHAPES, P("MatMul", *_FACTORS, name="product"), ...), exact=True)
 def reshapes_around_matmul(op: Op, build: Rewriter, a: Value, b: Value, product: Op) -> list[Value] | None:
     """Reshape(Reshape(a) @ Reshape(b)) -> a @ b, if the reshapes only merge and split the batch axes."""
-    pairs = [(a, product.operands[0]), (b, product.operands[1]), (op.result, product.result)]
-    for outer, inner in pairs:
+    split, merged = op.result.shape, product.result.shape
+    if split is None or merged is None:
+        return None
+    for outer, inner in [(a, product.operands[0]), (b, product.operands[1]), (op.result, product.result)]:
         if outer.shape is None or inner.shape is None or min(len(outer.shape), len(inner.shape)) < 3:
             return None
-        if outer.shape != (op.result.shape or ())[:-2] + inner.shape[-2:]:
-            return None
-        if inner.shape[:-2] != (product.result.shape or ())[:-2]:
+        if outer.shape != split[:-2] + inner.shape[-2:] or inner.shape[:-2] != merged[:-2]:
             return None
     return rebuild(build, product, [a, b])

@@ -5,6 +5,7 @@ This runs after decomposed operators have been fused, because it moves their axe
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple, TypeAlias
@@ -14,6 +15,7 @@ from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import inverse, moves_only_ones
 from ....ir.ops.base.axis_map import AxisMap, Labels, Layout, map_key
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import axis_map
 from ....ir.ops.base.reshape_plan import reshape_plan
 from ....ir.ops.kinds import MOVEMENT, QUANTIZERS, ROUNDING_ALIKE
@@ -56,7 +58,7 @@ def _hidden_moves(axes: AxisMap, layout: Layout) -> Dim:
     old, mixed = axes.layout, axes.mixed
     if axes.op.kind in MOVEMENT or not mixed or old.source != old.shape:
         return 0
-    was_last, is_last = (each.results[0][-1] in mixed for each in (old, layout))
+    was_last, is_last = old.results[0][-1] in mixed, layout.results[0][-1] in mixed
     return product(old.shape) * 2 * (was_last - is_last)
 
 
@@ -124,9 +126,8 @@ def _laid_out(op: Op, position: int, order: Order, opset: int) -> _Member | None
     for operand, wanted in zip(op.operands, orders, strict=True):
         if operand.tensor is None and not _takes_one_op(operand.shape or (), wanted, opset):
             return None
-    return _Member(
-        layout, orders, list(map(_order, axes.results, layout.results)), _hidden_moves(axes, layout)
-    )
+    result_orders = list(map(_order, axes.results, layout.results))
+    return _Member(layout, orders, result_orders, _hidden_moves(axes, layout))
 
 
 def _regions(seed: Op, start: Value, order: Order, build: Rewriter) -> Iterator[dict[Op, _Member]]:
@@ -176,7 +177,7 @@ def _regions(seed: Op, start: Value, order: Order, build: Rewriter) -> Iterator[
         if width > _MAX_NARROW:
             limit += _MAX_OPS * width
         tensors = zip([*op.operands, *op.results], member.operand_orders + member.result_orders, strict=True)
-        ends = [follow(each, its) for each, its in tensors if each is not value]
+        ends = [follow(tensor, its_order) for tensor, its_order in tensors if tensor is not value]
         if any(ends) and (limit == _MAX_OPS or len(members) >= 2 * yielded):
             yielded = len(members)
             yield dict(members)
@@ -191,8 +192,8 @@ class _Relayout:
         self._members, self._seed, self._opset = members, seed, opset
         self._orders = {
             result: order
-            for op, each in members.items()
-            for result, order in zip(op.results, each.result_orders, strict=True)
+            for op, member in members.items()
+            for result, order in zip(op.results, member.result_orders, strict=True)
         }
         self._merged = Counter[Op]()
         self._reads = {
@@ -209,9 +210,7 @@ class _Relayout:
                 elif user not in self.removed:
                     self.removed[user] = None
                     self._exits[user.result] = result, perm
-        wanted = dict.fromkeys(
-            [*(read for reads in self._reads.values() for read in reads), *self._exits.values()]
-        )
+        wanted = dict.fromkeys(itertools.chain(*self._reads.values(), self._exits.values()))
         self._conversions = [read for read in wanted if not _is_neutral(*self._from_new(*read))]
 
     def _source(self, value: Value, order: Order) -> tuple[Value, Order]:
@@ -240,10 +239,10 @@ class _Relayout:
     def gain(self) -> int:
         """How many ops are saved, provided that no more elements are moved."""
         added = [self._from_new(*read) for read in self._conversions if not self._is_folded(read[0])]
-        if len(added) >= len(self.removed) or not all(_takes_one_op(*each, self._opset) for each in added):
+        if len(added) >= len(self.removed) or not all(_takes_one_op(*move, self._opset) for move in added):
             return 0
-        before = _total(op.result.shape or () for op in self.removed)
-        after = _total(shape for shape, order in added if not moves_only_ones(shape, order))
+        before = sum(product(known_shape(op.result)) for op in self.removed)
+        after = sum(product(shape) for shape, order in added if not moves_only_ones(shape, order))
         hidden = sum(member.hidden_moves for member in self._members.values())
         return len(self.removed) - len(added) if at_least(before, after + hidden) else 0
 
@@ -259,10 +258,8 @@ class _Relayout:
 
         def read(value: Value, order: Order) -> Value:
             if (value, order) not in converted:
-                made = _converted(
-                    build, new.get(value, value), *self._from_new(value, order), self._is_folded(value)
-                )
-                converted[value, order] = made
+                source, move = new.get(value, value), self._from_new(value, order)
+                converted[value, order] = _converted(build, source, *move, self._is_folded(value))
             return converted[value, order]
 
         exits: dict[Op | None, list[tuple[Value, Order]]] = {}
@@ -281,10 +278,6 @@ class _Relayout:
             build.replace(old, converted[source])
         build.release([*self._exits, *self._orders])
         return True
-
-
-def _total(shapes: Iterator[Shape]) -> Dim:
-    return sum(map(product, shapes))
 
 
 def _converted(build: Rewriter, value: Value, shape: Shape, order: Order, is_folded: bool) -> Value:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.axes import broadcasts_into, same_type
+from ....ir.ops.base.axes import broadcasts_into, either_order, same_type
 from ....ir.ops.base.constants import number
 from ....ir.ops.base.history import NUMPY_BROADCASTING
 from ....ir.ops.kinds import COMMUTATIVE
@@ -32,10 +33,7 @@ def inference_dropout(op: Op, build: Rewriter) -> list[Value] | None:
 
 def _unchanged(op: Op, *elements: float, sign: float | None = None) -> Value | None:
     """The operand whose partner is filled with one of the identity elements and does not broadcast it."""
-    if len(op.operands) != 2:
-        return None
-    a, b = op.operands
-    for x, other in ((a, b), (b, a)) if op.kind in COMMUTATIVE else ((a, b),):
+    for x, other in itertools.islice(either_order(op), 2 if op.kind in COMMUTATIVE else 1):
         found = number(other)
         if found is None or found not in elements:
             continue

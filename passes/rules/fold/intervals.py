@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....ir.graph.op import Op
-from ....ir.graph.value import ABSENT
+from ....ir.graph.value import Value
 from ....ir.ops.base.kernels import Kernel, is_float, never
 from ....ir.ops.base.refusal import require
 from ....ir.ops.kinds import BROADCASTING, PICKING, SATURATING, UNARY
@@ -23,6 +23,7 @@ _MAX_UNCERTAIN = 3
 # A remainder whose bounds are within this share of the divisor does not wrap around between them.
 _NARROW = 1e-4
 NEAR_STEP = "an element lies within rounding error of a step"
+_ELEMENTWISE = UNARY | BROADCASTING | {"CastLike"}
 _POLES = {"Div": 1, "Reciprocal": 0, "Pow": 0}
 
 
@@ -46,7 +47,7 @@ def _run(op: Op, entry: Kernel, arrays: Sequence[Array | None]) -> Array:
 
 def _needs_no_rounding(op: Op, entry: Kernel, arrays: Sequence[Array | None], result: Array) -> bool:
     """Runtimes round arithmetic correctly, so they all give a result that the type can hold exactly."""
-    if entry.exact is never or op.kind not in UNARY | BROADCASTING | {"CastLike", "Clip"}:
+    if entry.exact is never or (op.kind not in _ELEMENTWISE and op.kind != "Clip"):
         return False
     wide = [a.astype(np.float64) if a is not None and is_float(a.dtype) else a for a in arrays]
     ideal = wide[0] if op.kind in ("Cast", "CastLike") and is_float(result.dtype) else _run(op, entry, wide)
@@ -69,29 +70,25 @@ def is_unrounded(op: Op, entry: Kernel) -> bool:
 
 def bounded(op: Op, entry: Kernel, operands: Sequence[Interval | None]) -> Interval:
     """Bounds on an op's result. They are so narrow that an elementwise op is monotone between them."""
-    uncertain = [index for index, each in enumerate(operands) if each is not None and not each.is_exact]
+    uncertain = {index: bounds for index, bounds in enumerate(operands) if bounds and not bounds.is_exact}
     corners: list[tuple[int, ...]] = [(0,) * len(uncertain), (1,) * len(uncertain)] if uncertain else [()]
     if uncertain and op.kind not in PICKING:
-        is_elementwise = op.kind in UNARY | BROADCASTING | {"CastLike"}
-        require(is_elementwise and len(uncertain) <= _MAX_UNCERTAIN, "its error has no known bound")
+        require(op.kind in _ELEMENTWISE and len(uncertain) <= _MAX_UNCERTAIN, "its error has no known bound")
         corners = list(itertools.product((0, 1), repeat=len(uncertain)))
-    for index in uncertain:
-        each = operands[index]
-        assert each is not None
+    for index, (low, high) in uncertain.items():
         turns = op.kind in ("Abs", "Equal", "Cast", "CastLike") or _POLES.get(op.kind) == index
-        require(not (turns and ((each.low < 0) & (each.high > 0)).any()), "an operand's sign is uncertain")
+        require(not (turns and ((low < 0) & (high > 0)).any()), "an operand's sign is uncertain")
     results = []
     for corner in corners:
         sides = dict(zip(uncertain, corner, strict=True))
-        arrays = [None if each is None else each[sides.get(index, 0)] for index, each in enumerate(operands)]
+        arrays = [bounds[sides.get(index, 0)] if bounds else None for index, bounds in enumerate(operands)]
         results.append(_run(op, entry, arrays))
     if op.kind == "Equal" and uncertain:
-        a, b = (each for each in operands if each is not None)
-        require(
-            ((a.high < b.low) | (b.high < a.low) | ((a.low == b.high) & (b.low == a.high))).all(), "a tie"
-        )
+        a, b = filter(None, operands)
+        is_decided = (a.high < b.low) | (b.high < a.low) | ((a.low == b.high) & (b.low == a.high))
+        require(is_decided.all(), "a tie")
     first = results[0]
-    agree = all(np.array_equal(first, each, equal_nan=is_float(first.dtype)) for each in results[1:])
+    agree = all(np.array_equal(first, other, equal_nan=is_float(first.dtype)) for other in results[1:])
     if op.result.dtype not in FLOATS:
         require(agree, NEAR_STEP)
         return Interval(first, first)
@@ -112,12 +109,10 @@ def _widened(op: Op, low: Array, high: Array) -> Interval:
     return Interval(np.asarray(low - radius), np.asarray(high + radius))
 
 
-def exactly(op: Op, index: int) -> Interval | None:
-    """The operand's contents, or None if it is omitted."""
-    operand = op.operands[index]
-    if operand is ABSENT:
+def exactly(operand: Value) -> Interval | None:
+    """The contents of a constant operand, or None if it is omitted."""
+    if operand.tensor is None:
         return None
-    assert operand.tensor is not None
     require(operand.tensor.size <= MAX_ELEMENTS, "it is too large to bound")
     array = operand.tensor.array()
     return Interval(array, array)

@@ -52,9 +52,9 @@ def fold_clear_of_steps(op: Op, build: Rewriter) -> list[Value] | None:
     known: dict[Value, Interval] = {}
     try:
         with np.errstate(all="ignore"):
-            for each, entry in cone.items():
-                operands = [known.get(value) or exactly(each, at) for at, value in enumerate(each.operands)]
-                known[each.result] = bounded(each, entry, operands)
+            for member, entry in cone.items():
+                operands = [known.get(operand) or exactly(operand) for operand in member.operands]
+                known[member.result] = bounded(member, entry, operands)
             low, high = result = known[op.result]
             # Between its steps, a remainder is as smooth as other arithmetic.
             require(result.is_exact or (op.kind == "Mod" and not build.is_before_step(op)), NEAR_STEP)

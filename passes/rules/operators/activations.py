@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
@@ -41,10 +42,10 @@ def _best(products: Iterable[Product], known: dict[Value, int], ideal: float) ->
 
     It has at most one other factor, since several could overflow when they are multiplied in another order.
     """
-    fitting = [each for each in products if (others := each.besides(known)) is not None and len(others) < 2]
+    fitting = [whole for whole in products if (rest := whole.besides(known)) is not None and len(rest) < 2]
     dtype = next(iter(known)).dtype
-    ideals = (each for each in fitting if is_about(each.coefficient, ideal, dtype))
-    return next(ideals, None) or next((each for each in fitting if is_safe_factor(each.coefficient)), None)
+    ideals = (whole for whole in fitting if is_about(whole.coefficient, ideal, dtype))
+    return next(ideals, None) or next((whole for whole in fitting if is_safe_factor(whole.coefficient)), None)
 
 
 def _finish(build: Rewriter, whole: Product, known: dict[Value, int], ideal: float, fused: Value) -> bool:
@@ -58,6 +59,16 @@ def _finish(build: Rewriter, whole: Product, known: dict[Value, int], ideal: flo
     return replace_result(build, whole.value, fused)
 
 
+def _fuse_gate(build: Rewriter, kind: str, x: Value, gate: Op, ideal: float = 1, **attributes: Any) -> bool:
+    """Replace ideal * x * gate by an op of this kind."""
+    known = {x: 1, gate.result: 1}
+    whole = _best(products_around(gate.result, x), known, ideal)
+    if whole is None:
+        return False
+    build_before(build, whole.value)
+    return _finish(build, whole, known, ideal, build.op(kind, x, **attributes))
+
+
 @rule("Erf", since=9)
 def gelu_gate_of_erfc(op: Op, build: Rewriter) -> bool:
     """1 - Erf(-x / sqrt(2)) -> Erf(x / sqrt(2)) + 1, which is the form that `gelu` and runtimes recognize."""
@@ -67,7 +78,7 @@ def gelu_gate_of_erfc(op: Op, build: Rewriter) -> bool:
     argument = polynomial(op.operands[0])
     if not argument.is_about(0, -math.sqrt(0.5)):
         return False
-    root, one = (build.constant(each, op.result.dtype) for each in (math.sqrt(2), 1))
+    root, one = (build.constant(constant, op.result.dtype) for constant in (math.sqrt(2), 1))
     erf = build.op("Erf", build.op("Div", argument.x, root))
     return replace_result(build, gate.result, build.op("Add", erf, one))
 
@@ -82,13 +93,8 @@ def gelu(op: Op, build: Rewriter) -> bool:
     ideal = (0, math.sqrt(0.5)) if op.kind == "Erf" else (0, GELU_SLOPE, 0, GELU_SLOPE * GELU_CUBIC)
     if not argument.is_about(*ideal) or scalar(shift, 1 - shift.operands.index(op.result)) != 1:
         return False
-    known = {argument.x: 1, shift.result: 1}
-    whole = _best(products_around(shift.result, argument.x), known, 0.5)
-    if whole is None:
-        return False
-    build_before(build, whole.value)
-    fused = build.op("Gelu", argument.x, approximate="tanh" if op.kind == "Tanh" else None)
-    return _finish(build, whole, known, 0.5, fused)
+    approximate = "tanh" if op.kind == "Tanh" else None
+    return _fuse_gate(build, "Gelu", argument.x, shift, 0.5, approximate=approximate)
 
 
 @rule("Clip", since=7)
@@ -108,7 +114,7 @@ def hard_sigmoid(op: Op, build: Rewriter) -> bool:
     whole = _best(products, known, 1 / top)
     if whole is None or not is_about(whole.coefficient, 1 / top, dtype):
         # If the 1/6 of a hard swish was merged into another constant, fusing still removes the Add.
-        scaled = (each for each in products if each.coefficient != 1 and line.x in each.powers)
+        scaled = (found for found in products if found.coefficient != 1 and line.x in found.powers)
         whole = _best(scaled, known, 1 / top) if line.is_about(top / 2, top / 6) else None
     if whole is None or not line.ops + whole.ops:
         return False
@@ -116,22 +122,11 @@ def hard_sigmoid(op: Op, build: Rewriter) -> bool:
     return _finish(build, whole, known, 1 / top, build.op("HardSigmoid", line.x, alpha=alpha, beta=beta))
 
 
-def _fuse_gate(op: Op, x: Value, build: Rewriter, kind: str, alpha: float | None = None) -> bool:
-    known = {x: 1, op.result: 1}
-    whole = _best(products_around(op.result, x), known, 1)
-    if whole is None:
-        return False
-    build_before(build, whole.value)
-    return _finish(build, whole, known, 1, build.op(kind, x, alpha=alpha))
-
-
 @rule("HardSigmoid", since=14)
 def hard_swish(op: Op, build: Rewriter) -> bool:
     """x * HardSigmoid(x) -> HardSwish(x), if alpha is 1/6 and beta is 1/2."""
     x, (alpha, beta) = op.operands[0], HardSigmoid(op).line
-    if beta != 0.5 or not is_about(alpha, 1 / 6, x.dtype):
-        return False
-    return _fuse_gate(op, x, build, "HardSwish")
+    return beta == 0.5 and is_about(alpha, 1 / 6, x.dtype) and _fuse_gate(build, "HardSwish", x, op)
 
 
 @introduces("Mish", always=True)
@@ -141,7 +136,7 @@ def mish(op: Op, build: Rewriter) -> bool:
     softplus = op.operands[0].private_producer("Softplus")
     if softplus is None or op.result.dtype not in _TYPES:
         return False
-    return _fuse_gate(op, softplus.operands[0], build, "Mish")
+    return _fuse_gate(build, "Mish", softplus.operands[0], op)
 
 
 @off_by_default("onnxruntime fuses the Sigmoid and Mul into a faster kernel of its own, and MNN lacks Swish")
@@ -154,4 +149,4 @@ def swish(op: Op, build: Rewriter) -> bool:
     offset, alpha, *higher = line.coefficients
     if offset or higher or not is_safe_factor(alpha):
         return False
-    return _fuse_gate(op, line.x, build, "Swish", alpha)
+    return _fuse_gate(build, "Swish", line.x, op, alpha=alpha)

@@ -50,15 +50,26 @@ def scalar(op: Op, index: int) -> float | None:
     return found if broadcasts_into(value.shape, op.operands[1 - index].shape) else None
 
 
+def with_scalar(op: Op | None) -> Iterator[tuple[Value, float]]:
+    """Each operand of a binary op, if the other is a `scalar`, together with that number."""
+    if op is not None and len(op.operands) == 2:
+        for index in (1, 0):
+            if (found := scalar(op, index)) is not None:
+                yield op.operands[1 - index], found
+
+
+def beside(op: Op | None, wanted: float) -> Value | None:
+    """The operand of a binary op whose other operand is this number."""
+    return next((operand for operand, found in with_scalar(op) if found == wanted), None)
+
+
 def scaled(op: Op | None) -> tuple[Value, float] | None:
     """The x and c of an op that computes x * c."""
     if op is None or op.kind not in ("Mul", "Div"):
         return None
-    if factor := scalar(op, 1):
-        return op.operands[0], factor if op.kind == "Mul" else 1 / factor
-    if op.kind == "Mul" and (factor := scalar(op, 0)):
-        return op.operands[1], factor
-    return None
+    if op.kind == "Mul":
+        return next(((x, factor) for x, factor in with_scalar(op) if factor), None)
+    return (op.operands[0], 1 / divisor) if (divisor := scalar(op, 1)) else None
 
 
 def replace_result(build: Rewriter, old: Value, new: Value) -> bool:

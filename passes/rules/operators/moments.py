@@ -7,9 +7,20 @@ from typing import NamedTuple
 from ....ir.dims.expressions import product as size_of
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.reductions import Reduce
 from ....ir.types.value_types import static, with_rank
-from .formulas import Product, is_about, product, products_around, scalar, scaled, squared
+from .formulas import (
+    Product,
+    beside,
+    is_about,
+    product,
+    products_around,
+    scalar,
+    scaled,
+    squared,
+    with_scalar,
+)
 
 
 class Normalized(NamedTuple):
@@ -35,76 +46,62 @@ def _mean(value: Value) -> tuple[Value, tuple[int, ...]] | None:
         return None
     x = op.operands[0]
     if quotient is not None:
-        count = size_of((x.shape or ())[axis] for axis in axes)
+        count = size_of(known_shape(x)[axis] for axis in axes)
         if not isinstance(count, int) or not count or not is_about(quotient[1], 1 / count, x.dtype):
             return None
     return x, axes
 
 
-def _without_epsilon(value: Value) -> tuple[Value, float] | None:
-    op = value.private_producer("Add")
-    if op is None:
-        return None
-    for index in (1, 0):
-        if (epsilon := scalar(op, index)) and epsilon > 0:
-            return op.operands[1 - index], epsilon
-    return None
-
-
 def _unclamped(value: Value) -> Value:
     """The v of Max(v, 0) or Relu(v), and otherwise the value itself."""
     op = value.private_producer("Max", "Relu")
-    if op is None or len(op.operands) > 2:
-        return value
-    if len(op.operands) == 1:
-        return op.operands[0]
-    return next((op.operands[1 - index] for index in (1, 0) if scalar(op, index) == 0), value)
+    return op.operands[0] if op is not None and len(op.operands) == 1 else beside(op, 0) or value
 
 
-def _variance(value: Value) -> tuple[Value, tuple[int, ...], bool] | None:
-    """The y and axes of mean(y * y), and whether the square of mean(y) is subtracted from it."""
-    value = _unclamped(value)
-    difference = value.private_producer("Sub")
-    squares = value if difference is None else difference.operands[0]
-    moment = _mean(squares) if squares.sole_user else None
-    y = squared(moment[0]) if moment else None
-    if moment is None or y is None:
+class _Variance(NamedTuple):
+    """`value` is `squares`, which is mean(y * y), less the square of `mean` if there is one."""
+
+    value: Value
+    squares: Value
+    y: Value
+    axes: tuple[int, ...]
+    mean: Value | None
+    epsilon: float
+
+
+def _variance(root: Op) -> _Variance | None:
+    """The variance to which an epsilon is added under this root."""
+    terms = with_scalar(root.operands[0].private_producer("Add"))
+    if (padded := next(((term, epsilon) for term, epsilon in terms if epsilon > 0), None)) is None:
         return None
-    if difference is not None:
-        mean = squared(difference.operands[1])
-        if mean is None or _mean(mean) != (y, moment[1]):
-            return None
-    return y, moment[1], difference is not None
+    squares, mean = _unclamped(padded[0]), None
+    if difference := squares.private_producer("Sub"):
+        squares, mean = difference.operands[0], squared(difference.operands[1])
+    moment = _mean(squares) if squares.sole_user else None
+    if moment is None or (y := squared(moment[0])) is None:
+        return None
+    if difference is not None and (mean is None or _mean(mean) != (y, moment[1])):
+        return None
+    return _Variance(padded[0], squares, y, moment[1], mean, padded[1])
 
 
 def corrected_variance(root: Op) -> tuple[Value, Value] | None:
     """Under this root, a variance that is corrected by the mean of deviations, and the plain one in it."""
-    padded = _without_epsilon(root.operands[0])
-    found = _variance(padded[0]) if padded else None
-    if padded is None or found is None or not found[2] or _centering(found[0], found[1]) is None:
-        return None
-    difference = _unclamped(padded[0]).producer
-    assert difference is not None
-    return padded[0], difference.operands[0]
+    found = _variance(root)
+    return (found.value, found.squares) if found and found.mean and _centering(found.y, found.axes) else None
 
 
 def normalizations(root: Op, *, centered: bool) -> list[Normalized]:
     """The normalizations that use this Sqrt or Pow, each with more of the scale and shift that follow."""
     exponent = 0.5 if root.kind == "Sqrt" else scalar(root, 1)
-    padded = _without_epsilon(root.operands[0]) if exponent in (0.5, -0.5) else None
-    variance = _variance(padded[0]) if padded else None
-    if padded is None or variance is None:
+    if exponent not in (0.5, -0.5) or (variance := _variance(root)) is None:
         return []
-    (x, axes, is_corrected), power = variance, -1 if exponent == 0.5 else 1
-    mean = None
+    x, mean, axes, power = variance.y, variance.mean, variance.axes, -1 if exponent == 0.5 else 1
     if centering := _centering(x, axes):
         x, mean = centering.operands
-    elif is_corrected:
-        difference = _unclamped(padded[0]).producer
-        mean = squared(difference.operands[1]) if difference else None
     if centered != (mean is not None):
         return []
-    bare = Normalized(root.result, x, axes, padded[1])
+    bare = Normalized(root.result, x, axes, variance.epsilon)
     # The numerator may compute its own mean, in a different form from the one in the variance.
     numerators = [x]
     if mean is not None:
@@ -120,7 +117,7 @@ def normalizations(root: Op, *, centered: bool) -> list[Normalized]:
     if not found and mean is not None:
         rate = _times(bare, products[-1], {root.result: power})
         return _distributed(rate, mean) if rate else []
-    return [step for each in found for step in with_shift(each)]
+    return [step for norm in found for step in with_shift(norm)]
 
 
 def _centering(value: Value, axes: tuple[int, ...]) -> Op | None:
@@ -166,10 +163,10 @@ def _distributed(rate: Normalized, mean: Value) -> list[Normalized]:
         return []
     terms = _terms(total, (x, mean, factor))
     expected = [(1, {x: 1, factor: 1}), (-1, {mean: 1, factor: 1})]
-    others = [term for term in terms if (term.coefficient, term.powers) not in expected]
     present = [(term.coefficient, term.powers) for term in terms]
     if not all(term in present for term in expected):
         return []
+    others = [term for term in terms if (term.coefficient, term.powers) not in expected]
     norm = rate._replace(value=total.result)
     if not others:
         return with_shift(norm)
@@ -182,9 +179,7 @@ def spans(parameter: Value | None, x: Value, axes: tuple[int, ...]) -> bool:
     """Whether a scale or shift is absent, or has one element for each position along just these axes."""
     if parameter is None:
         return True
-    assert x.shape is not None
-    shape = static(parameter.shape)
-    if shape is None:
+    if x.shape is None or (shape := static(parameter.shape)) is None:
         return False
     padded = with_rank(shape, len(x.shape))
     return padded == tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))

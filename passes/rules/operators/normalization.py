@@ -8,8 +8,8 @@ import numpy as np
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import either_order
 from ....ir.ops.base.constants import number
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import op_axis
 from ....ir.ops.base.positive import is_positive
 from ....ir.ops.clip import Clip
@@ -23,7 +23,7 @@ from ...rewrite.patterns import P, rewrites
 from ...rewrite.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .formulas import build_before, replace_result, scalar
+from .formulas import beside, build_before, replace_result, with_scalar
 from .moments import Normalized, corrected_variance, normalizations, spans, with_shift
 
 # These operators hold their statistics and epsilon in float32, so doubles would lose precision.
@@ -53,22 +53,17 @@ def _in_half_precision(norm: Normalized) -> list[Normalized]:
 
 def _sizes(norm: Normalized, axes: tuple[int, ...]) -> tuple[int, ...] | None:
     """The shape of a scale along these axes, if it is static and not empty and the parameters have it."""
-    shape = norm.x.shape or ()
-    sizes = static(tuple(shape[axis] for axis in axes))
-    return (
-        sizes
-        if sizes and all(sizes) and all(spans(p, norm.x, axes) for p in (norm.scale, norm.shift))
-        else None
-    )
+    sizes = static(tuple(known_shape(norm.x)[axis] for axis in axes))
+    if not sizes or not all(sizes):
+        return None
+    return sizes if spans(norm.scale, norm.x, axes) and spans(norm.shift, norm.x, axes) else None
 
 
-def _fuse(
-    op: Op, build: Rewriter, kind: str, norm: Normalized, sizes: tuple[int, ...], axis: int | None = None
-) -> bool:
+def _fuse(build: Rewriter, kind: str, norm: Normalized, sizes: tuple[int, ...]) -> bool:
     """Replace a normalization by `kind`, with ones and zeros for the parameters that it lacks."""
-    dtype = norm.x.dtype
+    dtype, is_by_channel = norm.x.dtype, kind == "InstanceNormalization"
     parameters = [(norm.scale, 1)]
-    if norm.shift is not None or kind == "InstanceNormalization":
+    if norm.shift is not None or is_by_channel:
         parameters.append((norm.shift, 0))
     missing = sum(given is None for given, _ in parameters)
     if not build.affords(missing * math.prod(sizes) * dtype.bits // 8, []):
@@ -79,9 +74,9 @@ def _fuse(
     for given, neutral in parameters:
         value = given or build.constant(np.full(sizes, neutral), dtype)
         operands.append(value if value.shape == sizes else build.op("Reshape", value, shape=sizes))
-    return replace_result(
-        build, norm.value, build.op(kind, norm.x, *operands, axis=axis, epsilon=norm.epsilon)
-    )
+    axis = None if is_by_channel else -len(sizes)
+    fused = build.op(kind, norm.x, *operands, axis=axis, epsilon=norm.epsilon)
+    return replace_result(build, norm.value, fused)
 
 
 def _is_trailing(norm: Normalized) -> bool:
@@ -95,7 +90,7 @@ def _per_channel(norm: Normalized) -> tuple[int, ...] | None:
 
 def _is_safe_instance(norm: Normalized, build: Rewriter) -> bool:
     """Whether x is an input, or the normalized axes are provably not empty, as after a convolution."""
-    if is_model_input(norm.x) or all(is_positive((norm.x.shape or ())[axis]) for axis in norm.axes):
+    if is_model_input(norm.x) or all(is_positive(known_shape(norm.x)[axis]) for axis in norm.axes):
         return True
     build.refuse("onnxruntime's InstanceNormalization crashes on a computed image that has no pixels")
     return False
@@ -114,7 +109,7 @@ def layer_normalization(op: Op, build: Rewriter) -> bool:
     """
     for norm in _candidates(op):
         if sizes := _per_position(norm):
-            return _fuse(op, build, "LayerNormalization", norm, sizes, -len(sizes))
+            return _fuse(build, "LayerNormalization", norm, sizes)
         if _per_channel(norm):
             break
     return False
@@ -127,11 +122,12 @@ def instance_normalization(op: Op, build: Rewriter) -> bool:
     The normalization must cover all axes but the first two. Below opset 17 a layer normalization is left
     decomposed, because onnxruntime recognizes it and runs it faster than this form.
     """
-    if not static((op.result.shape or ())[1:]):  # the statistics have a known number of channels
+    # The statistics must have a known number of channels.
+    if op.result.shape is None or not static(op.result.shape[1:]):
         return False
     for norm in _candidates(op):
         if sizes := _per_channel(norm):
-            return _is_safe_instance(norm, build) and _fuse(op, build, "InstanceNormalization", norm, sizes)
+            return _is_safe_instance(norm, build) and _fuse(build, "InstanceNormalization", norm, sizes)
         if norm.scale is not None and _per_position(norm):
             break
     return False
@@ -139,7 +135,7 @@ def instance_normalization(op: Op, build: Rewriter) -> bool:
 
 def _grouped_image(norm: Normalized) -> tuple[Value, Op] | None:
     """The channels-last tensor whose groups of channels are normalized, and the op that joins them again."""
-    split, join, shape = norm.x.made_by(*RESHAPES), norm.value.private_user(*RESHAPES), norm.x.shape or ()
+    split, join, shape = norm.x.made_by(*RESHAPES), norm.value.private_user(*RESHAPES), known_shape(norm.x)
     if split is None or join is None or len(shape) < 4:
         return None
     if norm.axes != (*range(1, len(shape) - 2), len(shape) - 1):
@@ -163,8 +159,8 @@ def channels_last_group_normalization(op: Op, build: Rewriter) -> bool:
             break
     else:
         return False
-    (image, join), (*_, groups, size) = found, norm.x.shape or ()
-    rank, dtype = image.rank or 0, image.dtype
+    (image, join), (*_, groups, size) = found, known_shape(norm.x)
+    rank, dtype = len(known_shape(image)), image.dtype
     assert isinstance(groups, int)
     if not _is_safe_instance(norm, build) or not build.affords(2 * groups * dtype.bits // 8, []):
         return False
@@ -174,7 +170,7 @@ def channels_last_group_normalization(op: Op, build: Rewriter) -> bool:
     shape, rest = build.op("Shape", x), [1] * (rank - 3)
     target = build.op("Mul", shape, build.constant([1, 1, size, *rest], DType.INT64))
     target = build.op("Div", target, build.constant([1, size, 1, *rest], DType.INT64))
-    neutral = [build.constant(np.full(groups, each), dtype) for each in (1, 0)]
+    neutral = [build.constant(np.full(groups, fill), dtype) for fill in (1, 0)]
     y = build.op("InstanceNormalization", build.op("Reshape", x, target), *neutral, epsilon=norm.epsilon)
     y = build.op("Reshape", y, shape)
     for kind, parameter in (("Mul", norm.scale), ("Add", norm.shift)):
@@ -196,7 +192,7 @@ def rms_normalization(op: Op, build: Rewriter) -> bool:
     """x / Sqrt(mean(x * x) + e) * s -> RMSNormalization(x, s), over trailing axes with static dimensions."""
     for norm in _candidates(op, centered=False):
         if norm.shift is None and (sizes := _per_position(norm)):
-            return _fuse(op, build, "RMSNormalization", norm, sizes, -len(sizes))
+            return _fuse(build, "RMSNormalization", norm, sizes)
     return False
 
 
@@ -217,22 +213,15 @@ def vector_norm(op: Op, build: Rewriter, x: Value, total: Op) -> Value | None:
 
 def _zero_test(condition: Value) -> Value | None:
     """The n of Equal(n, 0)."""
-    test = condition.made_by("Equal")
-    if test is None:
-        return None
-    return next((test.operands[1 - index] for index in (1, 0) if scalar(test, index) == 0), None)
+    return beside(condition.made_by("Equal"), 0)
 
 
 def _clamped(value: Value) -> tuple[Value, float] | None:
     """The n and c of Max(n, c) or Clip(n, c)."""
-    if op := value.made_by("Max"):
-        for n, floor in either_order(op):
-            if (least := scalar(op, op.operands.index(floor))) is not None:
-                return n, least
     op = value.made_by("Clip")
-    if op is None or op.has("max") or not op.has("min") or (least := Clip(op).bounds[0]) is None:
-        return None
-    return op.operands[0], least
+    if op is not None and op.has("min") and not op.has("max") and (least := Clip(op).low) is not None:
+        return op.operands[0], least
+    return next(with_scalar(value.made_by("Max")), None)
 
 
 def _least_norm(x: Value, axis: int) -> tuple[float, bool]:

@@ -7,6 +7,7 @@ import numpy as np
 from .....ir.graph.op import Op
 from .....ir.graph.value import Value
 from .....ir.ops.kinds import AVERAGING, BIASED, LAYERS, MAGNIFYING
+from .....ir.ops.linear import as_layer
 from .....ir.ops.normalization import BatchNormalization
 from .....ir.tensors.tensor import SMALL
 from .....ir.types.dtypes import Array
@@ -110,7 +111,7 @@ def _offset(op: Op) -> Array:
         return np.asarray(0.0)
     terms = op.operands if op.kind in _SUMS else op.operands[2:]
     found = (array for term in terms if (array := coefficients(term)) is not None)
-    return np.asarray(next(found, 0.0) * op.attr("beta", 1.0))
+    return np.asarray(next(found, 0.0) * (as_layer(op).beta if op.kind == "Gemm" else 1.0))
 
 
 def can_defer(shift: Array, result: Value) -> bool:

@@ -13,6 +13,7 @@ from .....ir.graph.op import Op
 from .....ir.graph.value import ABSENT, Value, store
 from .....ir.ops.base.construction import rebuild
 from .....ir.ops.kinds import LAYERS
+from .....ir.ops.linear import as_layer
 from .....ir.tensors import pieces
 from .....ir.tensors.tensor import SMALL, Tensor
 from .....ir.types.dtypes import Array
@@ -42,6 +43,12 @@ class Edit:
     # The scale that moves from the op's result into it, laid out as the op's bias is.
     gain: Array | float = 1.0
 
+    @property
+    def maps(self) -> dict[int, Affine]:
+        """The maps that change an operand, by its position."""
+        changes = self.operands.items()
+        return {at: change for at, change in changes if isinstance(change, Affine) and not change.is_identity}
+
 
 def can_map(op: Op, index: int, affine: Affine) -> bool:
     """Whether a constant operand can absorb the map without overflowing or growing larger than both."""
@@ -62,28 +69,25 @@ def _keeps_precision(edit: Edit, root: Op) -> bool:
     last = op if op.order > root.order else root
     if edit.early_shift is not None and not can_defer(edit.early_shift, last.result):
         return False
-    changes = {index: change for index, change in edit.operands.items() if isinstance(change, Affine)}
-    for index, change in changes.items():
+    for index, change in edit.maps.items():
         if change.shifts and not can_shift(op, index, change, root):
             return False
         if change.scales and not can_scale(op, index, change.scale, last):
             return False
-    factors = [change.scale for change in changes.values()]
-    if "alpha" in edit.attributes and op.kind != "HardSigmoid":
-        factors.append(edit.attributes["alpha"] / (op.attr("alpha", 1.0) or 1))
+    factors = [change.scale for change in edit.maps.values()]
+    if "alpha" in edit.attributes and edit.kind == "Gemm":
+        factors.append(edit.attributes["alpha"] / (as_layer(op).alpha or 1))
     if all(map(is_power_of_two, factors)):
         return True
     if not can_distribute(op, last) or not can_round(op, last, edit.gain):
         return False
     sums = (user for user in last.result.users if user.kind in ("Add", "Sub"))
-    return all(can_round(each, last) for each in (root, *sums))
+    return all(can_round(adder, last) for adder in (root, *sums))
 
 
 def _spreads_weights(edit: Edit, root: Op) -> bool:
-    factors = (
-        change for index, change in edit.operands.items() if index < 2 and edit.op.operand(index).tensor
-    )
-    return any(isinstance(change, Affine) and spreads(edit.op, change.scale, root) for change in factors)
+    factors = (change for index, change in edit.maps.items() if index < 2 and edit.op.operand(index).tensor)
+    return any(spreads(edit.op, change.scale, root) for change in factors)
 
 
 def mapped(tensor: Tensor, affine: Affine) -> Tensor:
@@ -162,9 +166,8 @@ def carry_out(build: Rewriter, root: Op, edits: Sequence[Edit], moved: dict[Valu
             operands += [ABSENT] * (index + 1 - len(operands))
             operands[index] = build.constant(tensor)
         build.at(op)
-        for old, result in zip(
-            op.results, rebuild(build, op, operands, edit.kind, **edit.attributes), strict=True
-        ):
+        results = rebuild(build, op, operands, edit.kind, **edit.attributes)
+        for old, result in zip(op.results, results, strict=True):
             if old in edit.changed:
                 store(result, "type", old.type)
                 moved[old] = result

@@ -66,11 +66,9 @@ def before_convolution(op: Op, affine: Affine) -> Edit | None:
     layer = as_layer(op)
     weight = layer.constant_weight
     channels = affine.along(1, len(weight.shape)) if weight else None
-    if (
-        weight is None
-        or channels is None
-        or (affine.shifts and (op.kind != "Conv" or Conv(op).window.padded_axes))
-    ):
+    if weight is None or channels is None:
+        return None
+    if affine.shifts and (op.kind != "Conv" or Conv(op).window.padded_axes):
         return None
     scale, shift = (_on_kernel(layer, weight, a, layer.input_axis) for a in (channels.scale, channels.shift))
     if scale is None or shift is None:

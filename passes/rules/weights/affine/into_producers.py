@@ -12,7 +12,6 @@ from .....ir.graph.op import Op
 from .....ir.graph.value import Value
 from .....ir.ops.base.axes import broadcasts_into, stated_axis
 from .....ir.ops.concat import Concat, Split
-from .....ir.ops.matmul import MatrixProduct
 from .....ir.types.dtypes import Array
 from ....rewrite.rewriter import Rewriter
 from . import into_layers
@@ -69,7 +68,7 @@ def _product(op: Op, affine: Affine) -> Iterator[Edit]:
 def _matmul(op: Op, affine: Affine) -> Iterator[Edit]:
     a, b = op.operands
     if affine.shifts:
-        if MatrixProduct(op).can_be_gemm and (edit := into_layers.after_gemm(op, affine)):
+        if edit := into_layers.after_gemm(op, affine):
             yield edit
         return
     # A vector operand drops an axis from the result.
@@ -95,11 +94,11 @@ def _concat(op: Op, affine: Affine) -> Iterator[Edit]:
 
 def _split(op: Op, affines: Sequence[Affine]) -> Iterator[Edit]:
     whole = op.operands[0]
-    if not affines[0].shape and all(affines[0].equals(each) for each in affines):
+    if not affines[0].shape and all(map(affines[0].equals, affines)):
         yield Edit(op, {0: affines[0]})
     elif (found := Split(op).sections) is not None:
         (axis, sizes), rank = found, whole.rank or 0
-        vectors = [vector for each in affines if (vector := each.along(axis, rank))]
+        vectors = [vector for affine in affines if (vector := affine.along(axis, rank))]
 
         def joined(parts: Sequence[Array]) -> Array:
             return np.concatenate([np.broadcast_to(a, size) for a, size in zip(parts, sizes, strict=True)])
@@ -162,9 +161,7 @@ class _Search:
         )
 
     def passes_on(self, wanted: Wanted, edit: Edit) -> bool:
-        for index, change in edit.operands.items():
-            if not isinstance(change, Affine) or change.is_identity:
-                continue
+        for index, change in edit.maps.items():
             value = edit.op.operands[index]
             if not change.is_within_range:
                 return False
@@ -180,7 +177,7 @@ class _Search:
         self.steps -= 1
         if self.steps < 0 or any(wanted[result][1] != len(result.uses) for result in changed):
             return None
-        for edit in _ways(op, [wanted[each][0] if each in wanted else Affine() for each in op.results]):
+        for edit in _ways(op, [wanted[value][0] if value in wanted else Affine() for value in op.results]):
             rest = {value: entry for value, entry in wanted.items() if value not in changed}
             if self.passes_on(rest, edit) and (edits := self.solve(rest)) is not None:
                 return [*edits, attrs.evolve(edit, changed=changed)]

@@ -68,14 +68,12 @@ def _batch_norm(op: Op, affine: Affine) -> Edit | None:
         return None
     if any(operand.dtype != op.result.dtype for operand in op.operands):
         return None
-    mean = Affine(1 / channels.scale, -channels.shift / channels.scale)
+    edit = Edit(op, {1: channels.linear, 3: Affine(1 / channels.scale, -channels.shift / channels.scale)})
     if not channels.shifts:
-        return Edit(op, {1: channels.linear, 3: mean})
+        return edit
     # Runtimes multiply x and the mean apart, so the shift cancels at the size that it has in the result.
     own = as_affine(op)
-    if own is None:
-        return None
-    return Edit(op, {1: channels.linear, 3: mean}, early_shift=channels.shift * own[1].scale.ravel())
+    return None if own is None else attrs.evolve(edit, early_shift=channels.shift * own[1].scale.ravel())
 
 
 def _hard_sigmoid(op: Op, affine: Affine) -> Edit | None:
@@ -113,11 +111,7 @@ def _step(op: Op, index: int, affine: Affine) -> Passage | None:
 
 
 def _is_possible(edit: Edit) -> bool:
-    return all(
-        change.is_identity or (change.is_within_range and can_map(edit.op, index, change))
-        for index, change in edit.operands.items()
-        if isinstance(change, Affine)
-    )
+    return all(change.is_within_range and can_map(edit.op, at, change) for at, change in edit.maps.items())
 
 
 def _stays_in_range(op: Op, lacking: Affine) -> bool:

@@ -13,7 +13,7 @@ from .....ir.ops.base.axes import broadcasts_into
 from .....ir.ops.base.constants import uniform
 from .....ir.ops.normalization import BatchNormalization
 from .....ir.types.dtypes import WIDE_FLOATS, Array
-from .....ir.types.value_types import Shape, with_rank
+from .....ir.types.value_types import with_rank
 
 AFFINE_KINDS = ("Mul", "Div", "Add", "Sub", "Neg", "BatchNormalization")
 # Coefficients are read while matching, so a constant with more elements than this is not used as one.
@@ -74,11 +74,8 @@ class Affine:
 
     @property
     def is_within_range(self) -> bool:
-        return (
-            bool(self.scale.ndim or self.scale)
-            and is_within_range(self.scale)
-            and is_within_range(self.shift)
-        )
+        is_nonzero = bool(self.scale.ndim or self.scale)
+        return is_nonzero and is_within_range(self.scale) and is_within_range(self.shift)
 
     @property
     def linear(self) -> Affine:
@@ -124,18 +121,14 @@ def coefficients(value: Value) -> Array | None:
 
 
 def _batch_norm(op: Op) -> Affine | None:
-    shape: Shape = op.operands[0].shape or ()
-    gamma, beta, mean, variance = map(coefficients, op.operands[1:])
+    norm, rank, parameters = BatchNormalization(op), op.operands[0].rank, op.operands[1:]
+    gamma, beta, mean, variance = map(coefficients, parameters)
     if gamma is None or beta is None or mean is None or variance is None:
         return None
-    if (
-        len(shape) < 2
-        or not BatchNormalization(op).is_affine
-        or len({each.shape for each in op.operands[1:]}) > 1
-    ):
+    if rank is None or rank < 2 or not norm.is_affine or len({vector.shape for vector in parameters}) > 1:
         return None
-    scale = gamma / np.sqrt(variance + BatchNormalization(op).epsilon)
-    return Affine(scale, beta - mean * scale).followed_by(len(shape) - 2)
+    scale = gamma / np.sqrt(variance + norm.epsilon)
+    return Affine(scale, beta - mean * scale).followed_by(rank - 2)
 
 
 def _arithmetic(op: Op, index: int) -> Affine | None:
