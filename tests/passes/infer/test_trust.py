@@ -5,7 +5,7 @@ import pytest
 from harness import check, parse
 
 import onnxlathe
-from onnxlathe.ir.ops.base.facts import REGISTRY
+from onnxlathe.ir.ops.activations import Activation
 
 
 def behind_vendor_op(inputs, declared):
@@ -57,9 +57,9 @@ def test_a_malformed_op_stays_as_it_is(node):
 
 @pytest.mark.parametrize("bug", [TypeError, AttributeError])
 def test_a_bug_in_inference_is_not_taken_for_a_malformed_op(monkeypatch, bug):
-    def broken(op):
+    def broken(self):
         raise bug("ours")
 
-    monkeypatch.setitem(REGISTRY, "Relu", broken)
+    monkeypatch.setattr(Activation, "infer", broken)
     with pytest.raises(bug, match="ours"):
         onnxlathe.optimize(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"))

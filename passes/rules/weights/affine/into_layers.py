@@ -50,9 +50,7 @@ def _offset(weight: Tensor, shift: Array, axis: int) -> Array | None:
 
 def after_convolution(op: Op, affine: Affine) -> Edit | None:
     layer = as_layer(op)
-    weight = layer.constant_weight
-    channels = affine.along(1, len(weight.shape)) if weight else None
-    if weight is None or channels is None:
+    if (weight := layer.constant_weight) is None or (channels := affine.along(1, len(weight.shape))) is None:
         return None
     scale = _on_kernel(layer, weight, channels.scale, layer.output_axis)
     bias = bias_change(op, channels, (layer.channels(weight, layer.output_axis),))
@@ -64,9 +62,7 @@ def after_convolution(op: Op, affine: Affine) -> Edit | None:
 def before_convolution(op: Op, affine: Affine) -> Edit | None:
     """Padding is zero after the shift, not before it, and ConvTranspose pads between the elements."""
     layer = as_layer(op)
-    weight = layer.constant_weight
-    channels = affine.along(1, len(weight.shape)) if weight else None
-    if weight is None or channels is None:
+    if (weight := layer.constant_weight) is None or (channels := affine.along(1, len(weight.shape))) is None:
         return None
     if affine.shifts and (op.kind != "Conv" or Conv(op).window.padded_axes):
         return None
