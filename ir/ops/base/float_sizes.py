@@ -10,8 +10,8 @@ from ...graph.op import Op
 from ...graph.value import MAX_ELEMENTS, Value
 from ...types.dtypes import INTEGERS, DType
 from ...types.value_types import static
-
-RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")  # TRANSITION: use has_trait
+from .operator import has_trait
+from .traits import Trait
 
 # Whole numbers up to these are exact, and so are their halves, quarters and so on.
 _EXACT = {DType.FLOAT: 2**24, DType.DOUBLE: 2**53}
@@ -38,11 +38,11 @@ def _only_resizes(value: Value, depth: int = 4) -> bool:
     """Whether the value is used only for the sizes of a Resize."""
     if not depth or not 0 < len(value.uses) <= _MAX_USES:
         return False
-    return all(
-        (user.kind, index) == ("Resize", 3)
-        or (user.kind in ("Cast", "Concat", *RESHAPES) and _only_resizes(user.result, depth - 1))
-        for user, index in value.uses
-    )
+    for user, index in value.uses:
+        passes_on = user.kind in ("Cast", "Concat") or has_trait(user, Trait.RESHAPES)
+        if (user.kind, index) != ("Resize", 3) and not (passes_on and _only_resizes(user.result, depth - 1)):
+            return False
+    return True
 
 
 class _Reader:
@@ -78,7 +78,7 @@ class _Reader:
         x = op.operand(0)
         if op.kind == "Cast" and x.dtype in INTEGERS:
             return [_Ratio(item, 1) for item in x.elements() or ()]
-        if op.kind in ("Cast", "Identity", *RESHAPES):
+        if op.kind in ("Cast", "Identity") or has_trait(op, Trait.RESHAPES):
             return self.read(x, depth)
         if op.kind not in ("Ceil", "Concat", "Div", "Floor", "Mul"):
             return None

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....ir.analysis.rounding import STEPS, step_operands
+from ....ir.analysis.rounding import step_operands
 from ....ir.errors import Error
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.kernels import Kernel
 from ....ir.ops.base.refusal import Refusal, require
+from ....ir.ops.base.traits import Trait
+from ....ir.ops.kinds import having
 from ....ir.tensors.tensor import Tensor
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -39,7 +41,7 @@ def _constant_cone(step: Op, build: Rewriter) -> dict[Op, Kernel] | None:
     return entries if 1 < len(entries) == len(ops) else None
 
 
-@rule(*sorted(STEPS), exact=True)
+@rule(*having(Trait.STEPS), exact=True)
 def fold_clear_of_steps(op: Op, build: Rewriter) -> list[Value] | None:
     """Floor(Log(constants)) -> a constant, if no element is within rounding error of a step.
 

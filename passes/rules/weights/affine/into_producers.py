@@ -10,7 +10,7 @@ import numpy as np
 
 from .....ir.graph.op import Op
 from .....ir.graph.value import Value
-from .....ir.ops.base.axes import broadcasts_into, stated_axis
+from .....ir.ops.base.axes import broadcasts_into
 from .....ir.ops.concat import Concat, Split
 from .....ir.types.dtypes import Array
 from ....rewrite.rewriter import Rewriter
@@ -80,7 +80,7 @@ def _matmul(op: Op, affine: Affine) -> Iterator[Edit]:
 
 def _concat(op: Op, affine: Affine) -> Iterator[Edit]:
     rank = op.result.rank or 0
-    if not affine.shape or stated_axis(op) % rank not in affine.varying(rank):
+    if not affine.shape or Concat(op).axis % rank not in affine.varying(rank):
         yield Edit(op, dict.fromkeys(range(len(op.operands)), affine))
     elif (found := Concat(op).sections) is not None:
         axis, sizes = found

@@ -18,10 +18,10 @@ from onnxlathe.ir.tensors import pieces, recipe, windows
 from onnxlathe.ir.tensors import tensor as tensors
 from onnxlathe.ir.tensors.storage import FileSpan, SourceFile
 from onnxlathe.ir.types.dtypes import dtype_of
-from onnxlathe.passes.rules.fold import constants, evaluation, limits
+from onnxlathe.passes.rules.fold import evaluation, limits
 
 X, M, THIN, EMPTY = sample(5, 6, 7), sample(6, 7), sample(1, 9, 1, 4), sample(3, 0, 2)
-f32, TABLE = np.float32, constants.TABLE
+f32 = np.float32
 
 
 @pytest.fixture(params=[1, 7, 50])
@@ -117,9 +117,7 @@ def test_pieces_equal_the_whole(kind, operands, attributes, tiny_pieces, tmp_pat
     check_kernel(kind, operands, attributes, tmp_path)
 
 
-@pytest.mark.parametrize(
-    "kind", sorted((UNARY | BROADCASTING) & set(TABLE) - {"Cast", "Identity", "Where", "BitShift"})
-)
+@pytest.mark.parametrize("kind", sorted((UNARY | BROADCASTING) - {"Cast", "Identity", "Where", "BitShift"}))
 def test_elementwise_pieces_equal_the_whole(kind, monkeypatch, tmp_path):
     monkeypatch.setattr(recipe, "PIECE", 37)
     monkeypatch.setattr(tensors, "SMALL", 0)
