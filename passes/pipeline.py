@@ -1,13 +1,11 @@
-"""The passes in their order, and the choice among them."""
+"""The passes in their order."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import attrs
 
-from ..ir.errors import OptionError
-from .observer import Candidate
 from .options import Options
 from .rule import Off, Pass, Rule, Stage, rules_in
 from .rules import dead_code, inline, shape_values, siblings
@@ -48,9 +46,7 @@ from .rules.work import (
     vectorize,
 )
 
-INLINE, USER, SETTLE, LATE, LOWER = "inline", "user-rules", "settle", "late-rules", "lower"
-# The passes that tidy up after late rules. They undo no decomposition.
-TIDYING = ("dead-code", "fold")
+PREPARE, USER, SETTLE, LATE, LOWER = "prepare", "user-rules", "settle", "late-rules", "lower"
 
 
 def _saving(rules: Iterable[Rule]) -> tuple[Rule, ...]:
@@ -58,18 +54,29 @@ def _saving(rules: Iterable[Rule]) -> tuple[Rule, ...]:
 
 
 # The rules of a pass stay in force through the later ones, for the ops that those touch.
-PASSES = (
-    Pass(INLINE, "Inline local functions.", rules_in(inline), needs_facts=False),
+INLINE = Pass(
+    "inline",
+    "Inline local functions.",
+    rules_in(inline),
+    when=lambda module: bool(module.functions),
+    needs_facts=False,
+    inlines=True,
+)
+# These remove the calls, dead branches, sequences and no-ops that hide what a model computes.
+CLEARING = (
+    INLINE,
     Pass(
         "dead-code",
         "Remove dead code: everything that no output depends on.",
         rules_in(dead_code),
         needs_facts=False,
+        tidies=True,
     ),
     Pass(
         "fold",
         "Fold constants: evaluate ops whose results are known ahead of time.",
         rules_in(static_shapes, constants, steps, sparse),
+        tidies=True,
     ),
     Pass(
         "cleanup",
@@ -86,11 +93,16 @@ PASSES = (
         "Remove unnecessary data movement, and replace computed shapes with constants.",
         rules_in(no_ops, casts, reshapes, merged_batches, transposes, slices, indices, gathers, resizes),
     ),
+)
+_BEFORE_USER = (
+    *CLEARING,
     Pass(
         "shape-values",
         "Compute each remaining shape value once, with the fewest ops.",
         rules_in(shape_values),
     ),
+)
+_AFTER_USER = (
     # Before algebra, which would take these patterns apart.
     Pass(
         "operators",
@@ -129,6 +141,7 @@ PASSES = (
         ),
     ),
 )
+PASSES = (*_BEFORE_USER, *_AFTER_USER)
 FLOAT16 = Pass(
     "float16",
     "With --float16, convert weights and computation to float16 wherever that type can hold the values.",
@@ -137,14 +150,13 @@ FLOAT16 = Pass(
     needs_facts=False,
 )
 SETTLE_DOC = "Repeat shape inference from scratch, and run all selected rules until none fires."
-_BEFORE_USER = 1 + [each.name for each in PASSES].index("shape-values")
 
 
 def plain(name: str) -> str:
     return name.strip().lower().replace("_", "-")
 
 
-def _lowering() -> Pass:
+def lowering_pass() -> Pass:
     """Most runs rule out no op, and need not wait for the decompositions to be imported."""
     from .convert.decompose.table import LOWERING
 
@@ -161,74 +173,5 @@ def available(options: Options, *, lowering: bool = True) -> list[Pass]:
             passes.append(Pass(name, "Run the rules that the user gave.", rules, stage=stage))
         return passes
 
-    early = [*PASSES[:_BEFORE_USER], *given("normal", USER), *PASSES[_BEFORE_USER:]]
-    return [*early, *given("late", LATE), *([_lowering()] if lowering else []), FLOAT16]
-
-
-def candidates(options: Options, chosen: Iterable[Pass], opset: int) -> list[Candidate]:
-    """Every rule, with the reason why a run leaves it out."""
-    running = {rule.name for each in chosen for rule in each.rules}
-
-    def reason(each: Pass, rule: Rule) -> str | None:
-        if rule.name in running:
-            return f"it needs opset {rule.since}" if rule.since > opset else None
-        if options.exact and not rule.exact:
-            return "it is not exact, so exact mode skips it"
-        if rule.decomposes and plain(rule.name) not in _with_their_rules(options.skip, [each]):
-            return "no option rules out an op"
-        is_off = each.off is not None or (rule.off is not None and not rule.off.partly)
-        return "it is off by default" if is_off else "it was not chosen"
-
-    return [Candidate(r.name, r.kinds, reason(each, r)) for each in available(options) for r in each.rules]
-
-
-def select(options: Options, *, lowering: bool = False) -> list[Pass]:
-    """The passes to run, each with just the rules that may fire.
-
-    Whether `lower` is among them follows from the options that rule out ops, and not from `passes`.
-    """
-    has_names = bool(options.passes or options.skip or options.enable)
-    passes = available(options, lowering=has_names)
-    by_name = {
-        plain(rule.name): attrs.evolve(each, name=rule.name, rules=(rule,))
-        for each in passes
-        if has_names
-        for rule in each.rules
-    }
-    by_name |= {plain(each.name): each for each in passes}
-    for name in [*(options.passes or ()), *options.skip, *options.enable]:
-        if plain(name) not in by_name and plain(name) != SETTLE:
-            raise OptionError(
-                f"unknown pass or rule '{name}'; the passes are {', '.join(each.name for each in passes)}, "
-                f"{SETTLE}, and the rules are {', '.join(r.name for each in passes for r in each.rules)}"
-            )
-    skipped = _with_their_rules([*options.skip, INLINE] if options.keep_functions else options.skip, passes)
-    enabled = _with_their_rules(options.enable, passes) | set(map(plain, options.passes or ()))
-    if options.passes is not None:
-        passes = [by_name[plain(name)] for name in options.passes if plain(name) != SETTLE]
-        if FLOAT16 in passes and not options.float16:
-            raise OptionError("the pass float16 runs only with its option; give --float16")
-        if not lowering and any(rule.decomposes for each in passes for rule in each.rules):
-            raise OptionError("no op is to be lowered; give --avoid-ops, --target or a lower --target-opset")
-    passes = [each for each in passes if not any(rule.decomposes for rule in each.rules)]
-    passes += [_lowering()] if lowering else []
-    passes = [each for each in passes if each is not FLOAT16]  # its own option runs it
-
-    def allowed(item: Pass | Rule) -> bool:
-        return plain(item.name) not in skipped and (item.exact or not options.exact)
-
-    def chosen_rules(each: Pass) -> Iterator[Rule]:
-        runs = each.off is None or plain(each.name) in enabled
-        for rule in filter(allowed, each.rules):
-            if plain(rule.name) in enabled:
-                yield attrs.evolve(rule, enabled=True)
-            elif runs and (rule.off is None or rule.off.partly):
-                yield rule
-
-    chosen = (attrs.evolve(each, rules=tuple(chosen_rules(each))) for each in passes if allowed(each))
-    return [each for each in chosen if each.rules or each.off is None]
-
-
-def _with_their_rules(names: Iterable[str], passes: list[Pass]) -> set[str]:
-    found = set(map(plain, names))
-    return found | {plain(rule.name) for each in passes if plain(each.name) in found for rule in each.rules}
+    early = [*_BEFORE_USER, *given("normal", USER), *_AFTER_USER]
+    return [*early, *given("late", LATE), *([lowering_pass()] if lowering else []), FLOAT16]

@@ -126,6 +126,11 @@ class Pass:
     stage: Stage = attrs.field(default="normal", validator=_known_stage)
     needs_facts: bool = True
     off: Off | None = None
+    when: Callable[[Module], bool] = lambda module: True
+    # Whether its rules stay in force after late rules, since they undo no decomposition.
+    tidies: bool = False
+    # Whether it copies functions into the main graph, which needs no types and lets the graph grow.
+    inlines: bool = False
 
 
 def module_pass(

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from ..backend.files import check_destination
 from ..ir.graph.module import Module, files_read
+from ..passes.choice import check_names
 from ..passes.observer import Observer
 from ..passes.options import Options
-from ..passes.pipeline import plain, select
+from ..passes.pipeline import PREPARE, plain
 from ..passes.rules.operators.attention_assumptions import MARK
 from . import settings, values
 from .terminal import Highlighted
@@ -67,7 +68,7 @@ class Watchers:
         self.observers = [self._stats, *self._stories]
         if dumping:
             after = values.names(args.print_after)
-            select(Options.of(options | {"skip": [name for name in after if plain(name) != "prepare"]}))
+            check_names(Options.of(options), [name for name in after if plain(name) != PREPARE])
             stream = Highlighted(sys.stderr if args.json else sys.stdout)
             dumps = debug.Dumps(
                 stream if self.prints else args.dump_dir,

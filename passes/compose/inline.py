@@ -45,7 +45,7 @@ def inline(build: Builder, other: Module, inputs: Mapping[str, Any]) -> list[Val
     # A rule's change must be undoable, and a function cannot change the model around it.
     host = opsets.owner if isinstance(opsets.owner, Module) and not build._in_rule else None
     if host is None and guest.functions:
-        PassManager(guest, Options(passes=INLINE)).run()
+        PassManager(guest, Options(passes=INLINE.name)).run()
         if any(guest.callee(op) for op in guest.graph.walk()):
             raise OptionError("a rule or function cannot add local functions; inline into the graph instead")
         guest.functions.clear()

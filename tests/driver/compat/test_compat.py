@@ -7,14 +7,14 @@ import pytest
 
 from onnxlathe.backend import emission
 from onnxlathe.compat import results, simplify, skips, slim
+from onnxlathe.passes.choice import choose
 from onnxlathe.passes.options import Options
-from onnxlathe.passes.pipeline import select
 
 
 @pytest.mark.parametrize("table", [skips.ONNXSIM, skips.ONNXSLIM_STAGES, skips.ONNXSLIM_PATTERNS])
 def test_every_skipped_name_is_a_pass_or_rule(table):
     def rules(skip):
-        return {rule.name for each in select(Options(skip=skip)) for rule in each.rules}
+        return {rule.name for rule in choose(Options(skip=skip)).rules}
 
     assert rules(skips.skipped(table, table, "names")) < rules(())
 
