@@ -75,9 +75,8 @@ class Encoder:
         inputs = region.params
         if self._module.ir_version < 4:
             present = {*inputs, *stored}
-            inputs = list(
-                dict.fromkeys([*(value for value in region.listed if value in present), *inputs, *stored])
-            )
+            listed = [value for value in region.listed if value in present]
+            inputs = list(dict.fromkeys([*listed, *inputs, *stored]))
         for value in inputs:
             declared = value.declared or Declaration(value.type)
             message.add(bytes_field(fields.Graph.INPUT, self._types.value_info(names.of[value], declared)))

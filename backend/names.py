@@ -31,12 +31,8 @@ class Names:
         self._values = {region: region.values() for region in regions}
         # These need no name, and must not take that of the output that they become.
         self._only_returned = {value for value in root.initializers if self._is_only_returned(value)}
-        self._hints = {
-            value.name
-            for values in self._values.values()
-            for value in values
-            if value not in self._only_returned
-        }
+        defined = {value for values in self._values.values() for value in values}
+        self._hints = {value.name for value in defined - self._only_returned}
         self._taken = self._hints | {port.name for region in regions for port in region.ports}
         self._reserved = module.reserved
         self._suffixes: dict[str, int] = {}
@@ -47,11 +43,8 @@ class Names:
         self._region(root)
         copied = Counter(value for copies in self.copies.values() for value, _ in copies)
         # Constants whose every use is a node of their own, so that no initializer is left to write.
-        self.inlined = {
-            value
-            for value, n in copied.items()
-            if n == len(value.uses) and self.is_copied(value) and not value.kept
-        }
+        only_copied = (value for value, count in copied.items() if count == len(value.uses))
+        self.inlined = {value for value in only_copied if self.is_copied(value) and not value.kept}
 
     def _is_only_returned(self, value: Value) -> bool:
         returned = all(user.is_terminator and user.region is not self._root for user, _ in value.uses)

@@ -53,9 +53,8 @@ def comparison(titles: tuple[str, str], first: dict[str, Any], second: dict[str,
 
 def _formulas(titles: tuple[str, str], work: tuple[Any, Any]) -> str:
     """Symbolic counts are too wide for the table."""
-    known = {
-        f" {title.lower()}": count for title, count in zip(titles, work, strict=True) if is_readable(count)
-    }
+    sides = zip(titles, work, strict=True)
+    known = {f" {title.lower()}": count for title, count in sides if is_readable(count)}
     if known and work[0] == work[1]:
         known = {", unchanged": work[0]}
     rows = [(f"Multiply-adds{when}:", figure_text(count)) for when, count in known.items()]

@@ -55,9 +55,7 @@ def check_name(region: Region, name: object, value: Value | None) -> None:
         raise OptionError(f"an input or output needs a name, not {name!r}")
     if region.parent is None and region.owner is not None:
         inputs = (param for param in region.params if param.name == name)
-        outputs = (
-            output for port, output in zip(region.ports, region.outputs, strict=True) if port.name == name
-        )
+        outputs = (region.outputs[index] for index, port in enumerate(region.ports) if port.name == name)
         if any(holder is not value for holder in (*inputs, *outputs)):
             raise OptionError(f"another input or output is named '{name}'; rename that one first")
 

@@ -27,11 +27,8 @@ def clone(build: Builder, op: Op, operands: Sequence[Any] | Mapping[Value, Value
     check_values([*values, *values.values()])
     inputs = [values.get(operand, operand) for operand in op.operands]
     if operands is not None:
-        given = (
-            inputs
-            if isinstance(operands, Mapping)
-            else [ABSENT if operand is None else operand for operand in operands]
-        )
+        listed = inputs if isinstance(operands, Mapping) else operands
+        given = [ABSENT if operand is None else operand for operand in listed]
         results = [Value() for _ in op.results]
         inputs = build._operands(Draft(op.kind, op.op_type, version, given, results, op.attributes), None)
     copy = Cloner(dict(values), prefix=None).op(op, build._anchor)

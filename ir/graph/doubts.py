@@ -232,10 +232,8 @@ class Draft(NamedTuple):
 
 def typed(op: Checked) -> Draft:
     """The op with operands that stand in for those whose element type has to be worked out."""
-    operands = [
-        Value(type=TensorType(element_type(operand)))
-        if operand.type is None and operand is not ABSENT
-        else operand
-        for operand in op.operands
-    ]
+    operands = list(op.operands)
+    for index, operand in enumerate(operands):
+        if operand.type is None and operand is not ABSENT:
+            operands[index] = Value(type=TensorType(element_type(operand)))
     return Draft(op.kind, op.op_type, op.version, operands, op.results, op.attributes)

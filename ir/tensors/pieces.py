@@ -47,7 +47,7 @@ def remapped(maps: Mapping[int, Callable[[Array], Array]]) -> Piece:
 
     def piece(window: Window, source: Source, *_: Source) -> Array:
         return source.window(
-            tuple(maps[k](positions) if k in maps else positions for k, positions in enumerate(window))
+            tuple(maps[k](places) if k in maps else places for k, places in enumerate(window))
         )
 
     return piece
@@ -122,8 +122,6 @@ def _cover(flat: Array, shape: tuple[int, ...]) -> tuple[Window, slice | Array]:
     if isinstance(run, slice) and len(flat) >= row:
         rows, skipped = np.arange(run.start // row, -(-run.stop // row)), run.start % row
         return (rows, *windows.whole(shape[1:])), slice(skipped, skipped + len(flat))
-    needed, places = zip(
-        *(np.unique(positions, return_inverse=True) for positions in np.unravel_index(flat, shape)),
-        strict=True,
-    )
+    axes = np.unravel_index(flat, shape)
+    needed, places = zip(*(np.unique(positions, return_inverse=True) for positions in axes), strict=True)
     return needed, np.asarray(np.ravel_multi_index(places, windows.shape_of(needed)))

@@ -35,9 +35,7 @@ def whole(shape: Sequence[int]) -> Window:
 def broadcast(window: Window, shape: Sequence[int]) -> Window:
     """The window of an operand of this shape that broadcasts to a window of the result."""
     trailing = window[len(window) - len(shape) :]
-    return tuple(
-        np.arange(1) if size == 1 else positions for positions, size in zip(trailing, shape, strict=True)
-    )
+    return tuple(np.arange(1) if size == 1 else places for places, size in zip(trailing, shape, strict=True))
 
 
 def offsets(window: Window, strides: Sequence[int]) -> Array:

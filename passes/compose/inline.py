@@ -131,7 +131,7 @@ def _specialize(guest: Module, arguments: Mapping[str, Value | Tensor]) -> None:
             value.declared, value.kept = anonymous(value.declared), False
             store(value, "type", static_only(value.type))
         region.value_info = [
-            (result, result.declared) for op in region.ops for result in op.results if result.declared
+            (made, made.declared) for op in region.ops for made in op.results if made.declared
         ]
     for param in guest.graph.params:
         given = arguments.get(param.name or "")

@@ -101,9 +101,7 @@ def _move_into_body(ops: list[Op], pinned: set[str]) -> tuple[Region, list[Value
     moved = [*body.walk(), *(inner.terminator for inner in body.regions())]
     within, made = set(moved), [result for op in ops for result in op.results]
     results = [
-        value
-        for value in made
-        if value.kept or value.name in pinned or any(user not in within for user, _ in value.uses)
+        value for value in made if value.kept or value.name in pinned or not within.issuperset(value.users)
     ]
     results = results or [result for result in ops[-1].results if result.name != ""]
     twins = {value: Value(value.name, value.type, home=body) for value in operands}

@@ -68,10 +68,8 @@ def cut(module: Module, options: Options, shapes: Mapping[str, Sequence[int | st
     ports = [Port(name, Declaration(_full_type(name, value))) for name, value in outputs.items()]
     if outputs:
         graph.raw_set_outputs(list(outputs.values()), ports)
-    kept = [module.value(name) for name in options.keep]
-    ops, needed = _reached(
-        [*graph.outputs, *(value for value in kept if value.region is graph)], inputs.values()
-    )
+    kept = [value for value in map(module.value, options.keep) if value.region is graph]
+    ops, needed = _reached([*graph.outputs, *kept], inputs.values())
     params = []
     for name, value in inputs.items():
         param = Value(name, types[name], home=graph, declared=Declaration(types[name]))

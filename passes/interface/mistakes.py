@@ -86,9 +86,7 @@ def _may_be_ruled_out(op: Op, has_new_inputs: bool) -> bool:
 
 def _before(module: Module, root: Region) -> tuple[dict[Op, Op], dict[Op, ShapeError]]:
     """The ops of a root as they were before the edits, and those among them that failed."""
-    originals = {
-        region: (region.edits and region.edits.original) or original_of(region) for region in module.roots
-    }
+    originals = {top: (top.edits and top.edits.original) or original_of(top) for top in module.roots}
     functions = {
         key: attrs.evolve(function, body=originals[function.body].root)
         for key, function in module.functions.items()

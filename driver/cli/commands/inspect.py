@@ -33,11 +33,8 @@ def run(args: argparse.Namespace) -> int:
     elif args.json:
         print_json({"input": args.input} | _facts(module))
     else:
-        print(
-            _text(
-                args.input, _facts(module), any(static(param.shape) is None for param in module.graph.params)
-            )
-        )
+        dynamic = any(static(param.shape) is None for param in module.graph.params)
+        print(_text(args.input, _facts(module), dynamic))
     return 0
 
 

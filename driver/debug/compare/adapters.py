@@ -58,9 +58,7 @@ class Adapter:
         """The inputs and outputs of the result, from inputs for the source."""
         for scale in _INTEGER_SCALES if is_generated and self._types else (0,):
             inputs, outputs = self._scaled(runner, feeds, scale)
-            if is_plausible(
-                [output.parts if isinstance(output, Samples) else output for output in outputs.values()]
-            ):
+            if is_plausible([data.parts if isinstance(data, Samples) else data for data in outputs.values()]):
                 break
         return self._renamed(inputs), self._renamed(outputs)
 

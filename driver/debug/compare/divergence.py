@@ -127,16 +127,15 @@ class _Follower:
                 yield self._layer(value, want, data, data, is_rounding(want, data, [], []), None)
 
     def _run(self, stage: Stage, start: Start) -> list[Layer]:
-        wanted = {
-            value: self._source.take(self._pairs[value]) for value in stage.outputs if value in self._pairs
-        }
+        shared = [value for value in stage.outputs if value in self._pairs]
+        wanted = {value: self._source.take(self._pairs[value]) for value in shared}
         with stage.opened(start) as run:
             own = local = run(self._own)
             if not all(is_identical(self._own[value], self._local[value]) for value in stage.inputs):
                 local = run(self._local)
             probes: list[Tensors] = []
-            if not all(
-                value in wanted and is_identical(wanted[value], local[value]) for value in stage.outputs
+            if shared != stage.outputs or not all(
+                is_identical(wanted[value], local[value]) for value in shared
             ):
                 # If a probe does not run, it cannot show that an error is rounding.
                 with contextlib.suppress(RunError):

@@ -45,9 +45,8 @@ class Stages:
 
     def __init__(self, module: Module, wanted: Collection[Value], feeds: Feeds) -> None:
         self.module, self._wanted = module, set(wanted)
-        self.given: Tensors = {
-            param: feeds[param.name] for param in module.graph.params if param.name in feeds
-        }
+        params = module.graph.params
+        self.given: Tensors = {param: feeds[param.name] for param in params if param.name in feeds}
         self._reads: dict[Op, list[Value]] = {}
         self._ops: list[Op] = []
         for value in wanted:

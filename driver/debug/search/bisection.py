@@ -173,9 +173,7 @@ class _Witness(Observer):
         if op is not None and op.is_terminator:
             op = op.region.parent if op.region else None
         self.rule, self.op = rule, op
-        self.involved = [
-            self._positions[blamed] for blamed in [op, *others] if blamed and blamed in self._positions
-        ]
+        self.involved = [self._positions[part] for part in [op, *others] if part in self._positions]
 
 
 @attrs.define

@@ -59,9 +59,8 @@ def _widening(region: Region, ops: list[Op]) -> Iterator[list[Op]]:
         if depth in _DEPTHS and len(chosen) > size:
             size = len(chosen)
             yield sorted(chosen, key=lambda op: op.order)
-        chosen |= {
-            read.producer for op in chosen for read in reads(op) if read.producer and read.region is region
-        }
+        needed = [value for op in chosen for value in reads(op) if value.region is region]
+        chosen |= {value.producer for value in needed if value.producer}
 
 
 def _is_stored(value: Value) -> bool:
@@ -107,9 +106,7 @@ def _extract(module: Module, ops: list[Op], known: dict[Value, np.ndarray]) -> M
 
     def fresh(value: Value) -> str:
         numbered = (f"{value.name or 'value'}_{count}" for count in itertools.count(1))
-        name = next(
-            option for option in itertools.chain([value.name], numbered) if option and option not in names
-        )
+        name = next(name for name in itertools.chain([value.name], numbered) if name and name not in names)
         names.add(name)
         return name
 

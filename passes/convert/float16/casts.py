@@ -126,9 +126,7 @@ def _first_reader(value: Value, users: Sequence[Op]) -> Op:
         outer = {op for user in users if (op := user.ancestor_in(region)) is not None}
         first = min(outer, key=lambda op: (op.is_terminator, op.order))
         branches = first.regions if len(outer) == 1 and first.kind == "If" else ()
-        region = next(
-            (branch for branch in branches if all(user.ancestor_in(branch) for user in users)), None
-        )
+        region = next((arm for arm in branches if all(user.ancestor_in(arm) for user in users)), None)
         if region is None:
             return first
 

@@ -73,10 +73,10 @@ class Ranges:
 
     def _passed(self, value: Value) -> Range:
         """On the first walk, nothing has come back from the end of a loop's body."""
-        sources = self._sources[value]
-        return joined(
-            [self[source] for source in sources if source.producer is None or source in self._known]
-        )
+        known = [
+            source for source in self._sources[value] if source.producer is None or source in self._known
+        ]
+        return joined([self[source] for source in known])
 
     def _widen(self, param: Value, walk: int) -> bool:
         old = self[param]

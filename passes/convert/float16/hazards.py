@@ -80,9 +80,7 @@ class Hazards:
         for op in ops:
             if op.kind in ("Mul", "Div") and is_float32(op.result):
                 scale = self._ranges[op.result].scale
-                yield from (
-                    operand for operand in op.operands if self._ranges[operand].scale * LARGE_SCALE < scale
-                )
+                yield from (x for x in op.operands if self._ranges[x].scale * LARGE_SCALE < scale)
 
     def _is_clear_of_zero(self, op: Op) -> bool:
         """Squares and normalizations stay anyway, and what they read is an activation like any other."""

@@ -56,8 +56,6 @@ def plain_kind(op: Op) -> str:
     """The op's kind. In a function, an axis or a stride that the call gives does not hide the operator."""
     if not is_opaque(op) or op.domain or first_opset(op.op_type) is None:
         return op.kind
-    given = {
-        name: attribute.kind for name, attribute in op.attributes.items() if attribute.reference is not None
-    }
+    given = {name: held.kind for name, held in op.attributes.items() if held.reference is not None}
     is_plain = all(kind in (Kind.INT, Kind.INTS, Kind.STRING) for kind in given.values())
     return op.op_type if given and is_plain and given.keys().isdisjoint(("to", "dtype")) else op.kind
