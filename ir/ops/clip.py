@@ -89,12 +89,9 @@ class Clip(Elementwise):
     def stated_half_bounds(self, form: Earlier) -> None:
         """onnxruntime then computes float16 in float32, whose default bounds would leave an infinity."""
         if self.x.dtype == DType.FLOAT16:
-            form.operands[1:] = [
-                loose_constant(np.array(limit, np.float16)) if bound is ABSENT else bound
-                for bound, limit in zip(
-                    map(self.op.operand, (1, 2)), finite_range(DType.FLOAT16), strict=True
-                )
-            ]
+            limits = [loose_constant(np.array(limit, np.float16)) for limit in finite_range(DType.FLOAT16)]
+            pairs = zip(map(self.op.operand, (1, 2)), limits, strict=True)
+            form.operands[1:] = [limit if bound is ABSENT else bound for bound, limit in pairs]
 
 
 @kernel("Clip", since=_BOUND_OPERANDS_SINCE, exact=ordered, data=1)

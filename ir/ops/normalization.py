@@ -57,9 +57,8 @@ class Normalization(Operator):
         return dtype
 
     def _stashed(self, build: RawBuilder) -> Value:
-        return (
-            cast(build, self.x, DType.DOUBLE) if self.stash_type == DType.DOUBLE else widened(build, self.x)
-        )
+        is_double = self.stash_type == DType.DOUBLE
+        return cast(build, self.x, DType.DOUBLE) if is_double else widened(build, self.x)
 
     def _root_mean_square(self, build: RawBuilder, x: Value, axes: Iterable[int]) -> Value:
         mean = build.op("ReduceMean", build.op("Mul", x, x), axes=list(axes))
@@ -282,9 +281,8 @@ class LpNormalization(Operator):
         x = widened(build, self.x)
         norm = build.op("ReduceL1" if self.op.attr("p", 2) == 1 else "ReduceL2", x, axes=[self.axis])
         is_positive, infinite = build.op("Greater", norm, 0), build.op("Add", norm, math.inf)  # or NaN
-        return narrowed(
-            build, build.op("Div", x, build.op("Where", is_positive, norm, infinite)), self.op.result
-        )
+        divisor = build.op("Where", is_positive, norm, infinite)
+        return narrowed(build, build.op("Div", x, divisor), self.op.result)
 
 
 @operator("LRN", Trait.KEEPS_TYPE | Trait.ROUNDS_FREELY)

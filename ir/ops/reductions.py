@@ -27,6 +27,7 @@ from .base.operator import Operator, kernel, operator
 from .base.refusal import known, require
 from .base.traits import Trait
 
+_Function = Callable[..., Any]
 _ON_ELEMENTS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "ReduceMax": maximum,
     "ReduceMin": minimum,
@@ -35,11 +36,9 @@ _ON_ELEMENTS: dict[str, Callable[[Dim, Dim], Dim]] = {
 }
 
 
-def reduced(shape: tuple[Dim, ...], axes: Collection[int], keeps_dims: bool) -> tuple[Any, ...]:
+def reduced(shape: tuple[Dim, ...], axes: Collection[int], keeps: bool) -> tuple[Any, ...]:
     """The shape after a reduction along these axes."""
-    return tuple(
-        1 if axis in axes else dim for axis, dim in enumerate(shape) if keeps_dims or axis not in axes
-    )
+    return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape) if keeps or axis not in axes)
 
 
 class Reduction(Operator):
@@ -145,9 +144,8 @@ class Reduce(Reduction):
         sizes = size_of(build, x, list(known(self.axes, "the list of its axes")))
         count = cast(build, build.op("ReduceProd", sizes, keepdims=0), x.dtype)
         divisor = build.op("Add", count, cast(build, build.op("Less", count, 1), x.dtype))
-        return narrowed(
-            build, build.op("Div", self._likewise(build, "ReduceSum", x), divisor), self.op.result
-        )
+        total = self._likewise(build, "ReduceSum", x)
+        return narrowed(build, build.op("Div", total, divisor), self.op.result)
 
     @decomposition(only="ReduceLogSumExp")
     def log_sum_exp_as_sum(self, build: RawBuilder) -> Value:
@@ -200,7 +198,7 @@ class ArgReduce(Reduction):
         return build.op("Sub", build.op("Sub", size_of(build, self.x, self.axis), 1), first)
 
 
-def summed(function: Callable[..., Any], x: Array, **over: Any) -> Any:
+def summed(function: _Function, x: Array, **over: Any) -> Any:
     """`function` in float64. For integers it must be exact there, whatever the order of the terms."""
     kernels.require_type(x.dtype, "fiu")
     wide = x.astype(np.float64)
@@ -222,7 +220,7 @@ def mean(x: Array, **over: Any) -> Any:
     return np.mean(x, **over)
 
 
-def _extreme(function: Callable[..., Any], x: Array, **over: Any) -> Any:
+def _extreme(function: _Function, x: Array, **over: Any) -> Any:
     """The extreme of no elements is the opposite end of the type's range."""
     x = kernels.widened(x)
     require(x.dtype.kind in "fiub" and not np.isnan(x).any(), "runtimes disagree on NaN")
@@ -232,9 +230,7 @@ def _extreme(function: Callable[..., Any], x: Array, **over: Any) -> Any:
     return function(x, initial=ends[function is np.min], **over)
 
 
-def _reduce_kernel(
-    kind: str, run: Callable[..., Any], function: Callable[..., Any], exact: Predicate
-) -> None:
+def _reduce_kernel(kind: str, run: _Function, function: _Function, exact: Predicate) -> None:
     @kernel(kind, exact=exact, data=1)
     def reduce(x: Array, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Deferred:
         over = () if axes is None else distinct_axes(axes, x.ndim)
@@ -243,7 +239,7 @@ def _reduce_kernel(
         return Deferred(reduced(x.shape, over, bool(keepdims)), x.dtype, compute, lazy=False)
 
 
-def _arg_kernel(kind: str, function: Callable[..., Any]) -> None:
+def _arg_kernel(kind: str, function: _Function) -> None:
     @kernel(kind, exact=ordered)
     def arg(x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
         x, axis = kernels.widened(x), one_axis(axis, x.ndim)

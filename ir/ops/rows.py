@@ -62,13 +62,11 @@ class RunningTotal(Operator):
 
     def axis_map(self) -> AxisMap | None:
         """b * d -> b * d, with the axis as an operand"""
-        op, labels = self.op, every_axis(self.op.result)
-        axes = normal_axes(static(op.operand(1).elements()), len(labels))
+        op, every = self.op, every_axis(self.op.result)
+        axes = normal_axes(static(op.operand(1).elements()), len(every))
         if axes is None:
             return None
-        return mapped(
-            op, [labels], [labels], axes, lambda new: rebuilt(op, {1: new.results[0].index(axes[0])})
-        )
+        return mapped(op, [every], [every], axes, lambda new: rebuilt(op, {1: new.results[0].index(axes[0])}))
 
 
 def _running_kernel(kind: str, function: np.ufunc) -> None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import TRACKED_TYPES, Value
-from ....ir.ops.base.axes import reduced_axes, same_type, stated_axis
+from ....ir.ops.base.axes import same_type, stated_axis
 from ....ir.ops.base.constants import number
 from ....ir.ops.base.facts import broadcast_shapes
 from ....ir.ops.base.positive import is_filled
 from ....ir.ops.kinds import BROADCASTING, RESHAPES
 from ....ir.ops.pad import Pad
+from ....ir.ops.reductions import Reduce
 from ....ir.ops.resize import RESIZES, Resize
 from ....ir.ops.slice import Slice
 from ....ir.types.dtypes import NATIVE, DType
@@ -81,10 +82,10 @@ def reduce_single_element(op: Op, build: Rewriter) -> Value | None:
 
     The result is squeezed if the op drops those axes.
     """
-    x, axes = op.operands[0], reduced_axes(op)
+    x, axes = op.operands[0], Reduce(op).axes
     if axes is None or x.shape is None or any(x.shape[axis] != 1 for axis in axes):
         return None
-    return x if op.attr("keepdims", 1) or not axes else build.op("Squeeze", x, axes=axes)
+    return x if Reduce(op).keeps_dims or not axes else build.op("Squeeze", x, axes=axes)
 
 
 def _unexpanded(value: Value) -> tuple[Value | None, Shape | None]:
