@@ -26,7 +26,6 @@ from .rules.shapes import (
     casts,
     gathers,
     indices,
-    merged_batches,
     no_ops,
     reshapes,
     resizes,
@@ -91,7 +90,7 @@ CLEARING = (
     Pass(
         "shapes",
         "Remove unnecessary data movement, and replace computed shapes with constants.",
-        rules_in(no_ops, casts, reshapes, merged_batches, transposes, slices, indices, gathers, resizes),
+        rules_in(no_ops, casts, reshapes, transposes, slices, indices, gathers, resizes),
     ),
 )
 _BEFORE_USER = (

@@ -32,8 +32,8 @@ class Ramp(NamedTuple):
 
 
 def summed(ramps: Sequence[Ramp]) -> Ramp:
-    strides = zip(*(each.strides for each in ramps), strict=True)
-    return Ramp(total(each.offset for each in ramps), tuple(map(total, strides)))
+    strides = zip(*(term.strides for term in ramps), strict=True)
+    return Ramp(total(term.offset for term in ramps), tuple(map(total, strides)))
 
 
 def counting(shape: Shape) -> Ramp:
@@ -65,8 +65,8 @@ def ramp(value: Value, depth: int = _DEPTH) -> Ramp | None:
 
 def broadcast_ramp(value: Value, shape: Shape, depth: int = _DEPTH) -> Ramp | None:
     """The ramp of a value once it is broadcast to a shape."""
-    found, own = ramp(value, depth), value.shape or ()
-    if found is None or (added := len(shape) - len(own)) < 0:
+    found, own = ramp(value, depth), value.shape
+    if found is None or own is None or (added := len(shape) - len(own)) < 0:
         return None
     if any(stride != 0 and a != b for stride, a, b in zip(found.strides, own, shape[added:], strict=True)):
         return None
@@ -84,8 +84,8 @@ def coordinates(indices: Value) -> list[Ramp] | None:
         columns = concat.operands if concat and indices.shape[-1] != 1 else [indices]
         if any(column.shape != (*indices.shape[:-1], 1) for column in columns):
             return None
-        found = [each and Ramp(each.offset, each.strides[:-1]) for each in map(ramp, columns)]
-    return None if None in found else [each for each in found if each]
+        found = [column and Ramp(column.offset, column.strides[:-1]) for column in map(ramp, columns)]
+    return None if None in found else [column for column in found if column]
 
 
 def _element(value: Value) -> Dim | None:
@@ -105,8 +105,8 @@ def _of_array(array: Array) -> Ramp | None:
 
 
 def _reshaped(x: Value, shape: Shape, depth: int) -> Ramp | None:
-    found, own = ramp(x, depth), x.shape or ()
-    if found is None:
+    found, own = ramp(x, depth), x.shape
+    if found is None or own is None:
         return None
     if found.strides == counting(own).strides:
         return Ramp(found.offset, counting(shape).strides)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..dims.expressions import Dim, product
 from ..graph.op import Op
 from ..graph.value import Value
+from ..ops.base.facts import known_shape
 from ..ops.base.operator import op_axis
 from ..types.value_types import with_rank
 
@@ -37,7 +38,7 @@ class Repeat(NamedTuple):
         if op.kind == "Tile":
             times = (op.operand(1).elements() or (0,) * len(shape))[axis]
         elif op.kind == "Concat":
-            times = len(op.operands) if all(each is x for each in op.operands) else 0
+            times = len(op.operands) if all(operand is x for operand in op.operands) else 0
         elif source[axis] != 1:
             return None
         return Repeat(x, times, product(source[axis:])) if isinstance(times, int) and times > 1 else None
@@ -45,7 +46,7 @@ class Repeat(NamedTuple):
 
 def _gathered(op: Op, axis: int) -> Repeat | None:
     x, indices = op.operands
-    shape, picks = x.shape or (), indices.elements()
+    shape, picks = known_shape(x), indices.elements()
     if not picks or indices.rank != 1 or op_axis(op) != axis:
         return None
     size, times = shape[axis], picks.count(0)

@@ -15,6 +15,15 @@ from .value import ABSENT, Value
 PER_SCAN_OUTPUT = ("scan_output_axes", "scan_output_directions")
 
 
+class State(NamedTuple):
+    """A loop-carried value, which each iteration passes to the next."""
+
+    initial: Value
+    param: Value
+    following: Value
+    result: Value
+
+
 def state_offsets(op: Op) -> tuple[int, int]:
     """Where the states start among the operands and parameters, and among the outputs of a region."""
     return (2, 1) if op.kind == "Loop" else (0, 0)
@@ -24,16 +33,12 @@ def state_count(op: Op) -> int:
     """The number of values that an op carries between iterations, even while its body is being edited."""
     if op.kind == "Loop":
         return len(op.operands) - state_offsets(op)[0]
-    return (
-        len(op.operands) - int(op.attr("num_scan_inputs", 0)) if op.kind == "Scan" and op.version > 8 else 0
-    )
+    is_scan = op.kind == "Scan" and op.version > 8
+    return len(op.operands) - int(op.attr("num_scan_inputs", 0)) if is_scan else 0
 
 
-def loop_states(op: Op) -> list[tuple[Value, Value, Value, Value]] | None:
-    """For a well-formed Loop or Scan, each state's (initial value, parameter, next value, result).
-
-    None for any other op. Scan before opset 9 has a batch axis and counts as another op.
-    """
+def loop_states(op: Op) -> list[State] | None:
+    """None unless the op is a well-formed Loop, or a well-formed Scan without the batch axis of opset 8."""
     is_scan = op.kind == "Scan" and op.version > 8 and isinstance(op.attr("num_scan_inputs"), int)
     if len(op.regions) != 1 or not (is_scan or (op.kind == "Loop" and op.regions[0].outputs)):
         return None
@@ -43,7 +48,7 @@ def loop_states(op: Op) -> list[tuple[Value, Value, Value, Value]] | None:
     if len(body.params) != len(op.operands) or not 0 <= count <= len(outputs) == len(op.results):
         return None
     columns = op.operands[first_operand:], body.params[first_operand:], outputs, op.results
-    return list(zip(*(column[:count] for column in columns), strict=True))
+    return list(map(State, *columns))[:count]
 
 
 def is_branch(op: Op) -> bool:
@@ -98,15 +103,6 @@ def trip_count(loop: Op) -> Dim | None:
     return maximum(count[0], 0) if count and (going is body.params[1] or going.elements() == (1,)) else None
 
 
-class State(NamedTuple):
-    """A loop-carried value, which each iteration passes to the next."""
-
-    initial: Value
-    param: Value
-    following: Value
-    result: Value
-
-
 class Rows(NamedTuple):
     """A tensor outside the body, of which each iteration reads or writes one row along `axis`.
 
@@ -139,7 +135,7 @@ class Iteration(NamedTuple):
         stacked = _rows(op.results[count:], body.outputs[first_output + count :], op.attr("scan_output_axes"))
         if scanned is None or stacked is None:
             return None
-        return Iteration(body, [State(*state) for state in states], scanned, stacked)
+        return Iteration(body, states, scanned, stacked)
 
 
 def _rows(wholes: list[Value], rows: list[Value], axes: tuple[int, ...] | None) -> list[Rows] | None:
@@ -169,9 +165,8 @@ def raw_remove_results(op: Op, positions: Collection[int]) -> list[Value]:
     released = [*op.operands, *(output for region in op.regions for output in region.outputs)]
     gone_states = {position for position in positions if position < states}
     for region in op.regions:
-        region.raw_set_outputs(
-            _without(region.outputs, positions, first_output), _without(region.ports, positions, first_output)
-        )
+        outputs = _without(region.outputs, positions, first_output)
+        region.raw_set_outputs(outputs, _without(region.ports, positions, first_output))
         region.raw_set_params(_without(region.params, gone_states, first_operand))
     op.raw_set_operands(_without(op.operands, gone_states, first_operand))
     op.raw_set_results(_without(op.results, positions))

@@ -55,12 +55,17 @@ class Expand(Operator):
 
         def plan(new: Layout) -> Rebuild | None:
             source = with_rank(new.source, len(new.shape))
-            target = tuple(1 if a == b else b for a, b in zip(source, new.shape, strict=True))
-            if (numbers := static(target)) is not None:
+            if (numbers := constant_expansion(source, new.shape)) is not None:
                 return rebuilt(self.op, {1: list(numbers)})
             return _expanded_again(self.op, source, new.shape) if new.results[0] == labels else None
 
         return mapped(self.op, [from_right(labels, self.x)], [labels], (), plan, broadcasts=True)
+
+
+def constant_expansion(source: Shape, shape: Shape) -> tuple[int, ...] | None:
+    """The target that expands one shape to another, with 1 for each dimension that stays, if it is static."""
+    pairs = zip(with_rank(source, len(shape)), shape, strict=True)
+    return static(tuple(1 if old == new else new for old, new in pairs))
 
 
 def _expanded_again(op: Op, source: Shape, shape: Shape) -> Rebuild | None:

@@ -77,6 +77,12 @@ class SplitToSequence(Operator):
 @operator("ConcatFromSequence")
 class ConcatFromSequence(Operator):
     @property
+    def axis(self) -> int:
+        """It has no default."""
+        axis: int = self.op.attr("axis")
+        return axis
+
+    @property
     def new_axes(self) -> int:
         """1 if the elements are stacked along a new axis, and 0 otherwise."""
         count: int = self.op.attr("new_axis", 0)
@@ -86,7 +92,7 @@ class ConcatFromSequence(Operator):
         element = _element(self.op.operands[0])
         if not isinstance(element, TensorType) or (shape := element.shape) is None:
             return element
-        axis = axis_of(self.op.attr("axis"), len(shape) + self.new_axes)
+        axis = axis_of(self.axis, len(shape) + self.new_axes)
         return TensorType(element.dtype, (*shape[:axis], unknown(), *shape[axis + 1 - self.new_axes :]))
 
 

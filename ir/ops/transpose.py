@@ -7,7 +7,8 @@ from ..graph.raw_builder import RawBuilder
 from ..graph.value import Value
 from ..tensors import pieces
 from ..types.dtypes import Array, DType
-from .base.axes import moves_only_ones
+from ..types.value_types import Shape
+from .base.axes import merged_runs, moves_only_ones
 from .base.axis_map import AxisMap, Layout, Rebuild, every_axis, mapped, rebuilt
 from .base.construction import size_of
 from .base.facts import Inferred, RankError, as_array, like, moved, unknowns
@@ -28,6 +29,14 @@ class Transpose(Operator):
         if perm is None:
             return None if self.x.rank is None else tuple(reversed(range(self.x.rank)))
         return perm if sorted(perm) == list(range(len(perm))) else None
+
+    def undone(self, fine: Shape) -> list[int] | None:
+        """The axes of a shape that splits those of the result, in the order that they have in the operand."""
+        perm, shape = self.perm, self.op.result.shape
+        runs = None if shape is None else merged_runs(fine, shape)
+        if perm is None or runs is None or len(perm) != len(runs):
+            return None
+        return [axis for _, run in sorted(zip(perm, runs, strict=True)) for axis in run]
 
     def infer(self) -> Inferred:
         x, perm = self.op.operands[0], self.perm

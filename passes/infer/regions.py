@@ -11,7 +11,7 @@ from ...ir.graph.region import Region
 from ...ir.graph.value import Value, declared_type
 from ...ir.ops.base.facts import Facts, like
 from ...ir.types.dtypes import DType
-from ...ir.types.value_types import OptionalType, SequenceType, TensorType, Type, shapeless
+from ...ir.types.value_types import OptionalType, SequenceType, TensorType, Type, shapeless, with_axis
 
 
 class Engine(Protocol):
@@ -43,13 +43,13 @@ def infer_regions(op: Op, inference: Engine) -> None:
         inference.assign(body.params[1], Facts(TensorType(DType.BOOL)))
     for rows in loop.scanned:
         inference.assign(rows.row, Facts(_row_type(rows)))
-    types = [_as_declared(initial.type, param) for initial, param, _, _ in states]
+    types = [_as_declared(state.initial.type, state.param) for state in states]
     widened: set[Dim] = set()
     inference.loop_depth += 1
     for tries_left in reversed(range(_MAX_TRIES if inference.loop_depth <= _MAX_LOOP_DEPTH else 1)):
         types = types if tries_left else [shapeless(type_) for type_ in types]
-        for (_, param, _, _), type_ in zip(states, types, strict=True):
-            inference.assign(param, Facts(type_))
+        for state, type_ in zip(states, types, strict=True):
+            inference.assign(state.param, Facts(type_))
         inference.region(body)
         before, types = types, [_widen(state.param.type, state.following.type, widened) for state in states]
         if types == before:
@@ -75,8 +75,7 @@ def _row_type(rows: Rows) -> Type | None:
     shape = rows.whole.shape
     if not shape or not -len(shape) <= rows.axis < len(shape):
         return shapeless(declared_type(rows.row))
-    axis = rows.axis % len(shape)
-    return like(rows.whole, shape[:axis] + shape[axis + 1 :])
+    return like(rows.whole, with_axis(shape, rows.axis % len(shape)))
 
 
 def _widen(current: Type | None, following: Type | None, widened: set[Dim]) -> Type | None:
@@ -86,13 +85,10 @@ def _widen(current: Type | None, following: Type | None, widened: set[Dim]) -> T
         return type(current)(_widen(current.element, inner, widened))
     if not isinstance(current, TensorType) or current.shape is None:
         return current
-    if (
-        not isinstance(following, TensorType)
-        or following.shape is None
-        or len(following.shape) != len(current.shape)
-    ):
+    later = following.shape if isinstance(following, TensorType) else None
+    if later is None or len(later) != len(current.shape):
         return shapeless(current)
-    pairs = zip(current.shape, following.shape, strict=True)
+    pairs = zip(current.shape, later, strict=True)
     shape = tuple(a if a == b or a in widened else unknown() for a, b in pairs)
     widened.update(new for new, old in zip(shape, current.shape, strict=True) if new is not old)
     return TensorType(current.dtype, shape)

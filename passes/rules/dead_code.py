@@ -34,38 +34,37 @@ def unused_branch_results(op: Op, build: Rewriter) -> bool:
     """Removes an unused result of an If from both branches."""
     if not _has_unused_result(op) or not is_branch(op):
         return False
-    build.release(
-        raw_remove_results(op, {index for index, result in enumerate(op.results) if not result.uses})
-    )
+    unused = {index for index, result in enumerate(op.results) if not result.uses}
+    build.release(raw_remove_results(op, unused))
     return True
 
 
 @rule("Loop", "Scan", exact=True)
 def unused_loop_results(op: Op, build: Rewriter) -> bool:
     """Removes the unused results of a Loop or Scan, and loop state that is used only to update itself."""
-    states = loop_states(op) if _has_unused_result(op) else None
-    if states is None:
+    if not _has_unused_result(op) or loop_states(op) is None:
         return False
     inside = op.regions[0].walk()
+    ops = [op, *inside]
     roots: list[object] = [result for result in op.results if result.uses]
     roots += [value for inner in inside for value in inner.results if value.kept]
     roots += [inner for inner in inside if not inner.results]
-    needed = needed_by(roots, [op, *inside])
+    needed = needed_by(roots, ops)
     # Before opset 11 a Loop must have a state.
-    for loop in (each for each in [op, *inside] if each in needed and _needs_state(each)):
-        params = [param for _, param, _, _ in loop_states(loop) or ()]
-        roots += params[:1] if needed.isdisjoint(params) else ()
-        needed = needed_by(roots, [op, *inside])
+    for loop in ops:
+        if loop in needed and _needs_state(loop):
+            params = [state.param for state in loop_states(loop) or ()]
+            roots += params[:1] if needed.isdisjoint(params) else ()
+            needed = needed_by(roots, ops)
     if not _unneeded(op, needed):
         return False
     # State may feed itself through the state of an inner loop, so all levels are removed at once.
     released = []
-    for each in [op, *inside]:
-        if each in needed and (positions := _unneeded(each, needed)):
-            released += raw_remove_results(each, positions)
-    build.release(
-        [*released, *(result for inner in inside if inner not in needed for result in inner.results)]
-    )
+    for owner in ops:
+        if owner in needed and (positions := _unneeded(owner, needed)):
+            released += raw_remove_results(owner, positions)
+    released += [result for inner in inside if inner not in needed for result in inner.results]
+    build.release(released)
     return True
 
 
@@ -78,7 +77,7 @@ def _unneeded(op: Op, needed: Collection[object]) -> set[int]:
     states = loop_states(op)
     if states is None and not is_branch(op):
         return set()
-    params = [param for _, param, _, _ in states or ()]
+    params = [state.param for state in states or ()]
     return {
         index
         for index, result in enumerate(op.results)
@@ -122,7 +121,7 @@ def unused_opsets(op: Op, build: Rewriter) -> bool:
     module = build.module
     if op.region is not module.graph or len(module.opsets) < 2:
         return False
-    used = {"", *module.pinned, *(each.domain for each in module.walk())}
+    used = {"", *module.pinned, *(inner.domain for inner in module.walk())}
     used.update(key[0] for key in module.functions)
     unused = [domain for domain in module.opsets if domain not in used]
     for domain in unused[: len(module.opsets) - 1]:

@@ -22,11 +22,8 @@ MAX_INLINED_OPS = 500_000
 class _Sizes:
     """For each function, the number of ops and the nesting that it has when fully inlined."""
 
-    def __init__(self) -> None:
+    def __init__(self, module: Module) -> None:
         self.of: dict[Function, tuple[int, int]] = {}
-        self.too_many = False
-
-    def measure(self, module: Module) -> None:
         for function in module.call_order():
             self.of[function] = self._region(function.body, module)
         self.too_many = self._region(module.graph, module)[0] > len(module.walk()) + MAX_INLINED_OPS
@@ -52,26 +49,20 @@ def _depth(op: Op) -> int:
 
 def _obstacle(op: Op, function: Function, build: Rewriter) -> str | None:
     module = build.module
-    sizes = build.table(_Sizes)
-    if not sizes.of:
-        sizes.measure(module)
+    sizes = build.table(_Sizes, module)
     if sizes.too_many:
         return f"inlining would add more than {MAX_INLINED_OPS:,} ops"
     if _depth(op) + sizes.of[function][1] >= MAX_NESTING:
         return "the regions would nest too deeply"
     if len(op.operands) > len(function.body.params) or len(op.results) > len(function.body.outputs):
         return "the call has more operands or results than the function"
-    if any(
-        attribute.kind in REGION_KINDS for attribute in [*op.attributes.values(), *function.defaults.values()]
-    ):
+    attributes = [*op.attributes.values(), *function.defaults.values()]
+    if any(attribute.kind in REGION_KINDS for attribute in attributes):
         return "the call passes a graph as an attribute"
     for inner in function.body.walk():
         version = module.opsets.get(inner.domain, inner.version)
-        if (
-            version != inner.version
-            and not module.callee(inner)
-            and not same_schema(full_name(inner), inner.version, version)
-        ):
+        changes_opset = version != inner.version and not module.callee(inner)
+        if changes_opset and not same_schema(full_name(inner), inner.version, version):
             return f"its {inner.op_type} has a different meaning in the model's opset"
     return None
 

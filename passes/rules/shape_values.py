@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -24,6 +24,10 @@ _MAX_CONE, _MAX_SOURCES, _MAX_TENSORS = 48, 6, 2
 _MAX_LENGTH = 16
 
 
+def _is_sizes(value: Value) -> bool:
+    return value.dtype == DType.INT64 and value.rank in (0, 1)
+
+
 @attrs.define
 class _Known:
     """The shape values seen so far. An entry may have been erased, or may not be visible from an op."""
@@ -34,7 +38,7 @@ class _Known:
 
     def add(self, value: Value, items: Shape) -> None:
         lists = [self.equal.setdefault((value.type, items), [])]
-        if value.dtype == DType.INT64 and value.rank in (0, 1):
+        if _is_sizes(value):
             lists += [self.holding.setdefault(item, []) for item in items if not isinstance(item, int)]
         for values in lists:
             if value not in values:
@@ -82,6 +86,10 @@ class _Derivation(NamedTuple):
     make: Callable[[], Value]
 
 
+def _as_it_is(value: Value) -> _Derivation:
+    return _Derivation(0, (value,), lambda: value)
+
+
 def _cone(op: Op, staying: Iterable[Value] = ()) -> list[Op]:
     """The ops that are removed along with this one, if the `staying` values are still read."""
     cone, lost = [op], Counter(dict.fromkeys(staying, -1))
@@ -89,20 +97,15 @@ def _cone(op: Op, staying: Iterable[Value] = ()) -> list[Op]:
         for operand in member.operands:
             lost[operand] += 1
             producer = operand.producer
-            if (
-                producer
-                and lost[operand] == len(operand.uses)
-                and len(producer.results) == 1
-                and producer.kind != "Constant"
-                and not operand.kept
-            ):
-                cone += [producer] if len(cone) < _MAX_CONE else []
+            if producer is None or producer.kind == "Constant" or len(producer.results) != 1:
+                continue
+            if lost[operand] == len(operand.uses) and not operand.kept and len(cone) < _MAX_CONE:
+                cone.append(producer)
     return cone
 
 
-def _find(run: Shape, shape: Shape | None) -> int | None:
-    starts = range(len(shape or ()) - len(run) + 1)
-    return next((start for start in starts if shape and shape[start : start + len(run)] == run), None)
+def _find(run: Shape, shape: Shape) -> int | None:
+    return next((start for start in range(len(shape)) if shape[start : start + len(run)] == run), None)
 
 
 @attrs.define
@@ -114,14 +117,15 @@ class _Deriver:
     values: list[Value]
 
     def derivations(self, items: Shape, rank: int) -> Iterator[_Derivation]:
-        yield from self._direct(items, rank)
+        yield from self._existing(items, rank)
+        yield from self._computed(items, rank)
         if rank and (joined := self._joined(items)) is not None:
             yield joined
 
-    def _direct(self, items: Shape, rank: int) -> Iterator[_Derivation]:
-        for value in self.values:
-            if value.contents == items and value.rank == rank:
-                yield self._from(0, value, lambda v: v)
+    def _existing(self, items: Shape, rank: int) -> list[_Derivation]:
+        return [_as_it_is(value) for value in self.values if value.contents == items and value.rank == rank]
+
+    def _computed(self, items: Shape, rank: int) -> Iterator[_Derivation]:
         for tensor in self.tensors:
             if rank and (way := self._shape_of(tensor, items)) is not None:
                 yield way
@@ -129,54 +133,45 @@ class _Deriver:
             if (way := self._gather(value, items, rank) or self._affine(value, items, rank)) is not None:
                 yield way
 
-    def _from(self, cost: int, source: Value, make: Callable[[Value], Value]) -> _Derivation:
-        return _Derivation(cost, (source,), lambda: make(source))
-
-    def _ints(self, numbers: Iterable[Dim], rank: int) -> Value:
-        numbers = list(numbers)
-        return self.build.constant(numbers if rank else numbers[0], DType.INT64)
+    def _ints(self, numbers: Sequence[Dim], rank: int) -> Value:
+        return self.build.constant(list(numbers) if rank else numbers[0], DType.INT64)
 
     def _shape_of(self, tensor: Value, items: Shape) -> _Derivation | None:
-        start = _find(items, tensor.shape)
+        start = None if tensor.shape is None else _find(items, tensor.shape)
         if start is None or (self.build.opset < 15 and items != tensor.shape):
             return None
         end = None if start + len(items) == tensor.rank else start + len(items)
-        return self._from(1, tensor, lambda x: self.build.op("Shape", x, start=start or None, end=end))
+        return _Derivation(1, (tensor,), lambda: self.build.op("Shape", tensor, start=start or None, end=end))
 
     def _gather(self, value: Value, items: Shape, rank: int) -> _Derivation | None:
         held = value.contents or ()
         if value.rank != 1 or not all(item in held for item in items):
             return None
-        return self._from(
-            1, value, lambda v: self.build.op("Gather", v, self._ints(map(held.index, items), rank))
-        )
+        positions = list(map(held.index, items))
+        return _Derivation(1, (value,), lambda: self.build.op("Gather", value, self._ints(positions, rank)))
 
     def _affine(self, value: Value, items: Shape, rank: int) -> _Derivation | None:
         """items = value * scales + offsets. A single number broadcasts to any length."""
         held = value.contents or ()
-        if (
-            len(held) not in (1, len(items))
-            or (value.rank and not rank)
-            or self.build.opset < NUMPY_BROADCASTING
-        ):
+        fits = len(held) in (1, len(items)) and (rank or not value.rank)
+        if not fits or self.build.opset < NUMPY_BROADCASTING:
             return None
         pairs = list(zip(items, held * (len(items) // len(held)), strict=True))
         scales = [_scale(item, source) for item, source in pairs]
-        offsets = static(
-            tuple(item - source * scale for (item, source), scale in zip(pairs, scales, strict=True))
-        )
+        offsets = static(tuple(item - source * _scale(item, source) for item, source in pairs))
         if offsets is None or any(abs(number) > INT64_MAX for number in (*offsets, *scales)):
             return None
         steps = [] if set(scales) == {1} else [("Mul", scales)]
         if any(offsets):
             steps.append(("Add", list(offsets)))
 
-        def make(result: Value) -> Value:
+        def make() -> Value:
+            result = value
             for kind, numbers in steps:
                 result = self.build.op(kind, result, self._ints(numbers, rank))
             return result
 
-        return self._from(len(steps), value, make) if steps else None
+        return _Derivation(len(steps), (value,), make) if steps else None
 
     def _joined(self, items: Shape) -> _Derivation | None:
         """A Concat of the longest runs of elements that are constant, already computed, or one op away."""
@@ -198,12 +193,11 @@ class _Deriver:
     def _piece(self, run: Shape) -> _Derivation | None:
         if static(run) is not None:
             return _Derivation(0, (), lambda: self._ints(run, 1))
-        for value in self.values:
-            if value.contents == run and value.rank == 1:
-                return self._from(0, value, lambda v: v)
+        if existing := self._existing(run, 1):
+            return existing[0]
         if isinstance(run[0], int) or isinstance(run[-1], int):
             return None
-        return next((way for way in self._direct(run, 1) if way.cost == 1), None)
+        return next((way for way in self._computed(run, 1) if way.cost == 1), None)
 
 
 def _scale(item: Dim, source: Dim) -> int:
@@ -218,9 +212,7 @@ def _scale(item: Dim, source: Dim) -> int:
 def cheapest_shape_source(op: Op, build: Rewriter) -> Value | None:
     """Recomputes a shape value with fewer ops: as a part of a Shape, a Gather, a Concat or a*n + b."""
     items = _symbolic(op)
-    if items is None or op.result.dtype != DType.INT64 or (rank := op.result.rank) not in (0, 1):
-        return None
-    if len(items) > _MAX_LENGTH or len(cone := _cone(op)) < 2:
+    if items is None or not _is_sizes(op.result) or len(items) > _MAX_LENGTH or len(cone := _cone(op)) < 2:
         return None
     known = build.table(_Known)
     sizes = [item for item in dict.fromkeys(items) if not isinstance(item, int)]
@@ -228,16 +220,12 @@ def cheapest_shape_source(op: Op, build: Rewriter) -> Value | None:
     ends = (run for cut in range(1, len(items)) for run in (items[:cut], items[cut:]))
     values = [value for run in ends for value in known.vectors(run)]
     values += [*(value for size in sizes for value in known.holding.get(size, ())), *nearby]
-    values = [
-        v
-        for v in dict.fromkeys(values)
-        if v.contents and v.dtype == DType.INT64 and v.rank in (0, 1) and op.sees(v)
-    ]
+    values = [v for v in dict.fromkeys(values) if v.contents and _is_sizes(v) and op.sees(v)]
     tensors = [tensor for size in sizes for tensor in known.tensors_with(size, build) if op.sees(tensor)]
     tensors += [shape.operands[0] for value in values if (shape := value.made_by("Shape"))]
     deriver = _Deriver(build, list(dict.fromkeys(tensors)), [v for v in values if not v.tensor])
     best, most = None, 0
-    for way in deriver.derivations(items, rank):
+    for way in deriver.derivations(items, int(op.result.rank == 1)):
         if len(cone) - way.cost > most and (saved := len(_cone(op, way.reads)) - way.cost) > most:
             best, most = way, saved
     return best.make() if best else None

@@ -13,6 +13,8 @@ from ...types.dtypes import DType
 from .axes import normal_axes
 from .refusal import known
 
+_BROADCAST_EXTREMA_SINCE = 8
+
 
 def rebuild(
     build: RawBuilder, op: Op, operands: Sequence[Value], kind: str | None = None, /, **attributes: Any
@@ -37,9 +39,6 @@ def transposed(build: RawBuilder, x: Value, perm: Sequence[int]) -> Value:
 
 def reversed_along(build: RawBuilder, x: Value, axis: int) -> Value:
     return build.op("Slice", x, starts=[-1], ends=[-INT64_MAX], axes=[axis], steps=[-1])
-
-
-_BROADCAST_EXTREMA_SINCE = 8
 
 
 def rank_of(x: Value) -> int:

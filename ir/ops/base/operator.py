@@ -71,7 +71,9 @@ class Operator:
 
     def infer(self) -> Inferred:
         """The facts of the results. `NotImplemented` leaves them to onnx's inference."""
-        return like(self.x, self.x.shape) if has_trait(self.op, Trait.KEEPS_TYPE) else NotImplemented
+        # Unlike `x`, a missing `operands[0]` raises, which marks the op as malformed.
+        keeps_type = has_trait(self.op, Trait.KEEPS_TYPE)
+        return like(self.op.operands[0], self.x.shape) if keeps_type else NotImplemented
 
     def lower_bounds(self) -> Iterator[tuple[Dim | None, int]]:
         """Dimensions, each with the least that it must be for an inferred op to run. See `Trait.BOUNDS`."""

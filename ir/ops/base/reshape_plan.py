@@ -24,15 +24,14 @@ def constant_target(source: Shape | None, shape: Shape, solved: int | None = Non
     """
     target = []
     for position, size in enumerate(shape):
+        others = shape[:position] + shape[position + 1 :]
         if isinstance(size, int) and size > 0:
             target.append(size)
         elif source is not None and position < len(source) and source[position] == size:
             target.append(0)
         elif -1 in target or size == 0:
             return None
-        elif position == solved or all(
-            at_least(other, 1) for other in shape[:position] + shape[position + 1 :]
-        ):
+        elif position == solved or all(at_least(other, 1) for other in others):
             target.append(-1)
         else:
             return None

@@ -8,14 +8,16 @@ import numpy as np
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.axes import inverse, stated_axis
+from ....ir.ops.base.axes import inverse
 from ....ir.ops.base.construction import dtype_of, rank_of, rebuild, size_of
 from ....ir.ops.base.refusal import known, require
+from ....ir.ops.concat import Split
 from ....ir.ops.einsum import Einsum
 from ....ir.ops.pad import Pad
 from ....ir.ops.pool import Pool
 from ....ir.ops.recurrent import Recurrent
 from ....ir.ops.resize import Resize
+from ....ir.ops.softmax import Softmax
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import static
 from ...rewrite.portability import FORMS, Form
@@ -31,7 +33,7 @@ def _crops(op: Op) -> bool:
 
 def _is_uneven(op: Op) -> bool:
     sizes = {result.shape for result in op.results}
-    return "num_outputs" in op.attributes and None not in sizes and len(sizes) > 1
+    return Split(op).is_counted and None not in sizes and len(sizes) > 1
 
 
 def _has_slopes_off_channels(op: Op) -> bool:
@@ -54,9 +56,9 @@ def _reshape_target(op: Op) -> list[int] | None:
 # A default run is not held to the forms that are added here, so they cost it no check.
 NAMED_FORMS = FORMS | {
     "cropping Pad": Form("Pad", "OpenCV, tract and MNN fail on negative pads", _crops),
-    "wrapping Pad": Form("Pad", "many runtimes lack wrap mode", lambda op: op.attr("mode") == "wrap"),
-    "Pad with axes": Form("Pad", "OpenCV and MNN fail on its axes", lambda op: op.has("axes")),
-    "Resize with axes": Form("Resize", "OpenCV and MNN fail on its axes", lambda op: op.attr("axes")),
+    "wrapping Pad": Form("Pad", "many runtimes lack wrap mode", lambda op: Pad(op).mode == "wrap"),
+    "Pad with axes": Form("Pad", "OpenCV and MNN fail on its axes", lambda op: Pad(op).names_axes),
+    "Resize with axes": Form("Resize", "OpenCV and MNN fail on its axes", lambda op: Resize(op).names_axes),
     "Resize without mode": Form(
         "Resize", "OpenCV and MNN do not know the default", lambda op: "mode" not in op.attributes
     ),
@@ -88,9 +90,9 @@ def state_default(op: Op, build: Rewriter) -> list[Value] | None:
     if _is(op, "AveragePool without strides"):
         return rebuild(build, op, op.operands, strides=list(Pool(op).window.strides))
     if _is(op, "Resize without mode"):
-        return rebuild(build, op, op.operands, mode="nearest")
+        return rebuild(build, op, op.operands, mode=Resize(op).mode)
     if _is(op, "LogSoftmax without axis"):
-        return rebuild(build, op, op.operands, axis=stated_axis(op))
+        return rebuild(build, op, op.operands, axis=Softmax(op).axis)
     return None
 
 
@@ -146,25 +148,18 @@ def explicit_zero_state(op: Op, build: Rewriter) -> list[Value] | None:
 @decomposes("Pad", exact=True)
 def cropping_as_slice(op: Op, build: Rewriter) -> Value | None:
     """Pad(x) with negative pads -> Slice(Pad(x)), in constant mode."""
-    if not _is(op, "cropping Pad") or op.has("axes"):
-        return None
     pad = Pad(op)
+    if not _is(op, "cropping Pad") or pad.names_axes:
+        return None
     amounts = known(static(pad.pads), "its padding")
     require(pad.mode == "constant" or max(amounts) <= 0, "runtimes disagree on which elements it mirrors")
     y, rank = pad.x, len(amounts) // 2
     if max(amounts) > 0:
-        y = _padded(op, build, y, [max(amount, 0) for amount in amounts])
+        (y,) = rebuild(build, op, op.operands, pads=[max(amount, 0) for amount in amounts])
     axes = [axis for axis in range(rank) if min(amounts[axis], amounts[rank + axis]) < 0]
     starts = [max(-amounts[axis], 0) for axis in axes]
     ends = [min(amounts[rank + axis], 0) or _END for axis in axes]
     return build.op("Slice", y, starts=starts, ends=ends, axes=axes)
-
-
-def _padded(op: Op, build: Rewriter, x: Value, pads: list[int]) -> Value:
-    """The same Pad by other amounts."""
-    if "pads" in op.attributes:
-        return rebuild(build, op, [x], pads=pads)[0]
-    return rebuild(build, op, [x, build.constant(pads, DType.INT64), op.operand(2)])[0]
 
 
 def _working_last(rank: int, working: Collection[int]) -> list[int]:
@@ -172,35 +167,34 @@ def _working_last(rank: int, working: Collection[int]) -> list[int]:
     return sorted(range(rank), key=working.__contains__)
 
 
-def _restored(build: Rewriter, y: Value, perm: list[int]) -> Value:
+def _between_transposes(
+    build: Rewriter, op: Op, perm: list[int], arguments: list[Value], **attributes: object
+) -> Value:
+    (y,) = rebuild(build, op, [build.op("Transpose", op.operands[0], perm=perm), *arguments], **attributes)
     return build.op("Transpose", y, perm=inverse(perm))
 
 
 @decomposes("Pad", exact=True)
 def pad_channels_first(op: Op, build: Rewriter) -> Value | None:
     """Replaces a reflect or edge Pad of the first two axes with one of the last, between Transposes."""
-    if not _is(op, "mirrored channels") or op.has("axes"):
+    if not _is(op, "mirrored channels") or Pad(op).names_axes:
         return None
-    pad, rank = Pad(op), rank_of(op.operands[0])
-    amounts = known(static(pad.pads), "its padding")
+    rank, amounts = rank_of(op.operands[0]), known(static(Pad(op).pads), "its padding")
     perm = _working_last(rank, [axis for axis in range(rank) if amounts[axis] or amounts[rank + axis]])
     moved = [amounts[end + axis] for end in (0, rank) for axis in perm]
-    return _restored(build, _padded(op, build, build.op("Transpose", pad.x, perm=perm), moved), perm)
+    return _between_transposes(build, op, perm, op.operands[1:], pads=moved)
 
 
 @decomposes("Resize")
 def resize_channels_first(op: Op, build: Rewriter) -> Value | None:
     """Replaces a Resize that scales the first two axes with a Resize of the last axes, between Transposes."""
-    if not _is(op, "scaled channels") or op.attr("axes"):
-        return None
     resize = Resize(op)
+    if not _is(op, "scaled channels") or resize.names_axes:
+        return None
     scales = known(resize.scales, "its scale")
     perm = _working_last(len(scales), known(resize.resampled_axes, "the list of its axes"))
     moved = build.constant(np.array([scales[axis] for axis in perm], np.float32))
-    operands = [moved if each is resize.scales_operand else each for each in op.operands[1:]]
-    require(
-        resize.scales_operand is not ABSENT and op.operands.count(resize.scales_operand) == 1,
-        "it is malformed",
-    )
-    (y,) = rebuild(build, op, [build.op("Transpose", resize.x, perm=perm), *operands])
-    return _restored(build, y, perm)
+    given = resize.scales_operand
+    operands = [moved if operand is given else operand for operand in op.operands[1:]]
+    require(given is not ABSENT and op.operands.count(given) == 1, "it is malformed")
+    return _between_transposes(build, op, perm, operands)

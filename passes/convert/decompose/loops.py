@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ....ir.graph.control import Iteration, scan_directions
+from ....ir.graph.control import Iteration, Rows
 from ....ir.graph.copier import Cloner
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, MAX_ELEMENTS, Value
@@ -24,7 +24,6 @@ from .rule import decomposes
 
 # For one loop, and for all loops of a run together.
 MAX_TRIPS, MAX_UNROLLED_OPS = 1024, 100_000
-_TOO_MANY_TRIPS = f"it runs more than {MAX_TRIPS:,} times"
 
 
 class _Total:
@@ -46,22 +45,19 @@ class _Trips(Trips):
         self._total = build.table(_Total, lasting=True)
 
     def require_room(self, trips: int) -> None:
-        require(trips <= MAX_TRIPS, _TOO_MANY_TRIPS)
+        require(trips <= MAX_TRIPS, f"it runs more than {MAX_TRIPS:,} times")
         fits = self._total.ops + trips * self._size <= MAX_UNROLLED_OPS
         require(fits, f"unrolling would add more than {MAX_UNROLLED_OPS:,} ops")
 
-    def run(self, arguments: list[Value]) -> list[Value]:
-        """Add one iteration, and return the body's outputs."""
+    def run(self, arguments: list[Value]) -> None:
         self.require_room(self.count + 1)
         for constant in list(self.loop.body.initializers):  # all trips read the one copy
             self._build.pool.share(constant)
-        return self.add(arguments, {})[1]
+        self.add(arguments, {})
 
     def results(self) -> list[Value]:
-        require(
-            self.count or not self.loop.stacked,
-            "it never runs, so the shape of its scan outputs is not known",
-        )
+        has_shapes = self.count or not self.loop.stacked
+        require(has_shapes, "it never runs, so the shape of its scan outputs is not known")
         build, stacks = self._build, []
         for rows, axis in self.stacks():
             parts = [build.op("Unsqueeze", row, axes=[axis]) for row in rows]
@@ -99,22 +95,18 @@ def unroll_loop(op: Op, build: Rewriter) -> list[Value]:
     The number of iterations must follow from constants.
     """
     trips = _Trips(op, build)
-    (count, condition), body = op.operands[:2], trips.loop.body
-    limit = None if count is ABSENT else _number(count)
+    count, body = op.operands[0], trips.loop.body
     if body.outputs[0] is body.params[1] or body.outputs[0].elements() == (1,):
-        trips.require_room(MAX_TRIPS + 1 if limit is None else limit)
-    going = condition
-    while (limit is None or trips.count < limit) and (going is ABSENT or _number(going)):
+        trips.require_room(MAX_TRIPS + 1 if count is ABSENT else _number(count))
+    for arguments in trips.of_loop(_number):
         last = op.prev
-        going = trips.run([*trips.counters(), *trips.states])[0]
+        trips.run(arguments)
         # Only results with a use are computed. These copies are unused, so the rewrite erases them.
-        for value in [going, *trips.states]:
+        for value in [trips.going, *trips.states]:
             if value.dtype in NATIVE:
                 build.op("Identity", value)
         while (last := last.next) is not op:
             _compute_if_small(last, build)
-    # Without a condition operand, the specification ignores the body's condition, but onnxruntime does not.
-    require(condition is not ABSENT or trips.count == max(limit or 0, 0), "runtimes disagree on when it ends")
     return trips.results()
 
 
@@ -122,17 +114,15 @@ def unroll_loop(op: Op, build: Rewriter) -> list[Value]:
 def unroll_scan(op: Op, build: Rewriter) -> list[Value]:
     """Replaces a Scan of static length with a copy of its body per row, and a Concat per scan output."""
     trips = _Trips(op, build)
-    scanned = trips.loop.scanned
-    lengths = (static_size(rows.whole, rows.axis) for rows in scanned)
-    length = known(next((each for each in lengths if each is not None), None), "its number of trips")
+    lengths = (static_size(rows.whole, rows.axis) for rows in trips.loop.scanned)
+    length = known(next((size for size in lengths if size is not None), None), "its number of trips")
     trips.require_room(length)
-    backwards = scan_directions(op, "input", len(scanned))
-    for trip in range(length):
-        indices = [build.constant(length - 1 - trip if each else trip, DType.INT64) for each in backwards]
-        rows = [
-            build.op("Gather", x, at, axis=axis) for (x, _, axis), at in zip(scanned, indices, strict=True)
-        ]
-        trips.run([*trips.states, *rows])
+
+    def row(rows: Rows, index: int) -> Value:
+        return build.op("Gather", rows.whole, build.constant(index, DType.INT64), axis=rows.axis)
+
+    for arguments in trips.of_scan(length, row):
+        trips.run(arguments)
     return trips.results()
 
 

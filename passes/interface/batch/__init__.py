@@ -13,6 +13,7 @@ from ....ir.errors import OptionError
 from ....ir.graph.module import Module
 from ....ir.graph.region import Port, Region
 from ....ir.graph.value import Value, declared_type, store
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.history import NUMPY_BROADCASTING
 from ....ir.types.value_types import Declaration, TensorType, map_shapes, retyped
 from ...infer.engine import Inference
@@ -30,7 +31,7 @@ def rebatch(module: Module, options: Options, simplify: Callable[[], None]) -> N
     assert options.batch is not None
     _infer(module, options)
     axes = batch_axes(module.graph, options)
-    old = next((param.shape or ())[axis] for param, axis in axes.items())
+    old = next(known_shape(param)[axis] for param, axis in axes.items())
     batch = Batch.of(old if isinstance(old, int) else 1, options.batch, module.opsets.get("", 0))
     _check_name(module.graph, batch.new, axes)
     if not isinstance(old, int):
@@ -45,7 +46,13 @@ def rebatch(module: Module, options: Options, simplify: Callable[[], None]) -> N
     except Blocked:
         simplify()
         _infer(module, options)
-        plan = _last_plan(module, batch, axes)
+        try:
+            plan = Plan(module.graph, batch, axes)
+        except Blocked as blocked:
+            raise OptionError(
+                f"the batch size cannot change, since {blocked}; "
+                "export the model with the new size, or correct the inputs' axes with --batch-axes"
+            ) from None
     plan.apply()
     _infer(module, options)
 
@@ -71,16 +78,6 @@ def _set_dynamic(graph: Region, new: Dim, axes: Mapping[Value, int]) -> None:
         param.declared = declared(param.declared or Declaration(param.type))
         store(param, "type", param.declared.type)
     graph.ports = [Port(port.name, port.declared and declared(port.declared)) for port in graph.ports]
-
-
-def _last_plan(module: Module, batch: Batch, axes: dict[Value, int]) -> Plan:
-    try:
-        return Plan(module.graph, batch, axes)
-    except Blocked as blocked:
-        raise OptionError(
-            f"the batch size cannot change, since {blocked}; "
-            "export the model with the new size, or correct the inputs' axes with --batch-axes"
-        ) from None
 
 
 def _infer(module: Module, options: Options) -> None:

@@ -96,9 +96,8 @@ class BatchBuilder(RawBuilder):
     def move(self, x: Value, shape: Shape, old: Place, new: Place) -> Value:
         """The same samples at another place."""
         is_in_order = old.before(shape) == new.before(shape)
-        if is_in_order and (
-            plan := reshape_plan(self.batch.shape(shape, old), self.batch.shape(shape, new), self.opset)
-        ):
+        before, after = self.batch.shape(shape, old), self.batch.shape(shape, new)
+        if is_in_order and (plan := reshape_plan(before, after, self.opset)):
             return plan(self, x)
         if FRONT not in (old, new) and shape[old.axis] == shape[new.axis] == 1:
             swapped = {old.axis: new.axis, new.axis: old.axis}

@@ -9,8 +9,10 @@ from ....ir.errors import OptionError
 from ....ir.graph.op import Op
 from ....ir.graph.region import Region, required_inputs
 from ....ir.graph.value import Value
-from ....ir.ops.base.operator import specified_map
-from ....ir.ops.kinds import AXIS_EQUATIONS, LAYERS, RESHAPES
+from ....ir.ops.base.facts import known_shape
+from ....ir.ops.base.operator import has_trait, operator_of, specified_map
+from ....ir.ops.base.traits import Trait
+from ....ir.ops.kinds import RESHAPES
 from ....ir.types.dtypes import DType
 from ...options import Options
 
@@ -31,7 +33,7 @@ def batch_axes(graph: Region, options: Options) -> dict[Value, int]:
     if not axes and others:
         first = next((param for param in others if param.rank != 1), others[0])
         axes[first] = int(_has_batch_second(first))
-    sizes = {(param.shape or ())[axis] for param, axis in axes.items()}
+    sizes = {known_shape(param)[axis] for param, axis in axes.items()}
     if not sizes or 0 in sizes:
         raise OptionError("no input has a batch axis of known size; give its shape with --input-shapes")
     if len(sizes) > 1:
@@ -61,8 +63,8 @@ def _given(graph: Region, options: Options) -> dict[str, int | None]:
 
 
 def _axis_of_size(param: Value, size: Dim) -> int | None:
-    shape = param.shape or ()
-    if all(not isinstance(each, int) and not any(s.name for s in each.symbols) for each in (size, shape[0])):
+    shape = known_shape(param)
+    if all(not isinstance(dim, int) and not any(s.name for s in dim.symbols) for dim in (size, shape[0])):
         return 0
     if len(shape) == _SEQUENCE_RANK and shape[1] == size and (shape[0] != size or _has_batch_second(param)):
         return 1
@@ -77,7 +79,7 @@ def _is_argument(use: tuple[Op, int]) -> bool:
 
 def _has_batch_second(param: Value) -> bool:
     """Whether the model works along the first axis, as along time or layers, and not along the second."""
-    shape = param.shape or ()
+    shape = known_shape(param)
     if len(shape) != _SEQUENCE_RANK:
         return False
     if shape[0] == 1:
@@ -85,8 +87,12 @@ def _has_batch_second(param: Value) -> bool:
     mixer = _mixer(param, 0, _FAR)
     if mixer is None or shape[1] == 1:
         return mixer is not None
-    is_layer = mixer.kind in LAYERS or mixer.kind in AXIS_EQUATIONS
-    return is_layer and not _mixer(param, 1, _FAR)
+    return _is_layer(mixer) and not _mixer(param, 1, _FAR)
+
+
+def _is_layer(op: Op) -> bool:
+    has_fixed_axes = not op.domain and operator_of(op).equation is not None and op.kind != "ConvInteger"
+    return has_fixed_axes or has_trait(op, Trait.WEIGHS | Trait.RECURS)
 
 
 def _mixer(start: Value, axis: int, reach: int) -> Op | None:

@@ -8,6 +8,7 @@ from ....ir.dims.expressions import MAX_SIZE, Dim, Symbol, exact_quotient, from_
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axis_map import ADDED
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import specified_map
 from ....ir.ops.base.refusal import Refusal
 from ....ir.ops.kinds import RESHAPES
@@ -75,18 +76,17 @@ class Batch(NamedTuple):
         if self.old == 1 or self.is_trial or value.fill is not None:
             return True
         if value.tensor is not None and isinstance(before := place.before(shape), int):
-            parts = value.tensor.array().reshape(
-                before, self.old, value.tensor.size // (before * self.old or 1)
-            )
-            return all(parts[:, 0].tobytes() == parts[:, each].tobytes() for each in range(1, self.old))
+            length = value.tensor.size // (before * self.old or 1)
+            parts = value.tensor.array().reshape(before, self.old, length)
+            return all(parts[:, 0].tobytes() == parts[:, index].tobytes() for index in range(1, self.old))
         if op is None or not reach or (found := specified_map(op)) is None:
             return False
         if op.kind in RESHAPES:
-            sources = self.places(op.operands[0].shape or (), place.before(shape))
+            sources = self.places(known_shape(op.operands[0]), place.before(shape))
             return bool(sources) and self.is_shared(op.operands[0], sources[0], reach - 1)
         label = found.results[op.results.index(value)][place.axis]
         return label not in found.mixed and all(
-            (operand.shape or ())[labels.index(label)] == 1
+            known_shape(operand)[labels.index(label)] == 1
             or self.is_shared(operand, Place(labels.index(label), place.outer), reach - 1)
             for operand, labels in zip(op.operands, found.operands, strict=True)
             if labels and label in labels

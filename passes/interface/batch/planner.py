@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ....ir.dims.expressions import unknown
 from ....ir.graph.control import Iteration, Rows, is_branch, state_offsets
@@ -27,11 +27,10 @@ class Plan:
         self._places = {param: Place(axis) for param, axis in axes.items()}
         self._steps: dict[Op, Step] = {}
         self._region(graph)
-        places = {index: self._output_place(value) for index, value in enumerate(graph.outputs)}
-        self._record(graph.terminator, Step({i: at for i, at in places.items() if at is not None}, []))
+        self._record(graph.terminator, Step(_numbered(map(self._output_place, graph.outputs), 0), []))
 
     def _given(self, op: Op) -> Places:
-        return {index: self._places[each] for index, each in enumerate(op.operands) if each in self._places}
+        return {index: self._places[x] for index, x in enumerate(op.operands) if x in self._places}
 
     def _region(self, region: Region) -> None:
         for op in region.ops:
@@ -72,7 +71,7 @@ class Plan:
             raise Blocked(op, "makes one decision for all samples")
         if any(found) and not is_branch(op):
             raise Blocked(op, "is not known to keep samples apart")
-        places = {index: place for each in found for index, place in each.items()}
+        places = {index: place for given in found for index, place in given.items()}
         for region in op.regions:
             self._record(region.terminator, Step(places, []))
         self._record(op, Step({}, [places.get(index) for index in range(len(op.results))]))
@@ -96,7 +95,7 @@ class Plan:
         self._batch = batch
         if batch.old > 1 and not batch.is_trial:
             self._region(loop.body)
-        if any(each in places for each in [*op.operands[:first_operand], *loop.body.outputs[:first_output]]):
+        if any(x in places for x in [*op.operands[:first_operand], *loop.body.outputs[:first_output]]):
             raise Blocked(op, "makes one decision for all samples on when to stop")
         states = [places.get(state.param) for state in loop.states]
         rows_ = [self._row_place(op, rows) for rows in loop.stacked]
@@ -188,7 +187,7 @@ class Plan:
         return retyped(declared, TensorType(said.dtype, shape))
 
 
-def _numbered(places: list[Place | None], start: int) -> dict[int, Place]:
+def _numbered(places: Iterable[Place | None], start: int) -> dict[int, Place]:
     return {index: place for index, place in enumerate(places, start) if place is not None}
 
 

@@ -7,13 +7,16 @@ from collections.abc import Callable, Sequence
 from ....ir.dims.expressions import at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import normal_axes
+from ....ir.ops.base.axis_map import every_axis
 from ....ir.ops.base.construction import transposed
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.history import SLICE_OPERANDS_SINCE
-from ....ir.ops.base.operator import op_axis
+from ....ir.ops.base.operator import op_axis, operator_of
 from ....ir.ops.base.reshape_plan import reshape_plan
+from ....ir.ops.creation import ShapeOf
+from ....ir.ops.gather import GatherND
 from ....ir.ops.kinds import MEASURING, RANDOM, RESHAPES
-from ....ir.ops.reshape import Reshape
+from ....ir.ops.reshape import Reshape, Squeeze, Unsqueeze
 from ....ir.ops.slice import Slice
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import Shape
@@ -43,7 +46,7 @@ def _measure(batch: Batch, op: Op, given: Places) -> Step:
         sizes = build.sizes(operands[0], shape, given[0])
         if op.kind == "Size":
             return [build.op("Squeeze", build.vector([build.times(*sizes)]), axes=[0])]
-        return [build.vector(sizes[op.attr("start", 0) : op.attr("end")])]
+        return [build.vector(sizes[ShapeOf(op).axes])]
 
     return Step({}, [None], rebuild)
 
@@ -77,20 +80,19 @@ def _reshape(batch: Batch, op: Op, given: Places) -> Step:
 
 def _kept_axis(op: Op, old: Place) -> Place | None:
     """A Squeeze or Unsqueeze of other axes works unchanged, even if a dimension is not known."""
-    ranks = op.operands[0].rank or 0, op.result.rank or 0
-    axes = normal_axes(op.ints("axes"), max(ranks)) if op.has("axes") and old != FRONT else None
-    if not axes:
+    reader = operator_of(op)
+    if old == FRONT or not isinstance(reader, Squeeze | Unsqueeze) or not (axes := reader.axes):
         return None
-    others = [axis for axis in range(max(ranks)) if axis not in axes]
-    if ranks[0] < ranks[1]:
+    longer = op.result if op.kind == "Unsqueeze" else reader.x
+    others = [axis for axis in every_axis(longer) if axis not in axes]
+    if op.kind == "Unsqueeze":
         return Place(others[old.axis], old.outer)
     return Place(others.index(old.axis), old.outer) if old.axis in others else None
 
 
 def _slice(batch: Batch, op: Op, given: Places) -> Step:
     """Exporters also list the axes that a Slice takes whole, with the old batch size for an end."""
-    found, place = Slice(op), given.get(0, FRONT)
-    windows, shape = found.windows or {}, _shape_of(op, op.operands[0])
+    windows, place, shape = Slice(op).windows or {}, given.get(0, FRONT), _shape_of(op, op.operands[0])
     window = windows.get(place.axis)
     if len(given) > 1 or window is None or window.step != 1 or op.version < SLICE_OPERANDS_SINCE:
         return mapped_step(batch, op, given)
@@ -98,14 +100,14 @@ def _slice(batch: Batch, op: Op, given: Places) -> Step:
         return mapped_step(batch, op, given)
 
     def rebuild(build: BatchBuilder, operands: Sequence[Value]) -> list[Value]:
-        axes = found.axes or ()
+        axes = list(windows)
         others = [position for position, axis in enumerate(axes) if axis != place.axis]
         if not others:
             return [operands[0]]
         picks = build.vector(others)
-        starts, ends = (build.op("Gather", each, picks) for each in operands[1:3])
+        starts, ends = (build.op("Gather", bound, picks) for bound in operands[1:3])
         lists = [[axes[at] for at in others], [windows[axes[at]].step for at in others]]
-        constants = [build.constant(each, op.operands[1].dtype) for each in lists]
+        constants = [build.constant(numbers, op.operands[1].dtype) for numbers in lists]
         return [build.op("Slice", operands[0], starts, ends, *constants)]
 
     return Step({}, [place], rebuild)
@@ -123,7 +125,7 @@ def _ranked(shape: Shape, places: list[Place]) -> list[Place]:
 
 def _target(op: Op, old: Place, new: Place) -> Callable[[BatchBuilder, Sequence[Value]], list[Value]] | None:
     """A Reshape whose sizes come from the operand's, from the op's own target, or from a -1."""
-    source, shape = op.operands[0].shape or (), op.result.shape or ()
+    source, shape = known_shape(op.operands[0]), known_shape(op.result)
     entries = Reshape(op).target if op.kind == "Reshape" and len(op.operands) > 1 else None
     open_ = [axis for axis, size in enumerate(shape) if not isinstance(size, int) and size not in source]
     if entries is None and len(open_) > 1:
@@ -138,10 +140,10 @@ def _target(op: Op, old: Place, new: Place) -> Callable[[BatchBuilder, Sequence[
             size: Size
             if axis in open_:
                 size = build.entry(operands[1], axis) if entries else -1
+            elif isinstance(dim, int):
+                size = dim
             else:
-                size = (
-                    dim if isinstance(dim, int) else build.size(operands[0], source, old, source.index(dim))
-                )
+                size = build.size(operands[0], source, old, source.index(dim))
             sizes.append(build.scaled(size) if axis == new.axis and size != -1 else size)
         if new == FRONT:
             sizes.insert(0, build.count)
@@ -157,7 +159,7 @@ def _gather(batch: Batch, op: Op, given: Places) -> Step:
     axis = op_axis(op)
     if len(given) == 1 or batch.old > 1 or axis is None or op.version < _RANGE_SINCE:
         return mapped_step(batch, op, given)
-    data, indices = (_shape_of(op, each) for each in op.operands)
+    data, indices = (_shape_of(op, operand) for operand in op.operands)
 
     def rebuild(build: BatchBuilder, operands: Sequence[Value]) -> list[Value]:
         rows = build.vector([build.size(operands[0], data, Place(axis), axis)])
@@ -174,7 +176,7 @@ def _by_coordinates(batch: Batch, op: Op, given: Places) -> Step:
     """GatherND and ScatterND get the number of the sample as a first coordinate."""
     if batch.old > 1 or op.version < _RANGE_SINCE:
         return mapped_step(batch, op, given)
-    indices, shared = _shape_of(op, op.operands[1]), op.attr("batch_dims", 0)
+    indices, shared = _shape_of(op, op.operands[1]), GatherND(op).batch_dims
 
     def rebuild(build: BatchBuilder, operands: Sequence[Value]) -> list[Value]:
         if shared:

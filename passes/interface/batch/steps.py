@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ....ir.graph.op import Op
-from ....ir.graph.value import Value
-from ....ir.ops.base.axis_map import ADDED, AxisMap, Layout
+from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.axes import dimension
+from ....ir.ops.base.axis_map import ADDED, AxisMap, Layout, rebuilt
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import specified_map
 from ....ir.ops.resize import RESIZES, Resize
 from ....ir.types.value_types import Shape
@@ -49,18 +51,17 @@ def mapped_step(batch: Batch, op: Op, given: Places) -> Step:
     if found is None:
         raise Blocked(op, "is not known to keep samples apart")
     if any(found.operands[index] is None for index in given):
-        raise Blocked(
-            op, "takes an argument that all samples must share, but that depends on the samples here"
-        )
-    best: tuple[int, Step] | None = None
+        reason = "takes an argument that all samples must share, but that depends on the samples here"
+        raise Blocked(op, reason)
+    costly: list[tuple[int, Step]] = []
     for step in _choices(batch, found, given):
         if all(can_place(batch, op.operands[i], given.get(i), new) for i, new in step.operands.items()):
             cost = sum(_cost(op.operands[i], given.get(i), new) for i, new in step.operands.items())
             if batch.old > 1 or cost == 0:
                 return step
-            best = (cost, step) if best is None or cost < best[0] else best
-    if best is not None:
-        return best[1]
+            costly.append((cost, step))
+    if costly:
+        return min(costly, key=lambda choice: choice[0])[1]
     is_mixed = any(
         (found.operands[index] or ())[at.axis] in found.mixed for index, at in given.items() if at != FRONT
     )
@@ -68,7 +69,7 @@ def mapped_step(batch: Batch, op: Op, given: Places) -> Step:
 
 
 def _cost(value: Value, old: Place | None, new: Place) -> int:
-    shape = value.shape or ()
+    shape = known_shape(value)
     if old is None:
         return 0 if new == FRONT or shape[new.axis] == 1 else _REPEATED
     if old == new:
@@ -101,7 +102,7 @@ def _along(batch: Batch, found: AxisMap, given: Places, spot: Place) -> Step | N
     results = [Place(labels.index(label), spot.outer) for labels in found.results]
     tensors = [(op.operands[i], found.operands[i] or ()) for i in given]
     tensors += zip(op.results, found.results, strict=True)
-    size, *others = {each.shape[labels.index(label)] for each, labels in tensors if each.shape}
+    size, *others = {value.shape[labels.index(label)] for value, labels in tensors if value.shape}
     if others:
         return None
     operands, broadcast = {}, set()
@@ -129,9 +130,9 @@ def _with_new_size(op: Op, axis: int) -> Rebuild | None:
     axes: Sequence[int]
     if op.kind == "Expand":
         sizes, rank = op.operands[1], op.result.rank or 0
-        count = (sizes.shape or (None,))[0]
+        count = dimension(sizes, 0)
         axes = range(rank - count, rank) if isinstance(count, int) else ()
-    elif op.kind in RESIZES and (resize := Resize(op)).sizes_operand.name != "":
+    elif op.kind in RESIZES and (resize := Resize(op)).sizes_operand is not ABSENT:
         sizes, axes = resize.sizes_operand, resize.axes or ()
     else:
         return None
@@ -141,7 +142,7 @@ def _with_new_size(op: Op, axis: int) -> Rebuild | None:
         if axis in axes:
             at = axes.index(axis)
             entries[at] = 1 if op.kind == "Expand" else build.scaled(entries[at])
-        new = [build.vector(entries) if each is sizes else each for each in operands]
+        new = [build.vector(entries) if operand is sizes else operand for operand in operands]
         return [build.op(op.kind, *new, **op.attributes)]
 
     return rebuild if axes else None
@@ -152,7 +153,7 @@ def _in_front(batch: Batch, found: AxisMap, operands: Sequence[int]) -> Step | N
     op, layout = found.op, found.extended(operands, batch.new)
     if layout is None:
         return None
-    planned = _as_it_is(op) if op.kind == "Expand" else found.plan(layout)
+    planned = rebuilt(op) if op.kind == "Expand" else found.plan(layout)
     if planned is None:
         return None
     shapes = [operand.shape or () for operand in op.operands]
@@ -161,10 +162,6 @@ def _in_front(batch: Batch, found: AxisMap, operands: Sequence[int]) -> Step | N
         return planned(build, [_aligned(build, x, shapes[i], layout, i) for i, x in enumerate(values)])
 
     return Step(dict.fromkeys(operands, FRONT), [FRONT] * len(op.results), rebuild)
-
-
-def _as_it_is(op: Op) -> Rebuild:
-    return lambda build, operands: [build.op(op.kind, *operands)]
 
 
 def _aligned(build: BatchBuilder, x: Value, shape: Shape, layout: Layout, index: int) -> Value:

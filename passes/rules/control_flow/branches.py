@@ -23,15 +23,13 @@ def splice(region: Region, op: Op, build: Rewriter) -> list[Value]:
     return list(region.outputs)
 
 
-def _can_splice(region: Region, op: Op, build: Rewriter) -> bool:
-    outputs = region.outputs[len(region.outputs) - len(op.results) :]
-    distinct = len(set(outputs)) == len(outputs) and all(v.producer and v.region is region for v in outputs)
-    return distinct or all(map(build.can_forward, op.results))
-
-
 def _inline_sole(regions: list[Region], op: Op, build: Rewriter) -> list[Value] | None:
-    """Inline the remaining branch, if exactly one remains and it can be inlined."""
-    return splice(regions[0], op, build) if len(regions) == 1 and _can_splice(regions[0], op, build) else None
+    """Inline the remaining branch of a well-formed If, if exactly one remains and it can be inlined."""
+    if len(regions) != 1:
+        return None
+    region, outputs = regions[0], regions[0].outputs
+    are_own = len(set(outputs)) == len(outputs) and all(v.producer and v.region is region for v in outputs)
+    return splice(region, op, build) if are_own or all(map(build.can_forward, op.results)) else None
 
 
 def must_fail(region: Region, build: Rewriter) -> bool:

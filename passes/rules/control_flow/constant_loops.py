@@ -6,7 +6,7 @@ import numpy as np
 
 from ....ir.errors import Error
 from ....ir.graph.captures import reads
-from ....ir.graph.control import Iteration, Rows, scan_directions, trip_count
+from ....ir.graph.control import Iteration, trip_count
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.refusal import Refusal, require
@@ -55,8 +55,7 @@ class _Trips(Trips):
         require((self.count + trips) * self._size <= MAX_LOOP_OPS, _TOO_LONG)
         require(self._spent.ops + trips * self._size <= MAX_RUN_OPS, _TOO_LONG)
 
-    def run(self, arguments: list[Value]) -> list[Value]:
-        """Run one iteration, and return the body's outputs."""
+    def run(self, arguments: list[Value]) -> None:
         self.require_room(1)
         self._spent.ops += self._size
         build, (copies, outputs) = self._build, self.add(arguments, self._constants)
@@ -65,7 +64,6 @@ class _Trips(Trips):
         for inner, copy in zip(self.loop.body.ops, copies, strict=True):
             if any(map(is_used, copy.results)):
                 self._compute(copy, is_exact=build.options.exact or build.is_before_step(inner))
-        return outputs
 
     def _compute(self, op: Op, *, is_exact: bool) -> None:
         build = self._build
@@ -90,33 +88,25 @@ class _Trips(Trips):
         return tensors
 
 
-def _run_loop(op: Op, loop: Iteration, trips: _Trips, build: Rewriter) -> None:
-    (count, condition), known = op.operands[:2], trip_count(op)
-    trips.require_room(known if isinstance(known, int) else 1)
-    limit = MAX_LOOP_OPS + 1 if count is ABSENT else _array(count).item()
-    going = condition is ABSENT or _array(condition).item()
-    while going and trips.count < limit:
-        going = _array(trips.run([*trips.counters(), *trips.states])[0]).item()
-    # Without a condition operand, the specification ignores the body's condition, but onnxruntime does not.
-    require(condition is not ABSENT or trips.count >= limit, "runtimes disagree on when it ends")
+def _number(value: Value) -> int:
+    number: int = _array(value).item()
+    return number
 
 
-def _rows_of(rows: Rows, *, is_backward: bool) -> Array:
-    array = np.moveaxis(_array(rows.whole), rows.axis, 0)
-    return array[::-1] if is_backward else array
-
-
-def _run_scan(op: Op, loop: Iteration, trips: _Trips, build: Rewriter) -> None:
-    backwards = scan_directions(op, "input", len(loop.scanned))
-    arrays = [
-        _rows_of(rows, is_backward=bool(each)) for rows, each in zip(loop.scanned, backwards, strict=True)
-    ]
-    trips.require_room(len(arrays[0]))
-    for trip in range(max(map(len, arrays))):
-        pairs = zip(arrays, loop.scanned, strict=True)
-        trips.run(
-            [*trips.states, *(build.constant(array[trip, ...], rows.whole.dtype) for array, rows in pairs)]
-        )
+def _run(op: Op, trips: _Trips, build: Rewriter) -> None:
+    if op.kind == "Loop":
+        trips.require_room(count if isinstance(count := trip_count(op), int) else 1)
+        for arguments in trips.of_loop(_number):
+            trips.run(arguments)
+            _number(trips.going)  # the last condition must be well-formed too
+        return
+    arrays = {rows: np.moveaxis(_array(rows.whole), rows.axis, 0) for rows in trips.loop.scanned}
+    length = max(map(len, arrays.values()))
+    trips.require_room(length)
+    for arguments in trips.of_scan(
+        length, lambda rows, at: build.constant(arrays[rows][at, ...], rows.whole.dtype)
+    ):
+        trips.run(arguments)
 
 
 def _computed(op: Op, loop: Iteration, build: Rewriter) -> list[Tensor | None] | None:
@@ -126,7 +116,7 @@ def _computed(op: Op, loop: Iteration, build: Rewriter) -> list[Tensor | None] |
     try:
         with np.errstate(all="ignore"):
             trips = _Trips(loop, op, build)
-            (_run_loop if op.kind == "Loop" else _run_scan)(op, loop, trips, build)
+            _run(op, trips, build)
             pairs = zip(op.results, trips.results(), strict=True)
             return [tensor if is_used(result) else None for result, tensor in pairs]
     except Error:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ....ir.analysis.effects import is_deterministic
 from ....ir.graph.captures import reads
-from ....ir.graph.control import Iteration, runs_once, state_offsets, trip_count
+from ....ir.graph.control import Iteration, runs_once, scan_length, state_offsets, trip_count
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import broadcasts_into
@@ -34,9 +34,8 @@ def constant_state(op: Op, build: Rewriter) -> bool:
         unchanged = end.operands[position + skipped] in (param, initial)
         if unchanged and (param.uses or result.uses) and isinstance(param.type, TensorType):
             # Another state that this one feeds may now be unchanged too.
-            pending += [
-                i - skipped for user, i in param.uses if user is end and 0 <= i - skipped < len(states)
-            ]
+            fed = (index - skipped for user, index in param.uses if user is end)
+            pending += [other for other in fed if 0 <= other < len(states)]
             build.replace(param, initial)
             build.replace(result, initial)
             changed.append(result)
@@ -117,7 +116,7 @@ def _first_trip(op: Op, loop: Iteration, build: Rewriter) -> list[Value] | None:
             return None
         counter, going = np.zeros(shapes[0] or (), np.int64), np.ones(shapes[1] or (), bool)
         return [build.constant(counter, DType.INT64), build.constant(going), *initial]
-    if not runs_once(op) or (loop.scanned[0].whole.shape or ())[loop.scanned[0].axis] != 1:
+    if scan_length(op) != 1:
         return None
     return [*initial, *(build.op("Squeeze", rows.whole, axes=[rows.axis]) for rows in loop.scanned)]
 

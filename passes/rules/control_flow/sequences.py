@@ -6,9 +6,10 @@ import itertools
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.axes import stated_axis
+from ....ir.ops.base.axes import dimension
 from ....ir.ops.base.operator import op_axis
 from ....ir.ops.base.reshape_plan import reshape_plan
+from ....ir.ops.sequences import ConcatFromSequence, SplitToSequence
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import SequenceType, TensorType, static, with_axis
 from ...rewrite.rewriter import Rewriter
@@ -83,10 +84,10 @@ def known_element(op: Op, build: Rewriter) -> Value | None:
     split, rows = sequence.made_by("SplitToSequence"), static(index.elements())
     if split is None or rows is None or len(rows) != 1:
         return None
-    x, axis, keeps = split.operands[0], stated_axis(split), split.attr("keepdims", 1)
+    x, axis, keeps = split.operands[0], SplitToSequence(split).axis, SplitToSequence(split).keeps_axis
     if split.operand(1) is ABSENT:
         return build.op("Gather", x, build.constant(rows if keeps else rows[0], DType.INT64), axis=axis)
-    ends = _chunk_ends(split) if keeps or split.operands[1].rank == 1 else None
+    ends = _chunk_ends(split) if keeps else None
     if ends is None or (at := _position(index, len(ends), 0)) is None:
         return None
     return build.op("Slice", x, starts=[ends[at - 1] if at else 0], ends=[ends[at]], axes=[axis])
@@ -99,7 +100,7 @@ def split_by_computed_sizes(op: Op, build: Rewriter) -> bool:
     The sequence must have a known length and be read only at constant positions.
     """
     sizes, uses = op.operand(1), op.result.uses
-    count = (sizes.shape or (0,))[0] if sizes.rank == 1 and sizes.dtype == DType.INT64 else None
+    count = dimension(sizes, 0) if sizes.rank == 1 and sizes.dtype == DType.INT64 else None
     if not isinstance(count, int) or not 0 < count <= _MAX_LENGTH or sizes.tensor is not None:
         return False
     places = {}
@@ -108,7 +109,7 @@ def split_by_computed_sizes(op: Op, build: Rewriter) -> bool:
         if at is None or user.result.kept:
             return False
         places[user] = at
-    parts = build.multi("Split", count, *op.operands, axis=stated_axis(op))
+    parts = build.multi("Split", count, *op.operands, axis=SplitToSequence(op).axis)
     for user, at in places.items():
         build.replace_op(user, [parts[at]])
     return bool(places)
@@ -117,10 +118,10 @@ def split_by_computed_sizes(op: Op, build: Rewriter) -> bool:
 @rule("ConcatFromSequence", exact=True)
 def concat_known_sequence(op: Op, build: Rewriter) -> Value | None:
     """ConcatFromSequence(s) -> Concat, if the elements of s are known."""
-    items, axis = _items(op.operands[0]), op.attr("axis")
+    items, axis = _items(op.operands[0]), ConcatFromSequence(op).axis
     if not items:
         return None
-    if not op.attr("new_axis", 0):
+    if not ConcatFromSequence(op).new_axes:
         return build.op("Concat", *items, axis=axis)
     shape = items[0].shape
     if shape is not None and (at := axis % (len(shape) + 1)) < len(shape):

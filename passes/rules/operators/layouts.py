@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ....ir.dims.expressions import product
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import merged_runs
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.kinds import RESHAPES
 from ....ir.ops.transpose import Transpose
 from ....ir.types.dtypes import DType
@@ -40,12 +40,9 @@ def _views(value: Value, sizes: Shape) -> Iterator[View]:
         if op.kind in RESHAPES:
             value = op.operands[0]
         elif op.kind == "Transpose":
-            fine, perm = tuple(sizes[axis] for axis in order), Transpose(op).perm
-            runs = None if value.shape is None else merged_runs(fine, value.shape)
-            if runs is None or perm is None:
+            if (before := Transpose(op).undone(tuple(sizes[axis] for axis in order))) is None:
                 return
-            order = tuple(order[at] for _, run in sorted(zip(perm, runs, strict=True)) for at in run)
-            value = op.operands[0]
+            value, order = op.operands[0], tuple(order[at] for at in before)
         elif (step := scaled(op)) and step[1] > 0 and is_safe_factor(factor * step[1]):
             value, factor = step[0], factor * step[1]
         else:
@@ -68,13 +65,13 @@ def ordered(value: Value, axes: Iterable[int], *, scaling: bool = True) -> list[
 def earliest(value: Value, *groups: Sequence[int], scaling: bool = True) -> View | None:
     """The first of the `ordered` values in which each group of axes is one axis."""
     views = ordered(value, itertools.chain(*groups), scaling=scaling)
-    shape = tuple(product((value.shape or ())[axis] for axis in group) for group in groups) if views else None
+    shape = tuple(product(known_shape(value)[axis] for axis in group) for group in groups) if views else None
     return next((view for view in views if view.source.shape == shape), None)
 
 
 def size_ops(*axes: tuple[Value, int]) -> int:
     """How many ops `sizes_of` takes at most."""
-    dynamic = sum(not isinstance((value.shape or ())[axis], int) for value, axis in axes)
+    dynamic = sum(not isinstance(known_shape(value)[axis], int) for value, axis in axes)
     return dynamic + 1 if dynamic else 0
 
 
@@ -82,7 +79,7 @@ def sizes_of(build: Rewriter, *axes: tuple[Value, int], then: Sequence[int] = ()
     """A shape operand that holds the dimensions of these axes, followed by some constants."""
     parts = []
     for value, axis in axes:
-        size = (value.shape or ())[axis]
+        size = known_shape(value)[axis]
         parts.append(
             build.constant([size], DType.INT64)
             if isinstance(size, int)

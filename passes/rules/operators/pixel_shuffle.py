@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from ....ir.dims.expressions import Dim, product
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import op_axis
 from ....ir.ops.base.positive import is_positive
 from ....ir.ops.reshape import Reshape
@@ -63,13 +64,13 @@ def depth_to_space(op: Op, build: Rewriter, x: Value, split: Op, move: Op) -> Va
     """Reshape, Transpose and Reshape that spread channels over blocks of pixels -> DepthToSpace."""
     if not _is_image(x) or op.result.rank != 4:
         return None
-    (n, deep, h, w), shape = x.shape or (), op.result.shape or ()
+    (n, deep, h, w), shape = known_shape(x), known_shape(op.result)
     if (side := _block(deep, c := shape[1])) is None:
         return None
     # Inference cannot rule out that a width of 0 copies a dimension, but the first Reshape would fail on it.
     first = Reshape(split)
     has_width = not first.allow_zero and (first.target or ())[5:] == (w,) and move.result.rank == 6
-    is_spelled = has_width and (move.result.shape or ())[:3] == (n, c, h)
+    is_spelled = has_width and known_shape(move.result)[:3] == (n, c, h)
     if (n, c, h * side, w * side) not in (shape, Reshape(op).target if is_spelled else None):
         return None
     if _moves_as(move, (n, side, side, c, h, w), BLOCK_PERMS["DepthToSpace", "DCR"]):
@@ -85,7 +86,7 @@ def space_to_depth(op: Op, build: Rewriter, x: Value, split: Op, move: Op) -> Va
     """Reshape, Transpose and Reshape that gather blocks of pixels into channels -> SpaceToDepth."""
     if not _is_image(x) or op.result.rank != 4:
         return None
-    (n, c, height, width), (batch, deep, h, w) = x.shape or (), op.result.shape or ()
+    (n, c, height, width), (batch, deep, h, w) = known_shape(x), known_shape(op.result)
     if batch != n or (side := _block(deep, c)) is None:
         return None
     if not _moves_as(move, (n, c, h, side, w, side), BLOCK_PERMS["SpaceToDepth", "DCR"]):
@@ -106,10 +107,10 @@ def _phase(part: Value, side: int) -> tuple[Value, tuple[int, int]] | None:
     starts: dict[int, int] = {}
     while len(starts) < 2:
         cut = Slice(op) if (op := part.made_by("Slice")) else None
-        if cut is None or not cut.windows or not _is_image(cut.x):
+        if cut is None or not (windows := cut.windows) or not _is_image(cut.x):
             return None
-        for axis, window in cut.windows.items():
-            size, start = (cut.x.shape or ())[axis], window.start
+        for axis, window in windows.items():
+            size, start = known_shape(cut.x)[axis], window.start
             if window.step == 1 and window.span(size) == (0, size):
                 continue
             if axis < 2 or axis in starts or window.step != side or not isinstance(start, int):
@@ -135,7 +136,7 @@ def space_to_depth_of_slices(op: Op, build: Rewriter) -> Value | None:
     if len(phases) != len(op.operands) or any(source is not phases[0][0] for source, _ in phases):
         return None
     x, starts = phases[0][0], [start for _, start in phases]
-    channels, ordered = (x.shape or ())[1], list(itertools.product(range(side), repeat=2))
+    channels, ordered = known_shape(x)[1], list(itertools.product(range(side), repeat=2))
     if sorted(starts) != ordered:
         return None
     if starts == ordered:

@@ -12,7 +12,9 @@ from ....ir.dims.expressions import MAX_SIZE, Dim, bounds
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.constants import uniform
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.kinds import RESHAPES
+from ....ir.ops.pad import Trilu
 from ....ir.types.dtypes import NATIVE, Array, DType
 
 _DEPTH = 16
@@ -66,7 +68,7 @@ class _Search:
         if op.kind in _ORDERINGS:
             return _ordering(op)
         if op.kind in _FUNCTIONS:
-            return _combined(_FUNCTIONS[op.kind], [self._operand(op, each, depth) for each in op.operands])
+            return _combined(_FUNCTIONS[op.kind], [self._operand(op, x, depth) for x in op.operands])
         if op.kind not in (*RESHAPES, "Expand", "Cast", "Trilu"):
             return None
         found = self._operand(op, op.operands[0], depth)
@@ -85,11 +87,11 @@ class _Search:
 
 
 def _combined(function: Callable[..., Array], operands: list[Triangle | None]) -> Triangle | None:
-    found = [each for each in operands if each is not None]
-    diagonals = {each.diagonal for each in found} - {None}
+    found = [operand for operand in operands if operand is not None]
+    diagonals = {operand.diagonal for operand in found} - {None}
     if len(found) < len(operands) or len(diagonals) > 1:
         return None
-    levels = function(*(each.levels for each in found))
+    levels = function(*(operand.levels for operand in found))
     return Triangle(diagonals.pop() if diagonals and levels[0] != levels[1] else None, levels)
 
 
@@ -108,13 +110,13 @@ def _kept_part(op: Op) -> Triangle | None:
     shift = (0,) if op.operand(1) is ABSENT else op.operands[1].elements()
     if not shift:
         return None
-    is_upper = bool(op.attr("upper", 1))
+    is_upper = Trilu(op).is_upper
     return Triangle(shift[0] - int(is_upper), np.array([not is_upper, is_upper]))
 
 
 def _ordering(op: Op) -> Triangle | None:
     """A comparison of column numbers with row numbers."""
-    shape = op.result.shape or ()
+    shape = known_shape(op.result)
     a, b = (broadcast_ramp(operand, shape) for operand in op.operands)
     if a is None or b is None or any(abs(end) > MAX_SIZE**2 for x in (a, b) for end in bounds(x.offset)):
         return None

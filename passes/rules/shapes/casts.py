@@ -52,9 +52,8 @@ def cast_of_fill(op: Op, build: Rewriter, shape: Value, fill: Op) -> Value | Non
         return None
     with np.errstate(all="ignore"):
         cast = element.astype(dtype.numpy)
-    return (
-        build.op("ConstantOfShape", shape, value=cast.reshape(1)) if cast.item() == element.item() else None
-    )
+    is_exact = cast.item() == element.item()
+    return build.op("ConstantOfShape", shape, value=cast.reshape(1)) if is_exact else None
 
 
 @rewrites(P("Cast", P("Cast", "x", shared=True)), exact=True, since=6)

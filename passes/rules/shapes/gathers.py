@@ -8,9 +8,10 @@ import numpy as np
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import normal_axes
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import op_axis
 from ....ir.ops.concat import Split
+from ....ir.ops.reshape import Unsqueeze
 from ....ir.ops.slice import Slice
 from ....ir.types.value_types import static
 from ...rewrite.rewriter import Rewriter
@@ -51,7 +52,7 @@ def _windows_as_gather(op: Op, build: Rewriter, *, is_fine: bool) -> Value | Non
     windows, starts = set[tuple[Value, int]](), []
     for operand in op.operands:
         stack = operand.private_producer("Unsqueeze")
-        if stack is None or normal_axes(stack.ints("axes"), operand.rank) != (axis,):
+        if stack is None or Unsqueeze(stack).axes != (axis,):
             return None
         window = stack.operands[0].private_producer("Slice", "Split")
         run = None if window is None else _run_of(window, stack.operands[0])
@@ -62,7 +63,7 @@ def _windows_as_gather(op: Op, build: Rewriter, *, is_fine: bool) -> Value | Non
     if len(windows) != 1:
         return None
     ((x, length),) = windows
-    block = static((x.shape or ())[axis + 1 :])
+    block = static(known_shape(x)[axis + 1 :])
     if (block is None or math.prod(block) < _BLOCK) != is_fine:
         return None
     if not build.affords(8 * len(starts) * length, [op]):

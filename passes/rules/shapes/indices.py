@@ -10,7 +10,9 @@ from ....ir.ops.base.history import ALLOW_ZERO_SINCE, SLICE_OPERANDS_SINCE
 from ....ir.ops.base.operator import op_axis
 from ....ir.ops.base.positive import is_positive
 from ....ir.ops.base.reshape_plan import reshape_plan
+from ....ir.ops.gather import GatherND
 from ....ir.ops.kinds import RESHAPES
+from ....ir.ops.scatter import Scatter
 from ....ir.types.value_types import Shape, TensorType
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -85,7 +87,7 @@ def gather_of_row_starts(op: Op, build: Rewriter) -> Value | None:
 def gather_by_ranges(op: Op, build: Rewriter) -> Value | None:
     """x[Range(m), Range(n)] -> Reshape(x), or Reshape(x[:m, :n]) if x may be larger than m by n."""
     x, indices = op.operands
-    if op.attr("batch_dims", 0):
+    if GatherND(op).batch_dims:
         return None
     if _visits_all(indices, x.shape):
         return _reshaped(build, x, op.result.shape)
@@ -125,6 +127,6 @@ def _expand_target(indices: Value, grid: Shape) -> Value | None:
 def scatter_over_everything(op: Op, build: Rewriter) -> Value | None:
     """ScatterND(x, i, updates) -> updates, if i lists every position of x in order."""
     x, indices, updates = op.operands
-    if op.attr("reduction", "none") != "none" or not _visits_all(indices, x.shape):
+    if not Scatter(op).overwrites or not _visits_all(indices, x.shape):
         return None
     return _reshaped(build, updates, x.shape)

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import TRACKED_TYPES, Value
-from ....ir.ops.base.axes import same_type, stated_axis
+from ....ir.ops.base.axes import same_type
 from ....ir.ops.base.constants import number
 from ....ir.ops.base.facts import broadcast_shapes
 from ....ir.ops.base.positive import is_filled
+from ....ir.ops.concat import Concat
+from ....ir.ops.expand import constant_expansion
 from ....ir.ops.kinds import BROADCASTING, RESHAPES
 from ....ir.ops.pad import Pad
 from ....ir.ops.reductions import Reduce
 from ....ir.ops.resize import RESIZES, Resize
 from ....ir.ops.slice import Slice
 from ....ir.types.dtypes import NATIVE, DType
-from ....ir.types.value_types import Shape, static, with_rank
+from ....ir.types.value_types import Shape, static
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
@@ -64,7 +66,7 @@ def single_part(op: Op, build: Rewriter) -> Value | None:
 @rule("Concat", exact=True)
 def empty_parts(op: Op, build: Rewriter) -> Value | None:
     """Removes an operand of Concat that is empty along the concatenation axis."""
-    axis = stated_axis(op)
+    axis = Concat(op).axis
     parts = [part for part in op.operands if not part.shape or part.shape[axis % len(part.shape)] != 0]
     return build.op("Concat", *parts, axis=axis) if 0 < len(parts) < len(op.operands) else None
 
@@ -72,8 +74,7 @@ def empty_parts(op: Op, build: Rewriter) -> Value | None:
 @rule(*RESIZES, exact=True)
 def same_size(op: Op, build: Rewriter) -> Value | None:
     """Resize(x) -> x, if the scales are 1 or the sizes equal the shape of x."""
-    resize = Resize(op)
-    return resize.x if resize.resampled_axes == () else None
+    return op.operand(0) if Resize(op).resampled_axes == () else None
 
 
 @rule("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin")
@@ -142,6 +143,5 @@ def constant_expand_target(op: Op, build: Rewriter) -> Value | None:
     shape = op.result.shape
     if target.producer is None or x.shape is None or shape is None:
         return None
-    padded = with_rank(x.shape, len(shape))
-    sizes = static(tuple(1 if have == want else want for have, want in zip(padded, shape, strict=True)))
+    sizes = constant_expansion(x.shape, shape)
     return None if sizes is None else build.op("Expand", x, build.constant(sizes, DType.INT64))

@@ -5,10 +5,12 @@ from __future__ import annotations
 from ....ir.dims.expressions import INT64_MAX, MAX_SIZE, Dim, at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import normal_axes, stated_axis
-from ....ir.ops.base.operator import op_axis
+from ....ir.ops.base.axes import dimension
+from ....ir.ops.base.operator import op_axis, operator_of
+from ....ir.ops.gather import Gather
 from ....ir.ops.kinds import RESHAPES
 from ....ir.ops.pad import Pad
+from ....ir.ops.reshape import Squeeze
 from ....ir.ops.slice import AxisSlice, Run, Slice, sliced
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import static, with_axis
@@ -62,9 +64,9 @@ def _composed(first: AxisSlice, second: AxisSlice, size: Dim) -> AxisSlice | Non
         return AxisSlice(a + c, first.end, step)
     if b >= 0 and d >= 0:
         return AxisSlice(a + c, min(b, a + d), step)
-    return (
-        AxisSlice(a + c, d if b == MAX_SIZE else b + d, step) if d < 0 and (b < 0 or b == MAX_SIZE) else None
-    )
+    if d < 0 and (b < 0 or b == MAX_SIZE):
+        return AxisSlice(a + c, d if b == MAX_SIZE else b + d, step)
+    return None
 
 
 def _is_sliced_with_steps(value: Value) -> bool:
@@ -94,13 +96,13 @@ def slice_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
 
 def _run(op: Op) -> Run | None:
     """The consecutive elements that a Slice takes, or a Gather of a vector with one index."""
-    if op.kind != "Gather":
-        return Slice(op).run if op.kind == "Slice" else None
+    if op.kind == "Slice":
+        return Slice(op).run
     x, indices = op.operands[0], op.operand(1)
     axis, places = op_axis(op), static(indices.elements())
     if axis is None or places is None or indices.shape != (1,):
         return None
-    size = (x.shape or ())[axis]
+    size = dimension(x, axis)
     return Run(axis, places[0] % size, 1) if isinstance(size, int) and -size <= places[0] < size else None
 
 
@@ -127,19 +129,14 @@ def slices_to_split(op: Op, build: Rewriter) -> bool:
     Shape values are left alone.
     """
     x = op.operands[0]
-    run = (
-        _run(op) if 1 < len(x.uses) <= _MAX_SIBLINGS and (op.kind == "Slice" or x.contents is None) else None
-    )
+    kinds = ("Slice", "Gather") if x.contents is None else ("Slice",)
+    run = _run(op) if 1 < len(x.uses) <= _MAX_SIBLINGS and op.kind in kinds else None
     if run is None or run.first != 0 or x.shape is None or not isinstance(x.shape[run.axis], int):
         return False
     by_start: dict[Dim, tuple[Op, Dim]] = {0: (op, run.length)}
     for user, index in x.uses:
-        is_entry = user.kind == "Gather" and x.contents is not None
-        other = (
-            _run(user)
-            if index == 0 and user.region is op.region and user is not op and not is_entry
-            else None
-        )
+        is_sibling = index == 0 and user.region is op.region and user is not op and user.kind in kinds
+        other = _run(user) if is_sibling else None
         if other is not None and other.axis == run.axis and not user.result.kept:
             by_start.setdefault(other.first, (user, other.length))
     parts, sizes, offset = [], [], 0
@@ -150,9 +147,8 @@ def slices_to_split(op: Op, build: Rewriter) -> bool:
     if len(parts) < 2 or offset != x.shape[run.axis]:
         return False
     build.at(min(parts, key=lambda part: part.order))
-    for part, value in zip(
-        parts, build.multi("Split", len(parts), x, split=sizes, axis=run.axis), strict=True
-    ):
+    values = build.multi("Split", len(parts), x, split=sizes, axis=run.axis)
+    for part, value in zip(parts, values, strict=True):
         build.replace_op(part, [value])
     return True
 
@@ -161,9 +157,7 @@ def slices_to_split(op: Op, build: Rewriter) -> bool:
 def squeezed_slice(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
     """Squeeze(x[i : i + 1]) -> Gather(x, i)."""
     run = _run(inner)
-    if run is None or not isinstance(run.first, int) or run.length != 1:
-        return None
-    if normal_axes(op.ints("axes"), inner.result.rank) != (run.axis,):
+    if run is None or not isinstance(run.first, int) or run.length != 1 or Squeeze(op).axes != (run.axis,):
         return None
     return build.op("Gather", x, build.constant(run.first, DType.INT64), axis=run.axis)
 
@@ -174,7 +168,7 @@ def reshaped_gather(op: Op, build: Rewriter, x: Value, indices: Value, inner: Op
     shape = op.result.shape
     if not x.shape or shape is None or indices.tensor is None or indices.tensor.size != 1:
         return None
-    axis = stated_axis(inner) % len(x.shape)
+    axis = Gather(inner).axis % len(x.shape)
     ones = (1,) * (len(shape) - len(x.shape) + 1)
     if shape != with_axis(x.shape, axis, *ones):
         return None
@@ -182,9 +176,8 @@ def reshaped_gather(op: Op, build: Rewriter, x: Value, indices: Value, inner: Op
 
 
 def _same_axis(a: Op, b: Op) -> bool:
-    axes = stated_axis(a), stated_axis(b)
-    rank = a.result.rank
-    return axes[0] == axes[1] or bool(rank and axes[0] % rank == axes[1] % rank)
+    first, second, rank = operator_of(a).axis, operator_of(b).axis, a.result.rank
+    return first == second or bool(rank and first % rank == second % rank)
 
 
 def _is_absorbed(value: Value, outer: Op) -> bool:
@@ -207,7 +200,7 @@ def concat_chain(op: Op, build: Rewriter) -> Value | None:
             pending += [(operand, value.producer) for operand in reversed(value.producer.operands)]
         else:
             parts.append(value)
-    return build.op("Concat", *parts, axis=op.attr("axis")) if parts != op.operands else None
+    return build.op("Concat", *parts, **op.attributes) if parts != op.operands else None
 
 
 @rule("Concat", exact=True, since=4)
@@ -219,11 +212,9 @@ def repeated_concat(op: Op, build: Rewriter) -> Value | None:
         inner = value.made_by("Concat")
         if inner is None or value.kept or inner.region is not op.region or not _same_axis(inner, op):
             continue
-        parts = [
-            part for operand in op.operands for part in (inner.operands if operand is value else [operand])
-        ]
+        parts = [part for x in op.operands for part in (inner.operands if x is value else [x])]
         if len(value.uses) == op.operands.count(value) > 1 and len(parts) <= _MAX_REPEATED:
-            return build.op("Concat", *parts, axis=op.attr("axis"))
+            return build.op("Concat", *parts, **op.attributes)
     return None
 
 
@@ -237,7 +228,7 @@ def concat_of_split(op: Op, build: Rewriter) -> Value | None:
 def _zero_pads(op: Op) -> tuple[int, ...] | None:
     """The amounts of a Pad with zeros, for all axes and in their order."""
     pad = Pad(op)
-    return static(pad.pads) if pad.adds_zeros and not op.has("axes") else None
+    return static(pad.pads) if pad.adds_zeros and not pad.names_axes else None
 
 
 @rewrites(P("Pad", P("Pad", "x", ..., name="inner", shared=True), ...), exact=True, since=11)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from ....ir.dims.expressions import at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.base.axes import inverse, merged_runs
+from ....ir.ops.base.axes import inverse, last_two_swapped
 from ....ir.ops.base.construction import transposed
 from ....ir.ops.base.reshape_plan import reshape_plan
 from ....ir.ops.kinds import RESHAPES
+from ....ir.ops.reshape import Reshape
 from ....ir.ops.transpose import Transpose
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
@@ -16,6 +18,28 @@ from .reshapes import keeps_order
 
 # Batch, heads, rows and columns.
 _HEADS_RANK = 4
+
+
+@rewrites(
+    P("Reshape", P("Transpose", P("Reshape", "x", "_", name="merge"), perm=[0, 2, 1]), "_"),
+    exact=True,
+    since=5,
+)
+def transpose_of_merged_batches(op: Op, build: Rewriter, x: Value, merge: Op) -> Value | None:
+    """Reshape(Transpose(Reshape(x, [-1, m, n])), [b, h, n, m]) -> Transpose(x), for x of shape [b, h, m, n].
+
+    The rule compares the Reshape targets, because the shapes are unknown if b or m may be 0. It holds then
+    too: a 0 for b copies a dimension that is also 0, and a 0 for m has no dimension to copy, so the source
+    fails.
+    """
+    shape, split = x.shape, Reshape(op)
+    if shape is None or len(shape) < _HEADS_RANK or split.allow_zero:
+        return None
+    if split.target != (*shape[:-2], shape[-1], shape[-2]) or Reshape(merge).target != (-1, *shape[-2:]):
+        return None
+    if not all(at_least(size, 1) for size in (*shape[1:-2], shape[-1])):
+        return None
+    return build.op("Transpose", x, perm=last_two_swapped(len(shape)))
 
 
 @rule("Transpose", exact=True)
@@ -44,13 +68,8 @@ def transpose_of_merged_axes(op: Op, build: Rewriter, x: Value, first: Op, middl
 
     The outer Reshape must only split axes.
     """
-    fine, coarse, outer = op.result.shape, middle.result.shape, Transpose(middle).perm
-    groups = None if fine is None or coarse is None else merged_runs(fine, coarse)
-    if fine is None or groups is None or outer is None or len(outer) != len(groups):
-        return None
-    # The result's axes, in the order that they have before the Transpose.
-    axes = [axis for _, group in sorted(zip(outer, groups, strict=True)) for axis in group]
-    if len(axes) < len(fine):
+    fine = op.result.shape
+    if fine is None or (axes := Transpose(middle).undone(fine)) is None or len(axes) < len(fine):
         return None
     shape = tuple(fine[axis] for axis in axes)
     plan = reshape_plan(x.shape, shape, build.opset)
