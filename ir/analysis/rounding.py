@@ -9,25 +9,11 @@ from ..graph.module import Function, Module, calls_among
 from ..graph.op import Op
 from ..graph.region import Region
 from ..graph.value import ABSENT, Value
+from ..ops.base.operator import has_trait
+from ..ops.base.traits import Trait
+from ..ops.kinds import STEPS
 from ..types.dtypes import FLOATS, DType
 from ..types.value_types import TensorType
-
-# Quantizers, ArgMax and TopK are not among these: they would stop BatchNormalization from folding in
-# every classifier.
-STEPS = frozenset(
-    """Cast CastLike Ceil Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod NonZero OneHot Range Resize
-    Round Shrink Sign ThresholdedRelu Upsample ai.onnx.ml::Binarizer ai.onnx.ml::TreeEnsemble
-    ai.onnx.ml::TreeEnsembleClassifier ai.onnx.ml::TreeEnsembleRegressor""".split()
-)
-# The cone ends at matrix products, convolutions, normalizations and sums over data, whose rounding no
-# runtime fixes anyway, and at ops that do not read their operand's elements.
-_ENDS = frozenset(
-    """Attention AveragePool BatchNormalization Conv ConvTranspose CumSum DFT DeformConv Einsum EyeLike GRU
-    Gemm GlobalAveragePool GlobalLpPool GroupNormalization InstanceNormalization LRN LSTM LayerNormalization
-    LogSoftmax LpNormalization LpPool MatMul MeanVarianceNormalization RMSNormalization RNN RandomNormalLike
-    RandomUniformLike ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSum ReduceSumSquare STFT
-    Softmax""".split()
-)
 
 
 def _may_round(value: Value) -> bool:
@@ -66,7 +52,11 @@ class RoundingCone:
 
     def __contains__(self, op: Op) -> bool:
         """Whether the op's rounding must be preserved. Nothing is known about how a vendor op rounds."""
-        return not self.values.isdisjoint(op.results) and op.kind not in _ENDS and not op.domain
+        return (
+            not self.values.isdisjoint(op.results)
+            and not has_trait(op, Trait.ROUNDS_FREELY)
+            and not op.domain
+        )
 
     def extend(self, values: Iterable[Value]) -> None:
         """Add these values, and all that their last bit depends on."""
@@ -81,7 +71,7 @@ class RoundingCone:
         op = value.producer
         if op is None:
             return () if value.home is None else self._arguments(value, value.home)
-        if op.kind in _ENDS:
+        if has_trait(op, Trait.ROUNDS_FREELY):
             return ()
         if (function := self._module.callee(op) if self._calls else None) is not None:
             position = op.results.index(value)

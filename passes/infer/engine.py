@@ -11,13 +11,14 @@ from ...ir.graph.op import Op, is_opaque
 from ...ir.graph.region import Region, input_symbols
 from ...ir.graph.schemas import violation
 from ...ir.graph.value import ABSENT, MAX_ELEMENTS, Value, declared_type, set_declared, store, store_type
-from ...ir.ops.base.facts import REGISTRY, Facts, Inferred, RankError, ShapeError, claim, simpler
+from ...ir.ops.base.facts import Facts, Inferred, RankError, ShapeError, claim, simpler
 from ...ir.ops.base.lattice import contradicts, sharpest
-from ...ir.ops.base.operator import OPERATORS, operator_of
+from ...ir.ops.base.operator import operator_of
+from ...ir.ops.kinds import BOUNDING
 from ...ir.types.value_types import MAX_RANK, Shape, TensorType, Type, map_shapes
 from ..options import Options
-from . import contrib, elementwise, movement, networks, regions, reshaping, sequences  # noqa: F401 (register)
-from .bounds import BOUNDING_KINDS, raise_lower_bounds
+from . import regions
+from .bounds import raise_lower_bounds
 from .custom import custom_types
 
 _log = logging.getLogger("onnxlathe")
@@ -68,7 +69,7 @@ class Inference:
         bounded_at = None
         for position, op in enumerate(ops):
             self.infer(op)
-            if op.kind in BOUNDING_KINDS and op.results and not inputs.isdisjoint(raise_lower_bounds(op)):
+            if op.kind in BOUNDING and op.results and not inputs.isdisjoint(raise_lower_bounds(op)):
                 bounded_at = position
                 if position < stop_before:
                     break
@@ -166,14 +167,11 @@ class Inference:
         return found
 
     def _call(self, op: Op) -> Inferred:
-        function = None if op.kind in OPERATORS else REGISTRY.get(op.kind)  # TRANSITION
         if self.failures:
             self.failures.pop(op, None)
         if op.kind in self._custom and (given := custom_types(self._custom[op.kind], op)) is not None:
             return given
         try:
-            if function is not None:
-                return function(op)
             if (inferred := operator_of(op).infer()) is not NotImplemented:
                 return inferred
             if not is_opaque(op) and (not op.domain or op.domain.startswith("ai.onnx.ml")) and not op.regions:

@@ -13,7 +13,7 @@ from ...ir.graph.module import Module
 from ...ir.graph.op import Op, has_references, is_opaque, kind_of
 from ...ir.graph.region import Region
 from ...ir.graph.value import store
-from ...ir.ops.base.facts import REGISTRY, ShapeError
+from ...ir.ops.base.facts import ShapeError
 from ...ir.ops.base.lattice import contradicts
 from ...ir.ops.base.operator import has_own_inference
 from ..options import Options
@@ -48,7 +48,7 @@ def check_edits(module: Module, root: Region, edits: Edits, failures: dict[Op, S
             continue
         asks_onnx = (
             is_edited
-            or not (op.kind in REGISTRY or has_own_inference(op))
+            or not has_own_inference(op)
             or any(operand.is_constant and operand in edits.values for operand in op.operands)
         )
         if fault := fault_of(op, failures, asks_onnx=asks_onnx):

@@ -1,5 +1,8 @@
 """Models of one op with constant operands, and their comparison with onnxruntime."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import onnx
 from harness import assert_same, op_types, run
@@ -52,3 +55,9 @@ def agrees(model):
 def sample(*shape, dtype=np.float32, seed=0, low=-4, high=4):
     numbers = np.random.default_rng([seed, *shape]).uniform(low, high, shape)
     return np.asarray(numbers > 0 if dtype is bool else numbers).astype(dtype)
+
+
+def own_cases(name):
+    """The cases that the test files of single operators list under this name, for the shared checks."""
+    files = sorted(Path(__file__).parents[1].glob("ir/ops/single/test_*.py"))
+    return [case for file in files for case in runpy.run_path(str(file)).get(name, ())]

@@ -8,15 +8,6 @@ from ...dims.expressions import Dim, exact_quotient, product
 from ...graph.op import Op
 from ...graph.value import Value
 from ...types.value_types import Shape
-from .history import ONE_AXIS_SINCE, SOFTMAXES
-
-# The default `axis` of the operators for which it is not -1. Concat had one only until opset 4.
-_DEFAULT_AXES = {
-    **dict.fromkeys("ArgMax ArgMin Gather GatherElements Scatter ScatterElements".split(), 0),
-    **dict.fromkeys("LogCumSumExp Split SplitToSequence".split(), 0),
-    **dict.fromkeys("Concat DFT DequantizeLinear Flatten QuantizeLinear".split(), 1),
-    "TensorScatter": -2,
-}
 
 
 def either_order(op: Op | None) -> Iterator[tuple[Value, Value]]:
@@ -52,39 +43,6 @@ def normal_axes(axes: Sequence[int] | None, rank: int | None) -> tuple[int, ...]
 def dimension(x: Value, axis: int) -> Dim | None:
     """None if the rank is not known, or the axis is out of range."""
     return x.shape[axis] if x.shape and -len(x.shape) <= axis < len(x.shape) else None
-
-
-def stated_axis(op: Op) -> int:
-    """The `axis` of an op, or its default. It may be negative."""
-    is_flattening = op.op_type in SOFTMAXES and op.version < ONE_AXIS_SINCE
-    axis: int = op.attr("axis", 1 if is_flattening else _DEFAULT_AXES.get(op.op_type, -1))
-    return axis
-
-
-def op_axis(op: Op) -> int | None:  # TRANSITION: only old registries use it
-    """The axis of its data that an op works along, counted from the front, if that is known."""
-    data = op.result if op.kind == "Concat" else op.operand(0)
-    axes = normal_axes([stated_axis(op)], data.rank)
-    return None if axes is None else axes[0]
-
-
-def reduced_axes(op: Op) -> tuple[int, ...] | None:
-    """The axes that a Reduce op reduces, in order; None if they are not known."""
-    rank = op.operands[0].rank
-    axes = op.ints("axes") if op.has("axes") else ()
-    if axes == () and rank is not None and not op.attr("noop_with_empty_axes", 0):
-        return tuple(range(rank))
-    counted = normal_axes(axes, rank)
-    return None if counted is None else tuple(sorted(counted))
-
-
-def permutation(op: Op) -> tuple[int, ...] | None:  # TRANSITION: only old registries use it
-    """The perm of a Transpose, which reverses the axes by default."""
-    perm: tuple[int, ...] | None = op.attr("perm")
-    rank = op.operands[0].rank
-    if perm is None:
-        return None if rank is None else tuple(reversed(range(rank)))
-    return perm if sorted(perm) == list(range(len(perm))) else None
 
 
 def moves_only_ones(shape: Shape, order: Iterable[int | None]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -53,17 +53,6 @@ class RankError(ShapeError):
 
 # Facts or a type for the first result, or a list with one for each.
 Inferred: TypeAlias = Facts | Type | list[Any] | None
-InferFunction: TypeAlias = Callable[[Op], Inferred]
-
-REGISTRY: dict[str, InferFunction] = {}
-
-
-def infers(*kinds: str) -> Callable[[InferFunction], InferFunction]:
-    def register(function: InferFunction) -> InferFunction:
-        REGISTRY.update(dict.fromkeys(kinds, function))
-        return function
-
-    return register
 
 
 def like(value: Value, shape: Sequence[Dim] | None) -> TensorType:

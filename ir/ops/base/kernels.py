@@ -1,4 +1,4 @@
-"""The table of built-in kernels, and what a kernel may return."""
+"""What a kernel is and may return, and the checks that kernels share."""
 
 from __future__ import annotations
 
@@ -79,22 +79,6 @@ class Kernel(NamedTuple):
     data: int = 0
     accepts: Predicate = always
     counted: bool = False
-
-
-# For each kind, the latest `since` comes first.
-TABLE: dict[str, list[Kernel]] = {}
-
-
-def folds(*kinds: str, **traits: Any) -> Callable[[Function], Function]:
-    """Enter a kernel in the table. The traits are the fields of `Kernel`."""
-
-    def register(function: Function) -> Function:
-        for kind in kinds:
-            entries = [*TABLE.get(kind, ()), Kernel(function, **traits)]
-            TABLE[kind] = sorted(entries, key=lambda entry: -entry.since)
-        return function
-
-    return register
 
 
 def ints(given: Any) -> list[int]:

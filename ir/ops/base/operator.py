@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from ...dims.expressions import Dim
 from ...graph.op import Op, is_opaque
@@ -14,9 +14,6 @@ from .axis_map import AxisMap, by_equation
 from .facts import Inferred, like
 from .kernels import Kernel
 from .traits import Trait
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Described = TypeVar("Described", bound="type[Operator]")
@@ -36,10 +33,6 @@ class Operator:
 
     def __init__(self, op: Op) -> None:
         self.op = op
-
-    @classmethod
-    def of(cls, op: Op) -> Self:
-        return cls(op)
 
     @property
     def x(self) -> Value:
@@ -173,20 +166,11 @@ def has_own_inference(op: Op) -> bool:
 
 def axis_map(op: Op) -> AxisMap | None:
     """The map by which a rewrite may rebuild the op. There is none if a runtime's results would change."""
-    if op.kind not in OPERATORS:  # TRANSITION
-        from ..axis_maps import axis_map as old
-
-        return old(op)
     return None if operator_of(op).keeps_layout else specified_map(op)
 
 
 def specified_map(op: Op) -> AxisMap | None:
     """The map that follows from the specification, if enough is known about the op's operands."""
-    if op.kind not in OPERATORS:  # TRANSITION
-        from ..axis_maps import specified_map as old
-        from ..axis_maps import vendor_map
-
-        return old(op) or vendor_map(op)
     tensors = [value for value in [*op.operands, *op.results] if value.name != ""]
     if not op.operands or not op.results or any(value.shape is None for value in tensors):
         return None
@@ -195,10 +179,6 @@ def specified_map(op: Op) -> AxisMap | None:
 
 def multiply_adds(op: Op) -> Dim | None:
     """For one run of an op without regions. None for an unknown operator or rank, or a malformed op."""
-    if op.kind not in OPERATORS:  # TRANSITION
-        from ...analysis.products import multiply_adds as old
-
-        return old(op)
     try:
         return operator_of(op).multiply_adds()
     except (IndexError, ValueError):

@@ -59,7 +59,8 @@ class Trait(enum.Flag):
     RECURS = enum.auto()
     # That it runs proves lower bounds on dimensions.
     BOUNDS = enum.auto()
-    # Its result can jump when an operand changes in the last bit.
+    # Its result can jump when an operand changes in the last bit. Quantizers, ArgMax and TopK are left out:
+    # they would stop BatchNormalization from folding in every classifier.
     STEPS = enum.auto()
     # No runtime fixes how it rounds, as for a sum over data, or it does not read its operand's elements.
     ROUNDS_FREELY = enum.auto()

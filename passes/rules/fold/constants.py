@@ -1,4 +1,4 @@
-"""Constant folding: one rule over the table of kernels."""
+"""Constant folding: one rule over the kernels of all operators."""
 
 from __future__ import annotations
 
@@ -10,15 +10,14 @@ from ....ir.analysis.effects import is_deterministic
 from ....ir.errors import Error, printable
 from ....ir.graph.op import Op, full_name
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.kernels import TABLE, Kernel, always, never
-from ....ir.ops.base.operator import OPERATORS
+from ....ir.ops.base.kernels import Kernel, always, never
+from ....ir.ops.base.operator import definition_of
 from ....ir.ops.base.refusal import Refusal
 from ....ir.ops.kinds import QUANTIZERS
 from ....ir.tensors.tensor import Tensor
 from ...rewrite.review import BEFORE_STEP, IN_EXACT_MODE
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from . import elementwise, indexing, movement, reductions  # noqa: F401 (they fill the table)
 from .evaluation import Declined, Evaluation, OverBudget, is_used
 from .intervals import is_unrounded
 from .limits import ledger_of
@@ -126,7 +125,7 @@ def _builtin_entry(op: Op, build: Rewriter) -> Kernel | None:
         end = build.module.graph.terminator
         if any(user is not end for result in op.results for user, _ in result.uses):
             return None
-    for entry in OPERATORS[op.kind].kernels if op.kind in OPERATORS else TABLE.get(op.kind, ()):  # TRANSITION
+    for entry in definition_of(op.kind).kernels:
         if entry.since <= op.version and entry.accepts(op):
             return entry
     return reference_entry(op)

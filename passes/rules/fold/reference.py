@@ -187,7 +187,6 @@ ALLOWED = {
         27, "activation dilation", lambda op: op.attr("dilation", 1) < 64, _products
     ),
     "CenterCropPad": Allowed(18, "axes"),
-    "Col2Im": Allowed(18, "dilations pads strides"),
     "Conv": Allowed(1, f"{_WINDOW} group", _plain_convolution, _windows),
     "ConvInteger": Allowed(10, f"{_WINDOW} group", _plain_convolution, _windows),
     "ConvTranspose": Allowed(

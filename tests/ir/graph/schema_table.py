@@ -12,7 +12,7 @@ import onnx
 
 from onnxlathe.ir.graph.op import NEWEST_OPSET
 from onnxlathe.ir.ops.base.operator import OPERATORS
-from onnxlathe.passes.convert.opset.changes import CHANGES, changes_of
+from onnxlathe.passes.convert.opset.changes import changes_of
 
 TABLE = Path(__file__).parents[3] / "ir" / "graph" / "schemas.json"
 HISTORY = TABLE.with_name("changes.json")
@@ -61,9 +61,7 @@ def table():
 
 
 def history():
-    opsets = {
-        kind: sorted({change.at for change in changes_of(kind)}) for kind in sorted({*OPERATORS, *CHANGES})
-    }
+    opsets = {kind: sorted({change.at for change in changes_of(kind)}) for kind in sorted(OPERATORS)}
     return "{\n" + ",\n".join(f'"{kind}":{listed}' for kind, listed in opsets.items() if listed) + "\n}\n"
 
 

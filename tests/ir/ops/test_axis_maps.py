@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from harness import make_feeds, run
 from layer_models import model
+from single_op import own_cases
 
 import onnxlathe
 from onnxlathe.ir import Builder, Module, tensor_type
 from onnxlathe.ir.graph.attributes import REDUCTIONS
-from onnxlathe.ir.ops.axis_maps.maps import _ENTRIES
 from onnxlathe.ir.ops.base.axis_map import ADDED
-from onnxlathe.ir.ops.base.operator import axis_map, specified_map
-from onnxlathe.ir.ops.kinds import BROADCASTING, COMPARISONS, POOLS, UNARY
+from onnxlathe.ir.ops.base.operator import OPERATORS, Operator, axis_map, specified_map
+from onnxlathe.ir.ops.kinds import BROADCASTING, POOLS, UNARY
 
 X, IMAGE = "x[2,3,4]", "x[2,4,6,5]"
 INTEGRAL = {"BitShift": "uint8", "BitwiseAnd": "int32", "BitwiseNot": "int32", "BitwiseOr": "int32"}
@@ -33,7 +33,7 @@ def family(kind):
 
 # The inputs, the op, the labels of the first result with `*` for those that are mixed, and the opset.
 CASES = [
-    *(family(kind) for kind in sorted((UNARY | BROADCASTING | COMPARISONS) - TOO_NEW - {"Where"})),
+    *(family(kind) for kind in sorted((UNARY | BROADCASTING) - TOO_NEW - {"Where"})),
     ("bool c[3,1] x[2,3,4] z[4]", "y = Where(c, x, z)", "a b c"),
     ("x[2,1,4] z[1,1,1,1]", "y = Add(x, z)", "a b c d"),
     (X, "y = Clip(x, #-0.5, #0.5)", "a b c"),
@@ -106,7 +106,7 @@ CASES = [
         "y = QLinearConv(x, #0.5, z, w, #0.5, z, #0.5, z)",
         "n * * *",
     ),
-    ("x[2,4,4]", "y = Col2Im(x, @[3,3], @[2,2])", "n * * *"),
+    *own_cases("AXIS_MAPS"),
     ("x[2,16,1]", "y = STFT(x, @4, W[8])", "n * * *"),
     ("x[9,2,3] int64 n[2]", "y = ReverseSequence(x, n)", "* n *"),
     ("x[2,9] int64 n[2]", "y = ReverseSequence<batch_axis=0, time_axis=1>(x, n)", "n *"),
@@ -242,7 +242,10 @@ def test_stacking_the_operands_stacks_the_results(case):
 
 def test_every_operator_with_a_map_has_a_case():
     covered = {case[1].partition("= ")[2].replace("<", "(").partition("(")[0] for case in CASES}
-    assert set(_ENTRIES) - covered == TOO_NEW
+    readers = {kind: definition.reader for kind, definition in OPERATORS.items() if "::" not in kind}
+    mapped = {kind for kind, cls in readers.items() if cls.equation or cls.axis_map is not Operator.axis_map}
+    # These two share a class with operators that have a map, and have none themselves.
+    assert mapped - covered == TOO_NEW | {"QLinearMatMul", "SimplifiedLayerNormalization"}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The table of traits against onnx's schemas and onnxruntime."""
+"""The traits of operators against onnx's schemas and onnxruntime."""
 
 import numpy as np
 import onnx
@@ -10,7 +10,7 @@ import onnxlathe
 from onnxlathe.ir.analysis.effects import is_deterministic
 from onnxlathe.ir.graph.op import Op
 from onnxlathe.ir.ops import kinds
-from onnxlathe.ir.ops.base.axes import stated_axis
+from onnxlathe.ir.ops.base.operator import OPERATORS, operator_of
 
 SCHEMAS = [s for s in onnx.defs.get_all_schemas_with_history() if s.domain in ("", "ai.onnx.ml")]
 
@@ -24,13 +24,12 @@ AXIS_DEFAULTS = [
 
 @pytest.mark.parametrize(("schema", "default"), AXIS_DEFAULTS)
 def test_the_default_axis_is_that_of_the_schema(schema, default):
-    assert stated_axis(Op(schema.name, version=schema.since_version)) == default
+    assert operator_of(Op(schema.name, version=schema.since_version)).axis == default
 
 
-def test_each_operator_exists_and_has_one_row():
-    listed = [kind for row in kinds._ROWS for kind in row.split()]
-    assert len(listed) == len(set(listed))
-    assert set(listed) <= {schema.name for schema in SCHEMAS}
+def test_each_operator_with_traits_exists():
+    listed = {kind for kind, definition in OPERATORS.items() if definition.traits and "::" not in kind}
+    assert listed - {"SimplifiedLayerNormalization"} <= {schema.name for schema in SCHEMAS}
 
 
 def test_the_random_operators_are_those_with_a_seed():

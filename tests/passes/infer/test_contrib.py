@@ -9,10 +9,15 @@ import pytest
 from reality import false_facts
 
 import onnxlathe
-from onnxlathe.ir.analysis.effects import PURE_CONTRIB
 from onnxlathe.ir.dims.expressions import dim_text
-from onnxlathe.ir.ops.base.effects import contrib_kind
-from onnxlathe.ir.ops.base.facts import REGISTRY
+from onnxlathe.ir.ops.base.operator import OPERATORS
+from onnxlathe.ir.ops.vendors.vendor import Contrib
+
+
+def contrib_kind(name):
+    """One of onnxruntime's own operators is registered in the standard domain."""
+    return name if name == "SimplifiedLayerNormalization" else f"com.microsoft::{name}"
+
 
 DTYPES = {"f": np.float32, "u": np.uint8, "c": np.int8, "i": np.int32, "l": np.int64, "b": np.bool_}
 # An operand such as `f[n,4]` is an input if it has a name among its sizes, and a constant if not.
@@ -120,8 +125,8 @@ def test_shapes(call, expected):
 
 
 def test_every_pure_operator_is_inferred_and_tested():
-    assert {contrib_kind(re.match(r"\w+", call)[0]) for call, _ in CASES} == PURE_CONTRIB
-    assert {kind for kind in REGISTRY if kind.startswith("com.microsoft")} <= PURE_CONTRIB <= set(REGISTRY)
+    pure = {kind for kind, definition in OPERATORS.items() if issubclass(definition.reader, Contrib)}
+    assert {contrib_kind(re.match(r"\w+", call)[0]) for call, _ in CASES} == pure
 
 
 def test_equal_ops_merge():

@@ -16,7 +16,7 @@ from onnxlathe.ir import verify
 from onnxlathe.ir.graph.op import NEWEST_OPSET
 from onnxlathe.ir.types.dtypes import DType
 from onnxlathe.passes.convert.opset import gaps
-from onnxlathe.passes.convert.opset.changes import CHANGES
+from onnxlathe.passes.convert.opset.changes import changes_of
 from onnxlathe.passes.convert.opset.higher import raise_opset
 
 NEWEST_IN_RUNTIME = 26
@@ -128,7 +128,7 @@ CASES = [
 )
 def test_same_results_at_every_later_opset(opset, text):
     source = parse(text, opset, ir_version=4)
-    steps = {change.at for kind in op_types(source) for change in CHANGES.get(kind, ())}
+    steps = {change.at for kind in op_types(source) for change in changes_of(kind)}
     # onnxruntime has no RoiAlign after opset 21.
     newest = 21 if "RoiAlign" in text else NEWEST_IN_RUNTIME
     for target in sorted(at for at in {*steps, 14, newest} if opset < at <= newest):
@@ -293,7 +293,7 @@ def test_no_change_in_the_schema_history_is_missed():
         for name, schemas in history.items()
         for old, new in itertools.pairwise(sorted(schemas, key=lambda schema: schema.since_version))
         if (breaks(old, new) or new.attributes.keys() - old.attributes.keys() - NEUTRAL)
-        and new.since_version not in [change.at for change in CHANGES.get(name, ())]
+        and new.since_version not in [change.at for change in changes_of(name)]
     }
     assert missed == SAME_MEANING
 

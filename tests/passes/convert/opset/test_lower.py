@@ -8,8 +8,9 @@ import pytest
 from harness import assert_equivalent, check, in_branch, op_types, parse, typed
 
 import onnxlathe
-from onnxlathe.passes.convert.opset.changes import CHANGES
-from onnxlathe.passes.convert.opset.earlier import NEUTRAL, STEPS
+from onnxlathe.ir.ops.base.operator import OPERATORS
+from onnxlathe.passes.convert.opset.changes import changes_of
+from onnxlathe.passes.convert.opset.earlier import NEUTRAL, steps_back
 
 
 def lowered(model, target, **options):
@@ -125,8 +126,8 @@ def test_each_change_on_the_way_up_has_its_way_down():
     # The earlier versions of these take more types, and the schemas refuse the rest.
     needless = {("Erf", 13), ("ReduceLogSum", 28), ("ReduceLogSumExp", 28)}
     needless.add(("MeanVarianceNormalization", 13))  # it only writes out a default
-    up = {(kind, each.at) for kind, changes in CHANGES.items() for each in changes if each.at > 11}
-    assert up - {(kind, at) for kind, steps in STEPS.items() for at, _ in steps} == needless
+    up = {(kind, each.at) for kind in OPERATORS for each in changes_of(kind) if each.at > 11}
+    assert up - {(kind, at) for kind in OPERATORS for at, _ in steps_back(kind)} == needless
 
 
 def test_an_attribute_is_dropped_only_at_its_default():
@@ -145,7 +146,7 @@ def test_an_attribute_is_dropped_only_at_its_default():
                     name,
                 )
             elif default.name:
-                assert new.since_version in dict(STEPS[new.name]), (new.name, name)
+                assert new.since_version in dict(steps_back(new.name)), (new.name, name)
 
 
 @pytest.mark.parametrize(

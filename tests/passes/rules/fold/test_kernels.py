@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 import pytest
 from harness import session
-from single_op import agrees, folded, one_op, sample
+from single_op import agrees, folded, one_op, own_cases, sample
 
 from onnxlathe.ir.graph.attributes import REDUCTIONS
-from onnxlathe.ir.ops.base.kernels import TABLE
+from onnxlathe.ir.ops.base.operator import OPERATORS
 from onnxlathe.ir.ops.kinds import BROADCASTING, UNARY
 
 TYPES = [np.float32, np.float64, np.float16, np.int64, np.int32, np.int8, np.uint8, np.uint32, bool]
@@ -100,6 +100,7 @@ def test_reduction_of_nothing_and_over_nothing(kind):
 
 
 FOLDS = [
+    *own_cases("FOLDS"),
     one_op("Add", np.array([MAX]), [1]),
     one_op("ArgMax", np.array([[1, 3, 3], [2, 2, 0]], f32), axis=1, select_last_index=1),
     one_op("ArgMin", X, axis=-2, keepdims=0),
@@ -217,7 +218,9 @@ def test_folds_as_onnxruntime_computes(model):
 
 def test_every_standard_kernel_is_tested():
     tested = UNARY | BROADCASTING | {*REDUCTIONS, "CastLike", *map(operator, FOLDS)}
-    assert {kind for kind in TABLE if "::" not in kind} <= tested
+    assert {
+        kind for kind, definition in OPERATORS.items() if definition.kernels and "::" not in kind
+    } <= tested
 
 
 @pytest.mark.parametrize(
