@@ -196,9 +196,6 @@ class Split(Operator):
             found.append(moved(x, with_axis(x.shape, axis, sized(size)), part))
         return found
 
-    def axis_map(self) -> AxisMap | None:
-        return along_axis(self.op, self.axis)
-
     @decomposition(exact=True, keeps_operator=True)
     def split_with_sizes(self, build: RawBuilder) -> list[Value] | None:
         """Split(x, num_outputs) -> Split(x, sizes), if the axis has a static dimension."""

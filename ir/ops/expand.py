@@ -16,7 +16,6 @@ from ..tensors.windows import Window
 from ..types.dtypes import Array
 from ..types.value_types import Shape, static, with_rank
 from .base.axis_map import ADDED, AxisMap, Layout, Rebuild, every_axis, from_right, mapped, rebuilt
-from .base.conversion import Editor, Steps, retired
 from .base.facts import (
     Inferred,
     ShapeError,
@@ -30,7 +29,7 @@ from .base.facts import (
     unknowns,
 )
 from .base.kernels import Deferred, ints
-from .base.marks import raises_to
+from .base.marks import retired
 from .base.movement import SELECTION, moves, padding_origins, patched, view_of
 from .base.operator import Operator, operator
 from .base.refusal import require
@@ -116,9 +115,7 @@ class Tile(Operator):
 
         return mapped(op, [labels], [labels], (axis for axis in labels if repeats[axis] != 1), plan)
 
-    @raises_to(_REPEATS_SINCE)
-    def first_form(self, edit: Editor) -> Steps:
-        return retired(self.op)
+    first_form = retired(_REPEATS_SINCE)
 
 
 @moves("Tile", since=_REPEATS_SINCE)

@@ -20,7 +20,7 @@ from .base.axis_map import AxisMap, Layout, Rebuild, along_axis, mapped, rebuilt
 from .base.facts import Inferred, ShapeError, as_array, axis_of, element_count, elements, moved
 from .base.kernels import Deferred, always, one_axis
 from .base.movement import SELECTION, moves
-from .base.operator import Operator, kernel, op_axis, operator
+from .base.operator import Operator, Stated, kernel, op_axis, operator
 from .base.refusal import require
 from .base.traits import Trait
 
@@ -86,11 +86,8 @@ class GatherElements(Operator):
 
 @operator("GatherND")
 class GatherND(Operator):
-    @property
-    def batch_dims(self) -> int:
-        """The number of axes in front that the data and the indices share."""
-        count: int = self.op.attr("batch_dims", 0)
-        return count
+    # The number of axes in front that the data and the indices share.
+    batch_dims = Stated("batch_dims", 0)
 
     def infer(self) -> Inferred:
         x, indices = self.op.operands

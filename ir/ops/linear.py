@@ -9,12 +9,16 @@ from ..graph.op import Op
 from ..graph.value import Value
 from ..tensors.tensor import Tensor
 from ..types.dtypes import DType
-from .base.operator import Operator, operator_of
+from .base.operator import Operator, Stated, operator_of
 
 
 class Layer(Operator, ABC):
     """`alpha * (the sums of products of x and the weight) + beta * bias`."""
 
+    groups = Stated("group", 1)
+    alpha = Stated("alpha", 1.0)
+    beta = Stated("beta", 1.0)
+    transposes_x = Stated("transA", False)
     # The axis of the result that holds the channels.
     channel_axis: ClassVar[int]
 
@@ -38,22 +42,6 @@ class Layer(Operator, ABC):
             return self.op.operands[7].dtype
         x, weight = self.op.operands[:2]
         return DType.INT32 if self.op.op_type.endswith("Integer") else x.dtype or weight.dtype
-
-    @property
-    def groups(self) -> int:
-        return int(self.op.attr("group", 1))
-
-    @property
-    def alpha(self) -> float:
-        return float(self.op.attr("alpha", 1.0))
-
-    @property
-    def beta(self) -> float:
-        return float(self.op.attr("beta", 1.0))
-
-    @property
-    def transposes_x(self) -> bool:
-        return bool(self.op.attr("transA"))
 
     @property
     @abstractmethod

@@ -23,7 +23,7 @@ from .base.faults import broadcast_faults
 from .base.history import NUMPY_BROADCASTING
 from .base.kernels import Deferred, common_type, integral, is_float, widened
 from .base.marks import decomposition, lowers_from, raises_to
-from .base.operator import Uncounted, kernel, operator
+from .base.operator import Stated, Uncounted, kernel, operator
 from .base.refusal import require
 from .base.traits import Trait
 from .linear import Layer
@@ -53,11 +53,8 @@ def swapped(build: RawBuilder, x: Value, rank: int) -> Value:
 class MatrixProduct(Layer):
     """x @ weight, after the transpositions that the attributes ask for."""
 
+    transposes_weight = Stated("transB", False)
     channel_axis = -1
-
-    @property
-    def transposes_weight(self) -> bool:
-        return bool(self.op.attr("transB"))
 
     @property
     def output_axis(self) -> int:

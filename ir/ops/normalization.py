@@ -12,13 +12,13 @@ from ..graph.raw_builder import RawBuilder
 from ..graph.value import ABSENT, Value
 from ..types.dtypes import DType
 from ..types.value_types import TensorType
-from .base.axis_map import AxisMap, along_axis, along_last_axes, by_equation, every_axis
+from .base.axis_map import AxisMap, along_last_axes, by_equation, every_axis
 from .base.construction import cast, narrowed, rank_of, widened
-from .base.conversion import Earlier, Editor, Steps, retired
+from .base.conversion import Earlier, Editor, Steps
 from .base.facts import Inferred, axis_of, like, unify
 from .base.faults import Faults, axis_faults, broadcast_faults, channel_faults
-from .base.marks import decomposition, lowers_from, raises_to
-from .base.operator import Operator, operator
+from .base.marks import decomposition, lowers_from, raises_to, retired
+from .base.operator import Operator, Stated, operator
 from .base.positive import has_pixels
 from .base.refusal import Refusal, require
 from .base.traits import Trait
@@ -44,12 +44,8 @@ def _by_channel(build: RawBuilder, vector: Value, rank: int) -> Value:
 class Normalization(Operator):
     """One that divides by Sqrt(variance + epsilon), and then applies a scale."""
 
+    epsilon = Stated("epsilon", 1e-5)
     traits = _NORMALIZES
-
-    @property
-    def epsilon(self) -> float:
-        epsilon: float = self.op.attr("epsilon", 1e-5)
-        return epsilon
 
     @property
     def stash_type(self) -> int:
@@ -252,9 +248,7 @@ class MeanVarianceNormalization(Operator):
             deviation = build.op("Add", deviation, self.op.attr("epsilon", 1e-9))
         return narrowed(build, build.op("Div", centered, deviation), self.op.result)
 
-    @raises_to(9)
-    def experimental(self, edit: Editor) -> Steps:
-        return retired(self.op)
+    experimental = retired(9)
 
     @raises_to(13)
     def stated_axes(self, edit: Editor) -> Steps:
@@ -271,9 +265,6 @@ class MeanVarianceNormalization(Operator):
 class LpNormalization(Operator):
     def faults(self) -> Faults:
         return axis_faults(self.op, self.op.ints("axis"))
-
-    def axis_map(self) -> AxisMap | None:
-        return along_axis(self.op, self.axis)
 
     @decomposition()
     def lp_norm_as_quotient(self, build: RawBuilder) -> Value:

@@ -20,12 +20,12 @@ from .base.axes import normal_axes
 from .base.axis_map import ADDED, AxisMap, Layout, Rebuild, along_last_axes, every_axis, mapped, rebuilt
 from .base.constants import number
 from .base.construction import dtype_of, rank_of, rebuild, size_of
-from .base.conversion import Earlier, Editor, Steps, retired
+from .base.conversion import Earlier
 from .base.facts import Inferred, ShapeError, argument, check_axes, like, sized, unknowns
 from .base.kernels import Deferred, distinct_axes, ints
-from .base.marks import decomposition, lowers_from, raises_to
+from .base.marks import decomposition, lowers_from, retired
 from .base.movement import moves, padding_origins, spread_pairs
-from .base.operator import Operator, operator
+from .base.operator import Operator, Stated, operator
 from .base.refusal import known, require
 from .base.traits import Trait
 
@@ -34,10 +34,7 @@ from .base.traits import Trait
 class Pad(Operator):
     """A part that is not known, or that does not fit the others, is None."""
 
-    @property
-    def mode(self) -> str:
-        mode: str = self.op.attr("mode", "constant")
-        return mode
+    mode = Stated("mode", "constant")
 
     @property
     def names_axes(self) -> bool:
@@ -137,9 +134,7 @@ class Pad(Operator):
                 y = build.op("Gather", y, build.op("Mod", positions, size), axis=axis)
         return y
 
-    @raises_to(2)
-    def first_form(self, edit: Editor) -> Steps:
-        return retired(self.op)
+    first_form = retired(2)
 
     @lowers_from(19)
     def without_wrapping(self, form: Earlier) -> None:
@@ -187,10 +182,8 @@ def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: str =
 
 @operator("Trilu", Trait.KEEPS_TYPE | Trait.PICKS)
 class Trilu(Operator):
-    @property
-    def is_upper(self) -> bool:
-        """Whether it keeps the elements on and above the diagonal, and not those on and below it."""
-        return bool(self.op.attr("upper", 1))
+    # Whether it keeps the elements on and above the diagonal, and not those on and below it.
+    is_upper = Stated("upper", True)
 
     def axis_map(self) -> AxisMap | None:
         return along_last_axes(self.op, -2, names_axis=False)

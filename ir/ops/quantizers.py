@@ -14,7 +14,7 @@ from .base.conversion import Earlier
 from .base.facts import Inferred
 from .base.faults import Faults, shapes_differ
 from .base.marks import decomposition, lowers_from
-from .base.operator import Operator, operator
+from .base.operator import Operator, Stated, operator
 from .base.refusal import require
 from .base.traits import Trait
 
@@ -24,6 +24,7 @@ _SINGLE = ((), (1,))
 
 
 class LinearQuantizer(Operator):
+    has_blocks = Stated("block_size", False)
     traits = Trait.QUANTIZES
     default_axis = 1
 
@@ -34,10 +35,6 @@ class LinearQuantizer(Operator):
     @property
     def zero_point(self) -> Value:
         return self.op.operand(2)
-
-    @property
-    def has_blocks(self) -> bool:
-        return bool(self.op.attr("block_size"))
 
     @property
     def output_dtype(self) -> DType:

@@ -11,15 +11,13 @@ from .base.construction import rebuild
 from .base.conversion import Editor, Steps
 from .base.facts import Inferred, RankError, known_shape, like, unify
 from .base.marks import decomposition, raises_to
-from .base.operator import Operator, operator
+from .base.operator import Operator, Stated, operator
 from .base.traits import Trait
 
 
 @operator("GRU LSTM RNN", Trait.RECURS | Trait.ROUNDS_FREELY)
 class Recurrent(Operator):
-    @property
-    def is_batch_first(self) -> bool:
-        return bool(self.op.attr("layout"))
+    is_batch_first = Stated("layout", False)
 
     def infer(self) -> Inferred:
         x, states = self.op.operands[0], (self.op.operand(5), self.op.operand(6))

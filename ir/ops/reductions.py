@@ -23,7 +23,7 @@ from .base.conversion import Editor, Steps
 from .base.facts import Facts, Inferred, axis_of, check_axes, fitted, like, unknowns
 from .base.kernels import Deferred, Predicate, distinct_axes, integral, never, one_axis, ordered, whole
 from .base.marks import decomposition, raises_to
-from .base.operator import Operator, kernel, operator
+from .base.operator import Operator, Stated, kernel, operator
 from .base.refusal import known, require
 from .base.traits import Trait
 
@@ -42,9 +42,7 @@ def reduced(shape: tuple[Dim, ...], axes: Collection[int], keeps: bool) -> tuple
 
 
 class Reduction(Operator):
-    @property
-    def keeps_dims(self) -> bool:
-        return bool(self.op.attr("keepdims", 1))
+    keeps_dims = Stated("keepdims", True)
 
     @property
     def stated_axes(self) -> tuple[int, ...] | None:

@@ -32,7 +32,7 @@ from .base.facts import (
 from .base.kernels import Deferred, distinct_axes, ints
 from .base.marks import decomposition
 from .base.movement import SELECTION, in_shape, moves
-from .base.operator import Operator, operator
+from .base.operator import Operator, Stated, operator
 from .base.positive import is_filled, is_positive, vanishes_with
 from .base.refusal import require
 from .base.reshape_plan import reshape_plan, reshaped_exactly, with_zeros_of
@@ -70,13 +70,11 @@ def _same_elements(x: Value, shape: Sequence[Dim] | None) -> Facts:
 class Reshape(_Reshaping):
     """In the target, -1 is inferred, and 0 copies a dimension unless `allow_zero`."""
 
+    allow_zero = Stated("allowzero", False)
+
     @property
     def target(self) -> Shape | None:
         return self.op.dims("shape")
-
-    @property
-    def allow_zero(self) -> bool:
-        return bool(self.op.attr("allowzero", 0))
 
     @property
     def solved(self) -> int | None:

@@ -18,11 +18,11 @@ from ..types.value_types import Shape, static
 from .base.axes import normal_axes
 from .base.axis_map import ADDED, AxisMap, Layout, Rebuild, every_axis, mapped, rebuilt
 from .base.construction import dtype_of, rank_of, rebuild
-from .base.conversion import Earlier, Editor, Steps, loose_constant, retired
+from .base.conversion import Earlier, Editor, Steps, loose_constant
 from .base.facts import Inferred, ShapeError, elements, like, unknowns
-from .base.marks import decomposition, lowers_from, raises_to
+from .base.marks import decomposition, lowers_from, raises_to, retired
 from .base.movement import patched, spread, spread_pairs
-from .base.operator import Operator, operator
+from .base.operator import Operator, Stated, operator
 from .base.refusal import known, require
 from .base.traits import Trait
 
@@ -40,6 +40,9 @@ _T = TypeVar("_T")
 class Resize(Operator):
     """A part that is not known, or does not fit the others, is None."""
 
+    # An empty `axes` counts as an absent one.
+    names_axes = Stated("axes", False)
+
     def __init__(self, op: Op) -> None:
         super().__init__(op)
         self.mode: str = op.attr("mode", "nearest")
@@ -49,11 +52,6 @@ class Resize(Operator):
             self.coordinates, operands = op.attr(_COORDINATES, "half_pixel"), (op.operand(2), op.operand(3))
         # Each is `ABSENT` if it is omitted, also where an empty tensor stands for that.
         self.scales_operand, self.sizes_operand = (ABSENT if x.shape == (0,) else x for x in operands)
-
-    @property
-    def names_axes(self) -> bool:
-        """An empty `axes` counts as an absent one."""
-        return bool(self.op.attr("axes"))
 
     @property
     def rank(self) -> int | None:
@@ -223,9 +221,7 @@ class Resize(Operator):
             sizes = spread(build, sizes, axes, build.op("Shape", x), rank)
         return rebuild(build, self.op, [x, roi, scales, sizes], axes=None)
 
-    @raises_to(7, only="Upsample")
-    def first_form(self, edit: Editor) -> Steps:
-        return retired(self.op)
+    first_form = retired(7, only="Upsample")
 
     @raises_to(9, only="Upsample")
     def scales_as_operand(self, edit: Editor) -> Steps:

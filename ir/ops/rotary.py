@@ -7,25 +7,20 @@ from ..graph.value import ABSENT, Value
 from .base.axis_map import AxisMap, by_equation
 from .base.construction import static_size
 from .base.marks import decomposition
-from .base.operator import Operator, operator
+from .base.operator import Operator, Stated, operator
 from .base.traits import Trait
 
 
 @operator("RotaryEmbedding", Trait.KEEPS_TYPE)
 class RotaryEmbedding(Operator):
+    # 0 if it is not stated.
+    heads = Stated("num_heads", 0)
+    # How many elements of a head are rotated. 0 stands for all.
+    rotated_width = Stated("rotary_embedding_dim", 0)
+
     @property
     def positions(self) -> Value:
         return self.op.operand(3)
-
-    @property
-    def heads(self) -> int:
-        """0 if it is not stated."""
-        return int(self.op.attr("num_heads", 0))
-
-    @property
-    def rotated_width(self) -> int:
-        """How many elements of a head are rotated. 0 stands for all."""
-        return int(self.op.attr("rotary_embedding_dim", 0))
 
     def axis_map(self) -> AxisMap | None:
         x = "b s *" if self.op.result.rank == 3 else f"b {'*' if self.heads else 'h'} s *"

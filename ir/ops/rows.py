@@ -10,7 +10,7 @@ from ..dims.expressions import at_least, unknown
 from ..types.dtypes import Array, DType
 from ..types.value_types import TensorType, static, with_axis
 from .base.axes import normal_axes
-from .base.axis_map import AxisMap, along_axis, every_axis, mapped, rebuilt
+from .base.axis_map import AxisMap, every_axis, mapped, rebuilt
 from .base.facts import Inferred, ShapeError, argument, axis_of, like, sized
 from .base.faults import Faults, axis_faults
 from .base.kernels import Deferred, integral, ints, one_axis, ordered, widened
@@ -30,9 +30,6 @@ class TopK(Operator):
                 raise ShapeError(f"k is {count[0]}, but the axis has only {shape[axis]} elements")
             shape = with_axis(shape, axis, sized(count[0]) if count else unknown())
         return [like(x, shape), TensorType(DType.INT64, shape)]
-
-    def axis_map(self) -> AxisMap | None:
-        return along_axis(self.op, self.axis)
 
 
 @kernel("TopK", exact=ordered)

@@ -17,7 +17,7 @@ from .base.kernels import Deferred
 from .base.lattice import join
 from .base.marks import lowers_from
 from .base.movement import in_shape, moves
-from .base.operator import Operator, operator
+from .base.operator import Operator, Stated, operator
 from .base.refusal import require
 from .base.traits import Trait
 
@@ -76,17 +76,14 @@ class SplitToSequence(Operator):
 
 @operator("ConcatFromSequence")
 class ConcatFromSequence(Operator):
+    # 1 if the elements are stacked along a new axis, and 0 otherwise.
+    new_axes = Stated("new_axis", 0)
+
     @property
     def axis(self) -> int:
         """It has no default."""
         axis: int = self.op.attr("axis")
         return axis
-
-    @property
-    def new_axes(self) -> int:
-        """1 if the elements are stacked along a new axis, and 0 otherwise."""
-        count: int = self.op.attr("new_axis", 0)
-        return count
 
     def infer(self) -> Inferred:
         element = _element(self.op.operands[0])

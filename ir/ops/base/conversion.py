@@ -158,12 +158,6 @@ def goes_below(op: Op, build: RawBuilder, opset: int) -> bool:
     return build.final_opset < opset <= op.version
 
 
-def retired(op: Op) -> Steps:
-    """Refuse to raise an op."""
-    require(False, f"its form in opset {op.version} has no well-defined successor")
-    yield
-
-
 def numpy_broadcasting(op: Op, edit: Editor) -> Steps:
     """Raise an op whose attributes `broadcast` and `axis` said how its second operand is broadcast."""
     return align_second_operand(op, edit, edit.literal("axis") if edit.literal("broadcast") else None)

@@ -1,4 +1,4 @@
-"""What inference says about a result, and the registry of per-operator functions."""
+"""What inference says about a result, and the steps that many operators take to find it."""
 
 from __future__ import annotations
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from ...tensors.tensor import SMALL
 from ...types.dtypes import INTEGERS, WIDE_FLOATS, Array, DType
 from .refusal import require
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Predicate: TypeAlias = Callable[[Op], bool]
 # As `data`: every operand.
 ALL = 1 << 31

@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from .operator import definition_of
+from .operator import Operator, definition_of
+from .refusal import require
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -57,6 +58,16 @@ def raises_to(at: int, *, needs_facts: bool = False, only: str = "") -> Callable
     only adds types, or attributes whose defaults keep the old meaning, needs no conversion.
     """
     return _marking(Raising(at, needs_facts), only)
+
+
+def retired(at: int, *, only: str = "") -> Callable[..., Iterator[None]]:
+    """A method that refuses to take an op across the change of opset `at`."""
+
+    def refuse(self: Operator, edit: object) -> Iterator[None]:
+        require(False, f"its form in opset {self.op.version} has no well-defined successor")
+        yield
+
+    return raises_to(at, only=only)(refuse)
 
 
 def lowers_from(at: int, *, only: str = "") -> Callable[[Method], Method]:

@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 from ...dims.expressions import Dim
 from ...graph.op import Op, is_opaque
 from ...graph.schemas import first_opset
 from ...graph.value import Value
 from .axes import normal_axes
-from .axis_map import AxisMap, by_equation
+from .axis_map import AxisMap, along_axis, by_equation
 from .facts import Inferred, like
 from .kernels import Kernel
 from .traits import Trait
 
+T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
 Described = TypeVar("Described", bound="type[Operator]")
+
+
+class Stated(Generic[T]):
+    """A property of an operator that is one attribute of the op, or its default. A flag becomes a bool."""
+
+    def __init__(self, name: str, default: T) -> None:
+        self._name, self._default = name, default
+
+    def __get__(self, reader: Operator, _: type) -> T:
+        value = reader.op.attr(self._name, self._default)
+        return cast(T, bool(value) if isinstance(self._default, bool) else value)
 
 
 class Operator:
@@ -78,6 +90,8 @@ class Operator:
 
     def axis_map(self) -> AxisMap | None:
         """How the axes correspond. It is asked only of an op whose tensors have known ranks."""
+        if has_trait(self.op, Trait.ALONG_AXIS):
+            return along_axis(self.op, self.axis)
         return None if self.equation is None else by_equation(self.op, self.equation)
 
     @property

@@ -13,7 +13,8 @@ from onnxlathe.ir import Builder, Module, tensor_type
 from onnxlathe.ir.graph.attributes import REDUCTIONS
 from onnxlathe.ir.ops.base.axis_map import ADDED
 from onnxlathe.ir.ops.base.operator import OPERATORS, Operator, axis_map, specified_map
-from onnxlathe.ir.ops.kinds import BROADCASTING, POOLS, UNARY
+from onnxlathe.ir.ops.base.traits import Trait
+from onnxlathe.ir.ops.kinds import BROADCASTING, POOLS, UNARY, having
 
 X, IMAGE = "x[2,3,4]", "x[2,4,6,5]"
 INTEGRAL = {"BitShift": "uint8", "BitwiseAnd": "int32", "BitwiseNot": "int32", "BitwiseOr": "int32"}
@@ -245,6 +246,7 @@ def test_every_operator_with_a_map_has_a_case():
     readers = {kind: definition.reader for kind, definition in OPERATORS.items() if "::" not in kind}
     mapped = {kind for kind, cls in readers.items() if cls.equation or cls.axis_map is not Operator.axis_map}
     # These two share a class with operators that have a map, and have none themselves.
+    mapped |= set(having(Trait.ALONG_AXIS))
     assert mapped - covered == TOO_NEW | {"QLinearMatMul", "SimplifiedLayerNormalization"}
 
 
