@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
@@ -17,8 +17,7 @@ if TYPE_CHECKING:
     from .convert.targets.target import Target
 
 
-@attrs.frozen
-class Choice:
+class Choice(NamedTuple):
     """The passes to run, each with just the rules that may fire."""
 
     normal: list[Pass]
@@ -37,7 +36,8 @@ def choose(options: Options, *, lowering: bool = False) -> Choice:
     """`lowering` says that an option rules out ops. That runs `lower`, whatever `passes` lists."""
     names = [*(options.passes or ()), *options.skip, *options.enable]
     passes = available(options, lowering=bool(names))
-    check_names(options, names)
+    if names:
+        check_names(options, names)
     skip = [*options.skip, INLINE.name] if options.keep_functions else options.skip
     skipped = _with_their_rules(skip, passes)
     enabled = _with_their_rules(options.enable, passes) | set(map(plain, options.passes or ()))
@@ -64,7 +64,7 @@ def choose(options: Options, *, lowering: bool = False) -> Choice:
 
 def check_names(options: Options, names: list[str]) -> None:
     """Refuse a name that belongs to no pass or rule."""
-    passes = available(options, lowering=bool(names))
+    passes = available(options)
     pass_names = [*(pass_.name for pass_ in passes), SETTLE]
     rule_names = [rule.name for pass_ in passes for rule in pass_.rules]
     known = set(map(plain, pass_names + rule_names))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import attrs
 
@@ -31,8 +32,7 @@ from .rules.operators.attention_assumptions import Assumptions
 _MAX_ROUNDS = 64
 
 
-@attrs.frozen
-class Phase:
+class Phase(NamedTuple):
     """A row of the schedule. Observers hear of those that have a name."""
 
     name: str | None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 
 import attrs
@@ -151,6 +152,7 @@ FLOAT16 = Pass(
 SETTLE_DOC = "Repeat shape inference from scratch, and run all selected rules until none fires."
 
 
+@functools.cache
 def plain(name: str) -> str:
     return name.strip().lower().replace("_", "-")
 

@@ -5,13 +5,18 @@ from __future__ import annotations
 from ..graph.op import Op
 from ..graph.value import ABSENT
 from ..ops.base.operator import operator_of
+from ..ops.kinds import BROADCASTING, MOVEMENT, UNARY
 from ..types.dtypes import FLOATS
+
+# For these, most of what is asked about, no reader has to be made.
+_PURE = UNARY | BROADCASTING | MOVEMENT
 
 
 def is_deterministic(op: Op) -> bool:
     """False for random and unknown ops, and for calls and regions, which may hold one."""
-    inside = (inner for region in op.regions for inner in region.ops)
-    return operator_of(op).is_deterministic and all(map(is_deterministic, inside))
+    if op.kind not in _PURE and not operator_of(op).is_deterministic:
+        return False
+    return not op.regions or all(is_deterministic(inner) for region in op.regions for inner in region.ops)
 
 
 # The operands that onnxruntime packs ahead of time when they are initializers.

@@ -5,9 +5,13 @@ from __future__ import annotations
 from .base.operator import OPERATORS
 from .base.traits import Trait
 
+# Plain numbers, since the operators of an enum would cost a millisecond at each start.
+_BITS = sorted((kind, definition.traits.value) for kind, definition in OPERATORS.items())
+
 
 def having(trait: Trait) -> tuple[str, ...]:
-    return tuple(sorted(kind for kind, definition in OPERATORS.items() if trait in definition.traits))
+    bit = trait.value
+    return tuple(kind for kind, bits in _BITS if bits & bit)
 
 
 UNARY = frozenset(having(Trait.UNARY))

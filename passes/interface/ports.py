@@ -71,7 +71,7 @@ def _mark_kept(region: Region, module: Module, kept: set[Value]) -> None:
     for value in region.values():
         if value.kept or kept or module.pinned:
             value.kept = value in kept or value.name in module.pinned
-        if not module.normalized and not value.is_constant:
+        if value.declared is None and not module.normalized and not value.is_constant:
             keep_type(value)
         if value.name in module.pinned and value.producer is None:
             store(value, "tensor", None)  # training may update it, and an annotation needs it to stay in use

@@ -10,11 +10,12 @@ from ...graph.value import Value
 from ...types.value_types import Shape
 
 
-def either_order(op: Op | None) -> Iterator[tuple[Value, Value]]:
+def either_order(op: Op | None) -> tuple[tuple[Value, Value], ...]:
     """The two operands of a commutative op, both ways round. Without an op there are none."""
-    if op is not None and len(op.operands) == 2:
-        a, b = op.operands
-        yield from ((a, b), (b, a))
+    if op is None or len(op.operands) != 2:
+        return ()
+    a, b = op.operands
+    return (a, b), (b, a)
 
 
 def broadcasts_into(small: Shape | None, large: Shape | None) -> bool:

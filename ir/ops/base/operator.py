@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from ...dims.expressions import Dim
 from ...graph.op import Op, is_opaque
 from ...graph.schemas import first_opset
-from ...graph.value import Value
+from ...graph.value import ABSENT, Value
 from .axes import normal_axes
 from .axis_map import AxisMap, along_axis, by_equation
 from .facts import Inferred, like
@@ -28,7 +28,8 @@ class Stated(Generic[T]):
 
     def __get__(self, reader: Operator, _: type) -> T:
         value = reader.op.attr(self._name, self._default)
-        return cast(T, bool(value) if isinstance(self._default, bool) else value)
+        stated: T = value if type(self._default) is not bool else value != 0
+        return stated
 
 
 class Operator:
@@ -49,7 +50,7 @@ class Operator:
     @property
     def x(self) -> Value:
         """The first operand."""
-        return self.op.operand(0)
+        return self.op.operands[0] if self.op.operands else ABSENT
 
     @property
     def axis(self) -> int:
@@ -170,7 +171,8 @@ def op_axis(op: Op) -> int | None:
 
 def has_trait(op: Op | None, trait: Trait) -> bool:
     """Whether there is an op, and its operator has any of these traits."""
-    return op is not None and bool(OPERATORS.get(op.kind, _UNKNOWN).traits.value & trait.value)
+    # `value` is a slow property, and so are the operators of an enum.
+    return op is not None and OPERATORS.get(op.kind, _UNKNOWN).traits._value_ & trait._value_ != 0
 
 
 def has_own_inference(op: Op) -> bool:

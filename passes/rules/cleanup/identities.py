@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 
 from ....ir.graph.op import Op
@@ -33,7 +32,7 @@ def inference_dropout(op: Op, build: Rewriter) -> list[Value] | None:
 
 def _unchanged(op: Op, *elements: float, sign: float | None = None) -> Value | None:
     """The operand whose partner is filled with one of the identity elements and does not broadcast it."""
-    for x, other in itertools.islice(either_order(op), 2 if op.kind in COMMUTATIVE else 1):
+    for x, other in either_order(op)[: 2 if op.kind in COMMUTATIVE else 1]:
         found = number(other)
         if found is None or found not in elements:
             continue
