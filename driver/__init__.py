@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from . import debug as debug
     from . import ir as ir
     from . import testing as testing
-    from .api import infer, optimize
+    from .api import evaluate, infer, optimize, run
     from .frontend.loader import load, lower
     from .ir.errors import Error, ModelError, OptionError, RuleError, SaveError, VerifyError
     from .output import emit, save
@@ -32,6 +32,7 @@ __all__ = [
     "VerifyError",
     "__version__",
     "emit",
+    "evaluate",
     "infer",
     "kernel",
     "load",
@@ -40,12 +41,13 @@ __all__ = [
     "optimize",
     "rewrites",
     "rule",
+    "run",
     "save",
     "shape",
 ]
 
 _HOMES = {
-    "api": ("infer", "optimize"),
+    "api": ("evaluate", "infer", "optimize", "run"),
     "frontend.loader": ("load", "lower"),
     "ir.errors": ("Error", "ModelError", "OptionError", "RuleError", "SaveError", "VerifyError"),
     "passes.observer": ("Observer",),

@@ -1,20 +1,22 @@
-"""`optimize` and `infer`."""
+"""`optimize`, `infer`, `run` and `evaluate`."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, cast, overload
 
 from .backend.emission import require_module
 from .frontend.loader import load, lower
 from .ir.collector import collector_paused
+from .ir.errors import OptionError
 from .ir.graph.module import Module
+from .ir.graph.op import Op
 from .output import emit
 from .passes.infer.engine import Inference
 from .passes.manager import PassManager
 from .passes.options import Options
-from .passes.rule import ShapeFunction
+from .passes.rule import Kernel, ShapeFunction
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -62,3 +64,34 @@ def infer(module: Module, *, shapes: ShapeFunction | Iterable[ShapeFunction] | N
         for root in module.roots:
             Inference(module, root, options).run(forget_constants=True)
     return module
+
+
+def run(
+    model: Module | str | os.PathLike[str] | ModelProto,
+    feeds: Mapping[str, Any],
+    *,
+    kernels: Kernel | Iterable[Kernel] = (),
+    keep: str | Iterable[str] = (),
+) -> dict[str, Any]:
+    """Compute a model's outputs with NumPy, and the inner values named in `keep`."""
+    from .passes.interpret.interpreter import Interpreter
+
+    if not isinstance(feeds, Mapping):
+        raise OptionError("`feeds` must map the names of the inputs to arrays")
+    given = load(model) if isinstance(model, str | os.PathLike) else model
+    module = given if isinstance(given, Module) else lower(given)
+    names = [keep] if isinstance(keep, str) else list(keep)
+    return Interpreter(module, Options.of({"kernels": kernels}).kernels).run(feeds, names)
+
+
+def evaluate(op: Op, *arrays: Any, kernels: Kernel | Iterable[Kernel] = ()) -> list[Any]:
+    """Compute one op without regions, from an array for each operand or None for an absent one."""
+    from .passes.interpret.data import decoded, fed
+    from .passes.interpret.single_op import compute
+
+    if not isinstance(op, Op) or op.regions:
+        raise OptionError("`evaluate` takes an op without regions; use `run` for anything else")
+    if len(arrays) != len(op.operands):
+        raise OptionError(f"{op.label} has {len(op.operands)} operands, but {len(arrays)} arrays were given")
+    operands = [fed(array, None) for array in arrays]
+    return list(map(decoded, compute(op, operands, Options.of({"kernels": kernels}).kernels)))

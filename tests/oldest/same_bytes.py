@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import onnxlathe
-from onnxlathe.passes.rules.fold import reference
+from onnxlathe.passes.interpret import reference
 
 TESTS = Path(__file__).parents[1]
 PROGRAMS = 60

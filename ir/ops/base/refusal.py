@@ -11,6 +11,15 @@ class Refusal(Exception):
     """The op is left unchanged. The message says why."""
 
 
+class Unsupported(Refusal):
+    """A kernel does not compute this form of an op, which may well be valid."""
+
+
+def supported(condition: object, reason: str) -> None:
+    if not condition:
+        raise Unsupported(reason)
+
+
 def require(condition: object, reason: str) -> None:
     if not condition:
         raise Refusal(reason)

@@ -13,12 +13,13 @@ from ....ir.ops.base.refusal import Refusal, require
 from ....ir.ops.kinds import QUANTIZERS
 from ....ir.tensors.tensor import Tensor
 from ....ir.types.dtypes import Array
+from ...interpret.calls import is_used
 from ...rewrite.review import BEFORE_STEP, IN_EXACT_MODE
 from ...rewrite.rewriter import Rewriter
 from ...rewrite.trips import Trips
 from ...rule import rule
 from ..fold.constants import commit, entry_for
-from ..fold.evaluation import Evaluation, is_used
+from ..fold.evaluation import Evaluation
 from ..fold.intervals import is_unrounded
 from ..fold.limits import MAX_INTERMEDIATE_BYTES, ledger_of
 

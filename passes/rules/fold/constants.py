@@ -8,17 +8,17 @@ import numpy as np
 
 from ....ir.analysis.effects import is_deterministic
 from ....ir.errors import Error, printable
-from ....ir.graph.op import Op, full_name
+from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.kernels import Kernel, always, never
-from ....ir.ops.base.operator import definition_of
+from ....ir.ops.base.kernels import Kernel
 from ....ir.ops.base.refusal import Refusal
 from ....ir.ops.kinds import QUANTIZERS
 from ....ir.tensors.tensor import Tensor
+from ...interpret.calls import Declined, builtin_entry, is_used, user_entry
 from ...rewrite.review import BEFORE_STEP, IN_EXACT_MODE
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .evaluation import Declined, Evaluation, OverBudget, is_used
+from .evaluation import Evaluation, OverBudget
 from .intervals import is_unrounded
 from .limits import ledger_of
 from .reference import reference_entry
@@ -110,12 +110,8 @@ def entry_for(op: Op, build: Rewriter) -> Kernel | None:
 
 
 def _user_entry(op: Op, build: Rewriter) -> Kernel | None:
-    kind = full_name(op)
-    fitting = [k for k in reversed(build.options.kernels) if k.kind == kind and k.since <= op.version]
-    if not fitting or (op.kind == op.op_type and not is_deterministic(op)):
-        return None
-    newest = max(fitting, key=lambda each: each.since)
-    return Kernel(newest.function, always if newest.exact else never)
+    entry = user_entry(op, build.options.kernels)
+    return None if entry is None or (op.kind == op.op_type and not is_deterministic(op)) else entry
 
 
 def _builtin_entry(op: Op, build: Rewriter) -> Kernel | None:
@@ -125,7 +121,4 @@ def _builtin_entry(op: Op, build: Rewriter) -> Kernel | None:
         end = build.module.graph.terminator
         if any(user is not end for result in op.results for user, _ in result.uses):
             return None
-    for entry in definition_of(op.kind).kernels:
-        if entry.since <= op.version and entry.accepts(op):
-            return entry
-    return reference_entry(op)
+    return builtin_entry(op) or reference_entry(op)

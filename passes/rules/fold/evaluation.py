@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from ....ir.graph.attributes import Kind
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.kernels import Deferred, Kernel
@@ -17,16 +15,11 @@ from ....ir.tensors.pieces import Piece
 from ....ir.tensors.tensor import SMALL, Tensor, packed_size
 from ....ir.types.dtypes import Array, DType, dtype_of
 from ....ir.types.value_types import TensorType, static
+from ...interpret.calls import force, is_used, keywords_of, plans_of
 from ...rewrite.rewriter import Rewriter
 from .limits import MANY_PARTS, MAX_GROWTH_BYTES, MAX_INTERMEDIATE_BYTES, ledger_of
 
-# An in-place hint of the first opsets, without effect on the result.
-_IGNORED = "consumed_inputs"
 _POINTER = 8
-
-
-class Declined(Refusal):
-    """A refusal that does not indicate a faulty model, so it gets no warning."""
 
 
 class OverBudget(Refusal):
@@ -34,10 +27,6 @@ class OverBudget(Refusal):
 
     def __init__(self, nbytes: int) -> None:
         super().__init__(f"its {nbytes:,} bytes would grow the file past the size threshold")
-
-
-def is_used(value: Value) -> bool:
-    return bool(value.uses) or value.kept
 
 
 class Evaluation:
@@ -153,40 +142,6 @@ class Evaluation:
 def _recomputed(tensor: Tensor) -> int:
     """About how many bytes are written each time that a recipe is read."""
     return tensor.nbytes * tensor.steps
-
-
-def keywords_of(op: Op) -> dict[str, Any]:
-    found = {}
-    for name, attribute in op.attributes.items():
-        require(attribute.reference is None, f"attribute {name} is set by the function's caller")
-        if attribute.kind == Kind.TENSOR:
-            require(attribute.value.readable, f"the data of attribute {name} is not available")
-            found[name] = attribute.value.array()
-        elif attribute.kind == Kind.TENSORS:
-            found[name] = tuple(tensor.array() for tensor in attribute.value)
-        elif name != _IGNORED or op.domain:
-            found[name] = attribute.value
-    return found
-
-
-def plans_of(outcome: Any) -> list[Deferred]:
-    if isinstance(outcome, Deferred):
-        return [outcome]
-    if outcome is None:
-        raise Declined("the kernel does not handle this case")
-    items = outcome if isinstance(outcome, list | tuple) else [outcome]
-    return [item if isinstance(item, Deferred) else _done(np.asarray(item)) for item in items]
-
-
-def _done(array: Array) -> Deferred:
-    return Deferred(array.shape, array.dtype, lambda: array, lazy=False)
-
-
-def force(plan: Deferred) -> Array:
-    assert plan.compute is not None
-    array = np.asarray(plan.compute(), plan.dtype)
-    require(array.shape == plan.shape, "the kernel returned a different shape than it planned")
-    return array
 
 
 def _check_type(result: Value, dtype: DType, shape: tuple[int, ...]) -> None:

@@ -14,7 +14,7 @@ from ....ir.ops.base.kernels import Kernel, is_float, never
 from ....ir.ops.base.refusal import require
 from ....ir.ops.kinds import BROADCASTING, PICKING, SATURATING, UNARY
 from ....ir.types.dtypes import FLOATS, Array
-from .evaluation import force, keywords_of, plans_of
+from ...interpret.calls import force, keywords_of, plans_of
 
 MAX_ELEMENTS = 1 << 20
 # onnxruntime's approximations of Exp, Erf, Tanh and the like are within this many units in the last place.

@@ -15,7 +15,7 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 from single_op import agrees, folded, one_op, sample
 
-from onnxlathe.passes.rules.fold.reference import ALLOWED
+from onnxlathe.passes.interpret.reference import ALLOWED
 
 f32 = np.float32
 

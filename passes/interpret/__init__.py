@@ -1,0 +1,1 @@
+"""Running a module with the kernels of its operators."""
