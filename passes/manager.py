@@ -66,7 +66,7 @@ class PassManager:
             self._float16 = attrs.evolve(FLOAT16, function=conversion.convert)
             if options.keep_float32:
                 self._run.on_rewrite.append(conversion)
-        self._assumptions = self._run.tables[Assumptions] = Assumptions()
+        self._assumptions = Assumptions()
         if options.target_opset is not None:
             self._run.on_rewrite.append(self._assumptions)
         self._worklists: list[Worklist] = []

@@ -25,6 +25,10 @@ class Rewrite:
     replaced: list[tuple[Value, Value]] = attrs.Factory(list)
     # The initializers that were removed.
     dropped: list[Value] = attrs.Factory(list)
+    # The ops whose operands changed.
+    edited: list[Op] = attrs.Factory(list)
+    # What the rule took for granted about the inputs, which only an option can allow.
+    assumptions: list[str] = attrs.Factory(list)
 
 
 @attrs.frozen

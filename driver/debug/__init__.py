@@ -1,6 +1,6 @@
 """Seeing what optimization did, and checking it. docs/debugging.md is the manual.
 
-`Dumps`, `Explain`, `Report` and `Stats` are observers: pass them as `optimize(..., observers=[...])`.
+`Dumps`, `Explain`, `Report`, `Stats` and `Validate` are observers: pass them to `optimize` as `observers`.
 """
 
 from .compare.ranges import measure_ranges
@@ -11,4 +11,6 @@ from .observe.report import Report
 from .observe.stats import Stats
 from .search.bisection import Culprit, bisect
 
-__all__ = ["Culprit", "Dumps", "Explain", "Report", "Stats", "Verdict", "bisect", "check", "measure_ranges"]
+from .validate.validator import Validate
+
+__all__ = ["Validate", "Culprit", "Dumps", "Explain", "Report", "Stats", "Verdict", "bisect", "check", "measure_ranges"]

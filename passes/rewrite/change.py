@@ -28,6 +28,7 @@ class Change:
     dissolved: Op | None = None
     # How a replacement differs from the value that it replaces, if it provably does.
     misfit: str | None = None
+    assumptions: list[str] = attrs.Factory(list)
     # The bytes that the file gains.
     growth: int = 0
     # Why the rule did not fire: the reasons that it gave, each for an op, and where its pattern failed.

@@ -167,7 +167,8 @@ class Worklist:
             self._run.review.accepted(change)
             change.growth -= sweep(change.released, self.queue, record)
             if record is not None:
-                record.replaced = change.replaced
+                record.replaced, record.edited = change.replaced, change.readers
+                record.assumptions = change.assumptions
         else:
             change.undo()
         built = [result for op in change.created for result in op.results]

@@ -48,26 +48,32 @@ class Tolerance(NamedTuple):
                 return "is equal, but a zero has the opposite sign", largest
         return "", largest
 
+    def wrong(self, want: Array, got: Array) -> Array:
+        """Which elements are outside the tolerance."""
+        default = _NARROW_RTOL if want.itemsize < 4 else _RTOL
+        rtol, shape = default if self.rtol is None else self.rtol, want.shape
+        want, got = widened(want).ravel(), widened(got).ravel()
+        if want.dtype.kind not in "fc":
+            return np.asarray(want != got).reshape(shape)
+        wrong, wide = np.zeros(want.size, bool), np.result_type(want, np.float64)
+        with np.errstate(all="ignore"):
+            atol = _scaled_atol(want, rtol, self.quantile) if self.atol is None else self.atol
+            for start in range(0, want.size, _PIECE):
+                a, b = (side[start : start + _PIECE].astype(wide) for side in (want, got))
+                wrong[start : start + _PIECE] = ~np.isclose(b, a, rtol, atol, equal_nan=True)
+        return wrong.reshape(shape)
+
     def _mismatches(self, want: Array, got: Array) -> tuple[int, float, bool]:
         """How many elements are wrong, the largest finite difference, and whether theirs all are finite."""
-        default = _NARROW_RTOL if want.itemsize < 4 else _RTOL
-        rtol = default if self.rtol is None else self.rtol
-        want, got = widened(want), widened(got)
-        is_float, wide = want.dtype.kind in "fc", np.result_type(want, np.float64)
-        count, largest, is_finite = 0, 0.0, True
-        with np.errstate(all="ignore"):
-            atol = self.atol or 0.0
-            if self.atol is None and is_float:
-                atol = _scaled_atol(want, rtol, self.quantile)
-            for start in range(0, want.size, _PIECE):
-                a, b = want[start : start + _PIECE], got[start : start + _PIECE]
-                x, y = a.astype(wide), b.astype(wide)
-                wrong = ~np.isclose(y, x, rtol, atol, equal_nan=True) if is_float else a != b
-                gaps = np.abs(x - y)
-                count += int(np.count_nonzero(wrong))
-                largest = max(largest, float(gaps.max(initial=0, where=np.isfinite(gaps))))
-                is_finite = is_finite and bool(np.isfinite(gaps[wrong]).all())
-        return count, largest, is_finite
+        wrong, largest, is_finite = self.wrong(want, got), 0.0, True
+        wide = np.result_type(widened(want[:0]), np.float64)
+        for start in range(0, want.size, _PIECE):
+            a, b = (widened(side[start : start + _PIECE]).astype(wide) for side in (want, got))
+            with np.errstate(all="ignore"):
+                gaps = np.abs(a - b)
+            largest = max(largest, float(gaps.max(initial=0, where=np.isfinite(gaps))))
+            is_finite = is_finite and bool(np.isfinite(gaps[wrong[start : start + _PIECE]]).all())
+        return int(np.count_nonzero(wrong)), largest, is_finite
 
 
 def pieces(*arrays: Array) -> Iterator[list[Array]]:

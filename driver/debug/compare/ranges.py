@@ -75,9 +75,9 @@ def ranges_for(
 class _InOrder(Runner):
     """By default onnxruntime may put off the reductions, and hold every tensor until then."""
 
-    def _open(self, path: str, options: Any) -> None:
+    def _open(self, source: str | bytes, options: Any) -> None:
         options.execution_order = self._runtime.ExecutionOrder.PRIORITY_BASED
-        super()._open(path, options)
+        super()._open(source, options)
 
 
 def _watch(region: Region) -> tuple[list[str], Value]:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import attrs
 
-from ...api import optimize
+from ...api import infer, optimize
 from ...ir.errors import OptionError, printable
 from ...ir.graph.region import required_inputs
 from ...tables import plural
@@ -138,7 +138,7 @@ class Reference:
                 raise NoInputs(f"the source does not run on the inputs of the result: {failure}") from None
 
     def _generate(self, runner: Runner) -> list[Case]:
-        generator = Generator(runner)
+        generator = Generator(infer(runner.module), runner.run)
         cases = generator.cases()
         self._skipped = tuple(generator.skipped)
         if not runner.is_random:

@@ -25,19 +25,19 @@ _OVERALL, _LARGEST, _EACH = 2, 8, 16
 _UNLUCKY = 1e-3
 # A rounded constant shifts or scales all elements alike, by up to this many last bits.
 _BIAS = 4
-_EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
+EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
 
 
 def nudged(data: Any, random: np.random.Generator) -> Any:
     """Floats moved up or down by a last bit. Whole numbers stay, since they may be sizes or indices."""
     if isinstance(data, list):
         return [nudged(item, random) for item in data]
-    if not isinstance(data, np.ndarray) or data.dtype.name not in _EPSILONS:
+    if not isinstance(data, np.ndarray) or data.dtype.name not in EPSILONS:
         return data
     plain = widened(data)
     signs = random.integers(0, 2, data.shape, np.int8) * np.int8(2) - np.int8(1)
     with np.errstate(all="ignore"):
-        moved = plain + plain * signs * plain.dtype.type(_EPSILONS[data.dtype.name])
+        moved = plain + plain * signs * plain.dtype.type(EPSILONS[data.dtype.name])
         return np.where(plain == np.rint(plain), plain, moved).astype(data.dtype)
 
 
@@ -52,13 +52,13 @@ def is_rounding(want: Any, got: Any, probes: Sequence[Any], inputs: Sequence[Any
     for index, (a, b) in enumerate(zip(arrays_in(want), arrays_in(got), strict=True)):
         alike = [arrays[index] for arrays in moved if index < len(arrays) and arrays[index].shape == a.shape]
         terms = [x for x in arrays_in(list(inputs)) if (x.shape, x.dtype) == (a.shape, a.dtype)]
-        if not (_is_within(a, b, alike, terms) if a.dtype.name in _EPSILONS else np.array_equal(a, b)):
+        if not (_is_within(a, b, alike, terms) if a.dtype.name in EPSILONS else np.array_equal(a, b)):
             return False
     return True
 
 
 def _is_within(want: Array, got: Array, probes: list[Array], terms: list[Array]) -> bool:
-    epsilon, count = _EPSILONS[want.dtype.name], max(want.size, 1)
+    epsilon, count = EPSILONS[want.dtype.name], max(want.size, 1)
     sums, peaks, outliers = np.zeros(5), np.zeros(2), 0
     for piece in pieces(want, got, *probes, *terms):
         a, b, *others = (np.where(np.isfinite(part), part, 0) for part in piece)

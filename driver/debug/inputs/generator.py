@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...api import infer
 from ...ir.errors import Error
+from ...ir.graph.module import Module
 from ...ir.graph.region import required_inputs
 from ...ir.graph.value import Value
 from ...ir.ops.gather import Gather
@@ -37,14 +38,18 @@ class NoInputs(Error):
 class Generator:
     """Finds inputs by running the model. `skipped` says which sets it found none for, and why."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner, module = runner, infer(runner.module)
+    def __init__(self, module: Module, run: Callable[[Feeds, float | None], Feeds]) -> None:
+        """The module must be inferred. `run` takes inputs and a limit in seconds, and may raise `RunError`."""
+        self._run = run
         self._params = required_inputs(module.graph)
         self._planner = Planner(module, self._params, [_tensor_type(param).shape for param in self._params])
         # The level of values that the model last accepted.
         self._tameness = 0
         self._used: list[Shapes] = []
         self.skipped: list[str] = []
+
+    def first_case(self) -> Case:
+        return self._search(next(self._planner.goals()))
 
     def cases(self) -> list[Case]:
         found = []
@@ -84,7 +89,7 @@ class Generator:
         for tameness in self._levels(goal):
             feeds = self._feeds(shapes, goal.seed, tameness)
             try:
-                outputs = self._runner.run(feeds, _PATIENCE_SECONDS if goal.is_large else None)
+                outputs = self._run(feeds, _PATIENCE_SECONDS if goal.is_large else None)
             except TooSlow:
                 raise
             except RunError as failure:

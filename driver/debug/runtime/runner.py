@@ -41,6 +41,10 @@ _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
     r"|\S+\.(?:cc|h):\d+ [^()]*\(.*?\)(?: const)?(?: \[with .*?\])? "
 )
+_UNSUPPORTED = re.compile(
+    "official support for domain|Unsupported model IR version|under development|is not a registered function/op"
+    "|Could not find an implementation|No Op registered|Kernel not found|not supported|[Uu]nsupported"
+)
 _CAUSE_SHOWN, _SHAPES_SHOWN = 300, 4
 _TIMED_RUNS, _TIMED_SECONDS = 30, 2.0
 
@@ -58,6 +62,11 @@ def _cause(failure: Exception) -> str:
     return textwrap.shorten(cause, _CAUSE_SHOWN, placeholder=" ...")
 
 
+def is_unsupported(cause: str) -> bool:
+    """Whether onnxruntime rejects a model for what it lacks, and not because the model is invalid."""
+    return bool(_UNSUPPORTED.search(cause))
+
+
 def onnxruntime() -> Any:
     try:
         import onnxruntime
@@ -66,60 +75,25 @@ def onnxruntime() -> Any:
     return onnxruntime
 
 
-class Runner:
-    """One model in onnxruntime for a `with` block, by default with the runtime's own optimizer off.
+class Loaded:
+    """A session in this process, whose failures are `RunError`s and which can exchange the narrow types."""
 
-    Random ops get one seed, in a temporary copy, so that a model and its rewrite draw alike.
-    `module` is the runner's own copy of the model. An output keeps the session's whole memory pool
-    alive, unless `pooled` is off.
-    """
-
-    def __init__(
-        self,
-        model: Model,
-        scratch: str | None = None,
-        custom_ops: Libraries = None,
-        *,
-        optimized: bool = False,
-        pooled: bool = True,
-    ) -> None:
+    def __init__(self, source: str | bytes, options: Any) -> None:
         self._runtime = onnxruntime()
-        options = _session_options(custom_ops, optimized)
-        if not optimized:
-            # Packed weights take another path through GEMM, so folding one would change the rounding.
-            options.add_session_config_entry("session.disable_prepacking", "1")
-        options.enable_cpu_mem_arena = pooled
-        with contextlib.ExitStack() as stack:
-            folder = stack.enter_context(scratch_folder(scratch))
-            path = as_file(model, folder)
-            self.module = stack.enter_context(opened(path))
-            self.is_random = _seed(self.module)
-            with open(path, "rb") as file:
-                if self.is_random or is_text(file.read(HEAD)):
-                    save(self.module, path := os.path.join(folder, "seeded.onnx"))
-            self._open(path, options)
-            self._stack = stack.pop_all()
+        self._open(source, options)
         inputs = self._session.get_inputs() + self._session.get_overridable_initializers()
         self._inputs = {info.name for info in inputs}
         self._outputs = [info.name for info in self._session.get_outputs()]
         self._narrow = [info.name for info in self._session.get_outputs() if is_narrow(_dtype(info.type))]
 
-    def _open(self, path: str, options: Any) -> None:
+    def _open(self, source: str | bytes, options: Any) -> None:
         try:
-            self._session: Any = _started(path, options)
+            self._session: Any = _started(source, options)
             return
         except Exception as failure:  # its errors share no base class
             cause = _cause(failure)
         # Raised out here, since the first error's traceback holds the session, and that holds files.
         raise RunError(cause)
-
-    def __enter__(self) -> Runner:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        """Windows cannot delete or replace a file that a session has mapped."""
-        self._session = None
-        self._stack.close()
 
     def run(self, feeds: Feeds, seconds: float | None = None) -> Feeds:
         """The outputs by name. Feeds for inputs that the model lacks are passed over."""
@@ -147,6 +121,48 @@ class Runner:
             values = self._session.run_with_ort_values(self._narrow, given, options)
             outputs.update(zip(self._narrow, map(from_runtime, values), strict=True))
         return {name: outputs[name] for name in self._outputs}
+
+
+class Runner(Loaded):
+    """One model in onnxruntime for a `with` block, by default with the runtime's own optimizer off.
+
+    Random ops get one seed, in a temporary copy, so that a model and its rewrite draw alike.
+    `module` is the runner's own copy of the model. An output keeps the session's whole memory pool
+    alive, unless `pooled` is off.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        scratch: str | None = None,
+        custom_ops: Libraries = None,
+        *,
+        optimized: bool = False,
+        pooled: bool = True,
+    ) -> None:
+        options = session_options(custom_ops, optimized)
+        if not optimized:
+            # Packed weights take another path through GEMM, so folding one would change the rounding.
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        options.enable_cpu_mem_arena = pooled
+        with contextlib.ExitStack() as stack:
+            folder = stack.enter_context(scratch_folder(scratch))
+            path = as_file(model, folder)
+            self.module = stack.enter_context(opened(path))
+            self.is_random = _seed(self.module)
+            with open(path, "rb") as file:
+                if self.is_random or is_text(file.read(HEAD)):
+                    save(self.module, path := os.path.join(folder, "seeded.onnx"))
+            super().__init__(path, options)
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> Runner:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Windows cannot delete or replace a file that a session has mapped."""
+        self._session = None
+        self._stack.close()
 
     def latency(self, feeds: Feeds) -> float:
         """The median seconds of a run, after one to warm up."""
@@ -207,7 +223,7 @@ def session(model: ModelProto | str | os.PathLike[str]) -> Any:
 
     Unlike a `Runner`, it gets the model without our reader and writer, and it packs weights as a user's does.
     """
-    options = _session_options(None, optimized=False)
+    options = session_options(None, optimized=False)
     options.intra_op_num_threads = 1
     source = os.fspath(model) if isinstance(model, str | os.PathLike) else model.SerializeToString()
     return _started(source, options)
@@ -217,7 +233,7 @@ def _started(source: str | bytes, options: Any) -> Any:
     return onnxruntime().InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=0)
 
 
-def _session_options(custom_ops: Libraries, optimized: bool) -> Any:
+def session_options(custom_ops: Libraries, optimized: bool) -> Any:
     runtime = onnxruntime()
     options = runtime.SessionOptions()
     options.log_severity_level = 4

@@ -21,7 +21,7 @@ from ....ir.types.value_types import static
 from ...rewrite.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .attention_assumptions import NO_EMPTY_TENSOR, NO_MASKED_NAN, Assumptions
+from .attention_assumptions import NO_EMPTY_TENSOR, NO_MASKED_NAN
 from .attention_masks import Mask, Masking, plan_mask
 from .formulas import build_before, is_safe_factor, position, replace_result, scaled
 from .layouts import View, earliest
@@ -240,7 +240,6 @@ def attention(op: Op, build: Rewriter) -> bool:
             kv_num_heads=heads,
             softmax_precision=None if match.softmax_dtype == match.dtype else int(match.softmax_dtype),
         )
-        assert fused.producer is not None
-        build.table(Assumptions, lasting=True).propose(fused.producer, match.assumptions)
+        build.change.assumptions += match.assumptions
         replace_result(build, match.value, cast(build, fused, match.value.dtype))
     return True

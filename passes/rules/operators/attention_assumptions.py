@@ -19,15 +19,10 @@ class Assumptions(Observer):
     """Those of one run. An assumption counts only once the review has accepted the op that needs it."""
 
     def __init__(self) -> None:
-        self._proposed: dict[Op, Iterable[str]] = {}
         self._made: set[str] = set()
 
-    def propose(self, op: Op, assumptions: Iterable[str]) -> None:
-        self._proposed[op] = assumptions
-
     def rewritten(self, rewrite: Rewrite, module: Module) -> None:
-        for op in rewrite.created:
-            self._made.update(self._proposed.pop(op, ()))
+        self._made.update(rewrite.assumptions)
 
     def warn(self, module: Module) -> None:
         if self._made and any(op.kind == "Attention" for op in module.walk()):

@@ -1,0 +1,144 @@
+"""Whether a result is the same as its source on one set of inputs, as docs/guarantees.md defines that.
+
+Outputs within the tolerance are the same. For others, the source is run again in our interpreter: with the
+operands of its arithmetic moved by a last bit, and in float64. That shows how far rounding can move an element,
+and whether it overflowed on the way.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...ir.analysis.rounding import RoundingCone
+from ...ir.graph.module import Module
+from ...ir.graph.op import Op
+from ...ir.ops.base.operator import has_trait
+from ...ir.ops.base.traits import Trait
+from ...ir.types.dtypes import Array
+from ...passes.interpret.interpreter import CannotRun
+from ...passes.rule import Kernel
+from ..runtime.mixed import Mixed
+from ..runtime.narrow import widened
+from ..runtime.runner import Feeds, arrays_in
+from .agreement import Tolerance, is_identical, structure
+from .rounding import EPSILONS
+
+_PROBES = 8
+# An element may move this many times as far as any probe moves it.
+_MARGIN = 8
+# No rewrite makes a value more than this many times as large.
+_GROWTH = 256
+_EXACT = Trait.MOVES | Trait.PICKS | Trait.STEPS | Trait.MEASURES | Trait.LOCATES
+
+
+class Undecided(Exception):
+    """The outputs differ, and the source cannot be run in the way that would tell whether they may."""
+
+
+def _is_float(data: object) -> bool:
+    return isinstance(data, np.ndarray) and data.dtype.name in EPSILONS
+
+
+class _Probe(Mixed):
+    """Runs a module with the operands of its arithmetic changed, and notes whether any is near overflow."""
+
+    def __init__(self, module: Module, kernels: Sequence[Kernel]) -> None:
+        super().__init__(module, kernels)
+        self._cone, self._random = RoundingCone(module), np.random.default_rng(0)
+        self.is_wide = self.nears_overflow = False
+
+    def compute(self, op: Op, operands: list[Any]) -> list[Any]:
+        if self.is_wide:
+            return super().compute(op, [self._wide(op, at, data) for at, data in enumerate(operands)])
+        if not has_trait(op, _EXACT) and op.kind != "Where" and op not in self._cone:
+            # An exponent that is no longer whole would give NaN.
+            count = 1 if op.kind == "Pow" else len(operands)
+            operands = [*map(self._nudged, operands[:count]), *operands[count:]]
+        results = super().compute(op, operands)
+        for result in filter(_is_float, results):
+            limit = np.finfo(np.float16 if result.dtype == np.float16 else widened(result).dtype).max
+            magnitudes = np.abs(widened(result))
+            is_near = (magnitudes > limit / _GROWTH) & (magnitudes <= limit)
+            self.nears_overflow |= not has_trait(op, _EXACT) and bool(is_near.any())
+        return results
+
+    def _wide(self, op: Op, position: int, data: Any) -> Any:
+        is_argument = position and has_trait(op, Trait.STEPS) and not has_trait(op, Trait.BROADCASTS)
+        return data.astype(np.float64) if _is_float(data) and not is_argument else data
+
+    def _nudged(self, data: Any) -> Any:
+        if not _is_float(data):
+            return data
+        steps = self._random.integers(-1, 2, data.shape) * EPSILONS[data.dtype.name]
+        moved = (widened(data) * (1 + steps)).astype(data.dtype)
+        return np.asarray(np.where(np.isfinite(widened(np.asarray(moved))), moved, data))
+
+
+class Sameness:
+    """Judges the outputs of a result against those of `source`, for the inputs `feeds`."""
+
+    def __init__(self, source: Module, feeds: Feeds, kernels: Sequence[Kernel] = ()) -> None:
+        self._source, self._feeds, self._kernels = source, feeds, kernels
+
+    def fault(self, index: int, want: Any, got: Any) -> str:
+        """How the output at this position is not the same, or "". It may raise `Undecided`."""
+        if is_identical(want, got) or not (fault := Tolerance().differ(want, got)[0]):
+            return ""
+        if structure(want) != structure(got):
+            return "" if self._is_guessed(want, got) else fault
+        for part, (a, b) in enumerate(zip(arrays_in(want), arrays_in(got), strict=True)):
+            with np.errstate(all="ignore"):
+                if widened(a).dtype.kind not in "biuf" or not self._is_allowed(a, b, (index, part)):
+                    return fault
+        return ""
+
+    def _is_guessed(self, want: Any, got: Any) -> bool:
+        """A runtime can only guess the shape of what a loop with no iterations stacks."""
+        are_empty = all(isinstance(side, np.ndarray) and not side.size for side in (want, got))
+        return are_empty and want.dtype == got.dtype and any(op.kind == "Loop" for op in self._source.walk())
+
+    def _is_allowed(self, want: Array, got: Array, place: tuple[int, int]) -> bool:
+        a, b = (widened(side).astype(np.float64) for side in (want, got))
+        # An infinity that enters a layer may leave it as NaN.
+        wrong = Tolerance().wrong(want, got) & (np.isfinite(a) | np.isfinite(b) | (a == -b))
+        if not wrong.any():
+            return True
+        noise = np.zeros_like(a)
+        for probe in self._arrays(self._nudged_runs, place, a.shape):
+            is_alike = np.isfinite(probe) == np.isfinite(a)
+            noise = np.fmax(noise, np.where(is_alike, np.abs(probe - a), np.inf))
+        wrong &= ~(np.abs(b - a) <= _MARGIN * noise) & (noise != np.inf)
+        if wrong.any() and self._probe.nears_overflow:
+            wrong &= np.isfinite(b)
+        for wide in self._arrays(self._wide_runs if wrong.any() else [], place, a.shape):
+            # Where the source overflowed or underflowed on the way, its own result shows nothing.
+            wrong &= ~(np.isfinite(wide) & Tolerance().wrong(want, wide.astype(want.dtype)))
+            wrong &= ~(np.isfinite(wide) & ~np.isfinite(a))
+        return not wrong.any()
+
+    def _arrays(self, runs: list[list[Any]], place: tuple[int, int], shape: tuple[int, ...]) -> list[Array]:
+        found = (list(arrays_in(outputs[place[0]]))[place[1] : place[1] + 1] for outputs in runs)
+        return [widened(a).astype(np.float64) for arrays in found for a in arrays if a.shape == shape]
+
+    @functools.cached_property
+    def _probe(self) -> _Probe:
+        return _Probe(self._source, self._kernels)
+
+    @functools.cached_property
+    def _nudged_runs(self) -> list[list[Any]]:
+        try:
+            return [list(self._probe.run(self._feeds).values()) for _ in range(_PROBES)]
+        except CannotRun as failure:
+            raise Undecided(str(failure)) from None
+
+    @functools.cached_property
+    def _wide_runs(self) -> list[list[Any]]:
+        self._probe.is_wide = True
+        with contextlib.suppress(CannotRun):
+            return [list(self._probe.run(self._feeds).values())]
+        return []

@@ -1,0 +1,143 @@
+"""Running models in a child process, because some of onnxruntime's kernels abort on unusual inputs."""
+
+from __future__ import annotations
+
+import atexit
+import itertools
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections import deque
+from typing import Any, NamedTuple
+
+from ...ir.errors import Error
+from .runner import Feeds, Libraries, Loaded, RunError, onnxruntime, session_options
+
+# The child keeps this many sessions, and an older one is loaded again when it is needed.
+_KEPT = 3
+_PATIENCE_SECONDS = 10.0
+_START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+
+
+class Crash(RunError):
+    """The child process died."""
+
+
+class _Request(NamedTuple):
+    """Keep only the sessions in `kept`, load the last of them from any `source`, and run that one."""
+
+    kept: list[int]
+    source: str | bytes | None
+    custom_ops: Libraries
+    feeds: list[Feeds]
+    seconds: float | None
+
+
+class _Child:
+    """The one child of this process. It starts when it is first needed, and again after a crash."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._parent, self._lock = os.getpid(), threading.Lock()
+        self._kept = deque[int](maxlen=_KEPT)
+        atexit.register(self.stop)
+
+    def start(self) -> subprocess.Popen[bytes]:
+        if self._process is None or self._parent != os.getpid():
+            pipe, command = subprocess.PIPE, [sys.executable, "-c", _START, *sys.path]
+            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+            self._parent = os.getpid()
+            self._kept.clear()
+        return self._process
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process is not None and self._parent == os.getpid():
+            process.kill()
+            process.communicate()
+
+    def ask(self, session: Session, feeds: list[Feeds], seconds: float | None) -> list[Any]:
+        with self._lock:
+            process = self.start()
+            assert process.stdin and process.stdout
+            if is_loaded := session.number in self._kept:
+                self._kept.remove(session.number)
+            source, kept = None if is_loaded else session.source, [*self._kept, session.number][-_KEPT:]
+            try:
+                pickle.dump(_Request(kept, source, session.custom_ops, feeds, seconds), process.stdin, 5)
+                process.stdin.flush()
+                answer = pickle.load(process.stdout)
+            except (OSError, EOFError, pickle.UnpicklingError):
+                self.stop()
+                raise Crash("onnxruntime crashes") from None
+            except BaseException:  # the answer would be taken for that of the next request
+                self.stop()
+                raise
+            self._kept = deque(kept[:-1] if isinstance(answer, Error) else kept, _KEPT)
+        if isinstance(answer, Error):
+            raise answer
+        return list(answer)
+
+
+_child, _numbers = _Child(), itertools.count()
+
+
+def warm_up() -> None:
+    """Have the child import onnxruntime while this process does something else."""
+    _child.start()
+
+
+class Session:
+    """A model in the child, on one thread and with the runtime's own optimizer off."""
+
+    def __init__(self, source: str | bytes, custom_ops: Libraries = None) -> None:
+        self.source, self.custom_ops, self.number = source, custom_ops, next(_numbers)
+        _child.ask(self, [], None)
+
+    def run(self, feeds: Feeds) -> list[Any]:
+        (outputs,) = self.run_all([feeds], _PATIENCE_SECONDS)
+        if isinstance(outputs, RunError):
+            raise outputs
+        return outputs
+
+    def run_all(self, feeds: list[Feeds], seconds: float | None) -> list[list[Any] | RunError]:
+        """The outputs or the error for each set of inputs."""
+        try:
+            return _child.ask(self, feeds, seconds)
+        except Crash as crash:
+            return [crash] if len(feeds) == 1 else [self.run_all([one], seconds)[0] for one in feeds]
+
+
+def serve() -> None:
+    """The child's loop. What a library prints must not get into the answers."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    sessions: dict[int, Loaded] = {}
+    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+        request: _Request = pickle.load(sys.stdin.buffer)
+        sessions = {number: sessions[number] for number in request.kept if number in sessions}
+        answer: object
+        try:
+            if request.source is not None:
+                sessions[request.kept[-1]] = _load(request.source, request.custom_ops)
+            answer = [_run(sessions[request.kept[-1]], feeds, request.seconds) for feeds in request.feeds]
+        except Error as failure:
+            answer = failure
+        pickle.dump(answer, answers, 5)
+        answers.flush()
+
+
+def _load(source: str | bytes, custom_ops: Libraries) -> Loaded:
+    options = session_options(custom_ops, optimized=False)
+    options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    return Loaded(source, options)
+
+
+def _run(session: Loaded, feeds: Feeds, seconds: float | None) -> list[Any] | RunError:
+    try:
+        return list(session.run(feeds, seconds).values())
+    except RunError as failure:
+        return failure

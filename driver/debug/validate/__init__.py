@@ -1,0 +1,1 @@
+"""Checking each rewrite by itself."""

@@ -1,0 +1,220 @@
+"""Running both sides of a fragment, and widening it where the rewrite may rely on what is around it."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...backend.encoder import Encoder
+from ...ir.errors import Error
+from ...ir.graph.module import Module
+from ...ir.graph.value import Value
+from ...ir.ops.base.operator import has_trait, operator_of
+from ...ir.ops.base.traits import Trait
+from ...ir.tensors.tensor import SMALL, Tensor
+from ...ir.types.value_types import TensorType, innermost, shapeless
+from ...output import save
+from ...passes.interpret.interpreter import CannotRun, NoKernel
+from ...passes.rule import Kernel
+from ..compare.sameness import Sameness, Undecided
+from ..runtime.mixed import Mixed
+from ..runtime.runner import Feeds, Libraries, RunError, is_unsupported, scratch_folder
+from ..runtime.worker import Session
+from .fragments import Fragment
+from .trials import Trials
+
+# A fragment is widened by this many levels of producers in turn, and up to this many ops.
+_LEVELS, _MAX_OPS = (1, 1, 2, 4, 8, 16, 32), 512
+# A larger model goes through a file, which the weights are streamed to.
+_MAX_BYTES = 16 << 20
+_LOOP_SECONDS = 2.0
+
+
+class Unchecked(Exception):
+    """The rewrite can be neither confirmed nor refuted. The message says why."""
+
+
+class _NoInputs(Unchecked):
+    """The ops that compute the inputs of the fragment may help."""
+
+
+class Mismatch(NamedTuple):
+    """How the two sides of a fragment differ on some inputs."""
+
+    cause: str
+    feeds: Feeds
+    fragment: Fragment
+
+
+class Judge:
+    """Remembers the fragments that held, since a model repeats most of them in every layer."""
+
+    def __init__(self, kernels: Sequence[Kernel], custom_ops: Libraries) -> None:
+        self._kernels, self._custom_ops = kernels, custom_ops
+        self._terms: dict[Hashable, int] = {}
+        self._held: set[Hashable] = set()
+        # For a value that was replaced before any had a type, the one that has its facts.
+        self.heirs: dict[Value, Value] = {}
+
+    def facts_of(self, value: Value) -> Value:
+        while value in self.heirs:
+            value = self.heirs[value]
+        return value
+
+    def mismatch(self, fragment: Fragment, *, is_gentle: bool) -> Mismatch | None:
+        """None if the rewrite holds. It may raise `Unchecked`."""
+        first: Mismatch | None = None
+        obstacle: Unchecked | None = None
+        for wider in _widened(fragment):
+            try:
+                found = self._compare(wider, first.feeds if first else {}, is_gentle)
+            except _NoInputs as failure:
+                obstacle = failure
+                continue
+            if found is None:
+                return None
+            first, obstacle = first or found, None
+        if first is None or obstacle is not None or len(wider.nodes) > _MAX_OPS:
+            raise obstacle or Unchecked("it differs only on inputs that the ops before it may rule out")
+        return first
+
+    def _key(self, fragment: Fragment, trials: Trials) -> Hashable:
+        """Weights that a rule only passes on count by their type, and those that it computed by identity."""
+        old, new = ({*found.constants.values()} for found in fragment.walks)
+        places: dict[Tensor, int] = {}
+
+        def large(tensor: Tensor) -> Hashable:
+            return places.setdefault(tensor, len(places)) if is_passed_on else tensor
+
+        is_passed_on = all(data in old or (isinstance(data, Tensor) and data.nbytes <= SMALL) for data in new)
+        return *map(tuple, fragment.terms(self._terms, large)), trials.signature()
+
+    def _compare(self, fragment: Fragment, hard: Feeds, is_gentle: bool) -> Mismatch | None:
+        """`hard` are the inputs on which a narrower fragment differed."""
+        if fragment.is_trivial:
+            return None
+        facts = list(map(self.facts_of, fragment.inputs))
+        if not all(isinstance(t := innermost(v.type), TensorType) and t.dtype.has_numpy for v in facts):
+            raise _NoInputs("the type of an operand is not known, or is not that of a tensor")
+        ops = [node.op for node in fragment.nodes]
+        if any(has_trait(op, Trait.RANDOM) and not operator_of(op).is_deterministic for op in ops):
+            raise Unchecked("it has a random op")
+        trials = Trials(fragment, facts, is_gentle=is_gentle)
+        if (key := self._key(fragment, trials)) in self._held and not hard:
+            return None
+        with contextlib.ExitStack() as stack:
+            types = [shapeless(value.type) for value in facts]
+            old = _Side(fragment.module(0, types), self._kernels, self._custom_ops, stack)
+            cases = _cases(old, trials, hard)
+            new = _Side(fragment.module(1, types), self._kernels, self._custom_ops, stack)
+            if new.rejection and not old.rejection and not is_unsupported(new.rejection):
+                return Mismatch(f"onnxruntime cannot load the new ops: {new.rejection}", cases[0][0], fragment)
+            outputs = new.run_all([feeds for feeds, _ in cases])
+        found = self._first_fault(old, new, cases, outputs)
+        if found is None:
+            self._held.add(key)
+        return found and Mismatch(*found, fragment)
+
+    def _first_fault(
+        self, old: _Side, new: _Side, cases: list[tuple[Feeds, list[Any]]], outputs: list[Any]
+    ) -> tuple[str, Feeds] | None:
+        for number, ((feeds, wanted), got) in enumerate(zip(cases, outputs, strict=True)):
+            if isinstance(got, Error) and not new.rejection:
+                return f"the new ops fail: {got}", feeds
+            try:
+                if isinstance(got, Error):  # a kernel of ours declines what runtimes disagree on
+                    raise Undecided(str(got))
+                sameness = Sameness(old.module, feeds, self._kernels)
+                for index, pair in enumerate(zip(wanted, got, strict=True)):
+                    if fault := sameness.fault(index, *pair):
+                        return f"the replacement {fault}", feeds
+            except Undecided as failure:
+                if not number:
+                    raise Unchecked(f"our interpreter cannot run it: {failure}") from None
+        return None
+
+
+class _Side:
+    """A fragment in onnxruntime or, if that rejects it, in our interpreter."""
+
+    def __init__(
+        self, module: Module, kernels: Sequence[Kernel], custom_ops: Libraries, stack: contextlib.ExitStack
+    ) -> None:
+        self.module, self.rejection = module, ""
+        self._interpreter = Mixed(module, kernels, custom_ops)
+        self._seconds = _LOOP_SECONDS if any(op.kind == "Loop" for op in module.walk()) else None
+        self._session = None
+        if not module.graph.ops:
+            return
+        try:
+            self._session = Session(_encoded(module, stack), custom_ops)
+        except RunError as failure:
+            self.rejection = str(failure)
+
+    def run_all(self, feeds: list[Feeds]) -> list[Any]:
+        """The outputs or the error for each set of inputs."""
+        if self._session is not None:
+            return self._session.run_all(feeds, self._seconds)
+        return list(map(self._interpreted, feeds))
+
+    def _interpreted(self, feeds: Feeds) -> Any:
+        try:
+            return list(self._interpreter.run(feeds).values())
+        except NoKernel:
+            kinds = sorted({op.op_type for op in self.module.walk() if op.domain}) or ["one of its ops"]
+            raise Unchecked(f"there is no kernel for {', '.join(kinds)}") from None
+        except CannotRun as failure:
+            return failure
+
+
+def _encoded(module: Module, stack: contextlib.ExitStack) -> str | bytes:
+    if sum(data.nbytes for data in module.graph.initializers.values() if isinstance(data, Tensor)) <= _MAX_BYTES:
+        return Encoder(module).model().to_bytes()
+    path = os.path.join(stack.enter_context(scratch_folder()), "fragment.onnx")
+    save(module, path, external_data=True)
+    return path
+
+
+def _cases(old: _Side, trials: Trials, hard: Feeds) -> list[tuple[Feeds, list[Any]]]:
+    """Inputs with the old ops' outputs, ordinary ones first. An input on which they fail proves nothing."""
+    for trial in trials.first():
+        feeds = trials.feeds(trial)
+        if not isinstance(outputs := old.run_all([feeds])[0], Error):
+            break
+    else:
+        raise _NoInputs("no inputs were found on which the old ops run")
+    others = [*map(trials.feeds, trials.others(trial)), *_carried(hard, feeds, trials.free)]
+    pairs = [(feeds, outputs), *zip(others, old.run_all(others), strict=True)]
+    return [(feeds, outputs) for feeds, outputs in pairs if not isinstance(outputs, Error)]
+
+
+def _carried(hard: Feeds, ordinary: Feeds, free: Collection[str]) -> Iterator[Feeds]:
+    """The hard values in other inputs, since fresh ones would acquit a wrong rule by luck."""
+    for array in hard.values():
+        if isinstance(array, np.ndarray) and array.size:
+            alike = [name for name in free if getattr(ordinary[name], "dtype", None) == array.dtype]
+            if alike:
+                yield ordinary | {name: np.resize(array, ordinary[name].shape) for name in alike}
+
+
+def _widened(fragment: Fragment) -> Iterator[Fragment]:
+    """The fragment, and then with ever more of the ops before it. A layer can give any values."""
+    yield fragment
+    for levels in _LEVELS:
+        narrower = fragment
+        for _ in range(levels):
+            known = {*fragment.inputs, *(result for node in fragment.nodes for result in node.results)}
+            added = {
+                node.op
+                for node in fragment.producers()
+                if not has_trait(node.op, Trait.WEIGHS | Trait.RECURS) or known.intersection(node.operands)
+            }
+            fragment = Fragment(fragment.sides, fragment.inside | added) if added else fragment
+        if fragment is narrower or len(narrower.nodes) > _MAX_OPS:
+            return
+        yield fragment
