@@ -5,6 +5,7 @@ docs/testing.md is the manual. A failure is an AssertionError, so any test runne
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ParamSpec, TypeAlias
@@ -16,7 +17,9 @@ from onnx import GraphProto, ModelProto, NodeProto
 from .api import optimize
 from .debug.compare.agreement import Tolerance
 from .debug.inputs.small import TRIALS, make_feeds
+from .debug.runtime.mixed import Mixed, needs_kernels
 from .debug.runtime.runner import on_inputs, onnxruntime, session
+from .debug.validate.validator import Validate
 from .frontend.loader import lower
 from .ir.errors import ModelError, OptionError
 from .ir.graph.module import Module
@@ -26,6 +29,7 @@ from .passes.observer import Observer, Rewrite
 from .passes.options import Options
 from .passes.pipeline import available, plain
 from .passes.rewrite.worklist import MISTAKE
+from .passes.rule import Kernel
 
 __all__ = ["assert_equivalent", "check", "op_types", "parse"]
 
@@ -90,6 +94,8 @@ def check(
 ) -> ModelProto:
     """Optimize, and require a valid model that computes the same and that a second run leaves alone.
 
+    Each rewrite must also pass the validator.
+
     `expect` lists the operators left, `fires` names rules that must fire, and `stays` names rules
     that must not; each is a string of words. With `expect` or `fires`, the model is also optimized
     with some of its inner tensors kept. The options are those of `optimize`. Returns the result.
@@ -100,8 +106,9 @@ def check(
     options.setdefault("enable", (stays or "").split())  # or a rule that is off would stay for no reason
     chosen = Options.of(options)
     wanted, unwanted = _rules(fires, chosen), _rules(stays, chosen)
-    fired = Fired()
-    result = _optimized(source, chosen, observers=[fired, *chosen.observers])
+    fired, validate = Fired(), Validate(chosen.kernels)
+    result = _optimized(source, chosen, observers=[fired, validate, *chosen.observers])
+    _require(not validate.failures, "\n".join(map(str, validate.failures[:1])))
     try:
         for name in wanted:
             _require(name in fired.rules, f"{name} did not fire; {fired}")
@@ -111,7 +118,7 @@ def check(
             left = op_types(result)
             _require(left == expect.split(), f"the operators left are '{' '.join(left)}', not '{expect}'")
         _require_valid(result)
-        assert_equivalent(source, result, feeds, chosen.exact)
+        assert_equivalent(source, result, feeds, chosen.exact, kernels=chosen.kernels)
         again = Fired()
         is_settled = _optimized(result, chosen, observers=[again]) == result
         _require(is_settled, f"a second run changes the model; {again}")
@@ -124,18 +131,24 @@ def check(
 
 
 def assert_equivalent(
-    source: ModelProto, result: ModelProto, feeds: Feeds = None, exact: bool = False
+    source: ModelProto,
+    result: ModelProto,
+    feeds: Feeds = None,
+    exact: bool = False,
+    *,
+    kernels: Sequence[Kernel] = (),
 ) -> None:
     """Require equal outputs in onnxruntime, on one set of inputs, on several, or on generated ones.
 
-    Generated inputs that the source rejects are passed over, but it must take the first.
+    Generated inputs that the source rejects are passed over, but it must take the first. A model with a
+    vendor op that one of the `kernels` computes runs in our interpreter.
     """
-    before, after = _loaded(source, "source"), _loaded(result, "result")
+    before, after = _loaded(source, "source", kernels), _loaded(result, "result", kernels)
     given = [feeds] if isinstance(feeds, Mapping) else feeds
     for trial, inputs in enumerate(given or [make_feeds(source, trial) for trial in range(TRIALS)]):
         where = on_inputs(inputs, " on")
         try:
-            want = before.run(None, inputs)
+            want = before(inputs)
         except Exception as failure:  # onnxruntime's errors share no base class
             if given or not trial:
                 raise AssertionError(
@@ -143,11 +156,11 @@ def assert_equivalent(
                 ) from None
             continue
         try:
-            got = after.run(None, inputs)
+            got = after(inputs)
         except Exception as failure:
             raise AssertionError(f"the result fails{where}: {failure}") from None
         _require(len(got) == len(want), f"the result has {len(got)} outputs, not {len(want)}")
-        for output, a, b in zip(before.get_outputs(), want, got, strict=True):
+        for output, a, b in zip(source.graph.output, want, got, strict=True):
             try:
                 assert_same(a, b, exact)
             except AssertionError as failure:
@@ -209,10 +222,12 @@ def _optimized(model: ModelProto, options: Options, **changed: Any) -> ModelProt
     return optimize(model, **attrs.asdict(options, recurse=False) | changed)
 
 
-def _loaded(model: ModelProto, role: str) -> Any:
+def _loaded(model: ModelProto, role: str, kernels: Sequence[Kernel]) -> Callable[[Any], list[Any]]:
     onnxruntime()  # its absence is no fault of the model
+    if kernels and needs_kernels(module := lower(model), kernels):
+        return lambda feeds: list(Mixed(module, kernels).run(feeds).values())
     try:
-        return session(model)
+        return functools.partial(session(model).run, None)
     except Exception as failure:
         raise AssertionError(f"onnxruntime rejects the {role}: {failure}") from None
 
@@ -236,7 +251,7 @@ def _require_kept(source: ModelProto, name: str, feeds: Feeds, options: Options)
     result = _optimized(source, options, keep=[name, *options.keep], observers=())
     try:
         _require_valid(result)
-        assert_equivalent(_exposing(source, name), _exposing(result, name), feeds)
+        assert_equivalent(_exposing(source, name), _exposing(result, name), feeds, kernels=options.kernels)
     except AssertionError as failure:
         raise AssertionError(f"with keep={name!r}: {failure}\n{lower(result)}") from None
 

@@ -50,6 +50,7 @@ _PLUGIN = Flag(
 )
 _OPTIONS = {INTERFACE: _options_in(INTERFACE), REWRITES: (*_options_in(REWRITES), _PLUGIN)}
 _CHECK = Flag("--check", None, "run both models in onnxruntime and compare their outputs")
+_VALIDATE = Flag("--validate", None, "run the old and new ops of each rewrite, and compare their results")
 _LAYERS = Flag("--layers", None, "run --check, and name the first tensor that differs")
 _CHECKING = (
     Flag("--require-check", None, "run --check, and fail if the models cannot be checked"),
@@ -104,7 +105,7 @@ COMMANDS = {
         {
             OUTPUT: _OUTPUT,
             **_OPTIONS,
-            "checking": (_CHECK, *_CHECKING),
+            "checking": (_CHECK, _VALIDATE, *_CHECKING),
             DEBUGGING: _DEBUGGING,
         },
     ),

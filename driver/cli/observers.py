@@ -18,7 +18,7 @@ from . import settings, values
 from .terminal import Highlighted
 
 if TYPE_CHECKING:
-    from ..debug import Explain, Report, Stats
+    from ..debug import Explain, Report, Stats, Validate
 
 
 class AssumptionLog(logging.Filter):
@@ -54,18 +54,23 @@ class Watchers:
         self.observers: list[Observer] = []
         dumping = args.print_after or args.print_after_all or args.print_changed or args.dump_dir is not None
         self.prints = bool(dumping) and args.dump_dir is None
-        if not (dumping or args.stats or args.json or args.explain or args.report is not None):
+        self.validate: Validate | None = None
+        if not (
+            dumping or args.validate or args.stats or args.json or args.explain or args.report is not None
+        ):
             return
         from .. import debug
 
+        if args.validate:
+            self.validate = debug.Validate(options.get("kernels") or (), custom_ops=args.custom_ops)
         if args.report is not None:
             check_destination(args.report)
             self._check_report()
-            self._report = debug.Report()
+            self._report = debug.Report(self.validate)
         self._stats = self._report or debug.Stats()
         self._stories = [debug.Explain(name) for name in settings.tensor_names(args.explain, module)]
         # The clock comes first, so that a pass's time leaves out the others' work after it.
-        self.observers = [self._stats, *self._stories]
+        self.observers = [self._stats, *self._stories, *filter(None, [self.validate])]
         if dumping:
             after = values.names(args.print_after)
             check_names(Options.of(options), [name for name in after if plain(name) != PREPARE])
@@ -95,4 +100,5 @@ class Watchers:
 
     def data(self) -> dict[str, Any]:
         stats = self._stats.to_dict() if self._stats else {}
-        return stats | {"explain": [story.to_dict() for story in self._stories]}
+        stories = [story.to_dict() for story in self._stories]
+        return stats | {"explain": stories, "validation": self.validate and self.validate.to_dict()}

@@ -10,7 +10,17 @@ from .observe.explain import Explain
 from .observe.report import Report
 from .observe.stats import Stats
 from .search.bisection import Culprit, bisect
-
 from .validate.validator import Validate
 
-__all__ = ["Validate", "Culprit", "Dumps", "Explain", "Report", "Stats", "Verdict", "bisect", "check", "measure_ranges"]
+__all__ = [
+    "Culprit",
+    "Dumps",
+    "Explain",
+    "Report",
+    "Stats",
+    "Validate",
+    "Verdict",
+    "bisect",
+    "check",
+    "measure_ranges",
+]

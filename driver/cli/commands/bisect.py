@@ -9,7 +9,7 @@ from pathlib import Path
 import attrs
 
 from ...debug import Culprit, bisect
-from ...debug.search.bisection import inputs_path
+from ...debug.search.reproducer import inputs_path
 from ...frontend.loader import load
 from ...ir.errors import printable
 from ...ir.graph.module import Module, files_read

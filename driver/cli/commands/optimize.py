@@ -6,6 +6,7 @@ import argparse
 import os
 import sys
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -14,7 +15,7 @@ from ...api import optimize
 from ...backend.files import check_destination, chosen_data_path, write_files
 from ...frontend.loader import load
 from ...ir.errors import RuleError, printable
-from ...ir.graph.module import Module
+from ...ir.graph.module import Module, files_read
 from ...ir.graph.value import ABSENT, TRACKED_TYPES
 from ...passes.manager import PassManager
 from ...passes.options import Options
@@ -31,6 +32,7 @@ from ..terminal import Bar, print_json
 
 if TYPE_CHECKING:
     from ...debug import Verdict
+    from ...debug.validate.validator import Failure
 
 
 def run(args: argparse.Namespace) -> int:
@@ -60,8 +62,10 @@ def run(args: argparse.Namespace) -> int:
             optimize(module, observers=observers, **options)
         except RuleFailure as failure:
             raise RuleError(f"{failure}, or get a reproducer from `onnxlathe bisect`") from failure
-        verdict = _check(args, module, options, bar) if args.check else None
+        failures = watchers.validate.failures if watchers.validate else []
+        verdict = _check(args, module, options, bar) if args.check and not failures else None
         failed = verdict is not None and (not verdict if args.require_check else verdict.status == "failed")
+        failed = failed or bool(failures)
         watchers.write_report()
         if destination is not None and not failed:
             bar.begin("writing", module.source_size)
@@ -77,6 +81,7 @@ def run(args: argparse.Namespace) -> int:
         print_json(head | {"before": before, "after": after} | notes | watchers.data())
     else:
         lines = [] if verdict is None or failed else [f"Check: {verdict}"]
+        lines += [f"Validation: {watchers.validate}."] if watchers.validate else []
         lines.append(f"Wrote {' and '.join(written) or 'nothing'} in {seconds:.2f} s.")
         lines += [*assumptions.lines, *hints]
         summary = [comparison(("Before", "After"), before, after), "\n".join(map(printable, lines))]
@@ -84,7 +89,24 @@ def run(args: argparse.Namespace) -> int:
             print("\n\n".join(parts), flush=True)
     if verdict is not None:
         _complain(args, verdict)
+    if failures:
+        _blame(args, module, failures[0])
     return int(failed)
+
+
+def _blame(args: argparse.Namespace, module: Module, failure: Failure) -> None:
+    """Name the first wrong rewrite, and write its old ops and their inputs beside OUT."""
+    from ...debug.search.reproducer import inputs_path, write_reproducer
+    from ...debug.validate.validator import INFERENCE
+
+    remedy = "please report it" if failure.rule == INFERENCE else f"avoid it with --skip {failure.rule}"
+    print(f"onnxlathe: error: {failure.summary}; {printable(remedy)}", file=sys.stderr)
+    path = str(Path(args.destination or "").parent / f"{Path(args.input).stem}.repro.onnx")
+    given = [args.destination, *(args.test_data or ()), *(args.plugin or ()), *(args.custom_ops or ())]
+    for written in (path, inputs_path(path)):
+        settings.refuse_overwrite(written, "the reproducer", [*given, *(f.path for f in files_read(module))])
+    files = filter(None, [path, write_reproducer(failure.model, failure.inputs, path)])
+    print(printable(f"onnxlathe: wrote the reproducer {' and '.join(files)}"), file=sys.stderr)
 
 
 def _complain(args: argparse.Namespace, verdict: Verdict) -> None:

@@ -6,7 +6,7 @@ import os
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...api import optimize
@@ -28,7 +28,7 @@ class CommandJudge:
         # The command brings its own inputs, so no model is run for a reproducer's.
         self.cases: list[Case] = []
         self.failing: Feeds | None = None
-        self.runner = Runner
+        self.runner: Callable[..., Runner] = Runner
         with opened(source) as module:
             # The command is written for the result's inputs and outputs.
             if interface := given_among(options, *INTERFACE, *ADAPTED):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import attrs
@@ -13,13 +13,17 @@ import attrs
 from ...api import infer, optimize
 from ...ir.errors import OptionError, printable
 from ...ir.graph.region import required_inputs
+from ...passes.options import Options
+from ...passes.rule import Kernel
 from ...tables import plural
-from ..inputs.generator import Generator, NoInputs
+from ..inputs.generator import Generator, NoInputs, is_plausible
 from ..inputs.given import TestData, read_test_data
+from ..runtime.mixed import MixedRunner
 from ..runtime.runner import Case, Feeds, Libraries, Model, RunError, Runner, on_inputs, onnxruntime, opened
 from .adapters import ADAPTED, INTERFACE, Adapter, Samples, given_among
 from .agreement import Tolerance
 from .divergence import Trace, trace
+from .sameness import Sameness, Undecided
 
 _TOO_NEW = re.compile(r"official support for domain|Unsupported model IR version|under development")
 _UNKNOWN_OP = re.compile("is not a registered function/op")
@@ -63,15 +67,17 @@ def check(
     rtol: float | None = None,
     atol: float | None = None,
     custom_ops: Libraries = None,
+    kernels: Kernel | Iterable[Kernel] = (),
 ) -> Verdict:
     """Run two models (paths, modules or ModelProtos) in onnxruntime, and compare their outputs.
 
     `test_data` is an .npz file or a mapping of input names to arrays, or a list of these; without
     it, inputs are generated at several sizes. Floats must be within `atol + rtol * abs(expected)`.
     Unless one of these is given, rounding that the model amplifies passes too, and the verdict says so.
-    `custom_ops` is the path of a custom-op library for onnxruntime, or a list of them.
+    `custom_ops` is the path of a custom-op library for onnxruntime, or a list of them. A vendor op that
+    onnxruntime lacks is computed by one of the `kernels`.
     """
-    return Reference(source, test_data, rtol, atol, custom_ops=custom_ops).judge(result)
+    return Reference(source, test_data, rtol, atol, {"kernels": kernels}, custom_ops=custom_ops).judge(result)
 
 
 class Reference:
@@ -106,7 +112,10 @@ class Reference:
             rtol = _FLOAT16_RTOL
         self._scratch, self._forgives = scratch, rtol is None and atol is None and adapter is None
         self._source, self._tolerance = source, Tolerance(rtol, atol, 1.0 if options.get("float16") else 0.9)
-        self.runner = functools.partial(Runner, scratch=scratch, custom_ops=custom_ops)
+        self._kernels = Options.of({"kernels": options.get("kernels")}).kernels
+        self.runner = functools.partial(
+            MixedRunner, scratch=scratch, custom_ops=custom_ops, kernels=self._kernels
+        )
         self.cases: list[Case] = []
         # Why there are no cases, and the inputs on which a result last failed.
         self.obstacle = ""
@@ -139,7 +148,7 @@ class Reference:
 
     def _generate(self, runner: Runner) -> list[Case]:
         generator = Generator(infer(runner.module), runner.run)
-        cases = generator.cases()
+        cases = generator.cases() + (generator.overflowing if self._forgives else [])
         self._skipped = tuple(generator.skipped)
         if not runner.is_random:
             return cases
@@ -255,10 +264,19 @@ class Reference:
             ways = want.joined(outputs[name]) if isinstance(want, Samples) else [want]
             found = (self._tolerance.differ(way, outputs[name]) for way in ways)
             fault, difference = min(found, key=lambda outcome: bool(outcome[0]))
+            if fault and self._forgives and not is_plausible(expected):
+                fault, difference = self._fault_beside_overflow(feeds, expected, outputs, name), None
             if fault:
                 return Verdict("failed", f"output '{name}' {fault}", name, difference)
             largest = max(largest, difference or 0.0)
         return Verdict("passed", "", None, largest)
+
+    def _fault_beside_overflow(self, feeds: Feeds, expected: Feeds, outputs: Feeds, name: str) -> str:
+        """Where the source gives NaN or huge numbers, a tolerance cannot say what may change."""
+        with opened(self._source) as source, contextlib.suppress(Undecided):
+            sameness = Sameness(source, feeds, self._kernels)
+            return sameness.fault(list(expected).index(name), expected[name], outputs[name])
+        return ""
 
 
 def _run_given(runner: Runner, given: list[Feeds]) -> list[Case]:

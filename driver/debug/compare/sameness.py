@@ -1,8 +1,8 @@
 """Whether a result is the same as its source on one set of inputs, as docs/guarantees.md defines that.
 
 Outputs within the tolerance are the same. For others, the source is run again in our interpreter: with the
-operands of its arithmetic moved by a last bit, and in float64. That shows how far rounding can move an element,
-and whether it overflowed on the way.
+operands of its arithmetic moved by a last bit, and in float64. That shows how far rounding can move an
+element, and whether it overflowed on the way.
 """
 
 from __future__ import annotations

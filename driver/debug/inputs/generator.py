@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...api import infer
 from ...ir.errors import Error
 from ...ir.graph.module import Module
 from ...ir.graph.region import required_inputs
@@ -18,7 +18,7 @@ from ...ir.ops.kinds import RESHAPES
 from ...ir.types.dtypes import INTEGERS, Array, DType
 from ...ir.types.value_types import OptionalType, SequenceType, TensorType, Type, innermost
 from ..runtime.narrow import widened
-from ..runtime.runner import Case, Feeds, RunError, Runner, TooSlow, arrays_in, shapes_text
+from ..runtime.runner import Case, Feeds, RunError, TooSlow, arrays_in, shapes_text
 from .sizes import Goal, Planner, Shapes
 
 _MAX_ELEMENTS = 1 << 28
@@ -39,7 +39,7 @@ class Generator:
     """Finds inputs by running the model. `skipped` says which sets it found none for, and why."""
 
     def __init__(self, module: Module, run: Callable[[Feeds, float | None], Feeds]) -> None:
-        """The module must be inferred. `run` takes inputs and a limit in seconds, and may raise `RunError`."""
+        """The module must be inferred. `run` takes inputs and a time limit, and may raise `RunError`."""
         self._run = run
         self._params = required_inputs(module.graph)
         self._planner = Planner(module, self._params, [_tensor_type(param).shape for param in self._params])
@@ -47,9 +47,11 @@ class Generator:
         self._tameness = 0
         self._used: list[Shapes] = []
         self.skipped: list[str] = []
+        # The first case on which the model gave NaN or huge numbers, if it then got milder inputs.
+        self.overflowing: list[Case] = []
 
     def first_case(self) -> Case:
-        return self._search(next(self._planner.goals()))
+        return self._search(self._planner.first_goal)
 
     def cases(self) -> list[Case]:
         found = []
@@ -60,6 +62,9 @@ class Generator:
                 if not found and self.skipped:  # neither of the small sets runs
                     raise
                 self.skipped.append(f"the {goal.name} set was left out, since {failure}")
+        for shapes in self._planner.with_ones(self._used[0]):
+            with contextlib.suppress(RunError):  # many models need more than one element
+                found.append(self._draw(self._planner.first_goal, shapes))
         return found
 
     def _search(self, goal: Goal) -> Case:
@@ -96,7 +101,7 @@ class Generator:
                 failures.append(str(failure))
                 continue
             if is_plausible(outputs):
-                self._tameness = tameness
+                self._tameness, self.overflowing = tameness, self.overflowing or running
                 return feeds, outputs
             running = running or [(feeds, outputs)]
         if not running:

@@ -19,6 +19,8 @@ Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 
 # In elements: the inputs, the largest tensor of a run, and all of its tensors, which stand for its time.
 _MAX_INPUTS, _MAX_TENSOR, _MAX_WORK = 1 << 25, 1 << 27, 1 << 32
+# A model that names no dimension may have several for each of a hundred inputs.
+_MAX_ONES = 32
 
 
 class Sizes(NamedTuple):
@@ -79,16 +81,19 @@ _STEP = tuple(Sizes(batch, 1, 5, 6, past) for past in (300, 70, 9) for batch in 
 class Planner:
     """Chooses numbers for the dimensions of `shapes`, which are those of `params` in an inferred module."""
 
+    first_goal = Goal("first small", 0, _FIRST, _FALLBACKS)
+
     def __init__(self, module: Module, params: Sequence[Value], shapes: Sequence[Shape | None]) -> None:
         made = collections.Counter(result.shape for op in module.walk() for result in op.results)
         self._dynamic = {shape: count for shape, count in made.items() if shape and symbols_in([shape])}
         self._shapes = [(unknown(), unknown()) if shape is None else shape for shape in shapes]
         self._past = pasts(params, symbols_in(self._shapes))
         self._readings = readings(module, self._shapes, self._past)
+        self._choices: dict[Shapes, tuple[Sizes, Relations]] = {}
 
     def goals(self) -> Iterator[Goal]:
         """Those that make sense for the model."""
-        yield Goal("first small", 0, _FIRST, _FALLBACKS)
+        yield self.first_goal
         yield Goal("second small", 1, _SECOND, _FALLBACKS)
         if symbols_in([shape[1:] or shape for shape in self._shapes]):
             yield Goal("large", 3, _LARGE, is_large=True)
@@ -104,12 +109,28 @@ class Planner:
         choices += itertools.product(goal.fallbacks, self._readings)
         for index, (sizes, relations) in enumerate(choices):
             numbers = self._numbers(sizes, relations)
-            shapes = tuple(tuple(_number(dim, numbers) for dim in shape) for shape in self._shapes)
+            shapes = self._at(numbers)
             if shapes in seen or any(size < 0 for shape in shapes for size in shape):
                 continue
             seen.add(shapes)
+            self._choices.setdefault(shapes, (sizes, relations))
             if (not index and not goal.is_large) or self._is_affordable(shapes, numbers):
                 yield shapes
+
+    def with_ones(self, shapes: Shapes) -> list[Shapes]:
+        """Earlier shapes with each dimension at 1 in turn, and with those that depend on it adjusted."""
+        sizes, relations = self._choices[shapes]
+        numbers, found = self._numbers(sizes, relations), dict[Shapes, None]()
+        for size in symbols_in(self._shapes)[:_MAX_ONES]:
+            # A related dimension may also be a 1 that broadcasts.
+            changed: dict[Atom, Dim] = {**numbers, size: 1}
+            changed |= {other: substitute(dim, changed) for other, dim in relations.items() if other != size}
+            if size.low <= 1 and all(number >= 0 for shape in self._at(changed) for number in shape):
+                found[self._at(changed)] = None
+        return [other for other in found if other != shapes]
+
+    def _at(self, numbers: dict[Atom, Dim]) -> Shapes:
+        return tuple(tuple(_number(dim, numbers) for dim in shape) for shape in self._shapes)
 
     def _numbers(self, sizes: Sizes, relations: Relations) -> dict[Atom, Dim]:
         numbers: dict[Atom, Dim] = {}

@@ -14,6 +14,7 @@ from ...ir.errors import OptionError, SaveError, printable
 from ...ir.graph.module import Module
 from ...tables import change, operators, percent, plural, side_by_side, size_text
 from ..runtime.runner import shapes_text
+from ..validate.validator import Validate
 from .changes import History
 from .stats import Stats, timing_cells
 from .workload import Shapes, Workload, example_shapes, workload
@@ -55,10 +56,14 @@ i { font-style: normal; opacity: .6 }
 
 
 class Report(Stats):
-    """`Stats` that also keeps each pass's diff. After the run, `write` makes a page of them."""
+    """`Stats` that also keeps each pass's diff. After the run, `write` makes a page of them.
 
-    def __init__(self) -> None:
+    The page also has the counts of `validate`, an observer of the same run.
+    """
+
+    def __init__(self, validate: Validate | None = None) -> None:
         super().__init__()
+        self._validate = validate
         self._counts: list[tuple[str, int, int]] | None = None
 
     def started(self, module: Module) -> None:
@@ -109,7 +114,7 @@ class Report(Stats):
         return f"""{_HEAD}<title>{title}: onnxlathe report</title>
 <h1>{title}</h1>
 <p>{plural(before, "op")} became {after:,}, by {rewrites} in {seconds:.2f} s.
-<section id="totals"><h2>Totals</h2>{self._totals(before, after)}</section>
+<section id="totals"><h2>Totals</h2>{self._totals(before, after)}</section>{self._validation()}
 <main><section id="operators"><h2>Operators</h2>{_chart(self._counts)}</section><div>
 <section id="passes"><h2>Passes</h2>{timings}</section>
 <section id="rules"><h2>Rules fired</h2>{_table(1, ("Rule", "Times"), self._rules.most_common())}</section>
@@ -118,6 +123,17 @@ class Report(Stats):
 <section id="diffs"><h2>What each pass changed</h2>{"".join(self._diffs) or "<p>Nothing."}</section>
 </html>
 """
+
+    def _validation(self) -> str:
+        if (validate := self._validate) is None:
+            return ""
+        rows = [
+            ("held", "", validate.held),
+            *(("failed", failure.summary, 1) for failure in validate.failures),
+        ]
+        rows += [("unchecked", reason, count) for reason, count in validate.unchecked.most_common()]
+        table = _table(2, ("Verdict", "Reason", "Rewrites"), rows)
+        return f'<section id="validation"><h2>Validation</h2>{table}</section>'
 
     def _totals(self, ops_before: int, ops_after: int) -> str:
         rows = [

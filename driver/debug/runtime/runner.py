@@ -42,8 +42,8 @@ _NOISE = re.compile(
     r"|\S+\.(?:cc|h):\d+ [^()]*\(.*?\)(?: const)?(?: \[with .*?\])? "
 )
 _UNSUPPORTED = re.compile(
-    "official support for domain|Unsupported model IR version|under development|is not a registered function/op"
-    "|Could not find an implementation|No Op registered|Kernel not found|not supported|[Uu]nsupported"
+    "official support for domain|Unsupported model IR version|under development|No Op registered"
+    "|is not a registered function/op|Could not find an implementation|not supported|[Uu]nsupported"
 )
 _CAUSE_SHOWN, _SHAPES_SHOWN = 300, 4
 _TIMED_RUNS, _TIMED_SECONDS = 30, 2.0
@@ -81,19 +81,20 @@ class Loaded:
     def __init__(self, source: str | bytes, options: Any) -> None:
         self._runtime = onnxruntime()
         self._open(source, options)
+
+    def _open(self, source: str | bytes, options: Any) -> None:
+        cause = None
+        try:
+            self._session: Any = _started(source, options)
+        except Exception as failure:  # its errors share no base class
+            cause = _cause(failure)
+        # Raised out here, since the first error's traceback holds the session, and that holds files.
+        if cause is not None:
+            raise RunError(cause)
         inputs = self._session.get_inputs() + self._session.get_overridable_initializers()
         self._inputs = {info.name for info in inputs}
         self._outputs = [info.name for info in self._session.get_outputs()]
         self._narrow = [info.name for info in self._session.get_outputs() if is_narrow(_dtype(info.type))]
-
-    def _open(self, source: str | bytes, options: Any) -> None:
-        try:
-            self._session: Any = _started(source, options)
-            return
-        except Exception as failure:  # its errors share no base class
-            cause = _cause(failure)
-        # Raised out here, since the first error's traceback holds the session, and that holds files.
-        raise RunError(cause)
 
     def run(self, feeds: Feeds, seconds: float | None = None) -> Feeds:
         """The outputs by name. Feeds for inputs that the model lacks are passed over."""

@@ -13,7 +13,7 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from ...ir.errors import Error
-from .runner import Feeds, Libraries, Loaded, RunError, onnxruntime, session_options
+from .runner import Feeds, Libraries, Loaded, RunError, session_options
 
 # The child keeps this many sessions, and an older one is loaded again when it is needed.
 _KEPT = 3
@@ -115,8 +115,9 @@ def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     sessions: dict[int, Loaded] = {}
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        request: _Request = pickle.load(sys.stdin.buffer)
+    requests = open(0, "rb")  # noqa: SIM115 (it lasts as long as the process)
+    while requests.peek(1):
+        request: _Request = pickle.load(requests)
         sessions = {number: sessions[number] for number in request.kept if number in sessions}
         answer: object
         try:

@@ -6,21 +6,18 @@ import bisect as search
 import contextlib
 import itertools
 import os
-import zipfile
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import attrs
-import numpy as np
 
 from ...api import optimize
 from ...backend.files import check_destination
-from ...ir.errors import Error, OptionError, SaveError, VerifyError, printable
+from ...ir.errors import Error, OptionError, VerifyError, printable
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.graph.printer import Line, Printer
 from ...ir.graph.verifier import verify
-from ...output import save
 from ...passes.observer import Observer, Rewrite
 from ...passes.rewrite.run import RuleFailure
 from ...tables import plural
@@ -28,9 +25,8 @@ from ..compare.commands import CommandJudge
 from ..compare.reference import Reference, Verdict
 from ..inputs.given import TestData
 from ..observe.changes import aligned
-from ..runtime.narrow import widened
 from ..runtime.runner import Feeds, Libraries, as_file, module_of, opened, scratch_folder
-from .reproducer import cuts
+from .reproducer import cuts, write_reproducer
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -241,7 +237,7 @@ class _Search:
                 break
         assert smallest is not None
         return attrs.evolve(
-            culprit, reproducer=path, test_data=_write(*smallest, path), reproduces=reproduces
+            culprit, reproducer=path, test_data=write_reproducer(*smallest, path), reproduces=reproduces
         )
 
     def _try_alone(self, rule: str, cut: Module, data: Feeds | None) -> tuple[bool, Feeds | None]:
@@ -266,24 +262,3 @@ def _judge(reference: Judge, module: Module) -> Verdict:
     except VerifyError as failure:
         return Verdict("failed", f"the IR is not valid: {failure}")
     return reference.judge(module)
-
-
-def inputs_path(reproducer: str) -> str:
-    return os.path.splitext(reproducer)[0] + ".npz"
-
-
-def _write(cut: Module, data: Feeds | None, path: str) -> str | None:
-    """Save the reproducer, and return the path of its inputs if an .npz file can hold them."""
-    save(cut, path)
-    if not data or not all(isinstance(array, np.ndarray) for array in data.values()):
-        return None
-    try:
-        # numpy.savez takes names as keywords, so an input called `file` would be its own argument.
-        with zipfile.ZipFile(inputs_path(path), "w") as archive:
-            for name, array in data.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                    plain = array.astype(str) if array.dtype == object else widened(array)
-                    np.lib.format.write_array(entry, plain)
-    except OSError as failure:
-        raise SaveError(f"{inputs_path(path)}: cannot write ({failure.strerror}); check the path") from None
-    return inputs_path(path)

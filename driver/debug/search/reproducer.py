@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from ...ir.dims.expressions import Dim, dim_text, named, symbols
+from ...ir.errors import SaveError
 from ...ir.graph.captures import outside_reads, reads
 from ...ir.graph.copier import Cloner
 from ...ir.graph.module import Module
@@ -18,6 +21,8 @@ from ...ir.graph.region import Port, Region
 from ...ir.graph.value import Value
 from ...ir.types.dtypes import dtype_of
 from ...ir.types.value_types import TensorType, Type, map_shapes
+from ...output import save
+from ..runtime.narrow import widened
 from ..runtime.runner import Feeds, RunError, Runner
 
 # A rule may look at ops that it leaves in place, so a cut takes in this many levels of producers.
@@ -131,3 +136,24 @@ def _extract(module: Module, ops: list[Op], known: dict[Value, np.ndarray]) -> M
     if any(module.callee(op) for op in cut.walk()):
         cut.functions = module.functions
     return cut
+
+
+def inputs_path(reproducer: str) -> str:
+    return os.path.splitext(reproducer)[0] + ".npz"
+
+
+def write_reproducer(cut: Module, data: Feeds | None, path: str) -> str | None:
+    """Save the reproducer, and return the path of its inputs if an .npz file can hold them."""
+    save(cut, path)
+    if not data or not all(isinstance(array, np.ndarray) for array in data.values()):
+        return None
+    try:
+        # numpy.savez takes names as keywords, so an input called `file` would be its own argument.
+        with zipfile.ZipFile(inputs_path(path), "w") as archive:
+            for name, array in data.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    plain = array.astype(str) if array.dtype == object else widened(array)
+                    np.lib.format.write_array(entry, plain)
+    except OSError as failure:
+        raise SaveError(f"{inputs_path(path)}: cannot write ({failure.strerror}); check the path") from None
+    return inputs_path(path)

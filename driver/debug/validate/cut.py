@@ -66,9 +66,8 @@ class Cut:
                 if key.parent is None and len(old.outputs) == len(new.outputs):
                     outputs = zip(old.outputs, new.outputs, strict=True)
                     self.pairs += [(a, b) for a, b in outputs if self._is_rewired([a], [b])]
-                elif key.parent and key.parent not in self._nested:
-                    if old.params != new.params or self._is_rewired(old.outputs, new.outputs):
-                        yield key.parent
+                elif old.params != new.params or self._is_rewired(old.outputs, new.outputs):
+                    yield from [key.parent] if key.parent and key.parent not in self._nested else ()
 
     def _escapes(self, value: Value) -> bool:
         """Whether an op outside read the value before the rewrite, and still does."""

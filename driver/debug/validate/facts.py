@@ -35,7 +35,11 @@ class _Witness(Mixed):
         return {}
 
     def bound(self, value: Value, data: Any) -> None:
-        if self.contradiction is None and isinstance(data, np.ndarray) and (found := self._found(value, data)):
+        if (
+            self.contradiction is None
+            and isinstance(data, np.ndarray)
+            and (found := self._found(value, data))
+        ):
             self.contradiction = value, found
 
     def _found(self, value: Value, data: np.ndarray) -> str | None:
@@ -68,7 +72,9 @@ def false_fact(module: Module, kernels: Sequence[Kernel], custom_ops: Libraries)
     try:
         feeds, _ = Generator(module, witness.attempt).first_case()
     except NoInputs:
-        raise Unchecked("the model runs on no generated inputs, so its inferred facts were not checked") from None
+        raise Unchecked(
+            "the model runs on no generated inputs, so its inferred facts were not checked"
+        ) from None
     if witness.contradiction is None:
         return None
     value, found = witness.contradiction

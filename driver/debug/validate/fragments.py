@@ -44,7 +44,8 @@ class Fragment:
         sides = []
         for side, found in zip(self.sides, self.walks, strict=True):
             keys: list[Value | Region] = [*found.constants]
-            keys += [key for node in found.nodes for key in (*node.results, *regions_in(node.attributes))]
+            keys += [result for node in found.nodes for result in node.results]
+            keys += [region for node in found.nodes for region in regions_in(node.attributes)]
             sides.append(side._replace(records={key: side.records[key] for key in keys}))
         return Fragment(sides, {node.op for node in self.nodes})
 

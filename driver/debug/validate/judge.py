@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -113,7 +112,9 @@ class Judge:
             cases = _cases(old, trials, hard)
             new = _Side(fragment.module(1, types), self._kernels, self._custom_ops, stack)
             if new.rejection and not old.rejection and not is_unsupported(new.rejection):
-                return Mismatch(f"onnxruntime cannot load the new ops: {new.rejection}", cases[0][0], fragment)
+                return Mismatch(
+                    f"onnxruntime cannot load the new ops: {new.rejection}", cases[0][0], fragment
+                )
             outputs = new.run_all([feeds for feeds, _ in cases])
         found = self._first_fault(old, new, cases, outputs)
         if found is None:
@@ -173,7 +174,10 @@ class _Side:
 
 
 def _encoded(module: Module, stack: contextlib.ExitStack) -> str | bytes:
-    if sum(data.nbytes for data in module.graph.initializers.values() if isinstance(data, Tensor)) <= _MAX_BYTES:
+    if (
+        sum(data.nbytes for data in module.graph.initializers.values() if isinstance(data, Tensor))
+        <= _MAX_BYTES
+    ):
         return Encoder(module).model().to_bytes()
     path = os.path.join(stack.enter_context(scratch_folder()), "fragment.onnx")
     save(module, path, external_data=True)

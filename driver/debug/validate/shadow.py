@@ -93,7 +93,7 @@ def walk(records: Records, roots: Iterable[Value], is_inside: Callable[[Node], b
     """An op brings all that is in its regions. A stack is used, since a chain may be deep."""
     found = Walk([], [], {})
     seen, regions = {ABSENT}, set[Region | None]()
-    stack: list[Value | Node] = list(roots)[::-1]
+    stack: list[Value | Node] = [*reversed(list(roots))]
     while stack:
         if isinstance(item := stack.pop(), Node):
             found.nodes.append(item)

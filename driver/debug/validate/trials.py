@@ -54,7 +54,7 @@ class Style(NamedTuple):
 
 
 def _indices(noise: Array) -> Array:
-    return np.abs(noise * 2) % 2
+    return np.asarray(np.abs(noise * 2) % 2)
 
 
 def _signed(noise: Array) -> Array:
@@ -89,7 +89,7 @@ class Trial(NamedTuple):
 
 def _dims(value: Value) -> tuple[Dim, ...]:
     type_ = innermost(value.type)
-    return (*(isinstance(type_, TensorType) and type_.shape or ()), *(value.contents or ()))
+    return (*((isinstance(type_, TensorType) and type_.shape) or ()), *(value.contents or ()))
 
 
 def number_of(dim: Dim, numbers: dict[Atom, Dim]) -> int | None:
@@ -142,7 +142,9 @@ class Trials:
                 seen.add(repr(trial[:2]))
                 trials.append(trial)
         mixed = [trial for pair in itertools.zip_longest(styles, trials) for trial in pair if trial]
-        weights = sum(data.size for found in self._fragment.walks for data in _dense(found.constants.values()))
+        weights = sum(
+            data.size for found in self._fragment.walks for data in _dense(found.constants.values())
+        )
         return mixed[: max(_BUDGET // (size + weights // 8 + 1), _LEAST_TRIALS)]
 
     @property
@@ -232,10 +234,12 @@ def _values(dtype: DType, shape: tuple[int, ...], style: Style, seed: int) -> Ar
     noise = np.resize(_noise(seed % 16)[start : start + count], count)
     with np.errstate(all="ignore"):
         if dtype == DType.STRING:
-            return np.array(["a", "b", "c d"], object)[np.abs(noise * 2).astype(int) % 3].reshape(shape)
+            return (
+                np.array(["a", "b", "c d"], object).take((noise * 9).astype(int), mode="wrap").reshape(shape)
+            )
         if dtype == DType.BOOL:
-            return (np.resize([start % 2], count) if count == 1 else style.floats(noise) > 0).reshape(shape) > 0
-        if dtype in FLOATS or "float" in dtype.numpy_name:
+            data = np.array([start % 2]) if count == 1 else style.floats(noise) > 0
+        elif dtype in FLOATS or "float" in dtype.numpy_name:
             data = style.floats(noise)
             data = np.where(np.isfinite(data), data.clip(-6e4, 6e4), data) if dtype.bits <= 16 else data
         else:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
 
 from ....ir.graph.module import Module
-from ....ir.graph.op import Op
 from ...observer import Observer, Rewrite
 
 NO_EMPTY_TENSOR, NO_MASKED_NAN = "no dimension is 0", "no masked score is NaN or infinite"
