@@ -194,7 +194,7 @@ def parametric_relu(x: Array, slope: Array) -> Deferred:
     return applied(lambda x, slope: np.where(x < 0, x * slope, x), "fiu", x, slope)
 
 
-def _sigmoid(x: Array) -> Any:
+def sigmoid(x: Array) -> Any:
     return np.exp(-np.logaddexp(0, -x))
 
 
@@ -223,8 +223,8 @@ unary_kernel("Mish", lambda x: x * np.tanh(np.logaddexp(0, x)))
 unary_kernel("Relu", lambda x: np.maximum(x, 0), "fi", ordered)
 unary_kernel("Selu", _selu)
 unary_kernel("Shrink", _shrink)
-unary_kernel("Sigmoid", _sigmoid)
+unary_kernel("Sigmoid", sigmoid)
 unary_kernel("Softplus", lambda x: np.logaddexp(0, x))
 unary_kernel("Softsign", lambda x: x / (1 + np.abs(x)))
-unary_kernel("Swish", lambda x, alpha=1.0: x * _sigmoid(alpha * x))
+unary_kernel("Swish", lambda x, alpha=1.0: x * sigmoid(alpha * x))
 unary_kernel("ThresholdedRelu", lambda x, alpha=1.0: np.where(x > alpha, x, 0))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -10,16 +12,21 @@ from ..dims.expressions import Dim, floordiv, product
 from ..graph.op import Op
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import ABSENT, Value
-from ..types.dtypes import DType
+from ..types.dtypes import Array, DType
 from ..types.value_types import Shape
 from .base.axes import last_two_swapped
 from .base.axis_map import AxisMap, by_equation, rebuilt
 from .base.construction import cast, dtype_of, rank_of, scaled, size_of, static_size
 from .base.conversion import Earlier, Editor, Steps
 from .base.facts import Inferred, known_shape, like, unknowns
+from .base.kernels import (
+    Deferred,
+    in_floats,
+    together,
+)
 from .base.marks import decomposition, lowers_from, raises_to
-from .base.operator import Operator, Uncounted, operator
-from .base.refusal import known, require
+from .base.operator import Operator, Uncounted, kernel, operator
+from .base.refusal import known, require, supported
 from .base.traits import Trait
 from .clip import bounds_of, finite_range
 
@@ -32,6 +39,8 @@ _PADDED_MASK_SINCE = 24
 _BODY_SINCE = 25
 # Any other attribute may tie a query to its position, unless it is -1.
 _POSITIONLESS = {*"kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision".split()}
+# In multiplications, what masking and normalizing one score costs.
+_WORK_PER_SCORE = 64
 
 operator("LinearAttention")(Uncounted)
 
@@ -241,3 +250,79 @@ def _positions(build: RawBuilder, x: Value) -> Value:
 
 def _hiding(build: RawBuilder, visible: Value, bias: Value | None, dtype: DType) -> Value:
     return build.op("Where", visible, bias or build.constant(0, dtype), -math.inf)
+
+
+def _heads_first(x: Array, heads: int) -> Array:
+    return x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(SWAP_HEADS)
+
+
+def _mask_terms(mask: Array | None, keys: int, version: int) -> Array:
+    """What a mask adds to the scores."""
+    if mask is None:
+        return np.zeros(1, np.float32)
+    terms = np.where(mask, np.float32(0), np.float32(-np.inf)) if mask.dtype == bool else in_floats(mask)
+    if version < _PADDED_MASK_SINCE:
+        return terms
+    return np.pad(terms, [*[(0, 0)] * (mask.ndim - 1), (0, keys - mask.shape[-1])], constant_values=-np.inf)
+
+
+def attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None = None,
+    past_key: Array | None = None,
+    past_value: Any = None,
+    lengths: Any = None,
+    *,
+    version: int,
+    outputs: int,
+    is_causal: int = 0,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+    qk_matmul_output_mode: int = 0,
+    scale: float = 0,
+    softcap: float = 0,
+    softmax_precision: int = 0,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
+) -> list[Deferred]:
+    q, k, v = (
+        _heads_first(query, q_num_heads),
+        _heads_first(key, kv_num_heads),
+        _heads_first(value, kv_num_heads),
+    )
+    first = 0 if lengths is None else lengths.reshape(-1, 1, 1, 1) - q.shape[2]
+    if past_key is not None:
+        k, v, first = np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2), past_key.shape[2]
+    (batch, heads, queries, width), keys = q.shape, k.shape[2]
+    shape = (batch, heads, queries, v.shape[3]) if query.ndim == 4 else (batch, queries, heads * v.shape[3])
+    hides = is_causal or lengths is not None or (mask is not None and mask.dtype == bool)
+    is_disputed = {0: softcap, 2: hides}.get(qk_matmul_output_mode)
+    supported(outputs < 4 or not is_disputed, "runtimes disagree on its scores")
+
+    def compute() -> list[Any]:
+        all_keys, all_values = (in_floats(x).repeat(heads // x.shape[1], 1) for x in (k, v))
+        raw = in_floats(q) @ all_keys.swapaxes(2, 3) * (scale or width**-0.5)
+        capped = np.tanh(raw / softcap) * softcap if softcap > 0 else raw
+        ahead = np.arange(keys) - (np.arange(queries)[:, None] + first)
+        hidden = np.arange(keys) >= (keys if lengths is None else lengths.reshape(-1, 1, 1, 1))
+        for reach, distance in ((0 if is_causal else right_window_size, ahead), (left_window_size, -ahead)):
+            hidden = hidden | (distance > reach) if reach >= 0 else hidden
+        bias = np.where(hidden, -np.inf, _mask_terms(mask, keys, version))
+        biased = capped + bias
+        weights = np.exp(biased - biased.max(-1, keepdims=True))
+        hides_lowest = version < _BODY_SINCE and mask is not None and mask.dtype.char in "efd"
+        limit = np.finfo(mask.dtype).min if mask is not None and hides_lowest else -np.inf
+        weights = np.where(bias.max(-1, keepdims=True) <= limit, 0, weights / weights.sum(-1, keepdims=True))
+        y = weights @ all_values
+        y = y if query.ndim == 4 else y.transpose(SWAP_HEADS).reshape(shape)
+        return [y, k, v, (raw, capped, biased, weights)[qk_matmul_output_mode]]
+
+    scores = batch, heads, queries, keys
+    types = [(shape, q.dtype), (k.shape, k.dtype), (v.shape, v.dtype), (scores, q.dtype)]
+    return together(types, compute, math.prod(scores) * (width + v.shape[3] + _WORK_PER_SCORE))
+
+
+for _version in (1, _PADDED_MASK_SINCE, _BODY_SINCE):
+    kernel("Attention", since=_version, counted=True)(functools.partial(attention, version=_version))

@@ -22,7 +22,7 @@ from .base.float_sizes import truncated
 from .base.kernels import Deferred, fits, is_float, widened
 from .base.marks import decomposition, lowers_from, raises_to
 from .base.operator import kernel, operator
-from .base.refusal import require
+from .base.refusal import Unspecified, require
 from .base.traits import Trait
 from .clip import bounds_of, finite_range
 
@@ -115,7 +115,8 @@ def _converted(x: Array, dtype: np.dtype[Any]) -> Deferred:
 
     def compute(x: Array) -> Array:
         source = widened(x)
-        require(not truncates or fits(source, dtype), "a float is out of the integer type's range")
+        if truncates and not fits(source, dtype):
+            raise Unspecified("a float is out of the integer type's range", source.astype(dtype))
         # Runtimes go to the half types by way of float32.
         if dtype.itemsize == 2 and is_float(dtype) and x.dtype != np.float64:
             source = source.astype(np.float32, copy=False)

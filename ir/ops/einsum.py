@@ -6,17 +6,26 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ..dims.expressions import Dim, broadcast, differ, product, unknown
 from ..graph.op import Op
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import Value
-from ..types.dtypes import DType
+from ..types.dtypes import Array, DType
 from ..types.value_types import Shape
 from .base.axis_map import AxisMap, by_equation
 from .base.construction import rank_of, size_of, static_size, transposed
 from .base.facts import Inferred, broadcast_shapes, known_shape, like
+from .base.kernels import (
+    ALL,
+    Deferred,
+    common_type,
+    eager,
+    widened,
+)
 from .base.marks import decomposition
-from .base.operator import Operator, operator
+from .base.operator import Operator, kernel, operator
 from .base.refusal import Refusal, known
 from .base.traits import Trait
 from .matmul import swapped
@@ -209,3 +218,24 @@ def _contracted(build: RawBuilder, a: _Term, b: _Term, kept: Collection[str]) ->
 
 def _from_first(labels: list[str], term: _Term) -> list[str]:
     return labels[next((at for at, label in enumerate(labels) if label in term.labels), len(labels)) :]
+
+
+@kernel("Einsum", data=ALL)
+def einsum(*operands: Array, equation: str) -> Deferred:
+    inputs, arrow, output = equation.replace(" ", "").replace("...", ".").partition("->")
+    sizes: dict[str, tuple[int, ...]] = {}
+    for term, x in zip(inputs.split(","), operands, strict=True):
+        rest = x.shape
+        for label in term:
+            count = x.ndim - len(term) + 1 if label == "." else 1
+            sizes[label], rest = np.broadcast_shapes(sizes.get(label, ()), rest[:count]), rest[count:]
+    if not arrow:
+        output = "".join(sorted(label for label in sizes if label == "." or inputs.count(label) == 1))
+    shape = [size for label in output for size in sizes.get(label, ())]
+    work = math.prod(map(math.prod, sizes.values())) * len(operands)
+    return eager(
+        shape,
+        common_type(*operands),
+        lambda: np.einsum(equation, *map(widened, operands), optimize=True),
+        work,
+    )

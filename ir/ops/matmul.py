@@ -21,10 +21,10 @@ from .base.conversion import Earlier, Editor, Steps, numpy_broadcasting
 from .base.facts import Inferred, RankError, broadcast_shapes, known_shape, unify
 from .base.faults import broadcast_faults
 from .base.history import NUMPY_BROADCASTING
-from .base.kernels import Deferred, common_type, integral, is_float, widened
+from .base.kernels import Deferred, as_int32, common_type, integral, is_float, widened
 from .base.marks import decomposition, lowers_from, raises_to
 from .base.operator import Stated, Uncounted, kernel, operator
-from .base.refusal import require
+from .base.refusal import require, supported
 from .base.traits import Trait
 from .linear import Layer
 
@@ -200,3 +200,10 @@ def gemm(
         return product if c is None or not beta else product + beta * widened(np.broadcast_to(c, plan.shape))
 
     return plan._replace(compute=compute)
+
+
+@kernel("MatMulInteger")
+def matmul_integer(a: Array, b: Array, a_zero: Any = None, b_zero: Any = None) -> Deferred:
+    supported(a_zero is None or a_zero.size == 1, "runtimes disagree on a zero point for each row")
+    left = a.astype(float) - (0 if a_zero is None else a_zero.item())
+    return as_int32(matmul(left, b.astype(float) - (0 if b_zero is None else b_zero)))

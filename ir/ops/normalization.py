@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from ..graph.module import Module
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import ABSENT, Value
-from ..types.dtypes import DType
+from ..types.dtypes import Array, DType
 from ..types.value_types import TensorType
 from .base.axis_map import AxisMap, along_last_axes, by_equation, every_axis
 from .base.construction import cast, narrowed, rank_of, widened
 from .base.conversion import Earlier, Editor, Steps
 from .base.facts import Inferred, axis_of, like, unify
 from .base.faults import Faults, axis_faults, broadcast_faults, channel_faults
+from .base.kernels import (
+    ALL,
+    Deferred,
+    distinct_axes,
+    eager,
+    in_floats,
+    one_axis,
+    together,
+)
 from .base.marks import decomposition, lowers_from, raises_to, retired
-from .base.operator import Operator, Stated, operator
+from .base.operator import Operator, Stated, kernel, operator
 from .base.positive import has_pixels
-from .base.refusal import Refusal, require
+from .base.refusal import Refusal, require, supported
 from .base.traits import Trait
 from .randomness import Trainable
 
@@ -279,3 +290,113 @@ class LpNormalization(Operator):
 @operator("LRN", Trait.KEEPS_TYPE | Trait.ROUNDS_FREELY)
 class LRN(Operator):
     equation = "n ... -> n ..."
+
+
+def _moments(x: Array, axes: Iterable[int], epsilon: float) -> tuple[Any, Any, Any]:
+    """(x - mean) / deviation, with the mean and the deviation."""
+    x, axes = in_floats(x), tuple(axes)
+    mean = x.mean(axes, np.float64, keepdims=True).astype(x.dtype)
+    centered = x - mean
+    deviation = np.sqrt(np.square(centered).mean(axes, keepdims=True) + x.dtype.type(epsilon))
+    return centered / deviation, mean, deviation
+
+
+def _along_channels(x: Array, *vectors: Array) -> list[Array]:
+    require(all(vector.shape == x.shape[1:2] for vector in vectors), "an operand does not fit the channels")
+    return [in_floats(vector).reshape(-1, *[1] * (x.ndim - 2)) for vector in vectors]
+
+
+@kernel("LayerNormalization", data=ALL)
+def layer_norm(
+    x: Array, scale: Array, bias: Any = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Deferred]:
+    axis = one_axis(axis, x.ndim)
+    statistics = x.shape[:axis] + (1,) * (x.ndim - axis), DType(stash_type).numpy
+
+    def compute() -> list[Any]:
+        y, mean, deviation = _moments(x, range(axis, x.ndim), epsilon)
+        return [y * in_floats(scale) + (0 if bias is None else in_floats(bias)), mean, 1 / deviation]
+
+    return together([(x.shape, x.dtype), statistics, statistics], compute)
+
+
+@kernel("RMSNormalization", data=ALL)
+def rms_norm(
+    x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Deferred:
+    def compute() -> Any:
+        mean = np.square(in_floats(x)).mean(tuple(range(one_axis(axis, x.ndim), x.ndim)), keepdims=True)
+        return in_floats(x) / np.sqrt(mean + epsilon) * in_floats(scale)
+
+    return eager(x.shape, scale.dtype, compute)
+
+
+@kernel("GroupNormalization", since=_SCALE_BY_CHANNEL_SINCE, data=1)
+def group_norm(
+    x: Array, scale: Array, bias: Array, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Deferred:
+    scale, bias = _along_channels(x, scale, bias)
+    require(x.shape[1] % num_groups == 0, "the channels cannot form that many groups")
+    groups = x.reshape(len(x), num_groups, math.prod(x.shape[1:]) // num_groups)
+    return eager(x.shape, x.dtype, lambda: _moments(groups, [2], epsilon)[0].reshape(x.shape) * scale + bias)
+
+
+@kernel("GroupNormalization", data=1)
+def group_norm_by_group(x: Array, scale: Array, bias: Array, *, num_groups: int, **rest: Any) -> Deferred:
+    scale, bias = (vector.repeat(x.shape[1] // num_groups) for vector in (scale, bias))
+    return group_norm(x, scale, bias, num_groups=num_groups, **rest)
+
+
+@kernel("InstanceNormalization", data=1)
+def instance_norm(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Deferred:
+    return group_norm(x, scale, bias, num_groups=x.shape[1], epsilon=epsilon)
+
+
+@kernel("BatchNormalization", since=7, data=1, counted=True)
+def batch_norm(x: Array, *vectors: Array, outputs: int, epsilon: float = 1e-5, **mode: Any) -> Deferred:
+    supported(outputs == 1 and not mode.get("training_mode"), "it is in training mode")
+    supported(mode.get("spatial", 1) and x.ndim > 1, "its statistics are not those of channels")
+    scale, bias, mean, variance = _along_channels(x, *vectors)
+    return eager(
+        x.shape, x.dtype, lambda: (in_floats(x) - mean) * (scale / np.sqrt(variance + epsilon)) + bias
+    )
+
+
+@kernel("LpNormalization", data=1)
+def lp_norm(x: Array, *, axis: int = -1, p: int = 2) -> Deferred:
+    def compute() -> Any:
+        norm = np.linalg.norm(in_floats(x), p, one_axis(axis, x.ndim), keepdims=True)
+        require(p in (1, 2) and not np.isnan(norm).any(), "runtimes disagree on NaN, and on other norms")
+        return in_floats(x) / np.where(norm == 0, np.inf, norm)
+
+    return eager(x.shape, x.dtype, compute)
+
+
+@kernel("MeanVarianceNormalization", data=1)
+def mean_variance_norm(x: Array, *, axes: Any = _MEAN_VARIANCE_AXES, epsilon: float = 0) -> Deferred:
+    def compute() -> Any:
+        y, _, deviation = _moments(x, distinct_axes(axes or tuple(range(x.ndim)), x.ndim), 0)
+        require(epsilon or deviation.all(), "runtimes disagree on a variance of zero")
+        return np.where(deviation == 0, 0, y * (deviation / (deviation + epsilon)))
+
+    return eager(x.shape, x.dtype, compute)
+
+
+kernel("MeanVarianceNormalization", since=_MEAN_VARIANCE_EPSILON_SINCE, data=1)(
+    functools.partial(mean_variance_norm, epsilon=1e-9)
+)
+
+
+@kernel("LRN", data=1)
+def local_response_norm(
+    x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
+) -> Deferred:
+    supported(size % 2, "runtimes disagree on an even size")
+    reach = min(size // 2, x.shape[1])
+
+    def compute() -> Any:
+        squares = np.pad(np.square(in_floats(x)), [(0, 0), (reach, reach), *[(0, 0)] * (x.ndim - 2)])
+        sums = np.lib.stride_tricks.sliding_window_view(squares, 2 * reach + 1, 1).sum(-1)
+        return in_floats(x) / (bias + alpha / size * sums) ** beta
+
+    return eager(x.shape, x.dtype, compute, x.size * 2 * reach)

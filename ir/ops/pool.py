@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
 from ..dims.expressions import at_least
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import Value
-from ..types.dtypes import DType
+from ..types.dtypes import Array, DType
 from ..types.value_types import Shape, TensorType
 from .base.construction import rank_of
 from .base.conversion import Earlier, Editor, Steps
 from .base.facts import Inferred, like
+from .base.kernels import (
+    Deferred,
+    eager,
+    in_floats,
+    is_float,
+    widened,
+)
 from .base.marks import decomposition, lowers_from, raises_to
-from .base.operator import operator
-from .base.refusal import require
+from .base.operator import kernel, operator
+from .base.refusal import require, supported
+from .base.taps import Taps
 from .base.traits import Trait
 from .windows import WINDOW_ATTRIBUTES, Window, Windowed
 
@@ -98,3 +113,70 @@ class Pool(Windowed):
             span = (width - 1) * dilation + 1
             overhang = (span - size - low - high) % stride if isinstance(size, int) else stride - 1
             require(high + overhang < span, "that leaves out a last window in the padding")
+
+
+def _pooled(taps: Taps, padded: Array, counts: tuple[int, ...], combine: np.ufunc, neutral: Any = 0) -> Any:
+    """With `ceil_mode`, a last window may hang over the end of the padding."""
+    axes = zip(counts, taps.strides, taps.extents, padded.shape[2:], strict=True)
+    beyond = [(0, max((count - 1) * stride + extent - size, 0)) for count, stride, extent, size in axes]
+    if np.any(beyond):
+        padded = np.pad(padded, [(0, 0), (0, 0), *beyond], constant_values=neutral)
+    return functools.reduce(combine, taps.views(padded, counts))
+
+
+def _maximum(taps: Taps, x: Array, counts: tuple[int, ...], storage_order: int = 0) -> Any:
+    """The indices are not computed."""
+    x = widened(x)
+    lowest = -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
+    y = _pooled(taps, taps.padded(x, lowest), counts, np.maximum, lowest)
+    require((y > -np.inf).all(), "runtimes disagree on NaN, and on a window without a finite element")
+    return y
+
+
+def _average(taps: Taps, x: Array, counts: tuple[int, ...], count_include_pad: int = 0) -> Any:
+    x = in_floats(x)
+    counted = taps.padded(np.ones((1, 1, *x.shape[2:]), x.dtype), bool(count_include_pad))
+    sizes = _pooled(taps, counted, counts, np.add)
+    require(sizes.all(), "a window holds only padding")
+    return _pooled(taps, taps.padded(x), counts, np.add) / sizes
+
+
+def _norm(taps: Taps, x: Array, counts: tuple[int, ...], p: float = 2) -> Any:
+    return _pooled(taps, taps.padded(np.abs(in_floats(x)) ** p), counts, np.add) ** (1 / p)
+
+
+def _pool_kernel(kind: str, function: Callable[..., Any]) -> None:
+    @kernel(kind, data=1)
+    def pool(x: Array, *, ceil_mode: int = 0, **attributes: Any) -> Deferred:
+        window = {name: attributes.pop(name) for name in WINDOW_ATTRIBUTES if name in attributes}
+        taps = Taps(x.shape, **window)
+        is_plain = not ceil_mode and np.less_equal(taps.strides, taps.kernel).all()
+        supported(is_plain or taps.auto_pad == "NOTSET", "runtimes disagree on its automatic pads")
+        shape = *x.shape[:2], *taps.positions(ceil_mode)
+        return eager(
+            shape, x.dtype, lambda: function(taps, x, shape[2:], **attributes), taps.work(math.prod(shape))
+        )
+
+
+def _global_kernel(kind: str, function: Callable[..., Any]) -> None:
+    @kernel(kind, data=1)
+    def pool(x: Array, **attributes: Any) -> Deferred:
+        require(x.ndim > 2 and all(x.shape[2:]), "its operand is not an image with pixels")
+        shape, rows = x.shape[:2] + (1,) * (x.ndim - 2), (*x.shape[:2], math.prod(x.shape[2:]))
+        return eager(
+            shape, x.dtype, lambda: function(in_floats(x).reshape(rows), **attributes).reshape(shape)
+        )
+
+
+def _global_maximum(rows: Array) -> Any:
+    y = rows.max(-1)
+    require((y > -np.inf).all(), "runtimes disagree on NaN, and on an image without a finite element")
+    return y
+
+
+_pool_kernel("AveragePool", _average)
+_pool_kernel("LpPool", _norm)
+_pool_kernel("MaxPool", _maximum)
+_global_kernel("GlobalAveragePool", lambda rows: rows.mean(-1))
+_global_kernel("GlobalLpPool", lambda rows, p=2: (np.abs(rows) ** p).sum(-1) ** (1 / p))
+_global_kernel("GlobalMaxPool", _global_maximum)

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from ..dims.expressions import differ
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import ABSENT, Value
-from ..types.dtypes import INTEGERS, DType
+from ..types import dtypes
+from ..types.dtypes import INTEGERS, Array, DType
 from ..types.value_types import TensorType
 from .base.axes import normal_axes
 from .base.axis_map import AxisMap, Layout, Rebuild, every_axis, mapped, rebuilt
@@ -13,9 +18,15 @@ from .base.construction import cast, dtype_of, known_axis, rank_of, rebuild
 from .base.conversion import Earlier
 from .base.facts import Inferred
 from .base.faults import Faults, shapes_differ
+from .base.kernels import (
+    Deferred,
+    eager,
+    one_axis,
+    widened,
+)
 from .base.marks import decomposition, lowers_from
-from .base.operator import Operator, Stated, operator
-from .base.refusal import require
+from .base.operator import Operator, Stated, kernel, operator
+from .base.refusal import Unspecified, require, supported
 from .base.traits import Trait
 
 operator("DequantizePacked", Trait.QUANTIZES)(Operator)
@@ -126,3 +137,80 @@ class DynamicQuantizeLinear(Operator):
     def infer(self) -> Inferred:
         shape = self.op.operands[0].shape
         return [TensorType(DType.UINT8, shape), TensorType(DType.FLOAT, ()), TensorType(DType.UINT8, ())]
+
+
+def _spread(numbers: Array | None, x: Array, axis: int, block_size: int) -> Array:
+    """Scales or zero points as floats, in a shape that broadcasts against x."""
+    if numbers is None:
+        return np.zeros((), np.float32)
+    numbers = numbers if numbers.dtype.char in "id" else numbers.astype(np.float32)
+    if numbers.size == 1:
+        return numbers.reshape(())
+    axis = one_axis(axis, x.ndim)
+    if block_size:
+        return np.take(numbers, np.arange(x.shape[axis]) // block_size, axis)
+    return numbers.reshape(x.shape[axis], *[1] * (x.ndim - 1 - axis))
+
+
+def _saturated(y: Any, zero: Array, dtype: DType, saturate: int) -> Any:
+    if "int" in dtype.numpy_name:
+        require(not np.isnan(y).any(), "runtimes disagree on NaN")
+        low = 0 if dtype.numpy_name.startswith("u") else -(1 << dtype.bits - 1)
+        return np.clip(np.rint(y) + zero, low, low + (1 << dtype.bits) - 1).astype(np.int32)
+    import ml_dtypes  # slow to import, and few models need it
+
+    require(np.isfinite(y).all() and not zero.any(), "runtimes disagree on infinities and zero points")
+    limits: Any = ml_dtypes.finfo
+    largest = float(limits(dtype.numpy).max)
+    return np.clip(y, -largest, largest) if saturate else y
+
+
+@kernel("QuantizeLinear", data=1)
+def quantize(
+    x: Array,
+    scale: Array,
+    zero: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    saturate: int = 1,
+    precision: int = 0,
+) -> Deferred:
+    supported(precision in (0, DType.FLOAT), "it divides in another precision")
+    dtype = DType(output_dtype or DType.UINT8) if zero is None else dtypes.dtype_of(zero.dtype)
+
+    def compute() -> Any:
+        divisor, offset = (_spread(numbers, x, axis, block_size) for numbers in (scale, zero))
+        return np.asarray(_saturated(widened(x) / divisor, offset, dtype, saturate)).astype(dtype.numpy)
+
+    return eager(x.shape, dtype.numpy, compute)
+
+
+@kernel("DequantizeLinear", data=1)
+def dequantize(
+    x: Array,
+    scale: Array,
+    zero: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Deferred:
+    def compute() -> Any:
+        factor, offset = (_spread(numbers, x, axis, block_size) for numbers in (scale, zero))
+        return (x.astype(factor.dtype) - offset.astype(factor.dtype)) * factor
+
+    return eager(x.shape, DType(output_dtype).numpy if output_dtype else scale.dtype, compute)
+
+
+@kernel("DynamicQuantizeLinear")
+def quantize_dynamically(x: Array) -> list[Any]:
+    require(np.isfinite(x).all(), "runtimes disagree on a range that is not finite")
+    if not x.any():
+        usual = np.zeros(x.shape, np.uint8), np.ones((), x.dtype), np.zeros((), np.uint8)
+        raise Unspecified("runtimes disagree on the scale of zeros", *usual)
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = np.asarray((high - low) / x.dtype.type(255))
+    zero = np.asarray(np.rint(-low / scale).clip(0, 255), np.uint8)
+    return [quantize(x, scale, zero), scale, zero]

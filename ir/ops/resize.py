@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,17 +13,26 @@ from ..graph.op import Op
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import ABSENT, Value, store
 from ..tensors.tensor import SMALL
-from ..types.dtypes import FLOATS, DType
+from ..types.dtypes import FLOATS, Array, DType
 from ..types.value_types import Shape, static
+from .base import resampling
 from .base.axes import normal_axes
 from .base.axis_map import ADDED, AxisMap, Layout, Rebuild, every_axis, mapped, rebuilt
 from .base.construction import dtype_of, rank_of, rebuild
 from .base.conversion import Earlier, Editor, Steps, loose_constant
 from .base.facts import Inferred, ShapeError, elements, like, unknowns
+from .base.kernels import (
+    Deferred,
+    distinct_axes,
+    eager,
+    in_floats,
+    ints,
+    is_float,
+)
 from .base.marks import decomposition, lowers_from, raises_to, retired
 from .base.movement import patched, spread, spread_pairs
-from .base.operator import Operator, Stated, operator
-from .base.refusal import known, require
+from .base.operator import Operator, Stated, kernel, operator
+from .base.refusal import known, require, supported
 from .base.traits import Trait
 
 RESIZES = ("Resize", "Upsample")
@@ -292,3 +301,68 @@ def _scaled(size: Dim, scale: float) -> Dim:
     if scale >= 1 and scale.is_integer():
         return size * int(scale)
     return floordiv(size, int(1 / scale)) if scale in (0.5, 0.25, 0.125) else unknown()
+
+
+def _targets(old: list[int], scales: Any, sizes: Array | None, policy: str) -> tuple[list[int], list[float]]:
+    """The new size and the factor of each listed axis."""
+    if sizes is None or not sizes.size:
+        require(len(scales) == len(old) and min(scales) > 0, "the scales do not fit the axes")
+        return (np.array(old, np.float32) * scales.astype(np.float32)).astype(int).tolist(), scales.tolist()
+    factors = [new / size for new, size in zip(ints(sizes), old, strict=True)]
+    if policy == "stretch":
+        return ints(sizes), factors
+    factor = min(factors) if policy == "not_larger" else max(factors)
+    return [int(size * factor + 0.5) for size in old], [factor] * len(old)
+
+
+@kernel("Resize", since=_GENERAL_SINCE, data=1)
+def resize(
+    x: Array,
+    roi: Array | None = None,
+    scales: Array | None = None,
+    sizes: Array | None = None,
+    *,
+    antialias: int = 0,
+    axes: tuple[int, ...] = (),
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Deferred:
+    listed, coordinates = distinct_axes(axes or tuple(range(x.ndim)), x.ndim), coordinate_transformation_mode
+    supported(mode == "nearest" or is_float(x.dtype), "runtimes round interpolated integers differently")
+    supported(not coordinates.startswith("tf_"), f"its coordinates are {coordinates}")
+    new, factors = _targets([x.shape[axis] for axis in listed], scales, sizes, keep_aspect_ratio_policy)
+    shape = [new[listed.index(axis)] if axis in listed else size for axis, size in enumerate(x.shape)]
+    # The axes that shrink come first, so that no intermediate result is larger than both ends.
+    changes = sorted((factor, axis) for factor, axis in zip(factors, listed, strict=True) if factor != 1)
+    require(not changes or tuple(shape) != x.shape, "runtimes disagree on scales that change no size")
+
+    def compute() -> Array:
+        y = x if mode == "nearest" else in_floats(x)
+        require(mode == "nearest" or np.isfinite(y).all(), "runtimes disagree on how far a NaN spreads")
+        for factor, axis in changes if all(shape) else ():
+            line = x.shape[axis], shape[axis], factor
+            if mode == "nearest":
+                y = np.take(y, resampling.nearest(coordinates, nearest_mode, *line), axis)
+                continue
+            cubic, width = (
+                {"linear": None, "cubic": cubic_coeff_a}[mode],
+                max(1 / factor, 1) if antialias else 1,
+            )
+            y = resampling.interpolated(
+                y, axis, resampling.origins(coordinates, *line), cubic, width, exclude_outside
+            )
+        return y if all(shape) else np.empty(shape, x.dtype)
+
+    return eager(shape, x.dtype, compute, 4 * len(changes) * max(x.size, math.prod(shape)))
+
+
+@kernel("Resize", "Upsample", since=7, data=1)
+def upsample(x: Array, scales: Any, *, mode: str = "nearest") -> Deferred:
+    supported(min(scales) >= 1, "runtimes disagree on how this opset shrinks an image")
+    form: dict[str, Any] = {_COORDINATES: "asymmetric", "nearest_mode": "floor"}
+    return resize(x, None, np.asarray(scales), mode=mode, **form)

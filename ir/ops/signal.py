@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from ..dims.expressions import floordiv
 from ..graph.value import ABSENT
-from ..types.dtypes import DType
+from ..types.dtypes import Array, DType
 from .base.conversion import Earlier, Editor, Steps
 from .base.facts import Inferred, elements, like, unknowns
+from .base.kernels import Deferred, eager, in_floats
 from .base.marks import lowers_from, raises_to
-from .base.operator import Operator, Uncounted, operator
+from .base.operator import Operator, Uncounted, kernel, operator
 from .base.refusal import require
 from .base.traits import Trait
 
@@ -62,3 +67,23 @@ class HammingWindow(Operator):
     @lowers_from(29)
     def only_old_coefficients(self, form: Earlier) -> None:
         form.unpin(_OLD_HAMMING)
+
+
+@kernel("STFT", data=1)
+def short_time_fourier(
+    signal: Array, step: Array, window: Array | None = None, length: Any = None, *, onesided: int = 1
+) -> Deferred:
+    """The last axis holds a real part, and perhaps an imaginary one."""
+    width, hop = length.item() if window is None else len(window), step.item()
+    batch, samples, parts = signal.shape
+    require(0 < width <= samples and hop > 0, "the frames do not fit the signal")
+    require(parts == 1 or (parts == 2 and not onesided), "a complex signal has no one-sided transform")
+    frames, bins = (samples - width) // hop + 1, width // 2 + 1 if onesided else width
+
+    def compute() -> Array:
+        numbers = in_floats(signal) @ np.array([1, 1j])[:parts]
+        framed = np.lib.stride_tricks.sliding_window_view(numbers, width, 1)[:, ::hop]
+        spectrum = np.fft.fft(framed if window is None else framed * in_floats(window))[..., :bins]
+        return np.stack([spectrum.real, spectrum.imag], -1)
+
+    return eager((batch, frames, bins, 2), signal.dtype, compute, batch * frames * width * width.bit_length())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, ClassVar
 
@@ -21,6 +22,9 @@ from .base.marks import decomposition, raises_to
 from .base.operator import operator
 from .base.refusal import require
 from .base.traits import Trait
+
+# Erf is tabulated with this many steps for each unit, up to where it rounds to 1.
+_ERF_STEPS, _ERF_END = 4096, 6
 
 
 @operator("Asinh Atan BitwiseNot Cosh Exp Expm1 Sinh Tan")
@@ -80,8 +84,21 @@ class FloatTest(Unary):
         return TensorType(DType.BOOL, x.shape)
 
 
+@functools.cache
+def _erf_table() -> tuple[Array, Array]:
+    """The function and its slope at each step."""
+    points = np.arange(_ERF_END * _ERF_STEPS + 1) / _ERF_STEPS
+    return np.array(list(map(math.erf, points.tolist()))), 2 / math.sqrt(math.pi) * np.exp(-(points**2))
+
+
 def erf(x: Array) -> Any:
-    return np.fromiter(map(math.erf, x.flat), np.float64, x.size).reshape(x.shape)
+    """Three terms of the Taylor series around the nearest step reach the precision of float64."""
+    size = np.minimum(np.abs(x), _ERF_END, dtype=np.float64)
+    index = np.rint(np.fmin(size, _ERF_END) * _ERF_STEPS).astype(np.intp)
+    (values, slopes), point = _erf_table(), index / _ERF_STEPS
+    gap = size - point
+    series = gap * (1 + gap * (gap * (point * point * (2 / 3) - 1 / 3) - point))
+    return np.copysign(values[index] + slopes[index] * series, x)
 
 
 def _is_inf(x: Array, detect_negative: int = 1, detect_positive: int = 1) -> Any:

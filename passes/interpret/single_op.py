@@ -16,7 +16,7 @@ from ...ir.graph.value import ABSENT, Value
 from ...ir.ops.base.facts import Facts
 from ...ir.ops.base.kernels import Kernel, always
 from ...ir.ops.base.operator import definition_of, operator_of
-from ...ir.ops.base.refusal import Refusal, Unsupported, known, require
+from ...ir.ops.base.refusal import Refusal, Unspecified, Unsupported, known, require
 from ...ir.tensors.tensor import Tensor
 from ...ir.types.value_types import TensorType
 from ..rule import Kernel as UserKernel
@@ -53,10 +53,11 @@ def stand_in(
 ) -> Op:
     """A copy outside of any module, which reads these constants and has the caller's attributes."""
     values = {v: Value(v.name, v.type) for v in op.operands if v is not ABSENT}
-    for operand, tensor in zip(op.operands, tensors, strict=False):
-        if tensor is not None:
-            values[operand] = Value(operand.name, TensorType(tensor.dtype, tensor.shape), tensor=tensor)
     copy = Cloner(values, "", arguments).op(op)
+    if tensors:
+        copy.raw_set_operands(
+            [Value(None, TensorType(t.dtype, t.shape), tensor=t) if t else ABSENT for t in tensors]
+        )
     for result, twin in zip(op.results, copy.results, strict=True):
         twin.kept = is_used(result)
     return copy
@@ -65,7 +66,10 @@ def stand_in(
 def compute(op: Op, operands: list[Any], kernels: Sequence[UserKernel]) -> list[Any]:
     """One item for each result, except for unused last results that the kernel does not give."""
     with blaming(op.label):
-        results = _results(op, operands, user_entry(op, kernels))
+        try:
+            results = _results(op, operands, user_entry(op, kernels))
+        except Unspecified as refusal:
+            results = refusal.usual
         if any(map(is_used, op.results[len(results) :])):
             raise Unsupported(f"only {len(results)} of its results can be computed")
         return results[: len(op.results)]
@@ -80,11 +84,11 @@ def _results(op: Op, operands: list[Any], own: Kernel | None) -> list[Any]:
         return [_constant(op)]
     if op.kind in CONTAINER_OPS:
         return [CONTAINER_OPS[op.kind](*operands, **keywords_of(op))]
-    if op.kind == "Dropout" and not operator_of(_on_constants(op, operands)).is_deterministic:
+    if op.kind == "Dropout" and not operator_of(on_constants(op, operands)).is_deterministic:
         raise Unsupported("it is in training mode")
     # The choice of a kernel may depend on the operands' types, which the op itself need not know.
     asks_types = any(entry.accepts is not always for entry in definition_of(op.kind).kernels)
-    entry = builtin_entry(_on_constants(op, operands) if asks_types else op)
+    entry = builtin_entry(on_constants(op, operands) if asks_types else op)
     return _by_reference(op, operands) if entry is None else call(op, entry, operands)
 
 
@@ -92,7 +96,7 @@ def _read_only(operand: Any) -> Any:
     return np.broadcast_to(operand, operand.shape) if isinstance(operand, np.ndarray) else operand
 
 
-def _on_constants(op: Op, operands: list[Any]) -> Op:
+def on_constants(op: Op, operands: list[Any]) -> Op:
     return stand_in(op, [None if operand is None else Tensor.of(operand) for operand in operands])
 
 
@@ -110,7 +114,7 @@ def _by_reference(op: Op, operands: list[Any]) -> list[Any]:
     try:
         require(op.domain in ("", "ai.onnx.ml"), "give it one with `onnxlathe.kernel`")
         require(op.kind != "ai.onnx.ml::ZipMap", "maps are not supported")
-        op, allowed = _on_constants(op, operands), ALLOWED.get(op.kind)
+        op, allowed = on_constants(op, operands), ALLOWED.get(op.kind)
         if allowed is not None:
             require_listed_form(op, allowed)
         return evaluated(op, allowed)

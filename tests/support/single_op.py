@@ -10,6 +10,12 @@ from onnx import helper, numpy_helper
 
 import onnxlathe
 
+# The kernels that test_reference.py compares on onnx's node tests.
+LAYERS = """Attention AveragePool BatchNormalization Conv ConvInteger ConvTranspose DequantizeLinear
+DynamicQuantizeLinear Einsum GRU GlobalAveragePool GlobalMaxPool GroupNormalization InstanceNormalization LRN
+LSTM LayerNormalization LpNormalization LpPool MatMulInteger MaxPool MeanVarianceNormalization QuantizeLinear
+RMSNormalization RNN Resize STFT Upsample""".split()
+
 
 def one_op(kind, *operands, opset=21, outputs=1, **attributes):
     """An operand is an array, a list of int64, or None to omit it."""

@@ -29,8 +29,6 @@ from .traits import Trait
 OnElements: TypeAlias = "Callable[..., Dim | None]"
 ByKind: TypeAlias = "Mapping[str, OnElements]"
 BASIC = Trait.ROUNDS_ALIKE | Trait.TRACKED
-# In multiplications, what one element costs when it goes through a Python call.
-_PYTHON_CALL = 256
 
 
 class Elementwise(Operator):
@@ -146,7 +144,7 @@ def unary_kernel(
         plan = applied(bound, kinds, x, to=to)
         if attributes:
             bound(widened(np.ones(1, x.dtype)))  # a wrong attribute must fail now, and not in a recipe
-        return plan._replace(lazy=False, work=x.size * _PYTHON_CALL) if kind in ("Erf", "Gelu") else plan
+        return plan
 
 
 def binary_kernel(kind: str, function: np.ufunc, kinds: str, exact: Predicate, to: Any = None) -> None:

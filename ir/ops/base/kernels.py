@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -37,6 +38,23 @@ class Deferred(NamedTuple):
     lazy: bool = True
     work: int = 0
     piece: Piece | None = None
+
+
+def eager(shape: Sequence[int], dtype: Any, compute: Callable[[], Any], work: int = 0) -> Deferred:
+    """A result that is computed as soon as its size and its work are accepted."""
+    return Deferred(tuple(shape), np.dtype(dtype), compute, False, work)
+
+
+def together(
+    types: Sequence[tuple[Sequence[int], Any]], compute: Callable[[], Sequence[Any]], work: int = 0
+) -> list[Deferred]:
+    """Eager results of these shapes and element types, which one call computes."""
+    once = functools.cache(compute)
+
+    def pick(index: int) -> Any:
+        return once()[index]
+
+    return [eager(*type_, functools.partial(pick, index), work) for index, type_ in enumerate(types)]
 
 
 def always(_: Op) -> bool:
@@ -122,6 +140,12 @@ def widened(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype.itemsize == 2 and is_float(x.dtype) else x
 
 
+def in_floats(x: Array) -> Array:
+    """`widened`, for an operator that takes only floats."""
+    require_type(x.dtype, "f")
+    return widened(x)
+
+
 def fits(numbers: Array, dtype: np.dtype[Any]) -> bool:
     """Whether floats, once truncated, are all in the range of an integer type."""
     if not numbers.size:
@@ -134,3 +158,10 @@ def whole(numbers: Array, dtype: np.dtype[Any]) -> Array:
     """Integers that were computed in float64, as runtimes do for some ops, if none lost a digit."""
     require(fits(numbers, dtype) and (np.abs(numbers) < 2.0**53).all(), "an integer overflows")
     return numbers.astype(dtype)
+
+
+def as_int32(plan: Deferred) -> Deferred:
+    """The plan of a product of integers that is computed in float64."""
+    compute, dtype = plan.compute, np.dtype(np.int32)
+    assert compute is not None
+    return eager(plan.shape, dtype, lambda: whole(np.asarray(compute()), dtype), plan.work)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -13,6 +13,14 @@ class Refusal(Exception):
 
 class Unsupported(Refusal):
     """A kernel does not compute this form of an op, which may well be valid."""
+
+
+class Unspecified(Refusal):
+    """The results are up to the runtime, so nothing is folded. A run goes on with the usual ones."""
+
+    def __init__(self, reason: str, *usual: Any) -> None:
+        super().__init__(reason)
+        self.usual = list(usual)
 
 
 def supported(condition: object, reason: str) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from harness import session
-from single_op import agrees, folded, one_op, own_cases, sample
+from single_op import LAYERS, agrees, folded, one_op, own_cases, sample
 
 from onnxlathe.ir.graph.attributes import REDUCTIONS
 from onnxlathe.ir.ops.base.operator import OPERATORS
@@ -100,6 +100,7 @@ def test_reduction_of_nothing_and_over_nothing(kind):
 
 
 FOLDS = [
+    one_op("GlobalLpPool", X, p=3),
     *own_cases("FOLDS"),
     one_op("Add", np.array([MAX]), [1]),
     one_op("ArgMax", np.array([[1, 3, 3], [2, 2, 0]], f32), axis=1, select_last_index=1),
@@ -217,7 +218,7 @@ def test_folds_as_onnxruntime_computes(model):
 
 
 def test_every_standard_kernel_is_tested():
-    tested = UNARY | BROADCASTING | {*REDUCTIONS, "CastLike", *map(operator, FOLDS)}
+    tested = UNARY | BROADCASTING | {*REDUCTIONS, *LAYERS, "CastLike", *map(operator, FOLDS)}
     assert {
         kind for kind, definition in OPERATORS.items() if definition.kernels and "::" not in kind
     } <= tested

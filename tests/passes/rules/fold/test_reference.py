@@ -1,4 +1,4 @@
-"""The allowlist of the reference evaluator against onnxruntime: onnx's node tests, then random forms."""
+"""The reference evaluator and the kernels of layers against onnxruntime, on node tests and random forms."""
 
 import collections
 import contextlib
@@ -13,7 +13,7 @@ import pytest
 from harness import run
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
-from single_op import agrees, folded, one_op, sample
+from single_op import LAYERS, agrees, folded, one_op, sample
 
 from onnxlathe.passes.interpret.reference import ALLOWED
 
@@ -35,7 +35,7 @@ def as_array(value):
     return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
-@pytest.mark.parametrize("kind", ALLOWED)
+@pytest.mark.parametrize("kind", [*ALLOWED, *LAYERS])
 def test_node_tests(kind):
     """Where onnxruntime lacks the op or its types, the test's own outputs are the judge."""
     count = 0
@@ -181,11 +181,30 @@ FORMS = {
 @pytest.mark.parametrize("kind", FORMS)
 def test_random_forms(kind):
     pick = random.Random(kind).choice
-    assert sum(agrees(FORMS[kind](kind, pick)) for _ in range(10 if FORMS[kind] is others else 40))
+    assert sum(agrees(FORMS[kind](kind, pick)) for _ in range(10 if FORMS[kind] is others else 100))
 
 
 CHANNEL, IMAGE = sample(2, low=1), sample(1, 2, 3, 3)
 RECURRENT = sample(2, 1, 2), sample(1, 3, 2), sample(1, 3, 3)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        one_op("QuantizeLinear", f32([np.nan]), f32(1), np.uint8(0)),
+        one_op("Resize", IMAGE, f32([1, 1, 0.5, 0.5]), opset=10),
+        one_op("MaxPool", f32([[[np.nan, 1]]]), kernel_shape=[2]),
+        one_op("RNN", *RECURRENT, hidden_size=3, clip=0.1),
+        one_op("RNN", *RECURRENT, None, np.int32([0]), hidden_size=3),
+        one_op("Cast", f32([9]), to=onnx.TensorProto.INT4),
+        one_op("Cast", f32([1.5]), to=onnx.TensorProto.INT4),
+        one_op("Cast", f32([1.5]).astype(ml_dtypes.float8_e5m2), to=onnx.TensorProto.STRING),
+        one_op("NegativeLogLikelihoodLoss", sample(1, 3), [-1]),
+    ],
+    ids=lambda model: model.graph.node[0].op_type,
+)
+def test_known_traps_stay(model):
+    assert folded(model) is None
 
 
 @pytest.mark.parametrize(
@@ -196,15 +215,11 @@ RECURRENT = sample(2, 1, 2), sample(1, 3, 2), sample(1, 3, 3)
         one_op("DequantizeLinear", np.uint8([1]), f32(1), opset=13),
         one_op("Resize", IMAGE, f32([1, 1, 2, 2]), opset=10),
         one_op("Upsample", IMAGE, f32([1, 1, 2, 2]), mode="linear", opset=9),
-        one_op("MaxPool", f32([[[np.nan, 1]]]), kernel_shape=[2]),
-        one_op("RNN", *RECURRENT, hidden_size=3, clip=0.1),
-        one_op("RNN", *RECURRENT, None, np.int32([1]), hidden_size=3),
-        one_op("Cast", f32([9]), to=onnx.TensorProto.INT4),
-        one_op("Cast", f32([1.5]), to=onnx.TensorProto.INT4),
-        one_op("Cast", f32([1.5]).astype(ml_dtypes.float8_e5m2), to=onnx.TensorProto.STRING),
-        one_op("NegativeLogLikelihoodLoss", sample(1, 3), [-1]),
+        one_op("RNN", *RECURRENT, None, np.int32([1]), hidden_size=3, outputs=2),
+        one_op("RNN", *RECURRENT, None, np.int32([1]), hidden_size=3, outputs=2, direction="reverse"),
+        one_op("GroupNormalization", sample(2, 4, 3), CHANNEL, CHANNEL, num_groups=2, opset=18),
     ],
     ids=lambda model: model.graph.node[0].op_type,
 )
-def test_known_traps_stay(model):
-    assert folded(model) is None
+def test_forms_that_only_the_kernels_get_right(model):
+    assert agrees(model)
