@@ -19,6 +19,7 @@ from .debug.compare.agreement import Tolerance
 from .debug.inputs.small import TRIALS, make_feeds
 from .debug.runtime.mixed import Mixed, needs_kernels
 from .debug.runtime.runner import on_inputs, onnxruntime, session
+from .debug.search.exploration import explore
 from .debug.validate.validator import Validate
 from .frontend.loader import lower
 from .ir.errors import ModelError, OptionError
@@ -31,7 +32,7 @@ from .passes.pipeline import available, plain
 from .passes.rewrite.worklist import MISTAKE
 from .passes.rule import Kernel
 
-__all__ = ["assert_equivalent", "check", "op_types", "parse"]
+__all__ = ["assert_equivalent", "check", "explore", "op_types", "parse"]
 
 Feeds: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 

@@ -1,0 +1,195 @@
+"""Looking for a rule's missing guard among the variants of a case on which it fires."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import ModelProto, numpy_helper
+
+from ...api import optimize
+from ...ir.errors import Error, OptionError
+from ...ir.graph.module import Module
+from ...ir.graph.op import Op
+from ...passes.observer import Observer, Rewrite
+from ...passes.options import Options
+from ...passes.pipeline import plain
+from ...passes.rewrite.run import RuleFailure
+from ...passes.rewrite.worklist import MISTAKE
+from ..inputs.small import TRIALS, make_feeds
+from ..inputs.text import parse
+from ..runtime.runner import Feeds, RunError, on_inputs
+from ..runtime.worker import Session
+from ..validate.validator import Validate
+from .reduction import invalidity, reduce
+from .variants import constants, variants
+
+# Most draws give a duplicate or an invalid model, and a small case has few variants at all.
+_DRAWS_PER_TRY = 8
+# A variant of a loop may never end.
+_SECONDS = 0.5
+
+
+class Exploration(NamedTuple):
+    """How many variants onnx and onnxruntime accepted, and on how many of those the rule fired."""
+
+    tried: int
+    fired: int
+
+
+class _Fault(NamedTuple):
+    rule: str
+    cause: str
+
+
+def explore(
+    model: str | ModelProto, *, fires: str, seed: int = 0, tries: int = 300, opset: int = 18, **options: Any
+) -> Exploration:
+    """Optimize up to `tries` variants of a case under the validator, to find a guard that a rule lacks.
+
+    `fires` names the rule, and the options are those of `optimize`. A failure is an AssertionError that
+    shows a reduced counterexample.
+    """
+    source = parse(model, opset) if isinstance(model, str) else model
+    if not isinstance(source, ModelProto):
+        raise OptionError(f"expected text or a ModelProto and got {type(model).__name__}; use `emit`")
+    judge = _Judge(source, fires, options)
+    judge.optimized(source, log := _Log())
+    if not judge.rules or not judge.rules <= log.fired:
+        raise AssertionError(f"'{fires}' does not fire on the case itself, so there is nothing to vary")
+    tried = fired = 0
+    for variant in variants(source, seed, tries * _DRAWS_PER_TRY):
+        runs = judge.runs(variant)
+        if not runs or not _declare_outputs(variant, runs):
+            continue
+        has_fired, fault = judge.verdict(variant, runs)
+        if fault:
+            raise AssertionError(judge.report(variant, fault))
+        tried, fired = tried + 1, fired + has_fired
+        if tried == tries:
+            break
+    if not tried:
+        raise AssertionError("onnx or onnxruntime rejects the case and all its variants; try it with `check`")
+    return Exploration(tried, fired)
+
+
+class _Run(NamedTuple):
+    feeds: Feeds
+    outputs: list[Any]
+
+
+class _Log(Observer):
+    """The rules that fired, and the rewrites that the review had to stop."""
+
+    def __init__(self) -> None:
+        self.fired: set[str] = set()
+        self.mistakes: list[_Fault] = []
+        self.has_assumptions = False
+
+    def rewritten(self, rewrite: Rewrite, module: Module) -> None:
+        self.fired.add(plain(rewrite.rule))
+        self.has_assumptions |= bool(rewrite.assumptions)
+
+    def refused(self, rule: str, op: Op, reason: str) -> None:
+        if reason.startswith(MISTAKE):
+            self.mistakes.append(_Fault(rule, reason.removeprefix(MISTAKE)))
+
+
+class _Judge:
+    """Runs and optimizes the variants of one case."""
+
+    def __init__(self, source: ModelProto, fires: str, options: dict[str, Any]) -> None:
+        self.rules = set(map(plain, fires.split()))
+        self._fires, self._options = fires, options
+        self._constants = {name: numpy_helper.to_array(tensor) for name, tensor in constants(source).items()}
+
+    def optimized(self, model: ModelProto, observer: Observer) -> ModelProto:
+        options: dict[str, Any] = self._options | {"observers": [observer]}
+        return optimize(model, **options)
+
+    def runs(self, model: ModelProto) -> list[_Run]:
+        """The generated inputs on which onnxruntime runs the model, with its outputs."""
+        try:
+            onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+            session = Session(model.SerializeToString())
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RunError):
+            return []
+        trials = []
+        for trial in range(TRIALS):
+            feeds = make_feeds(model, trial)
+            # Random numbers seldom make a valid shape, so an input that was a constant keeps its value.
+            for name, data in self._constants.items():
+                if name in feeds and (feeds[name].shape, feeds[name].dtype) == (data.shape, data.dtype):
+                    feeds[name] = data
+            trials.append(feeds)
+        answers = zip(trials, session.run_all(trials, _SECONDS), strict=True)
+        return [_Run(feeds, outputs) for feeds, outputs in answers if not isinstance(outputs, RunError)]
+
+    def verdict(self, model: ModelProto, runs: list[_Run]) -> tuple[bool, _Fault | None]:
+        """Whether the rule fires on a model, and what goes wrong."""
+        log = _Log()
+        try:
+            result = self.optimized(model, log)
+        except RuleFailure as failure:
+            return True, _Fault(failure.rule, str(failure))
+        except OptionError:  # the options do not suit this variant, as when an op cannot be lowered
+            return False, None
+        except Error as failure:
+            return True, _Fault(self._fires, f"the optimizer raises: {failure}")
+        if log.mistakes:
+            return True, log.mistakes[0]
+        if self.rules.isdisjoint(log.fired):
+            return False, None
+        validate = Validate(kernels=Options.of(self._options).kernels)
+        self.optimized(model, validate)
+        if validate.failures:
+            return True, _Fault(validate.failures[0].rule, str(validate.failures[0]))
+        # A rule that announces an assumption may fail where a dimension is 0.
+        cause = _breakage(result, [] if log.has_assumptions else runs)
+        return True, _Fault(self._fires, cause) if cause else None
+
+    def report(self, model: ModelProto, fault: _Fault) -> str:
+        def still_fails(candidate: ModelProto) -> bool:
+            nonlocal fault
+            runs = self.runs(candidate)
+            found = self.verdict(candidate, runs)[1] if runs else None
+            if found is None or found.rule != fault.rule:
+                return False
+            fault = found
+            return True
+
+        text = onnx.printer.to_text(reduce(model, still_fails))
+        return (
+            f"{fault.rule} is wrong on a variant of the case: {fault.cause}\n\nThe variant, reduced:\n{text}"
+        )
+
+
+def _declare_outputs(model: ModelProto, runs: list[_Run]) -> bool:
+    """Give the outputs the types and ranks that they had in the runs. Returns whether the model is valid."""
+    inferred = onnx.shape_inference.infer_shapes(model).graph.output
+    for index, info in enumerate(model.graph.output):
+        arrays = [run.outputs[index] for run in runs]
+        if not all(isinstance(array, np.ndarray) for array in arrays):
+            info.CopyFrom(inferred[index])
+            continue
+        if len({array.ndim for array in arrays}) > 1:
+            return False
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(arrays[0].dtype)
+        info.type.CopyFrom(onnx.helper.make_tensor_type_proto(dtype, [None] * arrays[0].ndim))
+    return not invalidity(model)
+
+
+def _breakage(result: ModelProto, runs: list[_Run]) -> str | None:
+    """Why the result does not load, or does not run where its source did."""
+    if cause := invalidity(result):
+        return f"onnx's checker rejects the result: {cause}"
+    where = ""
+    try:
+        session = Session(result.SerializeToString())
+        for run in runs:
+            where = on_inputs(run.feeds, " on")
+            session.run(run.feeds)
+    except RunError as failure:
+        return f"onnxruntime rejects the result{where}: {failure}"
+    return None

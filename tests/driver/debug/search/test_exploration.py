@@ -1,0 +1,66 @@
+import pytest
+from harness import op_types, parse
+
+import onnxlathe
+from onnxlathe.debug.search.variants import variants
+from onnxlathe.testing import check, explore
+
+POWER = "g (float[n] x) => (float[n] y) <float k = {2}> { s = Sin(x) p = Pow(s, k) y = Neg(p) }"
+
+
+def square(without=None):
+    """x ** 2 -> x * x, less one of its guards."""
+
+    @onnxlathe.rule("Pow")
+    def square(op, build):
+        x, exponent = op.operands
+        if without != "constant" and exponent.tensor is None:
+            return None
+        if without != "shape" and exponent.shape != ():
+            return None
+        if without != "value" and (exponent.tensor.array() != 2).any():
+            return None
+        return build.op("Mul", x, x) if x.dtype == 1 and exponent.tensor.array().size else None
+
+    return {"fires": "square", "rules": square}
+
+
+def test_a_guarded_rule_passes():
+    found = explore(POWER, tries=60, **square())
+    assert found.tried == 60 and 0 < found.fired < 60
+
+
+@pytest.mark.parametrize("guard", ["constant", "shape", "value"])
+def test_the_counterexample_is_small_and_fails_as_a_test(guard):
+    check(POWER, **square(guard))
+    with pytest.raises(AssertionError, match=r"^square is wrong") as raised:
+        explore(POWER, **square(guard))
+    text = str(raised.value).split("reduced:\n")[1]
+    assert op_types(parse(text)) == ["Pow"]
+    with pytest.raises((AssertionError, onnxlathe.RuleError), match="square"):
+        check(text, **square(guard))
+
+
+def test_a_rule_that_is_wrong_for_another_element_type():
+    @onnxlathe.rule("Max")
+    def maximum_by_where(op, build):
+        if len(op.operands) != 2 or op.result.dtype == 1 or op.version < 9:
+            return op.operands[0] if len(op.operands) == 1 else None
+        return build.op("Where", build.op("Greater", *op.operands), *op.operands)
+
+    text = "g (int32[n] a, int32[n] b) => (int32[n] y) { y = Max(a, b) }"
+    with pytest.raises(AssertionError, match="maximum_by_where is wrong"):
+        explore(text, fires="maximum_by_where", rules=maximum_by_where)
+
+
+def test_the_rule_must_fire_on_the_case():
+    with pytest.raises(AssertionError, match="'square' does not fire"):
+        explore(POWER.replace("{2}", "{3}"), **square())
+
+
+def test_the_seed_decides_the_variants():
+    first, again, other = (
+        [model.SerializeToString() for model in variants(parse(POWER), seed, 200)] for seed in (0, 0, 1)
+    )
+    assert first == again != other
+    assert len(set(first)) == len(first) > 50

@@ -1,0 +1,196 @@
+"""Measure `explore`: disable the guards of the built-in rules one at a time, and count those that it misses.
+
+    cd tests && python -m exploration.guards /tmp/cases.pickle --sample 100
+
+A guard is one term of the condition of `if a or b: return None`, or of `x if a and b else None`. It is
+*needed* if a recorded case or an explored variant goes wrong without it and not with it. `explore` gets only
+cases on which the rule fires and the guard has no objection. A guard without which the rule raises is counted
+apart.
+"""
+
+import argparse
+import ast
+import collections
+import importlib.machinery
+import logging
+import random
+
+from exploration.cases import recorded
+
+
+class Guards:
+    """Each instrumented term calls this with its value, and with the value at which it stops the rule."""
+
+    def __init__(self):
+        self.disabled, self.passed, self.objected = None, set(), set()
+
+    def __call__(self, guard, value, stops):
+        if bool(value) != stops:
+            self.passed.add(guard)
+            return value
+        self.objected.add(guard)
+        return not stops if guard == self.disabled else value
+
+
+GUARDS = Guards()
+
+
+class Instrument(ast.NodeTransformer):
+    def __init__(self, module):
+        self._module = module.removeprefix("onnxlathe.passes.rules.")
+
+    def visit_If(self, node):
+        self.generic_visit(node)
+        if isinstance(node.body[-1], ast.Return) and _is_refusal(node.body[-1].value):
+            node.test = self._terms(node.test, stops=True)
+        return node
+
+    def visit_Return(self, node):
+        if isinstance(choice := node.value, ast.IfExp) and _is_refusal(choice.orelse):
+            choice.test = self._terms(choice.test, stops=False)
+        return node
+
+    def _terms(self, test, stops):
+        if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.Or if stops else ast.And):
+            return ast.BoolOp(test.op, [self._terms(term, stops) for term in test.values])
+        name = f"{self._module}:{test.lineno} {ast.unparse(test)}"
+        return ast.Call(ast.Name("_guard", ast.Load()), [ast.Constant(name), test, ast.Constant(stops)], [])
+
+
+def _is_refusal(node):
+    return isinstance(node, ast.Constant) and (node.value is None or node.value is False)
+
+
+def instrument_rules():
+    """This must come before onnxlathe is imported."""
+    loader = importlib.machinery.SourceFileLoader
+    plain = loader.exec_module
+
+    def exec_module(self, module):
+        if not self.name.startswith("onnxlathe.passes.rules."):
+            return plain(self, module)
+        tree = Instrument(self.name).visit(ast.parse(self.get_source(self.name)))
+        module._guard = GUARDS
+        return exec(compile(ast.fix_missing_locations(tree), self.path, "exec"), vars(module))
+
+    loader.exec_module = exec_module
+
+
+def survey(cases):
+    """For each guard, the cases on which it objects, and the (rule, case) pairs that fire past it."""
+    import onnxlathe
+
+    class Passes(onnxlathe.Observer):
+        def __init__(self):
+            self.rules = {}
+
+        def missed(self, rule, op, reason):
+            GUARDS.passed.clear()
+
+        def rewritten(self, rewrite, module):
+            self.rules |= dict.fromkeys(GUARDS.passed, rewrite.rule)
+            GUARDS.passed.clear()
+
+    objecting, firing = collections.defaultdict(list), collections.defaultdict(list)
+    for case in cases:
+        GUARDS.objected.clear()
+        onnxlathe.optimize(case.model, observers=[passes := Passes()], **case.options)
+        for guard in GUARDS.objected:
+            objecting[guard].append(case)
+        for guard, rule in passes.rules.items():
+            if rule in case.fires:
+                firing[guard].append((rule, case))
+    return objecting, firing
+
+
+def blamed(guard, attempt):
+    """The error of `attempt` without the guard, if it has none with the guard."""
+    errors = []
+    for GUARDS.disabled in (guard, None):
+        try:
+            attempt()
+            break
+        except Exception as error:
+            errors.append(f"{error}\n")
+    GUARDS.disabled = None
+    return errors[0].splitlines()[0] if len(errors) == 1 else None
+
+
+def shown_by_tests(guard, cases):
+    import onnxlathe
+    from onnxlathe import testing
+
+    def attempt(case):
+        validate = onnxlathe.debug.Validate()
+        result = onnxlathe.optimize(case.model, observers=[testing.Fired(), validate], **case.options)
+        assert not validate.failures, validate.failures[0]
+        testing.assert_equivalent(case.model, result, case.feeds)
+
+    return next(filter(None, (blamed(guard, lambda case=case: attempt(case)) for case in cases)), None)
+
+
+def shown_by_explore(guard, pairs, tries):
+    from unittest import mock
+
+    import onnxlathe
+    from onnxlathe.debug.search import exploration
+
+    verdict = exploration._Judge.verdict
+
+    def if_guard_matters(judge, model, runs):
+        """Validating a variant on which the guard has no objection would only take time."""
+        GUARDS.objected.clear()
+        try:
+            onnxlathe.optimize(model, **case.options)
+        except onnxlathe.Error:
+            return False, None
+        if guard not in GUARDS.objected:
+            return False, None
+        GUARDS.disabled = guard
+        fired, fault = verdict(judge, model, runs)
+        GUARDS.disabled = None
+        return fired, fault if fault and not verdict(judge, model, runs)[1] else None
+
+    unreduced = mock.patch.object(exploration, "reduce", lambda model, fails: model)
+    with mock.patch.object(exploration._Judge, "verdict", if_guard_matters), unreduced:
+        for rule, case in pairs:
+            try:
+                exploration.explore(case.model, fires=rule, tries=tries, **case.options)
+            except (AssertionError, onnxlathe.OptionError) as fault:
+                if "is wrong on a variant" in str(fault):
+                    return str(fault).splitlines()[0]
+    return None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("recording", help="the file of cases, which is made if it does not exist")
+    parser.add_argument("--sample", type=int, help="how many guards to disable; all by default")
+    parser.add_argument("--cases", type=int, default=3, help="firing cases to explore for each guard")
+    parser.add_argument("--tries", type=int, default=300)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    logging.disable()
+    instrument_rules()
+    objecting, firing = survey(recorded(arguments.recording))
+    guards = random.Random(arguments.seed).sample(sorted(firing), len(firing))
+    print(
+        f"{len(guards)} guards; no case triggers {len(firing.keys() - objecting.keys())} of them", flush=True
+    )
+    counts = collections.Counter()
+    for guard in guards[: arguments.sample]:
+        draw, triggering = random.Random(guard), {case.test for case in objecting[guard]}
+        pairs = [(rule, case) for rule, case in firing[guard] if case.test not in triggering]
+        pairs = draw.sample(pairs, min(len(pairs), arguments.cases))
+        caught = shown_by_explore(guard, pairs, arguments.tries)
+        cause = caught or shown_by_tests(guard, draw.sample(objecting[guard], len(objecting[guard]))[:30])
+        outcome = "not shown to be needed"
+        if cause:
+            outcome = f"{'raises' if ' raised ' in cause else 'wrong'}, {'caught' if caught else 'missed'}"
+        counts[outcome] += 1
+        print(f"{outcome}: {guard} ({len(pairs)} cases) {(cause or '')[:200]}", flush=True)
+    print(dict(counts))
+
+
+if __name__ == "__main__":
+    main()
