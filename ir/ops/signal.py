@@ -73,7 +73,8 @@ class HammingWindow(Operator):
 def short_time_fourier(
     signal: Array, step: Array, window: Array | None = None, length: Any = None, *, onesided: int = 1
 ) -> Deferred:
-    """The last axis holds a real part, and perhaps an imaginary one."""
+    """The last axis holds a real part, and perhaps an imaginary one. onnxruntime lets a real signal omit it."""
+    signal = signal[..., None] if signal.ndim == 2 else signal
     width, hop = length.item() if window is None else len(window), step.item()
     batch, samples, parts = signal.shape
     require(0 < width <= samples and hop > 0, "the frames do not fit the signal")

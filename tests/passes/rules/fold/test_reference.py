@@ -214,6 +214,7 @@ def test_known_traps_stay(model):
         one_op("QuantizeLinear", f32([1e10]), f32(1), np.uint8(0)),
         one_op("DequantizeLinear", np.uint8([1]), f32(1), opset=13),
         one_op("Resize", IMAGE, f32([1, 1, 2, 2]), opset=10),
+        one_op("STFT", sample(2, 20), np.int64(3), sample(8)),
         one_op("Upsample", IMAGE, f32([1, 1, 2, 2]), mode="linear", opset=9),
         one_op("RNN", *RECURRENT, None, np.int32([1]), hidden_size=3, outputs=2),
         one_op("RNN", *RECURRENT, None, np.int32([1]), hidden_size=3, outputs=2, direction="reverse"),
