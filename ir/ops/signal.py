@@ -73,7 +73,7 @@ class HammingWindow(Operator):
 def short_time_fourier(
     signal: Array, step: Array, window: Array | None = None, length: Any = None, *, onesided: int = 1
 ) -> Deferred:
-    """The last axis holds a real part, and perhaps an imaginary one. onnxruntime lets a real signal omit it."""
+    """The last axis holds the real and imaginary parts. onnxruntime lets a real signal omit that axis."""
     signal = signal[..., None] if signal.ndim == 2 else signal
     width, hop = length.item() if window is None else len(window), step.item()
     batch, samples, parts = signal.shape
