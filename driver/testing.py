@@ -109,7 +109,6 @@ def check(
     wanted, unwanted = _rules(fires, chosen), _rules(stays, chosen)
     fired, validate = Fired(), Validate(chosen.kernels)
     result = _optimized(source, chosen, observers=[fired, validate, *chosen.observers])
-    _require(not validate.failures, "\n".join(map(str, validate.failures[:1])))
     try:
         for name in wanted:
             _require(name in fired.rules, f"{name} did not fire; {fired}")
@@ -118,6 +117,7 @@ def check(
         if expect is not None:
             left = op_types(result)
             _require(left == expect.split(), f"the operators left are '{' '.join(left)}', not '{expect}'")
+        _require(not validate.failures, "".join(f"{failure}\nResult:" for failure in validate.failures[:1]))
         _require_valid(result)
         assert_equivalent(source, result, feeds, chosen.exact, kernels=chosen.kernels)
         again = Fired()

@@ -33,6 +33,7 @@ _PROBES = 8
 _MARGIN = 8
 # No rewrite makes a value more than this many times as large.
 _GROWTH = 256
+_LARGEST_EXPONENT = 700
 _EXACT = Trait.MOVES | Trait.PICKS | Trait.STEPS | Trait.MEASURES | Trait.LOCATES
 
 
@@ -44,17 +45,26 @@ def _is_float(data: object) -> bool:
     return isinstance(data, np.ndarray) and data.dtype.name in EPSILONS
 
 
+def _is_exhausted(operands: list[Any], results: list[Any]) -> bool:
+    """Whether an op took a number that is too large for an exponent, and gave 0 or infinity."""
+    given, found = (map(widened, filter(_is_float, group)) for group in (operands, results))
+    is_large = any((np.isfinite(x) & (np.abs(x) > _LARGEST_EXPONENT)).any() for x in given)
+    return is_large and any((np.isinf(y) | (y == 0)).any() for y in found)
+
+
 class _Probe(Mixed):
     """Runs a module with the operands of its arithmetic changed, and notes whether any is near overflow."""
 
     def __init__(self, module: Module, kernels: Sequence[Kernel]) -> None:
         super().__init__(module, kernels)
         self._cone, self._random = RoundingCone(module), np.random.default_rng(0)
-        self.is_wide = self.nears_overflow = False
+        self.is_wide = self.nears_overflow = self.exhausts_float64 = False
 
     def compute(self, op: Op, operands: list[Any]) -> list[Any]:
         if self.is_wide:
-            return super().compute(op, [self._wide(op, at, data) for at, data in enumerate(operands)])
+            results = super().compute(op, [self._wide(op, at, data) for at, data in enumerate(operands)])
+            self.exhausts_float64 |= not has_trait(op, _EXACT) and _is_exhausted(operands, results)
+            return results
         if not has_trait(op, _EXACT) and op.kind != "Where" and op not in self._cone:
             # An exponent that is no longer whole would give NaN.
             count = 1 if op.kind == "Pow" else len(operands)
@@ -118,7 +128,7 @@ class Sameness:
         for wide in self._arrays(self._wide_runs if wrong.any() else [], place, a.shape):
             # Where the source overflowed or underflowed on the way, its own result shows nothing.
             wrong &= ~(np.isfinite(wide) & Tolerance().wrong(want, wide.astype(want.dtype)))
-            wrong &= ~(np.isfinite(wide) & ~np.isfinite(a))
+            wrong &= np.isfinite(a) | ~(np.isfinite(wide) | self._probe.exhausts_float64)
         return not wrong.any()
 
     def _arrays(self, runs: list[list[Any]], place: tuple[int, int], shape: tuple[int, ...]) -> list[Array]:

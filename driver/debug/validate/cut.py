@@ -17,10 +17,11 @@ class Cut:
     """Brings the shadow up to date. `before` and `after` are its records on both sides of the rewrite."""
 
     def __init__(self, shadow: Shadow, rewrite: Rewrite, touched: Iterable[Op]) -> None:
-        self._rewrite, self.after = rewrite, shadow.records
+        self.after = shadow.records
         self._holder, self._nested = _holder(rewrite, shadow)
         # An op that has moved out of the holder is found only through the records.
         self._earlier = shadow.update([*touched, *self._nested])
+        self._created = set(shadow.added)
         self.before = ChainMap[Value | Region, Record](self._earlier, self.after)
         self._replaced: dict[Value, Value] = {}
         for old, new in reversed(rewrite.replaced):
@@ -28,17 +29,19 @@ class Cut:
         self.pairs = [(old, new) for old, new in self._replaced.items() if self._is_claim(old, new)]
         edited = dict.fromkeys(self._edited())
         makers = [value.producer for pair in self.pairs for value in pair if value.producer]
-        changed = [*edited, *_between(list(edited), [*edited, *rewrite.created, *makers])]
-        self.inside = {*changed, *rewrite.created, *(op for op, _ in rewrite.erased)}
+        changed = [*edited, *_between(list(edited), [*edited, *shadow.added, *makers])]
+        self.inside = {*changed, *shadow.added}
         self.inside.update(old.producer for old, _ in self.pairs if old.producer)
         self.pairs += [(value, value) for op in changed for value in op.results if self._escapes(value)]
+        olds = (old for old, _ in self.pairs)
+        read = walk(self.before, olds, lambda node: node.op in self.inside or node.op.region is None)
+        self.inside.update(node.op for node in read.nodes)
         # A replacement that was there before has to be computed too, unless the old ops read it.
-        read = walk(self.before, (old for old, _ in self.pairs), lambda node: node.op in self.inside).inputs
-        self.inside.update(new.producer for _, new in self.pairs if new.producer and new not in read)
+        self.inside.update(new.producer for _, new in self.pairs if new.producer and new not in read.inputs)
 
     def _is_claim(self, old: Value, new: Value) -> bool:
         """Within a loop, a replacement may hold only by induction, so the whole op is compared."""
-        if old not in self.before or old.producer in self._rewrite.created or not (new.uses or new.kept):
+        if old not in self.before or old.producer in self._created or not (new.uses or new.kept):
             return False
         record = self.before[old]
         if isinstance(record, Node):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from ...ir.graph.attributes import map_regions, regions_in
+from ...ir.graph.captures import reads
 from ...ir.graph.module import Function, FunctionKey, Module, ir_version_for
 from ...ir.graph.op import Op
 from ...ir.graph.region import Port, Region
@@ -15,6 +16,8 @@ from ...ir.ops.base.operator import operator_of
 from ...ir.tensors.tensor import SMALL, Tensor
 from ...ir.types.value_types import TensorType, Type, shapeless
 from .shadow import Node, Records, Walk, body_of, walk
+
+_MAX_FOLLOWERS = 96
 
 
 class Side(NamedTuple):
@@ -48,6 +51,21 @@ class Fragment:
             keys += [region for node in found.nodes for region in regions_in(node.attributes)]
             sides.append(side._replace(records={key: side.records[key] for key in keys}))
         return Fragment(sides, {node.op for node in self.nodes})
+
+    def with_users(self) -> Fragment:
+        """The old side also runs the ops that follow, since a rule may assume that those do not fail."""
+        (old, new), reached = self.sides, set(self.sides[1].roots)
+        region = getattr(old.records.get(old.roots[0]), "region", None)
+        users = [user for value in new.roots for user in value.users if user.region is region]
+        followers: list[Op] = []
+        op = min(users, key=lambda user: user.order, default=None)
+        while op is not None and not op.is_terminator and len(followers) < _MAX_FOLLOWERS:
+            if op.results and op.result in old.records and not reached.isdisjoint(reads(op)):
+                followers.append(op)
+                reached.update(op.results)
+            op = op.next
+        roots = [*old.roots, *(op.result for op in followers if op.result.name != "")]
+        return Fragment([old._replace(roots=roots), new], self.inside | set(followers))
 
     def producers(self) -> list[Node]:
         """The ops that compute the inputs."""

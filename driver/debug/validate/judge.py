@@ -80,6 +80,9 @@ class Judge:
             first, obstacle = first or found, None
         if first is None or obstacle is not None or len(wider.nodes) > _MAX_OPS:
             raise obstacle or Unchecked("it differs only on inputs that the ops before it may rule out")
+        with contextlib.suppress(Unchecked):
+            if self._compare(wider.with_users(), first.feeds, is_gentle) is None:
+                return None
         return first
 
     def _key(self, fragment: Fragment, trials: Trials) -> Hashable:
@@ -131,7 +134,7 @@ class Judge:
                 if isinstance(got, Error):  # a kernel of ours declines what runtimes disagree on
                     raise Undecided(str(got))
                 sameness = Sameness(old.module, feeds, self._kernels)
-                for index, pair in enumerate(zip(wanted, got, strict=True)):
+                for index, pair in enumerate(zip(wanted, got, strict=False)):
                     if fault := sameness.fault(index, *pair):
                         return f"the replacement {fault}", feeds
             except Undecided as failure:

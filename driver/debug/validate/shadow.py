@@ -50,11 +50,13 @@ class Shadow:
     def __init__(self, module: Module) -> None:
         self.records: dict[Value | Region, Record] = {}
         self._earlier: dict[Value | Region, Record] = {}
+        # The ops that were new to the last update.
+        self.added: list[Op] = []
         self.update([root.terminator for root in module.roots] + module.walk())
 
     def update(self, ops: Iterable[Op]) -> dict[Value | Region, Record]:
         """Record these ops as they are now, and return the earlier records of all that changed."""
-        self._earlier = {}
+        self._earlier, self.added = {}, []
         for op in ops:
             if op.region is None:
                 continue
@@ -65,6 +67,7 @@ class Shadow:
             parts = op.op_type, op.version, tuple(op.operands), tuple(op.results), dict(op.attributes)
             is_literal = op.kind == "Constant" and isinstance(op.attr("value"), Tensor)
             record = op.attr("value") if is_literal else Node(op, op.region, *parts)
+            self.added += [op] if op.results and op.result not in self.records else []
             for result in op.results:
                 self._set(result, record)
         return self._earlier

@@ -50,7 +50,7 @@ class Style(NamedTuple):
     floats: Callable[[Array], Array]
     integers: Callable[[Array], Array]
     is_shared: bool = False
-    is_finite: bool = True
+    is_gentle: bool = True
 
 
 def _indices(noise: Array) -> Array:
@@ -66,14 +66,14 @@ _TAME = Style(lambda noise: np.abs(noise) + 0.5, np.zeros_like)
 # The first ones are those that a large fragment gets.
 _STYLES = (
     Style(np.zeros_like, np.zeros_like),
-    Style(lambda noise: _sparse(noise, math.nan), _indices, is_finite=False),
+    Style(lambda noise: _sparse(noise, math.nan), _indices, is_gentle=False),
     Style(lambda noise: np.rint(noise * 3) / 2, lambda noise: np.abs(noise * 3), is_shared=True),
     Style(lambda noise: noise * 100, _signed),
     Style(lambda noise: -np.abs(noise), lambda noise: -1 - np.abs(noise * 2)),
     Style(lambda noise: np.abs(noise) + 0.5, np.ones_like),
-    Style(lambda noise: _sparse(noise, math.inf, -math.inf), _signed, is_finite=False),
+    Style(lambda noise: _sparse(noise, math.inf, -math.inf), _signed, is_gentle=False),
     Style(lambda noise: noise * 1e-3, lambda noise: noise * 100),
-    Style(lambda noise: noise * 1e30, lambda noise: noise * 4),
+    Style(lambda noise: noise * 1e30, _signed, is_gentle=False),
 )
 # Its integers would be taken for sizes, so it is only for a fragment that has nothing but arithmetic.
 _LARGE_INTEGERS = Style(lambda noise: noise * 1e4, lambda noise: noise.astype(np.float64) * (2**27 + 1))
@@ -100,7 +100,7 @@ def number_of(dim: Dim, numbers: dict[Atom, Dim]) -> int | None:
 
 
 class Trials:
-    """With `is_gentle`, no dimension is 0 and all numbers are finite."""
+    """With `is_gentle`, no dimension is 0 and no number is huge or NaN."""
 
     def __init__(self, fragment: Fragment, facts: Sequence[Value], *, is_gentle: bool) -> None:
         self._fragment, self._facts, self._is_gentle = fragment, facts, is_gentle
@@ -165,7 +165,7 @@ class Trials:
 
     def _styles(self) -> list[Style]:
         nodes, free = self._fragment.nodes, self.free.values()
-        styles = [style for style in _STYLES if style.is_finite or not self._is_gentle] if free else []
+        styles = [style for style in _STYLES if style.is_gentle or not self._is_gentle] if free else []
         is_arithmetic = all(has_trait(node.op, Trait.UNARY | Trait.BROADCASTS) for node in nodes)
         return styles + [_LARGE_INTEGERS] * (is_arithmetic and any(v.dtype in INTEGERS for v in free))
 
@@ -234,10 +234,8 @@ def _values(dtype: DType, shape: tuple[int, ...], style: Style, seed: int) -> Ar
     noise = np.resize(_noise(seed % 16)[start : start + count], count)
     with np.errstate(all="ignore"):
         if dtype == DType.STRING:
-            return (
-                np.array(["a", "b", "c d"], object).take((noise * 9).astype(int), mode="wrap").reshape(shape)
-            )
-        if dtype == DType.BOOL:
+            data = np.array(["a", "b", "c d"]).take((noise * 9).astype(int), mode="wrap")
+        elif dtype == DType.BOOL:
             data = np.array([start % 2]) if count == 1 else style.floats(noise) > 0
         elif dtype in FLOATS or "float" in dtype.numpy_name:
             data = style.floats(noise)
