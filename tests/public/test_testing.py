@@ -34,7 +34,7 @@ def test_a_right_rule_passes_and_observers_see_one_run():
 @pytest.mark.parametrize(
     ("demands", "says"),
     [
-        ({}, r"(?s)output 'y' differs on x\[2\].*Cos"),
+        ({}, r"(?s)by swap, is wrong at Sin 'y': the replacement differs.*Cos"),
         ({"expect": "Sin"}, "the operators left are 'Cos', not 'Sin'"),
         ({"stays": "swap"}, "swap fired"),
         ({"fires": "double-negation"}, "double_negation did not fire; the rules that fired: swap"),
@@ -52,11 +52,16 @@ def test_a_misspelled_rule_is_an_error(demand):
 
 
 def test_feeds_replace_the_generated_inputs():
-    model, rule = unary("y = Abs(x)"), turning("Abs", "Relu")
+    source, result = parse(unary("y = Abs(x)")), parse(unary("y = Relu(x)"))
     positive, negative = {"x": np.float32([1, 2])}, {"x": np.float32([-1])}
-    check(model, "Relu", rules=rule, feeds=positive)
+    assert_equivalent(source, result, positive)
     with pytest.raises(AssertionError, match=r"differs on x\[1\]"):
-        check(model, rules=rule, feeds=[positive, negative])
+        assert_equivalent(source, result, [positive, negative])
+
+
+def test_feeds_do_not_excuse_a_wrong_rule():
+    with pytest.raises(AssertionError, match="by swap, is wrong"):
+        check(unary("y = Abs(x)"), rules=turning("Abs", "Relu"), feeds={"x": np.float32([1, 2])})
 
 
 def test_a_second_run_must_change_nothing():

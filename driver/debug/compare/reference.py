@@ -16,7 +16,7 @@ from ...ir.graph.region import required_inputs
 from ...passes.options import Options
 from ...passes.rule import Kernel
 from ...tables import plural
-from ..inputs.generator import Generator, NoInputs, is_plausible
+from ..inputs.generator import Generator, NoInputs, is_finite
 from ..inputs.given import TestData, read_test_data
 from ..runtime.mixed import MixedRunner
 from ..runtime.runner import Case, Feeds, Libraries, Model, RunError, Runner, on_inputs, onnxruntime, opened
@@ -148,7 +148,8 @@ class Reference:
 
     def _generate(self, runner: Runner) -> list[Case]:
         generator = Generator(infer(runner.module), runner.run)
-        cases = generator.cases() + (generator.overflowing if self._forgives else [])
+        cases = generator.cases() + generator.cases_with_ones()
+        cases += generator.non_finite if self._forgives else []
         self._skipped = tuple(generator.skipped)
         if not runner.is_random:
             return cases
@@ -264,15 +265,15 @@ class Reference:
             ways = want.joined(outputs[name]) if isinstance(want, Samples) else [want]
             found = (self._tolerance.differ(way, outputs[name]) for way in ways)
             fault, difference = min(found, key=lambda outcome: bool(outcome[0]))
-            if fault and self._forgives and not is_plausible(expected):
-                fault, difference = self._fault_beside_overflow(feeds, expected, outputs, name), None
+            if fault and self._forgives and not is_finite(expected):
+                fault, difference = self._fault_beside_nan(feeds, expected, outputs, name), None
             if fault:
                 return Verdict("failed", f"output '{name}' {fault}", name, difference)
             largest = max(largest, difference or 0.0)
         return Verdict("passed", "", None, largest)
 
-    def _fault_beside_overflow(self, feeds: Feeds, expected: Feeds, outputs: Feeds, name: str) -> str:
-        """Where the source gives NaN or huge numbers, a tolerance cannot say what may change."""
+    def _fault_beside_nan(self, feeds: Feeds, expected: Feeds, outputs: Feeds, name: str) -> str:
+        """Where the source gives NaN or infinity, a tolerance cannot say what may change."""
         with opened(self._source) as source, contextlib.suppress(Undecided):
             sameness = Sameness(source, feeds, self._kernels)
             return sameness.fault(list(expected).index(name), expected[name], outputs[name])

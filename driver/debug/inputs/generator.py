@@ -47,8 +47,8 @@ class Generator:
         self._tameness = 0
         self._used: list[Shapes] = []
         self.skipped: list[str] = []
-        # The first case on which the model gave NaN or huge numbers, if it then got milder inputs.
-        self.overflowing: list[Case] = []
+        # The first case on which the model gave NaN or infinity, if it then got milder inputs.
+        self.non_finite: list[Case] = []
 
     def first_case(self) -> Case:
         return self._search(self._planner.first_goal)
@@ -62,6 +62,11 @@ class Generator:
                 if not found and self.skipped:  # neither of the small sets runs
                     raise
                 self.skipped.append(f"the {goal.name} set was left out, since {failure}")
+        return found
+
+    def cases_with_ones(self) -> list[Case]:
+        """The first of the `cases` again, with each dimension at 1 in turn."""
+        found = []
         for shapes in self._planner.with_ones(self._used[0]):
             with contextlib.suppress(RunError):  # many models need more than one element
                 found.append(self._draw(self._planner.first_goal, shapes))
@@ -101,7 +106,8 @@ class Generator:
                 failures.append(str(failure))
                 continue
             if is_plausible(outputs):
-                self._tameness, self.overflowing = tameness, self.overflowing or running
+                self._tameness = tameness
+                self.non_finite = self.non_finite or [case for case in running if not is_finite(case[1])]
                 return feeds, outputs
             running = running or [(feeds, outputs)]
         if not running:
@@ -126,6 +132,10 @@ class Generator:
                 values = _values(dtype, shape, random, seed, level)
             feeds[str(param.name)] = _wrapped(param.type, values)
         return feeds
+
+
+def is_finite(outputs: object) -> bool:
+    return all(np.isfinite(a).all() for a in map(widened, arrays_in(outputs)) if a.dtype.kind in "fc")
 
 
 def is_plausible(outputs: object) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..compare.agreement import is_identical
 from ..inputs.generator import Generator, NoInputs
 from ..runtime.mixed import Mixed
 from ..runtime.runner import Feeds, Libraries, RunError
-from .judge import Unchecked
+from .judge import Runnable, Unchecked
 from .trials import number_of
 
 
@@ -32,6 +33,11 @@ class _Witness(Mixed):
             self.run(feeds)
         except CannotRun as failure:
             raise RunError(str(failure)) from None
+        if self.contradiction is not None:  # our kernels take some operands that onnxruntime does not
+            with contextlib.ExitStack() as stack:
+                (outcome,) = Runnable(self.module, self.kernels, self._custom_ops, stack).run_all([feeds])
+            if isinstance(outcome, RunError):
+                raise outcome
         return {}
 
     def bound(self, value: Value, data: Any) -> None:

@@ -111,9 +111,9 @@ class Judge:
             return None
         with contextlib.ExitStack() as stack:
             types = [shapeless(value.type) for value in facts]
-            old = _Side(fragment.module(0, types), self._kernels, self._custom_ops, stack)
+            old = Runnable(fragment.module(0, types), self._kernels, self._custom_ops, stack)
             cases = _cases(old, trials, hard)
-            new = _Side(fragment.module(1, types), self._kernels, self._custom_ops, stack)
+            new = Runnable(fragment.module(1, types), self._kernels, self._custom_ops, stack)
             if new.rejection and not old.rejection and not is_unsupported(new.rejection):
                 return Mismatch(
                     f"onnxruntime cannot load the new ops: {new.rejection}", cases[0][0], fragment
@@ -125,15 +125,15 @@ class Judge:
         return found and Mismatch(*found, fragment)
 
     def _first_fault(
-        self, old: _Side, new: _Side, cases: list[tuple[Feeds, list[Any]]], outputs: list[Any]
+        self, old: Runnable, new: Runnable, cases: list[tuple[Feeds, list[Any]]], outputs: list[Any]
     ) -> tuple[str, Feeds] | None:
         for number, ((feeds, wanted), got) in enumerate(zip(cases, outputs, strict=True)):
-            if isinstance(got, Error) and not new.rejection:
+            sameness = Sameness(old.module, feeds, self._kernels)
+            if isinstance(got, Error) and not new.rejection and sameness.is_defined:
                 return f"the new ops fail: {got}", feeds
             try:
                 if isinstance(got, Error):  # a kernel of ours declines what runtimes disagree on
                     raise Undecided(str(got))
-                sameness = Sameness(old.module, feeds, self._kernels)
                 for index, pair in enumerate(zip(wanted, got, strict=False)):
                     if fault := sameness.fault(index, *pair):
                         return f"the replacement {fault}", feeds
@@ -143,8 +143,8 @@ class Judge:
         return None
 
 
-class _Side:
-    """A fragment in onnxruntime or, if that rejects it, in our interpreter."""
+class Runnable:
+    """A module in onnxruntime or, if that rejects it, in our interpreter."""
 
     def __init__(
         self, module: Module, kernels: Sequence[Kernel], custom_ops: Libraries, stack: contextlib.ExitStack
@@ -187,7 +187,7 @@ def _encoded(module: Module, stack: contextlib.ExitStack) -> str | bytes:
     return path
 
 
-def _cases(old: _Side, trials: Trials, hard: Feeds) -> list[tuple[Feeds, list[Any]]]:
+def _cases(old: Runnable, trials: Trials, hard: Feeds) -> list[tuple[Feeds, list[Any]]]:
     """Inputs with the old ops' outputs, ordinary ones first. An input on which they fail proves nothing."""
     for trial in trials.first():
         feeds = trials.feeds(trial)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -117,7 +118,24 @@ def test_failures_say_what_differs(source, result, detail):
     ],
 )
 def test_generated_inputs_make_models_run(cli, write, text):
-    assert "passed (equal outputs on 3 sets of generated inputs)" in cli(f"{write(text)} --check").out
+    said = re.search(
+        r"passed \(equal outputs on (\d) sets of generated inputs\)", cli(f"{write(text)} --check").out
+    )
+    assert int(said[1]) >= 3
+
+
+def test_where_the_source_gives_nan_the_result_must_too():
+    text = "g (float[n,4] x) => (float[n,4] y) { %s }"
+    source = parse(text % "t = Log(x) y = Exp(t)")
+    assert check(source, parse(text % "y = Identity(x)")).status == "failed"
+    assert check(source, parse(text % "t = Sqrt(x) y = Mul(t, t)"))
+
+
+def test_a_vendor_op_is_judged_by_its_kernel():
+    text = "g (float[n,4] x) => (float[n,4] y) { y = %s(x) }"
+    source, result = parse(text % "Abs"), parse(text % "npu.Size", npu=1)
+    assert check(source, result, kernels=onnxlathe.kernel("npu::Size")(np.abs))
+    assert check(source, result, kernels=onnxlathe.kernel("npu::Size")(np.negative)).output == "y"
 
 
 def test_inputs_on_which_a_model_explodes_are_passed_over():

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from harness import parse
 
+import onnxlathe
 from onnxlathe.debug import check
 from onnxlathe.debug.compare.reference import Reference
 from onnxlathe.debug.inputs import generator
+from onnxlathe.debug.runtime.runner import Runner
 
 DECODER = """g (float[batch, seq] x, float[batch, old] cache, float[batch, M] mask)
     => (float[?, ?] y, float[?, ?] present) <int64[1] zero = {0}, int64[1] one = {1}> {
@@ -28,8 +30,21 @@ def renamed(text, **names):
     return model
 
 
+def cases(model, kind="cases"):
+    with Runner(model) as runner:
+        made = generator.Generator(onnxlathe.infer(runner.module), runner.run)
+        first = made.cases()
+        return first if kind == "cases" else made.cases_with_ones()
+
+
+def test_each_dimension_is_tried_at_one():
+    model = parse("g (float[n,h,w] x, float[m] z) => (float[n,h,?] y) { y = Add(x, z) }")
+    found = [[array.shape for array in feeds.values()] for feeds, _ in cases(model, "ones")]
+    assert found == [[(1, 5, 6), (6,)], [(2, 1, 6), (6,)], [(2, 5, 1), (1,)], [(2, 5, 6), (1,)]]
+
+
 def shapes(model):
-    return [[array.shape for array in feeds.values()] for feeds, _ in Reference(model).cases]
+    return [[array.shape for array in feeds.values()] for feeds, _ in cases(model)]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +125,7 @@ def test_a_set_that_does_not_run_is_named(cli, write):
     verdict = json.loads(cli("in.onnx --require-check --json").out)["check"]
     (skipped,) = verdict["skipped"]
     assert skipped.startswith("the large set was left out, since the source does not run on x[521]: ")
-    assert verdict["detail"] == f"equal outputs on 2 sets of generated inputs; {skipped}"
+    assert verdict["detail"] == f"equal outputs on 3 sets of generated inputs; {skipped}"
     assert skipped in cli("in.onnx --check --quiet").err
 
 
@@ -119,7 +134,7 @@ def test_tokens_stay_varied_beside_an_input_that_must_be_0_or_1():
     model = parse(f"""g (int64[n] ids, int64[n] kinds) => (float[n] y)
         <float[50] a = {{{rows}}}, float[2] b = {{1, 2}}> {{
         p = Gather(a, ids)  q = Gather(b, kinds)  y = Add(p, q) }}""")
-    feeds, _ = Reference(model).cases[-1]
+    feeds, _ = cases(model)[-1]
     assert (set(feeds["ids"]), set(feeds["kinds"])) == (set(range(50)), {0, 1})
 
 
@@ -129,7 +144,7 @@ def test_a_mask_that_a_runtime_op_takes_a_length_from_is_all_ones():
         n = ReduceSum <keepdims = 0> (mask)  y = com.microsoft.Range(zero, n) }""",
         **{"com.microsoft": 1},
     )
-    assert [len(outputs["y"]) for _, outputs in Reference(model).cases] == [5, 8, 521]
+    assert [len(outputs["y"]) for _, outputs in cases(model)] == [5, 8, 521]
 
 
 NARROW = {"bfloat16": 16, "float8e4m3fn": 17, "float8e5m2": 19, "uint4": 21, "int4": 22}
@@ -143,7 +158,7 @@ def test_narrow_types_are_fed_and_compared(type_):
     for feeds, outputs in Reference(source).cases:
         assert outputs["y"].dtype == feeds["x"].dtype
         assert outputs["y"].tolist() == feeds["x"].tolist()
-    assert check(source, source).detail == "equal outputs on 3 sets of generated inputs"
+    assert check(source, source).detail == "equal outputs on 4 sets of generated inputs"
     assert check(source, parse(text % "Sub", opset=21)).output == "y"
 
 
@@ -162,5 +177,5 @@ def test_given_narrow_inputs_keep_their_values(tmp_path, type_, stored):
     model = parse(f"g ({type_}[3] x) => (float[3] y) {{ y = Cast <to = 1> (x) }}", opset=21)
     data = {"x": np.array([-3, 0, 6]).astype(stored)}
     np.savez(tmp_path / "data.npz", **data)
-    cases = Reference(model, [data, tmp_path / "data.npz"]).cases
-    assert [outputs["y"].tolist() for _, outputs in cases] == [[-3, 0, 6]] * 2
+    given = Reference(model, [data, tmp_path / "data.npz"]).cases
+    assert [outputs["y"].tolist() for _, outputs in given] == [[-3, 0, 6]] * 2
