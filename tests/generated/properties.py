@@ -11,6 +11,7 @@ from harness import assert_same, op_types, session
 from reality import contradictions
 
 import onnxlathe
+from onnxlathe.debug import Validate
 from onnxlathe.ir import verify
 from onnxlathe.passes.rewrite.worklist import MISTAKE
 
@@ -97,7 +98,9 @@ def _has_empty_tensor(case, trial):
 def check_optimized(case, results, **options):
     """Returns the names of the rules that fired."""
     fired, exact, options = Fired(), options.get("exact", False), case.options | options
-    module = onnxlathe.optimize(onnxlathe.lower(case.model), observers=[fired], **options)
+    validate = Validate()
+    module = onnxlathe.optimize(onnxlathe.lower(case.model), observers=[fired, validate], **options)
+    assert not validate.failures, str(validate.failures[0])
     verify(module)
     result = onnxlathe.emit(module)
     onnx.checker.check_model(result, full_check=True)

@@ -59,8 +59,11 @@ class Tolerance(NamedTuple):
         with np.errstate(all="ignore"):
             atol = _scaled_atol(want, rtol, self.quantile) if self.atol is None else self.atol
             for start in range(0, want.size, _PIECE):
-                a, b = (side[start : start + _PIECE].astype(wide) for side in (want, got))
-                wrong[start : start + _PIECE] = ~np.isclose(b, a, rtol, atol, equal_nan=True)
+                a, b = (side[start : start + _PIECE] for side in (want, got))
+                # Most elements are clearly close, which their own type shows several times faster.
+                (unsure,) = np.nonzero(~(np.abs(a - b) < (atol + rtol * np.abs(a)) / 2))
+                a, b = a[unsure].astype(wide), b[unsure].astype(wide)
+                wrong[start + unsure] = ~np.isclose(b, a, rtol, atol, equal_nan=True)
         return wrong.reshape(shape)
 
     def _mismatches(self, want: Array, got: Array) -> tuple[int, float, bool]:

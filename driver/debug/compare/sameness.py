@@ -78,11 +78,10 @@ class _Probe(Mixed):
             count = 1 if op.kind == "Pow" else len(operands)
             operands = [*map(self._nudged, operands[:count]), *operands[count:]]
         results = super().compute(op, operands)
-        for result in filter(_is_float, results):
-            limit = np.finfo(np.float16 if result.dtype == np.float16 else widened(result).dtype).max
-            magnitudes = np.abs(widened(result))
-            is_near = (magnitudes > limit / _GROWTH) & (magnitudes <= limit)
-            self.nears_overflow |= not has_trait(op, _EXACT) and bool(is_near.any())
+        for result in () if has_trait(op, _EXACT) else filter(_is_float, results):
+            if result.itemsize > 2:  # a 16-bit value may not grow at all
+                magnitudes, limit = np.abs(result), np.finfo(result.dtype).max
+                self.nears_overflow |= bool(((magnitudes > limit / _GROWTH) & (magnitudes <= limit)).any())
         return results
 
     def _wide(self, op: Op, position: int, data: Any) -> Any:
@@ -113,15 +112,15 @@ class Sameness:
 
     def fault(self, index: int, want: Any, got: Any) -> str:
         """How the output at this position is not the same, or "". It may raise `Undecided`."""
-        if is_identical(want, got) or not (fault := Tolerance().differ(want, got)[0]):
+        if is_identical(want, got):
             return ""
         if structure(want) != structure(got):
-            return "" if self._is_guessed(want, got) or not self.is_defined else fault
-        for part, (a, b) in enumerate(zip(arrays_in(want), arrays_in(got), strict=True)):
+            is_same = self._is_guessed(want, got) or not self.is_defined
+        else:
+            pairs = enumerate(zip(arrays_in(want), arrays_in(got), strict=True))
             with np.errstate(all="ignore"):
-                if widened(a).dtype.kind not in "biuf" or not self._is_allowed(a, b, (index, part)):
-                    return fault
-        return ""
+                is_same = all(self._is_allowed(a, b, (index, part)) for part, (a, b) in pairs)
+        return "" if is_same else Tolerance().differ(want, got)[0]
 
     def _is_guessed(self, want: Any, got: Any) -> bool:
         """A runtime can only guess the shape of what a loop with no iterations stacks."""
@@ -129,9 +128,11 @@ class Sameness:
         return are_empty and want.dtype == got.dtype and any(op.kind == "Loop" for op in self._source.walk())
 
     def _is_allowed(self, want: Array, got: Array, place: tuple[int, int]) -> bool:
+        if not (wrong := Tolerance().wrong(want, got)).any() or widened(want).dtype.kind not in "biuf":
+            return not wrong.any()
         a, b = (widened(side).astype(np.float64) for side in (want, got))
         # An infinity that enters a layer may leave it as NaN.
-        wrong = Tolerance().wrong(want, got) & (np.isfinite(a) | np.isfinite(b) | (a == -b))
+        wrong &= np.isfinite(a) | np.isfinite(b) | (a == -b)
         if not wrong.any():
             return True
         noise = np.zeros_like(a)

@@ -16,6 +16,7 @@ from ...ir.graph.value import Value
 from ...ir.ops.base.operator import has_trait, operator_of
 from ...ir.ops.base.traits import Trait
 from ...ir.tensors.tensor import SMALL, Tensor
+from ...ir.types.dtypes import DType
 from ...ir.types.value_types import TensorType, innermost, shapeless
 from ...output import save
 from ...passes.interpret.interpreter import CannotRun, NoKernel
@@ -80,9 +81,9 @@ class Judge:
             first, obstacle = first or found, None
         if first is None or obstacle is not None or len(wider.nodes) > _MAX_OPS:
             raise obstacle or Unchecked("it differs only on inputs that the ops before it may rule out")
-        with contextlib.suppress(Unchecked):
-            if self._compare(wider.with_users(), first.feeds, is_gentle) is None:
-                return None
+        for longer in _widened(wider.with_users()):
+            with contextlib.suppress(Unchecked):
+                return self._compare(longer, first.feeds, is_gentle) and first
         return first
 
     def _key(self, fragment: Fragment, trials: Trials) -> Hashable:
@@ -120,9 +121,19 @@ class Judge:
                 )
             outputs = new.run_all([feeds for feeds, _ in cases])
         found = self._first_fault(old, new, cases, outputs)
+        if found is None and any(value.dtype == DType.FLOAT16 for op in ops for value in op.results):
+            found = self._in_real_float16(old, new, [feeds for feeds, _ in cases])
         if found is None:
             self._held.add(key)
         return found and Mismatch(*found, fragment)
+
+    def _in_real_float16(self, old: Runnable, new: Runnable, feeds: list[Feeds]) -> tuple[str, Feeds] | None:
+        """onnxruntime computes most float16 ops in float32, and our interpreter rounds each result."""
+        with contextlib.suppress(Unchecked):
+            runs = [(given, old.interpreted(given), new.interpreted(given)) for given in feeds]
+            runs = [run for run in runs if not any(isinstance(outputs, Error) for outputs in run)]
+            return self._first_fault(old, new, [run[:2] for run in runs], [run[2] for run in runs])
+        return None
 
     def _first_fault(
         self, old: Runnable, new: Runnable, cases: list[tuple[Feeds, list[Any]]], outputs: list[Any]
@@ -164,9 +175,9 @@ class Runnable:
         """The outputs or the error for each set of inputs."""
         if self._session is not None:
             return self._session.run_all(feeds, self._seconds)
-        return list(map(self._interpreted, feeds))
+        return list(map(self.interpreted, feeds))
 
-    def _interpreted(self, feeds: Feeds) -> Any:
+    def interpreted(self, feeds: Feeds) -> Any:
         try:
             return list(self._interpreter.run(feeds).values())
         except NoKernel:

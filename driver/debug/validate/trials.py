@@ -23,12 +23,15 @@ from .fragments import Fragment
 
 _PRIMES = (3, 2, 5, 7)
 # For a fragment that runs at none of the small sizes.
-_ROUND = (4, 8, 12, 16, 32, 64, 96)
+_ROUND = (4, 8, 12, 16, 32, 64, 96, 256)
+_MAX_ROUND_ELEMENTS = 1 << 22
 _RANKS = (2, 1, 3, 0, 4)
 _MAX_SYMBOLS, _MAX_CONSTANTS, _LARGEST_CONSTANT = 4, 2, 600
 # In elements of the inputs: of one trial at sizes that could be smaller, and of all trials together.
 _MAX_ELEMENTS, _BUDGET = 1 << 16, 1 << 20
-_LEAST_TRIALS = 3
+_LEAST_TRIALS = 2
+# What stands for a huge number in float16: its square overflows.
+_HUGE_HALF = 2000
 
 
 @functools.cache
@@ -124,7 +127,7 @@ class Trials:
         for index, sizes in enumerate(ladder if self._symbols else ladder[:1]):
             trial = Trial(self._within_bounds(dict(zip(self._symbols, sizes, strict=False))), _RANKS[0])
             for rank in _RANKS if self._has_unknown_rank and index < 2 else _RANKS[:1]:
-                if self._size(trial) is not None:
+                if (size := self._size(trial)) is not None and (not index or size <= _MAX_ROUND_ELEMENTS):
                     yield trial._replace(rank=rank)
                     if any(value.dtype in INTEGERS and value.contents is None for value in self._facts):
                         yield trial._replace(rank=rank, style=_TAME)
@@ -239,7 +242,8 @@ def _values(dtype: DType, shape: tuple[int, ...], style: Style, seed: int) -> Ar
             data = np.array([start % 2]) if count == 1 else style.floats(noise) > 0
         elif dtype in FLOATS or "float" in dtype.numpy_name:
             data = style.floats(noise)
-            data = np.where(np.isfinite(data), data.clip(-6e4, 6e4), data) if dtype.bits <= 16 else data
+            if dtype.bits <= 16 and dtype != DType.BFLOAT16:
+                data = np.where(np.isfinite(data) & (np.abs(data) > _HUGE_HALF), noise * _HUGE_HALF, data)
         else:
             data = np.trunc(style.integers(noise)).clip(*INTEGER_RANGES.get(dtype, (0, 1)))
         return np.asarray(data.astype(dtype.numpy).reshape(shape))

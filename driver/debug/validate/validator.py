@@ -18,7 +18,6 @@ from ...passes.observer import Observer, Rewrite
 from ...passes.options import Options
 from ...passes.pipeline import FLOAT16, PREPARE
 from ...passes.rule import Kernel
-from ...tables import plural
 from ..runtime.runner import Feeds, Libraries, on_inputs, onnxruntime
 from ..runtime.worker import warm_up
 from .cut import Cut
@@ -69,6 +68,7 @@ class Validate(Observer):
 
     `held` counts the rewrites that agree, `failures` lists those that do not, and `unchecked` counts the
     reasons for which others could not be judged. `dead_code` counts those that changed nothing that is used.
+    The check of the inferred facts counts as one more rewrite.
     """
 
     def __init__(self, kernels: Kernel | Iterable[Kernel] = (), *, custom_ops: Libraries = None) -> None:
@@ -99,6 +99,8 @@ class Validate(Observer):
         try:
             if found := false_fact(module, self._kernels, self._custom_ops):
                 self.failures.append(Failure(INFERENCE, self._count, *found, module.copy()))
+            else:
+                self.held += 1
         except Unchecked as reason:
             self.unchecked[str(reason)] += 1
 
@@ -178,7 +180,7 @@ class Validate(Observer):
         return counts | {"dead_code": self.dead_code, "reasons": reasons, "failures": failures}
 
     def __str__(self) -> str:
-        text = f"{plural(self.held, 'rewrite')} held, {len(self.failures):,} failed"
+        text = f"{self.held:,} held, {len(self.failures):,} failed"
         reasons = "; ".join(f"{count:,} since {reason}" for reason, count in self.unchecked.most_common())
         return printable(f"{text}, {self.unchecked.total():,} unchecked" + f" ({reasons})" * bool(reasons))
 
