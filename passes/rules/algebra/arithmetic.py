@@ -211,4 +211,5 @@ def extremum_chain(op: Op, build: Rewriter) -> Value | None:
 @rewrites(P("Log", P("Softmax", "x", name="softmax")))
 def log_of_softmax(op: Op, build: Rewriter, x: Value, softmax: Op) -> list[Value] | None:
     """Log(Softmax(x)) -> LogSoftmax(x), which stays finite where a probability underflows to zero."""
-    return rebuild(build, softmax, [x], "LogSoftmax") if op.result.dtype in WIDE_FLOATS else None
+    # onnxruntime's LogSoftmax of float64 gives finite numbers in a row that holds a NaN.
+    return rebuild(build, softmax, [x], "LogSoftmax") if op.result.dtype == DType.FLOAT else None

@@ -205,6 +205,11 @@ def test_log_of_softmax(body, opset, left):
     check(model("x[n,3,4]", body, opset), left)
 
 
+def test_log_of_softmax_keeps_a_nan_in_float64():
+    text = "g (double[1,3] x) => (double[1,3] y) { s = Softmax(x) y = Log(s) }"
+    check(text, "Softmax Log", feeds={"x": np.array([[1, np.nan, 2]])})
+
+
 @pytest.mark.parametrize(
     ("inputs", "body", "left"),
     [
