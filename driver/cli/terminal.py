@@ -74,13 +74,13 @@ class Bar(Observer):
         if self._progress is not None:
             self._progress.stop()
 
-    def begin(self, title: str, total: int | None = None) -> None:
-        """Start a phase of `total` steps. One without a total reports nothing more, so it shows at once."""
+    def begin(self, title: str, total: int | None = None, *, is_slow: bool = False) -> None:
+        """Start a phase of `total` steps. One that is slow or has no total shows at once."""
         self._title, self._done, self._total = title, 0, total
         if self._progress is not None:
             self._progress.remove_task(self._progress.task_ids[0])
             self._progress.add_task(title, total=total)
-        if total is None:
+        if total is None or is_slow:
             self._due = 0
         self.advance(0)
 

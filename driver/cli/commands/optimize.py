@@ -56,7 +56,8 @@ def run(args: argparse.Namespace) -> int:
     assumptions = AssumptionLog(is_passed_on=args.quiet and not args.json)
     with assumptions, Bar(not args.quiet and not watchers.prints) as bar:
         if bar.enabled:
-            bar.begin("optimizing", PassManager(module, Options.of(options)).stage_count)
+            stages = PassManager(module, Options.of(options)).stage_count
+            bar.begin("optimizing", stages, is_slow=args.validate)
             observers.append(bar)
         try:
             optimize(module, observers=observers, **options)

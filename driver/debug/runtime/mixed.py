@@ -86,7 +86,7 @@ def needs_kernels(module: Module, kernels: Sequence[Kernel]) -> bool:
 def _alone(op: Op, operands: list[Any]) -> bytes:
     """A model of one op, for operands of these element types."""
     opsets = {"": 18} | (opsets_of(op.region) if op.region else {}) | {op.domain: op.version}
-    model = Module(Region("op"), opsets, max(ir_version_for(opsets[""]), 10), normalized=True)
+    model = Module(Region("op"), opsets, max(ir_version_for(opsets[""]), 8), normalized=True)
     build = RawBuilder(model)
     inputs = [
         ABSENT if data is None else build.input(f"in{at}", TensorType(dtype_of(data.dtype)))

@@ -76,7 +76,7 @@ class Fragment:
         """One side as a model, with inputs `in0`, `in1` and so on of these types."""
         side, found, graph = self.sides[index], self.walks[index], Region("fragment")
         opsets = {"": side.opset} | {node.op.domain: node.version for node in found.nodes}
-        model = Module(graph, opsets, max(ir_version_for(opsets[""]), 10), normalized=True)
+        model = Module(graph, opsets, max(ir_version_for(opsets[""]), 8), normalized=True)
         model.value_info_mode = "none"
         named = enumerate(zip(self.inputs, types, strict=True))
         values = {value: Value(f"in{at}", type_, home=graph) for at, (value, type_) in named}
