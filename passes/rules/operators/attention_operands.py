@@ -12,8 +12,10 @@ from ....ir.ops.base.operator import axis_map, op_axis
 from ....ir.ops.kinds import RESHAPES
 from ....ir.ops.transpose import Transpose
 from ....ir.types.dtypes import DType
+from ....ir.types.value_types import with_axis
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
+from .attention_assumptions import NO_EMPTY_TENSOR
 from .attention_masks import causal_diagonal
 from .formulas import replace_result
 from .layouts import View, earliest, ordered, sizes_of
@@ -73,6 +75,12 @@ def _appended(value: Value, op: Op) -> tuple[Value, Value] | None:
     return concat.operands[0], concat.operands[1]
 
 
+def _is_regular(past: Value, new: Value) -> bool:
+    """Whether the parts of a cache differ in length only. onnxruntime's Concat ignores an empty part."""
+    is_alike = with_axis(known_shape(past), 2) == with_axis(known_shape(new), 2)
+    return is_alike or (at_least(_length(past), 1) and at_least(_length(new), 1))
+
+
 def _length(value: Value) -> Dim:
     return known_shape(value)[-2]
 
@@ -115,6 +123,11 @@ def attention_cache(op: Op, build: Rewriter) -> bool:
     if _length(k) != _length(q) and not at_least(_length(k), 1):
         build.refuse("there may be no new keys, which Attention rejects")
         return False
+    if not (_is_regular(past_k, k) and _is_regular(past_v, v)):
+        if build.options.target_opset is None:
+            build.refuse("an empty part of the cache may differ in shape, which only Concat accepts")
+            return False
+        build.change.assumptions.append(NO_EMPTY_TENSOR)
     early = [user for x in (keys, values) for user, _ in x.uses if not (user is op or user.sees(op.result))]
     if any(user.kind != "Shape" or user.result.kept for user in early):
         build.refuse("the cache is read before the Attention that would return it")

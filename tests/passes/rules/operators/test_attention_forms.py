@@ -124,6 +124,12 @@ def test_cache():
     check(text, "Attention", opset=23, feeds=fitting(text, *STEPS))
 
 
+@pytest.mark.parametrize("past", ["t,2,p,4", "b,t,p,4", "b,2,p,t"])
+def test_an_empty_past_may_have_another_shape(past):
+    text = model(CACHED, NEW + PAST.replace("b,2,p,4", past), PRESENT)
+    check(text, opset=23, stays="attention_cache", feeds=fitting(text, {"p": 0}))
+
+
 @pytest.mark.parametrize(
     ("body", "inputs", "outputs"),
     [
