@@ -34,7 +34,9 @@ class Case(NamedTuple):
 def recorded(path, sources=_SOURCES, sample=0):
     """The cases in this file, which is written first if it does not exist."""
     if not Path(path).exists():
-        plugin = ["-p", "exploration.recorder", f"--record={Path(path).resolve()}", f"--sample={sample}"]
+        path = Path(path).resolve()
+        # Some options name a file that the test wrote, so those files are kept beside the recording.
+        plugin = ["-p", "exploration.recorder", f"--record={path}", f"--sample={sample}", f"--basetemp={path}.files"]
         command = [
             sys.executable,
             "-m",

@@ -11,9 +11,12 @@ apart.
 import argparse
 import ast
 import collections
+import contextlib
+import functools
 import importlib.machinery
 import logging
 import random
+from unittest import mock
 
 from exploration.cases import recorded
 
@@ -94,11 +97,12 @@ def survey(cases):
     objecting, firing = collections.defaultdict(list), collections.defaultdict(list)
     for case in cases:
         GUARDS.objected.clear()
+        GUARDS.passed.clear()
         onnxlathe.optimize(case.model, observers=[passes := Passes()], **case.options)
         for guard in GUARDS.objected:
             objecting[guard].append(case)
         for guard, rule in passes.rules.items():
-            if rule in case.fires:
+            if rule in case.fires and guard not in GUARDS.objected:
                 firing[guard].append((rule, case))
     return objecting, firing
 
@@ -129,37 +133,37 @@ def shown_by_tests(guard, cases):
     return next(filter(None, (blamed(guard, lambda case=case: attempt(case)) for case in cases)), None)
 
 
-def shown_by_explore(guard, pairs, tries):
-    from unittest import mock
+class Explored:
+    """The variants that `explore` tries for a case, each with the guards that object to it.
 
-    import onnxlathe
-    from onnxlathe.debug.search import exploration
+    Only those variants can go wrong without a guard, so they are found once for all guards of a rule.
+    """
 
-    verdict = exploration._Judge.verdict
+    def __init__(self, rule, case, tries):
+        import onnxlathe
+        from onnxlathe.debug.search import exploration
 
-    def if_guard_matters(judge, model, runs):
-        """Validating a variant on which the guard has no objection would only take time."""
-        GUARDS.objected.clear()
-        try:
-            onnxlathe.optimize(model, **case.options)
-        except onnxlathe.Error:
+        def note(judge, model, runs):
+            GUARDS.objected.clear()
+            with contextlib.suppress(onnxlathe.Error):
+                onnxlathe.optimize(model, **case.options)
+            self._variants.append((functools.partial(verdict, judge, model, runs), set(GUARDS.objected)))
             return False, None
-        if guard not in GUARDS.objected:
-            return False, None
-        GUARDS.disabled = guard
-        fired, fault = verdict(judge, model, runs)
-        GUARDS.disabled = None
-        return fired, fault if fault and not verdict(judge, model, runs)[1] else None
 
-    unreduced = mock.patch.object(exploration, "reduce", lambda model, fails: model)
-    with mock.patch.object(exploration._Judge, "verdict", if_guard_matters), unreduced:
-        for rule, case in pairs:
-            try:
-                exploration.explore(case.model, fires=rule, tries=tries, **case.options)
-            except (AssertionError, onnxlathe.OptionError) as fault:
-                if "is wrong on a variant" in str(fault):
-                    return str(fault).splitlines()[0]
-    return None
+        self._variants, verdict = [], exploration._Judge.verdict
+        noting = mock.patch.object(exploration._Judge, "verdict", note)
+        with noting, contextlib.suppress(AssertionError, onnxlathe.OptionError):
+            exploration.explore(case.model, fires=rule, tries=tries, **case.options)
+
+    def fault_without(self, guard):
+        for verdict, objected in self._variants:
+            if guard in objected:
+                GUARDS.disabled = guard
+                _, fault = verdict()
+                GUARDS.disabled = None
+                if fault and not verdict()[1]:
+                    return fault.cause.splitlines()[0]
+        return None
 
 
 def main():
@@ -172,18 +176,23 @@ def main():
     arguments = parser.parse_args()
     logging.disable()
     instrument_rules()
-    objecting, firing = survey(recorded(arguments.recording))
-    guards = random.Random(arguments.seed).sample(sorted(firing), len(firing))
-    print(
-        f"{len(guards)} guards; no case triggers {len(firing.keys() - objecting.keys())} of them", flush=True
-    )
-    counts = collections.Counter()
+    draw, cases = random.Random(arguments.seed), recorded(arguments.recording)
+    cases = [case for case in draw.sample(cases, len(cases)) if "test_node_cases" not in case.test]
+    objecting, firing = survey(cases)
+    # The rules are shuffled, and the guards of one rule stay together.
+    rules = sorted({pairs[0][0] for pairs in firing.values()})
+    draw.shuffle(rules)
+    guards = sorted(firing, key=lambda guard: (rules.index(firing[guard][0][0]), guard))
+    print(f"{len(guards)} guards; no case triggers {len(firing.keys() - objecting.keys())}", flush=True)
+    counts, explored = collections.Counter(), {}
     for guard in guards[: arguments.sample]:
-        draw, triggering = random.Random(guard), {case.test for case in objecting[guard]}
-        pairs = [(rule, case) for rule, case in firing[guard] if case.test not in triggering]
-        pairs = draw.sample(pairs, min(len(pairs), arguments.cases))
-        caught = shown_by_explore(guard, pairs, arguments.tries)
-        cause = caught or shown_by_tests(guard, draw.sample(objecting[guard], len(objecting[guard]))[:30])
+        pairs, caught = firing[guard][: arguments.cases], None
+        for rule, case in pairs:
+            if (key := (rule, id(case))) not in explored:
+                explored[key] = Explored(rule, case, arguments.tries)
+            if caught := explored[key].fault_without(guard):
+                break
+        cause = caught or shown_by_tests(guard, objecting[guard][:30])
         outcome = "not shown to be needed"
         if cause:
             outcome = f"{'raises' if ' raised ' in cause else 'wrong'}, {'caught' if caught else 'missed'}"

@@ -22,7 +22,7 @@ _Kind = onnx.defs.OpSchema.AttrType
 
 _TYPES = [getattr(TensorProto, name) for name in "FLOAT FLOAT16 DOUBLE INT64 INT32 INT8 UINT8 BOOL".split()]
 _OPSETS = (7, 9, 10, 11, 12, 13, 14, 17, 18, 19, 20, 21, 23, 24)
-_FACTORS = (-1, -1, 0, 0.5, 2, 1.01, 1e-4, 1e4, 1e9, np.inf)
+_FACTORS = (-1, -1, 0, 0.5, 2, 1.01, 1e-4, 1e4, 1e9)
 # An integer attribute with a default is a flag, unless it has such a name.
 _NUMBERS = re.compile("axis|group|_dims|start|size|precision|^p$")
 # A larger integer is a bound that stands for "to the end". As a size it would exhaust the memory.
@@ -263,7 +263,7 @@ def _constant_values(variant: _Variant) -> None:
     tensor = variant.constant()
     data = numpy_helper.to_array(tensor)
     if data.dtype.kind == "f" and variant.toss():
-        changed = data * variant.pick(_FACTORS)
+        changed = data * variant.pick([*_FACTORS, np.inf])
     else:
         changed = np.reshape(variant.near_all(data.ravel().tolist()), data.shape)
     _store(tensor, changed.astype(data.dtype))
