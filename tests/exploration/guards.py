@@ -170,15 +170,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("recording", help="the file of cases, which is made if it does not exist")
     parser.add_argument("--sample", type=int, help="how many guards to disable; all by default")
-    parser.add_argument("--cases", type=int, default=3, help="firing cases to explore for each guard")
-    parser.add_argument("--tries", type=int, default=300)
+    parser.add_argument("--cases", type=int, default=6, help="firing cases to explore for each guard")
+    parser.add_argument("--tries", type=int, default=600)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     logging.disable()
     instrument_rules()
     draw, cases = random.Random(arguments.seed), recorded(arguments.recording)
     cases = [case for case in draw.sample(cases, len(cases)) if "test_node_cases" not in case.test]
-    objecting, firing = survey(cases)
+    # A case that was written for one rule comes before one on which many happen to fire.
+    objecting, firing = survey(sorted(cases, key=lambda case: len(case.fires)))
     # The rules are shuffled, and the guards of one rule stay together.
     rules = sorted({pairs[0][0] for pairs in firing.values()})
     draw.shuffle(rules)
@@ -186,13 +187,15 @@ def main():
     print(f"{len(guards)} guards; no case triggers {len(firing.keys() - objecting.keys())}", flush=True)
     counts, explored = collections.Counter(), {}
     for guard in guards[: arguments.sample]:
-        pairs, caught = firing[guard][: arguments.cases], None
+        shown, caught = shown_by_tests(guard, objecting[guard][:30]), None
+        # Most other guards only save work. Exploring them less can only lower the share that is caught.
+        pairs = firing[guard][: arguments.cases if shown else 1]
         for rule, case in pairs:
             if (key := (rule, id(case))) not in explored:
                 explored[key] = Explored(rule, case, arguments.tries)
             if caught := explored[key].fault_without(guard):
                 break
-        cause = caught or shown_by_tests(guard, objecting[guard][:30])
+        cause = caught or shown
         outcome = "not shown to be needed"
         if cause:
             outcome = f"{'raises' if ' raised ' in cause else 'wrong'}, {'caught' if caught else 'missed'}"

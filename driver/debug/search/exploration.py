@@ -147,7 +147,8 @@ class _Judge:
             return True, _Fault(validate.failures[0].rule, str(validate.failures[0]))
         # A rule that announces an assumption may fail where a dimension is 0.
         cause = _breakage(result, [] if log.has_assumptions else runs)
-        return True, _Fault(self._fires, cause) if cause else None
+        fired = ", ".join(sorted(log.fired))
+        return True, _Fault(self._fires, f"{cause}; the rules that fired: {fired}") if cause else None
 
     def report(self, model: ModelProto, fault: _Fault) -> str:
         def still_fails(candidate: ModelProto) -> bool:

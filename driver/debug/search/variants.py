@@ -40,7 +40,7 @@ def variants(model: ModelProto, seed: int, draws: int) -> Iterator[ModelProto]:
         variant = _Variant(model, random)
         try:
             with np.errstate(all="ignore"):
-                for vary in random.choices(_VARIATIONS, k=random.choice((1, 1, 2)) if draw else 0):
+                for vary in random.choices(_VARIATIONS, k=random.choice((1, 2)) if draw else 0):
                     vary(variant)
         except _Inapplicable:
             continue
@@ -235,6 +235,7 @@ def _attribute(variant: _Variant) -> None:
         value = variant.near(current.f)
     elif declared.type == _Kind.INTS:
         value = variant.near_all(list(current.ints) or [1] * variant.pick([1, 2, 2, 4]))
+        value = variant.pick([value, value, value, value[1:] or value, [*value, variant.near(value[-1])]])
     elif declared.type == _Kind.STRING:
         # Only the description lists the choices, in quotes or in capitals.
         value = "".join(variant.pick(re.findall(r"[\"'`](\w+)[\"'`]|\b([A-Z_]{3,})\b", declared.description)))
@@ -260,13 +261,21 @@ def _opset(variant: _Variant) -> None:
 
 
 def _constant_values(variant: _Variant) -> None:
+    """A constant changes, and sometimes its equals with it."""
     tensor = variant.constant()
     data = numpy_helper.to_array(tensor)
+    equals = [other for other in constants(variant.model).values() if _is_equal(other, data)]
     if data.dtype.kind == "f" and variant.toss():
         changed = data * variant.pick([*_FACTORS, np.inf])
     else:
         changed = np.reshape(variant.near_all(data.ravel().tolist()), data.shape)
-    _store(tensor, changed.astype(data.dtype))
+    for target in equals if variant.random.random() < 0.25 else [tensor]:
+        _store(target, changed.astype(data.dtype))
+
+
+def _is_equal(tensor: TensorProto, data: Any) -> bool:
+    other = numpy_helper.to_array(tensor)
+    return other.dtype == data.dtype and np.array_equal(other, data)
 
 
 def _constant_shape(variant: _Variant) -> None:
@@ -308,12 +317,22 @@ def _operands(variant: _Variant) -> None:
         node.input[variant.pick(range(len(node.input)))] = variant.pick(names)
 
 
+def _op_between(variant: _Variant) -> None:
+    """One use of a value reads its negation, so two operands that were the same are no longer."""
+    nodes = variant.graph.node
+    index, position = variant.pick([(index, at) for index, node in enumerate(nodes) for at in range(len(node.input))])
+    negation = helper.make_node("Neg", [nodes[index].input[position]], [variant.name("negated")])
+    nodes[index].input[position] = negation.output[0]
+    nodes.insert(index, negation)
+
+
 def _optional_operand(variant: _Variant) -> None:
     """A node gains an operand, such as a bias or a step."""
     nodes = [node for node in all_nodes(variant.graph) if not node.domain]
     node = variant.pick([node for node in nodes if len(node.input) < variant.schema(node).max_input])
     data = np.full(variant.pick([[], [1], [variant.size()]]), variant.pick([-1, 1, 2]))
-    node.input.append(variant.add_constant(data.astype(variant.pick([np.float32, np.int64]))))
+    name = variant.add_constant(data.astype(variant.pick([np.float32, np.int64])))
+    node.input.append(name if variant.toss() else variant.pick(variant.graph.input).name)
 
 
 def _operator(variant: _Variant) -> None:
@@ -359,5 +378,5 @@ _VARIATIONS = (
     *[_attribute, _constant_values] * 3,
     *[_one_dimension, _constant_shape, _element_type, _operands] * 2,
     *[_equal_dimensions, _rank, _unknown_rank, _opset, _constant_as_input],
-    *[_optional_operand, _operator, _second_user, _branch],
+    *[_op_between, _optional_operand, _operator, _second_user, _branch],
 )
