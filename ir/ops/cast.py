@@ -82,7 +82,10 @@ class Cast(Elementwise):
     @decomposition(exact=True, only="CastLike")
     def cast_like_as_cast(self, build: RawBuilder) -> Value:
         """CastLike(x, y) -> Cast(x) to the type of y."""
-        return build.op("Cast", self.x, to=int(dtype_of(self.op.operands[1])), **self.op.attributes)
+        dtype = dtype_of(self.op.operands[1])
+        # onnxruntime rejects a Cast with a rounding mode that its type does not use, but not such a CastLike.
+        round_mode = self.op.attr("round_mode") if dtype == DType.FLOAT8E8M0 else None
+        return build.op("Cast", self.x, to=int(dtype), **{**self.op.attributes, "round_mode": round_mode})
 
     @raises_to(6, only="Cast")
     def numbered_type(self, edit: Editor) -> Steps:

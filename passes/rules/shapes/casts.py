@@ -6,6 +6,7 @@ import numpy as np
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
+from ....ir.ops.cast import Cast
 from ....ir.types.dtypes import FLOATS, INTEGER_RANGES, INTEGERS, NATIVE, DType
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.rewriter import Rewriter
@@ -40,8 +41,7 @@ def cast_to_same_type(op: Op, build: Rewriter) -> Value | None:
 @rule("CastLike", exact=True)
 def cast_like_known_type(op: Op, build: Rewriter) -> Value | None:
     """CastLike(x, y) -> Cast(x), if the type of y is known."""
-    dtype = op.operands[1].dtype
-    return build.op("Cast", op.operands[0], to=dtype, **op.attributes) if dtype else None
+    return Cast(op).cast_like_as_cast(build) if op.operands[1].dtype else None
 
 
 @rewrites(P("Cast", P("ConstantOfShape", "shape", name="fill")), exact=True)

@@ -51,3 +51,9 @@ def test_a_cast_to_the_same_8_bit_float_may_saturate():
 def test_cast_of_fill(fill, to, fires):
     body = f"s = Shape(x); f = ConstantOfShape<value=float[1] {{{fill}}}>(s); y = Cast<to={to}>(f)"
     check(model("x[n,m]", body), **{"fires" if fires else "stays": "cast_of_fill"})
+
+
+def test_a_rounding_mode_that_the_type_does_not_use():
+    source = typed('y = CastLike<round_mode="down">(x, i0)', opset=24)
+    check(source, "Cast", fires="cast_like_known_type")
+    check(source, "Cast", fires="cast_like_as_cast", avoid_ops="CastLike", skip="cast_like_known_type")
