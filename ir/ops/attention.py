@@ -180,7 +180,7 @@ class Attention(Operator):
         return bias
 
     def _weights(self, build: RawBuilder, scores: Value, bias: Value | None) -> Value:
-        wide = cast(build, scores, DType(self.op.attr("softmax_precision", scores.dtype)))
+        wide = cast(build, scores, DType(self.op.attr("softmax_precision") or scores.dtype))
         weights = cast(build, build.op("Softmax", wide, axis=-1), scores.dtype)
         sees_first_key = self.mask is self.lengths is ABSENT and self.behind < 0
         if bias is None or sees_first_key:

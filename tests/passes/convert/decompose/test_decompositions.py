@@ -313,3 +313,8 @@ def test_a_kernel_that_cannot_be_avoided_is_named(caplog):
 def test_kernels_are_ignored_in_a_model_that_onnxruntime_cannot_run(caplog):
     source = parse("g (int16[2] x) => (int16[2] y) { y = Relu(x) }")
     assert op_types(onnxlathe.optimize(source, avoid_ops="Relu")) == ["Max"] and not caplog.messages
+
+
+def test_a_softmax_precision_of_zero_is_that_of_the_scores():
+    model = "g (float[1,1,2,2] x) => (float[1,1,2,2] y) { y = Attention<softmax_precision=0>(x, x, x) }"
+    assert "Cast" not in op_types(avoided(parse(model, 23), "Attention"))
