@@ -36,7 +36,13 @@ def recorded(path, sources=_SOURCES, sample=0):
     if not Path(path).exists():
         path = Path(path).resolve()
         # Some options name a file that the test wrote, so those files are kept beside the recording.
-        plugin = ["-p", "exploration.recorder", f"--record={path}", f"--sample={sample}", f"--basetemp={path}.files"]
+        plugin = [
+            "-p",
+            "exploration.recorder",
+            f"--record={path}",
+            f"--sample={sample}",
+            f"--basetemp={path}.files",
+        ]
         command = [
             sys.executable,
             "-m",

@@ -320,7 +320,9 @@ def _operands(variant: _Variant) -> None:
 def _op_between(variant: _Variant) -> None:
     """One use of a value reads its negation, so two operands that were the same are no longer."""
     nodes = variant.graph.node
-    index, position = variant.pick([(index, at) for index, node in enumerate(nodes) for at in range(len(node.input))])
+    index, position = variant.pick(
+        [(index, at) for index, node in enumerate(nodes) for at in range(len(node.input))]
+    )
     negation = helper.make_node("Neg", [nodes[index].input[position]], [variant.name("negated")])
     nodes[index].input[position] = negation.output[0]
     nodes.insert(index, negation)
