@@ -9,6 +9,7 @@ from ....ir.ops.attention import SWAP_HEADS
 from ....ir.ops.base.construction import cast
 from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import axis_map, op_axis
+from ....ir.ops.base.positive import is_filled
 from ....ir.ops.kinds import RESHAPES
 from ....ir.ops.transpose import Transpose
 from ....ir.types.dtypes import DType
@@ -81,6 +82,15 @@ def _is_regular(past: Value, new: Value) -> bool:
     return is_alike or (at_least(_length(past), 1) and at_least(_length(new), 1))
 
 
+def _assumes_filled(build: Rewriter, danger: str) -> bool:
+    """A target opset allows the assumption that no dimension is 0. Without one, the rule refuses."""
+    if build.options.target_opset is None:
+        build.refuse(danger)
+        return False
+    build.change.assumptions.append(NO_EMPTY_TENSOR)
+    return True
+
+
 def _length(value: Value) -> Dim:
     return known_shape(value)[-2]
 
@@ -123,11 +133,9 @@ def attention_cache(op: Op, build: Rewriter) -> bool:
     if _length(k) != _length(q) and not at_least(_length(k), 1):
         build.refuse("there may be no new keys, which Attention rejects")
         return False
-    if not (_is_regular(past_k, k) and _is_regular(past_v, v)):
-        if build.options.target_opset is None:
-            build.refuse("an empty part of the cache may differ in shape, which only Concat accepts")
-            return False
-        build.change.assumptions.append(NO_EMPTY_TENSOR)
+    is_regular = _is_regular(past_k, k) and _is_regular(past_v, v)
+    if not is_regular and not _assumes_filled(build, "an empty part of the cache may not fit the other part"):
+        return False
     early = [user for x in (keys, values) for user, _ in x.uses if not (user is op or user.sees(op.result))]
     if any(user.kind != "Shape" or user.result.kept for user in early):
         build.refuse("the cache is read before the Attention that would return it")
@@ -198,6 +206,10 @@ def attention_packed_heads(op: Op, build: Rewriter) -> bool:
     scaling = True, len(op.results) == 1, False
     sources = [found for i in range(3) if (found := _before_split(op.operands[i], scaling[i]))]
     if len(sources) < 3:
+        return False
+    # onnxruntime runs other types by the operator's function body, which splits the heads with a -1.
+    is_safe = op.result.dtype in (DType.FLOAT, DType.FLOAT16) or all(map(is_filled, op.operands[:3]))
+    if not is_safe and not _assumes_filled(build, "only with separate heads may this type be empty"):
         return False
     attributes: dict[str, object] = {**op.attributes, "q_num_heads": q_heads, "kv_num_heads": kv_heads}
     if (factor := sources[0][0].factor * sources[1][0].factor) != 1:

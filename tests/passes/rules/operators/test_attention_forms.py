@@ -240,3 +240,12 @@ def test_a_fill_that_a_score_may_outweigh_needs_a_target_opset():
     text = model(body, NEW.replace("s,", "3,"))
     check(text, opset=23, stays="causal_attention", feeds=fitting(text))
     check(text, fires="causal_attention", feeds=fitting(text), **TARGET)
+
+
+@pytest.mark.parametrize(("batch", "outcome"), [("b", "stays"), ("2", "fires")])
+def test_packed_heads_of_doubles_cannot_be_empty(batch, outcome):
+    text = f"""g (double[{batch},3,8] x) => (double[{batch},3,8] y)
+        <int64[4] heads = {{0,0,2,4}}, int64[3] merged = {{0,0,8}}> {{
+        r = Reshape(x, heads) q = Transpose<perm=[0,2,1,3]>(r) o = Attention(q, q, q)
+        u = Transpose<perm=[0,2,1,3]>(o) y = Reshape(u, merged) }}"""
+    check(text, opset=23, **{outcome: "attention_packed_heads"})
