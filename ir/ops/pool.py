@@ -26,7 +26,7 @@ from .base.kernels import (
 )
 from .base.marks import decomposition, lowers_from, raises_to
 from .base.operator import kernel, operator
-from .base.refusal import require, supported
+from .base.refusal import Unspecified, require, supported
 from .base.taps import Taps
 from .base.traits import Trait
 from .windows import WINDOW_ATTRIBUTES, Window, Windowed
@@ -134,11 +134,14 @@ def _maximum(taps: Taps, x: Array, counts: tuple[int, ...], storage_order: int =
 
 
 def _average(taps: Taps, x: Array, counts: tuple[int, ...], count_include_pad: int = 0) -> Any:
-    x = in_floats(x)
+    dtype, x = x.dtype, in_floats(x)
     counted = taps.padded(np.ones((1, 1, *x.shape[2:]), x.dtype), bool(count_include_pad))
     sizes = _pooled(taps, counted, counts, np.add)
     require(sizes.all(), "a window holds only padding")
-    return _pooled(taps, taps.padded(x), counts, np.add) / sizes
+    y = _pooled(taps, taps.padded(x), counts, np.add) / sizes
+    if count_include_pad and (sizes < math.prod(taps.kernel)).any():
+        raise Unspecified("runtimes disagree on whether taps beyond the padding count", y.astype(dtype))
+    return y
 
 
 def _norm(taps: Taps, x: Array, counts: tuple[int, ...], p: float = 2) -> Any:

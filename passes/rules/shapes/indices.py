@@ -74,8 +74,8 @@ def gather_of_row_starts(op: Op, build: Rewriter) -> Value | None:
     if columns is None:
         return None
     shape = rows, grid[column_axis]
-    if (plan := reshape_plan(shape, op.result.shape, build.opset)) is None:
-        return None
+    plan = reshape_plan(shape, op.result.shape, build.opset)
+    assert plan is not None, "the result only has more axes of dimension 1"
     position = column_axis - len(grid) + (columns.rank or 0)
     end = build.op("Gather", build.op("Shape", columns), build.constant([position]))
     starts = build.op("Slice", x, starts=[0], ends=end, axes=[1])

@@ -58,7 +58,8 @@ def _moved(build: Rewriter, move: _Move, x: Value, channels: int) -> Value | Non
         (result,) = rebuild(build, op, [x, *op.operands[1:]])
     elif found is not None and (plan := found.plan(found.resized(source, shape))):
         (result,) = plan(build, [x, *op.operands[1:]])
-    elif op.kind == "Reshape" and target is not None:
+    else:
+        assert op.kind == "Reshape" and target is not None, "the other moves always have a plan"
         # A 0 where the channels were would copy their new number.
         vacated = target[before : before + 1]
         if before != after and not all(size == -1 or at_least(size, 1) for size in vacated):
@@ -69,8 +70,6 @@ def _moved(build: Rewriter, move: _Move, x: Value, channels: int) -> Value | Non
             back = build.op("Slice", sizes, starts=[after + 1], ends=[len(target)], axes=[0])
             sizes = build.op("Concat", front, build.constant([channels], sizes.dtype), back, axis=0)
         (result,) = rebuild(build, op, [x, sizes])
-    else:
-        return None
     if result is not x:
         store(result, "type", TensorType(x.dtype, shape))
     return result

@@ -95,10 +95,7 @@ def layer_through_concat(op: Op, build: Rewriter) -> Value | None:
         terms, bias = rebuild(build, op, [rest, weights(staying), *bias]), []
     for index, found in moving.items():
         small, bias = _applied(build, layer, found, [weights([index]), *bias]), []
-        term = small if terms and found.is_broadcast else _enlarged(build, layer, found, small)
-        if term is None:
-            return None
-        terms.append(term)
+        terms.append(small if terms and found.is_broadcast else _enlarged(build, layer, found, small))
     return functools.reduce(lambda total, term: build.op("Add", total, term), terms)
 
 
@@ -113,8 +110,7 @@ def _enlargement(layer: Pointwise, large: Value) -> Enlargement | None:
 def _pays(layer: Pointwise, found: Enlargement, *, is_erased: bool, unfuses: bool) -> bool:
     """Whether half of the multiply-adds at a position outweigh the slow work that is added there."""
     inputs = found.source[layer.axis]
-    if not isinstance(inputs, int):
-        return False
+    assert isinstance(inputs, int), "the axis of the channels does not grow"
     products = layer.weight.size * inputs // layer.inputs
     added = (layer.outputs - inputs * is_erased) * (_COPY if found.copies else _INTERPOLATION)
     return added + layer.outputs * _UNFUSED * unfuses <= products // 2
@@ -128,10 +124,11 @@ def _applied(build: Rewriter, layer: Pointwise, found: Enlargement, weights: Seq
     return rebuild(build, layer.op, [x, *weights])[0]
 
 
-def _enlarged(build: Rewriter, layer: Pointwise, found: Enlargement, small: Value) -> Value | None:
+def _enlarged(build: Rewriter, layer: Pointwise, found: Enlargement, small: Value) -> Value:
     shapes = layer.shape_for(found.source), layer.shape_for(found.map.layout.shape)
     again = found.map.plan(found.map.resized(*shapes))
-    return None if again is None else again(build, [small, *found.op.operands[1:]])[0]
+    assert again is not None, "only the axis of the channels changes, and on both sides alike"
+    return again(build, [small, *found.op.operands[1:]])[0]
 
 
 @rule(*ENLARGEMENTS, since=NUMPY_BROADCASTING)

@@ -150,8 +150,7 @@ def private_op(value: Value) -> Op | None:
 def build_layer(build: Rewriter, made: LinearMap, x: Value, going: Sequence[Op]) -> Value | None:
     """Apply the map to x, if its weights fit the size budget once the ops in `going` are erased."""
     layer, dtype, has_bias = made.layer, x.dtype, bool(made.bias.any())
-    if layer is None:
-        return None
+    assert layer is not None
     if not build.affords((made.kernel.size + has_bias * made.bias.size) * dtype.bits // 8, going):
         build.refuse(WEIGHTS_OVER_BUDGET)
         return None

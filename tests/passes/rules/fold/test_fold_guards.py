@@ -5,6 +5,7 @@ import pytest
 from harness import assert_equivalent, check, op_types, parse
 from layer_models import model
 from onnx import helper, numpy_helper
+from single_op import agrees, one_op, sample
 
 import onnxlathe
 
@@ -74,3 +75,9 @@ def test_a_kept_or_unused_sparse_initializer_stays_sparse(operand, options, spar
     result = onnxlathe.optimize(source, **options)
     assert len(result.graph.sparse_initializer) == sparse
     assert_equivalent(source, result)
+
+
+@pytest.mark.parametrize(("size", "is_folded"), [(5, True), (6, False)])
+def test_an_average_that_counts_taps_beyond_the_padding_stays(size, is_folded):
+    window = {"kernel_shape": [3], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    assert agrees(one_op("AveragePool", sample(1, 1, size), **window)) == is_folded
