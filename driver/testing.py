@@ -6,7 +6,6 @@ docs/testing.md is the manual. A failure is an AssertionError, so any test runne
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
@@ -17,12 +16,13 @@ from onnx import GraphProto, ModelProto, NodeProto
 from .api import optimize
 from .debug.compare.agreement import Tolerance
 from .debug.inputs.small import TRIALS, make_feeds
+from .debug.inputs.text import parse
 from .debug.runtime.mixed import Mixed, needs_kernels
 from .debug.runtime.runner import on_inputs, onnxruntime, session
 from .debug.search.exploration import explore
 from .debug.validate.validator import Validate
 from .frontend.loader import lower
-from .ir.errors import ModelError, OptionError
+from .ir.errors import OptionError
 from .ir.graph.module import Module
 from .ir.graph.op import Op
 from .ir.graph.verifier import verify
@@ -45,19 +45,6 @@ _TOLERANCES = {
 }
 _EQUAL, _EXACT = Tolerance(0.0, 0.0), Tolerance(0.0, 0.0, signed_zeros=True)
 _MAX_KEPT = 6
-
-
-def parse(text: str, opset: int = 18, ir_version: int = 10, **domains: int) -> ModelProto:
-    """A model from ONNX's text syntax. If the text has no header, the other arguments make one."""
-    if not re.sub(r"#.*", "", text).lstrip().startswith("<"):
-        imports = ", ".join(f'"{domain}": {version}' for domain, version in {"": opset, **domains}.items())
-        text = f"<ir_version: {ir_version}, opset_import: [{imports}]> {text}"
-    try:
-        return onnx.parser.parse_model(text)
-    except onnx.parser.ParseError as failure:
-        (cause,) = failure.args
-        cause = cause.decode(errors="replace") if isinstance(cause, bytes) else cause
-        raise ModelError(f"{' '.join(cause.split()).rstrip('.')}; correct the model's text") from None
 
 
 def op_types(model: ModelProto) -> list[str]:

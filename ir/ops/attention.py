@@ -71,6 +71,11 @@ class Attention(Operator):
         )
 
     @property
+    def has_runtime_kernel(self) -> bool:
+        """Whether onnxruntime computes it with a kernel, and not by the operator's function body."""
+        return self.op.version < _BODY_SINCE
+
+    @property
     def _covers_keys(self) -> bool:
         """Whether the mask, if there is one, provably has a column for each key."""
         if self.mask is ABSENT:
@@ -186,7 +191,7 @@ class Attention(Operator):
         if bias is None or sees_first_key:
             return weights
         peak = build.op("ReduceMax", bias, axes=[-1])
-        if self.op.version < _BODY_SINCE and (limit := self._hiding_limit) is not None:
+        if self.has_runtime_kernel and (limit := self._hiding_limit) is not None:
             blind = build.op("Less", peak, limit)
         else:
             blind = build.op("Equal", peak, -math.inf)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
+import faulthandler
 import itertools
 import os
 import pickle
@@ -13,16 +15,22 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from ...ir.errors import Error
-from .runner import Feeds, Libraries, Loaded, RunError, session_options
+from .runner import Feeds, Libraries, Loaded, RunError, TooSlow, session_options
 
 # The child keeps this many sessions, and an older one is loaded again when it is needed.
 _KEPT = 3
 _PATIENCE_SECONDS = 10.0
+# The status with which `faulthandler` exits.
+_HUNG = 1
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
 class Crash(RunError):
     """The child process died."""
+
+
+class Hang(Crash, TooSlow):
+    """The child process ended itself, since a kernel could not be stopped."""
 
 
 class _Request(NamedTuple):
@@ -32,7 +40,7 @@ class _Request(NamedTuple):
     source: str | bytes | None
     custom_ops: Libraries
     feeds: list[Feeds]
-    seconds: float | None
+    seconds: float
 
 
 class _Child:
@@ -58,7 +66,7 @@ class _Child:
             process.kill()
             process.communicate()
 
-    def ask(self, session: Session, feeds: list[Feeds], seconds: float | None) -> list[Any]:
+    def ask(self, session: Session, feeds: list[Feeds], seconds: float) -> list[Any]:
         with self._lock:
             process = self.start()
             assert process.stdin and process.stdout
@@ -70,8 +78,13 @@ class _Child:
                 process.stdin.flush()
                 answer = pickle.load(process.stdout)
             except (OSError, EOFError, pickle.UnpicklingError):
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(1)
+                has_hung = process.returncode == _HUNG
                 self.stop()
-                raise Crash("onnxruntime crashes") from None
+                raise (
+                    Hang("onnxruntime does not return") if has_hung else Crash("onnxruntime crashes")
+                ) from None
             except BaseException:  # the answer would be taken for that of the next request
                 self.stop()
                 raise
@@ -94,7 +107,7 @@ class Session:
 
     def __init__(self, source: str | bytes, custom_ops: Libraries = None) -> None:
         self.source, self.custom_ops, self.number = source, custom_ops, next(_numbers)
-        _child.ask(self, [], None)
+        _child.ask(self, [], 0)
 
     def run(self, feeds: Feeds) -> list[Any]:
         (outputs,) = self.run_all([feeds], _PATIENCE_SECONDS)
@@ -102,7 +115,7 @@ class Session:
             raise outputs
         return outputs
 
-    def run_all(self, feeds: list[Feeds], seconds: float | None) -> list[list[Any] | RunError]:
+    def run_all(self, feeds: list[Feeds], seconds: float) -> list[list[Any] | RunError]:
         """The outputs or the error for each set of inputs."""
         try:
             return _child.ask(self, feeds, seconds)
@@ -137,8 +150,12 @@ def _load(source: str | bytes, custom_ops: Libraries) -> Loaded:
     return Loaded(source, options)
 
 
-def _run(session: Loaded, feeds: Feeds, seconds: float | None) -> list[Any] | RunError:
+def _run(session: Loaded, feeds: Feeds, seconds: float) -> list[Any] | RunError:
+    """onnxruntime heeds the limit only between ops, so a kernel that never returns ends the process."""
+    faulthandler.dump_traceback_later(2 * seconds, exit=True)
     try:
         return list(session.run(feeds, seconds).values())
     except RunError as failure:
         return failure
+    finally:
+        faulthandler.cancel_dump_traceback_later()

@@ -23,7 +23,7 @@ from ...passes.interpret.interpreter import CannotRun, NoKernel
 from ...passes.rule import Kernel
 from ..compare.sameness import Sameness, Undecided
 from ..runtime.mixed import Mixed
-from ..runtime.runner import Feeds, Libraries, RunError, is_unsupported, scratch_folder
+from ..runtime.runner import Feeds, Libraries, RunError, TooSlow, arrays_in, is_unsupported, scratch_folder
 from ..runtime.worker import Session
 from .fragments import Fragment
 from .trials import Trials
@@ -32,7 +32,8 @@ from .trials import Trials
 _LEVELS, _MAX_OPS = (1, 1, 2, 4, 8, 16, 32), 512
 # A larger model goes through a file, which the weights are streamed to.
 _MAX_BYTES = 16 << 20
-_LOOP_SECONDS = 2.0
+# One run may take this long, and a second more for so many bytes of its inputs and weights.
+_SECONDS, _BYTES_PER_SECOND = 2.0, 1 << 20
 
 
 class Unchecked(Exception):
@@ -140,17 +141,17 @@ class Judge:
     ) -> tuple[str, Feeds] | None:
         for number, ((feeds, wanted), got) in enumerate(zip(cases, outputs, strict=True)):
             sameness = Sameness(old.module, feeds, self._kernels)
-            if isinstance(got, Error) and not new.rejection and sameness.is_defined:
+            if isinstance(got, RunError) and not isinstance(got, TooSlow) and sameness.is_defined:
                 return f"the new ops fail: {got}", feeds
             try:
-                if isinstance(got, Error):  # a kernel of ours declines what runtimes disagree on
+                if isinstance(got, Error):  # it was stopped, or a kernel of ours declines these values
                     raise Undecided(str(got))
                 for index, pair in enumerate(zip(wanted, got, strict=False)):
                     if fault := sameness.fault(index, *pair):
                         return f"the replacement {fault}", feeds
             except Undecided as failure:
                 if not number:
-                    raise Unchecked(f"our interpreter cannot run it: {failure}") from None
+                    raise Unchecked(f"it cannot be run to the end: {failure}") from None
         return None
 
 
@@ -162,7 +163,6 @@ class Runnable:
     ) -> None:
         self.module, self.rejection = module, ""
         self._interpreter = Mixed(module, kernels, custom_ops)
-        self._seconds = _LOOP_SECONDS if any(op.kind == "Loop" for op in module.walk()) else None
         self._session = None
         if not module.graph.ops:
             return
@@ -174,7 +174,10 @@ class Runnable:
     def run_all(self, feeds: list[Feeds]) -> list[Any]:
         """The outputs or the error for each set of inputs."""
         if self._session is not None:
-            return self._session.run_all(feeds, self._seconds)
+            fed = max((sum(array.nbytes for array in arrays_in(given)) for given in feeds), default=0)
+            return self._session.run_all(
+                feeds, _SECONDS + (fed + _weight_bytes(self.module)) / _BYTES_PER_SECOND
+            )
         return list(map(self.interpreted, feeds))
 
     def interpreted(self, feeds: Feeds) -> Any:
@@ -187,11 +190,12 @@ class Runnable:
             return failure
 
 
+def _weight_bytes(module: Module) -> int:
+    return sum(data.nbytes for data in module.graph.initializers.values() if isinstance(data, Tensor))
+
+
 def _encoded(module: Module, stack: contextlib.ExitStack) -> str | bytes:
-    if (
-        sum(data.nbytes for data in module.graph.initializers.values() if isinstance(data, Tensor))
-        <= _MAX_BYTES
-    ):
+    if _weight_bytes(module) <= _MAX_BYTES:
         return Encoder(module).model().to_bytes()
     path = os.path.join(stack.enter_context(scratch_folder()), "fragment.onnx")
     save(module, path, external_data=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ....ir.dims.expressions import Dim, at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.attention import SWAP_HEADS
+from ....ir.ops.attention import SWAP_HEADS, Attention
 from ....ir.ops.base.construction import cast
 from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import axis_map, op_axis
@@ -16,7 +16,7 @@ from ....ir.types.dtypes import DType
 from ....ir.types.value_types import with_axis
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .attention_assumptions import NO_EMPTY_TENSOR
+from .attention_assumptions import NO_EMPTY_TENSOR, NO_MASKED_NAN
 from .attention_masks import causal_diagonal
 from .formulas import replace_result
 from .layouts import View, earliest, ordered, sizes_of
@@ -172,6 +172,13 @@ def causal_attention(op: Op, build: Rewriter) -> list[Value] | None:
     if not is_aligned or known_shape(mask)[-2:] != (_length(q), before + _length(k)):
         build.refuse("the diagonal of the mask may not start at the first new key, as that of is_causal does")
         return None
+    if mask.dtype != DType.BOOL and Attention(op).has_runtime_kernel:
+        if not trusting:
+            build.refuse(
+                "an infinite score under the mask gives NaN, and not under is_causal; give a target opset"
+            )
+            return None
+        build.change.assumptions.append(NO_MASKED_NAN)
     operands = [*op.operands[:3], ABSENT, *op.operands[4:]]
     return build.multi("Attention", len(op.results), *operands, **{**op.attributes, "is_causal": 1})
 

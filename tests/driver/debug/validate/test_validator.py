@@ -229,3 +229,12 @@ def test_the_report_has_the_counts(tmp_path):
     onnxlathe.optimize(parse(graph("a = Neg(x) y = Neg(a)")), observers=[report, validate])
     report.write(tmp_path / "page.html")
     assert "<td class=text>held</td><td class=text></td><td>2</td>" in (tmp_path / "page.html").read_text()
+
+
+def test_a_kernel_that_cannot_be_stopped_ends_the_child():
+    """A single op, so onnxruntime never gets to look at the time limit."""
+    model = parse(graph("y = MatMul(x, x)", "float[n,n] x"))
+    (outcome,) = worker.Session(model.SerializeToString()).run_all(
+        [{"x": np.ones((4096, 4096), np.float32)}], 0.01
+    )
+    assert isinstance(outcome, worker.Hang)

@@ -231,8 +231,24 @@ def test_causal_in_float16():
 @pytest.mark.parametrize(("mask", "outcome"), [("causal", "fires"), ("holed", "stays")])
 def test_a_constant_mask(mask, outcome):
     text = model(f"y = Attention(q, k0, v0, {mask})", NEW.replace("s,", "3,").replace("b", "2"))
-    result = check(text, opset=23, feeds=make_feeds(parse(text), 0), **{outcome: "causal_attention"})
+    result = check(text, opset=25, feeds=make_feeds(parse(text), 0), **{outcome: "causal_attention"})
     assert op_types(result) == ["Attention"]
+
+
+@pytest.mark.parametrize(
+    ("mask", "options", "outcome"),
+    [
+        ("float[2,2] c = {0, -inf, 0, 0}", {}, "stays"),
+        ("float[2,2] c = {0, -inf, 0, 0}", {"target_opset": 23}, "fires"),
+        ("bool[2,2] c = {1, 0, 1, 1}", {}, "fires"),
+    ],
+)
+def test_an_infinite_score_under_a_float_mask_stays_nan(mask, options, outcome):
+    inputs = ", ".join(f"float[1,1,2,1] {name}" for name in "qkv")
+    text = f"g ({inputs}) => (float[1,1,2,1] y) <{mask}> {{ y = Attention(q, k, v, c) }}"
+    feeds = dict.fromkeys("qkv", np.ones((1, 1, 2, 1), np.float32))
+    infinite = feeds | {"k": np.float32([1, np.inf]).reshape(1, 1, 2, 1)}
+    check(text, opset=23, feeds=feeds if options else infinite, **{outcome: "causal_attention"}, **options)
 
 
 def test_a_fill_that_a_score_may_outweigh_needs_a_target_opset():
