@@ -22,6 +22,7 @@ from ...output import save
 from ...passes.interpret.interpreter import CannotRun, NoKernel
 from ...passes.rule import Kernel
 from ..compare.sameness import Sameness, Undecided
+from ..inputs.generator import is_finite
 from ..runtime.mixed import Mixed
 from ..runtime.runner import Feeds, Libraries, RunError, TooSlow, arrays_in, is_unsupported, scratch_folder
 from ..runtime.worker import Session
@@ -123,7 +124,8 @@ class Judge:
             outputs = new.run_all([feeds for feeds, _ in cases])
         found = self._first_fault(old, new, cases, outputs)
         if found is None and any(value.dtype == DType.FLOAT16 for op in ops for value in op.results):
-            found = self._in_real_float16(old, new, [feeds for feeds, _ in cases])
+            # Where even onnxruntime overflows, a kernel of ours that is wider inside shows nothing.
+            found = self._in_real_float16(old, new, [feeds for feeds, wanted in cases if is_finite(wanted)])
         if found is None:
             self._held.add(key)
         return found and Mismatch(*found, fragment)
