@@ -31,6 +31,9 @@ from .base.taps import Taps
 from .base.traits import Trait
 from .windows import WINDOW_ATTRIBUTES, Window, Windowed
 
+# From this opset on, the specification leaves out a last window that starts behind the image.
+_NO_WINDOW_IN_PADDING_SINCE = 22
+
 
 @operator("AveragePool GlobalAveragePool", Trait.AVERAGES | Trait.ROUNDS_FREELY)
 @operator("LpPool GlobalLpPool", Trait.ROUNDS_FREELY)
@@ -61,6 +64,21 @@ class Pool(Windowed):
             return False
         return not window.ceil_mode or not (window.padded_axes or window.skips_elements)
 
+    @property
+    def is_miscounted(self) -> bool:
+        """Whether the specification of its opset provably counts a last window that runtimes leave out."""
+        window, image, result = self.window, self.x.shape, self.op.result.shape
+        if self.op.version >= _NO_WINDOW_IN_PADDING_SINCE or not window.ceil_mode or not image or not result:
+            return False
+        return any(
+            isinstance(size, int)
+            and isinstance(count, int)
+            and (count - 1) * stride + window.extent(axis) < size + sum(window.padding(axis))
+            for axis, (size, count, stride) in enumerate(
+                zip(image[2:], result[2:], window.strides, strict=False)
+            )
+        )
+
     def _fits(self, window: Window) -> bool:
         """With a stride, onnxruntime also pools an image that is smaller than the window, as if padded."""
         if self.x.shape is None or len(sizes := self.x.shape[2:]) != len(window.kernel):
@@ -90,7 +108,7 @@ class Pool(Windowed):
         yield
         edit.update(p=int(p))
 
-    @lowers_from(22, only="AveragePool LpPool MaxPool")
+    @lowers_from(_NO_WINDOW_IN_PADDING_SINCE, only="AveragePool LpPool MaxPool")
     def no_window_in_padding(self, form: Earlier) -> None:
         """With ceil_mode, a last window that starts behind the input is now left out."""
         window, shape = self.window, self.x.shape

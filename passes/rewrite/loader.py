@@ -21,6 +21,7 @@ from ...ir.graph.raw_builder import RawBuilder
 from ...ir.graph.region import Region
 from ...ir.graph.value import ABSENT, Value, store
 from ...ir.ops.kinds import POOLS, UNARY
+from ...ir.ops.pool import Pool
 from ...ir.ops.windows import Window
 from ...ir.types.dtypes import NATIVE, DType
 from ...ir.types.value_types import Declaration, TensorType, Type, declared_shape, retyped
@@ -43,6 +44,10 @@ def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> boo
     names, answers = _own_names(root), dict[Hashable, list[Type | None] | None]()
     for op in root.walk():
         if op in hidden or op in inference.failures or not _is_doubtful(op, root):
+            continue
+        # Releases of onnx differ here, and the loader's need not be the one that is installed.
+        if op.kind in POOLS and Pool(op).is_miscounted:
+            hidden[op] = range(1)
             continue
         if (question := _question(op)) not in answers:
             from ..infer.bridge import infer_types
