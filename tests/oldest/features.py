@@ -57,9 +57,9 @@ class OldestStack(unittest.TestCase):
         self.assertNotIn("CenterCropPad", testing.op_types(result))
 
     def test_the_body_of_an_earlier_definition_is_not_used(self):
-        text = "g (float[2,3,4,5] x) => (float[2,3,4,5] y) { y = MeanVarianceNormalization(x) }"
+        text = "g (int64 n) => (float[?] y) { y = HammingWindow(n) }"
         with self.assertRaisesRegex(onnxlathe.OptionError, "needs onnx 1.24"):
-            onnxlathe.optimize(testing.parse(text, opset=29), avoid_ops="MeanVarianceNormalization")
+            onnxlathe.optimize(testing.parse(text, opset=29), avoid_ops="HammingWindow")
 
     def test_a_body_that_was_corrected_later_is_not_used(self):
         text = "g (float[2] x) => (uint8[2] y, float s, uint8 z) { y, s, z = DynamicQuantizeLinear(x) }"
