@@ -201,7 +201,8 @@ def test_external_data_is_read_and_only_written_on_request():
 def fragile():
     """The source underflows to -inf where x differs, and its LogSoftmax does not. It runs on 7 columns."""
     return parse("""g (float[1, t] x, float[1] z) => (float[7] y) <float big = {1e6}, int64[1] s = {7}> {
-        r = Reshape(x, s)  a = Mul(r, z)  b = Mul(a, big)  p = Softmax(b)  y = Log(p) }""")
+        r = Reshape(x, s)  a = Mul(r, z)  b = Mul(a, big)  p = Softmax(b)  l = Log(p)
+        lost = IsInf(l)  y = Cast<to = 1>(lost) }""")
 
 
 def test_a_failed_check(caplog):

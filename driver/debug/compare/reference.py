@@ -122,6 +122,7 @@ class Reference:
         self.failing: Feeds | None = None
         self._origin = "given" if given else "generated"
         self._skipped: tuple[str, ...] = ()
+        self._non_finite: list[Case] = []
         try:
             with self.runner(source) as runner:
                 first = [adapter.source_feeds(feeds) for feeds in given] if adapter else given
@@ -149,7 +150,8 @@ class Reference:
     def _generate(self, runner: Runner) -> list[Case]:
         generator = Generator(infer(runner.module), runner.run)
         cases = generator.cases() + generator.cases_with_ones()
-        cases += generator.non_finite if self._forgives else []
+        self._non_finite = generator.non_finite if self._forgives else []
+        cases += self._non_finite
         self._skipped = tuple(generator.skipped)
         if not runner.is_random:
             return cases
@@ -266,18 +268,20 @@ class Reference:
             found = (self._tolerance.differ(way, outputs[name]) for way in ways)
             fault, difference = min(found, key=lambda outcome: bool(outcome[0]))
             if fault and self._forgives and not is_finite(expected):
-                fault, difference = self._fault_beside_nan(feeds, expected, outputs, name), None
+                fault = "" if self._is_same_beside_nan(feeds, expected, outputs, name) else fault
+                difference = None
             if fault:
                 return Verdict("failed", f"output '{name}' {fault}", name, difference)
             largest = max(largest, difference or 0.0)
         return Verdict("passed", "", None, largest)
 
-    def _fault_beside_nan(self, feeds: Feeds, expected: Feeds, outputs: Feeds, name: str) -> str:
+    def _is_same_beside_nan(self, feeds: Feeds, expected: Feeds, outputs: Feeds, name: str) -> bool:
         """Where the source gives NaN or infinity, a tolerance cannot say what may change."""
         with opened(self._source) as source, contextlib.suppress(Undecided):
             sameness = Sameness(source, feeds, self._kernels)
-            return sameness.fault(list(expected).index(name), expected[name], outputs[name])
-        return ""
+            return not sameness.fault(list(expected).index(name), expected[name], outputs[name])
+        # Doubt is no failure on a set that milder inputs have replaced.
+        return any(feeds is replaced for replaced, _ in self._non_finite)
 
 
 def _run_given(runner: Runner, given: list[Feeds]) -> list[Case]:

@@ -131,6 +131,12 @@ def test_where_the_source_gives_nan_the_result_must_too():
     assert check(source, parse(text % "t = Sqrt(x) y = Mul(t, t)"))
 
 
+def test_a_result_may_stay_finite_where_the_source_underflows():
+    text = "g (float[2] x) => (float[2] y) { %s }"
+    source, result = parse(text % "p = Softmax(x) y = Log(p)"), parse(text % "y = LogSoftmax(x)")
+    assert check(source, result, test_data={"x": np.float32([0, 200])})
+
+
 def test_a_vendor_op_is_judged_by_its_kernel():
     text = "g (float[n,4] x) => (float[n,4] y) { y = %s(x) }"
     source, result = parse(text % "Abs"), parse(text % "npu.Size", npu=1)
