@@ -51,9 +51,9 @@ def recorded(path, sources=_SOURCES, sample=0):
             *sources,
             *(f"--ignore={name}" for name in _IGNORED),
         ]
-        done = subprocess.run(
-            command, cwd=TESTS, env=os.environ | {"PYTHONPATH": str(TESTS)}, capture_output=True
-        )
+        # Workers of pytest-xdist would keep their recordings to themselves.
+        environment = os.environ | {"PYTHONPATH": str(TESTS), "PYTEST_ADDOPTS": ""}
+        done = subprocess.run(command, cwd=TESTS, env=environment, capture_output=True)
         assert Path(path).exists(), done.stdout + done.stderr
     cases = [Case(**fields) for fields in pickle.loads(Path(path).read_bytes())]
     return [case for case in cases if len(case.serialized) <= _LARGEST_MODEL]
