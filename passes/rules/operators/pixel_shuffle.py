@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from ....ir.dims.expressions import Dim, product
+from ....ir.dims.expressions import Dim, exact_quotient, product
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.facts import known_shape
@@ -122,12 +122,20 @@ def _phase(part: Value, side: int) -> tuple[Value, tuple[int, int]] | None:
     return part, (starts[2], starts[3])
 
 
+def _splits_evenly(x: Value, side: int) -> bool:
+    """Whether the height and width are provably multiples of `side`.
+
+    That the Concat succeeds does not show it, because onnxruntime ignores the shape of an empty part.
+    """
+    return all(exact_quotient(size, side) is not None for size in known_shape(x)[2:])
+
+
 @rule("Concat", exact=True, since=10)
 def space_to_depth_of_slices(op: Op, build: Rewriter) -> Value | None:
     """Concat of x[:, :, i::k, j::k] for all i and j -> SpaceToDepth(x).
 
-    If the parts are in another order, a Gather is added, which a convolution can then absorb. All parts have
-    the same shape, so the height and width are multiples of k.
+    If the parts are in another order, a Gather is added, which a convolution can then absorb. The height
+    and width must be known to be multiples of k.
     """
     side = math.isqrt(len(op.operands))
     if side < 2 or op_axis(op) != 1:
@@ -137,7 +145,7 @@ def space_to_depth_of_slices(op: Op, build: Rewriter) -> Value | None:
         return None
     x, starts = phases[0][0], [start for _, start in phases]
     channels, ordered = known_shape(x)[1], list(itertools.product(range(side), repeat=2))
-    if sorted(starts) != ordered:
+    if sorted(starts) != ordered or not _splits_evenly(x, side):
         return None
     if starts == ordered:
         return build.op("SpaceToDepth", x, blocksize=side)

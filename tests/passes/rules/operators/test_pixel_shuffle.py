@@ -106,8 +106,13 @@ def phases(order="00 01 10 11", end=MAX, axes="2,3", axis=1):
     ("order", "left"), [("00 01 10 11", "SpaceToDepth"), ("00 10 01 11", "SpaceToDepth Gather")]
 )
 def test_slices_of_every_phase(order, left):
-    source = image_model(phases(order), "float[b,3,u,v]")
-    check(source, left, feeds=even(source), exact=True)
+    check(typed(phases(order), "float[b,3,4,6]"), left, exact=True)
+
+
+def test_slices_stay_where_the_sides_may_be_odd():
+    """onnxruntime joins the parts of an empty batch whatever their sizes, but SpaceToDepth refuses odd sides."""
+    source = image_model(phases(), "float[b,3,u,v]")
+    check(source, stays=RULES, feeds=even(source))
 
 
 def test_phases_in_two_slices_each():
