@@ -19,7 +19,6 @@ from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.ops.base.operator import has_trait
 from ...ir.ops.base.traits import Trait
-from ...ir.ops.concat import Concat
 from ...ir.types.dtypes import Array
 from ...passes.interpret.interpreter import CannotRun
 from ...passes.rule import Kernel
@@ -53,22 +52,15 @@ def _is_exhausted(operands: list[Any], results: list[Any]) -> bool:
     return is_large and any((np.isinf(y) | (y == 0)).any() for y in found)
 
 
-def _leaves_a_gap(parts: list[Array], axis: int) -> bool:
-    """onnxruntime makes room for an empty part that does not fit the others, and never writes to it."""
-    adding = [np.moveaxis(part, axis, 0) for part in parts if part.shape[axis:][:1] not in ((), (0,))]
-    return len({part.shape[1:] for part in adding}) > 1
-
-
 class _Probe(Mixed):
     """Runs a module with the operands of its arithmetic changed, and notes whether any is near overflow."""
 
     def __init__(self, module: Module, kernels: Sequence[Kernel]) -> None:
         super().__init__(module, kernels)
         self._cone, self._random = RoundingCone(module), np.random.default_rng(0)
-        self.is_wide = self.nears_overflow = self.exhausts_float64 = self.is_undefined = False
+        self.is_wide = self.nears_overflow = self.exhausts_float64 = False
 
     def compute(self, op: Op, operands: list[Any]) -> list[Any]:
-        self.is_undefined |= op.kind == "Concat" and _leaves_a_gap(operands, Concat(op).axis)
         if self.is_wide:
             results = super().compute(op, [self._wide(op, at, data) for at, data in enumerate(operands)])
             self.exhausts_float64 |= not has_trait(op, _EXACT) and _is_exhausted(operands, results)
@@ -102,20 +94,12 @@ class Sameness:
     def __init__(self, source: Module, feeds: Feeds, kernels: Sequence[Kernel] = ()) -> None:
         self._source, self._feeds, self._kernels = source, feeds, kernels
 
-    @property
-    def is_defined(self) -> bool:
-        """False if the source runs on these inputs only by leaving a part of a result unwritten."""
-        probe = _Probe(self._source, self._kernels)
-        with contextlib.suppress(CannotRun):
-            probe.run(self._feeds)
-        return not probe.is_undefined
-
     def fault(self, index: int, want: Any, got: Any) -> str:
         """How the output at this position is not the same, or "". It may raise `Undecided`."""
         if is_identical(want, got):
             return ""
         if structure(want) != structure(got):
-            is_same = self._is_guessed(want, got) or not self.is_defined
+            is_same = self._is_guessed(want, got)
         else:
             pairs = enumerate(zip(arrays_in(want), arrays_in(got), strict=True))
             with np.errstate(all="ignore"):

@@ -143,7 +143,7 @@ class Judge:
     ) -> tuple[str, Feeds] | None:
         for number, ((feeds, wanted), got) in enumerate(zip(cases, outputs, strict=True)):
             sameness = Sameness(old.module, feeds, self._kernels)
-            if isinstance(got, RunError) and not isinstance(got, TooSlow) and sameness.is_defined:
+            if isinstance(got, RunError) and not isinstance(got, TooSlow):
                 return f"the new ops fail: {got}", feeds
             try:
                 if isinstance(got, Error):  # it was stopped, or a kernel of ours declines these values
