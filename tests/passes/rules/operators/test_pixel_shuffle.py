@@ -110,7 +110,7 @@ def test_slices_of_every_phase(order, left):
 
 
 def test_slices_stay_where_the_sides_may_be_odd():
-    """onnxruntime joins the parts of an empty batch whatever their sizes, but SpaceToDepth refuses odd sides."""
+    """onnxruntime joins empty parts whatever their sizes, but SpaceToDepth refuses odd sides."""
     source = image_model(phases(), "float[b,3,u,v]")
     check(source, stays=RULES, feeds=even(source))
 
