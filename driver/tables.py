@@ -59,3 +59,12 @@ def table(align: str, rows: Iterable[Sequence[str | int]]) -> str:
         ).rstrip()
         for row in cells
     )
+
+
+def before_and_after(before: Sequence[str], after: Sequence[str], shown: int = 40) -> list[str]:
+    """The lines that show the IR on both sides of a rewrite."""
+    lines = []
+    for title, text in (("Before:", before), ("After:", after)):
+        rest = [f"and {len(text) - shown:,} more lines"] * (len(text) > shown)
+        lines += [title, *(f"  {line}" for line in [*text[:shown], *rest])] if text else []
+    return lines

@@ -302,7 +302,7 @@ class PassManager:
                 worklist.run(self._active, self._active)
             if run.count == before:
                 return
-        # Rules that undo pass_ other make no progress. A long chain of loops may advance by one loop a round.
+        # Rules that undo each other make no progress. A long chain of loops may advance by one loop a round.
         if len(self._module.walk()) + _MAX_ROUNDS // 2 > size:
             raise run.cycle(run.count - before)
 

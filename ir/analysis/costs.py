@@ -13,11 +13,9 @@ from ..graph.module import Function, Module
 from ..graph.op import Op
 from ..graph.region import Region, input_symbols
 from ..graph.value import ABSENT
-from ..ops.base.operator import multiply_adds
+from ..ops.base.operator import has_trait, multiply_adds
+from ..ops.base.traits import Trait
 from ..ops.kinds import MEASURING
-
-# These read only as many elements of their first operand as they return.
-_SELECTING = frozenset({"Gather", "GatherElements", "GatherND", "Slice"})
 
 
 @attrs.frozen
@@ -146,7 +144,7 @@ def _bytes_moved(op: Op) -> Dim | None:
     read = op.operands
     if op.kind in MEASURING:
         read = []
-    elif op.kind in _SELECTING:
+    elif has_trait(op, Trait.READS_PART):
         read = [*written, *read[1:]]
     sizes = []
     for value in [*dict.fromkeys(read), *written]:

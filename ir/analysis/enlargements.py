@@ -15,7 +15,6 @@ from ..ops.resize import RESIZES, Resize
 from ..types.value_types import Shape, with_rank
 
 ENLARGEMENTS = (*RESIZES, "Expand", "Tile")
-LINEAR_POOLS = ("AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum")
 
 
 class Enlargement(NamedTuple):
@@ -58,5 +57,5 @@ class Enlargement(NamedTuple):
 
 
 def keeps_constants(pool: Op) -> bool:
-    """Whether one of the `LINEAR_POOLS` maps a tensor filled with one number to that same number."""
+    """Whether an op that adds up positions maps a tensor filled with one number to that same number."""
     return Pool(pool).keeps_constants if pool.kind == "AveragePool" else pool.kind != "ReduceSum"

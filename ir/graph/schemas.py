@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from ..types.dtypes import DType
+from ..types.dtypes import FLOATS, DType
 from ..types.value_types import TensorType
 from .attributes import ELEMENT_KINDS, MOVED, Attribute, Kind
 from .op import NEWEST_OPSET
@@ -35,6 +36,13 @@ _CHOICES = {
     **{(kind, "direction"): "forward reverse bidirectional" for kind in ("GRU", "LSTM", "RNN")},
     **{(kind, "reduction"): "none add mul max min" for kind in ("ScatterElements", "ScatterND")},
 }
+# Runtimes read a flag other than 0 and 1 in different ways, and no formula holds for an infinite coefficient.
+_FLAGS = frozenset(
+    """align_corners allowzero antialias ceil_mode count_include_pad exclude_outside exclusive fmod
+    interleaved is_causal keepdims largest noop_with_empty_axes reverse select_last_index transA transB
+    upper""".split()
+)
+_COEFFICIENTS = frozenset("alpha beta bias epsilon gamma lambd scale softcap".split())
 
 
 class Checked(Protocol):
@@ -204,6 +212,19 @@ def choice_fault(op: Checked) -> str | None:
         choices = (_CHOICES.get((op.kind, name)) or _CHOICES.get(("", name), "")).split()
         if choices and attribute.value not in choices:
             return f"'{name}' must be one of {', '.join(choices)}, not {attribute.value!r}"
+    return None
+
+
+def disputed_attribute(op: Checked) -> str | None:
+    """The name of a number that the specification gives no meaning, although a runtime may accept it."""
+    for name, attribute in op.attributes.items():
+        number = attribute.value
+        if name in _FLAGS and number not in (0, 1):
+            return name
+        if name in _COEFFICIENTS and isinstance(number, float) and not math.isfinite(number):
+            return name
+        if name == "softmax_precision" and number not in (0, *FLOATS):
+            return name
     return None
 
 

@@ -29,9 +29,9 @@ from .base.traits import Trait
 operator("StringConcat")(Operator)
 
 
-@operator("Add Mul", BASIC | Trait.COMMUTES)
-@operator("Sub", BASIC)
-@operator("Max Min", Trait.TRACKED | Trait.PICKS)
+@operator("Add Mul", BASIC | Trait.COMMUTES | Trait.WIDENS)
+@operator("Sub", BASIC | Trait.WIDENS)
+@operator("Max Min", Trait.TRACKED | Trait.PICKS | Trait.WIDENS)
 @operator("Mean Sum")
 class Arithmetic(Broadcasting):
     on_elements: ClassVar[ByKind] = {
@@ -88,8 +88,8 @@ def _remainder(a: Dim, b: Dim) -> Dim | None:
     return a - floordiv(a, b) * b if b != 0 and at_least(a, 0) and at_least(b, 0) else None
 
 
-@operator("Div", BASIC)
-@operator("Mod", Trait.TRACKED | Trait.STEPS)
+@operator("Div", BASIC | Trait.DIVIDES | Trait.WIDENS)
+@operator("Mod", Trait.TRACKED | Trait.STEPS | Trait.DIVIDES)
 class Division(Broadcasting):
     on_elements: ClassVar[ByKind] = {"Div": _quotient, "Mod": _remainder}
 
@@ -107,7 +107,7 @@ def _is_float32(constant: float | None) -> bool:
     return constant is not None and abs(constant) <= 2**24 and float(np.float32(constant)) == constant
 
 
-@operator("Pow", Trait.MAGNIFIES)
+@operator("Pow", Trait.MAGNIFIES | Trait.DIVIDES)
 class Pow(Broadcasting):
     @property
     def dtype(self) -> DType:

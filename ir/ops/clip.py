@@ -37,7 +37,7 @@ def finite_range(dtype: DType) -> tuple[float, float]:
     return -largest, largest
 
 
-@operator("Clip", Trait.KEEPS_TYPE | Trait.PICKS)
+@operator("Clip", Trait.KEEPS_TYPE | Trait.PICKS | Trait.WIDENS)
 class Clip(Elementwise):
     data_operands = 1
 

@@ -110,7 +110,7 @@ def joined(parts: Sequence[Value], axis: int) -> TensorType:
         else unknown()
     )
     # An operand that adds nothing along the axis may have any other dimensions, as a dummy cache does.
-    adding = [shape for shape in counts if is_positive(shape[axis])]
+    adding = [shape for shape in counts if is_positive(shape[axis]) and 0 not in shape]
     is_complete = len(shapes) == len(parts)
 
     def common(index: int) -> Dim:

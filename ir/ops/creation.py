@@ -117,7 +117,7 @@ def eye_like(x: Array, *, dtype: int | None = None, k: int = 0) -> Deferred:
     return Deferred(x.shape, element, lambda: np.eye(rows, columns, max(-rows, min(k, columns)), element))
 
 
-@operator("Range", Trait.TRACKED | Trait.STEPS)
+@operator("Range", Trait.TRACKED | Trait.STEPS | Trait.WIDENS)
 class Range(Operator):
     def infer(self) -> Inferred:
         operands = self.op.operands

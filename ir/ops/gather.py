@@ -25,7 +25,7 @@ from .base.refusal import require
 from .base.traits import Trait
 
 
-@operator("Gather", SELECTION | Trait.BOUNDS)
+@operator("Gather", SELECTION | Trait.BOUNDS | Trait.READS_PART)
 class Gather(Operator):
     default_axis = 0
 
@@ -68,7 +68,7 @@ class Gather(Operator):
         return mapped(op, [labels, indices], [result], [axis], plan, runs=[(axis, *indices)])
 
 
-@operator("GatherElements", Trait.ROUNDS_ALIKE)
+@operator("GatherElements", Trait.ROUNDS_ALIKE | Trait.READS_PART)
 class GatherElements(Operator):
     default_axis = 0
 
@@ -84,7 +84,7 @@ class GatherElements(Operator):
         return attrs.evolve(found, mixed=found.mixed | {label for label, (a, b) in sizes if a != b})
 
 
-@operator("GatherND")
+@operator("GatherND", Trait.READS_PART)
 class GatherND(Operator):
     # The number of axes in front that the data and the indices share.
     batch_dims = Stated("batch_dims", 0)

@@ -25,8 +25,9 @@ def _at_least(a: Dim, b: Dim) -> int | None:
     return decided(at_least(a, b), at_least(b - 1, a))
 
 
-@operator("Equal", Trait.COMMUTES)
-@operator("Greater GreaterOrEqual Less LessOrEqual")
+@operator("Equal", Trait.COMMUTES | Trait.WIDENS)
+@operator("Greater Less", Trait.WIDENS)
+@operator("GreaterOrEqual LessOrEqual")
 class Comparison(Broadcasting):
     traits = Trait.BROADCASTS | Trait.COMPARES | Trait.STEPS | BASIC
     dtype = DType.BOOL
@@ -75,7 +76,7 @@ def _chosen(condition: Dim, a: Dim, b: Dim) -> Dim | None:
     return b if condition == 0 else None
 
 
-@operator("Where", Trait.TRACKED)
+@operator("Where", Trait.TRACKED | Trait.WIDENS)
 class Where(Broadcasting):
     on_elements: ClassVar[ByKind] = {"Where": _chosen}
 

@@ -30,7 +30,7 @@ from .base.refusal import known, require
 from .base.traits import Trait
 
 
-@operator("Pad", Trait.ROUNDS_ALIKE | Trait.PICKS | Trait.BOUNDS)
+@operator("Pad", Trait.ROUNDS_ALIKE | Trait.PICKS | Trait.BOUNDS | Trait.WIDENS)
 class Pad(Operator):
     """A part that is not known, or that does not fit the others, is None."""
 

@@ -35,9 +35,10 @@ from .windows import WINDOW_ATTRIBUTES, Window, Windowed
 _NO_WINDOW_IN_PADDING_SINCE = 22
 
 
-@operator("AveragePool GlobalAveragePool", Trait.AVERAGES | Trait.ROUNDS_FREELY)
+@operator("AveragePool GlobalAveragePool", Trait.AVERAGES | Trait.ROUNDS_FREELY | Trait.SUMS)
 @operator("LpPool GlobalLpPool", Trait.ROUNDS_FREELY)
-@operator("MaxPool GlobalMaxPool")
+@operator("MaxPool", Trait.IGNORES_NAN | Trait.WIDENS)
+@operator("GlobalMaxPool", Trait.IGNORES_NAN)
 class Pool(Windowed):
     traits = Trait.POOLS
     equation = "n c ... -> n c ..."

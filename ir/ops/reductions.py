@@ -23,7 +23,7 @@ from .base.conversion import Editor, Steps
 from .base.facts import Facts, Inferred, axis_of, check_axes, fitted, like, unknowns
 from .base.kernels import Deferred, Predicate, distinct_axes, integral, never, one_axis, ordered, whole
 from .base.marks import decomposition, raises_to
-from .base.operator import Operator, Stated, kernel, operator
+from .base.operator import Operator, Stated, has_trait, kernel, operator
 from .base.refusal import known, require
 from .base.traits import Trait
 
@@ -71,10 +71,11 @@ class Reduction(Operator):
         return mapped(self.op, [labels], [result], axes, plan)
 
 
-@operator("ReduceL1 ReduceL2 ReduceLogSumExp ReduceMean ReduceSumSquare", Trait.ROUNDS_FREELY)
+@operator("ReduceL1 ReduceL2 ReduceLogSumExp ReduceSumSquare", Trait.ROUNDS_FREELY)
+@operator("ReduceMean", Trait.ROUNDS_FREELY | Trait.SUMS)
 @operator("ReduceLogSum", Trait.ROUNDS_FREELY | Trait.MAGNIFIES)
-@operator("ReduceSum", Trait.ROUNDS_FREELY | Trait.TRACKED)
-@operator("ReduceMax ReduceMin", Trait.TRACKED | Trait.PICKS)
+@operator("ReduceSum", Trait.ROUNDS_FREELY | Trait.TRACKED | Trait.SUMS | Trait.WIDENS)
+@operator("ReduceMax ReduceMin", Trait.TRACKED | Trait.PICKS | Trait.IGNORES_NAN | Trait.WIDENS)
 @operator("ReduceProd", Trait.TRACKED)
 class Reduce(Reduction):
     """Its decompositions compute 16-bit floats in float32."""
@@ -93,7 +94,7 @@ class Reduce(Reduction):
     @property
     def keeps_layout(self) -> bool:
         """Whether a NaN wins depends on the order in which the kernel meets the elements."""
-        return self.op.kind in ("ReduceMax", "ReduceMin") and self.x.dtype in FLOATS
+        return has_trait(self.op, Trait.IGNORES_NAN) and self.x.dtype in FLOATS
 
     def infer(self) -> Inferred:
         x, axes, combine = self.op.operands[0], self.axes, _ON_ELEMENTS.get(self.op.kind)

@@ -145,10 +145,24 @@ class Reshape(_Reshaping):
         if not self.allow_zero:
             return None
         (x, target), entries = self.op.operands, self.target
-        # With allowzero, no entry beside a -1 may be 0.
-        if entries is None or not (-1 in entries or self.gives(x.shape, entries)):
-            x = with_zeros_of(build, x, target, static_size(target, 0))
+        may_solve = entries is None or not all(at_least(entry, 0) for entry in entries)
+        is_filled_target = entries is not None and all(entry == -1 or is_positive(entry) for entry in entries)
+        if may_solve and not is_filled_target:
+            target = _solved_beside_zeros(build, x, target)
+        if not is_filled_target and (may_solve or not self.gives(x.shape, entries or ())):
+            x = with_zeros_of(build, x, target, static_size(self.op.operands[1], 0))
         return build.op("Reshape", x, target)
+
+
+def _solved_beside_zeros(build: RawBuilder, x: Value, target: Value) -> Value:
+    """With `allowzero`, onnxruntime solves a -1 beside a 0 from the dimensions that are not 0."""
+
+    def without_zeros(sizes: Value) -> Value:
+        return build.op("ReduceProd", build.op("Where", build.op("Equal", sizes, 0), 1, sizes))
+
+    has_zero = build.op("Equal", build.op("ReduceProd", target), 0)
+    solved = build.op("Div", without_zeros(build.op("Shape", x)), build.op("Abs", without_zeros(target)))
+    return build.op("Where", build.op("And", build.op("Equal", target, -1), has_zero), solved, target)
 
 
 def _entry_size(target: Shape, position: int, source: Shape | None, allow_zero: bool) -> Dim | None:

@@ -21,6 +21,7 @@ from .base.movement import SELECTION, moves, stepping, view_of
 from .base.operator import Operator, operator
 from .base.positive import is_positive, vanishes_with
 from .base.refusal import require
+from .base.traits import Trait
 
 _UNBOUNDED = (2**31 - 1, 2**63 - 1)
 
@@ -80,7 +81,7 @@ def _position(index: Dim, size: Dim) -> Dim | None:
     return index + size if is_from_back else None
 
 
-@operator("Slice", SELECTION)
+@operator("Slice", SELECTION | Trait.READS_PART)
 class Slice(Operator):
     """A part that is not known, or that does not fit the others, is None."""
 

@@ -33,7 +33,8 @@ _ERF_STEPS, _ERF_END = 4096, 6
 @operator("Sqrt", Trait.MAGNIFIES | Trait.ROUNDS_ALIKE)
 @operator("Round Sign", Trait.STEPS)
 @operator("Ceil Floor", Trait.STEPS | Trait.ROUNDS_ALIKE)
-@operator("Abs Neg Not", BASIC)
+@operator("Abs Neg", BASIC | Trait.WIDENS)
+@operator("Not", BASIC)
 class MathFunction(Unary):
     on_elements: ClassVar[ByKind] = {
         "Abs": lambda a: maximum(a, -a),
@@ -77,7 +78,7 @@ class MathFunction(Unary):
         yield
 
 
-@operator("IsInf IsNaN")
+@operator("IsInf IsNaN", Trait.WIDENS)
 class FloatTest(Unary):
     def infer(self) -> Inferred:
         (x,) = self.op.operands

@@ -7,9 +7,9 @@ import logging
 from ...ir.dims.expressions import INT64_MAX, Dim, Symbol, named, substitute, symbol_name, symbols, unknown
 from ...ir.errors import OptionError, printable
 from ...ir.graph.module import Module
-from ...ir.graph.op import Op, is_opaque
+from ...ir.graph.op import Op, is_opaque, is_standard
 from ...ir.graph.region import Region, input_symbols
-from ...ir.graph.schemas import violation
+from ...ir.graph.schemas import disputed_attribute, violation
 from ...ir.graph.value import ABSENT, MAX_ELEMENTS, Value, declared_type, set_declared, store, store_type
 from ...ir.ops.base.facts import Facts, Inferred, RankError, ShapeError, claim, simpler
 from ...ir.ops.base.lattice import contradicts, sharpest
@@ -130,19 +130,22 @@ class Inference:
         while not following.is_terminator and (room := room - _weight(following, room)) >= 0:
             ops.append(following)
             following = following.next
-        values = [*op.results, *(result for each in ops for result in each.results)]
-        values += [v for each in ops for outer in each.regions for r in outer.regions() for v in r.values()]
+        types = {result: value.type for result, value in zip(op.results, results, strict=True)}
+        return any(isinstance(failure, RankError) for failure in self.failures_given(types, ops).values())
+
+    def failures_given(self, types: dict[Value, Type | None], ops: list[Op]) -> dict[Op, ShapeError]:
+        """Those of the ops that could not run if some values had other types. No fact changes."""
+        values = [*types, *(result for op in ops for result in op.results)]
+        values += [v for op in ops for outer in op.regions for r in outer.regions() for v in r.values()]
         saved = [(value.type, value.contents, value.fill) for value in values]
         state = self.failures, self._strict, self._trust_declared
         self.failures, self._strict = {}, False
         try:
-            for result, value in zip(op.results, results, strict=True):
-                store(result, "type", value.type)
-            for each in ops:
-                self.infer(each)
-                if isinstance(self.failures.get(each), RankError):
-                    return True
-            return False
+            for value, type_ in types.items():
+                store(value, "type", type_)
+            for op in ops:
+                self.infer(op)
+            return {op: self.failures[op] for op in ops if op in self.failures}
         finally:
             self.failures, self._strict, self._trust_declared = state
             for value, (type_, contents, fill) in zip(values, saved, strict=True):
@@ -172,6 +175,8 @@ class Inference:
         if op.kind in self._custom and (given := custom_types(self._custom[op.kind], op)) is not None:
             return given
         try:
+            if self._forget and op.attributes and is_standard(op) and (name := disputed_attribute(op)):
+                raise ValueError(f"its {name} has no meaning")
             if (inferred := operator_of(op).infer()) is not NotImplemented:
                 return inferred
             if not is_opaque(op) and (not op.domain or op.domain.startswith("ai.onnx.ml")) and not op.regions:

@@ -19,7 +19,8 @@ from ...ir.dims.expressions import Dim, differ, named, symbol_name, unknown
 from ...ir.graph.op import Op, is_opaque
 from ...ir.graph.raw_builder import RawBuilder
 from ...ir.graph.region import Region
-from ...ir.graph.value import ABSENT, Value, store
+from ...ir.graph.value import ABSENT, Value, declared_type, store
+from ...ir.ops.base.lattice import sharpest
 from ...ir.ops.kinds import POOLS, UNARY
 from ...ir.ops.pool import Pool
 from ...ir.ops.windows import Window
@@ -40,7 +41,7 @@ def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> boo
 
     Returns whether anything is hidden, which inferred declarations would then give away.
     """
-    hidden = {op: range(len(op.operands)) for op in refused}
+    hidden = {op: range(len(op.operands)) for op in [*refused, *_refused_as_declared(root, inference)]}
     names, answers = _own_names(root), dict[Hashable, list[Type | None] | None]()
     for op in root.walk():
         if op in hidden or op in inference.failures or not _is_doubtful(op, root):
@@ -67,6 +68,20 @@ def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> boo
             if _can_hide(op.operands[index]):
                 op.raw_set_operand(index, _hide(op.operands[index], op, f"hidden_{next(numbers)}"))
     return bool(hidden)
+
+
+def _refused_as_declared(root: Region, inference: Inference) -> Iterator[Op]:
+    """The loader believes the declared shapes of a body's parameters, which need not be true."""
+    for body in root.regions():
+        params = body.params if body is not root else ()
+        believed = {param: sharpest(declared_type(param), param.type) for param in params}
+        if any(_numbers(type_) != _numbers(param.type) for param, type_ in believed.items()):
+            yield from inference.failures_given(believed, body.ops)
+
+
+def _numbers(type_: Type | None) -> list[int | None] | None:
+    shape = type_.shape if isinstance(type_, TensorType) else None
+    return None if shape is None else [size if isinstance(size, int) else None for size in shape]
 
 
 def _is_doubtful(op: Op, root: Region) -> bool:

@@ -3,9 +3,8 @@
     cd tests && python -m exploration.guards /tmp/cases.pickle --sample 100
 
 A guard is one term of the condition of `if a or b: return None`, or of `x if a and b else None`. It is
-*needed* if a recorded case or an explored variant goes wrong without it and not with it. `explore` gets only
-cases on which the rule fires and the guard has no objection. A guard without which the rule raises is counted
-apart.
+*needed* if a recorded case goes wrong without it and not with it. `explore` gets only
+cases on which the rule fires. A guard without which the rule raises is counted apart.
 """
 
 import argparse
@@ -102,7 +101,7 @@ def survey(cases):
         for guard in GUARDS.objected:
             objecting[guard].append(case)
         for guard, rule in passes.rules.items():
-            if rule in case.fires and guard not in GUARDS.objected:
+            if rule in case.fires:
                 firing[guard].append((rule, case))
     return objecting, firing
 
@@ -143,12 +142,14 @@ class Explored:
         import onnxlathe
         from onnxlathe.debug.search import exploration
 
-        def note(judge, model, runs):
+        def note(judge, model, runs, keep):
             GUARDS.objected.clear()
             with contextlib.suppress(onnxlathe.Error):
-                onnxlathe.optimize(model, **case.options)
-            self._variants.append((functools.partial(verdict, judge, model, runs), set(GUARDS.objected)))
-            return False, None
+                judge.optimized(model, log := exploration._Log(), keep)
+            self._variants.append(
+                (functools.partial(verdict, judge, model, runs, keep), set(GUARDS.objected))
+            )
+            return rule.replace("_", "-") in log.fired, None
 
         self._variants, verdict = [], exploration._Judge.verdict
         noting = mock.patch.object(exploration._Judge, "verdict", note)
@@ -171,7 +172,7 @@ def main():
     parser.add_argument("recording", help="the file of cases, which is made if it does not exist")
     parser.add_argument("--sample", type=int, help="how many guards to disable; all by default")
     parser.add_argument("--cases", type=int, default=6, help="firing cases to explore for each guard")
-    parser.add_argument("--tries", type=int, default=600)
+    parser.add_argument("--tries", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     logging.disable()
@@ -180,16 +181,15 @@ def main():
     cases = [case for case in draw.sample(cases, len(cases)) if "test_node_cases" not in case.test]
     # A case that was written for one rule comes before one on which many happen to fire.
     objecting, firing = survey(sorted(cases, key=lambda case: len(case.fires)))
-    # The rules are shuffled, and the guards of one rule stay together.
-    rules = sorted({pairs[0][0] for pairs in firing.values()})
-    draw.shuffle(rules)
-    guards = sorted(firing, key=lambda guard: (rules.index(firing[guard][0][0]), guard))
+    # A fair sample, in which the guards of one rule stay together.
+    guards = draw.sample(sorted(firing), len(firing))
+    sample = sorted(guards[: arguments.sample], key=lambda guard: firing[guard][0][0])
     print(f"{len(guards)} guards; no case triggers {len(firing.keys() - objecting.keys())}", flush=True)
     counts, explored = collections.Counter(), {}
-    for guard in guards[: arguments.sample]:
+    for guard in sample:
         shown, caught = shown_by_tests(guard, objecting[guard][:30]), None
-        # Most other guards only save work. Exploring them less can only lower the share that is caught.
-        pairs = firing[guard][: arguments.cases if shown else 1]
+        # Most other guards only save work. Leaving them out can only lower the share that is caught.
+        pairs = firing[guard][: arguments.cases if shown else 0]
         for rule, case in pairs:
             if (key := (rule, id(case))) not in explored:
                 explored[key] = Explored(rule, case, arguments.tries)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
@@ -19,14 +18,24 @@ from ...tables import plural
 from ..inputs.generator import Generator, NoInputs, is_finite
 from ..inputs.given import TestData, read_test_data
 from ..runtime.mixed import MixedRunner
-from ..runtime.runner import Case, Feeds, Libraries, Model, RunError, Runner, on_inputs, onnxruntime, opened
+from ..runtime.runner import (
+    TOO_NEW,
+    UNKNOWN_OP,
+    Case,
+    Feeds,
+    Libraries,
+    Model,
+    RunError,
+    Runner,
+    on_inputs,
+    onnxruntime,
+    opened,
+)
 from .adapters import ADAPTED, INTERFACE, Adapter, Samples, given_among
 from .agreement import Tolerance
 from .divergence import Trace, trace
 from .sameness import Sameness, Undecided
 
-_TOO_NEW = re.compile(r"official support for domain|Unsupported model IR version|under development")
-_UNKNOWN_OP = re.compile("is not a registered function/op")
 # Differences within this factor are of the same order.
 _ALIKE = 3
 # Each of a model's layers adds rounding of about 5e-4.
@@ -130,7 +139,7 @@ class Reference:
             if adapter is not None:
                 self._adapt(adapter, given)
         except RunError as failure:
-            remedy = "; give its library with --custom-ops" * bool(_UNKNOWN_OP.search(str(failure)))
+            remedy = "; give its library with --custom-ops" * bool(UNKNOWN_OP.search(str(failure)))
             self.obstacle = f"onnxruntime cannot load the source: {failure}{remedy}"
         except NoInputs as failure:
             self.obstacle = f"{failure}; give --test-data"
@@ -240,7 +249,7 @@ class Reference:
             with self.runner(result) as runner:
                 return self._compare_cases(runner, cases)
         except RunError as failure:
-            status: Any = "not checked" if _TOO_NEW.search(str(failure)) else "failed"
+            status: Any = "not checked" if TOO_NEW.search(str(failure)) else "failed"
             return Verdict(status, f"onnxruntime cannot load the result: {failure}")
 
     def _compare_cases(self, runner: Runner, cases: list[Case]) -> Verdict:

@@ -28,11 +28,15 @@ _BIAS = 4
 EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
 
 
+def is_float(data: object) -> bool:
+    return isinstance(data, np.ndarray) and data.dtype.name in EPSILONS
+
+
 def nudged(data: Any, random: np.random.Generator) -> Any:
     """Floats moved up or down by a last bit. Whole numbers stay, since they may be sizes or indices."""
     if isinstance(data, list):
         return [nudged(item, random) for item in data]
-    if not isinstance(data, np.ndarray) or data.dtype.name not in EPSILONS:
+    if not is_float(data):
         return data
     plain = widened(data)
     signs = random.integers(0, 2, data.shape, np.int8) * np.int8(2) - np.int8(1)

@@ -26,7 +26,7 @@ from ..runtime.mixed import Mixed
 from ..runtime.narrow import widened
 from ..runtime.runner import Feeds, arrays_in
 from .agreement import Tolerance, is_identical, structure
-from .rounding import EPSILONS
+from .rounding import EPSILONS, is_float
 
 _PROBES = 8
 # An element may move this many times as far as any probe moves it.
@@ -41,13 +41,9 @@ class Undecided(Exception):
     """The outputs differ, and the source cannot be run in the way that would tell whether they may."""
 
 
-def _is_float(data: object) -> bool:
-    return isinstance(data, np.ndarray) and data.dtype.name in EPSILONS
-
-
 def _is_exhausted(operands: list[Any], results: list[Any]) -> bool:
     """Whether an op took a number that is too large for an exponent, and gave 0 or infinity."""
-    given, found = (map(widened, filter(_is_float, group)) for group in (operands, results))
+    given, found = (map(widened, filter(is_float, group)) for group in (operands, results))
     is_large = any((np.isfinite(x) & (np.abs(x) > _LARGEST_EXPONENT)).any() for x in given)
     return is_large and any((np.isinf(y) | (y == 0)).any() for y in found)
 
@@ -70,7 +66,7 @@ class _Probe(Mixed):
             count = 1 if op.kind == "Pow" else len(operands)
             operands = [*map(self._nudged, operands[:count]), *operands[count:]]
         results = super().compute(op, operands)
-        for result in () if has_trait(op, _EXACT) else filter(_is_float, results):
+        for result in () if has_trait(op, _EXACT) else filter(is_float, results):
             if result.itemsize > 2:  # a 16-bit value may not grow at all
                 magnitudes, limit = np.abs(result), np.finfo(result.dtype).max
                 self.nears_overflow |= bool(((magnitudes > limit / _GROWTH) & (magnitudes <= limit)).any())
@@ -78,10 +74,10 @@ class _Probe(Mixed):
 
     def _wide(self, op: Op, position: int, data: Any) -> Any:
         is_argument = position and has_trait(op, Trait.STEPS) and not has_trait(op, Trait.BROADCASTS)
-        return data.astype(np.float64) if _is_float(data) and not is_argument else data
+        return data.astype(np.float64) if is_float(data) and not is_argument else data
 
     def _nudged(self, data: Any) -> Any:
-        if not _is_float(data):
+        if not is_float(data):
             return data
         steps = self._random.integers(-1, 2, data.shape) * EPSILONS[data.dtype.name]
         moved = (widened(data) * (1 + steps)).astype(data.dtype)

@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ...ir.dims.expressions import Atom, Dim, Symbol, substitute, unknown
 from ...ir.graph.module import Module
@@ -130,7 +130,7 @@ class Planner:
         return [other for other in found if other != shapes]
 
     def _at(self, numbers: dict[Atom, Dim]) -> Shapes:
-        return tuple(tuple(_number(dim, numbers) for dim in shape) for shape in self._shapes)
+        return tuple(tuple(number_of(dim, numbers, -1) for dim in shape) for shape in self._shapes)
 
     def _numbers(self, sizes: Sizes, relations: Relations) -> dict[Atom, Dim]:
         numbers: dict[Atom, Dim] = {}
@@ -160,7 +160,7 @@ class Planner:
             return False
         work = 0
         for shape, count in self._dynamic.items():
-            elements = math.prod(max(_number(dim, numbers), 1) for dim in shape)
+            elements = math.prod(max(number_of(dim, numbers, -1), 1) for dim in shape)
             work += elements * count
             if elements > _MAX_TENSOR:
                 return False
@@ -172,9 +172,9 @@ def _within_bounds(size: Symbol, number: int) -> int:
     return number if number >= size.low else size.low + number
 
 
-def _number(dim: Dim, numbers: dict[Atom, Dim]) -> int:
-    """The dimension at these sizes, or -1 if they do not decide it."""
+def number_of(dim: Dim, numbers: dict[Atom, Dim], otherwise: Any = None) -> Any:
+    """The dimension at these sizes, if they decide it."""
     with contextlib.suppress(ZeroDivisionError):
         if isinstance(number := substitute(dim, numbers), int):
             return number
-    return -1
+    return otherwise

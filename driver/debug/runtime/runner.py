@@ -41,10 +41,9 @@ _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
     r"|\S+\.(?:cc|h):\d+ [^()]*\(.*?\)(?: const)?(?: \[with .*?\])? "
 )
-_UNSUPPORTED = re.compile(
-    "official support for domain|Unsupported model IR version|under development|No Op registered"
-    "|is not a registered function/op|Could not find an implementation|not supported|[Uu]nsupported"
-)
+TOO_NEW = re.compile("official support for domain|Unsupported model IR version|under development")
+UNKNOWN_OP = re.compile("is not a registered function/op")
+_LACKING = re.compile("No Op registered|Could not find an implementation|not supported|[Uu]nsupported")
 _CAUSE_SHOWN, _SHAPES_SHOWN = 300, 4
 _TIMED_RUNS, _TIMED_SECONDS = 30, 2.0
 
@@ -64,7 +63,7 @@ def _cause(failure: Exception) -> str:
 
 def is_unsupported(cause: str) -> bool:
     """Whether onnxruntime rejects a model for what it lacks, and not because the model is invalid."""
-    return bool(_UNSUPPORTED.search(cause))
+    return any(pattern.search(cause) for pattern in (TOO_NEW, UNKNOWN_OP, _LACKING))
 
 
 def onnxruntime() -> Any:

@@ -20,7 +20,7 @@ from ...ir.graph.printer import Line, Printer
 from ...ir.graph.verifier import verify
 from ...passes.observer import Observer, Rewrite
 from ...passes.rewrite.run import RuleFailure
-from ...tables import plural
+from ...tables import before_and_after, plural
 from ..compare.commands import CommandJudge
 from ..compare.reference import Reference, Verdict
 from ..inputs.given import TestData
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 
 Judge = Reference | CommandJudge
 
-_LINES_SHOWN = 40
 # The options that control how rules behave. The others were already applied to the model that is cut.
 _KEPT_OPTIONS = (
     "avoid_ops",
@@ -77,9 +76,7 @@ class Culprit:
             f"  op:      {self.op or 'the whole module'}",
             f"  failure: {self.failure}",
         ]
-        for title, text in (("Before:", self.before), ("After:", self.after)):
-            rest = [f"and {len(text) - _LINES_SHOWN:,} more lines"] * (len(text) > _LINES_SHOWN)
-            lines += [title, *(f"  {line}" for line in [*text[:_LINES_SHOWN], *rest])] if text else []
+        lines += before_and_after(self.before, self.after)
         return "\n".join(map(printable, [*lines, f"Avoid it with --skip {self.rule}"]))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +19,12 @@ from ...passes.options import Options
 from ...passes.pipeline import plain
 from ...passes.rewrite.run import RuleFailure
 from ...passes.rewrite.worklist import MISTAKE
+from ..compare.adapters import ADAPTED, given_among
+from ..compare.agreement import Tolerance
+from ..compare.rounding import PROBES, is_float, nudged
 from ..inputs.small import TRIALS, make_feeds
 from ..inputs.text import parse
-from ..runtime.runner import Feeds, RunError, on_inputs
+from ..runtime.runner import Feeds, RunError, arrays_in, on_inputs
 from ..runtime.worker import Session
 from ..validate.validator import Validate
 from .reduction import invalidity, reduce
@@ -29,6 +34,11 @@ from .variants import constants, variants
 _DRAWS_PER_TRY = 8
 # A variant of a loop may never end.
 _SECONDS = 0.5
+# The share of the variants that are optimized with one of their tensors in `keep`.
+_KEEPING = 0.1
+# On ordinary inputs an output may move by this share of its magnitude, or so many times as far as the last
+# bits of the inputs move it.
+_DRIFT, _HALF_DRIFT, _NOISE = 5e-4, 5e-2, 20
 
 
 class Exploration(NamedTuple):
@@ -58,20 +68,22 @@ def explore(
     judge.optimized(source, log := _Log())
     if not judge.rules or not judge.rules <= log.fired:
         raise AssertionError(f"'{fires}' does not fire on the case itself, so there is nothing to vary")
-    tried = fired = 0
-    for variant in variants(source, seed, tries * _DRAWS_PER_TRY):
+    tried, parents, random = 0, [source], Random(seed)
+    for variant in variants(parents, seed, tries * _DRAWS_PER_TRY):
         runs = judge.runs(variant)
         if not runs or not _declare_outputs(variant, runs):
             continue
-        has_fired, fault = judge.verdict(variant, runs)
+        names = [name for node in variant.graph.node for name in node.output if name]
+        keep = random.sample(names, 1) if names and tried and random.random() < _KEEPING else []
+        has_fired, fault = judge.verdict(variant, runs, keep)
         if fault:
-            raise AssertionError(judge.report(variant, fault))
-        tried, fired = tried + 1, fired + has_fired
-        if tried == tries:
+            raise AssertionError(judge.report(variant, fault, keep))
+        parents += [variant] * has_fired
+        if (tried := tried + 1) == tries:
             break
     if not tried:
         raise AssertionError("onnx or onnxruntime rejects the case and all its variants; try it with `check`")
-    return Exploration(tried, fired)
+    return Exploration(tried, len(parents) - 1)
 
 
 class _Run(NamedTuple):
@@ -104,8 +116,9 @@ class _Judge:
         self._fires, self._options = fires, options
         self._constants = {name: numpy_helper.to_array(tensor) for name, tensor in constants(source).items()}
 
-    def optimized(self, model: ModelProto, observer: Observer) -> ModelProto:
-        options: dict[str, Any] = self._options | {"observers": [observer]}
+    def optimized(self, model: ModelProto, observer: Observer, keep: Sequence[str] = ()) -> ModelProto:
+        kept = [*Options.of(self._options).keep, *keep]
+        options: dict[str, Any] = self._options | {"observers": [observer], "keep": kept}
         return optimize(model, **options)
 
     def runs(self, model: ModelProto) -> list[_Run]:
@@ -126,11 +139,11 @@ class _Judge:
         answers = zip(trials, session.run_all(trials, _SECONDS), strict=True)
         return [_Run(feeds, outputs) for feeds, outputs in answers if not isinstance(outputs, RunError)]
 
-    def verdict(self, model: ModelProto, runs: list[_Run]) -> tuple[bool, _Fault | None]:
+    def verdict(self, model: ModelProto, runs: list[_Run], keep: Sequence[str]) -> tuple[bool, _Fault | None]:
         """Whether the rule fires on a model, and what goes wrong."""
         log = _Log()
         try:
-            result = self.optimized(model, log)
+            result = self.optimized(model, log, keep)
         except RuleFailure as failure:
             return True, _Fault(failure.rule, str(failure))
         except OptionError:  # the options do not suit this variant, as when an op cannot be lowered
@@ -142,28 +155,29 @@ class _Judge:
         if self.rules.isdisjoint(log.fired):
             return False, None
         validate = Validate(kernels=Options.of(self._options).kernels)
-        self.optimized(model, validate)
+        self.optimized(model, validate, keep)
         if validate.failures:
             return True, _Fault(validate.failures[0].rule, str(validate.failures[0]))
         # A rule that announces an assumption may fail where a dimension is 0.
         cause = _breakage(result, [] if log.has_assumptions else runs)
+        if cause is None and not log.has_assumptions and not given_among(self._options, *ADAPTED, "float16"):
+            cause = _drift(model, result, runs[0])
         fired = ", ".join(sorted(log.fired))
         return True, _Fault(self._fires, f"{cause}; the rules that fired: {fired}") if cause else None
 
-    def report(self, model: ModelProto, fault: _Fault) -> str:
+    def report(self, model: ModelProto, fault: _Fault, keep: Sequence[str]) -> str:
         def still_fails(candidate: ModelProto) -> bool:
             nonlocal fault
             runs = self.runs(candidate)
-            found = self.verdict(candidate, runs)[1] if runs else None
+            found = self.verdict(candidate, runs, keep)[1] if runs else None
             if found is None or found.rule != fault.rule:
                 return False
             fault = found
             return True
 
         text = onnx.printer.to_text(reduce(model, still_fails))
-        return (
-            f"{fault.rule} is wrong on a variant of the case: {fault.cause}\n\nThe variant, reduced:\n{text}"
-        )
+        case = "the case" + f" with keep={list(keep)}" * bool(keep)
+        return f"{fault.rule} is wrong on a variant of {case}: {fault.cause}\n\nThe variant, reduced:\n{text}"
 
 
 def _declare_outputs(model: ModelProto, runs: list[_Run]) -> bool:
@@ -194,3 +208,34 @@ def _breakage(result: ModelProto, runs: list[_Run]) -> str | None:
     except RunError as failure:
         return f"onnxruntime rejects the result{where}: {failure}"
     return None
+
+
+def _drift(source: ModelProto, result: ModelProto, run: _Run) -> str | None:
+    """How the result loses digits on ordinary inputs.
+
+    The validator allows for the rounding of every op. That also excuses a rewrite of `(x + 2**23) - 2**23`,
+    whose rounding is its purpose, so here only the inputs are moved.
+    """
+    feeds, wanted = run
+    is_half = any(array.itemsize < 4 for array in arrays_in([*feeds.values(), wanted]) if is_float(array))
+    outputs = Session(result.SerializeToString()).run(feeds)
+    for info, want, got in zip(source.graph.output, wanted, outputs, strict=False):
+        if not is_float(want) or not is_float(got) or want.shape != got.shape or not np.isfinite(want).all():
+            continue
+        gap = Tolerance().differ(want, got)[1]
+        limit = (_HALF_DRIFT if is_half else _DRIFT) * max(float(np.abs(want).max(initial=0)), 1)
+        if gap is not None and gap > limit and gap > _NOISE * _noise(source, run, info.name):
+            return f"output '{info.name}' differs by {gap:.3g}{on_inputs(feeds, ' on')}"
+    return None
+
+
+def _noise(source: ModelProto, run: _Run, name: str) -> float:
+    """How far the last bits of the inputs move an output."""
+    index, random = [info.name for info in source.graph.output].index(name), np.random.default_rng(0)
+    moved = [{key: nudged(data, random) for key, data in run.feeds.items()} for _ in range(2 * PROBES)]
+    answers = Session(source.SerializeToString()).run_all(moved, _SECONDS)
+    found = (
+        None if isinstance(a, RunError) else Tolerance().differ(run.outputs[index], a[index])[1]
+        for a in answers
+    )
+    return max(np.inf if gap is None else gap for gap in found)

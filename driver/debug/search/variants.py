@@ -1,4 +1,4 @@
-"""Models that differ from a given one in one or two respects. The caller drops the invalid ones."""
+"""Models that differ from a given one in a few respects. The caller drops the invalid ones."""
 
 from __future__ import annotations
 
@@ -23,6 +23,9 @@ _Kind = onnx.defs.OpSchema.AttrType
 _TYPES = [getattr(TensorProto, name) for name in "FLOAT FLOAT16 DOUBLE INT64 INT32 INT8 UINT8 BOOL".split()]
 _OPSETS = (7, 9, 10, 11, 12, 13, 14, 17, 18, 19, 20, 21, 23, 24)
 _FACTORS = (-1, -1, 0, 0.5, 2, 1.01, 1e-4, 1e4, 1e9)
+# Models round by adding the first, and the others stand for a physical offset, an epsilon and extreme scales.
+_MAGNITUDES = (2.0**23, 2.0**23, 101325.0, 1e-8, 1e30, 1e-30)
+_DESCENDANTS = 0.3
 # An integer attribute with a default is a flag, unless it has such a name.
 _NUMBERS = re.compile("axis|group|_dims|start|size|precision|^p$")
 # A larger integer is a bound that stands for "to the end". As a size it would exhaust the memory.
@@ -33,16 +36,19 @@ class _Inapplicable(Exception):
     """The model has nothing that this variation could change."""
 
 
-def variants(model: ModelProto, seed: int, draws: int) -> Iterator[ModelProto]:
-    """Distinct variants, the model itself first. The types of their outputs are left to be inferred."""
+def variants(parents: list[ModelProto], seed: int, draws: int) -> Iterator[ModelProto]:
+    """Distinct variants, the first parent itself first. The types of their outputs are left to be inferred.
+
+    Each changes one or two things. The caller may add parents as it goes, which a few of the draws vary.
+    """
     random, seen = Random(seed), set()
     for draw in range(draws):
-        variant = _Variant(model, random)
+        variant = _Variant(random.choice(parents) if random.random() < _DESCENDANTS else parents[0], random)
         try:
             with np.errstate(all="ignore"):
-                for vary in random.choices(_VARIATIONS, k=random.choice((1, 2)) if draw else 0):
+                for vary in random.choices(_VARIATIONS, k=random.choice((1, 1, 2)) if draw else 0):
                     vary(variant)
-        except _Inapplicable:
+        except (_Inapplicable, onnx.shape_inference.InferenceError):
             continue
         if (key := variant.model.SerializeToString()) not in seen:
             seen.add(key)
@@ -230,9 +236,9 @@ def _attribute(variant: _Variant) -> None:
         value = variant.pick(_TYPES)
     elif declared.type == _Kind.INT:
         is_flag = declared.default_value.HasField("i") and not _NUMBERS.search(name)
-        value = int(not current.i) if is_flag else variant.near(current.i)
+        value = variant.pick([int(not current.i)] * 7 + [2]) if is_flag else variant.near(current.i)
     elif declared.type == _Kind.FLOAT:
-        value = variant.near(current.f)
+        value = variant.pick([variant.near(current.f)] * 15 + [np.inf])
     elif declared.type == _Kind.INTS:
         value = variant.near_all(list(current.ints) or [1] * variant.pick([1, 2, 2, 4]))
         value = variant.pick([value, value, value, value[1:] or value, [*value, variant.near(value[-1])]])
@@ -271,6 +277,15 @@ def _constant_values(variant: _Variant) -> None:
         changed = np.reshape(variant.near_all(data.ravel().tolist()), data.shape)
     for target in equals if variant.random.random() < 0.25 else [tensor]:
         _store(target, changed.astype(data.dtype))
+
+
+def _magnitudes(variant: _Variant) -> None:
+    """A float constant becomes extreme, and often another one undoes that."""
+    floats = [tensor for tensor in constants(variant.model).values() if tensor.data_type in _TYPES[:3]]
+    size = variant.pick(_MAGNITUDES)
+    for number in [size, variant.pick([size, -size, 1 / size])][: variant.pick([1, 2, 2])]:
+        data = numpy_helper.to_array(tensor := variant.pick(floats))
+        _store(tensor, np.full(data.shape, number).astype(data.dtype))
 
 
 def _is_equal(tensor: TensorProto, data: Any) -> bool:
@@ -328,6 +343,26 @@ def _op_between(variant: _Variant) -> None:
     nodes.insert(index, negation)
 
 
+def _unrelated_operand(variant: _Variant) -> None:
+    """One use of a value reads a new input of the same type, of which nothing else is known."""
+    graph = onnx.shape_inference.infer_shapes(variant.model).graph
+    types = {info.name: info.type for info in [*graph.input, *graph.value_info, *graph.output]}
+    types |= {t.name: helper.make_tensor_type_proto(t.data_type, t.dims) for t in graph.initializer}
+    node = variant.node()
+    position = variant.pick([at for at, name in enumerate(node.input) if name in types])
+    if not (type_ := types[node.input[position]]).tensor_type.HasField("shape"):
+        raise _Inapplicable
+    node.input[position] = variant.graph.input.add(name=variant.name("other"), type=type_).name
+
+
+def _sensitive_user(variant: _Variant) -> None:
+    """An output goes through an op that shows its last digits."""
+    output, name = variant.pick(variant.graph.output), variant.name("shown")
+    kind = variant.pick(["Floor", "Log", "Reciprocal"])
+    variant.graph.node.append(helper.make_node(kind, [output.name], [name]))
+    output.name = name
+
+
 def _optional_operand(variant: _Variant) -> None:
     """A node gains an operand, such as a bias or a step."""
     nodes = [node for node in all_nodes(variant.graph) if not node.domain]
@@ -378,7 +413,7 @@ def _branch(variant: _Variant) -> None:
 # Those with the most outcomes are listed more than once.
 _VARIATIONS = (
     *[_attribute, _constant_values] * 3,
-    *[_one_dimension, _constant_shape, _element_type, _operands] * 2,
+    *[_one_dimension, _constant_shape, _element_type, _operands, _magnitudes, _unrelated_operand] * 2,
     *[_equal_dimensions, _rank, _unknown_rank, _opset, _constant_as_input],
-    *[_op_between, _optional_operand, _operator, _second_user, _branch],
+    *[_op_between, _optional_operand, _operator, _second_user, _sensitive_user, _branch],
 )

@@ -17,10 +17,10 @@ from ...passes.interpret.interpreter import CannotRun
 from ...passes.rule import Kernel
 from ..compare.agreement import is_identical
 from ..inputs.generator import Generator, NoInputs
+from ..inputs.sizes import number_of
 from ..runtime.mixed import Mixed
 from ..runtime.runner import Feeds, Libraries, RunError
 from .judge import Runnable, Unchecked
-from .trials import number_of
 
 
 class _Witness(Mixed):

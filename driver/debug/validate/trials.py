@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import math
@@ -11,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir.dims.expressions import Atom, Dim, Symbol, dim_text, substitute, symbols
+from ...ir.dims.expressions import Atom, Dim, Symbol, dim_text, symbols
 from ...ir.graph.value import Value
 from ...ir.ops.base.operator import has_trait
 from ...ir.ops.base.traits import Trait
 from ...ir.tensors.tensor import Tensor
 from ...ir.types.dtypes import FLOATS, INTEGER_RANGES, INTEGERS, Array, DType
 from ...ir.types.value_types import OptionalType, SequenceType, TensorType, Type, innermost
+from ..inputs.sizes import number_of
 from ..runtime.runner import Feeds
 from .fragments import Fragment
 
@@ -93,13 +93,6 @@ class Trial(NamedTuple):
 def _dims(value: Value) -> tuple[Dim, ...]:
     type_ = innermost(value.type)
     return (*((isinstance(type_, TensorType) and type_.shape) or ()), *(value.contents or ()))
-
-
-def number_of(dim: Dim, numbers: dict[Atom, Dim]) -> int | None:
-    with contextlib.suppress(ZeroDivisionError):
-        if isinstance(number := substitute(dim, numbers), int):
-            return number
-    return None
 
 
 class Trials:

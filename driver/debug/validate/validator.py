@@ -18,6 +18,7 @@ from ...passes.observer import Observer, Rewrite
 from ...passes.options import Options
 from ...passes.pipeline import FLOAT16, PREPARE
 from ...passes.rule import Kernel
+from ...tables import before_and_after
 from ..runtime.runner import Feeds, Libraries, on_inputs, onnxruntime
 from ..runtime.worker import warm_up
 from .cut import Cut
@@ -26,7 +27,6 @@ from .fragments import Fragment, Side
 from .judge import Judge, Mismatch, Unchecked
 from .shadow import Shadow
 
-_LINES_SHOWN = 40
 # The name that a false fact is reported under.
 INFERENCE = "inference"
 
@@ -51,10 +51,7 @@ class Failure:
         return printable(f"{who} is wrong{where}: {self.cause}{on_inputs(self.inputs, ', on inputs')}")
 
     def __str__(self) -> str:
-        lines = [self.summary]
-        for title, text in (("Before:", self.before), ("After:", self.after)):
-            lines += [title, *(f"  {line}" for line in text.splitlines()[:_LINES_SHOWN])] if text else []
-        return "\n".join(lines)
+        return "\n".join([self.summary, *before_and_after(self.before.splitlines(), self.after.splitlines())])
 
 
 class _Claim(NamedTuple):

@@ -64,3 +64,13 @@ class Trait(enum.Flag):
     STEPS = enum.auto()
     # No runtime fixes how it rounds, as for a sum over data, or it does not read its operand's elements.
     ROUNDS_FREELY = enum.auto()
+    # A NaN in its operand may be passed over, while an infinity is not.
+    IGNORES_NAN = enum.auto()
+    # Some opset or runtime lacks it for a narrow type, and a wider type gives the same results.
+    WIDENS = enum.auto()
+    # On integers it fails for some values, such as a divisor of zero.
+    DIVIDES = enum.auto()
+    # Reads only as many elements of its first operand as it returns.
+    READS_PART = enum.auto()
+    # Adds up positions with equal weights.
+    SUMS = enum.auto()

@@ -8,6 +8,8 @@ from ....ir.graph.schemas import schema_of
 from ....ir.graph.value import Value
 from ....ir.ops.base.construction import cast, rebuild
 from ....ir.ops.base.positive import is_filled
+from ....ir.ops.base.traits import Trait
+from ....ir.ops.kinds import having
 from ....ir.types.dtypes import INTEGER_RANGES, INTEGERS, DType
 from ...rewrite.rewriter import Rewriter
 from ..opset.gaps import data_position, has_kernel
@@ -19,9 +21,6 @@ _WIDER = {
     **dict.fromkeys((DType.FLOAT16, DType.BFLOAT16), DType.FLOAT),
     DType.UINT32: DType.INT64,
 }
-# The operators that lack a type in some opset, and that give the same results when computed in a wider one.
-_WIDENING = """Abs Add Clip Div Equal Greater IsInf IsNaN Less Max MaxPool Min Mul Neg Pad Range ReduceMax
-    ReduceMin ReduceSum Sub Where""".split()
 
 
 def _takes(op: Op, dtype: DType, opset: int) -> bool:
@@ -32,7 +31,7 @@ def _takes(op: Op, dtype: DType, opset: int) -> bool:
     return schema.allows(variable, dtype) and has_kernel(op.kind, dtype, opset)
 
 
-@decomposes(*_WIDENING)
+@decomposes(*having(Trait.WIDENS))
 def in_wider_type(op: Op, build: Rewriter) -> Value | None:
     """f(x) -> Cast(f(Cast(x))) through a wider type, if the target opset or onnxruntime lacks f for x."""
     opset, position = build.options.target_opset or op.version, data_position(op.kind)

@@ -10,6 +10,8 @@ from ....ir.graph.control import Iteration, runs_once, scan_length, state_offset
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import broadcasts_into
+from ....ir.ops.base.operator import has_trait
+from ....ir.ops.base.traits import Trait
 from ....ir.ops.kinds import BROADCASTING, MEASURING, UNARY
 from ....ir.ops.transpose import Transpose
 from ....ir.types.dtypes import FLOATS, NATIVE, DType
@@ -49,7 +51,7 @@ def _cannot_fail(op: Op) -> bool:
         return op.operands[0].dtype in NATIVE
     if op.kind == "Transpose":
         return len(Transpose(op).perm or ()) == op.operands[0].rank
-    if op.kind in BROADCASTING and (op.result.dtype in FLOATS or op.kind not in ("Div", "Mod", "Pow")):
+    if op.kind in BROADCASTING and (op.result.dtype in FLOATS or not has_trait(op, Trait.DIVIDES)):
         shapes = [operand.shape for operand in op.operands]
         return any(all(broadcasts_into(shape, largest) for shape in shapes) for largest in shapes)
     return op.kind in MEASURING

@@ -13,7 +13,7 @@ from ....ir.ops.base.operator import op_axis
 from ....ir.ops.concat import Split
 from ....ir.ops.reshape import Unsqueeze
 from ....ir.ops.slice import Slice
-from ....ir.types.value_types import static
+from ....ir.types.value_types import static, with_axis
 from ...rewrite.rewriter import Rewriter
 from ...rule import off_by_default, rule
 
@@ -35,6 +35,10 @@ def concat_of_gathers(op: Op, build: Rewriter) -> Value | None:
     for gather in gathers:
         if gather.operands[0] is not x or gather.operands[1].dtype != first.dtype or op_axis(gather) != axis:
             return None
+    # onnxruntime leaves room unwritten for an empty part that does not fit, and those would be indices.
+    shapes = [gather.operands[1].shape for gather in gathers]
+    if len({shape and with_axis(shape, joined - axis) for shape in shapes}) > 1:
+        return None
     indices = build.op("Concat", *(gather.operands[1] for gather in gathers), axis=joined - axis)
     return build.op("Gather", x, indices, axis=axis)
 

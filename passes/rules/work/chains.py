@@ -18,7 +18,16 @@ from ....ir.ops.kinds import RESHAPES
 from ....ir.types.value_types import TensorType, with_axis
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .linear_maps import LINEAR_KINDS, LinearMap, addend_of, affine_of, build_layer, layer_of, private_op
+from .linear_maps import (
+    LINEAR_KINDS,
+    LinearMap,
+    addend_of,
+    affine_of,
+    build_layer,
+    layer_of,
+    needs_its_nans,
+    private_op,
+)
 
 _LAYOUTS = (*RESHAPES, "Transpose")
 _MAX_BETWEEN = 8
@@ -125,7 +134,8 @@ def layer_chain(op: Op, build: Rewriter) -> Value | None:
         return None
     if moves and not first.window.is_pointwise and not second.window.is_pointwise:
         return None
-    if (made := first.then(second, limit=first.kernel.size + second.kernel.size)) is None:
+    made = first.then(second, limit=first.kernel.size + second.kernel.size)
+    if made is None or needs_its_nans(op.result, build):
         return None
     # The layer with a window stays in its place. Otherwise the layout ops get the narrower tensor.
     going, inputs, outputs = [start, *between, op], made.kernel.inputs, made.kernel.outputs

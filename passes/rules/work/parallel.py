@@ -23,7 +23,16 @@ from ...rule import rule
 from ..weights.affine.cancellation import can_defer
 from ..weights.affine.growth import spreads
 from ..weights.affine.maps import Affine
-from .linear_maps import LINEAR_KINDS, LinearMap, addend_of, affine_of, build_layer, layer_of, private_op
+from .linear_maps import (
+    LINEAR_KINDS,
+    LinearMap,
+    addend_of,
+    affine_of,
+    build_layer,
+    layer_of,
+    needs_its_nans,
+    private_op,
+)
 
 _SUMS = ("Add", "Sub", "Sum", "Gemm")
 # How many ops one sum is searched through, and one branch. That keeps the rule linear in the graph.
@@ -214,7 +223,8 @@ def parallel_layers(op: Op, build: Rewriter) -> Value | None:
     for x, terms in by_source.items():
         if len(terms) < 2 or not any(map(_weights, terms)) or is_quantized(op):
             continue
-        if (found := _merged(terms, op.result, is_whole=len(by_source) == 1)) is None:
+        found = _merged(terms, op.result, is_whole=len(by_source) == 1)
+        if found is None or needs_its_nans(op.result, build):
             continue
         made, chosen = found
         merged = build_layer(build, made, x, [stage for term in chosen for stage in term.stages])

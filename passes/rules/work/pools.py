@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ....ir.analysis.enlargements import LINEAR_POOLS, keeps_constants
+from ....ir.analysis.enlargements import keeps_constants
 from ....ir.analysis.quantizers import touches_quantizer
 from ....ir.dims.expressions import at_least, product
 from ....ir.graph.attributes import REDUCTIONS
@@ -16,14 +16,15 @@ from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.history import NUMPY_BROADCASTING
 from ....ir.ops.base.operator import axis_map
 from ....ir.ops.base.positive import has_pixels
-from ....ir.ops.kinds import LAYERS
+from ....ir.ops.base.traits import Trait
+from ....ir.ops.kinds import LAYERS, having
 from ....ir.ops.linear import as_layer
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .pointwise import QUANTIZED, Pointwise
 
 
-@rule(*LINEAR_POOLS, since=NUMPY_BROADCASTING)
+@rule(*having(Trait.SUMS), since=NUMPY_BROADCASTING)
 def layer_after_pooling(op: Op, build: Rewriter) -> Value | None:
     """Mean(x @ w + b) -> Mean(x) @ w + b.
 

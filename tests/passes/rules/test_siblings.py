@@ -310,3 +310,12 @@ def test_a_permutation_that_lacks_the_split_axis_is_left_as_it_is():
     body = "p, q = Split<axis=2>(x, @[2,2]); a = Transpose<perm=[1,0]>(p); b = Transpose<perm=[1,0]>(q)"
     source = model("x[2,3,4]", body, outputs="a b", infer=False)
     assert op_types(onnxlathe.optimize(source, enable=["siblings"])) == op_types(source)
+
+
+def test_an_infinite_coefficient_keeps_the_layers_apart():
+    """A missing bias would become zeros, and their product with it NaN."""
+    body = "a = Gemm<beta=inf>(x, w, c) b = Gemm<beta=inf>(x, w)"
+    constants = "float[2,2] w = {1,2,3,4}, float[2] c = {1,1}"
+    check(
+        f"g (float[n,2] x) => (float[n,2] a, float[n,2] b) <{constants}> {{ {body} }}", stays="sibling_layers"
+    )

@@ -60,7 +60,23 @@ def test_the_rule_must_fire_on_the_case():
 
 def test_the_seed_decides_the_variants():
     first, again, other = (
-        [model.SerializeToString() for model in variants(parse(POWER), seed, 200)] for seed in (0, 0, 1)
+        [model.SerializeToString() for model in variants([parse(POWER)], seed, 200)] for seed in (0, 0, 1)
     )
     assert first == again != other
     assert len(set(first)) == len(first) > 50
+
+
+@onnxlathe.rule("Sub")
+def cancel_constants(op, build):
+    """(x + a) - b -> x + (a - b), which is wrong where the sum rounds on purpose."""
+    add, b = op.operands[0].made_by("Add"), op.operands[1].tensor
+    a = add and add.operands[1].tensor
+    if not a or not b or a.shape or b.shape or a.dtype != onnxlathe.ir.DType.FLOAT:
+        return None
+    return build.op("Add", add.operands[0], build.constant(a.array() - b.array()))
+
+
+def test_a_rule_that_loses_a_deliberate_rounding_is_found():
+    case = "g (float[n] x) => (float[n] y) <float a = {2}, float b = {3}> { s = Add(x, a) y = Sub(s, b) }"
+    with pytest.raises(AssertionError, match="cancel_constants is wrong"):
+        explore(case, fires="cancel_constants", rules=cancel_constants, passes=["cancel_constants"])

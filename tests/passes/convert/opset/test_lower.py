@@ -226,3 +226,13 @@ def test_a_sequence_counts_as_an_optional_only_from_opset_18():
     model = parse("g (seq(float[2]) x) => (bool y) { y = OptionalHasElement(x) }", 18)
     with pytest.raises(onnxlathe.OptionError, match="of a value that is not optional"):
         onnxlathe.optimize(model, target_opset=17, passes=())
+
+
+@pytest.mark.parametrize(
+    ("shape", "target"), [((0, 2, 3), [0, -1]), ((0, 0, 3), [-1, 0]), ((0, 2, 3), [-1, 2])]
+)
+def test_a_minus_one_beside_a_zero_is_solved_as_onnxruntime_does(shape, target):
+    source = "g (float[a,b,c] x, int64[2] t) => (float[?,?] y) { y = Reshape<allowzero=1>(x, t) }"
+    feeds = [{"x": np.zeros(shape, np.float32), "t": np.array(target)}]
+    feeds.append({"x": np.ones((2, 2, 3), np.float32), "t": np.array([-1, 4])})
+    check(source, feeds=feeds, target_opset=13)

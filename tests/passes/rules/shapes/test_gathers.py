@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from harness import check
 from layer_models import model
@@ -52,3 +53,11 @@ def test_windows_of_single_elements_wait_until_they_are_enabled():
 )
 def test_windows_that_stay(source):
     check(source, stays="stacked_windows stacked_fine_windows")
+
+
+def test_indices_that_may_not_fit_each_other_are_not_joined():
+    """onnxruntime makes room for an empty part of any shape, and the indices there would be arbitrary."""
+    inputs, body = "float[4] x, int64[2,1] i, int64[n,3] j", "u = Gather(x, i) v = Gather(x, j)"
+    source = f"g ({inputs}) => (float[2,4] y) {{ {body} y = Concat<axis=1>(u, v) }}"
+    feeds = {"x": np.arange(4, dtype=np.float32), "i": np.ones((2, 1), int), "j": np.zeros((2, 3), int)}
+    check(source, stays="concat_of_gathers", feeds=feeds)

@@ -80,3 +80,19 @@ def test_a_computed_target_gets_the_new_channels(channels, outputs):
 )
 def test_chains_that_stay(x, body):
     check(model(f"x[{x}]", body), stays=RULE)
+
+
+CHAIN = "a = Conv(x, W[6,4,1]); b = Conv(a, W[2,6,1]); "
+
+
+@pytest.mark.parametrize(
+    "after", ["y = GlobalMaxPool(b)", "r = Relu(b); y = MaxPool<kernel_shape=[2]>(r)", "y = ReduceMin(b)"]
+)
+def test_not_before_an_op_that_passes_over_nan(after):
+    """Two layers make NaN of an infinity, where the merged one would give an infinity that wins."""
+    check(model("x[n,4,5]", CHAIN + after), stays=RULE)
+
+
+def test_a_pool_behind_another_layer_is_no_obstacle():
+    after = "r = Relu(b); c = Conv(r, W[2,2,3]); y = GlobalMaxPool(c)"
+    check(model("x[n,4,5]", CHAIN + after), fires=RULE)
