@@ -120,6 +120,7 @@ def blamed(guard, attempt):
 
 
 def shown_by_tests(guard, cases):
+    """The first case that goes wrong without the guard, and its error."""
     import onnxlathe
     from onnxlathe import testing
 
@@ -129,7 +130,21 @@ def shown_by_tests(guard, cases):
         assert not validate.failures, validate.failures[0]
         testing.assert_equivalent(case.model, result, case.feeds)
 
-    return next(filter(None, (blamed(guard, lambda case=case: attempt(case)) for case in cases)), None)
+    errors = ((case, blamed(guard, lambda case=case: attempt(case))) for case in cases)
+    return next((found for found in errors if found[1]), (None, None))
+
+
+def likeliest(pairs, failing):
+    """The firing cases, first those with the operators of the failing one. Only a few can be explored."""
+    from onnxlathe.testing import op_types
+
+    wanted = collections.Counter(op_types(failing.model))
+
+    def distance(pair):
+        kinds = collections.Counter(op_types(pair[1].model))
+        return (kinds - wanted).total() + (wanted - kinds).total()
+
+    return sorted(pairs, key=distance)
 
 
 class Explored:
@@ -145,7 +160,7 @@ class Explored:
         def note(judge, model, runs, keep):
             GUARDS.objected.clear()
             with contextlib.suppress(onnxlathe.Error):
-                judge.optimized(model, log := exploration._Log(), keep)
+                judge.optimized(model, [log := exploration._Log()], keep)
             self._variants.append(
                 (functools.partial(verdict, judge, model, runs, keep), set(GUARDS.objected))
             )
@@ -181,15 +196,13 @@ def main():
     cases = [case for case in draw.sample(cases, len(cases)) if "test_node_cases" not in case.test]
     # A case that was written for one rule comes before one on which many happen to fire.
     objecting, firing = survey(sorted(cases, key=lambda case: len(case.fires)))
-    # A fair sample, in which the guards of one rule stay together.
     guards = draw.sample(sorted(firing), len(firing))
-    sample = sorted(guards[: arguments.sample], key=lambda guard: firing[guard][0][0])
     print(f"{len(guards)} guards; no case triggers {len(firing.keys() - objecting.keys())}", flush=True)
     counts, explored = collections.Counter(), {}
-    for guard in sample:
-        shown, caught = shown_by_tests(guard, objecting[guard][:30]), None
+    for guard in guards[: arguments.sample]:
+        (failing, shown), caught = shown_by_tests(guard, objecting[guard][:12]), None
         # Most other guards only save work. Leaving them out can only lower the share that is caught.
-        pairs = firing[guard][: arguments.cases if shown else 0]
+        pairs = likeliest(firing[guard], failing)[: arguments.cases] if shown else []
         for rule, case in pairs:
             if (key := (rule, id(case))) not in explored:
                 explored[key] = Explored(rule, case, arguments.tries)

@@ -75,8 +75,8 @@ class Generator:
     def _search(self, goal: Goal) -> Case:
         """New shapes are the most useful. A model that accepts no other shapes gets other values instead."""
         failures, limit = [], math.inf
-        choices = list(self._planner.shapes(goal))
-        for shapes in sorted(choices, key=self._used.__contains__):
+        choices = self._planner.shapes(goal)
+        for shapes in sorted(choices, key=self._used.__contains__) if self._used else choices:
             if (elements := sum(map(math.prod, shapes))) > _MAX_ELEMENTS:
                 raise NoInputs(f"the inputs have {elements:,} elements, too many to generate")
             if elements > limit:

@@ -65,7 +65,7 @@ def explore(
     if not isinstance(source, ModelProto):
         raise OptionError(f"expected text or a ModelProto and got {type(model).__name__}; use `emit`")
     judge = _Judge(source, fires, options)
-    judge.optimized(source, log := _Log())
+    judge.optimized(source, [log := _Log()])
     if not judge.rules or not judge.rules <= log.fired:
         raise AssertionError(f"'{fires}' does not fire on the case itself, so there is nothing to vary")
     tried, parents, random = 0, [source], Random(seed)
@@ -114,11 +114,12 @@ class _Judge:
     def __init__(self, source: ModelProto, fires: str, options: dict[str, Any]) -> None:
         self.rules = set(map(plain, fires.split()))
         self._fires, self._options = fires, options
+        self._validate = Validate(kernels=Options.of(options).kernels)
         self._constants = {name: numpy_helper.to_array(tensor) for name, tensor in constants(source).items()}
 
-    def optimized(self, model: ModelProto, observer: Observer, keep: Sequence[str] = ()) -> ModelProto:
+    def optimized(self, model: ModelProto, observers: list[Observer], keep: Sequence[str] = ()) -> ModelProto:
         kept = [*Options.of(self._options).keep, *keep]
-        options: dict[str, Any] = self._options | {"observers": [observer], "keep": kept}
+        options: dict[str, Any] = self._options | {"observers": observers, "keep": kept}
         return optimize(model, **options)
 
     def runs(self, model: ModelProto) -> list[_Run]:
@@ -141,9 +142,9 @@ class _Judge:
 
     def verdict(self, model: ModelProto, runs: list[_Run], keep: Sequence[str]) -> tuple[bool, _Fault | None]:
         """Whether the rule fires on a model, and what goes wrong."""
-        log = _Log()
+        log, validate = _Log(), self._validate
         try:
-            result = self.optimized(model, log, keep)
+            result = self.optimized(model, [log, validate], keep)
         except RuleFailure as failure:
             return True, _Fault(failure.rule, str(failure))
         except OptionError:  # the options do not suit this variant, as when an op cannot be lowered
@@ -154,8 +155,6 @@ class _Judge:
             return True, log.mistakes[0]
         if self.rules.isdisjoint(log.fired):
             return False, None
-        validate = Validate(kernels=Options.of(self._options).kernels)
-        self.optimized(model, validate, keep)
         if validate.failures:
             return True, _Fault(validate.failures[0].rule, str(validate.failures[0]))
         # A rule that announces an assumption may fail where a dimension is 0.

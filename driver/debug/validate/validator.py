@@ -71,13 +71,15 @@ class Validate(Observer):
     def __init__(self, kernels: Kernel | Iterable[Kernel] = (), *, custom_ops: Libraries = None) -> None:
         onnxruntime()
         self._kernels, self._custom_ops = Options.of({"kernels": kernels}).kernels, custom_ops
+        # What held in one run of this observer need not be tried in the next.
+        self._judge = Judge(self._kernels, custom_ops)
         self._reset()
 
     def _reset(self) -> None:
         self.held = self.dead_code = self._count = 0
         self.failures: list[Failure] = []
         self.unchecked = Counter[str]()
-        self._judge = Judge(self._kernels, self._custom_ops)
+        self._judge.heirs.clear()
         # Until the first inference no value has a type to make inputs from, so the claims wait.
         self._waiting: list[_Claim] | None = []
 
