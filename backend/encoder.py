@@ -15,14 +15,14 @@ from ..ir.graph.module import MAX_NESTING, Function, Import, Module
 from ..ir.graph.op import Op
 from ..ir.graph.region import Region, input_symbols
 from ..ir.graph.value import Value
-from ..ir.tensors.tensor import SparseTensor, Tensor
+from ..ir.tensors.tensor import Placement, SparseTensor, Tensor
+from ..ir.types.encoding import TypeWriter, is_complete
 from ..ir.types.value_types import Declaration, retyped
 from ..ir.wire import fields
 from ..ir.wire.codec import FIXED32, MAX_MESSAGE, bytes_field, int_field, repeated, text_field, varint
-from .declarations import TypeWriter, is_complete
 from .message import Message
 from .names import Names
-from .tensors import Placement, sparse_message, tensor_message
+from .tensors import sparse_message, tensor_message
 
 # From this depth on, whether protobuf can read a model depends on the types in its innermost regions.
 _NEAR_LIMIT = MAX_NESTING - 4
@@ -193,7 +193,7 @@ class Encoder:
                 self._item(ELEMENT_KINDS.get(kind, kind), FIELDS[kind][1], item, message)
         if encoded is None:
             encoded = int_field(fields.Attribute.TYPE, kind)
-            encoded += text_field(fields.Attribute.REF_ATTR_NAME, attribute.reference)
+            encoded += text_field(fields.Attribute.REF_ATTR_NAME, attribute.reference) + attribute.extra
         message.add(encoded)
         return message
 

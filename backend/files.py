@@ -18,7 +18,7 @@ from ..ir.types.dtypes import DType
 from ..ir.wire.codec import MAX_MESSAGE
 from .emission import emit, encode_inline, require_valid
 from .identity import same_entry, same_file
-from .layout import ExternalEncoding, Layout, plan_external
+from .layout import ExternalEncoding, Layout, as_ir_text, plan_external
 from .lock import folder_locked
 from .message import Message
 from .staged_file import Progress, discard, staged
@@ -29,6 +29,7 @@ _TEXT_FORMS = {
     **dict.fromkeys((".json", ".onnxjson"), "json"),
     **dict.fromkeys((".txtpb", ".textproto", ".prototxt", ".pbtxt"), "textproto"),
     **dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt"),
+    ".lir": "lir",
 }
 _DESCRIPTOR_FOLDER = r"/dev/fd|/proc/\d+(/task/\d+)?/fd"
 _REMEDIES: dict[int | None, str] = {
@@ -95,7 +96,7 @@ def _check_sources(module: Module, path: str, inline: bool, data_path: str | Non
     if not module.external_data or len(module.files) > 1:
         return
     for tensor in stored_tensors(module):
-        if isinstance(tensor.storage, Unresolved):
+        if isinstance(tensor.storage, Unresolved) and tensor.storage.entries:
             location = dict(tensor.storage.entries).get("location", "")
             data = os.path.join(os.path.dirname(path), location)
             if (
@@ -112,8 +113,10 @@ def _check_sources(module: Module, path: str, inline: bool, data_path: str | Non
 def _write(
     module: Module, path: str, external_data: bool | None, progress: Progress | None, data_path: str | None
 ) -> list[str]:
-    message = None
-    if form := _TEXT_FORMS.get(os.path.splitext(path)[1].lower()):
+    message, form = None, _TEXT_FORMS.get(os.path.splitext(path)[1].lower())
+    if form == "lir":
+        message = as_ir_text(module) if external_data is False else None
+    elif form:
         if external_data:
             raise SaveError(f"{path}: a text format cannot use external data; write a .onnx file instead")
         message = _as_text(module, form, path)
@@ -125,8 +128,8 @@ def _write(
             )
     if message is None or (message.size > MAX_MESSAGE and not form):
         data_path = data_path or _data_path(module, path)
-        plan, message, layout = plan_external(module, os.path.basename(data_path))
-        if message.size > MAX_MESSAGE:
+        plan, message, layout = plan_external(module, os.path.basename(data_path), form == "lir")
+        if message.size > MAX_MESSAGE and not form:
             raise SaveError(f"{path}: the model exceeds 2 GiB even without its weights; split it")
         if layout.offsets:
             _write_pair(plan, message, layout, path, data_path, progress)

@@ -11,7 +11,7 @@ from ..ir.graph.attributes import Kind, items_in
 from ..ir.graph.module import Module
 from ..ir.graph.sizes import sizing_tensors
 from ..ir.tensors.storage import FileSpan
-from ..ir.tensors.tensor import Tensor
+from ..ir.tensors.tensor import Placement, Tensor
 from ..ir.types.dtypes import INTEGERS
 from .encoder import Encoder
 from .message import Message
@@ -70,6 +70,13 @@ def read_at_load(module: Module) -> set[Tensor]:
     return tensors
 
 
+def as_ir_text(module: Module, place: Placement = lambda tensor: None) -> Message:
+    """By default the text holds all the weights itself."""
+    from ..ir.graph.printer import Printer
+
+    return Message(Printer(whole=True, place=place).module(module).encode(), b"\n")
+
+
 class ExternalEncoding(NamedTuple):
     """How a model with a data file is encoded. The offsets do not depend on the file's name."""
 
@@ -77,16 +84,23 @@ class ExternalEncoding(NamedTuple):
     alignment: int
     inferred: bool
     inline: set[Tensor]
+    # Whether the model's file is the IR's text.
+    is_text: bool = False
 
     def encode(self, name: str) -> tuple[Message, Layout]:
         """`name` is that of a file beside the model. On its own, one like `c:best` would name a drive."""
         location = f"./{name}" if ntpath.splitdrive(name)[0] else name
         layout = Layout(location, self.alignment, self.inline)
+        if self.is_text:
+            return as_ir_text(self.module, layout), layout
         return Encoder(self.module, layout, inferred=self.inferred).model(), layout
 
 
-def plan_external(module: Module, location: str) -> tuple[ExternalEncoding, Message, Layout]:
+def plan_external(module: Module, location: str, is_text: bool) -> tuple[ExternalEncoding, Message, Layout]:
     """Tensors start on a page, unless the padding would make external data outgrow the budget."""
+    if is_text:
+        plan = ExternalEncoding(module, _TIGHT, False, set(), is_text)
+        return plan, *plan.encode(location)
     limit = module.size_limit if module.external_data else None
     inline = read_at_load(module)
     for alignment, inferred in ((PAGE, True), (PAGE, False), (_TIGHT, True), (_TIGHT, False)):

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TypeAlias
-
+from ..ir.errors import SaveError
 from ..ir.tensors.storage import FileSpan, Unresolved
-from ..ir.tensors.tensor import SparseTensor, Tensor
+from ..ir.tensors.tensor import Placement, SparseTensor, Tensor
 from ..ir.wire import fields
 from ..ir.wire.codec import bytes_field, int_field, repeated, text_field
 from .message import Message
-
-# Decides whether a tensor's bytes go to a data file, and gives its external_data entries if so.
-Placement: TypeAlias = Callable[[Tensor], Mapping[str, str] | None]
 
 
 def tensor_message(tensor: Tensor, name: str | None = None, place: Placement | None = None) -> Message:
@@ -22,7 +17,10 @@ def tensor_message(tensor: Tensor, name: str | None = None, place: Placement | N
     message.add(tensor.extra + text_field(fields.Tensor.NAME, name))
     storage = tensor.storage
     if isinstance(storage, Unresolved):
-        pass  # its reference is still in `extra`
+        if not storage.entries:  # otherwise its reference is still in `extra`
+            raise SaveError(
+                f"the text left out the data of {name or tensor!r}; load a .lir file that `save` wrote"
+            )
     elif isinstance(storage, tuple):
         message.add(repeated(bytes_field, fields.Tensor.STRING_DATA, storage))
     elif place is not None and (entries := place(tensor)) is not None:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .frontend.loader import load, lower
     from .ir.errors import Error, ModelError, OptionError, RuleError, SaveError, VerifyError
     from .output import emit, save
+    from .passes.compose.parts import extract, partition
     from .passes.observer import Observer
     from .passes.rewrite.patterns import P, rewrites
     from .passes.rule import RuleBuilder, kernel, module_pass, rule, shape
@@ -33,12 +34,14 @@ __all__ = [
     "__version__",
     "emit",
     "evaluate",
+    "extract",
     "infer",
     "kernel",
     "load",
     "lower",
     "module_pass",
     "optimize",
+    "partition",
     "rewrites",
     "rule",
     "run",
@@ -50,6 +53,7 @@ _HOMES = {
     "api": ("evaluate", "infer", "optimize", "run"),
     "frontend.loader": ("load", "lower"),
     "ir.errors": ("Error", "ModelError", "OptionError", "RuleError", "SaveError", "VerifyError"),
+    "passes.compose.parts": ("extract", "partition"),
     "passes.observer": ("Observer",),
     "passes.rewrite.patterns": ("P", "rewrites"),
     "passes.rule": ("RuleBuilder", "kernel", "module_pass", "rule", "shape"),

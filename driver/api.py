@@ -13,7 +13,7 @@ from .ir.errors import OptionError
 from .ir.graph.module import Module
 from .ir.graph.op import Op
 from .output import emit
-from .passes.infer.engine import Inference
+from .passes.interface.calls import CallInference
 from .passes.manager import PassManager
 from .passes.options import Options
 from .passes.rule import Kernel, ShapeFunction
@@ -61,8 +61,7 @@ def infer(module: Module, *, shapes: ShapeFunction | Iterable[ShapeFunction] | N
     require_module(module)
     options = Options.of({"shapes": shapes})
     with collector_paused():
-        for root in module.roots:
-            Inference(module, root, options).run(forget_constants=True)
+        CallInference(module, module.graph, options).run_with_bodies()
     return module
 
 

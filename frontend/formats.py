@@ -28,7 +28,8 @@ _HTML = re.compile(r"\s*<(!doctype|html|head|body|\?xml|!--)", re.IGNORECASE)
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 # No field of a binary model starts like this. ONNX's text syntax has no escapes for control characters.
 _ONNX_TEXT = re.compile(rb"(\xef\xbb\xbf)?(\s|#.*\n)*<")
-_COMMENT = re.compile(r"^[ \t]*#.*$", re.MULTILINE)
+_COMMENT = re.compile(r"(?:^|(?<=\r))[ \t]*#[^\r\n]*", re.MULTILINE)
+_IR_TEXT = re.compile(r"lir\b|graph\s+[\w\"]")
 _TEXTPROTO = re.compile(r"\s*\w+\s*[:{]")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"|#.*|[(){}]')
 _CAUSE_SHOWN = 200
@@ -48,8 +49,8 @@ def is_text(head: bytes) -> bool:
     return not _CONTROL.search(head)
 
 
-def parse_text(data: bytes) -> ModelProto:
-    """Parse JSON, textproto or ONNX's own syntax."""
+def parse_text(data: bytes) -> ModelProto | str:
+    """Parse JSON, textproto or ONNX's own syntax. The IR's text is only decoded."""
     import json
 
     from google.protobuf import json_format, text_format
@@ -60,6 +61,8 @@ def parse_text(data: bytes) -> ModelProto:
         if _HTML.match(source):
             raise ModelError("this is an HTML page, not a model; download the raw file")
         code = _COMMENT.sub("", source).lstrip()
+        if _IR_TEXT.match(code):
+            return source
         if code.startswith("{"):
             form = "JSON"
             return json_format.Parse(source, new_model())

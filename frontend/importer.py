@@ -64,11 +64,7 @@ class Importer:
         for function in map(self._function, proto.functions):
             if module.functions.setdefault(function.key, function) is not function:
                 raise ModelError(f"function '{function.name}' is defined twice; {_REMEDY}")
-        if module.functions:
-            module.call_order()
-            for op in module.walk():
-                if module.callee(op):
-                    op.make_opaque()
+        module.mark_calls()
         if self._unsorted:
             for region in list(module.regions()):
                 sort_region(region)

@@ -48,7 +48,7 @@ def lower(model: ModelProto) -> Module:
 
 
 def load(path: str | os.PathLike[str], *, external_data: bool = True) -> Module:
-    """Read a model in ONNX's binary, text, JSON or textproto form. Large weights stay on disk.
+    """Read a model in one of ONNX's forms or as the IR's text. Large weights stay on disk.
 
     With `external_data=False` the data files are not looked for, which is enough to inspect it.
     """
@@ -60,8 +60,7 @@ def load(path: str | os.PathLike[str], *, external_data: bool = True) -> Module:
             f"{name}: a path cannot contain a NUL; to read bytes, parse them with onnx and use `lower`"
         )
     try:
-        with collector_paused():
-            return _load(name, DataFiles(name) if external_data else None)
+        return load_beside(name, name if external_data else None)
     except ModelError as failure:
         raise ModelError(f"{name}: {failure}") from None
     except FileNotFoundError:
@@ -74,18 +73,24 @@ def read(model: str | os.PathLike[str] | ModelProto) -> Module:
     return load(model) if isinstance(model, str | os.PathLike) else lower(model)
 
 
-def _load(path: str, data_files: DataFiles | None) -> Module:
+@collector_paused()
+def load_beside(path: str, neighbour: str | None) -> Module:
+    """The model at `path`, whose data files are looked for as if it were at `neighbour`."""
+    data_files = None if neighbour is None else DataFiles(neighbour)
     file = SourceFile(os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)))
     if not stat.S_ISREG(file.status.st_mode):
         what = "a folder" if stat.S_ISDIR(file.status.st_mode) else "not a regular file"
         raise ModelError(f"this is {what}; give the path of a model file")
     with open(file.path, "rb") as start:
         head = start.read(HEAD)
-    if is_text(head):
-        proto = parse_text(bytes(file.read(0, file.size)))
-        size, module = proto.ByteSize(), Importer(TensorReader(None, data_files)).module(proto)
-    else:
+    if not is_text(head):
         size, module = file.size, _lower_binary(file, data_files)
+    elif isinstance(parsed := parse_text(bytes(file.read(0, file.size))), str):
+        from ..ir.text.parser import read_text
+
+        size, module = file.size, read_text(parsed, data_files.span if data_files else None)
+    else:
+        size, module = parsed.ByteSize(), Importer(TensorReader(None, data_files)).module(parsed)
     data = list(data_files.files.values()) if data_files else []
     module.path, module.files = file.path, [file, *data]
     module.source_size = size + sum({part.path: part.size for part in data}.values())

@@ -10,9 +10,8 @@ import numpy as np
 
 from ..ir.errors import ModelError
 from ..ir.tensors.storage import FileSpan, Unresolved
-from ..ir.tensors.tensor import SparseTensor, Storage, Tensor, pack, packed_size
+from ..ir.tensors.tensor import SparseTensor, Storage, Tensor, pack, packed_size, shape_fault
 from ..ir.types.dtypes import DType
-from ..ir.types.value_types import MAX_RANK
 from ..ir.wire import codec, fields
 from .external import DataFiles
 from .messages import rest, take_text, text
@@ -21,8 +20,6 @@ from .scanner import Scanner
 if TYPE_CHECKING:
     from onnx import SparseTensorProto, TensorProto
 
-# This limit of NumPy binds even an empty array.
-_MAX_ELEMENTS = 2**58
 # Every other type is in `int32_data`.
 _TYPED_FIELDS = {
     **dict.fromkeys((DType.FLOAT, DType.COMPLEX64), "float_data"),
@@ -43,12 +40,8 @@ class TensorReader:
     def dense(self, proto: TensorProto, name: str | None) -> Tensor:
         dtype, shape = DType(proto.data_type), tuple(proto.dims[:])
         name = name or text(proto.name)
-        if not dtype or min(shape, default=0) < 0:
-            raise ModelError(
-                f"tensor '{name}' has no element type or a negative dimension; export the model again"
-            )
-        if len(shape) > MAX_RANK or (0 in shape and math.prod(filter(None, shape)) > _MAX_ELEMENTS):
-            raise ModelError(f"tensor '{name}' has a shape that no array can have; export the model again")
+        if fault := shape_fault(dtype, shape):
+            raise ModelError(f"tensor '{name}' {fault}; export the model again")
         needed = math.prod(shape) if dtype == DType.STRING else packed_size(dtype, math.prod(shape))
         storage: Storage
         typed = None

@@ -11,13 +11,16 @@ from .collector import age_all, collector_paused
 
 if TYPE_CHECKING:
     from . import analysis
+    from .dims.expressions import Dim, Expr
     from .graph.builder import Builder, tensor_type
     from .graph.module import Function, Module
     from .graph.op import Op
     from .graph.region import Region
     from .graph.value import ABSENT, Value
     from .graph.verifier import verify
+    from .ops.base.arguments import arguments
     from .tensors.tensor import Tensor
+    from .text.parser import parse
     from .types.dtypes import DType
     from .types.value_types import (
         MapType,
@@ -32,6 +35,8 @@ __all__ = [
     "ABSENT",
     "Builder",
     "DType",
+    "Dim",
+    "Expr",
     "Function",
     "MapType",
     "Module",
@@ -45,15 +50,20 @@ __all__ = [
     "TensorType",
     "Value",
     "analysis",
+    "arguments",
+    "parse",
     "tensor_type",
     "verify",
 ]
 
 _HOMES = {
+    "dims.expressions": ("Dim", "Expr"),
+    "ops.base.arguments": ("arguments",),
     "graph.builder": ("Builder", "tensor_type"),
     "types.dtypes": ("DType",),
     "graph.module": ("Function", "Module"),
     "graph.op": ("Op",),
+    "text.parser": ("parse",),
     "graph.region": ("Region",),
     "tensors.tensor": ("Tensor",),
     "types.value_types": (

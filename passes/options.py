@@ -217,6 +217,12 @@ class Options:
             INTERFACE, "OP names", "decompose these operators, so that the result contains none of them"
         ),
     )
+    only_ops: tuple[str, ...] | None = field(
+        default=None,
+        converter=_chosen_names,
+        validator=_NAMES,
+        metadata=_flag(INTERFACE, "OP names", "decompose all other operators, so that only these remain"),
+    )
     float16: bool = field(
         default=False,
         metadata=_flag(
@@ -314,7 +320,7 @@ class Options:
     @property
     def may_fail_midway(self) -> bool:
         """Whether an option is given that may prove not to fit only once the module is edited."""
-        conversions = (self.target, self.target_opset, self.batch)
+        conversions = (self.target, self.target_opset, self.batch, self.only_ops)
         mappings = (self.dims, self.input_values, self.io_types, self.rename)
         return any(given is not None for given in (*conversions, *mappings)) or bool(self.avoid_ops)
 

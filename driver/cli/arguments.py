@@ -20,7 +20,9 @@ _FLAGS = {
     for name in flag.names.split()
 }
 _IS_FLAG = re.compile(r"--|-[A-Za-z]")
-_MODEL_FILE = re.compile(r".*\.(onnx|pb|onnxtxt|onnxtext|json|onnxjson|txtpb|textproto|prototxt|pbtxt)", re.I)
+_MODEL_FILE = re.compile(
+    r"-|.*\.(lir|onnx|pb|onnxtxt|onnxtext|json|onnxjson|txtpb|textproto|prototxt|pbtxt)", re.I
+)
 # With one of these flags, a run is useful without a destination.
 _SHOWS = (
     "check dump_dir explain json print_after print_after_all print_changed report stats verify_each".split()
@@ -55,6 +57,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             optional = attribute == "destination" and any(getattr(args, each) for each in _SHOWS)
             if getattr(args, attribute) is None and not optional:
                 parser.error(f"{metavar} is missing; {usage}")
+    if name == "reduce" and args.judge is None:
+        parser.error("--command is missing; give the line that fails, with {} for the model's path")
     if name == "inspect" and args.dot and args.json:
         parser.error("--dot and --json are mutually exclusive; give only one")
     return args
@@ -69,8 +73,10 @@ def _settle_output(parser: _Parser, args: argparse.Namespace) -> None:
         parser.error("--save-as-external-data and --inline-data are mutually exclusive; give only one")
     if args.data_file is not None and args.inline_data:
         parser.error("--data-file and --inline-data are mutually exclusive; give only one")
-    if args.dump_format == "onnx" and args.dump_dir is None:
-        parser.error("--dump-format onnx writes files; add --dump-dir DIR")
+    if args.dump_format in ("onnx", "lir") and args.dump_dir is None:
+        parser.error(f"--dump-format {args.dump_format} writes files; add --dump-dir DIR")
+    if args.destination == "-" and (args.save_as_external_data or args.data_file is not None):
+        parser.error("standard output has no data file beside it; give the path of a file")
 
 
 def _separate(words: list[str]) -> tuple[list[str], list[str]]:

@@ -63,6 +63,12 @@ _CHECKING = (
         "--custom-ops", "LIBRARY", "register a custom-op library with onnxruntime", extra={"action": "append"}
     ),
 )
+_COMMAND = Flag(
+    "--command",
+    "'CMD {}'",
+    "test each model with a shell command, where {} is its path and exit status 0 is a pass",
+    extra={"dest": "judge"},
+)
 _OUTPUT = (
     Flag("-o --output", "OUT", "the output path, as an alternative to OUT"),
     Flag("--save-as-external-data", None, "write the weights to OUT.data"),
@@ -87,21 +93,24 @@ _DEBUGGING = (
     Flag(
         "--dump-format",
         "FORMAT",
-        "text (default), or onnx to dump models",
-        extra={"choices": ("text", "onnx")},
+        "text (default), or onnx or lir to dump models",
+        extra={"choices": ("text", "onnx", "lir")},
     ),
     _SHORT_NAMES,
     *_options_in(DEBUGGING),
     Flag("--report", "FILE.html", "write an HTML report of operators, passes, rules and diffs"),
     _TRACEBACK,
 )
-_INPUT = ("input", "IN", "an ONNX model: binary, text, JSON or textproto")
+_INPUT = ("input", "IN", "a model in one of ONNX's forms or as IR text, or - for standard input")
 
 COMMANDS = {
     "optimize": Command(
         "IN OUT",
         "Optimize an ONNX model.",
-        (_INPUT, ("destination", "OUT", "the path of the result, which may be the same as IN")),
+        (
+            _INPUT,
+            ("destination", "OUT", "the path of the result, which may be IN, or - to print it as IR text"),
+        ),
         {
             OUTPUT: _OUTPUT,
             **_OPTIONS,
@@ -148,14 +157,35 @@ COMMANDS = {
             **_OPTIONS,
             "checking": (
                 Flag("--check", None, "always on; accepted so that a failed command line can be reused"),
-                Flag(
-                    "--command",
-                    "'CMD {}'",
-                    "test each model with a shell command, where {} is its path and exit status 0 is a pass",
-                    extra={"dest": "judge"},
-                ),
+                _COMMAND,
                 *_CHECKING,
             ),
+        },
+    ),
+    "reduce": Command(
+        "reduce IN",
+        "Shrink a model on which a command fails to the few ops at fault.",
+        (_INPUT,),
+        {
+            "flags": (
+                _COMMAND,
+                Flag("--match", "TEXT", "count only a failure whose output holds this text"),
+                Flag(
+                    "--timeout",
+                    "SECONDS",
+                    "count a longer run as a failure",
+                    extra={"type": values.tolerance},
+                ),
+                Flag(
+                    "--test-data",
+                    "FILE.npz",
+                    "inputs of IN, from which those of the result are computed",
+                    True,
+                ),
+                Flag("-o --output", "OUT", "where to write the result (default: NAME.reduced.onnx)"),
+                _JSON,
+                _TRACEBACK,
+            )
         },
     ),
 }

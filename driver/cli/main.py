@@ -13,7 +13,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ..ir.collector import collector_paused
 from .arguments import parse
@@ -50,12 +50,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(args: argparse.Namespace) -> int:
     try:
-        # Bisection drops a module after each run, and only the collector frees those.
+        # A search drops a module after each run, and only the collector frees those.
         with _warnings_shown(), _tidy_on_kill(), collector_paused():
-            if args.command == "bisect":
+            if args.command in ("bisect", "reduce"):
                 gc.enable()
-            status: int = importlib.import_module(f".commands.{args.command}", __package__).run(args)
-            return status
+            run: Callable[..., int] = importlib.import_module(f".commands.{args.command}", __package__).run
+            if "-" not in (args.input, vars(args).get("other"), vars(args).get("destination")):
+                return run(args)
+            from .streams import standard_streams
+
+            with standard_streams(args):
+                return run(args)
     except Exception as failure:
         if isinstance(failure, OSError) and failure.filename is None:
             raise  # from writing to stdout

@@ -10,6 +10,7 @@ from .observe.explain import Explain
 from .observe.report import Report
 from .observe.stats import Stats
 from .search.bisection import Culprit, bisect
+from .search.reduction import reduce
 from .validate.validator import Validate
 
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "bisect",
     "check",
     "measure_ranges",
+    "reduce",
 ]

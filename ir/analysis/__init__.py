@@ -5,11 +5,13 @@ from ..graph.captures import captures
 from .costs import Cost, OpCost, cost, op_cost
 from .counts import operator_counts
 from .live import Liveness, liveness
+from .memory import MemoryPlan, plan_memory
 from .network import to_networkx
 
 __all__ = [
     "Cost",
     "Liveness",
+    "MemoryPlan",
     "OpCost",
     "at_most",
     "captures",
@@ -17,5 +19,6 @@ __all__ = [
     "liveness",
     "op_cost",
     "operator_counts",
+    "plan_memory",
     "to_networkx",
 ]

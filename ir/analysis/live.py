@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Mapping
 
 import attrs
 
 from ..graph.module import Module
 from ..graph.op import Op
 from ..graph.region import Region
-from ..graph.value import Value
-from ..tensors.tensor import packed_size
-from ..types.value_types import static
+from ..graph.value import Value, stored_data
 from .dataflow import needed_by
+from .memory import Lifetime, lifetimes, peak_of, with_sizes
 
 
 @attrs.frozen
@@ -32,6 +31,12 @@ class Liveness:
     """The most bytes that the main graph holds at once, initializers aside. An unread result counts too."""
     unsized: frozenset[Value]
     """The values that `peak_bytes` leaves out, because their shape is not a known constant."""
+    _lifetimes: dict[Value, Lifetime] = attrs.field(repr=False, eq=False)
+
+    def evaluate(self, sizes: Mapping[str, int] | None = None, /, **more: int) -> Liveness:
+        """The same with `peak_bytes` and `unsized` for these values of the named dimensions."""
+        sized = with_sizes(self._lifetimes, {**(sizes or {}), **more})
+        return Liveness(self.live, self.ops, self.ranges, *peak_of(sized), sized)
 
 
 def liveness(module: Module) -> Liveness:
@@ -46,9 +51,12 @@ def liveness(module: Module) -> Liveness:
     ranges: dict[Value, tuple[int, int]] = {}
     for root in module.roots:
         _measure(root, live, ops, ranges)
-    unsized: set[Value] = set()
-    peak = _peak(module.graph, ops, ranges, unsized)
-    return Liveness(live, ops, ranges, peak, frozenset(unsized))
+    held = {
+        value: lifetime
+        for value, lifetime in lifetimes(module.graph, ops.__contains__).items()
+        if value.producer is not None or (value in live and stored_data(value) is None)
+    }
+    return Liveness(live, ops, ranges, *peak_of(held), held)
 
 
 def _measure(
@@ -68,31 +76,3 @@ def _measure(
                 captured.append(value)
         ranges.update((result, (position, position)) for result in op.results if result in live)
     return captured
-
-
-def _peak(
-    region: Region, ops: frozenset[Op], ranges: dict[Value, tuple[int, int]], unsized: set[Value]
-) -> int:
-    listed = region.ops
-    changes = [0] * (len(listed) + 3)
-    # An op that runs produces all of its results, and holds those that nothing reads until it ends.
-    spans = {value: ranges[value] for value in region.params if value in ranges}
-    for position, op in enumerate(listed):
-        if op in ops and op.kind != "Constant":
-            produced = (result for result in op.results if result.name != "" or result.uses)
-            spans.update((result, ranges.get(result, (position, position))) for result in produced)
-    for value, (first, last) in spans.items():
-        if value in region.initializers:
-            continue
-        if (shape := static(value.shape)) is None or not value.dtype.bits:
-            unsized.add(value)
-            continue
-        size = packed_size(value.dtype, math.prod(shape))
-        changes[first + 1] += size
-        changes[last + 2] -= size
-    held = peak = changes[0]
-    for op, change in zip(listed, changes[1:], strict=False):
-        held += change
-        inside = (_peak(nested, ops, ranges, unsized) for nested in op.regions if op in ops)
-        peak = max(peak, held + max(inside, default=0))
-    return peak

@@ -69,6 +69,8 @@ class Attribute:
     value: Any
     reference: str | None = None
     encoded: bytes | None = None
+    # Without `encoded`, the fields that the IR does not model.
+    extra: bytes = b""
 
     @property
     def items(self) -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ from ..errors import OptionError
 from ..types.value_types import Declaration, Type
 from .attributes import MOVED, Kind, regions_in
 from .builder import Builder, check_regions
+from .captures import reads
 from .coercion import attribute_for
 from .control import PER_SCAN_OUTPUT, raw_remove_results, state_count, state_offsets
 from .doubts import Doubt, Draft, doubt_between, edits_of, outdate_results, outdate_uses, watch
@@ -319,3 +320,19 @@ class Attrs(View[Any]):
         if name not in self._op.attributes:
             raise KeyError(name)
         set_attr(self._op, name, None)
+
+
+def reorder(region: Region, ops: list[Op]) -> None:
+    waiting = set(region.ops)
+    for op in ops:
+        if not isinstance(op, Op) or op not in waiting:
+            raise OptionError(f"{op!r} is given twice, or is not an op of {region.label}; give each op once")
+        if early := next((value for value in reads(op) if value.producer in waiting), None):
+            raise OptionError(
+                f"{op.label} would come before {early.label}, which it reads; give another order"
+            )
+        waiting.remove(op)
+    if waiting:
+        raise OptionError(f"{min(waiting, key=lambda op: op.order).label} is missing; give each op once")
+    for op in ops:
+        op.move_before(region.terminator)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Generic, Protocol, TypeVar, cast
 
 from ..errors import OptionError
@@ -29,6 +29,16 @@ def _text_field(field: int, text: object, what: str) -> bytes:
     if not isinstance(text, str):
         raise OptionError(f"{what} must be text, not {type(text).__name__}; convert it with `str`")
     return codec.text_field(field, text)
+
+
+def entry_field(field: int, key: str, value: str) -> bytes:
+    entry = _text_field(fields.StringStringEntry.KEY, key, "a key of `metadata`")
+    entry += _text_field(fields.StringStringEntry.VALUE, value, f"metadata '{key}'")
+    return codec.bytes_field(field, entry)
+
+
+def entry_in(payload: bytes) -> tuple[str, str]:
+    return _text(payload, fields.StringStringEntry.KEY), _text(payload, fields.StringStringEntry.VALUE)
 
 
 class Field(Generic[T]):
@@ -59,25 +69,26 @@ class Field(Generic[T]):
 
 
 class Metadata(View[str]):
-    """A model's `metadata_props`."""
+    """The `metadata_props` of a model or a node, which are the field of this number."""
 
-    def __init__(self, holder: Holder) -> None:
-        self._holder = holder
+    def __init__(self, holder: Holder, number: int) -> None:
+        self._holder, self._number = holder, number
 
-    def _fields(self) -> Iterator[tuple[str | None, bytes, bytes]]:
-        """All fields of the model, with a key for those that are entries."""
+    def _fields(self) -> Iterator[tuple[str | None, str, bytes]]:
+        """All fields of the holder, with a key and a value for those that are entries."""
         for number, _, payload, whole in codec.split(self._holder.extra):
-            is_entry = number == fields.Model.METADATA_PROPS
-            yield _text(payload, fields.StringStringEntry.KEY) if is_entry else None, payload, whole
+            yield (*entry_in(payload), whole) if number == self._number else (None, "", whole)
 
     def _entries(self) -> dict[str, str]:
-        value = fields.StringStringEntry.VALUE
-        return {key: _text(payload, value) for key, payload, _ in self._fields() if key is not None}
+        return {key: value for key, value, _ in self._fields() if key is not None}
+
+    def assign(self, entries: Mapping[str, str]) -> None:
+        """Replace all entries or, if one is refused, none."""
+        encoded = b"".join(entry_field(self._number, key, value) for key, value in entries.items())
+        self._holder.extra = codec.without_fields(self._holder.extra, self._number) + encoded
 
     def __setitem__(self, key: str, value: str) -> None:
-        entry = _text_field(fields.StringStringEntry.KEY, key, "a key of `metadata`")
-        entry += _text_field(fields.StringStringEntry.VALUE, value, f"metadata '{key}'")
-        entry = codec.bytes_field(fields.Model.METADATA_PROPS, entry)
+        entry = entry_field(self._number, key, value)
         parts = [entry if found == key else whole for found, _, whole in self._fields()]
         self._holder.extra = b"".join(parts if entry in parts else [*parts, entry])
 

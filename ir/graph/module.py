@@ -192,17 +192,11 @@ class Module:
     @property
     def metadata(self) -> MutableMapping[str, str]:
         """The model's `metadata_props`."""
-        return Metadata(self)
+        return Metadata(self, fields.Model.METADATA_PROPS)
 
     @metadata.setter
     def metadata(self, entries: Mapping[str, str]) -> None:
-        entries, before = dict(entries), self.extra
-        try:
-            self.metadata.clear()
-            self.metadata.update(entries)
-        except OptionError:
-            self.extra = before
-            raise
+        Metadata(self, fields.Model.METADATA_PROPS).assign(dict(entries))
 
     @staticmethod
     def empty(*, opset: int, name: str = "main") -> Module:
@@ -226,6 +220,11 @@ class Module:
 
     def __copy__(self) -> Module:
         return self.copy()
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        from .pickling import dumped, restored
+
+        return restored, (dumped(self),)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Module:
         from .copier import copy_module
@@ -273,10 +272,17 @@ class Module:
             chain = " -> ".join(function.name for function in reversed(cycle.args[1]))
             raise ModelError(f"functions are recursive ({chain}); rewrite them as a Loop") from None
 
+    def mark_calls(self) -> None:
+        """Keep the rules away from the calls of local functions. Raises if those are recursive."""
+        if self.functions:
+            self.call_order()
+            for op in filter(self.callee, self.walk()):
+                op.make_opaque()
+
     def __str__(self) -> str:
         from .printer import Printer
 
-        return Printer().module(self)
+        return Printer(whole=True).module(self)
 
     def __repr__(self) -> str:
         return f"Module({self.graph.name!r}, opsets={self.opsets})"

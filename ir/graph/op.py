@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from attrs import Factory, define, field
 
 from ..dims.expressions import Dim
 from ..types.value_types import static
+from ..wire import fields
 from .attributes import MOVED, REGION_KINDS, Attribute
 from .members import Part, members
+from .metadata import Metadata
 from .value import ABSENT, Value, on_assignment, store, store_producer
 
 if TYPE_CHECKING:
@@ -137,6 +139,15 @@ class Op(Part):
         from .edits import Attrs
 
         return Attrs(self)
+
+    @property
+    def metadata(self) -> MutableMapping[str, str]:
+        """The node's `metadata_props`."""
+        return Metadata(self, fields.Node.METADATA_PROPS)
+
+    @metadata.setter
+    def metadata(self, entries: Mapping[str, str]) -> None:
+        Metadata(self, fields.Node.METADATA_PROPS).assign(dict(entries))
 
     @property
     def result(self) -> Value:

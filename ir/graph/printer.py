@@ -1,4 +1,4 @@
-"""The IR as text. It is for reading, and is not a stored format."""
+"""The IR as text. docs/text.md describes the syntax, and `ir/text/` reads it."""
 
 from __future__ import annotations
 
@@ -7,33 +7,36 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..dims.expressions import Symbol, dim_text
-from ..errors import printable
-from ..tensors.tensor import SparseTensor, Tensor
-from ..types.value_types import MapType, OpaqueType, OptionalType, SequenceType, TensorType, Type, static
-from .attributes import ELEMENT_KINDS, REGION_KINDS, Attribute, Kind, named_regions
+from ..dims.expressions import dim_text
+from ..tensors.tensor import Placement
+from ..types.value_types import static
+from . import notes
+from .attributes import REGION_KINDS, Attribute, Kind, named_regions
 from .captures import captures
-from .module import Module
+from .literals import INLINE_ELEMENTS, Literals, quoted, word
+from .module import Function, Module
 from .op import Op
 from .region import Region, required_inputs
 from .value import ABSENT, Value
 
-_PLAIN_NAME = re.compile(r"[\w./:-]+", re.ASCII)
-_INLINE_ELEMENTS = 8
-_INLINE_TEXT = 80
+VERSION = 1
+NAME = r"[\w./:-]*\w"
+_PLAIN_NAME = re.compile(NAME, re.ASCII)
 _WEIGHTS_LISTED = 4
 _SHORT_NAME = 12
 _SHORT_WEIGHT_NAME = 40
 
 
-def _word(text: str) -> str:
-    return text if _PLAIN_NAME.fullmatch(text) else _quoted(text)
+def _name(text: str) -> str:
+    return text if _PLAIN_NAME.fullmatch(text) else quoted(text)
 
 
-def _quoted(text: str) -> str:
-    return '"' + printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+def _operator(domain: str, name: str, overload: str | None) -> str:
+    return f"{word(domain)}::" * bool(domain) + word(name) + (f":{word(overload)}" if overload else "")
+
+
+def _opsets(opsets: Mapping[str, int]) -> list[str]:
+    return [f"{word(domain) if domain else 'opset'} {version}" for domain, version in opsets.items()]
 
 
 class Line(NamedTuple):
@@ -47,29 +50,31 @@ class Line(NamedTuple):
         return self.code + self.facts
 
 
-class Printer:
+class Printer(Literals):
     """Prints IR. One printer gives a value the same name each time, so its texts can be diffed.
 
     With `short_names`, a result with a long name is called after its operator, and any other value
     after the end of its name. The model's inputs and outputs keep theirs.
     """
 
-    def __init__(self, *, short_names: bool = False) -> None:
+    def __init__(
+        self, *, short_names: bool = False, whole: bool = False, place: Placement | None = None
+    ) -> None:
+        super().__init__(whole=whole, place=place)
         self._short_names = short_names
         self._aliases: dict[str, str] = {}
         self._alias_counts: Counter[str] = Counter()
         self._names: dict[Value, str] = {}
         self._taken: dict[str, int] = {}
         self._holders: dict[str, Value] = {}
-        self._unknowns: dict[object, int] = {}
         self._captures: Mapping[Region, Any] = {}
-        self._notes: Mapping[Value, str] = {}
+        self._comments: Mapping[Value, str] = {}
 
     def name(self, value: Value) -> str:
         if value is ABSENT or value.name == "":
             return "_"
         if value not in self._names:
-            base = _word(self._alias(value, value.name)) if value.name else ""
+            base = _name(self._alias(value, value.name)) if value.name else ""
             holder = self._holders.get(base)
             # A replacement inherits the name of the value that it replaces.
             if base and (holder is None or holder.region is None):
@@ -90,95 +95,63 @@ class Printer:
             self._aliases[name] = stem if value.producer is None and count == 1 else f"{stem}.{count}"
         return self._aliases[name]
 
-    def _symbol(self, symbol: Symbol) -> str:
-        if symbol.name:
-            return _word(symbol.name)
-        if symbol.origin is None:
-            return "?"
-        return f"?{self._unknowns.setdefault(symbol.origin, len(self._unknowns) + 1)}"
-
-    def type(self, type_: Type | None) -> str:
-        match type_:
-            case None:
-                return "?"
-            case SequenceType():
-                return f"sequence<{self.type(type_.element)}>"
-            case OptionalType():
-                return f"optional<{self.type(type_.element)}>"
-            case MapType():
-                return f"map<{type_.key.short}, {self.type(type_.element)}>"
-            case OpaqueType():
-                return f"opaque<{_quoted(type_.domain)}, {_quoted(type_.name)}>"
-        shape = type_.shape
-        dims = "..." if shape is None else ", ".join(dim_text(dim, self._symbol) for dim in shape)
-        text = f"{type_.dtype.short}[{dims}]"
-        return text if isinstance(type_, TensorType) else f"sparse<{text}>"
-
-    def tensor(self, tensor: Tensor | SparseTensor) -> str:
-        if isinstance(tensor, SparseTensor):
-            return f"<sparse {list(tensor.shape)}, {tensor.values.size if tensor.values else 0} entries>"
-        type_ = self.type(TensorType(tensor.dtype, tensor.shape))
-        if not _is_small(tensor):
-            return f"{type_}<{tensor.nbytes:,} bytes>"
-        items = ", ".join(self._item(item) for item in tensor.array().ravel())
-        return f"{type_}{{{items}}}" if tensor.shape else f"{tensor.dtype.short}{{{items}}}"
-
-    def _item(self, item: Any) -> str:
-        if isinstance(item, bytes):
-            item = item.decode(errors="surrogateescape")
-        if isinstance(item, str):
-            return _quoted(item[:_INLINE_TEXT]) + ("..." if len(item) > _INLINE_TEXT else "")
-        if isinstance(item, Tensor | SparseTensor):
-            return self.tensor(item)
-        if isinstance(item, Type):
-            return self.type(item)
-        return str(np.float32(item) if isinstance(item, float) and type(item) is float else item)
-
-    def _attribute(self, attribute: Attribute) -> str:
-        if attribute.reference is not None:
-            return f"@{_word(attribute.reference)}"
-        if attribute.kind not in ELEMENT_KINDS:
-            return self._item(attribute.value)
-        items = attribute.items
-        limit = 2 * _INLINE_ELEMENTS if attribute.kind == Kind.INTS else _INLINE_ELEMENTS
-        if len(items) > limit:
-            return f"<{len(items):,} {attribute.kind.name.lower()}>"
-        return "[" + ", ".join(map(self._item, items)) + "]"
-
     def operand(self, value: Value) -> str:
         """Small constants are printed inline where they are used."""
-        if value.is_constant and value.tensor and _is_small(value.tensor):
-            return self.tensor(value.tensor)
-        return self.name(value)
+        if value.tensor is None or not _is_inline(value):
+            return self.name(value)
+        depth, region = 0, value.home
+        while region is not None and region.parent is not None:
+            depth, region = depth + 1, region.parent.region
+        return self.tensor(
+            value.tensor, [entry for entry in [("name", value.name), ("depth", depth)] if entry[1]]
+        )
 
-    def _definition(self, value: Value) -> str:
-        return f"{self.name(value)}: {self.type(value.type)}"
+    def _result(self, value: Value, op: Op) -> str:
+        """Inference gives a standard op's results their types, so few of their declarations matter."""
+        declared = value.declared
+        matters = declared and (op.domain or declared.is_binding or declared.extra)
+        return self.name(value) + self._mark(
+            lambda: notes.of_declaration(declared, value.type) if matters else []
+        )
+
+    def _param(self, value: Value, region: Region) -> str:
+        text = f"{self.name(value)}: {self.type(value.type)}"
+        text += self._mark(lambda: notes.of_declaration(value.declared, value.type))
+        return f"{text} = {self.tensor(region.initializers[value])}" if value in region.initializers else text
+
+    def _output(self, value: Value, region: Region, index: int) -> str:
+        text, port = self.operand(value), region.ports[index]
+        is_renamed = port.name != value.name or _is_inline(value) or self._short_names
+        if port.name and is_renamed and text != f"%{port.name}" and (self._whole or region.parent is None):
+            text += f" as {word(port.name)}"
+        return text + self._mark(lambda: notes.of_declaration(port.declared, value.type))
 
     def line(self, op: Op, indent: str = "") -> Line:
         """One line for an op, without its regions."""
-        kind = f"{_word(op.domain)}::{_word(op.op_type)}" if op.domain else _word(op.op_type)
         arguments = [self.operand(operand) for operand in op.operands]
         for name, attribute in op.attributes.items():
-            if attribute.kind not in REGION_KINDS or attribute.reference:
-                arguments.append(f"{_word(name)}={self._attribute(attribute)}")
-        names = ", ".join(map(self.name, op.results))
+            if attribute.kind != Kind.GRAPH or attribute.value is None:
+                arguments.append(f"{word(name)}={self._attribute(attribute)}")
+        names = ", ".join(self._result(result, op) for result in op.results)
         types = [result.type for result in op.results]
         facts = " : " + ", ".join(map(self.type, types)) if any(types) else ""
         contents = op.result.contents if len(op.results) == 1 else None
-        if contents and static(contents) is None and len(contents) <= _INLINE_ELEMENTS:
+        if contents and static(contents) is None and len(contents) <= INLINE_ELEMENTS:
             facts += " = {" + ", ".join(dim_text(dim, self._symbol) for dim in contents) + "}"
-        return Line(op, f"{indent}{names} = {kind}({', '.join(arguments)})", facts + self._note(op.results))
+        facts += self._mark(lambda: [("name", op.name)] * bool(op.name) + notes.of_fields(op.extra, notes.OP))
+        code = f"{indent}{names} = {_operator(op.domain, op.op_type, op.overload)}({', '.join(arguments)})"
+        return Line(op, code, facts + self._comment(op.results))
 
     def op(self, op: Op) -> str:
         return str(self.line(op))
 
-    def _note(self, values: list[Value]) -> str:
-        notes = [self._notes[value] for value in values if value in self._notes]
-        return f"  # {'; '.join(notes)}" if notes else ""
+    def _comment(self, values: list[Value]) -> str:
+        comments = [self._comments[value] for value in values if value in self._comments]
+        return f"  # {'; '.join(comments)}" if comments else ""
 
     def _captured(self, region: Region) -> list[str]:
         """Small constants are printed inline, and a long list of weights would hide the other captures."""
-        values = [value for value in self._captures.get(region, ()) if self.operand(value)[0] == "%"]
+        values = [value for value in self._captures.get(region, ()) if not _is_inline(value)]
         weights = sum(value.is_constant for value in values)
         if weights <= _WEIGHTS_LISTED:
             return sorted(map(self.name, values))
@@ -189,52 +162,65 @@ class Printer:
 
     def _op(self, op: Op, indent: str = "") -> Iterator[Line]:
         yield self.line(op, indent)
-        for name, nested in named_regions(op.attributes):
-            yield from self._region(_word(name), nested, indent + "  ")
+        # A list of regions has its place among the arguments, and so comes first when the text is read.
+        held = sorted(
+            named_regions(op.attributes), key=lambda entry: op.attributes[entry[0]].kind == Kind.GRAPH
+        )
+        for name, nested in held:
+            yield from self._subgraph(name, nested, indent + "  ")
 
-    def _region(self, head: str, region: Region, indent: str = "") -> Iterator[Line]:
-        params = [
-            self._definition(param)
-            + (f" = {self.tensor(region.initializers[param])}" if param in region.initializers else "")
-            for param in region.params
-        ]
+    def _subgraph(self, head: str, region: Region, indent: str = "") -> Iterator[Line]:
         captured = self._captured(region)
+        named: notes.Note = [("name", region.name)] if region.name and region.name != head else []
         clause = f" captures({', '.join(captured)})" if captured else ""
-        opening = f"{indent}{head}({', '.join(params)}){clause} {{"
-        yield Line(region, opening, self._note(region.params))
+        clause += self._mark(lambda: named + notes.of_fields(region.extra, notes.GRAPH))
+        return self._region(word(head), region, clause, indent)
+
+    def _region(self, head: str, region: Region, clause: str, indent: str = "") -> Iterator[Line]:
+        params = ", ".join(self._param(param, region) for param in region.params)
+        yield Line(region, f"{indent}{head}({params}){clause} {{", self._comment(region.params))
         inner, is_param = indent + "  ", set(region.params)
         for value, data in region.initializers.items():
-            if value not in is_param and (not value.uses or self.operand(value)[0] == "%"):
+            if value not in is_param and not (value.uses and _is_inline(value)):
                 yield Line(data, f"{inner}{self.name(value)} = constant {self.tensor(data)}")
         for op in region.ops:
             yield from self._op(op, inner)
-        outputs = [self.operand(value) for value in region.outputs]
-        if isinstance(region.owner, Module):
-            for index, (port, value) in enumerate(zip(region.ports, region.outputs, strict=True)):
-                if port.name and outputs[index] != f"%{_word(port.name)}":
-                    outputs[index] = f"{self.operand(value)} as {_word(port.name)}"
+        outputs = (self._output(value, region, index) for index, value in enumerate(region.outputs))
         yield Line(region.terminator, f"{inner}return {', '.join(outputs)}".rstrip())
         yield Line(region, f"{indent}}}")
 
     def _graph(self, region: Region) -> Iterator[Line]:
-        return self._region(f"graph {_word(region.name or 'main')}", region)
+        mark = self._mark(lambda: notes.of_fields(region.extra, notes.GRAPH))
+        return self._region(f"graph {word(region.name or 'main')}", region, mark)
 
-    def lines(self, module: Module, notes: Mapping[Value, str] | None = None) -> list[Line]:
-        """The whole module. `notes` are comments on the lines that define values."""
-        self._captures, self._notes = captures(module), notes or {}
+    def _default(self, attribute: Attribute) -> str:
+        if attribute.kind not in REGION_KINDS or not attribute.items:
+            return self._attribute(attribute)
+        graphs = ", ".join(
+            " ".join(line.code.strip() for line in self._graph(item)) for item in attribute.items
+        )
+        return graphs if attribute.kind == Kind.GRAPH else f"[{graphs}]"
+
+    def _function(self, function: Function, module: Module) -> Iterator[Line]:
+        names = [*map(word, function.attribute_names)]
+        names += [f"{word(name)}={self._default(default)}" for name, default in function.defaults.items()]
+        head = f"function {_operator(*function.key)}" + f"<{', '.join(names)}>" * bool(names)
+        clause = f" opsets({', '.join(_opsets(function.opsets))})" * (function.opsets != module.opsets)
+        clause += self._mark(lambda: notes.of_fields(function.extra, notes.FUNCTION))
+        return self._region(head, function.body, clause)
+
+    def lines(self, module: Module, comments: Mapping[Value, str] | None = None) -> list[Line]:
+        """The whole module. `comments` go on the lines that define values."""
+        self._captures, self._comments = captures(module), comments or {}
         graph = module.graph
         interface = [param.name for param in required_inputs(graph)]
         interface += [port.name for port in graph.ports]
         self._aliases.update((name, name) for name in interface if name)
-        opsets = ", ".join(f"{_word(d) if d else 'opset'} {version}" for d, version in module.opsets.items())
-        lines = [Line(module, f"# IR {module.ir_version}, {opsets}")]
-        lines += self._graph(graph)
-        for (domain, name, overload), function in module.functions.items():
-            title = f"{_word(domain)}::{_word(name)}" + (f":{_word(overload)}" if overload else "")
-            names = [*function.attribute_names, *function.defaults]
-            title += f"<{', '.join(map(_word, names))}>" if names else ""
-            lines += self._region(f"function {title}", function.body)
-        return lines
+        header = ", ".join([f"lir {VERSION}", f"IR {module.ir_version}", *_opsets(module.opsets)])
+        lines = [Line(module, header + self._mark(lambda: _note_of(module))), *self._graph(graph)]
+        for function in module.functions.values():
+            lines += self._function(function, module)
+        return lines + [Line(text, f"!{number} = {{{text}}}") for text, number in self._notes.items()]
 
     def whole_op(self, op: Op) -> str:
         """An op with its regions."""
@@ -254,5 +240,15 @@ def _tail(name: str) -> str:
     return ".".join(layer + parts[-2:])[-_SHORT_WEIGHT_NAME:]
 
 
-def _is_small(tensor: Tensor) -> bool:
-    return tensor.size <= _INLINE_ELEMENTS and tensor.readable
+def _is_inline(value: Value) -> bool:
+    tensor = value.tensor
+    return tensor is not None and value.is_constant and tensor.size <= INLINE_ELEMENTS and tensor.readable
+
+
+def _note_of(module: Module) -> notes.Note:
+    note: notes.Note = [("optimized", 1)] * module.normalized + [("external_data", 1)] * module.external_data
+    return (
+        note
+        + [("pinned", name) for name in sorted(module.pinned)]
+        + notes.of_fields(module.extra, notes.MODEL)
+    )

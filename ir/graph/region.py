@@ -171,6 +171,12 @@ class Region(Part):
 
         set_output(self, index, value, name, type)
 
+    def reorder(self, ops: Iterable[Op]) -> None:
+        """Put all the region's ops in this order. One in which an op precedes its operands is refused."""
+        from .edits import reorder
+
+        reorder(self, list(ops))
+
     def raw_set_params(self, values: Iterable[Value]) -> None:
         store(self, "params", members(values, self, "params"))
 

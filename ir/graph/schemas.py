@@ -158,6 +158,12 @@ def schema_of(kind: str, opset: int) -> Schema | None:
     )
 
 
+def defaults_of(kind: str, opset: int) -> dict[str, Any]:
+    """The default values that the operator's definition states for its attributes."""
+    stated = dict(_table("defaults").get(kind, ())).get(since_opset(kind, opset), {})
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in stated.items()}
+
+
 def _suggestion(word: str, known: Iterable[str]) -> str:
     import difflib
 

@@ -14,6 +14,8 @@ from ..types.value_types import Declaration, Shape, TensorType, Type, retyped
 from .members import Part, Snapshot
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from .op import Op
     from .region import Region
 
@@ -50,7 +52,15 @@ class Value(Part):
     producer: Op | None = None
     uses: dict[tuple[Op, int], None] = field(init=False)
     # The contents, where they are the same in every run.
-    tensor: Tensor | None = None
+    if TYPE_CHECKING:
+
+        @property
+        def tensor(self) -> Tensor | None: ...
+        @tensor.setter
+        def tensor(self, data: Tensor | ArrayLike | None) -> None: ...
+
+    else:
+        tensor: Tensor | None = None
     # The elements of a short integer tensor, in row-major order.
     contents: tuple[Dim, ...] | None = None
     # The one element that a tensor of any shape is filled with.

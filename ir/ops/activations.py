@@ -62,10 +62,15 @@ class Activation(Unary):
         """HardSwish(x) -> x * HardSigmoid(x), with alpha = 1/6."""
         return build.op("Mul", self.x, build.op("HardSigmoid", self.x, alpha=1 / 6, beta=0.5))
 
-    @decomposition(exact=True, only="Relu")
+    @decomposition(exact=True, only="Relu", needs="Max")
     def relu_as_max(self, build: RawBuilder) -> Value:
         """Relu(x) -> Max(x, 0)."""
         return extremum(build, "Max", self.x, 0)
+
+    @decomposition(exact=True, only="Relu", needs="Where")
+    def relu_as_where(self, build: RawBuilder) -> Value:
+        """Relu(x) -> Where(x < 0, 0, x)."""
+        return build.op("Where", build.op("Less", self.x, 0), 0, self.x)
 
     @decomposition(only="Celu Elu Selu")
     def elu_as_where(self, build: RawBuilder) -> Value:

@@ -14,6 +14,7 @@ from ..graph.raw_builder import RawBuilder
 from ..graph.value import Value
 from ..types.dtypes import FLOATS, INTEGERS, Array, DType
 from .base import kernels
+from .base.axes import same_type
 from .base.constants import number
 from .base.construction import cast, dtype_of, narrowed, widened
 from .base.conversion import Earlier, goes_below
@@ -124,6 +125,19 @@ class Pow(Broadcasting):
         holds_exponent = dtype_of(y) == DType.FLOAT or y.dtype.bits <= 16 or _is_float32(number(y))
         dtype = DType.FLOAT if holds_exponent and x.dtype in FLOATS and x.dtype.bits <= 32 else DType.DOUBLE
         return cast(build, build.op("Pow", cast(build, x, dtype), cast(build, y, dtype)), x.dtype)
+
+    @decomposition(needs="Mul")
+    def power_as_products(self, build: RawBuilder) -> Value:
+        """Pow(x, n) -> x * ... * x by squaring, or the same of 1 / x, for a whole n from -16 to 16 but 0."""
+        x, exponent = self.x, number(self.op.operands[1]) or 0
+        require(1 <= abs(exponent) <= 16 and exponent % 1 == 0, "its exponent is not a small whole number")
+        require(self.op.operands[1].rank == 0 or same_type(x, self.op.result), "its exponent broadcasts x")
+        require(dtype_of(x) in FLOATS, "runtimes take the powers of integers in floats")
+        y = x = widened(build, x) if exponent > 0 else build.op("Div", 1, widened(build, x))
+        for bit in f"{int(abs(exponent)):b}"[1:]:
+            y = build.op("Mul", y, y)
+            y = build.op("Mul", y, x) if bit == "1" else y
+        return narrowed(build, y, self.op.result)
 
 
 def _variadic_kernel(kind: str, function: np.ufunc, kinds: str, exact: Predicate) -> None:

@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..dims.expressions import Dim, product, unknown
+from ..dims.expressions import MAX_SIZE, Dim, product, unknown
+from ..graph.raw_builder import RawBuilder
+from ..graph.value import Value
 from ..types.dtypes import Array
-from ..types.value_types import Shape, TensorType
+from ..types.value_types import Shape, TensorType, static
 from .base.axis_map import AxisMap, by_equation, rebuilt
+from .base.construction import rank_of, reversed_along, size_of
 from .base.facts import Inferred, RankError, known_shape, sized, unify, unknowns
 from .base.faults import channel_faults, shapes_differ
 from .base.kernels import (
@@ -22,11 +25,13 @@ from .base.kernels import (
     eager,
     in_floats,
 )
+from .base.marks import decomposition
 from .base.operator import kernel, operator
-from .base.refusal import require, supported
+from .base.refusal import known, require, supported
 from .base.taps import Taps
 from .base.traits import Trait
 from .linear import Layer
+from .reshape import reshaped_to
 from .windows import Window, Windowed
 
 _FLOAT_LAYER = Trait.WEIGHS | Trait.ADDS_BIAS | Trait.ROUNDS_FREELY
@@ -124,6 +129,27 @@ class ConvTranspose(RegularConvolution, ConvolutionByInput):
 
     output_axis = 1
 
+    @property
+    def output_padding(self) -> tuple[int, ...]:
+        return tuple(self.op.attr("output_padding") or (0,) * len(self.window.kernel))
+
+    def implied(self) -> dict[str, Any]:
+        found = super().implied() | {"output_padding": self.output_padding or None}
+        return found | {"pads": self.resolved_pads(self.window)} if self.op.attr("output_shape") else found
+
+    def resolved_pads(self, window: Window) -> tuple[int, ...] | None:
+        """What is cut off to reach the `output_shape`, or the image's dimensions times the strides."""
+        image, totals = (self.x.shape or ())[2:], []
+        fixed = (self.op.attr("output_shape") or ())[-len(image) :]
+        for axis, (size, stride, extra) in enumerate(
+            zip(image, window.strides, self.output_padding, strict=False)
+        ):
+            totals.append(
+                (size - 1) * stride + extra + window.extent(axis) - (fixed[axis] if fixed else size * stride)
+            )
+        numbers = static(tuple(totals))
+        return window.halves(list(numbers)) if numbers and min(numbers) >= 0 else None
+
     def spatial_sizes(self, sizes: Shape) -> list[Dim]:
         fixed = self.op.attr("output_shape")
         return list(fixed[-len(sizes) :]) if fixed else super().spatial_sizes(sizes)
@@ -131,10 +157,50 @@ class ConvTranspose(RegularConvolution, ConvolutionByInput):
     def _positions(self, window: Window, axis: int, size: Dim) -> Dim:
         if window.pads_by_size:  # runtimes disagree on the size that this gives
             return unknown()
-        extra = (self.op.attr("output_padding") or (0,) * len(window.kernel))[axis]
-        return sized(
-            (size - 1) * window.strides[axis] + extra + window.extent(axis) - sum(window.padding(axis))
-        )
+        full = (size - 1) * window.strides[axis] + self.output_padding[axis] + window.extent(axis)
+        return sized(full - sum(window.padding(axis)))
+
+    @property
+    def explicit_window(self) -> Window:
+        """Raises a `Refusal` if the op does not state its pads, since runtimes disagree on automatic ones."""
+        is_stated = not self.window.pads_by_size and not self.op.attr("output_shape")
+        require(is_stated, "runtimes disagree on its automatic pads")
+        return known(self.plain_window, "its window")
+
+    def grouped_weight(self, build: RawBuilder) -> Value:
+        """The weights in the shape [groups, outputs, inputs, *kernel]."""
+        inputs, outputs, *taps = known(static(self.weight.shape), "the shape of its weights")
+        grouped = build.op("Reshape", self.weight, shape=[self.groups, inputs // self.groups, outputs, *taps])
+        return build.op("Transpose", grouped, perm=[0, 2, 1, *range(3, len(taps) + 3)])
+
+    @decomposition(needs="Conv")
+    def transposed_conv_as_conv(self, build: RawBuilder) -> Value:
+        """ConvTranspose(x, w) -> Conv(x with zeros between its elements, w reversed)."""
+        window, x, count = self.explicit_window, self.x, len(self.window.kernel)
+        weight = self.grouped_weight(build)
+        weight = build.op("Reshape", weight, shape=[-1, *known_shape(weight)[2:]])
+        pads = [0] * 2 * count
+        for axis, stride in enumerate(window.strides):
+            weight, x = reversed_along(build, weight, axis + 2), _spread(build, x, axis + 2, stride)
+            before, after = (window.extent(axis) - 1 - amount for amount in window.padding(axis))
+            after += self.output_padding[axis] - (stride - 1)
+            if min(before, after) < 0:
+                ends = [after if after < 0 else MAX_SIZE]
+                x = build.op("Slice", x, starts=[max(-before, 0)], ends=ends, axes=[axis + 2])
+            pads[axis::count] = max(before, 0), max(after, 0)
+        form = {"kernel_shape": window.kernel, "dilations": window.dilations, "pads": pads}
+        return build.op("Conv", x, weight, self.op.operand(2), group=self.groups, name=self.op.name, **form)
+
+
+def _spread(build: RawBuilder, x: Value, axis: int, stride: int) -> Value:
+    """x with `stride - 1` zeros after each element of an axis."""
+    if stride == 1:
+        return x
+    rank = rank_of(x)
+    sizes = [size_of(build, x, [k]) for k in range(rank)]
+    sizes[axis] = build.op("Mul", sizes[axis], stride)
+    pads = [(stride - 1) * (k == rank + axis + 2) for k in range(2 * rank + 2)]
+    return reshaped_to(build, build.op("Pad", build.op("Unsqueeze", x, axes=[axis + 1]), pads=pads), *sizes)
 
 
 def _taps(x: Array, w: Array, window: dict[str, Any]) -> Taps:

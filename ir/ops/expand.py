@@ -13,9 +13,10 @@ from ..graph.value import Value
 from ..tensors import pieces, windows
 from ..tensors.tensor import Tensor
 from ..tensors.windows import Window
-from ..types.dtypes import Array
+from ..types.dtypes import FLOATS, Array, DType
 from ..types.value_types import Shape, static, with_rank
 from .base.axis_map import ADDED, AxisMap, Layout, Rebuild, every_axis, from_right, mapped, rebuilt
+from .base.construction import dtype_of, rank_of, static_size
 from .base.facts import (
     Inferred,
     ShapeError,
@@ -29,14 +30,15 @@ from .base.facts import (
     unknowns,
 )
 from .base.kernels import Deferred, ints
-from .base.marks import retired
+from .base.marks import decomposition, retired
 from .base.movement import SELECTION, moves, padding_origins, patched, view_of
 from .base.operator import Operator, operator
-from .base.refusal import require
+from .base.refusal import known, require
 from .base.traits import Trait
 
 # From this opset on, a Tile has a count for each axis.
 _REPEATS_SINCE = 6
+_MOST_PARTS = 16
 
 
 @operator("Expand", SELECTION)
@@ -59,6 +61,32 @@ class Expand(Operator):
             return _expanded_again(self.op, source, new.shape) if new.results[0] == labels else None
 
         return mapped(self.op, [from_right(labels, self.x)], [labels], (), plan, broadcasts=True)
+
+    @decomposition(exact=True, needs="Mul")
+    def expand_as_product(self, build: RawBuilder) -> Value | None:
+        """Expand(x, shape) -> x * ones, with a vector of ones for each axis that grows by a known amount."""
+        x, shape = self.x, self.op.result.shape
+        if dtype_of(x) not in (*FLOATS, DType.INT32, DType.INT64):
+            return None
+        if x.shape is None or shape is None or (sizes := constant_expansion(x.shape, shape)) is None:
+            return build.op(
+                "Mul", x, build.op("ConstantOfShape", self.op.operands[1], value=Tensor.of([1], x.dtype))
+            )
+        for axis, size in reversed(list(enumerate(sizes))):
+            if size != 1 or (axis == 0 and rank_of(x) < len(sizes)):
+                x = build.op(
+                    "Mul", x, build.constant(np.ones([size] + [1] * (len(sizes) - axis - 1)), x.dtype)
+                )
+        return x
+
+    @decomposition(exact=True, needs="Tile")
+    def expand_as_tile(self, build: RawBuilder) -> Value:
+        """Expand(x, shape) -> Tile(x), if it is known by how much each axis grows."""
+        x, shape = self.x, known(self.op.result.shape, "its shape")
+        sizes = known(constant_expansion(known(x.shape, "its rank"), shape), "its shape")
+        if added := len(sizes) - rank_of(x):
+            x = build.op("Unsqueeze", x, axes=list(range(added)))
+        return build.op("Tile", x, build.constant(sizes, DType.INT64)) if sizes else x
 
 
 def constant_expansion(source: Shape, shape: Shape) -> tuple[int, ...] | None:
@@ -114,6 +142,32 @@ class Tile(Operator):
             return None if counts is None else rebuilt(op, {1: list(counts)})
 
         return mapped(op, [labels], [labels], (axis for axis in labels if repeats[axis] != 1), plan)
+
+    @property
+    def _counts(self) -> tuple[int, ...]:
+        return known(static(self.op.operand(1).elements()), "the number of its repeats")
+
+    @decomposition(exact=True, needs="Concat")
+    def tile_as_concat(self, build: RawBuilder) -> Value:
+        """Tile(x, repeats) -> Concat(x, ..., x) along each axis, by doubling for a large count."""
+        x = self.x
+        for axis, count in enumerate(self._counts):
+            require(count > 0, "its result is empty")
+            rest: list[Value] = []
+            while count > _MOST_PARTS:
+                rest, x, count = [*rest, *[x] * (count % 2)], build.op("Concat", x, x, axis=axis), count // 2
+            x = build.op("Concat", *[x] * count, *rest, axis=axis) if count > 1 else x
+        return x
+
+    @decomposition(exact=True, needs="Gather")
+    def tile_as_gather(self, build: RawBuilder) -> Value:
+        """Tile(x, repeats) -> a Gather of repeated positions along each axis of a static dimension."""
+        x = self.x
+        for axis, count in enumerate(self._counts):
+            if count != 1:
+                positions = np.tile(np.arange(known(static_size(x, axis), "its shape")), count)
+                x = build.op("Gather", x, build.constant(positions, DType.INT64), axis=axis)
+        return x
 
     first_form = retired(_REPEATS_SINCE)
 

@@ -11,6 +11,7 @@ from ..dims.expressions import Dim, at_least, differ
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import Value
 from ..types.dtypes import FLOATS, INTEGERS, Array, DType
+from .base.construction import cast
 from .base.elementwise import BASIC, Broadcasting, ByKind, applied, binary_kernel, decided, planned
 from .base.kernels import Deferred, always, common_type, ieee, ordered
 from .base.marks import decomposition
@@ -51,6 +52,16 @@ class Comparison(Broadcasting):
             return build.op("Not", build.op(opposite, *op.operands))
         return build.op("Or", build.op(strict, *op.operands), build.op("Equal", *op.operands))
 
+    @decomposition(exact=True, only="Greater", needs="Less")
+    def greater_as_less(self, build: RawBuilder) -> Value:
+        """a > b -> b < a."""
+        return build.op("Less", *reversed(self.op.operands))
+
+    @decomposition(exact=True, only="Less", needs="Greater")
+    def less_as_greater(self, build: RawBuilder) -> Value:
+        """a < b -> b > a."""
+        return build.op("Greater", *reversed(self.op.operands))
+
 
 def _logical(absorbing: int, a: Dim, b: Dim) -> Dim | None:
     if absorbing in (a, b):
@@ -68,6 +79,13 @@ class Logic(Broadcasting):
         "And": functools.partial(_logical, 0),
         "Or": functools.partial(_logical, 1),
     }
+
+    @decomposition(exact=True, only="And Or Xor")
+    def logic_as_arithmetic(self, build: RawBuilder) -> Value:
+        """And, Or and Xor -> whether the product, sum or difference in int32 is not 0."""
+        operands = (cast(build, operand, DType.INT32) for operand in self.op.operands)
+        kind = {"And": "Mul", "Or": "Add", "Xor": "Sub"}[self.op.kind]
+        return cast(build, build.op(kind, *operands), DType.BOOL)
 
 
 def _chosen(condition: Dim, a: Dim, b: Dim) -> Dim | None:

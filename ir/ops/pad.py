@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dims.expressions import Dim
+from ..dims.expressions import MAX_SIZE, Dim
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import ABSENT, Value
 from ..tensors import pieces, windows
@@ -78,6 +78,9 @@ class Pad(Operator):
         value = self.value
         return value is not None and value == 0 and math.copysign(1, value) > 0
 
+    def implied(self) -> dict[str, Any]:
+        return {} if self.value is None else {"value": self.value}
+
     def infer(self) -> Inferred:
         x, pads, axes = self.op.operands[0], argument(self.op, "pads"), self.axes
         if x.shape is None or pads is None or axes is None:
@@ -133,6 +136,44 @@ class Pad(Operator):
                 positions = build.op("Range", -before, build.op("Add", size, after), 1)
                 y = build.op("Gather", y, build.op("Mod", positions, size), axis=axis)
         return y
+
+    @decomposition(exact=True, needs="Concat")
+    def pad_as_concat(self, build: RawBuilder) -> Value:
+        """Pad(x) -> Concat(border, x, border) along each axis, where the pads are constant."""
+        y, widths = (
+            self.x,
+            [known(static(width), "its padding") for width in known(self.widths, "its padding")],
+        )
+        require(self.mode in ("constant", "edge", "reflect"), f"its mode is {self.mode}")
+        is_plain = self.mode == "constant" or min(map(min, widths), default=0) >= 0
+        require(is_plain, "runtimes disagree on which elements it mirrors")
+        for axis, (before, after) in enumerate(widths):
+            parts = [self._border(build, y, axis, before, 0)] if before > 0 else []
+            parts += [y, self._border(build, y, axis, after, -1)] if after > 0 else [y]
+            y = build.op("Concat", *parts, axis=axis) if len(parts) > 1 else y
+            if min(before, after) < 0:
+                y = build.op(
+                    "Slice", y, starts=[max(-before, 0)], ends=[min(after, 0) or MAX_SIZE], axes=[axis]
+                )
+        return y
+
+    def _border(self, build: RawBuilder, x: Value, axis: int, count: int, edge: int) -> Value:
+        """The new elements beside the first position of an axis, or with an `edge` of -1 the last."""
+        if self.mode == "edge":
+            return build.op("Gather", x, [edge] * count, axis=axis)
+        if self.mode == "reflect":
+            size = known(x.shape, "its rank")[axis]
+            require(not isinstance(size, int) or count < size, "its pads are longer than the data")
+            return build.op(
+                "Gather", x, [edge - (k + 1) if edge else count - k for k in range(count)], axis=axis
+            )
+        sizes = [
+            build.constant([count], DType.INT64) if k == axis else size_of(build, x, [k])
+            for k in every_axis(x)
+        ]
+        if (value := self.op.argument("value")) is ABSENT:
+            value = build.constant("" if x.dtype == DType.STRING else self.value, dtype_of(x))
+        return build.op("Expand", value, build.op("Concat", *sizes, axis=0))
 
     first_form = retired(2)
 

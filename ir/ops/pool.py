@@ -14,7 +14,7 @@ from ..graph.raw_builder import RawBuilder
 from ..graph.value import Value
 from ..types.dtypes import Array, DType
 from ..types.value_types import Shape, TensorType
-from .base.construction import rank_of
+from .base.construction import dtype_of, rank_of, static_size
 from .base.conversion import Earlier, Editor, Steps
 from .base.facts import Inferred, like
 from .base.kernels import (
@@ -26,7 +26,7 @@ from .base.kernels import (
 )
 from .base.marks import decomposition, lowers_from, raises_to
 from .base.operator import kernel, operator
-from .base.refusal import Unspecified, require, supported
+from .base.refusal import Unspecified, known, require, supported
 from .base.taps import Taps
 from .base.traits import Trait
 from .windows import WINDOW_ATTRIBUTES, Window, Windowed
@@ -101,6 +101,45 @@ class Pool(Windowed):
         require(rank_of(self.x) > 2, "its operand is not an image")
         kind = "ReduceMax" if self.op.kind == "GlobalMaxPool" else "ReduceMean"
         return build.op(kind, self.x, axes=list(range(2, rank_of(self.x))))
+
+    @decomposition(only="AveragePool", needs="Conv")
+    def average_pool_as_conv(self, build: RawBuilder) -> Value:
+        """AveragePool(x) -> a depthwise Conv, scaled where a window holds padding that does not count."""
+        x, stated = self.x, self.window
+        window = known(
+            self.plain_window or (Window(*stated[:4]) if stated.auto_pad == "NOTSET" else None), "its window"
+        )
+        channels, count = known(static_size(x, 1), "the number of its channels"), len(window.kernel)
+        require(not window.pads_by_size and min(window.pads) >= 0, "its padding is not known")
+        pads, factors = list(window.pads), []
+        for axis, (taps, stride) in enumerate(zip(window.kernel, window.strides, strict=True)):
+            before, after = window.padding(axis)
+            size = known(x.shape, "its rank")[axis + 2]
+            require(
+                stride == 1 or at_least(size + before + after, window.extent(axis)), "its window may not fit"
+            )
+            if stated.ceil_mode or (before + after and not self.counts_padding):
+                size, positions = (known(static_size(v, axis + 2), "its shape") for v in (x, self.op.result))
+                places = (
+                    np.add.outer(np.arange(positions) * stride, np.arange(taps) * window.dilations[axis])
+                    - before
+                )
+                pads[axis + count] = max(after, int(places.max()) + 1 - size)
+                counts = ((places >= 0) & (places < size)).sum(1)
+                require(counts.all(), "a window holds only padding")
+                require(
+                    not self.counts_padding or pads[axis + count] == after,
+                    "a window reaches beyond its padding",
+                )
+                if not self.counts_padding and counts.min() < taps:
+                    factors.append((taps / counts).reshape(-1, *[1] * (count - 1 - axis)))
+        weight = build.constant(
+            np.full((channels, 1, *window.kernel), 1 / math.prod(window.kernel)), dtype_of(x)
+        )
+        y = build.op("Conv", x, weight, group=channels, **window._replace(pads=tuple(pads)).attributes)
+        return functools.reduce(
+            lambda y, factor: build.op("Mul", y, build.constant(factor, x.dtype)), factors, y
+        )
 
     @raises_to(2, only="GlobalLpPool LpPool")
     def whole_exponent(self, edit: Editor) -> Steps:

@@ -13,7 +13,7 @@ import numpy as np
 from ..dims.expressions import Dim, maximum, minimum
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import ABSENT, Value
-from ..types.dtypes import FLOATS, INTEGERS, Array, DType
+from ..types.dtypes import FLOATS, INTEGER_RANGES, INTEGERS, Array, DType
 from ..types.value_types import TensorType
 from .base import kernels
 from .base.axes import normal_axes
@@ -91,6 +91,9 @@ class Reduce(Reduction):
             return tuple(range(rank)) if self.takes_no_axes_as_all else ()
         return super().axes
 
+    def implied(self) -> dict[str, Any]:
+        return {} if self.stated_axes else {"axes": self.axes}
+
     @property
     def keeps_layout(self) -> bool:
         """Whether a NaN wins depends on the order in which the kernel meets the elements."""
@@ -134,6 +137,19 @@ class Reduce(Reduction):
         if kind in ("ReduceL2", "ReduceLogSum"):
             y = build.op("Sqrt" if kind == "ReduceL2" else "Log", _as_floats(build, y))
         return narrowed(build, y, self.op.result)
+
+    @decomposition(exact=True, only="ReduceMin", needs="ReduceMax")
+    def minimum_as_maximum(self, build: RawBuilder) -> Value:
+        """ReduceMin(x) -> -ReduceMax(-x). Integers are mirrored in the middle of their range instead."""
+
+        def mirrored(y: Value) -> Value:
+            if dtype_of(self.x) in FLOATS:
+                return build.op("Neg", y)
+            return build.op(
+                "Sub", build.constant(sum(known(INTEGER_RANGES.get(y.dtype), "its range")), y.dtype), y
+            )
+
+        return mirrored(self._likewise(build, "ReduceMax", mirrored(self.x)))
 
     @decomposition(only="ReduceMean")
     def mean_as_sum(self, build: RawBuilder) -> Value:

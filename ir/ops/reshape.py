@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -12,11 +13,11 @@ import numpy as np
 from ..dims.expressions import Dim, at_least, differ, floordiv, product, unknown
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import Value
-from ..types.dtypes import Array
+from ..types.dtypes import Array, DType
 from ..types.value_types import Shape, static
 from .base.axes import matching_runs, normal_axes
 from .base.axis_map import AxisMap, Layout, Rebuild, mapped
-from .base.construction import static_size
+from .base.construction import size_of, static_size
 from .base.facts import (
     Facts,
     Inferred,
@@ -34,8 +35,8 @@ from .base.marks import decomposition
 from .base.movement import SELECTION, in_shape, moves
 from .base.operator import Operator, Stated, operator
 from .base.positive import is_filled, is_positive, vanishes_with
-from .base.refusal import require
-from .base.reshape_plan import reshape_plan, reshaped_exactly, with_zeros_of
+from .base.refusal import known, require
+from .base.reshape_plan import constant_target, reshape_plan, reshaped_exactly, with_zeros_of
 from .base.traits import Trait
 
 
@@ -60,6 +61,29 @@ class _Reshaping(Operator):
             return reshaper and (lambda build, operands: [reshaper(build, operands[0])])
 
         return mapped(op, [tuple(before)], [tuple(after)], mixed, plan, runs=runs)
+
+    @decomposition(exact=True, only="Flatten Squeeze Unsqueeze", needs="Reshape")
+    def reshaping_as_reshape(self, build: RawBuilder) -> Value:
+        """Flatten(x), Squeeze(x) and Unsqueeze(x) -> Reshape(x), to a constant shape where there is one."""
+        source, shape = known(self.x.shape, "its rank"), known(self.op.result.shape, "its rank")
+        if (target := constant_target(source, shape)) is not None:
+            return build.op("Reshape", self.x, shape=target)
+        sizes, axes = list[int | Value](), iter(range(len(source)))
+        for inputs, outputs in self._runs(source, shape):
+            factors = [size_of(build, self.x, [axis]) for axis in itertools.islice(axes, inputs)]
+            sizes += [
+                functools.reduce(lambda a, b: build.op("Mul", a, b), factors) if factors else 1
+            ] * outputs
+        return reshaped_to(build, self.x, *sizes)
+
+    def _runs(self, source: Shape, shape: Shape) -> list[tuple[int, int]]:
+        """How many axes of the operand give each axis of the result, or none."""
+        if isinstance(self, Flatten):
+            axis = self.axis + len(source) * (self.axis < 0)
+            return [(axis, 1), (len(source) - axis, 1)]
+        named = known(normal_axes(self.op.ints("axes"), max(len(source), len(shape))), "the list of its axes")
+        change = (1, 0) if len(source) > len(shape) else (0, 1)
+        return [change if axis in named else (1, 1) for axis in range(max(len(source), len(shape)))]
 
 
 def _same_elements(x: Value, shape: Sequence[Dim] | None) -> Facts:
@@ -202,6 +226,12 @@ def reshaped(build: RawBuilder, x: Value, target: Value) -> Value:
     if sizes is not None and _gives(sizes, x.shape, sizes):
         return build.op("Reshape", x, target)
     return reshaped_exactly(build, x, target, static_size(target, 0), build.opset)
+
+
+def reshaped_to(build: RawBuilder, x: Value, *sizes: int | Value) -> Value:
+    """The same for dimensions that are numbers, or vectors of one element."""
+    parts = [size if isinstance(size, Value) else build.constant([size], DType.INT64) for size in sizes]
+    return reshaped(build, x, build.op("Concat", *parts, axis=0))
 
 
 @moves("Reshape")

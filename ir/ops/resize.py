@@ -18,7 +18,7 @@ from ..types.value_types import Shape, static
 from .base import resampling
 from .base.axes import normal_axes
 from .base.axis_map import ADDED, AxisMap, Layout, Rebuild, every_axis, mapped, rebuilt
-from .base.construction import dtype_of, rank_of, rebuild
+from .base.construction import dtype_of, narrowed, rank_of, rebuild, static_size, widened
 from .base.conversion import Earlier, Editor, Steps, loose_constant
 from .base.facts import Inferred, ShapeError, elements, like, unknowns
 from .base.kernels import (
@@ -149,6 +149,10 @@ class Resize(Operator):
         named = dict(zip(axes, listed, strict=True))
         return tuple(named.get(axis, other) for axis, other in enumerate(others))
 
+    def implied(self) -> dict[str, Any]:
+        """The scales or sizes are those of all axes."""
+        return {"scales": self.scales, "sizes": static(self.sizes), "axes": None}
+
     def infer(self) -> Inferred:
         x, axes = self.x, self.axes
         if x.shape is None or axes is None:
@@ -230,6 +234,48 @@ class Resize(Operator):
             sizes = spread(build, sizes, axes, build.op("Shape", x), rank)
         return rebuild(build, self.op, [x, roi, scales, sizes], axes=None)
 
+    @decomposition(needs="Gather")
+    def resize_as_gather(self, build: RawBuilder) -> Value:
+        """A nearest Resize -> a Gather along each axis, and a linear one -> a weighted sum of two.
+
+        The resized axes must have static dimensions.
+        """
+        x, is_linear = self.x, self.mode in ("linear", "bilinear")
+        require(is_linear or self.mode == "nearest", f"its mode is {self.mode}")
+        require(self.stretches and not self.op.attr("antialias"), "it keeps the aspect ratio or antialiases")
+        require(not is_linear or dtype_of(x) in FLOATS, "runtimes round interpolated integers differently")
+        resampled, y = (
+            known(self.resampled_axes, "the list of its axes"),
+            widened(build, x) if is_linear else x,
+        )
+        require(
+            x.shape != self.op.result.shape or not resampled,
+            "runtimes disagree on scales that change no size",
+        )
+        for axis in sorted({*resampled, *self.interpolated_axes}) if resampled else ():
+            old, new = (known(static_size(value, axis), "its shape") for value in (x, self.op.result))
+            require(old and new, "it is empty")
+            require(self.scales or self.sizes_operand is not ABSENT, "its scales are not known")
+            line = old, new, self.scales[axis] if self.scales else new / old
+            if not is_linear:
+                rounding = known(self.rounding, "its rounding")
+                y = build.op(
+                    "Gather", y, resampling.nearest(self.coordinates, rounding, *line).tolist(), axis=axis
+                )
+                continue
+            at = resampling.origins(self.coordinates, *line).clip(0, old - 1)
+            low = at.astype(np.int64)
+            high = np.minimum(low + 1, old - 1)
+            share = np.where(low == high, 0.5, at - low).reshape(-1, *[1] * (rank_of(x) - 1 - axis))
+            terms = [
+                (build.op("Gather", y, places, axis=axis), weights)
+                for places, weights in ((low, 1 - share), (high, share))
+            ]
+            y = build.op(
+                "Add", *(build.op("Mul", part, build.constant(weights, y.dtype)) for part, weights in terms)
+            )
+        return narrowed(build, y, self.op.result)
+
     first_form = retired(7, only="Upsample")
 
     @raises_to(9, only="Upsample")
@@ -255,6 +301,7 @@ class Resize(Operator):
         """The coordinates and the rounding are written out. One that may differ by axis takes several ops."""
         is_nearest = edit.literal("mode", self.mode) == "nearest"
         rounding = self.rounding if is_nearest else None
+        require(len(self.op.operands) == 2, "it is malformed")
         yield
         x, scales = self.op.operands
         roi = edit.constant(np.zeros(0, np.float32)) if edit.target < _OMITS_SINCE else None

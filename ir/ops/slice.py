@@ -121,6 +121,11 @@ class Slice(Operator):
         partial = [(axis, span) for axis, span in spans.items() if span != (0, shape[axis])]
         return Run(partial[0][0], *partial[0][1]) if len(partial) == 1 and partial[0][1] is not None else None
 
+    def implied(self) -> dict[str, Any]:
+        count = len(self.op.dims("starts") or ())
+        defaults = {"axes": tuple(range(count)), "steps": (1,) * count}
+        return {name: value for name, value in defaults.items() if count and not self.op.has(name)}
+
     def infer(self) -> Inferred:
         op, x = self.op, self.op.operands[0]
         for name in ("starts", "ends"):

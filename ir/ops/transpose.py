@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ..dims.expressions import floordiv
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import Value
 from ..tensors import pieces
-from ..types.dtypes import Array, DType
+from ..types.dtypes import Array
 from ..types.value_types import Shape
 from .base.axes import merged_runs, moves_only_ones
 from .base.axis_map import AxisMap, Layout, Rebuild, every_axis, mapped, rebuilt
@@ -17,7 +19,7 @@ from .base.marks import decomposition
 from .base.movement import SELECTION, in_shape, moves, view_of
 from .base.operator import Operator, operator
 from .base.refusal import known, require
-from .reshape import reshaped
+from .reshape import reshaped_to
 
 
 @operator("Transpose", SELECTION)
@@ -29,6 +31,9 @@ class Transpose(Operator):
         if perm is None:
             return None if self.x.rank is None else tuple(reversed(range(self.x.rank)))
         return perm if sorted(perm) == list(range(len(perm))) else None
+
+    def implied(self) -> dict[str, Any]:
+        return {"perm": self.perm} if self.perm is not None else {}
 
     def undone(self, fine: Shape) -> list[int] | None:
         """The axes of a shape that splits those of the result, in the order that they have in the operand."""
@@ -100,18 +105,13 @@ class Blocks(Operator):
         if op.kind == "DepthToSpace":
             channels = build.op("Div", channels, block * block)
             depth = (block, block, channels) if blocks_first else (channels, block, block)
-            y = _reshaped(build, x, batch, *depth, height, width)
+            y = reshaped_to(build, x, batch, *depth, height, width)
             height, width = (build.op("Mul", size, block) for size in (height, width))
         else:
             height, width = (build.op("Div", size, block) for size in (height, width))
-            y = _reshaped(build, x, batch, channels, height, block, width, block)
+            y = reshaped_to(build, x, batch, channels, height, block, width, block)
             channels = build.op("Mul", channels, block * block)
-        return _reshaped(build, build.op("Transpose", y, perm=perm), batch, channels, height, width)
-
-
-def _reshaped(build: RawBuilder, x: Value, *sizes: int | Value) -> Value:
-    parts = [size if isinstance(size, Value) else build.constant([size], DType.INT64) for size in sizes]
-    return reshaped(build, x, build.op("Concat", *parts, axis=0))
+        return reshaped_to(build, build.op("Transpose", y, perm=perm), batch, channels, height, width)
 
 
 @moves("DepthToSpace")

@@ -13,7 +13,7 @@ from ..graph.raw_builder import RawBuilder
 from ..graph.value import Value
 from ..types.dtypes import INTEGER_RANGES, INTEGERS, Array, DType
 from ..types.value_types import TensorType
-from .base.construction import dtype_of, narrowed, scaled, widened
+from .base.construction import cast, dtype_of, narrowed, scaled, widened
 from .base.conversion import Editor, Steps
 from .base.elementwise import BASIC, ByKind, Unary, unary_kernel
 from .base.facts import Inferred
@@ -67,6 +67,30 @@ class MathFunction(Unary):
         x = self.x
         return x if INTEGER_RANGES.get(x.dtype, (-1,))[0] == 0 else build.op("Max", x, build.op("Neg", x))
 
+    @decomposition(exact=True, only="Neg", needs="Mul")
+    def neg_as_product(self, build: RawBuilder) -> Value:
+        """Neg(x) -> x * -1."""
+        return build.op("Mul", self.x, -1)
+
+    @decomposition(exact=True, only="Neg", needs="Sub")
+    def neg_as_difference(self, build: RawBuilder) -> Value:
+        """Neg(x) -> -0.0 - x."""
+        return build.op("Sub", -0.0, self.x)
+
+    @decomposition(exact=True, only="Not")
+    def not_as_difference(self, build: RawBuilder) -> Value:
+        """Not(x) -> 1 - x, in int32."""
+        return cast(build, build.op("Sub", 1, cast(build, self.x, DType.INT32)), DType.BOOL)
+
+    @decomposition(only="Tanh")
+    def tanh_as_sigmoid(self, build: RawBuilder) -> Value:
+        """Tanh(x) -> 2 * Sigmoid(2 * x) - 1, clamped between x and x - x³ / 3, since near 0 that cancels."""
+        x = widened(build, self.x)
+        y = build.op("Sub", scaled(build, build.op("Sigmoid", scaled(build, x, 2)), 2), 1)
+        cubic = build.op("Mul", x, build.op("Sub", 1, scaled(build, build.op("Mul", x, x), 1 / 3)))
+        low, high = (build.op(kind, x, cubic) for kind in ("Min", "Max"))
+        return narrowed(build, build.op("Max", build.op("Min", y, high), low), self.op.result)
+
     @decomposition(only="Reciprocal")
     def reciprocal_as_quotient(self, build: RawBuilder) -> Value:
         """Reciprocal(x) -> 1 / x."""
@@ -83,6 +107,21 @@ class FloatTest(Unary):
     def infer(self) -> Inferred:
         (x,) = self.op.operands
         return TensorType(DType.BOOL, x.shape)
+
+    @decomposition(exact=True, only="IsNaN", needs="Equal")
+    def nan_as_unequal(self, build: RawBuilder) -> Value | None:
+        """IsNaN(x) -> Not(x == x), from opset 11 on."""
+        x = self._comparable(build)
+        return build.op("Not", build.op("Equal", x, x)) if build.final_opset >= 11 else None
+
+    @decomposition(exact=True, only="IsNaN")
+    def nan_as_unordered(self, build: RawBuilder) -> Value:
+        """IsNaN(x) -> Not(x < 1 or 0 < x)."""
+        x = self._comparable(build)
+        return build.op("Not", build.op("Or", build.op("Less", x, 1), build.op("Less", 0, x)))
+
+    def _comparable(self, build: RawBuilder) -> Value:
+        return self.x if dtype_of(self.x) == DType.DOUBLE else cast(build, self.x, DType.FLOAT)
 
 
 @functools.cache

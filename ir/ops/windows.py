@@ -87,6 +87,11 @@ class Window(NamedTuple):
         """The stated amounts before and after an axis. They do not count beside an `auto_pad`."""
         return (self.pads[axis], self.pads[axis + len(self.kernel)]) if self.auto_pad == "NOTSET" else (0, 0)
 
+    def halves(self, totals: list[int]) -> tuple[int, ...]:
+        """The pads that share out these amounts, with the odd element where `auto_pad` puts it."""
+        less, more = tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)
+        return less + more if self.auto_pad == "SAME_UPPER" else more + less
+
     def after(self, first: Window) -> Window | None:
         """The single plain window that is equivalent to both, if the first only pads."""
         if first.is_pointwise:
@@ -143,8 +148,27 @@ class Windowed(Operator):
             if (stride > 1 and not isinstance(size, int)) or window.is_dilated or taps - 1 < last:
                 return window
             totals.append(taps - 1 - last)
-        less, more = tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)
-        return Window(kernel, strides, dilations, less + more if mode == "SAME_UPPER" else more + less)
+        return Window(kernel, strides, dilations, window.halves(totals))
+
+    def implied(self) -> dict[str, Any]:
+        window = self.window
+        if not window.kernel:
+            return {}
+        pads = window.pads if window.auto_pad == "NOTSET" else (0, 0) * len(window.kernel)
+        if resolved := self.resolved_pads(window) if window.pads_by_size else pads:
+            return window.attributes | {"pads": resolved, "auto_pad": "NOTSET"}
+        return window.attributes
+
+    def resolved_pads(self, window: Window) -> tuple[int, ...] | None:
+        """The amounts that SAME_UPPER or SAME_LOWER stands for by the specification."""
+        totals = []
+        for axis, (size, stride) in enumerate(zip((self.x.shape or ())[2:], window.strides, strict=False)):
+            if stride > 1 and not isinstance(size, int):
+                return None
+            totals.append(
+                max(window.extent(axis) - 1 - ((size - 1) % stride if isinstance(size, int) else 0), 0)
+            )
+        return window.halves(totals) or None
 
     def spatial_sizes(self, sizes: Shape) -> list[Dim]:
         """The spatial dimensions of the result, for those of the image."""

@@ -7,6 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from typing import Any
 
 import attrs
 
@@ -26,19 +27,32 @@ def link_chain(path: str) -> list[str]:
             path = os.path.join(folder, os.readlink(path))
 
 
+def _identity(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 class SourceFile:
     """A file that tensors point into.
 
     While it is held open, its contents stay readable even after its path is replaced.
     """
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, status: os.stat_result | None = None) -> None:
         self.path = path
-        self.status = os.stat(path)
+        self.status = status or os.stat(path)
         self.size = self.status.st_size
         self._held: io.FileIO | None = None
         self._detached = False
         self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The copy opens the file by its path when it is read, and checks that it is still the same."""
+        return SourceFile, (self.path, self.status)
+
+    @property
+    def is_at_its_path(self) -> bool:
+        """False once the file is replaced, after which only this object can read it."""
+        return os.path.exists(self.path) and _identity(os.stat(self.path)) == _identity(self.status)
 
     def hold(self) -> None:
         """Keep the file open until `close`, or for as long as this object lives."""
@@ -82,8 +96,7 @@ class SourceFile:
     def _checked(self, file: io.FileIO) -> io.FileIO:
         if self._detached:
             return file
-        now, then = os.fstat(file.fileno()), self.status
-        if (now.st_ino, now.st_size, now.st_mtime_ns) != (then.st_ino, then.st_size, then.st_mtime_ns):
+        if _identity(os.fstat(file.fileno())) != _identity(self.status):
             raise ModelError(f"{self.path}: the file changed after it was loaded; load it again")
         return file
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -27,6 +27,8 @@ CHUNK = 1 << 20
 _MAX_RECIPE_STEPS = 32
 _SAMPLE = 64
 _MINOR = 16
+# This limit of NumPy binds even an empty array.
+_MAX_ELEMENTS = 2**58
 _MAX_ARRAY_RANK = 32 if np.__version__.startswith("1.") else MAX_RANK
 
 
@@ -253,6 +255,18 @@ class SparseTensor:
     indices: Tensor | None
     shape: tuple[int, ...]
     extra: bytes = b""
+
+
+# Decides whether a tensor's bytes go to a data file, and gives its external_data entries if so.
+Placement: TypeAlias = Callable[[Tensor], Mapping[str, str] | None]
+
+
+def shape_fault(dtype: DType, shape: tuple[int, ...]) -> str | None:
+    """Why a file cannot hold such a tensor."""
+    if not dtype or min(shape, default=0) < 0:
+        return "has no element type or a negative dimension"
+    is_huge = len(shape) > MAX_RANK or (0 in shape and math.prod(filter(None, shape)) > _MAX_ELEMENTS)
+    return "has a shape that no array can have" if is_huge else None
 
 
 def packed_size(dtype: DType, count: int) -> int:

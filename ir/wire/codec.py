@@ -109,6 +109,16 @@ def split(message: bytes) -> Iterator[EncodedField]:
         at = end
 
 
+def is_message(data: bytes) -> bool:
+    at = 0
+    try:
+        while at < len(data):
+            at = read_field(data, at)[3]
+    except (ValueError, IndexError):
+        return False
+    return at == len(data)
+
+
 def has_field(message: bytes, number: int) -> bool:
     return any(field.number == number for field in split(message))
 

@@ -83,6 +83,7 @@ class Attribute:
     STRINGS = 9
     TENSORS = 10
     GRAPHS = 11
+    DOC_STRING = 13
     TP = 14
     TYPE_PROTOS = 15
     TYPE = 20

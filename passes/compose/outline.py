@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ...ir.errors import OptionError
-from ...ir.graph.captures import outside_reads, reads
+from ...ir.graph.captures import reads
+from ...ir.graph.cutout import Cutout
 from ...ir.graph.module import Function, Module, has_pending_edits, opsets_of
-from ...ir.graph.op import Op, domain_key, has_references, ops_inside
+from ...ir.graph.op import Op, domain_key
 from ...ir.graph.region import Port, Region
 from ...ir.graph.value import Value, keep_type, store
 from ..interface.declarations import redeclare
+from .parts import chosen_ops
 
 _FUNCTIONS_SINCE = 8
 
 
 def outline(module: Module, given: Iterable[Op] | Op, kind: str) -> Op:
-    ops = _in_order(module, given)
+    ops = chosen_ops(module, given, "outline")
     domain, name = _new_name(module, kind)
     followers = _followers(ops)
     if has_pending_edits(module):
@@ -38,28 +40,6 @@ def outline(module: Module, given: Iterable[Op] | Op, kind: str) -> Op:
     for op in [call, *followers]:
         op.move_before(anchor)
     return call
-
-
-def _in_order(module: Module, given: Iterable[Op] | Op) -> list[Op]:
-    """The ops without those that stand inside another of them."""
-    listed = list(given) if isinstance(given, Iterable) else [given]
-    if not listed:
-        raise OptionError("there is nothing to outline; give at least one op")
-    roots = set(module.roots)
-    for op in listed:
-        if not isinstance(op, Op) or op.is_terminator or op.region is None or op.region.root not in roots:
-            raise OptionError(f"{op!r} is not an op of this module; take ops from `region.ops`")
-    nested = {inner for op in listed for inner in ops_inside(op)}
-    ops = sorted(set(listed) - nested, key=lambda op: op.order)
-    for op in ops:
-        if op.region is not ops[0].region:
-            raise OptionError(
-                f"{op.label} and {ops[0].label} are in different regions; outline them separately"
-            )
-    for op in [*listed, *nested]:
-        if has_references(op):
-            raise OptionError(f"{op.label} takes an attribute from its function's caller; leave it out")
-    return ops
 
 
 def _new_name(module: Module, kind: str) -> tuple[str, str]:
@@ -95,15 +75,13 @@ def _followers(ops: list[Op]) -> list[Op]:
 
 def _move_into_body(ops: list[Op], pinned: set[str]) -> tuple[Region, list[Value], list[Value]]:
     """The body, and the operands and results of its call. The results are the values that users hold."""
-    body, operands = Region(), outside_reads(ops)
+    body, cutout = Region(), Cutout.of(ops)
+    operands, needed = cutout.sources, {value for value in cutout.outputs if value.uses or value.kept}
+    results = [result for op in ops for result in op.results if result in needed or result.name in pinned]
+    results = results or [result for result in ops[-1].results if result.name != ""]
     for op in ops:
         op.move_before(body.terminator)
     moved = [*body.walk(), *(inner.terminator for inner in body.regions())]
-    within, made = set(moved), [result for op in ops for result in op.results]
-    results = [
-        value for value in made if value.kept or value.name in pinned or not within.issuperset(value.users)
-    ]
-    results = results or [result for result in ops[-1].results if result.name != ""]
     twins = {value: Value(value.name, value.type, home=body) for value in operands}
     twins |= {value: Value(value.name, value.type, declared=value.declared) for value in results}
     for op in moved:

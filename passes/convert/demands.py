@@ -67,8 +67,15 @@ def restrictions_of(
 ) -> Restrictions:
     """Each option that rules out ops adds its predicate here."""
     predicates: list[Predicate] = []
-    if options.avoid_ops:
-        predicates.append(_avoiding(options.avoid_ops, module))
+    avoided = _operators("avoid_ops", options.avoid_ops, module)
+    if avoided:
+        predicates.append(
+            lambda op: f"{full_name(op)} is to be avoided" if full_name(op) in avoided else None
+        )
+    only = [_operators("only_ops", options.only_ops, module)] if options.only_ops is not None else []
+    only += [frozenset(target.only)] if target and target.only is not None else []
+    if only:
+        predicates.append(functools.partial(_outside_of, frozenset.intersection(*only)))
     if target and target.forbid:
         predicates.append(_unwanted_by(target, target.forbid))
     if (opset := lower_target(module, options)) is not None:
@@ -77,7 +84,18 @@ def restrictions_of(
         check_target(module, highest_opset(module), opset)
         predicates.append(functools.partial(lack, module, opset))
     wishes = [_unwanted_by(target, target.avoid)] if target and target.avoid else []
-    return Restrictions(predicates, [*wishes, kernels] if predicates or wishes else [])
+    named = {*avoided, *target.avoid, *target.forbid} if target else avoided
+
+    def lacks(kind: str) -> bool:
+        return kind in named or not all(kind in kinds for kinds in only)
+
+    return Restrictions(predicates, [*wishes, kernels] if predicates or wishes else [], lacks)
+
+
+def _outside_of(allowed: frozenset[str], op: Op) -> str | None:
+    """A Constant is a weight, and no operator that a back end has to implement."""
+    is_allowed = full_name(op) in allowed or op.kind == "Constant" or op.is_terminator
+    return None if is_allowed else f"{full_name(op)} is not among the allowed operators"
 
 
 def _unwanted_by(target: Target, reasons: Mapping[str, str]) -> Predicate:
@@ -97,16 +115,15 @@ def _unwanted_by(target: Target, reasons: Mapping[str, str]) -> Predicate:
     return objection
 
 
-def _avoiding(kinds: Collection[str], module: Module) -> Predicate:
+def _operators(option: str, kinds: Collection[str], module: Module) -> frozenset[str]:
     for kind in kinds:
         if "::" in kind or first_opset(kind) is not None:
             continue
         found = {full_name(op) for op in module.walk() if op.op_type == kind}
         if kind not in found:
             remedy = f"write {min(found)}" if found else "write domain::Name for a vendor operator"
-            raise OptionError(f"`avoid_ops`: {unknown_operator(kind, 1)}; {remedy}")
-    avoided = frozenset(kinds)
-    return lambda op: f"{full_name(op)} is to be avoided" if full_name(op) in avoided else None
+            raise OptionError(f"`{option}`: {unknown_operator(kind, 1)}; {remedy}")
+    return frozenset(kinds)
 
 
 def free_kept_ops(module: Module, options: Options, restrictions: Restrictions) -> None:

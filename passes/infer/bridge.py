@@ -11,18 +11,18 @@ from typing import Any
 import onnx
 import onnx.shape_inference
 
-from ...backend.declarations import TypeWriter, is_complete
 from ...backend.encoder import Encoder
 from ...backend.tensors import tensor_message
 from ...frontend.declarations import TypeReader
 from ...frontend.loader import lower
 from ...ir.dims.expressions import Dim, named, unknown
-from ...ir.graph.module import Function, Module, ir_version_for, opsets_of
+from ...ir.graph.cutout import alone
+from ...ir.graph.module import Function
 from ...ir.graph.op import Op, full_name
-from ...ir.graph.region import Port, Region
 from ...ir.graph.schemas import since_opset
 from ...ir.graph.value import ABSENT, Value
 from ...ir.tensors.tensor import SMALL, Tensor
+from ...ir.types.encoding import TypeWriter, is_complete
 from ...ir.types.value_types import Type, map_shapes, static
 
 _NEWEST_IR = onnx.IR_VERSION
@@ -59,23 +59,8 @@ def has_outdated_body(op: Op) -> bool:
 
 
 def single_op_model(op: Op) -> onnx.ModelProto:
-    """A model of just this op, which has no regions. Operand k is the input `i{k}`, result k `o{k}`.
-
-    Omitted operands and results stay omitted.
-    """
-    graph = Region("op")
-    operands = [
-        ABSENT if operand is ABSENT else Value(f"i{index}", operand.type, home=graph)
-        for index, operand in enumerate(op.operands)
-    ]
-    graph.raw_set_params(operand for operand in operands if operand is not ABSENT)
-    results = [Value("" if result.name == "" else f"o{index}") for index, result in enumerate(op.results)]
-    Op(op.op_type, operands, results, op.attributes, op.domain, op.version).move_before(graph.terminator)
-    returned = [result for result in results if result.name]
-    graph.raw_set_outputs(returned, [Port(result.name) for result in returned])
-    standard = opsets_of(op.region).get("", 1) if op.region else 1
-    module = Module(graph, {"": standard, op.domain: op.version}, max(ir_version_for(standard), 4))
-    return onnx.ModelProto.FromString(Encoder(module).model().to_bytes())
+    """See `alone`."""
+    return onnx.ModelProto.FromString(Encoder(alone(op, [x.type for x in op.operands])).model().to_bytes())
 
 
 def infer_types(op: Op, *, strict: bool = False) -> list[Type | None] | None:

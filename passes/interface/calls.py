@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...ir.graph.copier import Cloner
-from ...ir.graph.module import Function
+from ...ir.graph.module import Function, calls_among
 from ...ir.graph.op import Op, is_opaque
 from ...ir.graph.region import Region
 from ...ir.graph.value import ABSENT, Value
@@ -19,6 +19,22 @@ class CallInference(Inference):
     """Infers a copy of the callee for each call. Its `failures` include calls and malformed ops."""
 
     _depth = _room = 0
+
+    def run_with_bodies(self) -> None:
+        """Infer the main graph, and each function from the facts on which all its calls agree."""
+        module = self._module
+        self.run(forget_constants=True)
+        calls = calls_among(module.walk(), module)
+        for function in reversed(module.call_order()):
+            self._forget = True
+            for position, param in enumerate(function.body.params):
+                given = {
+                    (v.type, v.elements())
+                    for call in calls.get(function, ())
+                    for v in [call.operand(position)]
+                }
+                self.assign(param, Facts(*given.pop()) if len(given) == 1 else Facts(None))
+            self.region(function.body)
 
     def _call(self, op: Op) -> Inferred:
         if self._depth == 0:

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ...ir.errors import OptionError
 from ...ir.graph.builder import tensor_type
-from ...ir.graph.captures import reads
+from ...ir.graph.cutout import Cutout, interface_type
 from ...ir.graph.module import Module
-from ...ir.graph.op import Op
 from ...ir.graph.region import Port
 from ...ir.graph.value import Value, raw_rewire, store
-from ...ir.types.value_types import Declaration, TensorType, Type, rank_only
+from ...ir.types.value_types import Declaration, TensorType, Type
 from ..options import Options
 from .calls import CallInference
 
@@ -25,27 +24,12 @@ def _named(module: Module, names: Iterable[str]) -> dict[str, Value]:
 
 
 def _full_type(name: str, value: Value) -> Type:
-    """ONNX needs an element type and a rank on each input and output."""
-    type_ = value.type
-    if value.rank is None and value.declared and isinstance(type_, TensorType | None):
-        type_ = rank_only(value.declared.type)
+    type_ = interface_type(value)
     if type_ is None or (isinstance(type_, TensorType) and (not type_.dtype or type_.shape is None)):
         raise OptionError(
             f"the type or rank of '{name}' cannot be inferred; cut elsewhere, or give input shapes"
         )
     return type_
-
-
-def _reached(outputs: Iterable[Value], stops: Iterable[Value]) -> tuple[set[Op], set[Value]]:
-    ops, seen, pending = set[Op](), set(stops), list(outputs)
-    while pending:
-        value = pending.pop()
-        if value not in seen:
-            seen.add(value)
-            if value.producer is not None and value.producer not in ops:
-                ops.add(value.producer)
-                pending += reads(value.producer)
-    return ops, seen
 
 
 def cut(module: Module, options: Options, shapes: Mapping[str, Sequence[int | str | None]]) -> None:
@@ -69,14 +53,15 @@ def cut(module: Module, options: Options, shapes: Mapping[str, Sequence[int | st
     if outputs:
         graph.raw_set_outputs(list(outputs.values()), ports)
     kept = [value for value in map(module.value, options.keep) if value.region is graph]
-    ops, needed = _reached([*graph.outputs, *kept], inputs.values())
+    given = set(inputs.values())
+    cutout = Cutout.needed_for([*graph.outputs, *kept], given.__contains__)
+    ops, needed = set(cutout.ops), set(cutout.sources) - given
     params = []
     for name, value in inputs.items():
         param = Value(name, types[name], home=graph, declared=Declaration(types[name]))
         raw_rewire(value.uses, param)
         store(value, "name", None)
         params.append(param)
-    needed.difference_update(inputs.values())
     params += [param for param in graph.params if param in needed]
     for op in reversed(graph.ops):
         if op not in ops:

@@ -21,8 +21,14 @@ class Restrictions:
     An op that fails one of the `wishes` is replaced like any other, but it is no error if it cannot be.
     """
 
-    def __init__(self, demands: Sequence[Predicate] = (), wishes: Sequence[Predicate] = ()) -> None:
-        self._demands, self._wishes = demands, wishes
+    def __init__(
+        self,
+        demands: Sequence[Predicate] = (),
+        wishes: Sequence[Predicate] = (),
+        lacks: Callable[[str], bool] = lambda kind: False,
+    ) -> None:
+        """`lacks` says whether the predicates rule out an operator in all its forms."""
+        self._demands, self._wishes, self.lacks = demands, wishes, lacks
         self._predicates = [*demands, *wishes]
         # For the error: why an op could not be decomposed, and the op of the source that one came from.
         self.obstacles: dict[Op, str] = {}

@@ -30,6 +30,9 @@ def uses(path: str) -> None:
     model = assert_type(onnxlathe.optimize(onnxlathe.emit(module), value_info="all"), ModelProto)
     assert_type(onnxlathe.ir.analysis.liveness(module), onnxlathe.ir.analysis.Liveness)
     assert_type(onnxlathe.testing.check(model, stays="same_again", rules=same_again), ModelProto)
+    for value in module.graph.initializers:
+        if value.tensor is not None:
+            value.tensor = value.tensor.array() * 1
 
 
 def mistakes(module: Module) -> None:

@@ -84,4 +84,6 @@ def _advice(args: argparse.Namespace, culprit: Culprit) -> list[str]:
     words += ["--test-data", culprit.test_data] if culprit.test_data else []
     if culprit.reproduces:
         return [f"Reproduce it with: {shlex.join(words)}"]
-    return [f"The rewrite's ops, which pass on their own, are in {culprit.reproducer}: {shlex.join(words)}"]
+    return [
+        f"The rule alone passes on {culprit.reproducer}, the model before the rewrite: {shlex.join(words)}"
+    ]

@@ -13,6 +13,7 @@ import attrs
 
 from ...api import optimize
 from ...backend.files import check_destination, chosen_data_path, write_files
+from ...backend.layout import as_ir_text
 from ...frontend.loader import load
 from ...ir.errors import RuleError, printable
 from ...ir.graph.module import Module, files_read
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 def run(args: argparse.Namespace) -> int:
     if args.list_passes:
         return _list_passes(args)
-    start, destination = time.perf_counter(), args.destination
+    start, destination = time.perf_counter(), None if args.destination == "-" else args.destination
     module = load(args.input)
     if destination is not None:
         check_destination(destination)
@@ -72,6 +73,8 @@ def run(args: argparse.Namespace) -> int:
             bar.begin("writing", module.source_size)
             external = args.save_as_external_data or (False if args.inline_data else None)
             written = write_files(module, destination, external, bar.advance, args.data_file)
+    if args.destination == "-" and not failed:
+        args.stream.buffer.write(as_ir_text(module).to_bytes())
     after = figures(module, sum(map(os.path.getsize, written)) if written else None)
     before["multiply_adds"], after["multiply_adds"] = work.before, work.after
     seconds, hints = time.perf_counter() - start, _hints(module)
@@ -83,7 +86,8 @@ def run(args: argparse.Namespace) -> int:
     else:
         lines = [] if verdict is None or failed else [f"Check: {verdict}"]
         lines += [f"Validation: {watchers.validate}."] if watchers.validate else []
-        lines.append(f"Wrote {' and '.join(written) or 'nothing'} in {seconds:.2f} s.")
+        what = "the text" if args.destination == "-" and not failed else " and ".join(written)
+        lines.append(f"Wrote {what or 'nothing'} in {seconds:.2f} s.")
         lines += [*assumptions.lines, *hints]
         summary = [comparison(("Before", "After"), before, after), "\n".join(map(printable, lines))]
         if parts := watchers.texts() + ([] if args.quiet else summary):
@@ -128,7 +132,7 @@ def _check(args: argparse.Namespace, module: Module, options: dict[str, Any], ba
 
     bar.begin("checking")
     # The destination's disk must hold the model anyway, and the temporary folder may be small.
-    scratch = None if args.destination is None else os.path.dirname(args.destination) or os.curdir
+    scratch = None if args.destination in (None, "-") else os.path.dirname(args.destination) or os.curdir
     reference = Reference(args.input, args.test_data, args.rtol, args.atol, options, scratch, args.custom_ops)
     return reference.judge(module)
 

@@ -14,12 +14,12 @@ from ..terminal import Highlighted
 
 def run(args: argparse.Namespace) -> int:
     module = load_to_view(args)
-    notes: dict[Value, str] = {}
+    comments: dict[Value, str] = {}
     if args.live_ranges:
         ranges = liveness(module).ranges
         for value in (value for region in module.regions() for value in region.values() if value.name != ""):
-            notes[value] = "live {}..{}".format(*ranges[value]) if value in ranges else "dead"
+            comments[value] = "live {}..{}".format(*ranges[value]) if value in ranges else "dead"
     out = Highlighted(sys.stdout)
-    for line in Printer(short_names=args.short_names).lines(module, notes):
+    for line in Printer(short_names=args.short_names).lines(module, comments):
         out.write(f"{line}\n")
     return 0

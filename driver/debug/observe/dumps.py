@@ -1,4 +1,4 @@
-"""The module after each pass, as text, as a diff or as an ONNX model."""
+"""The module after each pass, as text, as a diff or as a model."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TextIO
 
 from ...backend.encoder import Encoder
-from ...backend.layout import Layout, read_at_load
+from ...backend.layout import Layout, as_ir_text, read_at_load
 from ...ir.errors import OptionError, SaveError, printable
 from ...ir.graph.module import Module, files_read
 from ...passes.observer import Observer, Rewrite
@@ -22,15 +22,16 @@ from .changes import History
 
 _log = logging.getLogger("onnxlathe")
 _WEIGHTS = "dump-weights.data"
-_DUMP = re.compile(rf"\d{{3}}-(source|after-[\w-]+)\.(txt|diff|onnx)|{re.escape(_WEIGHTS)}")
+_DUMP = re.compile(rf"\d{{3}}-(source|after-[\w-]+)\.(txt|diff|onnx|lir)|{re.escape(_WEIGHTS)}")
 
 
 class Dumps(Observer):
     """Writes the module to a text stream, or to numbered files in a folder that it clears of older dumps.
 
     `after` names passes, or rules for the passes in which they fire; by default the source and every pass are
-    written. `changed` leaves out passes that change nothing, and writes text as a diff. With `format="onnx"`
-    the files are models that share one data file. `short_names` shortens the long names of values in text.
+    written. `changed` leaves out passes that change nothing, and writes text as a diff. With the `format`
+    onnx or lir, the files are models that share one data file. `short_names` shortens the long names of
+    values in text.
     """
 
     def __init__(
@@ -42,17 +43,17 @@ class Dumps(Observer):
         format: str = "text",
         short_names: bool = False,
     ) -> None:
-        if format not in ("text", "onnx"):
-            raise OptionError(f"unknown dump format '{format}'; the formats are text and onnx")
+        if format not in ("text", "onnx", "lir"):
+            raise OptionError(f"unknown dump format '{format}'; the formats are text, onnx and lir")
         self._to = Path(to) if isinstance(to, str | os.PathLike) else to
-        if format == "onnx" and not isinstance(self._to, Path):
-            raise OptionError("ONNX dumps are files; give a folder with --dump-dir")
+        if format != "text" and not isinstance(self._to, Path):
+            raise OptionError(f"{format} dumps are files; give a folder with --dump-dir")
         self._after = None if after is None else {*map(plain, [after] if isinstance(after, str) else after)}
-        self._changed, self._onnx = changed, format == "onnx"
+        self._changed, self._format = changed, format
         self._short_names = short_names
 
     def started(self, module: Module) -> None:
-        needs_text = self._changed or not self._onnx
+        needs_text = self._changed or self._format == "text"
         self._history = History(module, short_names=self._short_names) if needs_text else None
         self._layout = Layout(_WEIGHTS)
         self._number = 0
@@ -84,23 +85,24 @@ class Dumps(Observer):
 
     def _dump(self, title: str, module: Module, diff: list[str] | None) -> None:
         stem = f"{self._number:03}-" + re.sub(r"[^\w-]", "-", title, flags=re.ASCII)
-        lines = diff or (self._history.lines if self._history and not self._onnx else [])
+        lines = diff or (self._history.lines if self._history and self._format == "text" else [])
         heading = f"# ---- {printable(title)}: {plural(len(module.walk()), 'op')} ----"
         text = "\n".join([heading, *map(str, lines)]) + "\n"
         if not isinstance(self._to, Path):
             self._to.write(text)
             return
         with self._writing():
-            if self._onnx:
-                self._write_model(module, self._to / f"{stem}.onnx")
+            if self._format != "text":
+                self._write_model(module, self._to / f"{stem}.{self._format}")
             else:
                 (self._to / f"{stem}.{'diff' if diff else 'txt'}").write_text(text, encoding="utf-8")
 
     def _write_model(self, module: Module, path: Path) -> None:
         """Only the tensors that no earlier step had are added to the data file."""
         layout = self._layout
-        written, layout.inline = len(layout.offsets), read_at_load(module)
-        model = Encoder(module, layout).model()
+        written, is_text = len(layout.offsets), self._format == "lir"
+        layout.inline = set() if is_text else read_at_load(module)
+        model = as_ir_text(module, layout) if is_text else Encoder(module, layout).model()
         if len(layout.offsets) > written:
             with path.with_name(_WEIGHTS).open("r+b" if written else "xb") as data:
                 for tensor, offset in itertools.islice(layout.offsets.items(), written, None):

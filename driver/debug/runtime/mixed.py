@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from ...backend.encoder import Encoder
-from ...ir.graph.module import Module, ir_version_for, opsets_of
+from ...ir.graph.cutout import alone
+from ...ir.graph.module import Module
 from ...ir.graph.op import Op
-from ...ir.graph.raw_builder import RawBuilder
-from ...ir.graph.region import Port, Region
-from ...ir.graph.value import ABSENT, Value
+from ...ir.graph.value import ABSENT
 from ...ir.types.dtypes import dtype_of
 from ...ir.types.value_types import TensorType
 from ...passes.interpret.calls import user_entry
@@ -36,13 +35,15 @@ class Mixed(Interpreter):
         try:
             return super().compute(op, operands)
         except NoKernel as lack:
-            if not all(data is None or isinstance(data, np.ndarray) for data in operands):
+            pairs = zip(op.operands, operands, strict=True)
+            if not all(value is ABSENT or isinstance(data, np.ndarray) for value, data in pairs):
                 raise
+            types = [None if data is None else TensorType(dtype_of(data.dtype)) for data in operands]
             try:
-                session = Session(_alone(op, operands), self._custom_ops)
+                session = Session(Encoder(alone(op, types)).model().to_bytes(), self._custom_ops)
             except RunError:
                 raise lack from None
-        feeds = {f"in{at}": decoded(data) for at, data in enumerate(operands) if data is not None}
+        feeds = {f"i{at}": decoded(data) for at, data in enumerate(operands) if data is not None}
         try:
             found = map(encoded, session.run(feeds))
         except RunError as failure:
@@ -81,19 +82,3 @@ class MixedRunner(Runner):
 def needs_kernels(module: Module, kernels: Sequence[Kernel]) -> bool:
     """Whether the module has a vendor op that one of a user's kernels computes."""
     return bool(kernels) and any(op.domain and user_entry(op, kernels) for op in module.walk())
-
-
-def _alone(op: Op, operands: list[Any]) -> bytes:
-    """A model of one op, for operands of these element types."""
-    opsets = {"": 18} | (opsets_of(op.region) if op.region else {}) | {op.domain: op.version}
-    model = Module(Region("op"), opsets, max(ir_version_for(opsets[""]), 8), normalized=True)
-    build = RawBuilder(model)
-    inputs = [
-        ABSENT if data is None else build.input(f"in{at}", TensorType(dtype_of(data.dtype)))
-        for at, data in enumerate(operands)
-    ]
-    results = [Value("" if result.name == "" else None) for result in op.results]
-    Op(op.op_type, inputs, results, op.attributes, op.domain, op.version).move_before(model.graph.terminator)
-    outputs = [result for result in results if result.name != ""]
-    model.graph.raw_set_outputs(outputs, [Port(f"out{at}") for at in range(len(outputs))])
-    return Encoder(model).model().to_bytes()

@@ -11,11 +11,10 @@ import numpy as np
 
 from ...ir.analysis.effects import is_deterministic
 from ...ir.graph.captures import reads
-from ...ir.graph.copier import Cloner
+from ...ir.graph.cutout import Cutout
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
-from ...ir.graph.region import Port, Region
-from ...ir.graph.value import Value, store, stored_data
+from ...ir.graph.value import Value, stored_data
 from ...ir.tensors.tensor import Tensor
 from ...ir.types.dtypes import DType, dtype_of
 from ...ir.types.value_types import SequenceType, TensorType, Type, shapeless
@@ -143,23 +142,18 @@ class Stage:
             yield run
 
     def _model(self, tensors: Mapping[Value, Any]) -> Module:
-        source, graph, cloner = self._module, Region("stage"), Cloner(prefix=None)
-        model = Module(graph, dict(source.opsets), max(source.ir_version, 4), normalized=True)
-        model.value_info_mode = "none"
-        for index, value in enumerate(self.inputs):
-            cloner.values[value] = Value(f"in {index}", _type_of(value, tensors[value]), home=graph)
-        graph.raw_set_params(cloner.mapped(self.inputs))
         for value in self._stored:
-            if value not in source.graph.initializers:
+            if value not in self._module.graph.initializers:
                 raise RunError(f"the input '{value.name}' is in only one of the models")
-            cloner.initializer(value, source.graph.initializers[value], graph)
-        for op in self._ops:
-            for result in cloner.op(op, graph.terminator).results:
-                store(result, "type", shapeless(result.type))
-        ports = [Port(f"out {index}") for index in range(len(self.outputs))]
-        graph.raw_set_outputs(cloner.mapped(self.outputs), ports)
-        if any(source.callee(op) for op in graph.walk()):
-            model.functions = source.functions
+        names = {value: f"in {index}" for index, value in enumerate(self.inputs)}
+        model = Cutout(self._ops, self.outputs).module(
+            self._module,
+            lambda value: names.get(value) or str(value.name),
+            lambda value: _type_of(value, tensors[value] if value in names else None),
+            [f"out {index}" for index in range(len(self.outputs))],
+            names,
+        )
+        model.value_info_mode = "none"
         return model
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect as search
 import contextlib
-import itertools
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -26,7 +25,8 @@ from ..compare.reference import Reference, Verdict
 from ..inputs.given import TestData
 from ..observe.changes import aligned
 from ..runtime.runner import Feeds, Libraries, as_file, module_of, opened, scratch_folder
-from .reproducer import cuts, write_reproducer
+from .reduction import Reducer, Sample
+from .reproducer import write_reproducer
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -36,6 +36,7 @@ Judge = Reference | CommandJudge
 # The options that control how rules behave. The others were already applied to the model that is cut.
 _KEPT_OPTIONS = (
     "avoid_ops",
+    "only_ops",
     "float16",
     "ranges",
     "target",
@@ -222,17 +223,19 @@ class _Search:
             return culprit
         feeds = reference.failing or next((feeds for feeds, _ in reference.cases), None)
         module = self._optimized(number - 1)
-        ops = module.walk()
-        smallest = None
-        for cut, data in itertools.chain(
-            cuts(module, [ops[i] for i in witness.involved], feeds, reference.runner), [(module, feeds)]
-        ):
-            reproduces, data = self._try_alone(witness.rule, cut, data)
-            if reproduces or smallest is None:
-                smallest = cut, data
-            if reproduces:
-                break
-        assert smallest is not None
+        rule = witness.rule
+        smallest = Sample(module, feeds)
+
+        def fails(sample: Sample) -> bool:
+            nonlocal smallest
+            reproduces, data = self._try_alone(rule, *sample)
+            smallest = Sample(sample.module, data) if reproduces else smallest
+            return reproduces
+
+        reducer = Reducer(smallest, fails)
+        reproduces = reducer.try_only(witness.involved) or fails(smallest)
+        if reproduces:
+            reducer.run()
         return attrs.evolve(
             culprit, reproducer=path, test_data=write_reproducer(*smallest, path), reproduces=reproduces
         )

@@ -11,9 +11,11 @@ import onnx
 from onnx import ModelProto, numpy_helper
 
 from ...api import optimize
+from ...frontend.loader import lower
 from ...ir.errors import Error, OptionError
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
+from ...output import emit
 from ...passes.observer import Observer, Rewrite
 from ...passes.options import Options
 from ...passes.pipeline import plain
@@ -27,7 +29,7 @@ from ..inputs.text import parse
 from ..runtime.runner import Feeds, RunError, arrays_in, on_inputs
 from ..runtime.worker import Session
 from ..validate.validator import Validate
-from .reduction import invalidity, reduce
+from .reduction import Reducer, Sample, invalidity
 from .variants import constants, variants
 
 # Most draws give a duplicate or an invalid model, and a small case has few variants at all.
@@ -165,16 +167,16 @@ class _Judge:
         return True, _Fault(self._fires, f"{cause}; the rules that fired: {fired}") if cause else None
 
     def report(self, model: ModelProto, fault: _Fault, keep: Sequence[str]) -> str:
-        def still_fails(candidate: ModelProto) -> bool:
+        def still_fails(sample: Sample) -> bool:
             nonlocal fault
-            runs = self.runs(candidate)
+            runs = self.runs(candidate := emit(sample.module))
             found = self.verdict(candidate, runs, keep)[1] if runs else None
             if found is None or found.rule != fault.rule:
                 return False
             fault = found
             return True
 
-        text = onnx.printer.to_text(reduce(model, still_fails))
+        text = onnx.printer.to_text(emit(Reducer(Sample(lower(model), None), still_fails).run().module))
         case = "the case" + f" with keep={list(keep)}" * bool(keep)
         return f"{fault.rule} is wrong on a variant of {case}: {fault.cause}\n\nThe variant, reduced:\n{text}"
 

@@ -2,29 +2,90 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterator
-from typing import Any
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-import onnx
-from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
+import numpy as np
+
+from ...api import optimize
+from ...backend.encoder import Encoder
+from ...backend.files import check_destination
+from ...backend.layout import Layout, read_at_load
+from ...ir.errors import Error, OptionError
+from ...ir.graph.cutout import Cutout, Interface
+from ...ir.graph.module import Module
+from ...ir.graph.op import Op
+from ...ir.graph.region import required_inputs
+from ...ir.graph.value import Value, store
+from ...passes.compose.parts import typed_copy
+from ..compare.commands import Command
+from ..inputs.given import TestData, read_test_data
+from ..runtime.mixed import Mixed
+from ..runtime.runner import Feeds, Model, module_of, scratch_folder
+from . import shrinking
+from .reproducer import inputs_path, write_reproducer
 
 
-def reduce(model: ModelProto, fails: Callable[[ModelProto], bool]) -> ModelProto:
-    """A smaller model that still `fails`. The predicate sees only models that pass onnx's full check."""
-    while True:
-        size = _size(model)
-        smaller = (candidate for candidate in map(_pruned, _candidates(model)) if _size(candidate) < size)
-        found = next(
-            (candidate for candidate in smaller if not invalidity(candidate) and fails(candidate)), None
-        )
-        if found is None:
-            return model
-        model = found
+class Sample(NamedTuple):
+    """A model, and the values of its inputs if they are known."""
+
+    module: Module
+    feeds: Feeds | None
 
 
-def invalidity(model: ModelProto) -> str | None:
-    """Why onnx's full check rejects the model, if it does."""
+def reduce(
+    model: Model,
+    command: str | Callable[[Module], bool],
+    *,
+    match: str | None = None,
+    timeout: float | None = None,
+    test_data: TestData = None,
+    output: str | os.PathLike[str] | None = None,
+    progress: Callable[[Module], object] | None = None,
+) -> Module:
+    """A small model on which a command still fails. `model` is not changed.
+
+    `command` is a shell line with `{}` for a model's path, or a function that says whether a module fails.
+    Each smaller model goes to `progress` and to the path `output`, and its `test_data` beside it as .npz.
+    """
+    if callable(command) and (match is not None or timeout is not None):
+        raise OptionError("`match` and `timeout` are for a shell command; leave them out for a function")
+    shell = None if callable(command) else Command(command, match, timeout)
+    if output is not None:
+        check_destination(os.fspath(output))
+    module, reason = module_of(model), "the function returns False"
+    source = Sample(module, next(iter(read_test_data(test_data, module)), None))
+
+    def fails(sample: Sample) -> bool:
+        nonlocal reason
+        if shell is None:
+            return callable(command) and command(sample.module.copy())
+        with scratch_folder() as folder:
+            write_reproducer(*sample, path := os.path.join(folder, "model.onnx"))
+            verdict = shell.judge(path)
+        reason = verdict.detail
+        return not verdict
+
+    def found(sample: Sample) -> None:
+        if output is not None and write_reproducer(*sample, os.fspath(output)) is None and source.feeds:
+            with contextlib.suppress(FileNotFoundError):  # it holds the inputs of an earlier model
+                os.remove(inputs_path(os.fspath(output)))
+        if progress is not None:
+            progress(sample.module)
+
+    if not fails(source):
+        raise OptionError(f"there is nothing to reduce, since {reason} on the model itself")
+    found(source)
+    return Reducer(source, fails, found).run().module
+
+
+def invalidity(model: Any) -> str | None:
+    """Why onnx's full check rejects a ModelProto or its bytes, if it does."""
+    import onnx
+
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as failure:
@@ -32,130 +93,140 @@ def invalidity(model: ModelProto) -> str | None:
     return None
 
 
-def graphs(graph: GraphProto) -> Iterator[GraphProto]:
-    """The graph and all that are nested in it."""
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from graphs(attribute.g)
+def _skeleton(module: Module) -> bytes:
+    """The model without its large weights. onnx's checker does not look for a file whose name has a `#`."""
+    return Encoder(module, Layout("#weights", inline=read_at_load(module))).model().to_bytes()
 
 
-def all_nodes(graph: GraphProto) -> list[NodeProto]:
-    return [node for inner in graphs(graph) for node in inner.node]
+class Reducer:
+    """`fails` sees only valid models, or those with the one fault that onnx already finds in the source."""
 
+    def __init__(
+        self,
+        source: Sample,
+        fails: Callable[[Sample], bool],
+        found: Callable[[Sample], object] = lambda _: None,
+    ) -> None:
+        self._fails, self._found, self._best = fails, found, source
+        self._adopt(Sample(typed_copy(source.module), source.feeds))
+        skeleton = _skeleton(self._module)
+        self._tried, self._excused = {hashlib.sha256(skeleton).digest()}, _cause(invalidity(skeleton))
 
-def retain(items: Any, wanted: Callable[[Any], object]) -> None:
-    """Filter a repeated field in place."""
-    for index in reversed(range(len(items))):
-        if not wanted(items[index]):
-            del items[index]
+    def _adopt(self, sample: Sample) -> None:
+        self._module, self._values = sample.module, sample.feeds and dict(sample.feeds)
+        self._interface = Interface(self._module)
+        for region in self._module.graph.regions():
+            for value in region.values():
+                store(value, "name", value.name if value.name == "" else self._interface.name(value))
 
+    def try_only(self, positions: list[int]) -> bool:
+        """Whether the likely culprits fail alone. They are given by their positions in `Module.walk`."""
+        ops = self._module.walk()
+        return bool(positions) and self._try(self._cut(_outermost([ops[position] for position in positions])))
 
-def _size(model: ModelProto) -> tuple[int, int, int, int]:
-    graph = model.graph
-    return len(all_nodes(graph)), len(graph.output), len(graph.initializer), model.ByteSize()
+    def run(self) -> Sample:
+        if self._module.functions:
+            self._try(self._edited(lambda module: optimize(module, passes="inline")))
+        while self._remove_ops() | any(map(self._try, self._candidates())):
+            pass
+        return self._best
 
-
-def _candidates(model: ModelProto) -> Iterator[ModelProto]:
-    """Copies with one change each, and the larger cuts first."""
-    graph, types = model.graph, _types(model)
-    # Places that halve the graph come before those that quarter it, so a long chain takes few steps.
-    places = sorted(range(len(graph.node)), key=lambda index: -((index + 1) & -(index + 1)))
-    results = [name for index in places for name in graph.node[index].output if name in types]
-    yield copy.deepcopy(model)
-    for name in results:
-        yield _with_outputs(model, [types[name]])
-        yield _with_input(model, types[name])
-    if len(graph.output) > 1:
-        for dropped in graph.output:
-            yield _with_outputs(model, [info for info in graph.output if info.name != dropped.name])
-    for index, node in enumerate(graph.node):
-        if node.op_type == "If":
-            yield from (_with_branch(model, index, branch.g) for branch in node.attribute)
-    for index, node in enumerate(all_nodes(graph)):
-        yield from (_bypassing(model, index, operand) for operand in node.input if operand)
-    for tensor in graph.initializer:
-        yield _with_input(
-            model, onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-        )
-
-
-def _types(model: ModelProto) -> dict[str, ValueInfoProto]:
-    graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-    return {info.name: info for info in [*graph.value_info, *graph.output]}
-
-
-def _with_outputs(model: ModelProto, outputs: list[ValueInfoProto]) -> ModelProto:
-    model = copy.deepcopy(model)
-    del model.graph.output[:]
-    model.graph.output.extend(outputs)
-    return model
-
-
-def _with_input(model: ModelProto, info: ValueInfoProto) -> ModelProto:
-    """The value is fed, and no longer computed or stored."""
-    model = copy.deepcopy(model)
-    retain(model.graph.node, lambda node: info.name not in node.output)
-    retain(model.graph.initializer, lambda tensor: tensor.name != info.name)
-    retain(model.graph.input, lambda other: other.name != info.name)
-    model.graph.input.append(info)
-    return model
-
-
-def _with_branch(model: ModelProto, index: int, branch: GraphProto) -> ModelProto:
-    """One branch stands in for the If at this index."""
-    nodes = list(model.graph.node)
-    pairs = zip(branch.output, nodes[index].output, strict=True)
-    links = [onnx.helper.make_node("Identity", [info.name], [name]) for info, name in pairs]
-    model = copy.deepcopy(model)
-    del model.graph.node[index:]
-    model.graph.node.extend([*branch.node, *links, *nodes[index + 1 :]])
-    model.graph.initializer.extend(branch.initializer)
-    return model
-
-
-def _bypassing(model: ModelProto, index: int, operand: str) -> ModelProto:
-    """The users of a node's first result read one of its operands instead."""
-    model = copy.deepcopy(model)
-    nodes = all_nodes(model.graph)
-    result = nodes[index].output[0]
-    for node in nodes:
-        node.input[:] = [operand if name and name == result else name for name in node.input]
-    for graph in graphs(model.graph):
-        for info in graph.output:
-            if info.name == result:
-                info.name = operand
-    return model
-
-
-def _pruned(model: ModelProto) -> ModelProto:
-    """Remove, in place, all that the outputs do not need, and their dimensions, which a cut may falsify."""
-    for info in model.graph.output:
-        for dim in info.type.tensor_type.shape.dim:
-            dim.Clear()
-    needed = _prune(model.graph)
-    retain(model.graph.input, lambda info: info.name in needed)
-    bodies = [model.graph, *(GraphProto(node=function.node) for function in model.functions)]
-    called = {node.op_type for body in bodies for node in all_nodes(body)}
-    retain(model.functions, lambda function: function.name in called)
-    return model
-
-
-def _prune(graph: GraphProto) -> set[str]:
-    """Returns the names that the graph still reads."""
-    needed = {info.name for info in graph.output}
-
-    def is_needed(node: NodeProto) -> bool:
-        if needed.isdisjoint(node.output):
+    def _try(self, module: Module | None) -> bool:
+        if module is None or not module.graph.outputs:
             return False
-        needed.update(filter(None, node.input))
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                needed.update(_prune(attribute.g))
+        digest = hashlib.sha256(skeleton := _skeleton(module)).digest()
+        if digest in self._tried or _cause(invalidity(skeleton)) not in (None, self._excused):
+            return False
+        self._tried.add(digest)
+        if not self._fails(sample := Sample(module, self._feeds_of(module))):
+            return False
+        self._best = sample
+        self._found(sample)
+        self._adopt(Sample(module.copy(), sample.feeds))
         return True
 
-    retain(graph.node, is_needed)
-    retain(graph.initializer, lambda tensor: tensor.name in needed)
-    retain(graph.value_info, lambda info: info.name in needed)
-    return needed
+    def _feeds_of(self, candidate: Module) -> Feeds | None:
+        """The values that reach the candidate's inputs in the best model. Our interpreter cannot crash."""
+        if (known := self._values) is None:
+            return None
+        params = {str(param.name): param for param in required_inputs(candidate.graph)}
+        if missing := params.keys() - known.keys():
+            given = {param.name for param in self._module.graph.params}
+            with contextlib.suppress(Error):
+                known |= Mixed(self._module).run(
+                    {name: known[name] for name in given & known.keys() if name}, [*missing]
+                )
+        if any(known.get(name) is None for name in params):
+            return None
+        return {name: _fitted(known[name], param) for name, param in params.items()}
+
+    def _cut(self, ops: list[Op]) -> Module | None:
+        """Only a result that none of the ops reads becomes a new output, which keeps fusions possible."""
+        inside, returned = set(ops), set(self._module.graph.outputs)
+        outputs = [
+            value
+            for value in Cutout.of(ops).outputs
+            if value in returned or not any(user.ancestor_in(value.region) in inside for user in value.users)
+        ]
+        return _as_module(Cutout(ops, outputs), self._module, self._interface)
+
+    def _remove_ops(self) -> bool:
+        """Remove halves of the main graph, then quarters, and so on down to single ops."""
+        ops, has_removed = self._ops(), False
+        size = len(ops)
+        while size > 1:
+            size = -(-size // 2)
+            for start in reversed(range(0, len(ops), size)):
+                if self._try(self._cut(ops[:start] + ops[start + size :])):
+                    ops, has_removed = self._ops(), True
+        return has_removed
+
+    def _ops(self) -> list[Op]:
+        return [op for op in self._module.graph.ops if op.kind != "Constant"]
+
+    def _candidates(self) -> Iterator[Module | None]:
+        module, outputs = self._module, self._module.graph.outputs
+        yield self._cut(self._ops())
+        for dropped in range(len(outputs)):
+            yield _as_module(
+                Cutout.needed_for(outputs[:dropped] + outputs[dropped + 1 :]), module, self._interface
+            )
+        for region in (region for op in self._ops() for region in op.regions):
+            yield self._cut([op for op in region.ops if op.kind != "Constant"])
+        yield from map(self._edited, shrinking.edits(module))
+        for weight in shrinking.large_weights(module):
+            yield _as_module(Cutout.needed_for(outputs), module, self._interface, [weight])
+
+    def _edited(self, edit: Callable[[Module], object]) -> Module | None:
+        module = self._module.copy()
+        try:
+            edit(module)
+            module = typed_copy(module)
+        except Error:
+            return None
+        return _as_module(Cutout.needed_for(module.graph.outputs), module, Interface(module))
+
+
+def _as_module(cutout: Cutout, source: Module, interface: Interface, fed: Sequence[Value] = ()) -> Module:
+    made = cutout._replace(outputs=list(dict.fromkeys(cutout.outputs))).module(
+        source, interface.name, interface.type, fed=fed
+    )
+    made.value_info_mode = "none"
+    return made
+
+
+def _outermost(ops: list[Op]) -> list[Op]:
+    """The ops of the first one's region that are or hold these ops."""
+    found = {outer for op in ops if (outer := op.ancestor_in(ops[0].region)) and not outer.is_terminator}
+    return sorted(found, key=lambda op: op.order)
+
+
+def _cause(invalidity: str | None) -> str | None:
+    return invalidity and invalidity.splitlines()[0]
+
+
+def _fitted(data: Any, param: Value) -> Any:
+    """An input whose dimensions were shrunk takes the first of its values."""
+    if not isinstance(data, np.ndarray) or param.shape is None or param.rank != data.ndim:
+        return data
+    return np.asarray(data[tuple(slice(size if isinstance(size, int) else None) for size in param.shape)])

@@ -5,23 +5,22 @@ from __future__ import annotations
 import copy
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import Any, TypeVar
 
 import numpy as np
 import onnx
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from ...api import optimize
 from ...ir.errors import Error
-from .reduction import all_nodes, graphs, retain
 
 T = TypeVar("T")
 _Kind = onnx.defs.OpSchema.AttrType
 
 _TYPES = [getattr(TensorProto, name) for name in "FLOAT FLOAT16 DOUBLE INT64 INT32 INT8 UINT8 BOOL".split()]
-_OPSETS = (7, 9, 10, 11, 12, 13, 14, 17, 18, 19, 20, 21, 23, 24)
+_OPSETS = (7, 9, 10, 11, 12, 13, 14, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26)
 _FACTORS = (-1, -1, 0, 0.5, 2, 1.01, 1e-4, 1e4, 1e9)
 # Models round by adding the first, and the others stand for a physical offset, an epsilon and extreme scales.
 _MAGNITUDES = (2.0**23, 2.0**23, 101325.0, 1e-8, 1e30, 1e-30)
@@ -53,6 +52,26 @@ def variants(parents: list[ModelProto], seed: int, draws: int) -> Iterator[Model
         if (key := variant.model.SerializeToString()) not in seen:
             seen.add(key)
             yield variant.model
+
+
+def graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    """The graph and all that are nested in it."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs(attribute.g)
+
+
+def all_nodes(graph: GraphProto) -> list[NodeProto]:
+    return [node for inner in graphs(graph) for node in inner.node]
+
+
+def retain(items: Any, wanted: Callable[[Any], object]) -> None:
+    """Filter a repeated field in place."""
+    for index in reversed(range(len(items))):
+        if not wanted(items[index]):
+            del items[index]
 
 
 def constants(model: ModelProto) -> dict[str, TensorProto]:
@@ -306,6 +325,43 @@ def _constant_shape(variant: _Variant) -> None:
     _store(tensor, changed.astype(data.dtype))
 
 
+def _longer_lists(variant: _Variant) -> None:
+    """All lists of integers that a node reads get one more entry, as for a Slice of another axis too."""
+    node, known = variant.node(), constants(variant.model)
+    lists = [at for at, name in enumerate(node.input) if name in known and len(known[name].dims) == 1]
+    changed = variant.pick(lists)
+    for at in lists:
+        data = numpy_helper.to_array(known[node.input[at]])
+        more = variant.near(data[-1].item()) if at == changed and data.size else data[-1:]
+        node.input[at] = variant.add_constant(np.append(data, more).astype(data.dtype))
+
+
+def _groups(variant: _Variant) -> None:
+    """A layer is split into groups, with weights that fit them."""
+    known = constants(variant.model)
+    layers = [node for node in all_nodes(variant.graph) if node.op_type == "Conv" and node.input[1:2]]
+    node = variant.pick(
+        [node for node in layers if node.input[1] in known and len(known[node.input[1]].dims) > 1]
+    )
+    weight = numpy_helper.to_array(known[node.input[1]])
+    count = variant.pick([2, weight.shape[1] or 1])
+    node.input[1] = variant.add_constant(weight[:, : weight.shape[1] // count])
+    retain(node.attribute, lambda attribute: attribute.name != "group")
+    node.attribute.append(helper.make_attribute("group", count))
+
+
+def _constant_as_dimension(variant: _Variant) -> None:
+    """An integer constant becomes a dynamic dimension, which inference knows only as a symbol."""
+    known, name = constants(variant.model), variant.name("sized")
+    single = [key for key, t in known.items() if t.data_type == TensorProto.INT64 and np.prod(t.dims) == 1]
+    node, old = variant.node(), variant.pick(single)
+    node.input[variant.pick([at for at, operand in enumerate(node.input) if operand == old])] = name
+    variant.graph.input.append(helper.make_tensor_value_info(f"{name}_of", TensorProto.FLOAT, [name]))
+    index = variant.add_constant(np.zeros(known[old].dims, np.int64))
+    variant.graph.node.insert(0, helper.make_node("Gather", [f"{name}_shape", index], [name]))
+    variant.graph.node.insert(0, helper.make_node("Shape", [f"{name}_of"], [f"{name}_shape"]))
+
+
 def _constant_as_input(variant: _Variant) -> None:
     tensor = variant.constant()
     name = next(name for name, other in constants(variant.model).items() if other is tensor)
@@ -414,6 +470,7 @@ def _branch(variant: _Variant) -> None:
 _VARIATIONS = (
     *[_attribute, _constant_values] * 3,
     *[_one_dimension, _constant_shape, _element_type, _operands, _magnitudes, _unrelated_operand] * 2,
-    *[_equal_dimensions, _rank, _unknown_rank, _opset, _constant_as_input],
+    *[_equal_dimensions, _rank, _unknown_rank, _opset, _constant_as_input, _constant_as_dimension],
+    *[_longer_lists, _groups],
     *[_op_between, _optional_operand, _operator, _second_user, _sensitive_user, _branch],
 )

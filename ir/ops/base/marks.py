@@ -17,6 +17,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 class Decomposition(NamedTuple):
     exact: bool
     keeps_operator: bool
+    needs: tuple[str, ...]
 
 
 class Raising(NamedTuple):
@@ -40,15 +41,17 @@ def _marking(mark: object, only: str) -> Callable[[Method], Method]:
 
 
 def decomposition(
-    *, exact: bool = False, keeps_operator: bool = False, only: str = ""
+    *, exact: bool = False, keeps_operator: bool = False, only: str = "", needs: str = ""
 ) -> Callable[[Method], Method]:
     """`method(self, build)` returns what replaces an op that is not allowed, or None, or raises a `Refusal`.
 
     It becomes a rule of the pass `lower`, with the method's name and docstring. One that `keeps_operator`
     only gives the op another form, and is tried first. The new ops need not be allowed, since they are
-    decomposed in turn, but none of them may decompose back into this operator.
+    decomposed in turn, but none of them may decompose back into this operator. Where there is a choice,
+    `needs` names the operators that must be allowed, or decompose into allowed ones, for this one to be
+    taken.
     """
-    return _marking(Decomposition(exact, keeps_operator), only)
+    return _marking(Decomposition(exact, keeps_operator, tuple(needs.split())), only)
 
 
 def raises_to(at: int, *, needs_facts: bool = False, only: str = "") -> Callable[[Method], Method]:

@@ -75,6 +75,10 @@ class Operator:
         """Whether equal operands give equal results, regions aside. That is not assumed of a vendor op."""
         return first_opset(self.op.kind) is not None and not has_trait(self.op, Trait.RANDOM)
 
+    def implied(self) -> dict[str, Any]:
+        """The arguments whose defaults the schema does not state, since they depend on the operands."""
+        return {}
+
     def infer(self) -> Inferred:
         """The facts of the results. `NotImplemented` leaves them to onnx's inference."""
         # Unlike `x`, a missing `operands[0]` raises, which marks the op as malformed.

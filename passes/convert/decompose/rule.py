@@ -27,6 +27,7 @@ def decomposes(*kinds: str, exact: bool = False) -> Callable[[RuleFunction], Rul
             restrictions = build.restrictions
             if is_opaque(op) or not (objection := restrictions.objection(op)):
                 return None
+            again = f"its decomposition needs {op.op_type} too"
             try:
                 outcome = function(op, build)
                 if not outcome:
@@ -36,11 +37,12 @@ def decomposes(*kinds: str, exact: bool = False) -> Callable[[RuleFunction], Rul
                     is_again = (
                         new.kind == op.kind and not op.regions and restrictions.objection(new) == objection
                     )
-                    require(not is_again, f"its decomposition needs {op.op_type} too")
+                    require(not is_again, again)
                     restrictions.origins[new] = restrictions.origins.get(op, op.label)
             # The builder raises the second where a number has no type to take, or does not fit it.
             except (Refusal, OptionError) as refusal:
-                restrictions.obstacles.setdefault(op, str(refusal))
+                if restrictions.obstacles.get(op, again) == again:
+                    restrictions.obstacles[op] = str(refusal)
                 build.refuse(str(refusal))
                 return None
             build.change.growth = 0  # the user asked for these ops, so they are outside the size budget

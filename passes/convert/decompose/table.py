@@ -7,7 +7,7 @@ from .operators import decompositions
 # Rules that keep the operator come first, and the body of its function comes last.
 LOWERING = Pass(
     "lower",
-    "Replace the ops that --avoid-ops, --target or a lower --target-opset rules out. Other ops are kept.",
+    "Replace the ops that --avoid-ops, --only-ops, --target or a lower --target-opset rules out.",
     (
         *decompositions(keeping_operator=True),
         *rules_in(widening, forms),

@@ -17,7 +17,7 @@ from ..decompose.forms import NAMED_FORMS
 
 _SHIPPED = Path(__file__).parent
 _OPSETS = ("min", "preferred", "max")
-_OPERATORS, _RULES = ("avoid", "forbid"), ("enable", "skip")
+_OPERATORS, _RULES = ("avoid", "forbid", "only"), ("enable", "skip")
 
 
 @attrs.frozen(kw_only=True)
@@ -28,6 +28,8 @@ class Target:
     opsets: Mapping[str, int]
     avoid: Mapping[str, str]
     forbid: Mapping[str, str]
+    # None allows all operators.
+    only: Mapping[str, str] | None
     enable: Mapping[str, str]
     skip: Mapping[str, str]
 
@@ -75,7 +77,10 @@ def _target(name: str, data: object) -> Target:
                 forms = ", ".join(form for form in NAMED_FORMS if first_opset(form) is None)
                 remedy = f"write domain::Name for a vendor operator, or one of the forms {forms}"
                 raise ValueError(f'"{key}": {unknown_operator(each, 1)}; {remedy}')
-    return Target(name=name, opsets=_opsets(fields.get("opsets", {})), **named)
+    only = named.pop("only")
+    return Target(
+        name=name, opsets=_opsets(fields.get("opsets", {})), only=only if "only" in fields else None, **named
+    )
 
 
 def _object(data: object, what: str, keys: Collection[str]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Write schemas.json from onnx's definitions, and changes.json from ours.
+"""Write schemas.json and defaults.json from onnx's definitions, and changes.json from ours.
 
 Run `python tests/ir/graph/schema_table.py`.
 An operator has one line, with an entry for each version. `ir/graph/schemas.py` says what the fields mean.
@@ -16,6 +16,7 @@ from onnxlathe.passes.convert.opset.changes import changes_of
 
 TABLE = Path(__file__).parents[3] / "ir" / "graph" / "schemas.json"
 HISTORY = TABLE.with_name("changes.json")
+DEFAULTS = TABLE.with_name("defaults.json")
 DOMAINS = ("", "ai.onnx.ml")
 OPTION = onnx.defs.OpSchema.FormalParameterOption
 MARKS = {OPTION.Single: "", OPTION.Optional: "?", OPTION.Variadic: "*"}
@@ -48,12 +49,26 @@ def entry(schema):
     return [schema.since_version, operands, schema.min_input, results, schema.min_output, masks, attributes]
 
 
-def table():
+def defaults_entry(schema):
+    def plain(value):
+        if isinstance(value, list):
+            return list(map(plain, value))
+        return value.decode() if isinstance(value, bytes) else value
+
+    stated = {name: each.default_value for name, each in sorted(schema.attributes.items())}
+    values = {
+        name: plain(onnx.helper.get_attribute_value(each)) for name, each in stated.items() if each.type
+    }
+    return [schema.since_version, values] if values else None
+
+
+def table(entry=entry):
     operators = {}
     for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda each: each.since_version):
         if schema.domain in DOMAINS and schema.since_version <= NEWEST_OPSET:
             kind = f"{schema.domain}::{schema.name}" if schema.domain else schema.name
-            operators.setdefault(kind, []).append(entry(schema))
+            if found := entry(schema):
+                operators.setdefault(kind, []).append(found)
     lines = [
         f'"{kind}":{json.dumps(each, separators=(",", ":"))}' for kind, each in sorted(operators.items())
     ]
@@ -67,4 +82,5 @@ def history():
 
 if __name__ == "__main__":
     TABLE.write_text(table())
+    DEFAULTS.write_text(table(defaults_entry))
     HISTORY.write_text(history())

@@ -14,15 +14,16 @@ import onnxlathe
 from onnxlathe.passes.convert.decompose.table import LOWERING
 
 # These only lose a later form, or take another type.
-STAY = """Add ArgMax ArgMin Div Equal GRU Greater IsInf IsNaN LSTM Less Max Min Mul Pad Pow QuantizeLinear
-    RNN Range ReduceMax ReduceMin ReduceProd ReduceSum Reshape Resize Shape
-    Neg Squeeze Sub Unsqueeze Cast Where Hardmax MaxPool""".split()
+STAY = """Add ArgMax ArgMin Div Equal GRU IsInf LSTM Max Min Mul QuantizeLinear RNN Range ReduceMax ReduceProd
+    ReduceSum Reshape Shape Sub Cast Where Hardmax MaxPool""".split()
 BY_FUNCTION = """AffineGrid BlackmanWindow CenterCropPad DynamicQuantizeLinear HammingWindow HannWindow
     NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss""".split()
 # onnxruntime runs no case of these as it stands.
 NEWER = "Expm1 GeGLU Log1p LogCumSumExp SwiGLU".split()
-# Only some forms of these are replaced, which tests/consumers covers.
-STAY += ["AveragePool", "LpPool"]
+# Only some forms of this are replaced, which tests/consumers covers.
+STAY += ["LpPool"]
+# Some cases of these have a computed argument, or a form on which runtimes disagree.
+IN_PART = "AveragePool ConvTranspose Pad Pow ReduceMin Resize".split()
 DECOMPOSED = sorted({kind for rule in LOWERING.rules for kind in rule.kinds} - {*STAY, *NEWER}) + BY_FUNCTION
 # At later opsets onnxruntime lacks the quantizers, so their cases are first brought to this one.
 NEWEST_IN_RUNTIME = 27
@@ -139,6 +140,8 @@ def test_avoiding(kind):
     assert cases
     for name, *case in cases:
         found = fault(*case, avoid_ops=[kind])
+        if kind in IN_PART and found is not None and found.startswith("refused"):
+            continue
         assert found.startswith("refused") if name in NOT_UNROLLED else found is None, name
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ..ir.dims.expressions import INT64_MAX, Dim, dim_text
-from ..ir.types.value_types import (
+from ..dims.expressions import INT64_MAX, Dim, dim_text
+from ..wire import fields
+from ..wire.codec import bytes_field, int_field, repeated, text_field
+from .value_types import (
     Declaration,
     MapType,
     OpaqueType,
@@ -14,8 +16,6 @@ from ..ir.types.value_types import (
     TensorType,
     Type,
 )
-from ..ir.wire import fields
-from ..ir.wire.codec import bytes_field, int_field, repeated, text_field
 
 
 class TypeWriter:

@@ -1,0 +1,1 @@
+"""Reading the IR's text. docs/text.md describes the syntax."""
