@@ -301,7 +301,7 @@ class Resize(Operator):
         """The coordinates and the rounding are written out. One that may differ by axis takes several ops."""
         is_nearest = edit.literal("mode", self.mode) == "nearest"
         rounding = self.rounding if is_nearest else None
-        require(len(self.op.operands) == 2, "it is malformed")
+        require(len(self.op.operands) <= 2, "it is malformed")  # Upsample 7 gets its scales later.
         yield
         x, scales = self.op.operands
         roi = edit.constant(np.zeros(0, np.float32)) if edit.target < _OMITS_SINCE else None
