@@ -95,7 +95,7 @@ def candidates(options: Options, choice: Choice, opset: int) -> list[Candidate]:
 
 
 def with_target(options: Options, target: Target) -> Options:
-    """The options with the target's choice of rules. What the user gave wins."""
+    """The options with the target's own, and with its choice of rules. What the user gave wins."""
     by_name = _by_name(available(options))
     for key, listed in (("enable", target.enable), ("skip", target.skip)):
         if unknown := next((f"'{name}'" for name in listed if plain(name) not in by_name), None):
@@ -109,7 +109,10 @@ def with_target(options: Options, target: Target) -> Options:
 
     wanted = set(parts([*options.enable, *(options.passes or ())]))
     skip = [name for name in parts(target.skip) if name not in wanted]
-    return attrs.evolve(options, enable=(*options.enable, *target.enable), skip=(*options.skip, *skip))
+    unset = {name: value for name, value in target.options.items() if not getattr(options, name)}
+    return attrs.evolve(
+        options, enable=(*options.enable, *target.enable), skip=(*options.skip, *skip), **unset
+    )
 
 
 def _by_name(passes: list[Pass]) -> dict[str, Pass]:

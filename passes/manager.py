@@ -9,7 +9,7 @@ from typing import NamedTuple
 import attrs
 
 from ..ir.collector import collector_paused
-from ..ir.errors import VerifyError
+from ..ir.errors import OptionError, VerifyError
 from ..ir.graph.module import Module, Opsets, highest_opset
 from ..ir.graph.value import store
 from ..ir.graph.verifier import type_faults, verify, verify_types
@@ -20,7 +20,7 @@ from .interface import adapters, fixed_inputs, ports
 from .interface.declarations import redeclare
 from .observer import Rewrite, listening
 from .options import Options
-from .pipeline import CLEARING, FLOAT16, LOWER, PREPARE, SETTLE
+from .pipeline import CLEARING, FLOAT16, FLOAT32, INLINE, INT32, LOWER, PREPARE, SETTLE
 from .rewrite.faults import Faults
 from .rewrite.review import Review
 from .rewrite.run import RuleFailure, Run
@@ -77,11 +77,12 @@ class PassManager:
     def _schedule(self) -> list[Phase]:
         """Everything that a run does, in order. A pass adds its rules to those that are in force."""
         choice, restricted = self._choice, bool(self._restrictions)
-        late = bool(choice.late)
+        late, narrows = bool(choice.late), choice.float16 or self._options.int32
         tidying = [rule for pass_ in choice.normal if pass_.tidies for rule in pass_.rules]
         phases = [
             Phase(PREPARE, self._prepare),
             Phase(None, self._start),
+            Phase(FLOAT32.name, self._widen, when=self._options.float32),
             *map(self._phase_of, choice.normal),
             Phase(SETTLE, self._settle, when=late or restricted),
             # Late rules run alone, and then only rules that undo none of their work stay in force.
@@ -89,9 +90,10 @@ class PassManager:
             *map(self._phase_of, choice.late),
             Phase(None, partial(self._put_in_force, tidying), when=late),
             Phase(LOWER, self._lower, when=restricted),
-            Phase(SETTLE, self._settle, when=choice.float16),
-            # No rule runs after float16, since moving an op across a Cast would undo the choice of types.
-            Phase(None, partial(self._put_in_force, []), when=choice.float16),
+            Phase(SETTLE, self._settle, when=narrows),
+            # No rule runs after these two, since moving an op across a Cast would undo the choice of types.
+            Phase(None, partial(self._put_in_force, []), when=narrows),
+            Phase(INT32.name, self._narrow_integers, when=self._options.int32),
             Phase(FLOAT16.name, partial(self._run_pass, self._float16), when=choice.float16),
             Phase(SETTLE, self._finish),
         ]
@@ -166,6 +168,18 @@ class PassManager:
         for phase in inner._schedule()[1:]:  # the module is prepared already
             phase.run()
 
+    def _widen(self) -> None:
+        from .convert.retyping.float32 import to_float32
+
+        if not self._options.keep_functions:
+            self._run_pass(INLINE)
+        self._run_pass(attrs.evolve(FLOAT32, function=partial(to_float32, self._options)))
+
+    def _narrow_integers(self) -> None:
+        from .convert.retyping.int32 import to_int32
+
+        self._run_pass(attrs.evolve(INT32, function=partial(to_int32, self._options)))
+
     def _finish(self) -> None:
         self._settle()
         if self._options.drop_unused_inputs:
@@ -175,6 +189,10 @@ class PassManager:
         if self._restrictions and not self._run.exhausted:
             copy_outputs(self._module, self._restrictions)
             self._restrictions.warn(self._module.walk())
+        if self._options.ir_version is not None:
+            from .convert.opset.lower import lower_ir_version
+
+            lower_ir_version(self._module, self._options.ir_version)
         ports.finish(self._module, self._options, has_fault=has_fault)
 
     def _lower(self) -> None:
@@ -282,6 +300,9 @@ class PassManager:
         try:
             pass_.function(self._module)
         except Exception as failure:
+            is_built_in = all(own.function is not pass_.function for own in self._options.rules)
+            if is_built_in and isinstance(failure, OptionError):
+                raise
             raise RuleFailure(pass_.name, None, number, failure) from failure
         self._verify(pass_.name)
         redeclare(self._module)

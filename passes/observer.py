@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
@@ -64,6 +64,9 @@ class Observer:
 
     def missed(self, rule: str, op: Op, reason: str | None) -> None:
         """After each attempt that did not fire, with any refusal or point where a pattern failed."""
+
+    def chose_float32(self, reasons: Mapping[Op, str], inputs: str) -> None:
+        """Under `float16`, with the ops left out. Ranges are from "given", "generated" or "no" inputs."""
 
     def pass_finished(self, name: str, module: Module) -> None:
         """After each pass."""

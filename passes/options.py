@@ -206,7 +206,7 @@ class Options:
         default=None,
         validator=_COUNT,
         metadata=_flag(
-            INTERFACE, "N count", "convert to this opset, which may be lower than the model's, down to 11"
+            INTERFACE, "N count", "convert to this opset, which may be lower than the model's, down to 9"
         ),
     )
     avoid_ops: tuple[str, ...] = field(
@@ -223,12 +223,25 @@ class Options:
         validator=_NAMES,
         metadata=_flag(INTERFACE, "OP names", "decompose all other operators, so that only these remain"),
     )
+    max_rank: int | None = field(
+        default=None,
+        validator=_COUNT,
+        metadata=_flag(INTERFACE, "N count", "merge axes, so that no tensor has a higher rank"),
+    )
+    int32: bool = field(
+        default=False, metadata=_flag(INTERFACE, "", "compute indices and sizes in int32 instead of int64")
+    )
+    ir_version: int | None = field(
+        default=None,
+        validator=_COUNT,
+        metadata=_flag(INTERFACE, "N count", "lower the IR version to this one, and keep the opset"),
+    )
     float16: bool = field(
         default=False,
         metadata=_flag(
             INTERFACE,
             "",
-            "convert to float16 where that is safe; with --test-data, value ranges are measured",
+            "convert to float16 where that is safe, by the ranges on --sample-data or on generated inputs",
         ),
     )
     keep_float32: tuple[str, ...] = field(
@@ -236,6 +249,12 @@ class Options:
         converter=_names,
         validator=_NAMES,
         metadata=_flag(INTERFACE, "NAME tensors", "keep these operators or nodes in float32 under --float16"),
+    )
+    float32: bool = field(
+        default=False,
+        metadata=_flag(
+            INTERFACE, "", "compute in float32 instead of float16 and bfloat16, with the same interface"
+        ),
     )
     exact: bool = field(
         default=False,
@@ -305,9 +324,10 @@ class Options:
             )
         if self.batch_axes and self.batch is None:
             raise OptionError("--batch-axes says where to change the batch size; give --batch too")
-        if self.float16 and self.exact:
+        if (self.float16 or self.float32) and self.exact:
+            name = "float16" if self.float16 else "float32"
             raise OptionError(
-                "float16 rounds differently, so it conflicts with exact mode; choose one of them"
+                f"{name} rounds differently, so it conflicts with exact mode; choose one of them"
             )
         if not self.float16 and (self.keep_float32 or self.ranges):
             given = "--keep-float32" if self.keep_float32 else "`ranges`"
@@ -320,9 +340,18 @@ class Options:
     @property
     def may_fail_midway(self) -> bool:
         """Whether an option is given that may prove not to fit only once the module is edited."""
-        conversions = (self.target, self.target_opset, self.batch, self.only_ops)
+        conversions = (
+            self.target,
+            self.target_opset,
+            self.batch,
+            self.only_ops,
+            self.max_rank,
+            self.ir_version,
+        )
         mappings = (self.dims, self.input_values, self.io_types, self.rename)
-        return any(given is not None for given in (*conversions, *mappings)) or bool(self.avoid_ops)
+        return any(given is not None for given in (*conversions, *mappings)) or any(
+            (self.avoid_ops, self.float32, self.int32)
+        )
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> Options:

@@ -28,6 +28,7 @@ from .rules.shapes import (
     gathers,
     indices,
     no_ops,
+    quantizers,
     reshapes,
     resizes,
     slices,
@@ -91,7 +92,7 @@ CLEARING = (
     Pass(
         "shapes",
         "Remove unnecessary data movement, and replace computed shapes with constants.",
-        rules_in(no_ops, casts, reshapes, transposes, slices, indices, gathers, resizes),
+        rules_in(no_ops, casts, reshapes, transposes, slices, indices, gathers, resizes, quantizers),
     ),
 )
 _BEFORE_USER = (
@@ -149,6 +150,13 @@ FLOAT16 = Pass(
     stage="late",
     needs_facts=False,
 )
+FLOAT32 = Pass(
+    "float32",
+    "With --float32, convert float16 and bfloat16 weights and computation to float32.",
+    exact=False,
+    needs_facts=False,
+)
+INT32 = Pass("int32", "With --int32, compute indices and sizes in int32.", stage="late", needs_facts=False)
 SETTLE_DOC = "Repeat shape inference from scratch, and run all selected rules until none fires."
 
 

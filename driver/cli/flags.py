@@ -48,7 +48,8 @@ _PLUGIN = Flag(
     "load the rules, passes, kernels and shape functions that a Python file defines",
     extra={"action": "append"},
 )
-_OPTIONS = {INTERFACE: _options_in(INTERFACE), REWRITES: (*_options_in(REWRITES), _PLUGIN)}
+_SAMPLE_DATA = Flag("--sample-data", "FILE.npz", "typical inputs to measure on, without a check", True)
+_OPTIONS = {INTERFACE: (*_options_in(INTERFACE), _SAMPLE_DATA), REWRITES: (*_options_in(REWRITES), _PLUGIN)}
 _CHECK = Flag("--check", None, "run both models in onnxruntime and compare their outputs")
 _VALIDATE = Flag("--validate", None, "run the old and new ops of each rewrite, and compare their results")
 _LAYERS = Flag("--layers", None, "run --check, and name the first tensor that differs")

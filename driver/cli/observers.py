@@ -5,15 +5,18 @@ from __future__ import annotations
 import argparse
 import logging
 import sys
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..backend.files import check_destination
 from ..ir.graph.module import Module, files_read
+from ..ir.graph.op import Op
 from ..passes.choice import check_names
 from ..passes.observer import Observer
 from ..passes.options import Options
 from ..passes.pipeline import PREPARE, plain
 from ..passes.rules.operators.attention_assumptions import MARK
+from ..tables import plural
 from . import settings, values
 from .terminal import Highlighted
 
@@ -41,6 +44,24 @@ class AssumptionLog(logging.Filter):
             return True
         self.lines.append(f"{record.getMessage()}.")
         return self._is_passed_on
+
+
+class Precision(Observer):
+    """What a conversion to float16 left in float32."""
+
+    def __init__(self) -> None:
+        self.left: list[dict[str, str]] | None = None
+        self.lines: list[str] = []
+
+    def chose_float32(self, reasons: Mapping[Op, str], inputs: str) -> None:
+        self.left = [
+            {"op": op.op_type, "name": op.name or op.results[0].name or "", "reason": reason}
+            for op, reason in reasons.items()
+        ]
+        origin = (
+            "estimated, since no inputs could be made" if inputs == "no" else f"measured on {inputs} inputs"
+        )
+        self.lines = [f"{plural(len(reasons), 'op')} stayed in float32, by ranges {origin}."]
 
 
 class Watchers:

@@ -25,11 +25,17 @@ def options(args: argparse.Namespace, module: Module) -> dict[str, Any]:
     given = {name: words for name in USAGES if (words := getattr(args, name, None)) is not None}
     chosen = {name: _read(name, words, args, module) for name, words in given.items()}
     chosen |= load_plugins(args.plugin or ())
-    if args.float16 and args.test_data and not args.exact:
+    if args.sample_data and not args.float16:
+        raise OptionError("--sample-data is what --float16 measures on; give --float16 too, or --test-data")
+    if args.float16 and samples(args) and not args.exact:
         from ..debug.compare.ranges import ranges_for
 
-        chosen["ranges"] = ranges_for(module, args.test_data, chosen, args.custom_ops)
+        chosen["ranges"] = ranges_for(module, samples(args), chosen, args.custom_ops)
     return chosen
+
+
+def samples(args: argparse.Namespace) -> list[str]:
+    return [*(args.sample_data or ()), *(args.test_data or ())]
 
 
 def tensor_names(words: list[str] | None, module: Module) -> list[str]:

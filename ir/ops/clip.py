@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..dims.expressions import at_least
 from ..graph.attributes import MOVED
 from ..graph.op import Op
 from ..graph.raw_builder import RawBuilder
@@ -89,9 +90,17 @@ class Clip(Elementwise):
     def stated_half_bounds(self, form: Earlier) -> None:
         """onnxruntime then computes float16 in float32, whose default bounds would leave an infinity."""
         if self.x.dtype == DType.FLOAT16:
+            if form.crosses(_BOUND_OPERANDS_SINCE):
+                form.update(min=self.low, max=self.high)
+                return
             limits = [loose_constant(np.array(limit, np.float16)) for limit in finite_range(DType.FLOAT16)]
             pairs = zip(map(self.op.operand, (1, 2)), limits, strict=True)
             form.operands[1:] = [limit if bound is ABSENT else bound for bound, limit in pairs]
+
+    @lowers_from(_BOUND_OPERANDS_SINCE)
+    def stated_double_bounds(self, form: Earlier) -> None:
+        """An omitted bound was the largest float32."""
+        require(self.x.dtype != DType.DOUBLE or len(form.attributes) == 2, "of float64 without both bounds")
 
 
 @kernel("Clip", since=_BOUND_OPERANDS_SINCE, exact=ordered, data=1)
@@ -160,6 +169,8 @@ def bounds_of(value: Value, depth: int = _DEPTH) -> tuple[float, float]:
         return least, most
     if has_trait(op, Trait.LOCATES):
         return 0, most
+    if op.kind == "Range" and dtype in INTEGERS and (number(op.operand(2)) or 0) > 0:
+        return (0 if at_least((op.operands[0].elements() or [-1])[0], 0) else least), most
     if (clamp := clamp_of(op)) is not None:
         low, high = bounds_of(clamp.x, depth - 1)
         return clamp.of(low), clamp.of(high)

@@ -7,10 +7,11 @@ from ..graph.control import Iteration, is_branch, runs_once, taken_branch, trip_
 from ..graph.op import Op
 from ..graph.value import ABSENT, Value
 from ..types.value_types import OptionalType, TensorType, Type, map_shapes, shapeless
-from .base.conversion import Editor, Steps
+from .base.conversion import Earlier, Editor, Steps
 from .base.facts import Facts, Inferred, axis_of, elements, like
+from .base.history import NEGATIVE_SINCE
 from .base.lattice import join
-from .base.marks import raises_to
+from .base.marks import lowers_from, raises_to
 from .base.operator import operator
 from .base.refusal import require
 from .base.traits import Trait
@@ -29,6 +30,14 @@ class If(Forwarding):
             are_equal = a.elements() == b.elements() and a.type == b.type
             found.append(Facts(join(a.type, b.type), a.elements() if are_equal else None))
         return found
+
+    @lowers_from(11)
+    def of_one_shape(self, form: Earlier) -> None:
+        for a, b in zip(*(region.outputs for region in self.op.regions), strict=True):
+            stated = [[size if isinstance(size, int) else None for size in x.shape or ()] for x in (a, b)]
+            require(
+                None in (a.shape, b.shape) or stated[0] == stated[1], "whose branches give different shapes"
+            )
 
 
 @operator("Loop Scan")
@@ -54,6 +63,11 @@ class Loop(Forwarding):
             else:
                 found.append(like(output, None))
         return found
+
+    @lowers_from(NEGATIVE_SINCE, only="Scan")
+    def axes_from_front(self, form: Earlier) -> None:
+        axes = [*form.literal("scan_input_axes", ()), *form.literal("scan_output_axes", ())]
+        require(min(axes, default=0) >= 0, "with a negative axis")
 
     @raises_to(9, only="Scan")
     def scan_without_batch(self, edit: Editor) -> Steps:

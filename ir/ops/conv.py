@@ -15,6 +15,7 @@ from ..types.dtypes import Array
 from ..types.value_types import Shape, TensorType, static
 from .base.axis_map import AxisMap, by_equation, rebuilt
 from .base.construction import rank_of, reversed_along, size_of
+from .base.conversion import Earlier
 from .base.facts import Inferred, RankError, known_shape, sized, unify, unknowns
 from .base.faults import channel_faults, shapes_differ
 from .base.kernels import (
@@ -25,7 +26,7 @@ from .base.kernels import (
     eager,
     in_floats,
 )
-from .base.marks import decomposition
+from .base.marks import decomposition, lowers_from
 from .base.operator import kernel, operator
 from .base.refusal import known, require, supported
 from .base.taps import Taps
@@ -166,6 +167,11 @@ class ConvTranspose(RegularConvolution, ConvolutionByInput):
         is_stated = not self.window.pads_by_size and not self.op.attr("output_shape")
         require(is_stated, "runtimes disagree on its automatic pads")
         return known(self.plain_window, "its window")
+
+    @lowers_from(11)
+    def with_stated_pads(self, form: Earlier) -> None:
+        """The automatic ones changed sides."""
+        require(not self.window.pads_by_size and not form.literal("output_shape"), "with automatic pads")
 
     def grouped_weight(self, build: RawBuilder) -> Value:
         """The weights in the shape [groups, outputs, inputs, *kernel]."""

@@ -62,30 +62,32 @@ class Einsum(Operator):
             raise ValueError(_MISFIT)
         return terms, output
 
+    def _terms(self) -> tuple[list[list[str]], list[str]] | None:
+        """The `labels`, if the equation or the operands tell the ranks."""
+        if not self.has_ellipsis and self.output is not None:
+            return list(map(list, self.inputs)), list(self.output)
+        ranks = [operand.rank for operand in self.op.operands]
+        return None if None in ranks else self.labels([rank or 0 for rank in ranks])
+
     def infer(self) -> Inferred:
-        if self.output is None or self.has_ellipsis:
+        if (found := self._terms()) is None:
             return like(self.op.operands[0], None)
         sizes: dict[str, list[Shape]] = {}
-        for term, operand in zip(self.inputs, self.op.operands, strict=True):
+        for term, operand in zip(found[0], self.op.operands, strict=True):
             for letter, size in zip(term, operand.shape or [unknown() for _ in term], strict=True):
                 sizes.setdefault(letter, []).append((size,))
         # onnx takes each dimension from its first operand, and its checker rejects a model that declares
         # another.
         stretched = {letter for letter, (head, *rest) in sizes.items() if head == (1,) and set(rest) - {head}}
-        shapes = (None if letter in stretched else broadcast_shapes(sizes[letter]) for letter in self.output)
+        shapes = (None if letter in stretched else broadcast_shapes(sizes[letter]) for letter in found[1])
         return like(self.x, [shape[0] if shape else unknown() for shape in shapes])
 
     def axis_map(self) -> AxisMap | None:
-        if (
-            self.output is None
-            or self.has_ellipsis
-            or any(len(set(term)) < len(term) for term in self.inputs)
-        ):
+        terms, output = self._terms() or ([], [])
+        if not terms or any(len(set(term)) < len(term) for term in terms):
             return None
-        spaced = (
-            " ".join(letter if letter in self.output else "*" for letter in term) for term in self.inputs
-        )
-        return by_equation(self.op, f"{', '.join(spaced)} -> {' '.join(self.output)}")
+        spaced = (" ".join(letter if letter in output else "*" for letter in term) for term in terms)
+        return by_equation(self.op, f"{', '.join(spaced)} -> {' '.join(output)}")
 
     def multiply_adds(self) -> Dim:
         """Operands are multiplied from left to right, and an index is summed once nothing else has it."""

@@ -17,8 +17,11 @@ from ..types.dtypes import Array, DType
 from ..types.value_types import TensorType, static, with_axis
 from .base.axes import dimension
 from .base.axis_map import AxisMap, Layout, Rebuild, along_axis, mapped, rebuilt
+from .base.conversion import Earlier, loose_constant
 from .base.facts import Inferred, ShapeError, as_array, axis_of, element_count, elements, moved
+from .base.history import NEGATIVE_SINCE
 from .base.kernels import Deferred, always, one_axis
+from .base.marks import lowers_from
 from .base.movement import SELECTION, moves
 from .base.operator import Operator, Stated, kernel, op_axis, operator
 from .base.refusal import require
@@ -66,6 +69,15 @@ class Gather(Operator):
 
         result = with_axis(labels, axis, *indices)
         return mapped(op, [labels, indices], [result], [axis], plan, runs=[(axis, *indices)])
+
+    @lowers_from(NEGATIVE_SINCE)
+    def indices_from_front(self, form: Earlier) -> None:
+        """Negative indices were not specified, though runtimes took them. Constant ones are rewritten."""
+        tensor, size = self.op.operands[1].tensor, dimension(self.x, self.axis)
+        if tensor is not None and tensor.readable and isinstance(size, int) and (tensor.array() < 0).any():
+            form.operands[1] = loose_constant(
+                tensor.array() + (tensor.array() < 0).astype(tensor.dtype.numpy) * size
+            )
 
 
 @operator("GatherElements", Trait.ROUNDS_ALIKE | Trait.READS_PART)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from operator import ge, gt, le, lt
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,8 +19,12 @@ from .base.marks import decomposition
 from .base.operator import kernel, operator
 from .base.refusal import require
 from .base.traits import Trait
+from .clip import bounds_of
 
 _SHIFTS = {"LEFT": np.left_shift, "RIGHT": np.right_shift}
+
+
+_ORDERS = {"Greater": gt, "GreaterOrEqual": ge, "Less": lt, "LessOrEqual": le}
 
 
 def _at_least(a: Dim, b: Dim) -> int | None:
@@ -40,6 +45,20 @@ class Comparison(Broadcasting):
         "LessOrEqual": lambda a, b: _at_least(b, a),
     }
 
+    def fill(self) -> Array | None:
+        """Integers may be known to lie on one side of a number, as positions do of 0."""
+        if self.x.dtype not in INTEGERS or self.op.kind == "Equal":
+            return super().fill()
+        if not any(x.tensor is not None and x.tensor.size == 1 for x in self.op.operands):
+            return super().fill()
+        (low, high), (other_low, other_high) = (bounds_of(x) for x in self.op.operands)
+        # Beyond this, a bound may have been rounded.
+        if min(max(abs(low), abs(high)), max(abs(other_low), abs(other_high))) >= 2**53:
+            return super().fill()
+        compare = _ORDERS[self.op.kind]
+        ends = {compare(low, other_high), compare(high, other_low)}
+        return np.array(ends.pop()) if len(ends) == 1 else super().fill()
+
     @decomposition(exact=True, only="GreaterOrEqual LessOrEqual")
     def comparison_as_strict(self, build: RawBuilder) -> Value:
         """a >= b -> Not(a < b) for integers, or Or(a > b, a == b) if there may be a NaN.
@@ -51,6 +70,17 @@ class Comparison(Broadcasting):
         if self.x.dtype in INTEGERS:
             return build.op("Not", build.op(opposite, *op.operands))
         return build.op("Or", build.op(strict, *op.operands), build.op("Equal", *op.operands))
+
+    @decomposition(exact=True, only="Equal", needs="Less IsNaN")
+    def equal_as_ordered(self, build: RawBuilder) -> Value | None:
+        """a == b -> neither is less than the other, and neither is NaN, for floats."""
+        if self.x.dtype not in FLOATS:
+            return None
+        a, b = self.op.operands
+        is_nan = build.op("Or", build.op("IsNaN", a), build.op("IsNaN", b))
+        return build.op(
+            "Not", build.op("Or", build.op("Or", build.op("Less", a, b), build.op("Less", b, a)), is_nan)
+        )
 
     @decomposition(exact=True, only="Greater", needs="Less")
     def greater_as_less(self, build: RawBuilder) -> Value:

@@ -15,9 +15,19 @@ from ..graph.value import ABSENT, Value
 from ..types.dtypes import Array
 from ..types.value_types import Shape, TensorType, with_rank
 from .base.axes import last_two_swapped
-from .base.axis_map import AxisMap, Layout, Rebuild, by_equation, from_right, is_end, mapped, rebuilt
-from .base.construction import rank_of, scaled, transposed
-from .base.conversion import Earlier, Editor, Steps, numpy_broadcasting
+from .base.axis_map import (
+    AxisMap,
+    Layout,
+    Rebuild,
+    by_equation,
+    by_first_axis,
+    from_right,
+    is_end,
+    mapped,
+    rebuilt,
+)
+from .base.construction import dtype_of, rank_of, scaled, transposed
+from .base.conversion import Earlier, Editor, Steps, loose_constant, numpy_broadcasting
 from .base.facts import Inferred, RankError, broadcast_shapes, known_shape, unify
 from .base.faults import broadcast_faults
 from .base.history import NUMPY_BROADCASTING
@@ -83,6 +93,16 @@ class MatrixProduct(Layer):
         batch_a, batch_b = self.op.attr("transBatchA"), self.op.attr("transBatchB")
         return turned(a, batch_a, self.transposes_x), turned(b, batch_b, self.transposes_weight)
 
+    def by_rows(self) -> AxisMap | None:
+        """The map of a quantized product, in which only the first axis is independent."""
+        scalars = all(
+            x is ABSENT or (x.rank or 0) < 2 for x in self.op.operands if x not in (self.x, self.weight)
+        )
+        if not scalars or self.transposes_x or min(self.x.rank or 0, self.weight.rank or 0) < 2:
+            return None
+        has_batches = (self.op.result.rank or 0) > 2
+        return by_first_axis(self.op, (0, self.op.operands.index(self.weight, 1)) if has_batches else (0,))
+
     def multiply_adds(self) -> Dim:
         """It uses the shapes of the operands, because the results of most vendor ops cannot be inferred."""
         a, b = self.as_multiplied(known_shape(self.x), known_shape(self.weight))
@@ -95,13 +115,19 @@ class MatrixProduct(Layer):
 @operator("MatMul", _FLOAT_LAYER)
 @operator("MatMulInteger QLinearMatMul")
 class MatMul(MatrixProduct):
+    @property
+    def keeps_layout(self) -> bool:
+        return self.has_scales
+
     def infer(self) -> Inferred:
         return TensorType(self.result_dtype, product_shape(self.x.shape, self.weight.shape))
 
     def axis_map(self) -> AxisMap | None:
         """b m *, b * n -> b m n. Against a matrix or vector, all other axes of the first factor are alike."""
         op, a, b = self.op, self.x, self.weight
-        if self.has_scales or not a.rank or not b.rank or op.operand(2).rank:
+        if self.has_scales:
+            return self.by_rows()
+        if not a.rank or not b.rank or op.operand(2).rank:
             return None
         batch = tuple(range(max(a.rank, b.rank) - 2))
         m, k, n = range(len(batch), len(batch) + 3)
@@ -165,6 +191,11 @@ class Gemm(MatrixProduct):
     @lowers_from(_BATCHED_GEMM_SINCE)
     def of_matrices(self, form: Earlier) -> None:
         require(self.x.rank == 2, "for a rank other than 2")
+
+    @lowers_from(11)
+    def with_bias(self, form: Earlier) -> None:
+        if self.bias is ABSENT:
+            form.operands[2:] = [loose_constant(np.zeros(1, dtype_of(self.x).numpy))]
 
 
 @kernel("MatMul", exact=integral, data=2)

@@ -14,7 +14,8 @@ from ..graph.raw_builder import RawBuilder
 from ..graph.value import ABSENT, Value
 from ..types.dtypes import Array, DType
 from ..types.value_types import TensorType
-from .base.axis_map import AxisMap, along_last_axes, by_equation, every_axis
+from .base.axes import normal_axes
+from .base.axis_map import AxisMap, along_last_axes, by_equation, every_axis, mapped, rebuilt
 from .base.construction import cast, narrowed, rank_of, widened
 from .base.conversion import Earlier, Editor, Steps
 from .base.facts import Inferred, axis_of, like, unify
@@ -245,6 +246,17 @@ class BatchNormalization(Normalization, Trainable):
 
 @operator("MeanVarianceNormalization", Trait.KEEPS_TYPE | _NORMALIZES)
 class MeanVarianceNormalization(Operator):
+    keeps_layout = True
+
+    def axis_map(self) -> AxisMap | None:
+        """n * d -> n * d"""
+        labels = every_axis(self.x)
+        if not (axes := normal_axes(self.op.attr("axes", _MEAN_VARIANCE_AXES), len(labels))):
+            return None
+        return mapped(
+            self.op, [labels], [labels], axes, lambda new: rebuilt(self.op, axes=new.positions(axes))
+        )
+
     @decomposition()
     def mean_variance_norm_as_moments(self, build: RawBuilder) -> Value:
         """MeanVarianceNormalization(x) -> d / (Sqrt(mean(d²)) + epsilon), for d = x - mean(x).

@@ -68,6 +68,11 @@ class Dropout(Trainable):
         form.take(1)
         form.update(seed=None)
 
+    @lowers_from(10)
+    def without_mask(self, form: Earlier) -> None:
+        require(not self.uses_results_from(1), "with a mask of booleans")
+        del form.results[1:]
+
 
 @kernel("Dropout", exact=always, data=1)
 def dropout(x: Array, *_: Array | None, ratio: float = 0.5, is_test: int = 0, seed: int = 0) -> Deferred:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..dims.expressions import Dim, at_least, floordiv, unknown
+from ..dims.expressions import Dim, at_least, exact_quotient, floordiv, unknown
 from ..graph.op import Op
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import ABSENT, Value, store
@@ -49,6 +49,7 @@ _T = TypeVar("_T")
 class Resize(Operator):
     """A part that is not known, or does not fit the others, is None."""
 
+    predecessor = "Upsample"
     # An empty `axes` counts as an absent one.
     names_axes = Stated("axes", False)
 
@@ -338,6 +339,31 @@ class Resize(Operator):
     def with_placeholders(self, form: Earlier) -> None:
         empty = loose_constant(np.zeros(0, np.float32))
         form.operands[1:3] = [empty if given is ABSENT else given for given in map(self.op.operand, (1, 2))]
+
+    @lowers_from(_GENERAL_SINCE, only="Resize")
+    def by_scales(self, form: Earlier) -> None:
+        """It had only scales and asymmetric coordinates. Runtimes disagree on how it shrank."""
+        scales = self.scales or self._whole_factors()
+        require(scales and min(scales) >= 1 and self.stretches, "unless it enlarges by known scales")
+        assert scales is not None
+        is_same = self.coordinates == "asymmetric" and (self.mode == "linear" or self.rounding == "floor")
+        if self.mode == "nearest" and self.coordinates in ("half_pixel", "pytorch_half_pixel"):
+            # Each element is then repeated, as it was.
+            is_same = str(self.rounding).startswith("round") and all(s == int(s) for s in scales)
+        require(is_same and self.mode != "cubic", "with this mode and these coordinates")
+        require(not form.literal("antialias"), "with antialias")
+        form.operands[1:], form.attributes = [loose_constant(np.array(scales, np.float32))], {}
+        form.update(mode=self.mode)
+
+    @lowers_from(10, only="Resize")
+    def only_enlarging(self, form: Earlier) -> None:
+        require(self.op.version >= _GENERAL_SINCE or min(self.scales or [0]) >= 1, "that may shrink")
+
+    def _whole_factors(self) -> tuple[float, ...] | None:
+        pairs = zip(self.sizes or (), self.x.shape or (), strict=False)
+        factors = [1 if new == old else None if old == 0 else exact_quotient(new, old) for new, old in pairs]
+        whole = tuple(float(factor) for factor in factors if isinstance(factor, int))
+        return whole if len(whole) == len(factors) else None
 
 
 def _scaled(size: Dim, scale: float) -> Dim:

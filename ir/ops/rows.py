@@ -11,9 +11,11 @@ from ..types.dtypes import Array, DType
 from ..types.value_types import TensorType, static, with_axis
 from .base.axes import normal_axes
 from .base.axis_map import AxisMap, every_axis, mapped, rebuilt
+from .base.conversion import Earlier
 from .base.facts import Inferred, ShapeError, argument, axis_of, like, sized
 from .base.faults import Faults, axis_faults
 from .base.kernels import Deferred, integral, ints, one_axis, ordered, widened
+from .base.marks import lowers_from
 from .base.operator import Operator, kernel, operator
 from .base.refusal import require
 from .base.traits import Trait
@@ -30,6 +32,10 @@ class TopK(Operator):
                 raise ShapeError(f"k is {count[0]}, but the axis has only {shape[axis]} elements")
             shape = with_axis(shape, axis, sized(count[0]) if count else unknown())
         return [like(x, shape), TensorType(DType.INT64, shape)]
+
+    @lowers_from(11)
+    def always_sorted(self, form: Earlier) -> None:
+        form.update(sorted=None)
 
 
 @kernel("TopK", exact=ordered)

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+from typing import NamedTuple
+
+from ..graph.raw_builder import RawBuilder
+from ..graph.value import Value
+from ..types.dtypes import FLOATS, DType
+from .base.construction import cast, dtype_of, narrowed, rank_of, size_of, widened
 from .base.conversion import Earlier, Editor, Steps
-from .base.marks import lowers_from, raises_to
-from .base.operator import Operator, Uncounted, operator
+from .base.marks import decomposition, lowers_from, raises_to
+from .base.operator import Operator, Stated, Uncounted, operator
 from .base.refusal import require
 
 _NEW_MODES = {"bilinear": "linear", "bicubic": "cubic"}
@@ -13,9 +21,72 @@ _OLD_COORDINATES = {"coordinate_transformation_mode": "output_half_pixel"}
 operator("AffineGrid")(Uncounted)
 
 
+class _Tap(NamedTuple):
+    place: Value
+    is_inside: Value
+    weight: Value | None
+
+
 @operator("GridSample")
 class GridSample(Operator):
     equation = "n c * *, n h w * -> n c h w"
+
+    aligns_corners = Stated("align_corners", False)
+    padding = Stated("padding_mode", "zeros")
+
+    @decomposition(needs="GatherElements")
+    def grid_sample_as_gather(self, build: RawBuilder) -> Value:
+        """A nearest GridSample of images -> GatherElements, and a linear one -> a weighted sum of four."""
+        mode = self.op.attr("mode", "linear")
+        require(mode in ("linear", "bilinear", "nearest"), f"its mode is {mode}")
+        require(rank_of(self.x) == 4 and dtype_of(self.x) in FLOATS, "it does not sample images of floats")
+        x, grid = widened(build, self.x), self.op.operands[1]
+        grid, pixels = cast(build, grid, x.dtype), build.op("Reshape", x, shape=[0, 0, -1])
+        shape = build.op("Concat", size_of(build, x, [0, 1]), size_of(build, grid, [1, 2]), axis=0)
+        rows, columns = (self._taps(build, x, grid, axis, mode == "nearest") for axis in (2, 3))
+        terms = []
+        for row, column in itertools.product(rows, columns):
+            index = build.op("Add", build.op("Mul", row.place, size_of(build, x, 3)), column.place)
+            index = build.op("Reshape", build.op("Expand", index, shape), shape=[0, 0, -1])
+            term = build.op("Reshape", build.op("GatherElements", pixels, index, axis=2), shape)
+            if self.padding == "zeros":
+                term = build.op("Where", build.op("And", row.is_inside, column.is_inside), term, 0)
+            if row.weight is not None:
+                term = build.op("Mul", term, build.op("Mul", row.weight, column.weight))
+            terms.append(term)
+        return narrowed(build, functools.reduce(lambda a, b: build.op("Add", a, b), terms), self.op.result)
+
+    def _taps(self, build: RawBuilder, x: Value, grid: Value, axis: int, is_nearest: bool) -> list[_Tap]:
+        """The positions that are read along one axis of x. Each tensor has the shape [n, 1, h, w]."""
+        size = cast(build, size_of(build, x, axis), x.dtype)
+        last = build.op("Sub", size, 1)
+        given = build.op("Gather", grid, build.constant(3 - axis, DType.INT64), axis=3)
+        at = build.op("Add", build.op("Unsqueeze", given, axes=[1]), 1)
+        if self.aligns_corners:
+            at = build.op("Mul", build.op("Mul", at, 0.5), last)
+        else:
+            at = build.op("Mul", build.op("Sub", build.op("Mul", at, size), 1), 0.5)
+        if is_nearest:
+            return [self._tap(build, build.op("Round", at), last, None)]
+        low = build.op("Floor", at)
+        share = build.op("Sub", at, low)
+        taps = (low, build.op("Sub", 1, share)), (build.op("Add", low, 1), share)
+        return [self._tap(build, place, last, weight) for place, weight in taps]
+
+    def _tap(self, build: RawBuilder, at: Value, last: Value, weight: Value | None) -> _Tap:
+        if self.padding == "border":
+            at = build.op("Min", build.op("Max", at, 0), last)
+        elif self.padding == "reflection":
+            # Without aligned corners, the pixel at each edge is repeated.
+            repeat = int(not self.aligns_corners)
+            period = build.op("Mul", build.op("Add", last, repeat), 2)
+            at = build.op("Sub", at, build.op("Mul", build.op("Floor", build.op("Div", at, period)), period))
+            at = build.op("Min", at, build.op("Sub", build.op("Sub", period, at), repeat))
+        # This is false for NaN, so every index is in range.
+        is_inside = build.op(
+            "And", build.op("Greater", at, -1), build.op("Less", at, build.op("Add", last, 1))
+        )
+        return _Tap(cast(build, build.op("Where", is_inside, at, 0), DType.INT64), is_inside, weight)
 
     @raises_to(20)
     def new_mode(self, edit: Editor) -> Steps:

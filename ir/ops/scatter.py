@@ -8,17 +8,19 @@ import numpy as np
 
 from ..dims.expressions import unknown
 from ..graph.op import Op
-from ..graph.value import store
-from ..types.dtypes import Array
-from ..types.value_types import with_axis
+from ..graph.raw_builder import RawBuilder
+from ..graph.value import Value, store
+from ..types.dtypes import Array, DType
+from ..types.value_types import static, with_axis
 from .base.axis_map import AxisMap, by_equation, every_axis
 from .base.constants import number
+from .base.construction import static_size
 from .base.conversion import Earlier, Editor, Steps
 from .base.facts import Inferred, axis_of, like
 from .base.kernels import Deferred, always, common_type, integral, one_axis
-from .base.marks import lowers_from, raises_to
+from .base.marks import decomposition, lowers_from, raises_to
 from .base.operator import Operator, kernel, operator
-from .base.refusal import require
+from .base.refusal import known, require
 from .base.traits import Trait
 from .clip import bounds_of
 from .gather import flat_positions, row_numbers
@@ -40,9 +42,49 @@ class Scatter(Operator):
         reduction = form.literal("reduction")
         require(reduction not in ("max", "min"), f"with the reduction {reduction}")
 
+    @decomposition(exact=True, only="ScatterND")
+    def scatter_as_concat(self, build: RawBuilder) -> Value:
+        """ScatterND(x, constant indices, u) -> Concat of u and the Slices of x around it.
+
+        Indices that form no box give a Gather from the rows of x and u. The shapes must be static.
+        """
+        x, indices, updates = self.op.operands
+        require(self.overwrites, "it has a reduction")
+        require(indices.tensor is not None and indices.tensor.readable, "its indices are computed")
+        assert indices.tensor is not None
+        shape, given = known(static(x.shape), "its shape"), indices.tensor.array()
+        depth = given.shape[-1]
+        require(given.size and 0 not in shape, "it is empty")
+        rows = row_numbers(given, shape[:depth]).ravel()
+        require(len(set(rows.tolist())) == rows.size, "an index is repeated")
+        places = np.unravel_index(rows, shape[:depth])
+        box = [range(along.min(), along.max() + 1) for along in places]
+        if math.prod(map(len, box)) == rows.size and (np.diff(rows) > 0).all():
+            return _framed(
+                build, x, build.op("Reshape", updates, shape=[*map(len, box), *shape[depth:]]), box
+            )
+        order = np.arange(math.prod(shape[:depth]))
+        order[rows] = order.size + np.arange(rows.size)
+        parts = (build.op("Reshape", part, shape=[-1, *shape[depth:]]) for part in (x, updates))
+        picked = build.op("Gather", build.op("Concat", *parts, axis=0), build.constant(order, DType.INT64))
+        return build.op("Reshape", picked, shape=list(shape))
+
+
+def _framed(build: RawBuilder, x: Value, inner: Value, box: list[range]) -> Value:
+    """x with `inner` in the place of a box on its first axes."""
+    for axis, span in reversed(list(enumerate(box))):
+        starts, ends = [each.start for each in box[:axis]], [each.stop for each in box[:axis]]
+        before, after = (
+            [build.op("Slice", x, starts=[*starts, start], ends=[*ends, end])] if start < end else []
+            for start, end in ((0, span.start), (span.stop, static_size(x, axis) or 0))
+        )
+        inner = build.op("Concat", *before, inner, *after, axis=axis) if before or after else inner
+    return inner
+
 
 @operator("Scatter ScatterElements")
 class ScatterElements(Scatter):
+    predecessor = "Scatter"
     default_axis = 0
 
     def axis_map(self) -> AxisMap | None:
@@ -123,6 +165,10 @@ class OneHot(Operator):
         """A negative index selected nothing by the specification, but counted from the end in onnxruntime."""
         require(bounds_of(self.x)[0] >= 0, "an index may be negative, and runtimes disagree on that")
         yield
+
+    @lowers_from(11)
+    def only_natural_indices(self, form: Earlier) -> None:
+        require(bounds_of(self.x)[0] >= 0, "whose indices may be negative")
 
 
 @kernel("OneHot", since=11, exact=always)

@@ -11,16 +11,20 @@ from ..dims.expressions import INT64_MAX, MAX_SIZE, Dim, at_least, ceildiv, maxi
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import Value
 from ..tensors import pieces
-from ..types.dtypes import Array
+from ..types.dtypes import Array, DType
 from ..types.value_types import static
 from .base.axes import normal_axes
 from .base.axis_map import AxisMap, every_axis, mapped, rebuilt
+from .base.construction import static_size
+from .base.conversion import Earlier, loose_constant
 from .base.facts import Inferred, ShapeError, argument, as_array, check_axes, element_count, elements, moved
+from .base.history import NEGATIVE_SINCE
 from .base.kernels import Deferred, distinct_axes, ints
+from .base.marks import decomposition, lowers_from
 from .base.movement import SELECTION, moves, stepping, view_of
 from .base.operator import Operator, operator
 from .base.positive import is_positive, vanishes_with
-from .base.refusal import require
+from .base.refusal import known, require
 from .base.traits import Trait
 
 _UNBOUNDED = (2**31 - 1, 2**63 - 1)
@@ -120,6 +124,25 @@ class Slice(Operator):
         spans = {axis: window.span(shape[axis]) for axis, window in cut.items()}
         partial = [(axis, span) for axis, span in spans.items() if span != (0, shape[axis])]
         return Run(partial[0][0], *partial[0][1]) if len(partial) == 1 and partial[0][1] is not None else None
+
+    @lowers_from(NEGATIVE_SINCE)
+    def axes_from_front(self, form: Earlier) -> None:
+        if len(form.operands) > 3 and min(self.op.ints("axes") or [0]) < 0:
+            form.operands[3] = loose_constant(
+                np.array(known(self.axes, "its rank"), form.operands[3].dtype.numpy)
+            )
+
+    @decomposition(exact=True, needs="Gather")
+    def slice_as_gather(self, build: RawBuilder) -> Value:
+        """Slice(x) -> a Gather along each axis, where the bounds and the dimensions are static."""
+        y = self.x
+        for axis, window in known(self.constant_windows, "its window").items():
+            span = window.span(known(static_size(self.x, axis), "its shape"))
+            first, count = known(static(span), "its window")
+            y = build.op(
+                "Gather", y, build.constant(first + window.step * np.arange(count), DType.INT64), axis=axis
+            )
+        return y
 
     def implied(self) -> dict[str, Any]:
         count = len(self.op.dims("starts") or ())

@@ -78,6 +78,8 @@ def restrictions_of(
         predicates.append(functools.partial(_outside_of, frozenset.intersection(*only)))
     if target and target.forbid:
         predicates.append(_unwanted_by(target, target.forbid))
+    if options.max_rank is not None:
+        predicates.append(functools.partial(_above_rank, options.max_rank))
     if (opset := lower_target(module, options)) is not None:
         from .opset.lower import check_target, lack
 
@@ -96,6 +98,11 @@ def _outside_of(allowed: frozenset[str], op: Op) -> str | None:
     """A Constant is a weight, and no operator that a back end has to implement."""
     is_allowed = full_name(op) in allowed or op.kind == "Constant" or op.is_terminator
     return None if is_allowed else f"{full_name(op)} is not among the allowed operators"
+
+
+def _above_rank(limit: int, op: Op) -> str | None:
+    is_above = any((value.rank or 0) > limit for value in (*op.operands, *op.results))
+    return f"it has a tensor of a rank above {limit}" if is_above and not op.is_terminator else None
 
 
 def _unwanted_by(target: Target, reasons: Mapping[str, str]) -> Predicate:

@@ -27,7 +27,7 @@ from .fixed_inputs import matched
 def adapt(module: Module, options: Options) -> None:
     """Names are changed last, so that every other option refers to the names in the source."""
     if options.io_types:
-        _retype(module.graph, options.io_types)
+        retype_ports(module.graph, options.io_types)
     if options.rename:
         _rename(module, options.rename)
     if options.strip_metadata:
@@ -66,7 +66,7 @@ def _element_type(given: object) -> DType:
     raise OptionError(f"'{text}' is not an element type; give one such as uint8, int32, float16 or float32")
 
 
-def _retype(graph: Region, given: Mapping[str, object]) -> None:
+def retype_ports(graph: Region, given: Mapping[str, object]) -> None:
     """Add Casts at the model's inputs and outputs, so that it still computes in its original types."""
     types = element_types(graph, given)
     for param in graph.params:

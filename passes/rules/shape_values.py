@@ -13,7 +13,7 @@ from ...ir.dims.expressions import INT64_MAX, Dim
 from ...ir.graph.op import Op
 from ...ir.graph.value import Value
 from ...ir.ops.base.history import NUMPY_BROADCASTING
-from ...ir.ops.kinds import SELECTIONS, SHAPE_ARITHMETIC
+from ...ir.ops.kinds import BROADCASTING, SELECTIONS, SHAPE_ARITHMETIC, UNARY
 from ...ir.types.dtypes import NATIVE, DType
 from ...ir.types.value_types import Shape, TensorType, Type, static
 from ..rewrite.rewriter import Rewriter
@@ -231,9 +231,9 @@ def cheapest_shape_source(op: Op, build: Rewriter) -> Value | None:
     return best.make() if best else None
 
 
-@rule(*SELECTIONS, exact=True, since=9)
+@rule(*SELECTIONS, *BROADCASTING, *UNARY, exact=True, since=9)
 def refill(op: Op, build: Rewriter) -> Value | None:
-    """A reshape or slice of a tensor filled with one value -> ConstantOfShape.
+    """A reshape, slice or elementwise op whose result is filled with one value -> ConstantOfShape.
 
     The result's shape must be available, and the rewrite must save ops.
     """

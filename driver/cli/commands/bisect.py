@@ -74,10 +74,10 @@ def _advice(args: argparse.Namespace, culprit: Culprit) -> list[str]:
         return []
     words = ["onnxlathe"] if args.judge is None else ["onnxlathe", "bisect"]
     words += [culprit.reproducer, "--passes", culprit.rule]
-    words += [_flag(name) for name in ("exact", "float16") if getattr(args, name)]
+    words += [_flag(name) for name in ("exact", "float16", "float32", "int32") if getattr(args, name)]
     for name in ("enable", "plugin", "custom_ops"):
         words += [word for given in getattr(args, name) or () for word in (_flag(name), given)]
-    for name in ("value_info", "size_threshold", "rtol", "atol"):
+    for name in ("value_info", "size_threshold", "max_rank", "rtol", "atol"):
         if getattr(args, name) is not None:
             words += [_flag(name), str(getattr(args, name))]
     words += ["--check"] if args.judge is None else ["--command", args.judge]

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
         with Bar(True) as bar:
             bar.begin("checking")
             reference = Reference(
-                args.input, args.test_data, args.rtol, args.atol, custom_ops=args.custom_ops
+                args.input, args.test_data, args.rtol, args.atol, custom_ops=args.custom_ops, guesses=True
             )
             verdict = reference.judge(args.other)
             if args.layers:

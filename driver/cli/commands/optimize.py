@@ -26,7 +26,7 @@ from ...passes.rule import Pass, Rule
 from ...tables import plural, table
 from .. import settings
 from ..costs import MultiplyAdds
-from ..observers import AssumptionLog, Watchers
+from ..observers import AssumptionLog, Precision, Watchers
 from ..plugins import load_plugins
 from ..summary import comparison, figures
 from ..terminal import Bar, print_json
@@ -44,14 +44,14 @@ def run(args: argparse.Namespace) -> int:
     if destination is not None:
         check_destination(destination)
         if args.data_file is not None:
-            needed = [*(args.test_data or ()), *(args.plugin or ()), *(args.custom_ops or ()), args.report]
+            needed = [*settings.samples(args), *(args.plugin or ()), *(args.custom_ops or ()), args.report]
             data_path = chosen_data_path(module, destination, args.data_file)
             settings.refuse_overwrite(data_path, "the data file", needed)
     options = settings.options(args, module)
     watchers, before = Watchers(args, module, options), figures(module, module.source_size)
     written: list[str] = []
-    work = MultiplyAdds()
-    observers = list(watchers.observers)
+    work, precision = MultiplyAdds(), Precision()
+    observers = [*watchers.observers, *[precision] * bool(args.float16)]
     if args.json or not args.quiet:
         observers.append(work)
     assumptions = AssumptionLog(is_passed_on=args.quiet and not args.json)
@@ -81,14 +81,14 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         check = None if verdict is None else attrs.asdict(verdict)
         head = {"input": args.input, "written": written, "seconds": round(seconds, 3), "check": check}
-        notes = {"assumptions": assumptions.lines, "hints": hints}
+        notes = {"assumptions": assumptions.lines, "hints": hints, "float32": precision.left}
         print_json(head | {"before": before, "after": after} | notes | watchers.data())
     else:
         lines = [] if verdict is None or failed else [f"Check: {verdict}"]
         lines += [f"Validation: {watchers.validate}."] if watchers.validate else []
         what = "the text" if args.destination == "-" and not failed else " and ".join(written)
         lines.append(f"Wrote {what or 'nothing'} in {seconds:.2f} s.")
-        lines += [*assumptions.lines, *hints]
+        lines += [*precision.lines, *assumptions.lines, *hints]
         summary = [comparison(("Before", "After"), before, after), "\n".join(map(printable, lines))]
         if parts := watchers.texts() + ([] if args.quiet else summary):
             print("\n\n".join(parts), flush=True)
@@ -107,7 +107,7 @@ def _blame(args: argparse.Namespace, module: Module, failure: Failure) -> None:
     remedy = "please report it" if failure.rule == INFERENCE else f"avoid it with --skip {failure.rule}"
     print(f"onnxlathe: error: {failure.summary}; {printable(remedy)}", file=sys.stderr)
     path = str(Path(args.destination or "").parent / f"{Path(args.input).stem}.repro.onnx")
-    given = [args.destination, *(args.test_data or ()), *(args.plugin or ()), *(args.custom_ops or ())]
+    given = [args.destination, *settings.samples(args), *(args.plugin or ()), *(args.custom_ops or ())]
     for written in (path, inputs_path(path)):
         settings.refuse_overwrite(written, "the reproducer", [*given, *(f.path for f in files_read(module))])
     files = filter(None, [path, write_reproducer(failure.model, failure.inputs, path)])
@@ -118,7 +118,9 @@ def _complain(args: argparse.Namespace, verdict: Verdict) -> None:
     """Report anything other than a full pass, even with --quiet."""
     if verdict.status == "failed":
         remedy = "`onnxlathe bisect` with the same flags names the rewrite"
-        if verdict.output is not None and not args.exact:
+        if verdict.output is not None and args.float16:
+            remedy = "keep the ops at fault with --keep-float32, or give typical inputs with --sample-data"
+        elif verdict.output is not None and not (args.exact or args.float32):
             remedy += ", and --exact rules out rounding"
         print(f"onnxlathe: error: check {verdict}; {remedy}", file=sys.stderr)
     elif not verdict and args.require_check:

@@ -23,6 +23,8 @@ from .agreement import Tolerance
 # The options that change what a model takes and gives. The source can be given the first kind too.
 INTERFACE = ("inputs", "outputs", "input_shapes", "dims", "input_values")
 ADAPTED = ("batch", "batch_axes", "io_types", "rename")
+# Those that change the precision.
+RETYPING = ("float16", "float32")
 _SAMPLES = 3
 # Generated floats are about 1, and would leave an integer input with two or three values.
 # The smaller factors are for a model that overflows on the larger ones.

@@ -13,6 +13,9 @@ from ..runtime.narrow import widened
 from ..runtime.runner import arrays_in
 
 _RTOL, _NARROW_RTOL, _ATOL_AT_LEAST = 1e-4, 1e-2, 1e-6
+# For another precision: the error of a whole output, and that of one element as a share of the largest.
+# Each of a model's layers adds rounding of about 5e-4.
+_OVERALL, _OUTLIER = 2e-2, 0.25
 # Elements are compared this many at a time, since each takes several float64 temporaries.
 _PIECE = 1 << 20
 
@@ -26,6 +29,14 @@ class Tolerance(NamedTuple):
     quantile: float = 0.9
     # Whether 0.0 and -0.0 differ.
     signed_zeros: bool = False
+    # The most that the norm of the error may be, as a share of the output's.
+    overall: float | None = None
+
+    def of_conversion(self) -> Tolerance:
+        """For a model of another precision. One outlier passes, unless a tolerance was given."""
+        if self.rtol is None and self.atol is None:
+            return Tolerance(_OUTLIER, quantile=1.0, overall=_OVERALL)
+        return Tolerance(_OVERALL if self.rtol is None else self.rtol, self.atol, 1.0)
 
     def differ(self, want: Any, got: Any) -> tuple[str, float | None]:
         """What is wrong with an output, if anything, and the largest difference."""
@@ -44,6 +55,8 @@ class Tolerance(NamedTuple):
                 if not is_finite:
                     return f"differs {where}, with NaN or infinity on one side", None
                 return f"differs by up to {largest:.3g} {where}", largest
+            if self.overall is not None and (error := _overall_error(a, b)) > self.overall:
+                return f"is off by {error:.1%} overall, and by up to {largest:.3g}", largest
             if self.signed_zeros and _has_other_zeros(widened(a), widened(b)):
                 return "is equal, but a zero has the opposite sign", largest
         return "", largest
@@ -111,6 +124,15 @@ def relative_error(want: Any, got: Any) -> float | None:
             scale = max(scale, float(np.abs(a).max(initial=0, where=np.isfinite(a))))
     error = gap / (scale or gap or 1.0)
     return error if np.isfinite(error) else None
+
+
+def _overall_error(want: Array, got: Array) -> float:
+    """Over the finite elements."""
+    squares = np.array([0.0, _ATOL_AT_LEAST**2 * max(want.size, 1) / _OVERALL**2])
+    for a, b in pieces(want.real, got.real):
+        finite = np.isfinite(a) & np.isfinite(b)
+        squares += np.square(a[finite] - b[finite]).sum(), np.square(a[finite]).sum()
+    return float(np.sqrt(squares[0] / squares[1]))
 
 
 def _has_other_zeros(want: Array, got: Array) -> bool:

@@ -12,10 +12,11 @@ import attrs
 from ...api import infer, optimize
 from ...ir.errors import OptionError, printable
 from ...ir.graph.region import required_inputs
+from ...passes.inputs.values import NoInputs
 from ...passes.options import Options
 from ...passes.rule import Kernel
 from ...tables import plural
-from ..inputs.generator import Generator, NoInputs, is_finite
+from ..inputs.generator import Generator
 from ..inputs.given import TestData, read_test_data
 from ..runtime.mixed import MixedRunner
 from ..runtime.runner import (
@@ -27,19 +28,18 @@ from ..runtime.runner import (
     Model,
     RunError,
     Runner,
+    is_finite,
     on_inputs,
     onnxruntime,
     opened,
 )
-from .adapters import ADAPTED, INTERFACE, Adapter, Samples, given_among
+from .adapters import ADAPTED, INTERFACE, RETYPING, Adapter, Samples, given_among
 from .agreement import Tolerance
 from .divergence import Trace, trace
 from .sameness import Sameness, Undecided
 
 # Differences within this factor are of the same order.
 _ALIKE = 3
-# Each of a model's layers adds rounding of about 5e-4.
-_FLOAT16_RTOL = 2e-2
 # A run in stages has to show at least this share of a difference to explain it. Random ops draw anew there.
 _EXPLAINED = 0.1
 
@@ -86,13 +86,15 @@ def check(
     `custom_ops` is the path of a custom-op library for onnxruntime, or a list of them. A vendor op that
     onnxruntime lacks is computed by one of the `kernels`.
     """
-    return Reference(source, test_data, rtol, atol, {"kernels": kernels}, custom_ops=custom_ops).judge(result)
+    options = {"kernels": kernels}
+    return Reference(source, test_data, rtol, atol, options, None, custom_ops, guesses=True).judge(result)
 
 
 class Reference:
     """What a source model computes, kept to judge any number of results.
 
-    `options` are those that the results were optimized with. `scratch` is where copies go.
+    `options` are those that the results were optimized with. `scratch` is where copies go. If the
+    options are not known, it `guesses` that a result of another precision than the source is a conversion.
     """
 
     def __init__(
@@ -104,6 +106,7 @@ class Reference:
         options: Mapping[str, Any] | None = None,
         scratch: str | None = None,
         custom_ops: Libraries = None,
+        guesses: bool = False,
     ) -> None:
         onnxruntime()
         options = options or {}
@@ -117,10 +120,11 @@ class Reference:
                 given = [{name: feeds[name] for name in names} for feeds in given]
         if options.get("exact") and rtol is None and atol is None:
             rtol = atol = 0.0
-        if options.get("float16") and rtol is None:
-            rtol = _FLOAT16_RTOL
         self._scratch, self._forgives = scratch, rtol is None and atol is None and adapter is None
-        self._source, self._tolerance = source, Tolerance(rtol, atol, 1.0 if options.get("float16") else 0.9)
+        self._source, self._tolerance = source, Tolerance(rtol, atol)
+        self._guesses, self._is_half = guesses, False
+        if given_among(options, *RETYPING):
+            self._expect_conversion()
         self._kernels = Options.of({"kernels": options.get("kernels")}).kernels
         self.runner = functools.partial(
             MixedRunner, scratch=scratch, custom_ops=custom_ops, kernels=self._kernels
@@ -134,6 +138,7 @@ class Reference:
         self._non_finite: list[Case] = []
         try:
             with self.runner(source) as runner:
+                self._is_half = runner.is_half
                 first = [adapter.source_feeds(feeds) for feeds in given] if adapter else given
                 self.cases = self._own_cases = _run_given(runner, first) if given else self._generate(runner)
             if adapter is not None:
@@ -143,6 +148,9 @@ class Reference:
             self.obstacle = f"onnxruntime cannot load the source: {failure}{remedy}"
         except NoInputs as failure:
             self.obstacle = f"{failure}; give --test-data"
+
+    def _expect_conversion(self) -> None:
+        self._tolerance, self._forgives = self._tolerance.of_conversion(), False
 
     def _adapt(self, adapter: Adapter, given: list[Feeds]) -> None:
         """From here on the cases are those of the result. A fresh session draws as the result's will."""
@@ -247,18 +255,23 @@ class Reference:
     def _compare(self, result: Model, cases: list[Case]) -> Verdict:
         try:
             with self.runner(result) as runner:
+                if self._guesses and runner.is_half != self._is_half and self._forgives:
+                    self._expect_conversion()
                 return self._compare_cases(runner, cases)
         except RunError as failure:
             status: Any = "not checked" if TOO_NEW.search(str(failure)) else "failed"
             return Verdict(status, f"onnxruntime cannot load the result: {failure}")
 
-    def _compare_cases(self, runner: Runner, cases: list[Case]) -> Verdict:
+    def _compare_cases(self, runner: MixedRunner, cases: list[Case]) -> Verdict:
         largest = 0.0
         for feeds, expected in cases:
             verdict = self._compare_case(runner, feeds, expected)
             if not verdict:
                 self.failing = feeds
-                return attrs.evolve(verdict, detail=verdict.detail + on_inputs(feeds, ", on inputs"))
+                detail = verdict.detail + on_inputs(feeds, ", on inputs")
+                if runner.overflow is not None:
+                    detail += f"; {runner.overflow} is the first op that overflows float16"
+                return attrs.evolve(verdict, detail=detail)
             largest = max(largest, verdict.difference or 0.0)
         agreement = f"largest difference {largest:.2g}" if largest else "equal outputs"
         detail = f"{agreement} on {plural(len(self.cases), 'set')} of {self._origin} inputs"

@@ -4,35 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...ir.errors import Error
 from ...ir.graph.module import Module
 from ...ir.graph.region import required_inputs
-from ...ir.graph.value import Value
-from ...ir.ops.gather import Gather
-from ...ir.ops.kinds import RESHAPES
-from ...ir.types.dtypes import INTEGERS, Array, DType
-from ...ir.types.value_types import OptionalType, SequenceType, TensorType, Type, innermost
+from ...passes.inputs.sizes import Goal, Planner, Shapes
+from ...passes.inputs.values import ALL_ONES, TAMEST, NoInputs, generated, tensor_type
 from ..runtime.narrow import widened
-from ..runtime.runner import Case, Feeds, RunError, TooSlow, arrays_in, shapes_text
-from .sizes import Goal, Planner, Shapes
+from ..runtime.runner import Case, Feeds, RunError, TooSlow, arrays_in, is_finite, shapes_text
 
 _MAX_ELEMENTS = 1 << 28
-# An input with this few elements is often a length, a scale or a switch, which must not be near 0.
-_FEW = 4
-_ALL_ONES, _TAMEST = 3, 4
-_MOST_ROWS = 100
 _PLAUSIBLE = 1e9
 # For a run on large inputs, whose cost inference could not foresee.
 _PATIENCE_SECONDS = 20.0
-
-
-class NoInputs(Error):
-    """Inputs of this type or size cannot be generated, or the model runs on none of them."""
 
 
 class Generator:
@@ -42,7 +28,7 @@ class Generator:
         """The module must be inferred. `run` takes inputs and a time limit, and may raise `RunError`."""
         self._run = run
         self._params = required_inputs(module.graph)
-        self._planner = Planner(module, self._params, [_tensor_type(param).shape for param in self._params])
+        self._planner = Planner(module, self._params, [tensor_type(param).shape for param in self._params])
         # The level of values that the model last accepted.
         self._tameness = 0
         self._used: list[Shapes] = []
@@ -97,7 +83,7 @@ class Generator:
         running: list[Case] = []
         failures = []
         for tameness in self._levels(goal):
-            feeds = self._feeds(shapes, goal.seed, tameness)
+            feeds = generated(self._params, shapes, goal.seed, tameness)
             try:
                 outputs = self._run(feeds, _PATIENCE_SECONDS if goal.is_large else None)
             except TooSlow:
@@ -117,88 +103,10 @@ class Generator:
     def _levels(self, goal: Goal) -> Sequence[int]:
         """A large run is expensive, so it starts at the level where the small ones ended."""
         if goal.is_large:
-            return sorted({self._tameness, max(self._tameness, _ALL_ONES)})
-        return range(_TAMEST + 1)
-
-    def _feeds(self, shapes: Shapes, seed: int, tameness: int) -> Feeds:
-        random, feeds = np.random.default_rng(seed), {}
-        for param, shape in zip(self._params, shapes, strict=True):
-            level = max(tameness, _ALL_ONES) if _is_counted(param) else tameness
-            dtype = _tensor_type(param).dtype
-            # A mask or a token type that must be 0 or 1 is no reason to look up only two tokens.
-            if level < 2 and (rows := min(_tables(param), default=0)) > 0:
-                values = np.asarray(random.integers(0, min(rows, _MOST_ROWS), shape), dtype.numpy)
-            else:
-                values = _values(dtype, shape, random, seed, level)
-            feeds[str(param.name)] = _wrapped(param.type, values)
-        return feeds
-
-
-def is_finite(outputs: object) -> bool:
-    return all(np.isfinite(a).all() for a in map(widened, arrays_in(outputs)) if a.dtype.kind in "fc")
+            return sorted({self._tameness, max(self._tameness, ALL_ONES)})
+        return range(TAMEST + 1)
 
 
 def is_plausible(outputs: object) -> bool:
     arrays = map(widened, arrays_in(outputs))
     return all((np.abs(a) < np.float32(_PLAUSIBLE)).all() for a in arrays if a.dtype.kind in "fc")
-
-
-def _tables(value: Value, reach: int = 3) -> Iterator[int]:
-    """The number of rows of each table that an integer input is an index into."""
-    if value.dtype not in INTEGERS or not reach:
-        return
-    for op in value.users:
-        if op.kind == "Gather" and op.operands[0] is not value and (shape := op.operands[0].shape):
-            if isinstance(rows := shape[Gather(op).axis % len(shape)], int):
-                yield rows
-        elif op.kind in (*RESHAPES, "Cast") and op.operands[0] is value:
-            yield from _tables(op.result, reach - 1)
-
-
-def _is_counted(value: Value, is_sum: bool = False, reach: int = 5) -> bool:
-    """Whether this is a mask whose sum one of the runtime's own operators uses as a length, unchecked."""
-    if value.dtype not in INTEGERS or not reach:
-        return False
-    return any(
-        is_sum
-        if op.domain
-        else any(_is_counted(result, is_sum or op.kind == "ReduceSum", reach - 1) for result in op.results)
-        for op in value.users
-    )
-
-
-def _tensor_type(param: Value) -> TensorType:
-    type_ = innermost(param.type)
-    if not isinstance(type_, TensorType) or not type_.dtype.numpy_name:
-        raise NoInputs(f"no values can be generated for the type of input '{param.name}'")
-    return type_
-
-
-def _wrapped(type_: Type | None, array: Array) -> Any:
-    if isinstance(type_, OptionalType):
-        return _wrapped(type_.element, array)
-    return [_wrapped(type_.element, array)] * 2 if isinstance(type_, SequenceType) else array
-
-
-def _values(
-    dtype: DType, shape: tuple[int, ...], random: np.random.Generator, seed: int, tameness: int
-) -> Array:
-    """By level, integers are 0..7, then 0..1, all 1 and all 0. Floats become small, then positive."""
-    count = math.prod(shape)
-    alternating = (np.arange(min(count, _FEW)) + seed) % 2 == 0
-    data: Array
-    if dtype == DType.STRING:
-        data = random.choice(["a", "b", "c d"], count)
-    elif dtype == DType.BOOL:
-        data = alternating if count <= _FEW else random.random(count) < 0.5
-    elif "int" in dtype.numpy_name:
-        least = int(count <= _FEW)
-        low, high = ((least, 7), (least, 1), (least, 1), (1, 1), (0, 0))[tameness]
-        data = random.integers(low, high, count, endpoint=True)
-    elif tameness > 2:
-        data = random.uniform(0.25, 1, count)
-    elif count <= _FEW:
-        data = random.uniform(0.5, 1.5, count) * np.where(alternating, 1, -1)
-    else:
-        data = random.standard_normal(count, np.float32) * (0.1 if tameness == 2 else 1)
-    return data.astype(dtype.numpy).reshape(shape)

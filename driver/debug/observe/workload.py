@@ -11,7 +11,7 @@ from ...ir.errors import OptionError
 from ...ir.graph.module import Module
 from ...ir.graph.region import required_inputs
 from ...ir.types.value_types import Shape, static
-from ..inputs.sizes import Goal, Planner, Sizes
+from ...passes.inputs.sizes import Goal, Planner, Sizes
 
 Shapes = dict[str, tuple[int, ...]]
 

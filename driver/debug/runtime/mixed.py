@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,20 +13,20 @@ from ...ir.graph.cutout import alone
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.graph.value import ABSENT
-from ...ir.types.dtypes import dtype_of
+from ...ir.types.dtypes import DType, dtype_of
 from ...ir.types.value_types import TensorType
 from ...passes.interpret.calls import user_entry
 from ...passes.interpret.data import decoded, encoded
 from ...passes.interpret.interpreter import CannotRun, Interpreter, NoKernel
 from ...passes.rule import Kernel
-from .runner import Feeds, Libraries, Model, RunError, Runner
+from .runner import Feeds, Libraries, Model, RunError, Runner, is_finite
 from .worker import Session
 
 
 class Mixed(Interpreter):
     """Our interpreter, which hands each op that it has no kernel for to onnxruntime."""
 
-    max_trips = 1 << 12
+    max_trips: int | None = 1 << 12
 
     def __init__(self, module: Module, kernels: Sequence[Kernel] = (), custom_ops: Libraries = None) -> None:
         super().__init__(module, kernels)
@@ -51,8 +52,26 @@ class Mixed(Interpreter):
         return [None if result.name == "" else next(found) for result in op.results]
 
 
+class _Rounding(Mixed):
+    """`overflow` names the first op of a run that made an infinity in float16 from finite operands."""
+
+    max_trips = None
+    overflow: str | None = None
+
+    def compute(self, op: Op, operands: list[Any]) -> list[Any]:
+        results = super().compute(op, operands)
+        halves = [data for data in results if isinstance(data, np.ndarray) and data.dtype == np.float16]
+        if self.overflow is None and operands and not is_finite(halves) and is_finite(operands):
+            self.overflow = op.label
+        return results
+
+
 class MixedRunner(Runner):
-    """A runner that turns to the interpreter if onnxruntime lacks an op that has one of these kernels."""
+    """A runner that turns to the interpreter if onnxruntime lacks an op that has one of these kernels.
+
+    onnxruntime computes most float16 ops in float32. So a model with such ops must run there, but gets its
+    outputs from the interpreter, which rounds each result as a GPU does.
+    """
 
     def __init__(
         self,
@@ -65,6 +84,13 @@ class MixedRunner(Runner):
         self._kernels, self._custom_ops = kernels, custom_ops
         self._interpreter: Mixed | None = None
         super().__init__(model, scratch, custom_ops, **flags)
+        self.is_half = computes_in_float16(self.module)
+        rounds = self.is_half and not flags.get("optimized") and not self.is_random
+        self._rounding = _Rounding(self.module, kernels, custom_ops) if rounds else None
+
+    @property
+    def overflow(self) -> str | None:
+        return self._rounding.overflow if self._rounding else None
 
     def _open(self, source: str | bytes, options: Any) -> None:
         try:
@@ -76,7 +102,22 @@ class MixedRunner(Runner):
             self._inputs = {str(param.name) for param in self.module.graph.params}
 
     def _run(self, feeds: Feeds, options: Any) -> Feeds:
-        return super()._run(feeds, options) if self._interpreter is None else self._interpreter.run(feeds)
+        outputs = super()._run(feeds, options) if self._interpreter is None else self._interpreter.run(feeds)
+        if self._rounding is not None:
+            self._rounding.overflow = None
+            # onnxruntime accepts some operands that the specification and the interpreter do not.
+            with contextlib.suppress(CannotRun):
+                return self._rounding.run(feeds)
+        return outputs
+
+
+def computes_in_float16(module: Module) -> bool:
+    """Any such value starts as an input, as a constant or from an op that names its type."""
+    values = [*module.graph.params, *(value for region in module.regions() for value in region.initializers)]
+    if any(value.dtype == DType.FLOAT16 for value in values):
+        return True
+    named = (op.attr(name) for op in module.walk() for name in ("to", "dtype", "output_dtype", "value"))
+    return any(getattr(held, "dtype", held) == DType.FLOAT16 for held in named)
 
 
 def needs_kernels(module: Module, kernels: Sequence[Kernel]) -> bool:

@@ -25,10 +25,11 @@ from ...ir.ops.randomness import Dropout
 from ...ir.types.dtypes import Array, DType
 from ...output import save
 from ...tables import abridged
-from .narrow import from_runtime, is_narrow, is_narrow_array, to_runtime
+from .narrow import from_runtime, is_narrow, is_narrow_array, to_runtime, widened
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from typing_extensions import Self
 
 Model: TypeAlias = "str | os.PathLike[str] | Module | ModelProto"
 Feeds: TypeAlias = dict[str, Any]
@@ -156,7 +157,7 @@ class Runner(Loaded):
             super().__init__(path, options)
             self._stack = stack.pop_all()
 
-    def __enter__(self) -> Runner:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -206,6 +207,10 @@ def arrays_in(output: Any) -> Iterator[Array]:
             yield from arrays_in(item)
     elif output is not None:
         yield np.asarray(output)
+
+
+def is_finite(outputs: object) -> bool:
+    return all(np.isfinite(a).all() for a in map(widened, arrays_in(outputs)) if a.dtype.kind in "fc")
 
 
 def shapes_text(shapes: Mapping[str, Sequence[int]]) -> str:

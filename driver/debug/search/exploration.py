@@ -21,7 +21,7 @@ from ...passes.options import Options
 from ...passes.pipeline import plain
 from ...passes.rewrite.run import RuleFailure
 from ...passes.rewrite.worklist import MISTAKE
-from ..compare.adapters import ADAPTED, given_among
+from ..compare.adapters import ADAPTED, RETYPING, given_among
 from ..compare.agreement import Tolerance
 from ..compare.rounding import PROBES, is_float, nudged
 from ..inputs.small import TRIALS, make_feeds
@@ -161,7 +161,7 @@ class _Judge:
             return True, _Fault(validate.failures[0].rule, str(validate.failures[0]))
         # A rule that announces an assumption may fail where a dimension is 0.
         cause = _breakage(result, [] if log.has_assumptions else runs)
-        if cause is None and not log.has_assumptions and not given_among(self._options, *ADAPTED, "float16"):
+        if cause is None and not log.has_assumptions and not given_among(self._options, *ADAPTED, *RETYPING):
             cause = _drift(model, result, runs[0])
         fired = ", ".join(sorted(log.fired))
         return True, _Fault(self._fires, f"{cause}; the rules that fired: {fired}") if cause else None

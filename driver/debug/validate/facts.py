@@ -13,11 +13,12 @@ from ...ir.graph.module import Module
 from ...ir.graph.printer import Printer
 from ...ir.graph.value import Value
 from ...ir.types.dtypes import dtype_of
+from ...passes.inputs.sizes import number_of
+from ...passes.inputs.values import NoInputs
 from ...passes.interpret.interpreter import CannotRun
 from ...passes.rule import Kernel
 from ..compare.agreement import is_identical
-from ..inputs.generator import Generator, NoInputs
-from ..inputs.sizes import number_of
+from ..inputs.generator import Generator
 from ..runtime.mixed import Mixed
 from ..runtime.runner import Feeds, Libraries, RunError
 from .judge import Runnable, Unchecked

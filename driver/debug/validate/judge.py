@@ -22,9 +22,17 @@ from ...output import save
 from ...passes.interpret.interpreter import CannotRun, NoKernel
 from ...passes.rule import Kernel
 from ..compare.sameness import Sameness, Undecided
-from ..inputs.generator import is_finite
 from ..runtime.mixed import Mixed
-from ..runtime.runner import Feeds, Libraries, RunError, TooSlow, arrays_in, is_unsupported, scratch_folder
+from ..runtime.runner import (
+    Feeds,
+    Libraries,
+    RunError,
+    TooSlow,
+    arrays_in,
+    is_finite,
+    is_unsupported,
+    scratch_folder,
+)
 from ..runtime.worker import Session
 from .fragments import Fragment
 from .trials import Trials

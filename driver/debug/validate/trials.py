@@ -17,7 +17,7 @@ from ...ir.ops.base.traits import Trait
 from ...ir.tensors.tensor import Tensor
 from ...ir.types.dtypes import FLOATS, INTEGER_RANGES, INTEGERS, Array, DType
 from ...ir.types.value_types import OptionalType, SequenceType, TensorType, Type, innermost
-from ..inputs.sizes import number_of
+from ...passes.inputs.sizes import number_of
 from ..runtime.runner import Feeds
 from .fragments import Fragment
 

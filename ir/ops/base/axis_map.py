@@ -237,6 +237,13 @@ def by_equation(op: Op, equation: str, plan: Callable[[Layout], Rebuild] | None 
     return found and attrs.evolve(found, stretched=stretched)
 
 
+def by_first_axis(op: Op, data: Collection[int], *, broadcasts: bool = True) -> AxisMap | None:
+    """n * -> n *, for the operands at these positions. One of a lower rank is read whole."""
+    text = "~n ..." if broadcasts else "n ..."
+    texts = (text if at in data and x.rank == op.result.rank else "-" for at, x in enumerate(op.operands))
+    return by_equation(op, f"{', '.join(texts)} -> n ...") if op.result.rank else None
+
+
 def along_axis(op: Op, axis: int, *, count: int = 1) -> AxisMap | None:
     """b * d -> b * d, for the first `count` operands of an op that works along its `axis`"""
     labels = every_axis(op.operands[0])

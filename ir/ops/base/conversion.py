@@ -116,7 +116,7 @@ class Earlier:
     """The parts of an op during conversion to the opset `target`. The op itself is not changed."""
 
     def __init__(self, op: Op, target: int) -> None:
-        self.op, self.target = op, target
+        self.op, self.op_type, self.target = op, op.op_type, target
         self.operands, self.results = list(op.operands), list(op.results)
         self.attributes = dict(op.attributes)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
@@ -16,13 +17,14 @@ from ...tensors.windows import Window
 from ...types.dtypes import Array, DType
 from ...types.value_types import TensorType
 from .axis_map import AxisMap, Layout, Rebuild, every_axis, from_right, mapped, rebuilt
+from .constants import uniform
 from .conversion import Editor, Steps, numpy_broadcasting
 from .facts import Facts, Inferred, any_number, as_array, broadcast_shapes, element_count, elements, fitted
 from .history import NUMPY_BROADCASTING
 from .kernels import Deferred, Predicate, common_type, never, require_type, widened
 from .marks import raises_to
-from .operator import Operator, kernel
-from .refusal import require
+from .operator import Operator, definition_of, kernel
+from .refusal import Refusal, require
 from .traits import Trait
 
 # An element of the result from one of each operand, or None if it is not known.
@@ -49,6 +51,30 @@ class Elementwise(Operator):
     def plan(self, new: Layout) -> Rebuild | None:
         return rebuilt(self.op)
 
+    def fill(self) -> Array | None:
+        """The one element of the result, if all operands are uniform and every runtime gives the same."""
+        op = self.op
+        if op.attributes or not any(x.fill is not None and x.tensor is None for x in op.operands):
+            return None
+        fills = [uniform(x) if x.tensor is not None and x.tensor.size == 1 else x.fill for x in op.operands]
+        entry = next((each for each in definition_of(op.kind).kernels if each.since <= op.version), None)
+        if (
+            entry is None
+            or any(fill is None for fill in fills)
+            or not entry.accepts(op)
+            or not entry.exact(op)
+        ):
+            return None
+        with contextlib.suppress(Refusal), np.errstate(all="ignore"):
+            plan = entry.function(*fills)
+            if isinstance(plan, Deferred) and plan.compute is not None:
+                return np.asarray(plan.compute(), plan.dtype).reshape(())
+        return None
+
+    def facts(self, type_: TensorType) -> Inferred:
+        found = tracked(self.on_elements.get(self.op.kind), self.op.operands, type_)
+        return Facts(type_, fill=fill) if found is type_ and (fill := self.fill()) is not None else found
+
 
 class Unary(Elementwise):
     traits = Trait.UNARY
@@ -56,7 +82,7 @@ class Unary(Elementwise):
     def infer(self) -> Inferred:
         (x,) = self.op.operands
         type_ = x.type if type(x.type) is TensorType else TensorType(x.dtype)
-        return tracked(self.on_elements.get(self.op.kind), [x], type_)
+        return self.facts(type_)
 
 
 class Broadcasting(Elementwise):
@@ -72,7 +98,7 @@ class Broadcasting(Elementwise):
         if self.op.version < NUMPY_BROADCASTING:
             return TensorType(self.dtype, operands[0].shape)
         type_ = TensorType(self.dtype, broadcast_shapes([operand.shape for operand in operands]))
-        return tracked(self.on_elements.get(self.op.kind), operands, type_)
+        return self.facts(type_)
 
     @raises_to(NUMPY_BROADCASTING, needs_facts=True, only="Add And Div Equal Greater Less Mul Or Pow Sub Xor")
     def broadcast_like_numpy(self, edit: Editor) -> Steps:

@@ -12,6 +12,8 @@ from ...types.value_types import OptionalType, SequenceType
 NUMPY_BROADCASTING = 7
 # From this opset on, a Slice has steps, and its bounds are operands.
 SLICE_OPERANDS_SINCE = MOVED["Slice", "steps"][0]
+# From this opset on, an axis or an index may count from the end.
+NEGATIVE_SINCE = 11
 # From this opset on, a Reshape has `allowzero`, so its target can hold a dimension of 0.
 ALLOW_ZERO_SINCE = 14
 # From these opsets on, Identity takes more than tensors. It never takes a map.

@@ -43,6 +43,8 @@ class Operator:
     default_axis: ClassVar[int] = -1
     # The axis map, if the axes have fixed places. `by_equation` describes the notation.
     equation: ClassVar[str | None] = None
+    # The operator that did its job before it existed.
+    predecessor: ClassVar[str | None] = None
 
     def __init__(self, op: Op) -> None:
         self.op = op

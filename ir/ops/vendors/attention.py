@@ -9,6 +9,8 @@ from __future__ import annotations
 from ...dims.expressions import Dim, floordiv, product, unknown
 from ...graph.value import ABSENT
 from ..attention import cached_length
+from ..base.axes import dimension
+from ..base.axis_map import AxisMap, by_equation
 from ..base.facts import Inferred, known_shape, like
 from .vendor import Contrib, microsoft
 
@@ -16,6 +18,10 @@ from .vendor import Contrib, microsoft
 @microsoft("Attention QAttention")
 class ProjectingAttention(Contrib):
     """One matrix makes the queries, keys and values."""
+
+    def axis_map(self) -> AxisMap | None:
+        rest = "n ..., * n ..., ~n ..." if self.op.op_type == "Attention" else "-, -, n ..., -, -, * n ..."
+        return by_equation(self.op, f"n ..., -, -, {rest} -> n ..., * n ...")
 
     def _width(self, part: int) -> Dim:
         """Of the queries, keys or values."""
@@ -42,6 +48,8 @@ class ProjectingAttention(Contrib):
 
 @microsoft("MultiHeadAttention")
 class MultiHeadAttention(Contrib):
+    equation = "n ..., n ..., n ..., -, n ..., ~n ..., n ..., n ... -> n ..., n ..., n ..."
+
     def result_types(self) -> Inferred:
         query, key, value = map(self.op.operand, range(3))
         if query.shape is None or (value is not ABSENT and value.shape is None):
@@ -69,6 +77,12 @@ class MultiHeadAttention(Contrib):
 
 @microsoft("GroupQueryAttention")
 class GroupQueryAttention(Contrib):
+    equation = "n ..., n ..., n ..., n ..., n ..., n ..., -, -, -, n ..., ~n ... -> n ..., n ..., n ..."
+
+    def axis_map(self) -> AxisMap | None:
+        """onnxruntime runs only one sample if several tokens follow a past."""
+        return super().axis_map() if self.op.operand(3) is ABSENT or dimension(self.x, 1) == 1 else None
+
     @property
     def _head_size(self) -> Dim:
         """Without keys of their own, the keys and values are packed with the queries."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...types.dtypes import DType
 from ...types.value_types import Shape, TensorType
+from ..base.axis_map import AxisMap, by_equation
 from ..base.facts import Inferred, like
 from ..base.operator import operator
 from ..conv import Convolution, ConvolutionByInput
@@ -15,8 +16,19 @@ microsoft("BiasAdd BiasSoftmax BiasSplitGelu GroupNorm SkipGroupNorm")(Vendor)
 microsoft("FusedMatMulActivation GemmFastGelu GemmFloat8 MatMulInteger16 TransposeMatMul")(MatrixProduct)
 microsoft("NhwcConv")(Convolution)
 microsoft("ConvTransposeWithDynamicPads")(ConvolutionByInput)
-# These keep the type of their first operand.
-microsoft("QLinearSoftmax RotaryEmbedding")(Contrib)
+
+
+@microsoft("QLinearSoftmax")
+class AlongLastAxes(Contrib):
+    def axis_map(self) -> AxisMap | None:
+        return self.unless_along_first_axis([0])
+
+
+@microsoft("RotaryEmbedding")
+class RotaryEmbedding(Contrib):
+    def axis_map(self) -> AxisMap | None:
+        """A vector holds one first position for all samples."""
+        return by_equation(self.op, "n ..., n * -> n ..." if self.op.operand(1).rank == 2 else BY_ROW)
 
 
 @microsoft("BiasGelu FastGelu Gelu QLinearLeakyRelu QLinearSigmoid QuickGelu")
@@ -46,7 +58,7 @@ class FusedConv(Convolution, Contrib):
 
 
 @operator("SimplifiedLayerNormalization")  # onnxruntime registers it in the standard domain
-class SimplifiedLayerNormalization(Contrib):
+class SimplifiedLayerNormalization(AlongLastAxes):
     def result_types(self) -> Inferred:
         return like(self.op.operands[1], self.x.shape)
 
@@ -63,6 +75,8 @@ class SkipNormalization(Contrib):
 
 @microsoft("EmbedLayerNormalization")
 class EmbedLayerNormalization(Contrib):
+    equation = "n *, n *, -, -, -, -, -, n *, ~n * -> n ..., n, n ..."
+
     def result_types(self) -> Inferred:
         ids, table = self.x.shape, self.op.operands[2]
         if ids is None or table.shape is None:

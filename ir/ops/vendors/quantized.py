@@ -9,6 +9,7 @@ from ...graph.op import Op
 from ...graph.value import ABSENT
 from ...types.dtypes import DType
 from ...types.value_types import Shape, TensorType, with_axis
+from ..base.axis_map import AxisMap, by_first_axis
 from ..base.facts import Inferred, axis_of, broadcast_shapes, known_shape, like
 from ..base.operator import Uncounted
 from ..concat import joined
@@ -20,34 +21,47 @@ from .layers import FusedProduct
 from .vendor import BY_ROW, Contrib, microsoft
 
 
+class _Quantizer(Contrib):
+    def axis_map(self) -> AxisMap | None:
+        is_single = self.op.operand(1).shape in ((), (1,))
+        return by_first_axis(self.op, [0]) if is_single or self.op.attr("axis", 0) > 0 else None
+
+
 @microsoft("QuantizeLinear")
-class QuantizeLinear(Contrib):
+class QuantizeLinear(_Quantizer):
     def result_types(self) -> Inferred:
         zero = self.op.operand(2)
         return TensorType(DType.UINT8 if zero is ABSENT else zero.dtype, self.x.shape)
 
 
 @microsoft("DequantizeLinear")
-class DequantizeLinear(Contrib):
+class DequantizeLinear(_Quantizer):
     def result_types(self) -> Inferred:
         return like(self.op.operands[1], self.x.shape)
 
 
 @microsoft("QLinearAdd QLinearMul")
 class QLinearBinary(Contrib):
+    broadcast = (0, 3)
+
     def result_types(self) -> Inferred:
-        return like(self.x, broadcast_shapes([self.x.shape, self.op.operands[3].shape]))
+        return like(self.x, broadcast_shapes([self.op.operands[at].shape for at in self.broadcast]))
 
 
 @microsoft("QLinearWhere")
 class QLinearWhere(Uncounted, Contrib):
+    broadcast = (0, 1, 4)
+
     def result_types(self) -> Inferred:
         operands = self.op.operands
-        return like(operands[1], broadcast_shapes([operands[index].shape for index in (0, 1, 4)]))
+        return like(operands[1], broadcast_shapes([operands[index].shape for index in self.broadcast]))
 
 
 @microsoft("QLinearConcat")
 class QLinearConcat(Contrib):
+    def axis_map(self) -> AxisMap | None:
+        return self.unless_along_first_axis(range(2, len(self.op.operands), 3))
+
     def result_types(self) -> Inferred:
         return like(self.op.operands[1], joined(self.op.operands[2::3], self.op.attr("axis")).shape)
 
@@ -71,6 +85,8 @@ class QLinearPool(Contrib):
 
 @microsoft("QLinearConv")
 class QLinearConv(Convolution, Contrib):
+    equation = BY_ROW
+
     def result_types(self) -> Inferred:
         return TensorType(self.result_dtype, _in_layout(self.op, self.result_shape))
 
@@ -112,12 +128,19 @@ class PackedMatMul(Contrib):
 
 @microsoft("DynamicQuantizeMatMul MatMulIntegerToFloat")
 class ScaledMatMul(MatrixProduct, Contrib):
+    def axis_map(self) -> AxisMap | None:
+        """DynamicQuantizeMatMul finds one scale for all samples."""
+        return self.by_rows() if self.op.op_type == "MatMulIntegerToFloat" else None
+
     def result_types(self) -> Inferred:
         return like(self.op.operands[2], product_shape(self.x.shape, self.weight.shape))
 
 
 @microsoft("QGemm")
 class QGemm(FusedProduct):
+    def axis_map(self) -> AxisMap | None:
+        return self.by_rows()
+
     def result_types(self) -> Inferred:
         scale, zero = self.op.operand(7), self.op.operand(8)
         if self.weight is ABSENT or (zero is ABSENT and scale is not ABSENT):

@@ -5,32 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from ....ir.graph.op import Op
 from ....ir.graph.value import Value
-from ....ir.ops.kinds import MEASURING, MOVEMENT
+from ....ir.ops.kinds import MOVEMENT
 from ....ir.tensors.tensor import SMALL
-from ....ir.types.dtypes import DType
-from .operators import HEAVY, plain_kind
-from .units import Unit
+from ..retyping.units import Unit, plain_kind
+from .operators import HALVING, HEAVY
 
 # A Cast in a loop counts as this many outside it.
 _TRIPS = 8
 _SWEEPS = 2
-
-
-def narrows(op: Op) -> bool:
-    return op.kind == "Cast" and op.result.dtype == DType.FLOAT16
-
-
-def takes_either(op: Op) -> bool:
-    """Whether the op reads a float16 operand as well as a float32 one, with the same result."""
-    return op.kind in MEASURING or (op.kind == "Cast" and not narrows(op))
-
-
-def float16_source(value: Value) -> Value | None:
-    """The float16 tensor of which the value is a Cast."""
-    cast = value.made_by("Cast")
-    return cast.operands[0] if cast and cast.operands[0].dtype == DType.FLOAT16 else None
 
 
 def choose(units: Sequence[Unit], is_barred: Callable[[Unit], bool]) -> list[Unit]:
@@ -123,9 +106,9 @@ class _Casts:
         if value.is_constant:
             return 0
         if value not in self._reads:
-            self._reads[value] = sum(not takes_either(user) for user, _ in value.uses)
-            self._half_reads[value] += sum(narrows(user) for user, _ in value.uses)
-        if value in self._made_half or float16_source(value):
+            self._reads[value] = sum(not HALVING.is_moot_for(user) for user, _ in value.uses)
+            self._half_reads[value] += sum(HALVING.is_done_by(user) for user, _ in value.uses)
+        if value in self._made_half or HALVING.source(value):
             is_cast = self._half_reads[value] < self._reads[value]
         else:
             is_cast = self._half_reads[value] > 0

@@ -17,9 +17,9 @@ from ....ir.ops.matmul import Gemm, MatrixProduct
 from ....ir.tensors.tensor import Tensor
 from ....ir.types.dtypes import INTEGER_RANGES, DType
 from ....ir.types.value_types import static
-from .operators import BOUNDS, EXPLOSIVE, PRODUCTS, SUMS, plain_kind
+from ..retyping.units import Unit, passed_values, plain_kind
+from .operators import BOUNDS, EXPLOSIVE, PRODUCTS, SUMS, is_float32
 from .ranges import LARGE_SCALE, SMALLEST, Range, Summary, joined
-from .units import Unit, is_float32, passed_values
 
 # State that still grows after this many walks is unbounded. After twice as many, all state is.
 _WALKS = 8
@@ -39,7 +39,10 @@ class Ranges:
         roots: Sequence[Region],
         units: Sequence[Unit],
         measured: Mapping[str, tuple[float, float]],
+        sampled: Mapping[Value, float],
     ) -> None:
+        """`measured` has the ranges on the user's data, and `sampled` the sizes on generated inputs."""
+        self._sampled = sampled
         self._module, self._roots, self._measured = module, set(roots), measured
         self._sources = passed_values(units)
         self._known: dict[Value, Range] = {}
@@ -68,6 +71,8 @@ class Ranges:
         return Range()
 
     def _set(self, value: Value, estimate: Range) -> None:
+        if value in self._sampled:
+            estimate = estimate.sampled(self._sampled[value])
         seen = self._measured.get(value.name or "")
         self._known[value] = estimate if seen is None else estimate.measured(*seen)
 

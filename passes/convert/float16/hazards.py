@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ....ir.analysis.rounding import step_operands
@@ -11,13 +12,49 @@ from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.kinds import BIASED, MOVEMENT, NORMALIZATIONS, QUANTIZERS
 from ....ir.ops.resize import RESIZES
+from ..retyping.units import Unit, Use, passed_values, plain_kind
 from .estimation import Ranges, is_square, terms_of
-from .operators import ALWAYS_FLOAT32, HEAVY, POLES, POSITIONS, QUANTIZED, lacks_float16_kernel, plain_kind
-from .ranges import LARGE_SCALE, LARGEST, SMALLEST
-from .units import Unit, Use, is_float32, passed_values
+from .operators import (
+    ALWAYS_FLOAT32,
+    EXACT,
+    HEAVY,
+    POLES,
+    POSITIONS,
+    QUANTIZED,
+    is_float32,
+    lacks_float16_kernel,
+)
+from .ranges import LARGE_SCALE, LARGEST, SMALLEST, Range
 
 # The operand to which a mask may have been added.
 _MASKED = {"Softmax": 0, "Attention": 3}
+
+
+class Reason(enum.Enum):
+    """Why an op stays in float32."""
+
+    NAMED = "it is named by --keep-float32 or --keep"
+    STEP = "its rounding would reach a step or a quantizer"
+    POSITION = "it computes or reads positions or angles"
+    TOTAL = "it adds to a running total"
+    MASK = "it reads an input that may be a mask"
+    POLE = "small values matter to a division, root or logarithm"
+    UNDERFLOW = "its values may underflow"
+    OVERFLOW = "its values may overflow"
+    OPERATOR = "the operator is not safe in float16"
+    FIXED = "its types cannot change"
+    CASTS = "converting it would add Casts"
+
+
+_ORDER = list(Reason)
+_TOLERANT = (Reason.OVERFLOW, Reason.UNDERFLOW, Reason.OPERATOR, Reason.MASK)
+
+
+def _misfit(range_: Range) -> Iterator[Reason]:
+    if range_.counts:
+        yield Reason.POSITION
+    elif not range_.fits:
+        yield Reason.UNDERFLOW if 0 < range_.scale < SMALLEST else Reason.OVERFLOW
 
 
 class Hazards:
@@ -31,43 +68,62 @@ class Hazards:
         ]
         # The values that are not made in float16, but may be read in it.
         self._wide = {
-            *self._cone(_operands_at(POSITIONS, ops), _sums_products, last=False),
-            *self._cone(self._poles(ops), self._is_clear_of_zero, last=False),
-            *self._cone(steps, _has_weights),
-            *(value for unit in units for value in _accumulated(unit)),
+            **dict.fromkeys(self._cone(self._poles(ops), self._is_clear_of_zero, last=False), Reason.POLE),
+            **dict.fromkeys((value for unit in units for value in _accumulated(unit)), Reason.TOTAL),
+            **dict.fromkeys(
+                self._cone(_operands_at(POSITIONS, ops), _sums_products, last=False), Reason.POSITION
+            ),
+            **dict.fromkeys(self._cone(steps, _has_weights), Reason.STEP),
         }
         self._masks = _mask_uses(ops, filter(is_float32, module.graph.params))
 
-    def __contains__(self, unit: Unit) -> bool:
-        op, ranges = unit.op, self._ranges
-        if not unit.passes and self._is_unsafe(op):
-            return True
-        for value in unit.makes:
-            if value.kept or value in self._wide or not ranges[value].fits:
-                return True
-        for (user, index), value in zip(unit.reads, unit.operands, strict=True):
-            if (user, index) in self._masks or value.made_by(*QUANTIZERS):
-                return True
-            # A bias that vanishes is below the rounding of the sum.
-            is_lost_anyway = op.kind in BIASED and index == 2 and ranges[value].bound < SMALLEST
-            if not ranges[value].fits and not is_lost_anyway:
-                return True
-        return False
+    def reason(self, unit: Unit) -> Reason | None:
+        """Of several, the first in the order of their definition."""
+        return min(self._reasons(unit), key=_ORDER.index, default=None)
 
-    def _is_unsafe(self, op: Op) -> bool:
+    def spares(self, constant: Value, reason: Reason) -> bool:
+        """Whether an op that stays in float32 for this reason can do with a rounded constant."""
+        if reason == Reason.POLE:
+            # Terms of both signs cancel, so the smallest of them matter no more than any other.
+            found = self._ranges[constant]
+            return (found.low < 0 < found.high or found.least >= SMALLEST) and found.fits
+        return reason in _TOLERANT and self._ranges[constant].fits
+
+    def _reasons(self, unit: Unit) -> Iterator[Reason]:
+        op, ranges = unit.op, self._ranges
+        if not unit.passes:
+            yield from self._of_operator(op)
+        for value in unit.makes:
+            if value.kept:
+                yield Reason.NAMED
+            if value in self._wide:
+                yield self._wide[value]
+            yield from _misfit(ranges[value])
+        for (user, index), value in zip(unit.reads, unit.operands, strict=True):
+            if (user, index) in self._masks:
+                yield Reason.MASK
+            if value.made_by(*QUANTIZERS):
+                yield Reason.STEP
+            # A bias that vanishes is below the rounding of the sum.
+            if not (op.kind in BIASED and index == 2 and ranges[value].bound < SMALLEST):
+                yield from _misfit(ranges[value])
+
+    def _of_operator(self, op: Op) -> Iterator[Reason]:
         kind = plain_kind(op)
-        if kind in ALWAYS_FLOAT32 or kind in POSITIONS or step_operands(op):
-            return kind not in RESIZES  # their scales are float32 by their schema
-        if lacks_float16_kernel(op) or is_square(op):
-            return True
+        if kind in RESIZES:  # their scales are float32 by their schema
+            return
+        if kind in QUANTIZED or kind in EXACT or step_operands(op):
+            yield Reason.STEP
+        if kind in POSITIONS:
+            yield Reason.POSITION
+        if kind in ALWAYS_FLOAT32 or lacks_float16_kernel(op) or is_square(op):
+            yield Reason.OPERATOR
         if kind in POLES and self._may_vanish(op.operand(POLES[kind])):
-            return True
-        numbers = [
-            attribute.value
-            for name, attribute in op.attributes.items()
-            if attribute.kind == Kind.FLOAT and name != "epsilon"
-        ]
-        return any(number and not SMALLEST <= abs(number) <= LARGEST for number in numbers)
+            yield Reason.POLE
+        for name, attribute in op.attributes.items():
+            number = attribute.value if attribute.kind == Kind.FLOAT and name != "epsilon" else 0
+            if number and not SMALLEST <= abs(number) <= LARGEST:
+                yield Reason.OPERATOR
 
     def _may_vanish(self, value: Value) -> bool:
         if value.tensor is not None and is_float32(value):
@@ -84,6 +140,8 @@ class Hazards:
 
     def _is_clear_of_zero(self, op: Op) -> bool:
         """Squares and normalizations stay anyway, and what they read is an activation like any other."""
+        if op.kind == "Gather" and op.operands[0].is_constant and self.spares(op.operands[0], Reason.POLE):
+            return True
         return is_square(op) or op.kind in NORMALIZATIONS or _is_layer(op) or not self._may_vanish(op.result)
 
     def _cone(self, seeds: Iterable[Value], ends: Callable[[Op], bool], *, last: bool = True) -> set[Value]:

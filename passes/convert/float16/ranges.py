@@ -72,6 +72,11 @@ class Range(NamedTuple):
         low, high = max(min(low * _HEADROOM, 0), self.low), min(max(high * _HEADROOM, 0), self.high)
         return self._replace(low=low, high=high, scale=size)
 
+    def sampled(self, size: float) -> Range:
+        """The range of a tensor that reached this size on generated inputs, which prove no bound."""
+        scale = size / _HEADROOM
+        return self._replace(scale=size if 0 < size < SMALLEST else max(self.scale, min(scale, self.bound)))
+
 
 def joined(ranges: Sequence[Range]) -> Range:
     """The range of a tensor that has elements of each."""

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping, Sequence
 
 from ....ir.errors import OptionError
-from ....ir.graph.module import Module, opsets_of
+from ....ir.graph.module import Module
 from ....ir.graph.op import Op
 from ....ir.graph.schemas import first_opset
-from ...observer import Observer, Rewrite
+from ....ir.graph.value import Value
+from ...observer import Observer, Rewrite, listening
 from ...options import Options
-from .calls import infer_through_calls
-from .casts import retype
+from ..retyping.calls import infer_through_calls
+from ..retyping.casts import retype
+from ..retyping.units import Unit, units_of
 from .choice import choose
 from .estimation import Ranges
-from .hazards import Hazards
-from .units import units_of
+from .hazards import Hazards, Reason
+from .measuring import measured_sizes
+from .operators import HALVING, is_float32
 
 _log = logging.getLogger("onnxlathe")
 # Before it, Cast names its type by a string.
 _LEAST_OPSET = 6
+# The bytes from which halving a constant is worth a Cast.
+_LARGE = 1 << 18
 
 
 class Float16(Observer):
@@ -68,21 +74,49 @@ class Float16(Observer):
 
     def convert(self, module: Module) -> None:
         roots = infer_through_calls(module, self._options)
-        units = units_of(module, roots)
-        ranges = Ranges(module, roots, units, self._options.ranges or {})
-        hazards = Hazards(module, [op for root in roots for op in root.walk()], units, ranges)
+        units = units_of(module, roots, HALVING)
+        options, ops = self._options, [op for root in roots for op in root.walk()]
+        sampled = {} if options.ranges else measured_sizes(module, options.kernels)
+        hazards = Hazards(module, ops, units, Ranges(module, roots, units, options.ranges or {}, sampled))
         kept = self._all_kept(module)
-        chosen = choose(units, lambda unit: unit.op in kept or unit in hazards)
-        if not chosen:
+        barred = {unit: Reason.NAMED if unit.op in kept else hazards.reason(unit) for unit in units}
+        chosen = choose(units, lambda unit: barred[unit] is not None)
+        stored = _stored_in_half(barred, hazards)
+        origin = "given" if options.ranges else "generated" if sampled else "no"
+        for observer in listening(options.observers, "chose_float32"):
+            observer.chose_float32(_left(ops, barred, chosen), origin)
+        if not chosen and not stored:
             _log.warning(
                 "no float32 op of this model can be converted to float16 safely and usefully, so "
                 "none is converted"
             )
             return
-        for root in roots:
-            if "" not in opsets_of(root):
-                opsets_of(root)[""] = max(opsets_of(other).get("", 0) for other in roots)
-        retype(module, roots, chosen)
+        retype(module, roots, HALVING, chosen, stored)
+
+
+def _stored_in_half(barred: Mapping[Unit, Reason | None], hazards: Hazards) -> set[Value]:
+    """The large constants that are stored in float16 although some op computes with them in float32."""
+    reasons = {use: reason for unit, reason in barred.items() for use in unit.reads}
+
+    def is_spared(value: Value) -> bool:
+        if not value.is_constant or value.kept or value.tensor is None or value.tensor.nbytes < _LARGE:
+            return False
+        found = {reasons.get(use, Reason.FIXED) for use in value.uses}
+        return all(reason is None or hazards.spares(value, reason) for reason in found)
+
+    read = {value for unit, reason in barred.items() if reason for value in unit.operands}
+    return set(filter(is_spared, read))
+
+
+def _left(ops: Sequence[Op], barred: Mapping[Unit, Reason | None], chosen: Sequence[Unit]) -> dict[Op, str]:
+    """The ops that go on computing in float32, with their reasons."""
+    reasons = {unit.op: reason or Reason.CASTS for unit, reason in barred.items() if not unit.passes}
+    converted = {unit.op for unit in chosen}
+    return {
+        op: reasons.get(op, Reason.FIXED).value
+        for op in ops
+        if op not in converted and not op.regions and any(map(is_float32, op.results))
+    }
 
 
 def _names_of(op: Op) -> set[str]:

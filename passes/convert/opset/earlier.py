@@ -9,12 +9,16 @@ import functools
 from collections.abc import Callable
 from typing import TypeAlias
 
-from ....ir.graph.attributes import MOVED, REDUCTIONS, Attribute
+import numpy as np
+
+from ....ir.graph.attributes import MOVED, REDUCTIONS, TYPED_LIKE_DATA, Attribute
 from ....ir.graph.doubts import Draft
 from ....ir.graph.op import Op
 from ....ir.graph.schemas import first_opset, schema_of, violation
 from ....ir.graph.value import ABSENT
+from ....ir.ops.base.constants import number
 from ....ir.ops.base.conversion import Earlier
+from ....ir.ops.base.history import NEGATIVE_SINCE
 from ....ir.ops.base.marks import Lowering, marked
 from ....ir.ops.base.operator import Operator, definition_of
 from ....ir.ops.base.refusal import Refusal, require
@@ -29,8 +33,7 @@ NEUTRAL: dict[str, object] = {
         0,
     ),
     **dict.fromkeys(("left_window_size", "right_window_size"), -1),
-    "dilation": 1,
-    "dilations": 1,
+    **dict.fromkeys(("dilation", "dilations", "largest", "steps"), 1),
     "keep_aspect_ratio_policy": "stretch",
     "mode": "DCR",
     "reduction": "none",
@@ -48,7 +51,7 @@ def steps_back(op_type: str) -> list[tuple[int, Step]]:
         if kind == op_type
     ]
     own = [(mark.at, _as_step(reader, method)) for mark, method in marked(op_type, Lowering)]
-    return [*moved, *own]
+    return [*moved, *own, (NEGATIVE_SINCE, _axes_from_front)]
 
 
 def _as_step(reader: type[Operator], method: Callable[..., None]) -> Step:
@@ -58,18 +61,37 @@ def _as_step(reader: type[Operator], method: Callable[..., None]) -> Step:
 def _operand_to_attribute(name: str, position: int, form: Earlier) -> None:
     if (operand := form.take(position)) is ABSENT:
         return
+    if (form.op_type, name) in TYPED_LIKE_DATA:
+        found = number(operand)
+        require(found is not None, f"with a computed {name}")
+        with np.errstate(over="ignore"):
+            require(float(np.float32(found)) == found, f"with a {name} that is no float32")
+        form.update(**{name: float(found or 0)})
+        return
     numbers = () if operand.shape == (0,) else form.op.ints(name)
     require(numbers is not None, f"with computed {name}")
     # An empty list counts as an absent one, so onnxruntime's Squeeze removes every axis of dimension 1.
     require(numbers or form.op.op_type in (*REDUCTIONS, "Squeeze"), f"with empty {name}")
-    form.update(**{name: list(numbers) if numbers else None})
+    form.update(**{name: (numbers[0] if name == "k" else list(numbers)) if numbers else None})
     if numbers and "noop_with_empty_axes" in form.attributes:
         form.update(noop_with_empty_axes=None)
+
+
+def _axes_from_front(form: Earlier) -> None:
+    for name in ("axis", "axes"):
+        given = form.literal(name, 0)
+        if np.min(given, initial=0) < 0:
+            adds_axes = form.op_type in ("OneHot", "Unsqueeze")
+            rank = form.op.result.rank if adds_axes else form.op.operand(0).rank
+            require(rank is not None, "with a negative axis of an unknown rank")
+            form.update(**{name: (np.array(given) % (rank or 1)).tolist()})
 
 
 def written_at(op: Op, target: int) -> Earlier:
     """The op's parts at an earlier opset. Raises `Refusal`."""
     form, schema = Earlier(op, target), schema_of(op.op_type, target)
+    if schema is None and (predecessor := definition_of(op.op_type).reader.predecessor):
+        form.op_type, schema = predecessor, schema_of(predecessor, target)
     if schema is None:
         if first_opset(op.op_type) is not None:
             raise Refusal(f"opset {target} has no {op.op_type}")
@@ -89,7 +111,7 @@ def written_at(op: Op, target: int) -> Earlier:
     while not schema.results.fits(len(form.results)) and form.results and not form.results[-1].uses:
         form.results.pop()
     if fault := violation(
-        Draft(op.op_type, op.op_type, target, form.operands, form.results, form.attributes)
+        Draft(form.op_type, form.op_type, target, form.operands, form.results, form.attributes)
     ):
         raise Refusal(fault)
     return form

@@ -17,7 +17,7 @@ from ...options import Options
 from .changes import changes_of
 from .gaps import is_lost, may_be_lost
 
-LOWEST_OPSET = 11
+LOWEST_OPSET = 9
 
 
 def raise_opset(module: Module, target: int, drafts: Sequence[Region] = ()) -> None:

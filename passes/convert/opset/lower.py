@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 
 from ....ir.errors import OptionError
-from ....ir.graph.module import Function, Module, ir_version_for, opsets_of
+from ....ir.graph.module import Function, Module, highest_opset, ir_version_for, opsets_of
 from ....ir.graph.op import NEWEST_OPSET, Op
 from ....ir.graph.value import ABSENT, store
 from ....ir.ops.base.history import IDENTITY_SINCE
 from ....ir.ops.base.refusal import Refusal
+from ....ir.tensors.tensor import SparseTensor
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import OptionalType
 from .earlier import written_at
@@ -61,6 +63,7 @@ def lower_opset(module: Module, target: int) -> None:
         for operand in form.operands:
             if operand is not ABSENT and operand.region is None and operand.tensor is not None:
                 op.region.add_initializer(operand, operand.tensor)
+        store(op, "op_type", form.op_type)
         op.raw_set_operands(form.operands)
         op.raw_set_results(form.results)
         op.attributes = form.attributes
@@ -70,7 +73,14 @@ def lower_opset(module: Module, target: int) -> None:
                 del value.home.initializers[value]
     for root in module.roots:
         dict.__setitem__(opsets_of(root), "", target)  # the ops are converted above
-    module.ir_version = min(module.ir_version, _ir_version_needed(module, target))
+    module.ir_version = min(module.ir_version, max(version for version, _ in _ir_versions_needed(module)))
+
+
+def lower_ir_version(module: Module, wanted: int) -> None:
+    needed, cause = max(_ir_versions_needed(module))
+    if wanted < min(needed, module.ir_version):
+        raise OptionError(f"IR version {wanted} cannot express {cause}; choose {needed} or later")
+    module.ir_version = min(module.ir_version, wanted)
 
 
 def _check_outputs(module: Module, target: int) -> None:
@@ -85,20 +95,22 @@ def _check_outputs(module: Module, target: int) -> None:
                 )
 
 
-def _ir_version_needed(module: Module, target: int) -> int:
-    """Functions, and the types that other domains' ops read, may need a later version than the opset."""
-    if module.pinned:  # sharding is newer than the opsets that would gain
-        return module.ir_version
+def _ir_versions_needed(module: Module) -> Iterator[tuple[int, str]]:
+    """Each version with the feature that came with it."""
+    opset, ml_opset = highest_opset(module), module.opsets.get("ai.onnx.ml", 0)
+    yield ir_version_for(opset), f"opset {opset}, which --target-opset can lower"
+    if module.pinned:
+        yield module.ir_version, "the model's annotations"
     values = [value for region in module.regions() for value in region.values()]
-    newest = max((value.dtype for value in values), default=0)
-    ml_opset = module.opsets.get("ai.onnx.ml", 0)
-    return max(
-        ir_version_for(target),
-        8 if any(isinstance(value.type, OptionalType) for value in values) else 0,
-        *(version for dtype, version in _IR_OF_TYPES.items() if dtype <= newest),
-        *(version for opset, version in _IR_OF_ML.items() if opset <= ml_opset),
-        *map(_ir_version_of, module.functions.values()),
-    )
+    newest = max((value.dtype for value in values), default=DType.UNDEFINED)
+    if any(isinstance(value.type, OptionalType) for value in values):
+        yield 8, "an optional value"
+    stored = (data for region in module.regions() for data in region.initializers.values())
+    if any(isinstance(data, SparseTensor) for data in stored):
+        yield 6, "a sparse tensor"
+    yield from ((ir, f"the type {newest.short}") for dtype, ir in _IR_OF_TYPES.items() if dtype <= newest)
+    yield from ((ir, f"ai.onnx.ml {ml_opset}") for since, ir in _IR_OF_ML.items() if since <= ml_opset)
+    yield from ((_ir_version_of(each), f"the function {each.name}") for each in module.functions.values())
 
 
 def _ir_version_of(function: Function) -> int:

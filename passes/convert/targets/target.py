@@ -17,7 +17,8 @@ from ..decompose.forms import NAMED_FORMS
 
 _SHIPPED = Path(__file__).parent
 _OPSETS = ("min", "preferred", "max")
-_OPERATORS, _RULES = ("avoid", "forbid", "only"), ("enable", "skip")
+_OPERATORS, _RULES = ("avoid", "forbid", "only", "lacks"), ("enable", "skip")
+_OPTIONS = {"max_rank": int, "int32": bool, "ir_version": int}
 
 
 @attrs.frozen(kw_only=True)
@@ -32,6 +33,8 @@ class Target:
     only: Mapping[str, str] | None
     enable: Mapping[str, str]
     skip: Mapping[str, str]
+    # The options of `optimize` that it sets.
+    options: Mapping[str, Any]
 
 
 def shipped_targets() -> list[str]:
@@ -69,7 +72,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _target(name: str, data: object) -> Target:
-    fields = _object(data, "the file", ("measured_on", "opsets", *_OPERATORS, *_RULES))
+    fields = _object(data, "the file", ("measured_on", "opsets", *_OPERATORS, *_RULES, *_OPTIONS))
     named = {key: _reasons(key, fields.get(key, {})) for key in (*_OPERATORS, *_RULES)}
     for key in _OPERATORS:
         for each in named[key]:
@@ -78,9 +81,14 @@ def _target(name: str, data: object) -> Target:
                 remedy = f"write domain::Name for a vendor operator, or one of the forms {forms}"
                 raise ValueError(f'"{key}": {unknown_operator(each, 1)}; {remedy}')
     only = named.pop("only")
-    return Target(
-        name=name, opsets=_opsets(fields.get("opsets", {})), only=only if "only" in fields else None, **named
-    )
+    named["avoid"] = dict.fromkeys(named.pop("lacks"), "it has no such operator") | named["avoid"]
+    options = {key: fields[key] for key in _OPTIONS if key in fields}
+    for key, given in options.items():
+        if type(given) is not _OPTIONS[key] or fields[key] < 0:
+            what = "true or false" if _OPTIONS[key] is bool else "a non-negative integer"
+            raise ValueError(f'"{key}" takes {what}, not {json.dumps(given):.40}')
+    opsets = _opsets(fields.get("opsets", {}))
+    return Target(name=name, opsets=opsets, only=only if "only" in fields else None, options=options, **named)
 
 
 def _object(data: object, what: str, keys: Collection[str]) -> dict[str, Any]:

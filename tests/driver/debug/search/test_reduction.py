@@ -1,3 +1,4 @@
+import functools
 import os
 import shlex
 import signal
@@ -128,7 +129,9 @@ def test_the_best_model_survives_an_interrupt(tmp_path):
     onnx.save(chain(), tmp_path / "chain.onnx")
     code = "if data.count(b'Sin') < 60: open('waiting', 'w'); time.sleep(60)\nsys.exit(b'Erf' in data)"
     words = [sys.executable, "-m", "onnxlathe", "reduce", "chain.onnx", "--command", tool(tmp_path, code)]
-    with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
+    # A job in the background of a shell ignores the signal, and its children inherit that.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.DEVNULL, preexec_fn=heed) as process:
         while not (tmp_path / "waiting").exists() and process.poll() is None:
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)

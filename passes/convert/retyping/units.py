@@ -3,27 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import attrs
 
+from ....ir.graph.attributes import Kind
 from ....ir.graph.control import Iteration, is_branch, state_offsets
 from ....ir.graph.module import Module, calls_among
-from ....ir.graph.op import Op
+from ....ir.graph.op import Op, is_opaque
 from ....ir.graph.region import Region
-from ....ir.graph.schemas import schema_of
+from ....ir.graph.schemas import first_opset, schema_of
 from ....ir.graph.value import Value
 from ....ir.ops.kinds import MEASURING
 from ....ir.types.dtypes import DType
 from ....ir.types.value_types import TensorType, innermost
-from .operators import TYPE_ATTRIBUTES, plain_kind
 
 Use: TypeAlias = tuple[Op, int]
+# The attribute that sets the type of the result.
+TYPE_ATTRIBUTES = {"Cast": "to", "Constant": "value", "ConstantOfShape": "value", "SequenceEmpty": "dtype"}
+
+
+class Narrowing(NamedTuple):
+    """A type, and the narrower one that is to replace it."""
+
+    wide: DType
+    narrow: DType
+
+    def applies_to(self, value: Value) -> bool:
+        """Whether the value is a tensor of the wide type, or a sequence or optional of them."""
+        type_ = innermost(value.type)
+        return isinstance(type_, TensorType) and type_.dtype == self.wide
+
+    def is_done_by(self, op: Op) -> bool:
+        return op.kind == "Cast" and op.result.dtype == self.narrow
+
+    def is_moot_for(self, op: Op) -> bool:
+        """Whether the op reads a narrow operand as well as a wide one, with the same result."""
+        return op.kind in MEASURING or (op.kind == "Cast" and not self.is_done_by(op))
+
+    def source(self, value: Value) -> Value | None:
+        """The narrow tensor of which the value is a Cast."""
+        cast = value.made_by("Cast")
+        return cast.operands[0] if cast and cast.operands[0].dtype == self.narrow else None
 
 
 @attrs.define(eq=False)
 class Unit:
-    """The float32 operands and results of one op, or one value's way into or out of a region or function.
+    """The wide operands and results of one op, or one value's way into or out of a region or function.
 
     The second kind only `passes` values on: each one that it makes is one of those that it reads.
     """
@@ -42,10 +68,13 @@ class Unit:
         return [*self.makes, *self.operands]
 
 
-def is_float32(value: Value) -> bool:
-    """Whether the value is a float32 tensor, or a sequence or optional of them."""
-    type_ = innermost(value.type)
-    return isinstance(type_, TensorType) and type_.dtype == DType.FLOAT
+def plain_kind(op: Op) -> str:
+    """The op's kind. In a function, an axis or a stride that the call gives does not hide the operator."""
+    if not is_opaque(op) or op.domain or first_opset(op.op_type) is None:
+        return op.kind
+    given = {name: held.kind for name, held in op.attributes.items() if held.reference is not None}
+    is_plain = all(kind in (Kind.INT, Kind.INTS, Kind.STRING) for kind in given.values())
+    return op.op_type if given and is_plain and given.keys().isdisjoint(("to", "dtype")) else op.kind
 
 
 def passed_values(units: Iterable[Unit]) -> dict[Value, list[Value]]:
@@ -53,20 +82,20 @@ def passed_values(units: Iterable[Unit]) -> dict[Value, list[Value]]:
     return {value: unit.operands for unit in units if unit.passes for value in unit.makes}
 
 
-def units_of(module: Module, roots: Sequence[Region]) -> list[Unit]:
-    """All that could be float16, in program order. What is in no unit keeps its type."""
+def units_of(module: Module, roots: Sequence[Region], change: Narrowing) -> list[Unit]:
+    """All that could be narrow, in program order. What is in no unit keeps its type."""
     ops = [op for root in roots for op in root.walk()]
     calls = calls_among(ops, module)
     units: list[Unit] = []
     for op in ops:
         if (function := module.callee(op)) is None:
-            units += _of_regions(op) if op.regions else _of_op(op)
+            units += _of_regions(op) if op.regions else _of_op(op, change)
         elif function.body in roots and op is calls[function][0]:
             units += _of_function(function.body, calls[function])
-    return units
+    return [unit for unit in units if unit.values and all(map(change.applies_to, unit.values))]
 
 
-def _of_op(op: Op) -> Iterator[Unit]:
+def _of_op(op: Op, change: Narrowing) -> Iterator[Unit]:
     kind = plain_kind(op)
     schema = None if op.domain or kind in MEASURING else schema_of(kind, op.version)
     values = [*op.operands, *op.results]
@@ -76,19 +105,19 @@ def _of_op(op: Op) -> Iterator[Unit]:
     # A Cast takes any type, and the other operands of Resize are coordinates.
     for index, operand in enumerate(op.operands[: {"Cast": 0, "Resize": 1}.get(kind)]):
         formal = schema.operands.formal(index)
-        if formal is None or not is_float32(operand):
+        if formal is None or not change.applies_to(operand):
             continue
-        if not operand.dtype or schema.allows(formal.variable, DType.FLOAT16):
+        if not operand.dtype or schema.allows(formal.variable, change.narrow):
             reads.append((op, index))
             variables.add(formal.variable)
     makes = []
-    has_sequences = any(is_float32(value) and not value.dtype for value in values)
+    has_sequences = any(change.applies_to(value) and not value.dtype for value in values)
     for index, result in enumerate(op.results):
         formal = schema.results.formal(index)
-        if formal is None or not is_float32(result):
+        if formal is None or not change.applies_to(result):
             continue
         if TYPE_ATTRIBUTES.get(kind) in ("to", "dtype") or _has_own_tensor(op):
-            follows = not result.dtype or schema.allows(formal.variable, DType.FLOAT16)
+            follows = not result.dtype or schema.allows(formal.variable, change.narrow)
         else:
             follows = formal.variable in variables or (has_sequences and bool(reads))
         if not follows:
@@ -106,7 +135,7 @@ def _has_own_tensor(op: Op) -> bool:
 
 def _passing(op: Op, reads: Iterable[Use], makes: Iterable[Value]) -> Iterator[Unit]:
     unit = Unit(op, list(reads), list(makes), passes=True)
-    if unit.reads and all(map(is_float32, unit.values)):
+    if unit.reads:
         yield unit
 
 
