@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from . import ir as ir
     from . import testing as testing
     from .api import evaluate, infer, optimize, run
+    from .debug.tuning.search import tune
     from .frontend.loader import load, lower
     from .ir.errors import Error, ModelError, OptionError, RuleError, SaveError, VerifyError
     from .output import emit, save
@@ -47,10 +48,12 @@ __all__ = [
     "run",
     "save",
     "shape",
+    "tune",
 ]
 
 _HOMES = {
     "api": ("evaluate", "infer", "optimize", "run"),
+    "debug.tuning.search": ("tune",),
     "frontend.loader": ("load", "lower"),
     "ir.errors": ("Error", "ModelError", "OptionError", "RuleError", "SaveError", "VerifyError"),
     "passes.compose.parts": ("extract", "partition"),

@@ -78,7 +78,8 @@ class PassManager:
         """Everything that a run does, in order. A pass adds its rules to those that are in force."""
         choice, restricted = self._choice, bool(self._restrictions)
         late, narrows = bool(choice.late), choice.float16 or self._options.int32
-        tidying = [rule for pass_ in choice.normal if pass_.tidies for rule in pass_.rules]
+        asked = {name for pass_ in choice.late for name in pass_.tidied_by}
+        tidying = [rule for each in choice.normal for rule in each.rules if each.tidies or rule.name in asked]
         phases = [
             Phase(PREPARE, self._prepare),
             Phase(None, self._start),
@@ -189,6 +190,9 @@ class PassManager:
         if self._restrictions and not self._run.exhausted:
             copy_outputs(self._module, self._restrictions)
             self._restrictions.warn(self._module.walk())
+        if self._run.count:
+            for region in self._module.regions():
+                ports.order_initializers(region)
         if self._options.ir_version is not None:
             from .convert.opset.lower import lower_ir_version
 

@@ -34,6 +34,7 @@ from .rules.shapes import (
     slices,
     transposes,
 )
+from .rules.tuning import images, products
 from .rules.weights import linear, pads, scales
 from .rules.work import (
     broadcasts,
@@ -142,7 +143,18 @@ _AFTER_USER = (
         ),
     ),
 )
-PASSES = (*_BEFORE_USER, *_AFTER_USER)
+# Late, since the other rules would undo these.
+TUNING = Pass(
+    "tuning",
+    "Use forms that suit the kernels of onnxruntime on some processors.",
+    rules_in(products, images),
+    stage="late",
+    tidied_by=frozenset(
+        rule.name for rule in (*rules_in(duplicates, shape_values), reshapes.constant_reshape_target)
+    ),
+    off=Off("whether a form is faster depends on the processor, which --tune measures"),
+)
+PASSES = (*_BEFORE_USER, *_AFTER_USER, TUNING)
 FLOAT16 = Pass(
     "float16",
     "With --float16, convert weights and computation to float16 wherever that type can hold the values.",
@@ -183,4 +195,4 @@ def available(options: Options, *, lowering: bool = True) -> list[Pass]:
         return passes
 
     early = [*_BEFORE_USER, *given("normal", USER), *_AFTER_USER]
-    return [*early, *given("late", LATE), *([lowering_pass()] if lowering else []), FLOAT16]
+    return [*early, TUNING, *given("late", LATE), *([lowering_pass()] if lowering else []), FLOAT16]

@@ -129,6 +129,8 @@ class Pass:
     when: Callable[[Module], bool] = lambda module: True
     # Whether its rules stay in force after late rules, since they undo no decomposition.
     tidies: bool = False
+    # For a late pass, the names of further rules that stay in force after it.
+    tidied_by: frozenset[str] = frozenset()
     # Whether it copies functions into the main graph, which needs no types and lets the graph grow.
     inlines: bool = False
 

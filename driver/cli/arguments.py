@@ -24,9 +24,8 @@ _MODEL_FILE = re.compile(
     r"-|.*\.(lir|onnx|pb|onnxtxt|onnxtext|json|onnxjson|txtpb|textproto|prototxt|pbtxt)", re.I
 )
 # With one of these flags, a run is useful without a destination.
-_SHOWS = (
-    "check dump_dir explain json print_after print_after_all print_changed report stats verify_each".split()
-)
+_SHOWS = """check dump_dir explain json print_after print_after_all print_changed report stats tune
+    verify_each""".split()
 
 
 class _Parser(argparse.ArgumentParser):
@@ -65,6 +64,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _settle_output(parser: _Parser, args: argparse.Namespace) -> None:
+    if not args.tune and (args.threads, args.tune_seconds) != (None, None):
+        parser.error("--threads and --tune-seconds guide --tune; give that too")
     if args.output is not None:
         if args.destination is not None:
             parser.error(f"both '{args.destination}' and -o '{args.output}' name the result; give one")

@@ -64,6 +64,16 @@ _CHECKING = (
         "--custom-ops", "LIBRARY", "register a custom-op library with onnxruntime", extra={"action": "append"}
     ),
 )
+_TUNING = (
+    Flag("--tune", None, "time rules that are off by default in onnxruntime, and keep those that win here"),
+    Flag("--threads", "N", "the runtime's threads while tuning (default: 1)", extra={"type": values.count}),
+    Flag(
+        "--tune-seconds",
+        "SECONDS",
+        "stop the search after this (default: 120)",
+        extra={"type": values.tolerance},
+    ),
+)
 _COMMAND = Flag(
     "--command",
     "'CMD {}'",
@@ -115,6 +125,7 @@ COMMANDS = {
         {
             OUTPUT: _OUTPUT,
             **_OPTIONS,
+            "tuning": _TUNING,
             "checking": (_CHECK, _VALIDATE, *_CHECKING),
             DEBUGGING: _DEBUGGING,
         },

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -25,8 +26,8 @@ def options(args: argparse.Namespace, module: Module) -> dict[str, Any]:
     given = {name: words for name in USAGES if (words := getattr(args, name, None)) is not None}
     chosen = {name: _read(name, words, args, module) for name, words in given.items()}
     chosen |= load_plugins(args.plugin or ())
-    if args.sample_data and not args.float16:
-        raise OptionError("--sample-data is what --float16 measures on; give --float16 too, or --test-data")
+    if args.sample_data and not (args.float16 or getattr(args, "tune", False)):
+        raise OptionError("--sample-data is what --float16 and --tune measure on; give one of them too")
     if args.float16 and samples(args) and not args.exact:
         from ..debug.compare.ranges import ranges_for
 
@@ -36,6 +37,11 @@ def options(args: argparse.Namespace, module: Module) -> dict[str, Any]:
 
 def samples(args: argparse.Namespace) -> list[str]:
     return [*(args.sample_data or ()), *(args.test_data or ())]
+
+
+def scratch(args: argparse.Namespace) -> str | None:
+    """The destination's disk must hold the model anyway, and the temporary folder may be small."""
+    return None if args.destination in (None, "-") else os.path.dirname(args.destination) or os.curdir
 
 
 def tensor_names(words: list[str] | None, module: Module) -> list[str]:

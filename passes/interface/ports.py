@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
@@ -216,3 +217,14 @@ def _corrected(declared: Declaration, inferred: Type | None, outdated: bool) -> 
     if declared.encoded is not None and _MINUS_ONE in declared.encoded:
         return attrs.evolve(declared, encoded=None)
     return declared
+
+
+def order_initializers(region: Region) -> None:
+    """In the order of their first use. Any other order can fragment a runtime's heap while it loads them."""
+
+    def first_use(value: Value) -> float:
+        users = (user.ancestor_in(region) for user, _ in value.uses)
+        return min((user.order for user in users if user and not user.is_terminator), default=math.inf)
+
+    for value in sorted(region.initializers, key=first_use):
+        dict.__setitem__(region.initializers, value, dict.pop(region.initializers, value))

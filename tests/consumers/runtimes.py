@@ -61,14 +61,14 @@ def _child(runtime, folder, feeds, outputs):
     np.savez("results.npz", *(np.array(each, np.float64).squeeze() for each in results))
 
 
-def verdict(runtime, model, feeds, expected):
+def verdict(runtime, model, feeds, expected, seconds=SECONDS):
     """One of `ok`, `refuses` and `wrong`."""
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, f"{folder}/model.onnx")
         arguments = runtime, folder, feeds, [output.name for output in model.graph.output]
         child = multiprocessing.get_context("fork").Process(target=_child, args=arguments)
         child.start()
-        child.join(SECONDS)
+        child.join(seconds)
         child.kill()
         if not os.path.exists(f"{folder}/results.npz"):
             return "refuses"

@@ -50,7 +50,7 @@ def test_comments_come_first(tmp_path, form):
 
 def test_binary_that_does_not_start_with_its_version(tmp_path):
     (tmp_path / "m").write_bytes(b"\x12\x00" + serialized("protobuf"))
-    assert str(onnxlathe.load(tmp_path / "m")) == str(onnxlathe.lower(SOURCE))
+    assert str(onnxlathe.load(tmp_path / "m").graph) == str(onnxlathe.lower(SOURCE).graph)
 
 
 def test_relative_path_survives_a_change_of_folder(tmp_path, monkeypatch):
@@ -84,7 +84,7 @@ def test_inspection_needs_no_data_file(tmp_path):
     path = write_external(weighted(), tmp_path / "m.onnx")
     os.unlink(f"{path}.data")
     module = onnxlathe.load(path, external_data=False)
-    assert "f32[2048]<8,192 bytes>" in str(module)
+    assert "f32[2048]<8,192 bytes in " in str(module)
     assert onnxlathe.emit(module) == onnx.load(path, load_external_data=False)
 
 

@@ -47,7 +47,11 @@ def run(args: argparse.Namespace) -> int:
             needed = [*settings.samples(args), *(args.plugin or ()), *(args.custom_ops or ()), args.report]
             data_path = chosen_data_path(module, destination, args.data_file)
             settings.refuse_overwrite(data_path, "the data file", needed)
-    options = settings.options(args, module)
+    options, tuning = settings.options(args, module), None
+    if args.tune:
+        from ..tuning import as_data, as_text, tuned
+
+        options, tuning = tuned(args, module, options)
     watchers, before = Watchers(args, module, options), figures(module, module.source_size)
     written: list[str] = []
     work, precision = MultiplyAdds(), Precision()
@@ -81,7 +85,8 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         check = None if verdict is None else attrs.asdict(verdict)
         head = {"input": args.input, "written": written, "seconds": round(seconds, 3), "check": check}
-        notes = {"assumptions": assumptions.lines, "hints": hints, "float32": precision.left}
+        notes: dict[str, Any] = {"assumptions": assumptions.lines, "hints": hints, "float32": precision.left}
+        notes["tuning"] = tuning and as_data(tuning)
         print_json(head | {"before": before, "after": after} | notes | watchers.data())
     else:
         lines = [] if verdict is None or failed else [f"Check: {verdict}"]
@@ -90,6 +95,7 @@ def run(args: argparse.Namespace) -> int:
         lines.append(f"Wrote {what or 'nothing'} in {seconds:.2f} s.")
         lines += [*precision.lines, *assumptions.lines, *hints]
         summary = [comparison(("Before", "After"), before, after), "\n".join(map(printable, lines))]
+        summary += [as_text(tuning)] if tuning else []
         if parts := watchers.texts() + ([] if args.quiet else summary):
             print("\n\n".join(parts), flush=True)
     if verdict is not None:
@@ -133,8 +139,7 @@ def _check(args: argparse.Namespace, module: Module, options: dict[str, Any], ba
     from ...debug.compare.reference import Reference
 
     bar.begin("checking")
-    # The destination's disk must hold the model anyway, and the temporary folder may be small.
-    scratch = None if args.destination in (None, "-") else os.path.dirname(args.destination) or os.curdir
+    scratch = settings.scratch(args)
     reference = Reference(args.input, args.test_data, args.rtol, args.atol, options, scratch, args.custom_ops)
     return reference.judge(module)
 

@@ -79,7 +79,7 @@ class MixedRunner(Runner):
         scratch: str | None = None,
         custom_ops: Libraries = None,
         kernels: Sequence[Kernel] = (),
-        **flags: bool,
+        **flags: Any,
     ) -> None:
         self._kernels, self._custom_ops = kernels, custom_ops
         self._interpreter: Mixed | None = None

@@ -67,11 +67,11 @@ def is_unsupported(cause: str) -> bool:
     return any(pattern.search(cause) for pattern in (TOO_NEW, UNKNOWN_OP, _LACKING))
 
 
-def onnxruntime() -> Any:
+def onnxruntime(purpose: str = "checking") -> Any:
     try:
         import onnxruntime
     except ImportError:
-        raise OptionError("checking needs onnxruntime; install it with `pip install onnxruntime`") from None
+        raise OptionError(f"{purpose} needs onnxruntime; install it with `pip install onnxruntime`") from None
     return onnxruntime
 
 
@@ -140,12 +140,16 @@ class Runner(Loaded):
         *,
         optimized: bool = False,
         pooled: bool = True,
+        threads: int = 0,
     ) -> None:
         options = session_options(custom_ops, optimized)
         if not optimized:
             # Packed weights take another path through GEMM, so folding one would change the rounding.
             options.add_session_config_entry("session.disable_prepacking", "1")
-        options.enable_cpu_mem_arena = pooled
+        options.enable_cpu_mem_arena, options.intra_op_num_threads = pooled, threads
+        if threads:
+            # The threads of a session that waits for its turn must not take the processor.
+            options.add_session_config_entry("session.force_spinning_stop", "1")
         with contextlib.ExitStack() as stack:
             folder = stack.enter_context(scratch_folder(scratch))
             path = as_file(model, folder)

@@ -14,7 +14,7 @@ from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axis_map import AxisMap, Labels, Layout
 from ....ir.ops.base.construction import rebuild
-from ....ir.ops.base.operator import axis_map
+from ....ir.ops.base.operator import specified_map
 from ....ir.ops.base.refusal import known, require
 from ....ir.ops.base.reshape_plan import reshape_plan
 from ....ir.ops.kinds import BROADCASTING, RESHAPES, ROUNDING_ALIKE
@@ -120,7 +120,7 @@ def merge_axes(op: Op, build: Rewriter) -> list[Value] | None:
     """f(x) -> Reshape(f(Reshape(x))) above --max-rank, with the axes merged that f treats alike."""
     if (limit := _limit(op, build)) is None or op.kind in (*RESHAPES, "Transpose", "Expand"):
         return None
-    axes = axis_map(op)
+    axes = specified_map(op)
     require(axes, "its axes cannot be merged")
     assert axes is not None
     values, labelled = [*op.operands, *op.results], [*axes.operands, *axes.results]

@@ -38,10 +38,13 @@ def to_int32(options: Options, module: Module) -> None:
     chosen = [unit for unit in units_of(module, roots, _CHANGE) if _is_possible(unit)]
     # Cast takes no sequence, so a sequence keeps its type.
     chosen = [unit for unit in chosen if all(value.dtype for value in unit.values)]
-    bounds = _Bounds()
     for unit in chosen:
         _clamp_slice_bounds(unit)
-    if misfits := [unit.op.label for unit in chosen if not all(map(bounds.fits, unit.values))]:
+    infer_through_calls(module, options)
+    bounds = _Bounds()
+    if misfits := [
+        unit.op.label for unit in chosen if not all(map(bounds.fits, [*unit.operands, *unit.makes]))
+    ]:
         shown = ", ".join(list(dict.fromkeys(misfits))[:5])
         raise OptionError(f"cannot compute {shown} in int32, since a value does not fit; leave out --int32")
     retype(module, roots, _CHANGE, chosen, frozenset())

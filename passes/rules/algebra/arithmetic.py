@@ -179,6 +179,15 @@ def where_decided(op: Op, build: Rewriter) -> Value | None:
     return chosen if (fits or same_type(chosen, op.result)) and not _may_lose_zero_sign(op, build) else None
 
 
+@rule("And", "Or", exact=True, since=8)
+def decided_mask(op: Op, build: Rewriter) -> Value | None:
+    """And(m, x) -> Expand(x, Shape(m)), if the computed mask m is always true. Or matches a false one."""
+    for mask, x in either_order(op):
+        if mask.fill is not None and mask.fill == (op.kind == "And") and mask.private_producer(*_OPPOSITES):
+            return build.op("Expand", x, build.op("Shape", mask))
+    return None
+
+
 @rule("Not", exact=True)
 def where_negated(op: Op, build: Rewriter) -> bool:
     """Where(Not(c), a, b) -> Where(c, b, a), if the Not has no other use."""

@@ -40,7 +40,7 @@ def test_the_data_file_need_not_be_there(cli, weighty):
     cli("weighty.onnx out.onnx --save-as-external-data")
     os.remove("out.onnx.data")
     assert "Weights: 128.0 KiB" in cli("inspect out.onnx --input-shapes x:1,128").out
-    assert "f32[128, 128]<65,536 bytes>" in cli("print out.onnx").out
+    assert "f32[128, 128]<65,536 bytes in " in cli("print out.onnx").out
     assert "All ops" in cli("diff weighty.onnx out.onnx").out
     assert "is missing" in cli("diff weighty.onnx out.onnx --check", 1).err
 

@@ -180,7 +180,17 @@ def test_calls():
         <domain: "d", opset_import: ["": 18]> Square (a) => (b) { b = MatMul(a, a) }""",
         d=1,
     )
-    assert [op.op_type for op in found.uncounted] == ["Square"]
+    assert (found.multiply_adds, found.uncounted) == (64, frozenset())
+
+
+def test_calls_with_different_shapes_are_not_counted_as_one_of_them():
+    found = cost_of(
+        """g (float[4, 4] x, float[2, 2] z) => (float[4, 4] y, float[2, 2] w)
+        { y = d.Square(x)  w = d.Square(z) }
+        <domain: "d", opset_import: ["": 18]> Square (a) => (b) { b = MatMul(a, a) }""",
+        d=1,
+    )
+    assert [op.op_type for op in found.uncounted] == ["Square"] * 2
 
 
 def test_a_total_of_many_terms_stays_exact():

@@ -14,6 +14,8 @@ RANDOM = np.random.default_rng(0)
 def model(inputs, body, opset=18, **weights):
     """`[1, 2]` among the operands is an int64 constant, and a weight is an array or the shape of one."""
     built = untyped(body, opset=opset)
+    if "com.microsoft" in body and len(built.opset_import) == 1:
+        built.opset_import.add(domain="com.microsoft", version=1)
     del built.graph.input[:]
     built.graph.input.extend(parse(f"g ({inputs}) => () {{ }}").graph.input)
     for name, data in weights.items():
@@ -255,3 +257,25 @@ def test_an_empty_axis_before_reshape_has_allowzero():
     )
     feeds = {"x": np.ones((3, 2, 0, 1), np.float32), "z": np.ones((3, 1), np.float32)}
     assert run(optimize(source, batch="n"), feeds)[0].shape == (0, 1)
+
+
+QUANTIZED = "q = QuantizeLinear(x, half)  {}  y = DequantizeLinear(p, half)"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'y = Einsum<equation="...id,...jd->...ij">(x, x)',
+        'y = Einsum<equation="abc,cd">(x, w)',
+        "y = MeanVarianceNormalization<axes=[1,2]>(x)",
+        "y = MeanVarianceNormalization<axes=[0,2]>(x)",
+        QUANTIZED.format("p = QLinearMatMul(q, half, u, q, half, u, half, u)"),
+        QUANTIZED.format("p = com.microsoft.QLinearAdd(q, half, u, q, half, u, half, u)"),
+        QUANTIZED.format("p = com.microsoft.QLinearConcat<axis=1>(half, u, q, half, u, q, half, u)"),
+        "y = com.microsoft.MultiHeadAttention<num_heads=2>(x, x, x)",
+        "y = com.microsoft.Attention<num_heads=2>(x, packed, bias)",
+    ],
+)
+def test_ops_that_keep_samples_apart(body):
+    weights = {"w": (4, 4), "packed": (4, 12), "bias": (12,), "u": np.array(0, np.uint8)}
+    agrees(model("float[1,4,4] x", body, **weights))

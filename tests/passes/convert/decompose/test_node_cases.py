@@ -22,8 +22,8 @@ BY_FUNCTION = """AffineGrid BlackmanWindow CenterCropPad DynamicQuantizeLinear H
 NEWER = "Expm1 GeGLU Log1p LogCumSumExp SwiGLU".split()
 # Only some forms of this are replaced, which tests/consumers covers.
 STAY += ["LpPool"]
-# Some cases of these have a computed argument, or a form on which runtimes disagree.
-IN_PART = "AveragePool ConvTranspose Pad Pow ReduceMin Resize".split()
+# Some cases of these have a computed argument, a form on which runtimes disagree, or an opset below 7.
+IN_PART = "Not AveragePool ConvTranspose Pad Pow ReduceMin Resize Upsample GridSample ScatterND Slice".split()
 DECOMPOSED = sorted({kind for rule in LOWERING.rules for kind in rule.kinds} - {*STAY, *NEWER}) + BY_FUNCTION
 # At later opsets onnxruntime lacks the quantizers, so their cases are first brought to this one.
 NEWEST_IN_RUNTIME = 27
@@ -177,3 +177,13 @@ def test_from_beyond_the_runtime(kind):
     assert cases
     for case, model, feeds in cases:
         assert fault(model, feeds, case.data_sets[0][1], target_opset=17) is None, case.name
+
+
+@pytest.mark.parametrize("letter", sorted({kind[0] for kind in STANDARD}))
+def test_opsets_9_and_10(letter):
+    """These lack many operators, so a refusal is no fault."""
+    for kind in (kind for kind in STANDARD if kind[0] == letter):
+        for turn, (name, model, *case) in enumerate(runnable(kind)):
+            if model.opset_import[0].version > 10:
+                found = fault(model, *case, target_opset=9 + turn % 2)
+                assert found is None or found.startswith("refused"), (name, found)

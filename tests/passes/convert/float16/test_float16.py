@@ -275,3 +275,64 @@ def test_the_arithmetic_on_a_quantized_layer_s_scale_stays_in_float32():
         21,
     )
     assert op_types(onnxlathe.optimize(model, float16=True)) == ["MatMul", "QLinearMatMul"]
+
+
+def test_ranges_are_measured_on_the_first_and_the_largest_rows_of_a_table():
+    """Two products of activations overflow for one token, which no estimate foresees."""
+    for row in (1, 777):
+        table = (RNG.standard_normal((1000, 8)) / 50).astype(np.float32)
+        table[row] = 6 if row > 1 else 0.9
+        body = """h = Gather(table, ids)  a = MatMul(h, u)  t = Relu(a)  b = MatMul(h, k)
+            c = Mul(t, b)  y = MatMul(c, w)"""
+        table[2:12] = [1.2, -1.2] * 4
+        source = model(body, ", int64[1] ids", table=table, u=W + 40, k=V + 40)
+        converted(source, feeds={"ids": np.int64([row])})
+
+
+def test_a_large_constant_is_stored_in_float16_although_its_reader_overflows():
+    large = RNG.standard_normal((8, 1 << 14)).astype(np.float32)
+    source = model("t = Exp(x) y = MatMul(t, large)", outputs="float[n,?] y", large=large)
+    assert converted(source).ByteSize() < 0.6 * source.ByteSize()
+    assert converted(source, keep_float32="MatMul").ByteSize() > 0.9 * source.ByteSize()
+
+
+def test_a_large_constant_before_a_step_keeps_its_bits():
+    large = RNG.standard_normal((8, 1 << 14)).astype(np.float32)
+    source = model("a = MatMul(x, large) y = Floor(a)", outputs="float[n,?] y", large=large)
+    assert converted(source).ByteSize() > 0.9 * source.ByteSize()
+
+
+def test_measuring_goes_on_past_an_op_without_a_kernel():
+    source = model("r = local.Unknown(x) a = MatMul(x, w) y = Add(a, r)")
+    assert "Cast" in op_types(onnxlathe.optimize(source, float16=True))
+
+
+HALF = """g (float16[n,2] x, float16[2] b, bool c) => (float16[n,2] y, float[n,2] z)
+    <float16[2,2] w = {15360, 16384, 48128, 14336}, float16[2] b = {15360, 15360}> {
+    m = MatMul(x, w)  a = Add(m, b)  z = Cast<to=1>(a)  s = Shape(x)
+    y = If(c) <then_branch = t () => (float16[n,2] p) { h = Cast<to=10>(z)  p = Tanh(h) },
+        else_branch = e () => (float16[n,2] q) {
+            k = ConstantOfShape<value = float16[1] {15360}>(s)  q = Sub(k, a) }>
+}"""
+
+
+@pytest.mark.parametrize("flag", [True, False])
+def test_back_to_float32(flag):
+    source, feeds = parse(HALF), {"x": np.float16(X[:, :2]), "c": np.array(flag)}
+    result = onnxlathe.optimize(source, float32=True, verify_each=True)
+    onnx.checker.check_model(result, full_check=True)
+    assert (result.graph.input, result.graph.output) == (source.graph.input, source.graph.output)
+    ops = onnxlathe.infer(onnxlathe.lower(result)).walk()
+    assert {
+        op.kind for op in ops if any(x.dtype == TensorProto.FLOAT16 for x in [*op.operands, *op.results])
+    } == {"Cast"}
+    for want, got in zip(run(source, feeds), run(result, feeds), strict=True):
+        np.testing.assert_allclose(got, want, atol=5e-3)
+
+
+def test_an_unknown_op_keeps_its_halves():
+    text = (
+        "g (float16[2] x) => (float16[2] y) <float16[2] r> { a = Sin(x)  r = local.Unknown(a)  y = Cos(r) }"
+    )
+    result = onnxlathe.optimize(parse(text, local=1), float32=True)
+    assert op_types(result) == "Cast Sin Cast Unknown Cast Cos Cast".split()

@@ -104,11 +104,10 @@ def test_an_attribute_that_a_caller_sets():
 @pytest.mark.parametrize(
     ("body", "target", "message"),
     [
-        ("y = Relu(x)", 10, "from opset 22 to 10; choose 11 or later"),
+        ("y = Relu(x)", 8, "from opset 22 to 8; choose 9 or later"),
         ("k = Mul(j, [0]) m = Min(j, k) y = ReduceMax(x, m)", 17, "ReduceMax 'y'.*computed axes"),
         ("a = BitwiseNot(j) y = BitwiseOr(a, j)", 17, "BitwiseNot 'a'.*BitwiseOr 'y'"),
         ("y = MaxPool<kernel_shape=[1], strides=[2], ceil_mode=1>(x)", 21, "last window"),
-        ("y = AveragePool<kernel_shape=[2], dilations=[2]>(x)", 18, "dilations"),
     ],
 )
 def test_what_stands_in_the_way(body, target, message):

@@ -1,0 +1,1 @@
+"""Choosing rules by timing their results on this machine."""

@@ -1,0 +1,1 @@
+"""Forms that suit the kernels of a runtime on some processors. `--tune` finds out on which."""
