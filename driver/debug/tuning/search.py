@@ -38,9 +38,10 @@ DEFAULT_SECONDS = 120.0
 # Each is tried on top of those that won before it. Rules that pay only together share a row.
 _GROUPS = (
     ("transposed_conv_by_phases",),
-    ("conv_in_two_dimensions", "padded_channels"),
+    ("conv_in_two_dimensions",),
     ("conv_in_two_dimensions", "identity_as_depthwise"),
     ("affine_as_depthwise",),
+    ("padded_channels",),
     ("small_power",),
     ("attention_by_heads",),
     ("rows_as_gemm",),
@@ -49,8 +50,9 @@ _GROUPS = (
     ("swish",),
 )
 _MOST_MEMORY = 1.5
-# A result may be off by this multiple of what the runtime's own optimizer changes.
-_ALIKE = 3
+# An output may be off by this share of its largest element, or by this multiple of what the runtime's own
+# optimizer changes.
+_ROUNDING, _ALIKE = 1e-3, 3
 _UNCHANGED = Ratio(1.0, 0.0)
 
 
@@ -209,13 +211,19 @@ class Search:
 
     def _differs(self, outputs: Feeds, feeds: Feeds) -> bool:
         """Some models amplify rounding, so an output may move as far as the runtime itself moves it."""
-        expected = self._expected
-        moved = [name for name, want in expected.items() if Tolerance().differ(want, outputs[name])[0]]
-        if moved and self._rounding is None:
+        for name, want in self._expected.items():
+            if not Tolerance().differ(want, outputs[name])[0]:
+                continue
+            error = relative_error(want, outputs[name])
+            if error is None or (error > _ROUNDING and error > _ALIKE * self._moved(feeds)[name]):
+                return True
+        return False
+
+    def _moved(self, feeds: Feeds) -> dict[str, float]:
+        if self._rounding is None:
             with self._open(self._default, optimized=False) as runner:
                 found = runner.run(feeds)
-            self._rounding = {name: relative_error(expected[name], found[name]) or 0.0 for name in found}
-        errors = {name: relative_error(expected[name], outputs[name]) for name in moved}
-        return any(
-            error is None or error > _ALIKE * (self._rounding or {})[name] for name, error in errors.items()
-        )
+            self._rounding = {
+                name: relative_error(self._expected[name], found[name]) or 0.0 for name in found
+            }
+        return self._rounding

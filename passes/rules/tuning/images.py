@@ -51,6 +51,18 @@ def _image_of(x: Value, op: Op) -> Value | None:
     return None
 
 
+def _lifted(build: Rewriter, x: Value, op: Op) -> Value:
+    """An activation that only Convs read goes along, so that it can share an image with a residual sum."""
+    if (image := _image_of(x, op)) is not None:
+        return image
+    before = x.made_by(*_ACTIVATIONS)
+    if before is None or before.region is not op.region or not all(user.kind == "Conv" for user in x.users):
+        return build.op("Unsqueeze", x, axes=[_HEIGHT])
+    source = before.operands[0]
+    image = _image_of(source, op) or build.op("Unsqueeze", source, axes=[_HEIGHT])
+    return build.op(before.kind, image, **before.attributes)
+
+
 def _with_height(build: Rewriter, constant: Tensor) -> Value:
     return build.constant(constant.reshaped((*constant.shape[:-1], 1, *constant.shape[-1:])))
 
@@ -65,19 +77,24 @@ def conv_in_two_dimensions(op: Op, build: Rewriter) -> Value | None:
         return None
     if window.kernel == (1,) or min(weight.shape[:2]) < _FEW_CHANNELS:
         return None
-    (before, after), image = window.pads, _image_of(x, op) or build.op("Unsqueeze", x, axes=[_HEIGHT])
+    (before, after), image = window.pads, _lifted(build, x, op)
+    if image.producer is not None:
+        build.revisit(image.producer)
     form = Window((1, *window.kernel), (1, *window.strides), (1, *window.dilations), (0, before, 0, after))
     (y,) = rebuild(build, op, [image, _with_height(build, weight), *op.operands[2:]], **form.attributes)
     return build.op("Squeeze", y, axes=[_HEIGHT])
 
 
 def _elementwise_on_images(op: Op, build: Rewriter) -> Value | None:
-    images = {x: _image_of(x, op) for x in op.operands if x.tensor is None}
-    if op.result.rank != 3 or None in images.values() or not any(x.made_by("Squeeze") for x in images):
+    signals = [x for x in op.operands if x.tensor is None]
+    if op.result.rank != 3 or not any(x.made_by("Squeeze") and _image_of(x, op) for x in signals):
+        return None
+    if not all(_image_of(x, op) or (op.kind == "Add" and x.shape == op.result.shape) for x in signals):
         return None
     constants = [x.tensor for x in op.operands if x.tensor is not None and x.tensor.size != 1]
     if op.result.dtype != DType.FLOAT or not build.affords(sum(each.nbytes for each in constants), [op]):
         return None
+    images = {x: _lifted(build, x, op) for x in signals}
     operands = [
         images.get(x) or (_with_height(build, x.tensor) if x.tensor and x.tensor.size != 1 else x)
         for x in op.operands
@@ -145,26 +162,25 @@ def affine_as_depthwise(op: Op, build: Rewriter) -> Value | None:
     return None
 
 
-@rule("Unsqueeze", *_ACTIVATIONS, since=7)
+@rule("Add", *_ACTIVATIONS, since=7)
 def identity_as_depthwise(op: Op, build: Rewriter) -> bool:
     """Puts a depthwise Conv that changes nothing where an image must enter the blocked layout.
 
     That is after the Unsqueeze that starts a residual sum of Convs, and before an activation between Convs.
     """
-    if op.kind == "Unsqueeze":
-        x, readers = op.result, [user for user in op.result.users if user.kind != "Conv"]
-        is_needed = any(
-            other.made_by("Conv") for user in readers if user.kind == "Add" for other in user.operands
-        )
-        is_needed = (
-            is_needed and len(readers) <= _MAX_USERS and not any(user.is_terminator for user in readers)
-        )
-    else:
-        x, readers = op.operands[0], [op]
-        is_needed = not x.private_producer("Conv") and all(user.kind == "Conv" for user in op.result.users)
-    if not is_needed or (count := _blocked_channels(x)) is None:
+    x, readers, place = op.operands[0], [op], op
+    if op.kind == "Add":
+        pairs = ((x.made_by("Unsqueeze"), other.made_by("Conv")) for x, other in either_order(op))
+        start = next((start for start, conv in pairs if start and conv), None)
+        if start is None or len(start.result.uses) > _MAX_USERS:
+            return False
+        x, place = start.result, start.next
+        readers = [user for user in x.users if not user.is_terminator]
+    elif x.private_producer("Conv") or not all(user.kind == "Conv" for user in op.result.users):
         return False
-    build.at(op.next if op.kind == "Unsqueeze" else op)
+    if (count := _blocked_channels(x)) is None:
+        return False
+    build.at(place)
     blocked = _depthwise(build, x, count)
     for user in readers:
         build.set_operands(user, [blocked if operand is x else operand for operand in user.operands])

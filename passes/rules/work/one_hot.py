@@ -17,8 +17,8 @@ from ...rewrite.rewriter import Rewriter
 from ...rule import rule
 from .linear_maps import addend_of, layer_of
 
-# From this opset on, OneHot counts negative indices from the end.
-_WRAPS = 11
+# From this opset on, Min and Max take integers, and OneHot counts negative indices from the end.
+_SINCE = 12
 
 
 class _Hot(NamedTuple):
@@ -53,16 +53,15 @@ def _hot(x: Value, depth: int) -> _Hot | None:
 
 
 def _rows(build: Rewriter, hot: _Hot, depth: int) -> Value:
-    """The position of each 1, or `depth` for a row that has none."""
+    """The position of each 1, or that of the table's added row where there is none."""
     at = build.op("Squeeze", hot.indices, axes=[-1]) if hot.has_axis else hot.indices
-    zero, count = (build.constant(number, at.dtype) for number in (0, depth))
-    if hot.wraps:
-        at = build.op("Where", build.op("Less", at, zero), build.op("Add", at, count), at)
-    at = build.op("Where", build.op("Less", at, zero), count, at)
-    return build.op("Where", build.op("Less", at, count), at, count)
+    at = build.op("Min", build.op("Max", at, -depth - 1 if hot.wraps else -1), depth)
+    # Both ends then select the middle of these positions, or the last row of the table.
+    places = np.array([*range(depth), depth, *range(depth)], np.int32)
+    return build.op("Gather", build.constant(places), at) if hot.wraps else at
 
 
-@rule("Gemm", "MatMul", since=_WRAPS)
+@rule("Gemm", "MatMul", since=_SINCE)
 def one_hot_product(op: Op, build: Rewriter) -> Value | None:
     """OneHot(i) @ w -> Gather(w, i), if w is finite. An out-of-range index selects an added row of zeros."""
     made = layer_of(op) if op.operands[0].made_by("Cast", "OneHot") else None
@@ -70,7 +69,7 @@ def one_hot_product(op: Op, build: Rewriter) -> Value | None:
     if made is None or hot is None or hot.indices.dtype not in (DType.INT32, DType.INT64):
         return None
     dtype, depth, width = op.result.dtype, made.kernel.inputs, made.kernel.outputs
-    if not build.affords((depth + 1) * width * dtype.bits // 8, [op]):
+    if not build.affords((depth + 1) * (width * dtype.bits // 8 + 8 * hot.wraps), [op]):
         build.refuse("the weight has other users, or the new weight would exceed the size budget")
         return None
     weight = made.kernel.tensor(dtype, transposed=True)

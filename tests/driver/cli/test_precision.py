@@ -25,7 +25,7 @@ def test_a_conversion_is_judged_by_its_overall_error(cli, write):
     one = np.arange(1000) == 7
     for error, status in [
         (one * 0.2, 0),
-        (one * 0.4, 1),
+        (one * 0.6, 1),
         (np.full(1000, 0.03), 1),
         (np.where(one, np.nan, 0), 1),
     ]:

@@ -3,7 +3,10 @@
 import numpy as np
 import onnx
 import pytest
-from harness import check, op_types, parse
+from harness import assert_equivalent, check, op_types, parse
+
+import onnxlathe
+from onnxlathe.debug import Validate
 
 
 def model(x, y, body, opset=18, **weights):
@@ -20,9 +23,7 @@ def fires(name, source, *others):
 
 
 SIGNAL, IMAGE = "float[n,16,9]", "float[n,8,3,4]"
-RESIDUAL = (
-    "b = Conv<pads=[1,1]>(x, w) c = Add(b, x) d = LeakyRelu(c) y = Conv<pads=[2,2], dilations=[2]>(d, v)"
-)
+RESIDUAL = "a = Relu(x) b = Conv<pads=[1,1]>(a, w) c = Add(b, x) d = LeakyRelu(c) y = Conv<pads=[2,2], dilations=[2]>(d, v)"
 
 
 @pytest.mark.parametrize("opset", [11, 18])
@@ -46,7 +47,7 @@ def test_a_conv_that_would_not_gain_stays(body, weight):
 
 def test_a_residual_enters_the_blocked_layout():
     source = model(SIGNAL, SIGNAL, RESIDUAL, w=(16, 16, 3), v=(16, 16, 3))
-    assert fires("identity_as_depthwise", source, "conv_in_two_dimensions").count("Conv") == 4
+    assert fires("identity_as_depthwise", source, "conv_in_two_dimensions").count("Conv") == 5
 
 
 @pytest.mark.parametrize(
@@ -148,7 +149,9 @@ def test_other_attention_stays(x, axis):
 
 def test_rows_as_gemm():
     source = model("float[n,t,4]", "float[n,t,3]", "m = MatMul(x, w) y = Add(b, m)", w=(4, 3), b=(3,))
-    assert "Gemm" in fires("rows_as_gemm", source)
+    result = onnxlathe.optimize(source, enable="rows_as_gemm", observers=[validate := Validate()])
+    assert "Gemm" in op_types(result) and not validate.failures
+    assert_equivalent(source, result)
 
 
 @pytest.mark.parametrize(("x", "bias"), [("float[2,5,4]", (3,)), ("float[n,5,4]", (5, 3))])
