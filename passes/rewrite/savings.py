@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ...ir.analysis.costs import op_cost
 from ...ir.dims.expressions import Dim, total
@@ -14,9 +14,11 @@ from ...ir.ops.kinds import RESHAPES
 SIZES_FROM = 4
 # What it costs to run any op at all, in multiply-adds or bytes. It keeps tiny savings from adding ops.
 _OP_OVERHEAD = 256
+# What one more op really costs a runtime. A saving that is known as a number must outweigh that.
+_ADDED_OP = 1 << 16
 
 
-def objection_to(old: Iterable[Op], new: Iterable[Op]) -> str | None:
+def objection_to(old: Sequence[Op], new: Sequence[Op]) -> str | None:
     """The multiply-adds must not rise for any shape, and their sum with the bytes moved must fall."""
     before, after = _work(old), _work(new)
     if before is None or after is None:
@@ -26,6 +28,8 @@ def objection_to(old: Iterable[Op], new: Iterable[Op]) -> str | None:
     saved = difference(total(before), total(after))
     if not at_most(1, with_quotients_from(saved, SIZES_FROM), sizes_from=SIZES_FROM):
         return "it does not lower the cost"
+    if isinstance(saved, int) and saved < (len(new) - len(old)) * _ADDED_OP:
+        return "it saves less than the added ops cost"
     return None
 
 

@@ -23,7 +23,8 @@ def fires(name, source, *others):
 
 
 SIGNAL, IMAGE = "float[n,16,9]", "float[n,8,3,4]"
-RESIDUAL = "a = Relu(x) b = Conv<pads=[1,1]>(a, w) c = Add(b, x) d = LeakyRelu(c) y = Conv<pads=[2,2], dilations=[2]>(d, v)"
+RESIDUAL = """a = Relu(x)  b = Conv<pads=[1,1]>(a, w)  c = Add(b, x)  d = LeakyRelu(c)
+    y = Conv<pads=[2,2], dilations=[2]>(d, v)"""
 
 
 @pytest.mark.parametrize("opset", [11, 18])

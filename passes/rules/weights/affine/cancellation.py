@@ -43,7 +43,7 @@ def can_shift(op: Op, index: int, change: Affine, root: Op) -> bool:
     if op.kind == "InstanceNormalization" and (shift != shift.flat[0]).any():
         # A few of many trained shifts are always tiny. That matters only where an error is magnified.
         is_tiny = np.abs(shift) * _DROWNS < 1
-        if is_tiny.any() and not _is_magnified(root.result, by_outputs=True):
+        if is_tiny.any() and not _is_magnified(root.result, by_outputs=False):
             shift = np.where(is_tiny, 0, shift)
     return all(_can_sum(term, shift, root) for term in own)
 

@@ -67,7 +67,7 @@ def test_a_whole_attention_with_a_mask():
 
 def test_a_factor_stays_next_to_the_product():
     body = f"{EXPAND} t = Transpose<perm=[0,1,3,2]>(r) p = MatMul(q, t) y = Mul(p, half)"
-    assert op_types(check(grouped(body, "1,6,2,64", "1,2,9,64"), fires=RULE))[-3:] == [
+    assert op_types(check(grouped(body, "1,6,2,64", "1,2,90,64"), fires=RULE))[-3:] == [
         "MatMul",
         "Mul",
         "Reshape",
@@ -166,7 +166,7 @@ def test_unread_queries_are_dropped_before_the_rows_are_folded():
     assert op_types(check(source)).index("Slice") < op_types(check(source)).index("MatMul")
 
 
-@pytest.mark.parametrize("q, k, mask", [("b,6,s,64", "b,2,t,64", "s,t"), ("2,6,3,64", "2,2,5,64", "3,5")])
+@pytest.mark.parametrize("q, k, mask", [("b,6,s,64", "b,2,t,64", "s,t"), ("b,6,3,64", "b,2,5,64", "3,5")])
 def test_attention_forms_in_a_later_run(q, k, mask):
     first = check(grouped(f"{ATTENTION} y = Identity(o)", q, k, more=f", float[{mask}] mask"), fires=RULE)
     fed = EDGES[0] | {"mask": np.arange(15, dtype=np.float32).reshape(3, 5) % 4}

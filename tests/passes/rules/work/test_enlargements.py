@@ -28,7 +28,7 @@ SIZED = "s = Shape<start=2>(z); t = Concat<axis=0>(@[1,32], s)"
         (IMAGE, f"{NEAREST}; c = Conv(u, W[4,32,1,1]); y = Relu(c)", 18, "Conv Relu Resize"),
         (IMAGE, f"u = Tile(x, @[1,1,2,3]); {CONV}", 18, "Conv Tile"),
         ("x[n,1,32]", "u = Expand(x, @[1,9,32]); m = MatMul(u, W[32,4]); y = Add(m, W[4])", 18, None),
-        ("x[32]", "u = Expand(x, @[64,32]); y = Gemm<transB=1>(u, W[4,32], W[4])", 18, None),
+        ("x[32]", "u = Expand(x, @[640,32]); y = Gemm<transB=1>(u, W[4,32], W[4])", 18, None),
         ("x[1,32,1,1] z[1,1,h,w]", f"{SIZED}; u = Expand(x, t); {CONV}", 18, None),
         ("x[1,32,1,1] z[1,1,h,w]", f"{SIZED}; u = Resize(x, , , t); {CONV}", 18, None),
         (

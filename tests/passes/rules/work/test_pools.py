@@ -30,7 +30,7 @@ COUNTED = f"y = AveragePool<{WINDOW}, pads=[1,1,1,1], count_include_pad=1>(c)"
         ("x[n,16,h,w]", f"{CONV}; y = ReduceSum(c, @[2,3])", None),
         ("x[n,9,16]", f"{LINEAR}; y = ReduceMean<keepdims=0>(c, @[1])", "ReduceMean Gemm"),
         (ROWS, "c = MatMul(x, W[16,8]); y = ReduceMean(c, @[1])", "ReduceMean MatMul"),
-        ("x[64,16]", "c = Gemm<beta=2.0>(x, W[16,8], W[8]); y = ReduceMean<keepdims=0>(c, @[0])", None),
+        ("x[640,16]", "c = Gemm<beta=2.0>(x, W[16,8], W[8]); y = ReduceMean<keepdims=0>(c, @[0])", None),
     ],
 )
 def test_layer_after_pooling(inputs, body, left):
@@ -66,5 +66,5 @@ def test_layer_stays_before_pooling(inputs, body):
 
 
 def test_weight_with_a_batch_axis_adds_no_axis_to_the_result():
-    source = model("x[3,50,8]", "c = MatMul(x, W[1,8,16]); y = ReduceMean<keepdims=0>(c, @[1])")
+    source = model("x[3,500,8]", "c = MatMul(x, W[1,8,16]); y = ReduceMean<keepdims=0>(c, @[1])")
     check(source, "ReduceMean MatMul Squeeze", fires="layer_after_pooling")

@@ -52,7 +52,7 @@ def test_a_block_runs_on_the_positions_that_are_read(end, rows):
 
 @pytest.mark.parametrize("indices", ["i[]", "i[2]"])
 def test_positions_that_are_computed_after_the_layer(indices):
-    source = model(f"x[2,9,16] int64 {indices}", f"{BLOCK}; j = Neg(i); y = Gather<axis=1>(h, j)")
+    source = model(f"x[2,90,16] int64 {indices}", f"{BLOCK}; j = Neg(i); y = Gather<axis=1>(h, j)")
     assert work(check(source, fires=RULE)) == 2 * (1 + ("2" in indices)) * 2 * 16 * 32
 
 
@@ -83,7 +83,7 @@ def test_the_last_query_of_fewer_than_there_are_keys_does_not_see_them_all():
 
 def test_the_cache_of_attention_stays_whole():
     body = "o, pk, pv = Attention(q, k, k, , c, c); y = Gather<axis=2>(o, @-1)"
-    check(model("q[1,2,9,16] k[1,2,9,16] c[1,2,3,16]", body, 23, outputs="y pk pv"), fires=RULE)
+    check(model("q[1,2,90,16] k[1,2,90,16] c[1,2,3,16]", body, 23, outputs="y pk pv"), fires=RULE)
 
 
 IMAGE, CONV = "x[1,4,6,6]", "c = Conv<pads=[1,1,1,1]>(x, W[8,4,3,3], W[8])"
@@ -182,7 +182,7 @@ def test_a_shared_weight_is_not_stored_twice():
 
 def test_exact_mode_and_steps_keep_their_layers_whole():
     check(model("x[b,s,16]", f"{LAYER}; {FIRST}"), stays=RULE, exact=True)
-    check(model("x[1,99,16]", f"h = Mul(x, W[16]); {FIRST}"), "Slice Mul Squeeze", exact=True)
+    check(model("x[1,999,16]", f"h = Mul(x, W[16]); {FIRST}"), "Slice Mul Squeeze", exact=True)
 
 
 def test_a_chain_of_slices_settles():
@@ -202,12 +202,12 @@ def test_a_long_chain_is_narrowed_only_by_half_or_more(end, first):
 ROWS = "f = Reshape(x, @[-1,16]); g = Gemm(f, W[16,32], W[32]); t = Tanh(g); d = Gemm(t, W[32,16], W[16])"
 
 
-@pytest.mark.parametrize(("axis", "rows"), [(1, 3), (0, 9)])
-@pytest.mark.parametrize("shape", ["3,9,16", "b,9,16", "3,s,16"])
+@pytest.mark.parametrize(("axis", "rows"), [(1, 3), (0, 90)])
+@pytest.mark.parametrize("shape", ["3,90,16", "b,90,16", "3,s,16"])
 def test_rows_that_a_reshape_merged_for_gemm(shape, axis, rows):
     body = f"{ROWS}; s = Shape(x); h = Reshape(d, s); y = Gather<axis={axis}>(h, @-1)"
     result = check(model(f"x[{shape}]", body), fires=RULE)
-    assert work(result, **{k: n for k, n in [("b", 3), ("s", 9)] if k in shape}) == rows * 2 * 16 * 32
+    assert work(result, **{k: n for k, n in [("b", 3), ("s", 90)] if k in shape}) == rows * 2 * 16 * 32
 
 
 @pytest.mark.parametrize("source", ["x[27,16]", "x[9,3,16]"])
@@ -252,3 +252,7 @@ def test_a_chain_of_slices_is_rebuilt_once():
 
     onnxlathe.optimize(source(2))
     assert calls(source(80)) < 4.4 * calls(source(20))
+
+
+def test_a_saving_that_is_smaller_than_the_cost_of_an_added_op():
+    check(model("x[1,8,16]", f"{LAYER}; {FIRST}"), stays=RULE)
