@@ -13,7 +13,7 @@ from ...ir.graph.schemas import first_opset, unknown_operator
 from ...ir.graph.value import Value, store
 from ..options import Options
 from ..rewrite.restrictions import Predicate, Restrictions
-from .decompose.forms import NAMED_FORMS
+from .decompose.forms import NAMED_FORMS, PASSING_FORMS
 
 if TYPE_CHECKING:
     from .targets.target import Target
@@ -47,11 +47,13 @@ class KernelWish:
 
     def __init__(self, target_opset: int | None) -> None:
         self._target_opset, self._is_active = target_opset, False
+        self.has_begun = False
 
     def begin(self, module: Module) -> None:
         """A model that onnxruntime cannot run anyway is meant for another runtime."""
         from .opset.gaps import runs_at
 
+        self.has_begun = True
         self._is_active = all(runs_at(op, op.version) for op in module.walk())
 
     def __call__(self, op: Op) -> str | None:
@@ -77,7 +79,7 @@ def restrictions_of(
     if only:
         predicates.append(functools.partial(_outside_of, frozenset.intersection(*only)))
     if target and target.forbid:
-        predicates.append(_unwanted_by(target, target.forbid))
+        predicates.append(_unwanted_by(target, target.forbid, kernels))
     if options.max_rank is not None:
         predicates.append(functools.partial(_above_rank, options.max_rank))
     if (opset := lower_target(module, options)) is not None:
@@ -85,7 +87,7 @@ def restrictions_of(
 
         check_target(module, highest_opset(module), opset)
         predicates.append(functools.partial(lack, module, opset))
-    wishes = [_unwanted_by(target, target.avoid)] if target and target.avoid else []
+    wishes = [_unwanted_by(target, target.avoid, kernels)] if target and target.avoid else []
     named = {*avoided, *target.avoid, *target.forbid} if target else avoided
 
     def lacks(kind: str) -> bool:
@@ -105,7 +107,7 @@ def _above_rank(limit: int, op: Op) -> str | None:
     return f"it has a tensor of a rank above {limit}" if is_above and not op.is_terminator else None
 
 
-def _unwanted_by(target: Target, reasons: Mapping[str, str]) -> Predicate:
+def _unwanted_by(target: Target, reasons: Mapping[str, str], lowering: KernelWish) -> Predicate:
     """The keys of `reasons` are operators and the names of forms."""
     by_kind: dict[str, list[str]] = {}
     for name in reasons:
@@ -113,6 +115,8 @@ def _unwanted_by(target: Target, reasons: Mapping[str, str]) -> Predicate:
 
     def objection(op: Op) -> str | None:
         for name in by_kind.get(full_name(op), ()):
+            if name in PASSING_FORMS and not lowering.has_begun:
+                continue
             if name not in NAMED_FORMS or (
                 op.kind == NAMED_FORMS[name].kind and NAMED_FORMS[name].matches(op)
             ):

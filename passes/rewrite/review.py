@@ -88,10 +88,12 @@ class Review:
             cone.extend(operand for op in change.edited for operand in step_operands(op))
 
     def _unwanted(self, change: Change, view: _View) -> str | None:
-        new = view.new
+        """An op may also take a form that is ruled out because its operand was replaced."""
+        readers = [op for op in change.readers if op not in view.doomed and op not in change.created]
+        new = dict.fromkeys([*view.new, *readers])
         if not any(map(self._restrictions.objection, new)):
             return None
-        old = dict.fromkeys(view.old)
+        old = dict.fromkeys([*view.old, *readers])
         with change.undone():
             spare = [op.kind for op in old if self._restrictions.objection(op)]
         return self._restrictions.introduced(new, spare)

@@ -33,6 +33,7 @@ def sample(opset, body, *constants, inputs=X):
     (output,) = run(model, feeds_of(model))
     dtype = onnx.helper.np_dtype_to_tensor_dtype(output.dtype)
     shape = ["n", *output.shape[1:]] if "[n," in inputs else output.shape
+    shape = [*shape[:2], "h", "k"] if ",h,k]" in inputs else shape
     model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", dtype, shape))
     return model
 
@@ -59,7 +60,23 @@ SQUEEZE = """r = Reshape(x, s)  t = Transpose<perm = [2,0,1,3]>(r)  p, q = Split
     u = Squeeze(p, a)  v = Squeeze(q, a)  m = MatMul(u, v)  y = Reshape(m, e)"""
 LSTM = """y = LSTM<hidden_size = 2, direction = "bidirectional",
     activations = ["Sigmoid", "Tanh", "Tanh", "Sigmoid", "Tanh", "Tanh"]>(x, w, r, b)"""
+GROUPS = """c = Conv<kernel_shape = [1,1]>(x, w)  r = Reshape(c, t)  i = InstanceNormalization(r, s, s)
+    e = Shape(c)  y = Reshape(i, e)"""
+SKIP = """p = Conv<kernel_shape = [1,1], strides = [2,2]>(x, w)
+    r = Resize<mode = "nearest">(p, , s)  y = Concat<axis = 1>(r, x)"""
 SAMPLES = {
+    "dynamic Concat": lambda: sample(
+        17, SKIP, "float[4] s = {1,1,2,2}", weight("w", 4, 4, 1, 1), inputs="float[n,4,h,k] x"
+    ),
+    "constant condition": lambda: sample(17, "n = Neg(x)  y = Where(c, x, n)", "bool[6] c = {1,0,0,1,1,0}"),
+    "dynamic groups": lambda: sample(
+        17,
+        GROUPS,
+        weight("w", 4, 4, 1, 1),
+        weight("s", 2),
+        "int64[3] t = {0,2,-1}",
+        inputs="float[n,4,h,k] x",
+    ),
     "Attention": lambda: sample(23, "z = Tanh(x)  y = Attention<is_causal = 1>(x, z, z)"),
     "GroupNormalization": lambda: sample(
         21, "y = GroupNormalization<num_groups = 2>(x, s, s)", weight("s", 4)
@@ -154,4 +171,4 @@ def test_every_form_can_be_lowered(name, tmp_path):
     source = SAMPLES[name]()
     with pytest.raises(onnxlathe.OptionError, match=f"rules out {name}"):
         onnxlathe.optimize(source, target=path, passes=[], skip="lower")
-    check(source, target=path)
+    check(source, target=path, feeds=[feeds_of(source)] if name == "dynamic Concat" else None)

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Collection
 
 import numpy as np
 
+from ....ir.dims.expressions import substitute, symbols
+from ....ir.graph.module import Module
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import inverse
-from ....ir.ops.base.construction import dtype_of, rank_of, rebuild, size_of
+from ....ir.ops.base.construction import dtype_of, rank_of, rebuild, size_of, static_size
+from ....ir.ops.base.operator import op_axis
+from ....ir.ops.base.positive import has_pixels
 from ....ir.ops.base.refusal import known, require
 from ....ir.ops.concat import Split
 from ....ir.ops.einsum import Einsum
+from ....ir.ops.kinds import MEASURING
+from ....ir.ops.normalization import InstanceNormalization
 from ....ir.ops.pad import Pad
 from ....ir.ops.pool import Pool
 from ....ir.ops.recurrent import Recurrent
@@ -53,6 +61,28 @@ def _reshape_target(op: Op) -> list[int] | None:
     return target if target.count(-1) == 1 and 0 not in target else None
 
 
+def _grouped_image(op: Op) -> tuple[Value, Op] | None:
+    """x and the normalization, if the op ends Reshape(InstanceNormalization(Reshape(x))) of a dynamic image."""
+    norm = op.operands[0].made_by("InstanceNormalization")
+    if norm is None or (first := norm.operands[0].made_by("Reshape")) is None:
+        return None
+    x, grouped = first.operands[0], first.result.shape or ()
+    if x.shape is None or x.rank != 4 or x.shape != op.result.shape or static(x.shape[2:]):
+        return None
+    counts = static((x.shape[1], *grouped[1:2]))
+    is_grouped = grouped[:1] == x.shape[:1] and counts and counts[1] and not counts[0] % counts[1]
+    return (x, norm) if is_grouped else None
+
+
+def _misfits_at_size_1(op: Op) -> bool:
+    """Whether the images of a Concat of channels differ in size if every dynamic dimension is 1."""
+    shapes = [x.shape or () for x in op.operands]
+    if op_axis(op) != 1 or any(len(shape) != 4 or not isinstance(shape[1], int) for shape in shapes):
+        return False
+    sizes = {tuple(substitute(dim, dict.fromkeys(symbols(dim), 1)) for dim in shape[2:]) for shape in shapes}
+    return len(sizes) > 1 and op.result.dtype == DType.FLOAT
+
+
 # A default run is not held to the forms that are added here, so they cost it no check.
 NAMED_FORMS = FORMS | {
     "cropping Pad": Form("Pad", "OpenCV, tract and MNN fail on negative pads", _crops),
@@ -72,12 +102,21 @@ NAMED_FORMS = FORMS | {
     "AveragePool without strides": Form(
         "AveragePool", "MNN crashes on it", lambda op: "strides" not in op.attributes
     ),
+    "dynamic groups": Form("Reshape", "OpenCV cannot restore the shape of the image", _grouped_image),
+    "dynamic Concat": Form("Concat", "OpenCV checks it with each dynamic dimension at 1", _misfits_at_size_1),
+    "constant condition": Form(
+        "Where", "OpenCV has no boolean constants", lambda op: op.operands[0].is_constant
+    ),
     "uneven Split": Form("Split", "OpenCV and MNN fail on a smaller last part", _is_uneven),
     "slopes off channels": Form(
         "PRelu", "OpenCV and MNN apply the slopes to the channels", _has_slopes_off_channels
     ),
     "Einsum with ellipsis": Form("Einsum", "tract may miscompute it", lambda op: Einsum(op).has_ellipsis),
 }
+
+
+# Fusions may make these, since they are easier to replace than what was fused.
+PASSING_FORMS = ("dynamic groups",)
 
 
 def _is(op: Op, *names: str) -> bool:
@@ -107,6 +146,55 @@ def squeeze_as_reshape(op: Op, build: Rewriter) -> Value | None:
     """Squeeze(x) -> Reshape(x), with -1 for its one dynamic dimension."""
     target = _reshape_target(op)
     return None if target is None else build.op("Reshape", op.operands[0], shape=target)
+
+
+@decomposes("Reshape")
+def groups_by_channel_means(op: Op, build: Rewriter) -> Value | None:
+    """Reshape(InstanceNormalization(Reshape(x))) -> the same from the means of channels, with no Shape."""
+    if (found := _grouped_image(op)) is None:
+        return None
+    x, norm = found
+    require(has_pixels(x) and x.dtype == DType.FLOAT, "its image may be empty, or is not of float32")
+    channels, groups = (static_size(each, 1) or 1 for each in (x, norm.result))
+    size = channels // groups
+
+    def mean(y: Value) -> Value:
+        weight = build.constant(np.full((channels, size, 1, 1), 1 / size, np.float32))
+        return build.op("Conv", build.op("GlobalAveragePool", y), weight, group=groups, kernel_shape=[1, 1])
+
+    places = build.constant(np.arange(groups).repeat(size).reshape(1, channels, 1, 1))
+    scale, bias = (build.op("Gather", each, places) for each in norm.operands[1:])
+    centered = build.op("Sub", x, mean(x))
+    variance = build.op("Add", mean(build.op("Mul", centered, centered)), InstanceNormalization(norm).epsilon)
+    normalized = build.op("Div", centered, build.op("Sqrt", variance))
+    return build.op("Add", build.op("Mul", normalized, scale), bias)
+
+
+def _reads_shapes(module: Module) -> bool:
+    return any(op.kind in MEASURING for op in module.walk())
+
+
+@decomposes("Concat")
+def concat_as_padded_sum(op: Op, build: Rewriter) -> Value | None:
+    """Concat(a, b) of channels -> Pad(a) + Pad(b), with zeros in the place of the other images."""
+    if not _is(op, "dynamic Concat"):
+        return None
+    # OpenCV would then load the model, and compute with the sizes that it assumed.
+    require(not build.table(_reads_shapes, build.module), "the model computes with its dynamic dimensions")
+    ends = [0, *itertools.accumulate(static_size(x, 1) or 0 for x in op.operands)]
+    spans = zip(op.operands, itertools.pairwise(ends), strict=True)
+    parts = [build.op("Pad", x, pads=[0, start, 0, 0, 0, ends[-1] - end, 0, 0]) for x, (start, end) in spans]
+    return functools.reduce(lambda a, b: build.op("Add", a, b), parts)
+
+
+@decomposes("Where", exact=True)
+def condition_from_floats(op: Op, build: Rewriter) -> list[Value] | None:
+    """Where(c, a, b) -> Where(Cast(c'), a, b), where the constant c' holds c as floats."""
+    condition = op.operands[0].tensor
+    if not _is(op, "constant condition") or condition is None or not condition.readable:
+        return None
+    numbers = build.constant(condition.array(), DType.FLOAT)
+    return rebuild(build, op, [build.op("Cast", numbers, to=int(DType.BOOL)), *op.operands[1:]])
 
 
 @decomposes("Add", exact=True)
