@@ -62,8 +62,9 @@ LSTM = """y = LSTM<hidden_size = 2, direction = "bidirectional",
     activations = ["Sigmoid", "Tanh", "Tanh", "Sigmoid", "Tanh", "Tanh"]>(x, w, r, b)"""
 GROUPS = """c = Conv<kernel_shape = [1,1]>(x, w)  r = Reshape(c, t)  i = InstanceNormalization(r, s, s)
     e = Shape(c)  y = Reshape(i, e)"""
-SKIP = """p = Conv<kernel_shape = [1,1], strides = [2,2]>(x, w)
-    r = Resize<mode = "nearest">(p, , s)  y = Concat<axis = 1>(r, x)"""
+SKIP = """c = Conv<kernel_shape = [1,1]>(x, w)
+    p = Conv<kernel_shape = [1,1], strides = [2,2]>(c, w)
+    r = Resize<mode = "nearest">(p, , s)  y = Concat<axis = 1>(r, c)"""
 SAMPLES = {
     "dynamic Concat": lambda: sample(
         17, SKIP, "float[4] s = {1,1,2,2}", weight("w", 4, 4, 1, 1), inputs="float[n,4,h,k] x"

@@ -62,7 +62,7 @@ def _reshape_target(op: Op) -> list[int] | None:
 
 
 def _grouped_image(op: Op) -> tuple[Value, Op] | None:
-    """x and the normalization, if the op ends Reshape(InstanceNormalization(Reshape(x))) of a dynamic image."""
+    """x and the middle op, if the op ends Reshape(InstanceNormalization(Reshape(x))) of a dynamic image."""
     norm = op.operands[0].made_by("InstanceNormalization")
     if norm is None or (first := norm.operands[0].made_by("Reshape")) is None:
         return None
