@@ -62,8 +62,7 @@ LSTM = """y = LSTM<hidden_size = 2, direction = "bidirectional",
     activations = ["Sigmoid", "Tanh", "Tanh", "Sigmoid", "Tanh", "Tanh"]>(x, w, r, b)"""
 GROUPS = """c = Conv<kernel_shape = [1,1]>(x, w)  r = Reshape(c, t)  i = InstanceNormalization(r, s, s)
     e = Shape(c)  y = Reshape(i, e)"""
-SKIP = """c = Conv<kernel_shape = [1,1]>(x, w)
-    p = Conv<kernel_shape = [1,1], strides = [2,2]>(c, w)
+SKIP = """a = GlobalAveragePool(x)  c = Sub(x, a)  p = Conv<kernel_shape = [1,1], strides = [2,2]>(c, w)
     r = Resize<mode = "nearest">(p, , s)  y = Concat<axis = 1>(r, c)"""
 SAMPLES = {
     "dynamic Concat": lambda: sample(

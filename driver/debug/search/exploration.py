@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from random import Random
 from typing import Any, NamedTuple
@@ -36,6 +37,7 @@ from .variants import constants, variants
 _DRAWS_PER_TRY = 8
 # A variant of a loop may never end.
 _SECONDS = 0.5
+_MAX_ELEMENTS = 1 << 24
 # The share of the variants that are optimized with one of their tensors in `keep`.
 _KEEPING = 0.1
 # On ordinary inputs an output may move by this share of its magnitude, or so many times as far as the last
@@ -130,6 +132,9 @@ class _Judge:
             onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
             session = Session(model.SerializeToString())
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RunError):
+            return []
+        shapes = (info.type.tensor_type.shape.dim for info in model.graph.input)
+        if any(math.prod(dim.dim_value or 1 for dim in dims) > _MAX_ELEMENTS for dims in shapes):
             return []
         trials = []
         for trial in range(TRIALS):

@@ -198,6 +198,17 @@ def _equal_dimensions(variant: _Variant) -> None:
             _store(tensor, np.resize(data, [new if size == old else size for size in data.shape]))
 
 
+def _dynamic_size(variant: _Variant) -> None:
+    """A size becomes one dynamic dimension in all inputs, and is solved for where a shape lists it."""
+    old, name = variant.size(), variant.name("d")
+    for dim in (dim for dims in variant.shapes() for dim in dims if dim.dim_value == old):
+        dim.dim_param = name
+    for tensor in constants(variant.model).values():
+        data = numpy_helper.to_array(tensor)
+        if tensor.data_type == TensorProto.INT64 and data.size > 1 and old > 1:
+            _store(tensor, np.where(data == old, -1, np.where(data == -1, 0, data)))
+
+
 def _rank(variant: _Variant) -> None:
     shapes = variant.shapes() if variant.toss() else [variant.pick(variant.shapes())]
     size, is_first = variant.pick([None, None, 1, variant.size()]), variant.toss()
@@ -257,7 +268,7 @@ def _attribute(variant: _Variant) -> None:
         is_flag = declared.default_value.HasField("i") and not _NUMBERS.search(name)
         value = variant.pick([int(not current.i)] * 7 + [2]) if is_flag else variant.near(current.i)
     elif declared.type == _Kind.FLOAT:
-        value = variant.pick([variant.near(current.f)] * 15 + [np.inf])
+        value = variant.pick([variant.near(current.f)] * 13 + [np.inf, *_MAGNITUDES[-2:]])
     elif declared.type == _Kind.INTS:
         value = variant.near_all(list(current.ints) or [1] * variant.pick([1, 2, 2, 4]))
         value = variant.pick([value, value, value, value[1:] or value, [*value, variant.near(value[-1])]])
@@ -270,6 +281,41 @@ def _attribute(variant: _Variant) -> None:
         retain(changed.attribute, lambda attribute: attribute.name != name)
         if value is not None:
             changed.attribute.append(helper.make_attribute(name, value))
+
+
+def _defaults(variant: _Variant) -> None:
+    """A node loses all its attributes. Some defaults depend on the rank, which may then be unknown too."""
+    node = variant.pick([node for node in all_nodes(variant.graph) if node.attribute])
+    retain(node.attribute, lambda attribute: attribute.HasField("g"))
+    if variant.toss():
+        _unknown_rank(variant)
+
+
+def _other_mode(variant: _Variant) -> None:
+    """A node gets all its optional results and one of its flags, as for training."""
+    node = variant.pick(
+        [node for node in all_nodes(variant.graph) if 1 < variant.schema(node).max_output < 9]
+    )
+    schema, stem = variant.schema(node), variant.name("extra")
+    node.output.extend([f"{stem}_{at}" for at in range(len(node.output), schema.max_output)])
+    flags = [
+        name
+        for name, each in schema.attributes.items()
+        if each.type == _Kind.INT and not _NUMBERS.search(name)
+    ]
+    name = variant.pick(sorted(flags))
+    retain(node.attribute, lambda attribute: attribute.name != name)
+    node.attribute.append(helper.make_attribute(name, 1))
+
+
+def _unbounded(variant: _Variant) -> None:
+    """The bounds or steps of Slices become the largest integers, as exporters write "to the end"."""
+    known, position = constants(variant.model), variant.pick([1, 2, 4, 4])
+    nodes = [node for node in all_nodes(variant.graph) if node.op_type == "Slice" and len(node.input) > 3]
+    for node in nodes if variant.toss() else [variant.pick(nodes)]:
+        dims = known[variant.pick([name for name in node.input[1:] if name in known])].dims
+        number = variant.pick([2**63 - 1, 2**63 - 1, 2**31 - 1, -(2**63)])
+        node.input[position : position + 1] = [variant.add_constant(np.full(dims, number))]
 
 
 def _opset(variant: _Variant) -> None:
@@ -471,6 +517,6 @@ _VARIATIONS = (
     *[_attribute, _constant_values] * 3,
     *[_one_dimension, _constant_shape, _element_type, _operands, _magnitudes, _unrelated_operand] * 2,
     *[_equal_dimensions, _rank, _unknown_rank, _opset, _constant_as_input, _constant_as_dimension],
-    *[_longer_lists, _groups],
+    *[_longer_lists, _groups, _dynamic_size, _defaults, _other_mode, _unbounded],
     *[_op_between, _optional_operand, _operator, _second_user, _sensitive_user, _branch],
 )

@@ -8,7 +8,6 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ....ir.dims.expressions import substitute, symbols
 from ....ir.graph.module import Module
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
@@ -32,6 +31,7 @@ from ...rewrite.portability import FORMS, Form
 from ...rewrite.rewriter import Rewriter
 from .rule import decomposes
 
+_MAX_BEFORE = 48
 _END = 2**31 - 1  # beyond any axis, and within the 32 bits that some runtimes read
 
 
@@ -74,13 +74,21 @@ def _grouped_image(op: Op) -> tuple[Value, Op] | None:
     return (x, norm) if is_grouped else None
 
 
-def _misfits_at_size_1(op: Op) -> bool:
-    """Whether the images of a Concat of channels differ in size if every dynamic dimension is 1."""
+def _joins_pooled_image(op: Op) -> bool:
+    """Whether a Concat of channels joins a resampled dynamic image that was broadcast with its own mean.
+
+    While OpenCV loads a model it takes a dynamic dimension as 0, and such a broadcast turns that into 1.
+    """
     shapes = [x.shape or () for x in op.operands]
     if op_axis(op) != 1 or any(len(shape) != 4 or not isinstance(shape[1], int) for shape in shapes):
         return False
-    sizes = {tuple(substitute(dim, dict.fromkeys(symbols(dim), 1)) for dim in shape[2:]) for shape in shapes}
-    return len(sizes) > 1 and op.result.dtype == DType.FLOAT
+    if len({shape[2:] for shape in shapes}) == 1 or op.result.dtype != DType.FLOAT:
+        return False
+    before = [op]
+    for each in before:
+        makers = dict.fromkeys(x.producer for x in each.operands if x.producer and x.producer not in before)
+        before += list(makers)[: _MAX_BEFORE - len(before)]
+    return any(each.kind == "GlobalAveragePool" for each in before)
 
 
 # A default run is not held to the forms that are added here, so they cost it no check.
@@ -103,7 +111,7 @@ NAMED_FORMS = FORMS | {
         "AveragePool", "MNN crashes on it", lambda op: "strides" not in op.attributes
     ),
     "dynamic groups": Form("Reshape", "OpenCV cannot restore the shape of the image", _grouped_image),
-    "dynamic Concat": Form("Concat", "OpenCV checks it with each dynamic dimension at 1", _misfits_at_size_1),
+    "dynamic Concat": Form("Concat", "OpenCV finds that its images differ in size", _joins_pooled_image),
     "constant condition": Form(
         "Where", "OpenCV has no boolean constants", lambda op: op.operands[0].is_constant
     ),
