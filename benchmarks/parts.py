@@ -8,6 +8,7 @@ from typing import NamedTuple
 from . import corpus, exports, rules, tables
 from .graphs import FAMILIES
 from .measure import measure_growth, measure_model, measure_runtimes
+from .startup import TUNED_MODELS, measure_startup, measure_tuning
 from .tools import EXACT, OPSET_23, OURS, PEERS
 
 # Their builders import PyTorch, which a run on models that are already built does not need.
@@ -46,9 +47,15 @@ def _runtimes(name, arguments):
     return measure_runtimes(corpus.build(arguments.cache, name, exports.BUILDERS[name]))
 
 
+def _on_corpus(measure):
+    return lambda name, arguments: measure(corpus.build(arguments.cache, name, corpus.BUILDERS[name]))
+
+
 PARTS = {
     "workloads": Part(WORKLOADS, _workload, tables.workloads),
     "corpus": Part(sorted(corpus.BUILDERS), _corpus_model, tables.corpus),
+    "tuning": Part(TUNED_MODELS, _on_corpus(measure_tuning), tables.tuning),
+    "startup": Part(sorted(corpus.BUILDERS), _on_corpus(measure_startup), tables.startup),
     "exports": Part(exports.BUILDERS, _export, tables.exports),
     "runtimes": Part(exports.BUILDERS, _runtimes, tables.runtimes),
     "rules": Part(rules.TIMED, lambda name, arguments: rules.measure_rule(name), tables.rules),

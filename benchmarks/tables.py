@@ -115,6 +115,26 @@ def corpus(results):
     }
 
 
+def tuning(results):
+    rows = [
+        [
+            name,
+            f"{row['default']:.2f}",
+            f"{row['tuned']:.2f}",
+            ", ".join(f"`{rule}`" for rule in row["rules"]),
+        ]
+        for name, row in results.items()
+    ]
+    return {"tuning": table(["Model", "Default", "Tuned", "Rules that won"], rows)}
+
+
+def startup(results):
+    rows = [[name, *(f"{share:.2f}" for share in shares)] for name, shares in results.items()]
+    means = ["Geometric mean", *map(mean, zip(*results.values(), strict=True))]
+    head = ["Model", "Time", "Memory", "Time with a data file", "Memory with a data file"]
+    return {"startup": table(head, [*rows, means])}
+
+
 def exports(results):
     counts = by_tool(results, "ops", [SOURCE, OURS, OPSET_23, *PEERS])
     return {"exports": f"{counts}\n\n{failures(results)}"}

@@ -10,7 +10,7 @@ import attrs
 from ..ir.errors import OptionError
 from .observer import Candidate
 from .options import Options
-from .pipeline import FLOAT16, INLINE, SETTLE, available, lowering_pass, plain
+from .pipeline import INLINE, RETYPINGS, SETTLE, available, lowering_pass, plain
 from .rule import Pass, Rule
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Choice(NamedTuple):
     late: list[Pass]
     # The pass `lower`, unless no op is ruled out or it is skipped.
     lowering: list[Pass]
-    float16: bool
+    retypings: list[Pass]
     settles: bool
 
     @property
@@ -43,8 +43,8 @@ def choose(options: Options, *, lowering: bool = False) -> Choice:
     enabled = _with_their_rules(options.enable, passes) | set(map(plain, options.passes or ()))
     if options.passes is not None:
         passes = _listed(options, passes, lowering)
-    # Their own options run these two.
-    passes = [pass_ for pass_ in passes if pass_ is not FLOAT16 and not _decomposes(pass_)]
+    # Their own options run these.
+    passes = [pass_ for pass_ in passes if pass_ not in RETYPINGS and not _decomposes(pass_)]
 
     def allowed(item: Pass | Rule) -> bool:
         return plain(item.name) not in skipped and (item.exact or not options.exact)
@@ -57,7 +57,7 @@ def choose(options: Options, *, lowering: bool = False) -> Choice:
         normal=trimmed([pass_ for pass_ in passes if pass_.stage == "normal"]),
         late=trimmed([pass_ for pass_ in passes if pass_.stage == "late"]),
         lowering=trimmed([lowering_pass()] if lowering else []),
-        float16=options.float16 and FLOAT16.name not in skipped,
+        retypings=[each for each in RETYPINGS if getattr(options, each.name) and each.name not in skipped],
         settles=SETTLE not in skipped,
     )
 
@@ -124,8 +124,8 @@ def _by_name(passes: list[Pass]) -> dict[str, Pass]:
 def _listed(options: Options, passes: list[Pass], lowering: bool) -> list[Pass]:
     by_name = _by_name(passes)
     listed = [by_name[plain(name)] for name in options.passes or () if plain(name) != SETTLE]
-    if FLOAT16 in listed and not options.float16:
-        raise OptionError("the pass float16 runs only with its option; give --float16")
+    for name in (each.name for each in RETYPINGS if each in listed and not getattr(options, each.name)):
+        raise OptionError(f"the pass {name} runs only with its option; give --{name}")
     if not lowering and any(map(_decomposes, listed)):
         raise OptionError("no op is to be lowered; give --avoid-ops, --target or a lower --target-opset")
     return listed

@@ -59,7 +59,7 @@ class PassManager:
         self._choice = choose(options, lowering=bool(self._restrictions))
         self._run = Run(module, options, self._restrictions)
         self._float16 = FLOAT16
-        if self._choice.float16:
+        if FLOAT16 in self._choice.retypings:
             from .convert.float16.stage import Float16
 
             conversion = Float16(module, options)
@@ -77,13 +77,13 @@ class PassManager:
     def _schedule(self) -> list[Phase]:
         """Everything that a run does, in order. A pass adds its rules to those that are in force."""
         choice, restricted = self._choice, bool(self._restrictions)
-        late, narrows = bool(choice.late), choice.float16 or self._options.int32
+        late, narrows = bool(choice.late), INT32 in choice.retypings or FLOAT16 in choice.retypings
         asked = {name for pass_ in choice.late for name in pass_.tidied_by}
         tidying = [rule for each in choice.normal for rule in each.rules if each.tidies or rule.name in asked]
         phases = [
             Phase(PREPARE, self._prepare),
             Phase(None, self._start),
-            Phase(FLOAT32.name, self._widen, when=self._options.float32),
+            Phase(FLOAT32.name, self._widen, when=FLOAT32 in choice.retypings),
             *map(self._phase_of, choice.normal),
             Phase(SETTLE, self._settle, when=late or restricted),
             # Late rules run alone, and then only rules that undo none of their work stay in force.
@@ -94,8 +94,8 @@ class PassManager:
             Phase(SETTLE, self._settle, when=narrows),
             # No rule runs after these two, since moving an op across a Cast would undo the choice of types.
             Phase(None, partial(self._put_in_force, []), when=narrows),
-            Phase(INT32.name, self._narrow_integers, when=self._options.int32),
-            Phase(FLOAT16.name, partial(self._run_pass, self._float16), when=choice.float16),
+            Phase(INT32.name, self._narrow_integers, when=INT32 in choice.retypings),
+            Phase(FLOAT16.name, partial(self._run_pass, self._float16), when=FLOAT16 in choice.retypings),
             Phase(SETTLE, self._finish),
         ]
         return [phase for phase in phases if phase.when]

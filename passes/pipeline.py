@@ -169,6 +169,8 @@ FLOAT32 = Pass(
     needs_facts=False,
 )
 INT32 = Pass("int32", "With --int32, compute indices and sizes in int32.", stage="late", needs_facts=False)
+# The option of the same name runs each of these.
+RETYPINGS = (FLOAT32, INT32, FLOAT16)
 SETTLE_DOC = "Repeat shape inference from scratch, and run all selected rules until none fires."
 
 
@@ -195,4 +197,4 @@ def available(options: Options, *, lowering: bool = True) -> list[Pass]:
         return passes
 
     early = [*_BEFORE_USER, *given("normal", USER), *_AFTER_USER]
-    return [*early, TUNING, *given("late", LATE), *([lowering_pass()] if lowering else []), FLOAT16]
+    return [*early, TUNING, *given("late", LATE), *([lowering_pass()] if lowering else []), *RETYPINGS]

@@ -25,7 +25,7 @@ _MODEL_FILE = re.compile(
 )
 # With one of these flags, a run is useful without a destination.
 _SHOWS = """check dump_dir explain json print_after print_after_all print_changed report stats tune
-    verify_each""".split()
+    validate verify_each""".split()
 
 
 class _Parser(argparse.ArgumentParser):

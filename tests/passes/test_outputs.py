@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import check
+from harness import check, parse
 
 import onnxlathe
 
@@ -53,3 +53,10 @@ def test_an_empty_value_that_is_returned_twice_stays_computed():
         b = Expand(a, one)
     }"""
     check(model, "Expand Identity", feeds=[{"x": np.array([True])}])
+
+
+def test_initializers_are_written_in_the_order_of_their_first_use():
+    model = parse("""g (float[2] x) => (float[2] y)
+        <float[2] c = {1,2}, float[2] a = {3,4}, float[2] b = {5,6}>
+        { i = Identity(x)  p = Pow(i, a)  q = Mod<fmod=1>(p, b)  r = Max(q, c)  y = Sub(r, a) }""")
+    assert [each.name for each in onnxlathe.optimize(model).graph.initializer] == ["a", "b", "c"]

@@ -16,7 +16,7 @@ from ...ir.graph.value import declared_type
 from ...ir.types.value_types import map_shapes
 from ...passes.observer import Observer, Rewrite
 from ...passes.options import Options
-from ...passes.pipeline import FLOAT16, FLOAT32, INT32, PREPARE
+from ...passes.pipeline import PREPARE, RETYPINGS
 from ...passes.rule import Kernel
 from ...tables import before_and_after
 from ..runtime.runner import Feeds, Libraries, on_inputs, onnxruntime
@@ -122,11 +122,7 @@ class Validate(Observer):
     def _whole(self, rewrite: Rewrite, module: Module, *, is_counted: bool) -> None:
         interface, self._interface = self._interface, _interface(module)
         ops: list[Op] = [*(root.terminator for root in module.roots), *module.walk()]
-        is_comparable = interface == self._interface and rewrite.rule not in (
-            FLOAT16.name,
-            FLOAT32.name,
-            INT32.name,
-        )
+        is_comparable = interface == self._interface and all(rewrite.rule != each.name for each in RETYPINGS)
         if not is_comparable or (rewrite.rule == PREPARE and self._opset == module.opsets.get("", 18)):
             self._shadow.update(ops)
             if is_counted:

@@ -238,3 +238,15 @@ def test_a_scatter_that_stays(form, indices, message):
         {{ y = ScatterND{form}(x, i, u) }}"""
     with pytest.raises(OptionError, match=message):
         optimize(parse(text), avoid_ops="ScatterND")
+
+
+@pytest.mark.parametrize("target", ["mnn", "opencv", "openvino", "tract"])
+def test_a_target_names_an_operator_that_it_lacks(target, caplog):
+    optimize(
+        parse('g (string[2] x) => (bool[2] y) { y = RegexFullMatch<pattern="a+">(x) }', 20), target=target
+    )
+    assert "RegexFullMatch" in caplog.text
+
+
+def test_a_target_replaces_an_operator_that_it_lacks():
+    assert "IsNaN" not in op_types(check(typed("r = Sqrt(x) y = IsNaN(r)"), target="mnn"))

@@ -375,3 +375,11 @@ def test_a_zero_times_an_infinite_beta_stays():
 def test_a_gate_stays(alpha, rest):
     body = f"{CONV}; s = HardSigmoid<alpha={alpha}>(c); m = Mul(x, s); {rest}"
     check(model(IMAGE, body), stays="residual_gate")
+
+
+@pytest.mark.parametrize(("last", "left"), [("Erf", []), ("Log", ["Add"])])
+def test_a_tiny_trained_shift_is_merged_unless_it_is_magnified(last, left):
+    text = f"""g (float[n,3,7] x) => (float[n,3,7] y)
+        <float[3] s = {{1,2,3}}, float[3] z = {{0,0,0}}, float[3,1] b = {{0.03,-0.01,0.000009}}>
+        {{ i = InstanceNormalization(x, s, z)  a = Add(i, b)  y = {last}(a) }}"""
+    check(text, " ".join(["InstanceNormalization", *left, last]))
