@@ -231,7 +231,7 @@ def cheapest_shape_source(op: Op, build: Rewriter) -> Value | None:
     return best.make() if best else None
 
 
-@rule(*SELECTIONS, *BROADCASTING, *UNARY, exact=True, since=9)
+@rule(*SELECTIONS, *sorted(BROADCASTING | UNARY), exact=True, since=9)
 def refill(op: Op, build: Rewriter) -> Value | None:
     """A reshape, slice or elementwise op whose result is filled with one value -> ConstantOfShape.
 

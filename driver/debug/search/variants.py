@@ -285,7 +285,7 @@ def _attribute(variant: _Variant) -> None:
 
 def _defaults(variant: _Variant) -> None:
     """A node loses all its attributes. Some defaults depend on the rank, which may then be unknown too."""
-    node = variant.pick([node for node in all_nodes(variant.graph) if node.attribute])
+    node = variant.pick([node for node in all_nodes(variant.graph) if node.attribute and node.input])
     retain(node.attribute, lambda attribute: attribute.HasField("g"))
     if variant.toss():
         _unknown_rank(variant)

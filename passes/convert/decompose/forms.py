@@ -91,6 +91,11 @@ def _joins_pooled_image(op: Op) -> bool:
     return any(each.kind == "GlobalAveragePool" for each in before)
 
 
+def _has_constant_condition(op: Op) -> bool:
+    """A Where of constants alone is folded."""
+    return op.operands[0].is_constant and any(x.tensor is None for x in op.operands)
+
+
 # A default run is not held to the forms that are added here, so they cost it no check.
 NAMED_FORMS = FORMS | {
     "cropping Pad": Form("Pad", "OpenCV, tract and MNN fail on negative pads", _crops),
@@ -112,9 +117,7 @@ NAMED_FORMS = FORMS | {
     ),
     "dynamic groups": Form("Reshape", "OpenCV cannot restore the shape of the image", _grouped_image),
     "dynamic Concat": Form("Concat", "OpenCV finds that its images differ in size", _joins_pooled_image),
-    "constant condition": Form(
-        "Where", "OpenCV has no boolean constants", lambda op: op.operands[0].is_constant
-    ),
+    "constant condition": Form("Where", "OpenCV has no boolean constants", _has_constant_condition),
     "uneven Split": Form("Split", "OpenCV and MNN fail on a smaller last part", _is_uneven),
     "slopes off channels": Form(
         "PRelu", "OpenCV and MNN apply the slopes to the channels", _has_slopes_off_channels

@@ -67,7 +67,7 @@ def _with_height(build: Rewriter, constant: Tensor) -> Value:
     return build.constant(constant.reshaped((*constant.shape[:-1], 1, *constant.shape[-1:])))
 
 
-@rule("Conv", *BROADCASTING, *UNARY, since=7)
+@rule("Conv", *sorted(BROADCASTING | UNARY), since=7)
 def conv_in_two_dimensions(op: Op, build: Rewriter) -> Value | None:
     """Conv(x) -> Squeeze(Conv(Unsqueeze(x))), for a 1-D Conv. The elementwise ops after it stay in 2-D."""
     if op.kind != "Conv":

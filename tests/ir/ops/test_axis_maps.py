@@ -123,6 +123,7 @@ CASES = [
     ("x[2,1,3,4] z[2,5,4,2]", "y = MatMul(x, z)", "a b m n"),
     ("x[3,4] z[2,5,4,2]", "y = MatMul(x, z)", "a b m n"),
     ("uint8 x[2,3,4] uint8 w[4,5] uint8 a[] uint8 b[5]", "y = MatMulInteger(x, w, a, b)", "b m n"),
+    (X, 'y = Einsum<equation="...k->...">(x)', "a b"),
     ("x[2,3,4] z[5,4,2]", 'y = Einsum<equation="bik,jkb->bij">(x, z)', "b i j"),
     (f"{QKV} m[3,5]", "y = Attention(q, k, v, m)", "b h q *", 23),
     (QKV, "y = Attention<is_causal=1>(q, k, v)", "b h * *", 23),
@@ -245,9 +246,10 @@ def test_every_operator_with_a_map_has_a_case():
     covered = {case[1].partition("= ")[2].replace("<", "(").partition("(")[0] for case in CASES}
     readers = {kind: definition.reader for kind, definition in OPERATORS.items() if "::" not in kind}
     mapped = {kind for kind, cls in readers.items() if cls.equation or cls.axis_map is not Operator.axis_map}
-    # These two share a class with operators that have a map, and have none themselves.
     mapped |= set(having(Trait.ALONG_AXIS))
-    assert mapped - covered == TOO_NEW | {"QLinearMatMul", "SimplifiedLayerNormalization"}
+    # No rule moves these. Their maps serve `batch`, whose tests cover them.
+    fixed = {"MeanVarianceNormalization", "QLinearMatMul", "SimplifiedLayerNormalization"}
+    assert mapped - covered == TOO_NEW | fixed
 
 
 @pytest.mark.parametrize(
@@ -255,7 +257,6 @@ def test_every_operator_with_a_map_has_a_case():
     [
         (IMAGE, "y, z = MaxPool<kernel_shape=[2,2]>(x)"),
         ("x[3,3]", 'y = Einsum<equation="ii->i">(x)'),
-        (X, 'y = Einsum<equation="...k->...">(x)'),
         ("x[2,0]", "y = Flatten(x)"),
         (f"{X} int64 a[1]", "y = ReduceSum(x, a)"),
         (f"{X} int64 r[k]", "y = Tile(x, r)"),

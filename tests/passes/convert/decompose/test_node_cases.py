@@ -20,8 +20,8 @@ BY_FUNCTION = """AffineGrid BlackmanWindow CenterCropPad DynamicQuantizeLinear H
     NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss""".split()
 # onnxruntime runs no case of these as it stands.
 NEWER = "Expm1 GeGLU Log1p LogCumSumExp SwiGLU".split()
-# Only some forms of this are replaced, which tests/consumers covers.
-STAY += ["LpPool"]
+# Only some forms or ranks of these are replaced, which other tests cover.
+STAY += ["Concat", "LpPool", "Transpose"]
 # Some cases of these have a computed argument, a form on which runtimes disagree, or an opset below 7.
 IN_PART = "Not AveragePool ConvTranspose Pad Pow ReduceMin Resize Upsample GridSample ScatterND Slice".split()
 DECOMPOSED = sorted({kind for rule in LOWERING.rules for kind in rule.kinds} - {*STAY, *NEWER}) + BY_FUNCTION

@@ -212,7 +212,7 @@ def test_functions(model):
     ("model", "target", "message"),
     [
         (parse(graph("y = Relu(x)"), 13), 12, "from opset 13 to 12"),
-        (parse(graph("y = Relu(x)"), 13), NEWEST_OPSET + 1, "choose one from 11"),
+        (parse(graph("y = Relu(x)"), 13), NEWEST_OPSET + 1, "choose one from 9"),
         (parse(graph("a = Softmax(x)  d, y = Dropout(a)"), 7), 13, "Dropout 'd'.*mask"),
         (parse(graph("y = Dropout(x)"), 6), 7, "training"),
         (parse(graph("y = ImageScaler(x)"), 7), 13, "ImageScaler"),

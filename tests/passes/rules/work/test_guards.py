@@ -132,11 +132,11 @@ def test_split_of_a_symbolic_axis():
 
 
 def test_causal_attention_on_keys_of_unknown_rank():
-    text = """q[1,2,9,16] k[1,2,9,16] int64 s[m] | u = Reshape(k, s); o = Attention<is_causal=1>(q, $, k)
+    text = """q[1,2,90,16] k[1,2,90,16] int64 s[m] | u = Reshape(k, s); o = Attention<is_causal=1>(q, $, k)
         y = Gather<axis=2>(o, @-1)"""
     models = pair(text, "k", "u", opset=23)
     models[1].graph.output[0].CopyFrom(models[0].graph.output[0])
-    check_pair("unread_elements", models, {"s": [1, 2, 9, 16]})
+    check_pair("unread_elements", models, {"s": [1, 2, 90, 16]})
 
 
 def test_an_index_out_of_range():
