@@ -12,7 +12,7 @@ from harness import Fired, make_feeds
 from layer_models import model
 
 import onnxlathe
-from onnxlathe.passes.pipeline import PASSES
+from onnxlathe.passes.pipeline import PASSES, TUNING
 
 # N is the side of an image, C its channels, T a number of tokens and D their width.
 # H is half of N, and J is twice C.
@@ -198,7 +198,11 @@ MODELS = {
     "permutation_into_weights": (IMAGE, "p = Slice(x, @[-1], @[-999], @[1], @[-1]); y = " + conv("p"), 18),
     "one_hot_product": ("int64 i[{T}]", "h = OneHot(i, @{D}, #[0,1]); y = MatMul(h, W[{D},{D}])", 18),
 }
-TIMED = [rule.name for each in PASSES for rule in each.rules if not rule.exact or rule.saves_work]
+# The forms of `tuning` are timed on real models instead.
+_RULES = [rule for each in PASSES if each is not TUNING for rule in each.rules]
+TIMED = [rule.name for rule in _RULES if not rule.exact or rule.saves_work]
+# These hold back where they would save less than their added ops cost.
+_COSTED = {rule.name for rule in _RULES if rule.saves_work}
 
 
 def pair(name, size):
@@ -208,7 +212,7 @@ def pair(name, size):
     fired = Fired()
     without = onnxlathe.optimize(source, skip=name, target_opset=opset)
     result = onnxlathe.optimize(source, enable=name, target_opset=opset, observers=[fired])
-    if name not in fired.rules:
+    if name not in fired.rules and not (size == "small" and name in _COSTED):
         raise RuntimeError(f"{name} does not fire on its model")
     return without, result
 
