@@ -96,7 +96,7 @@ MODELS = {
         23,
     ),
     "constant_chain": (TOKENS, "a = Mul(x, #3); b = Add(a, #2); y = Div(b, #7)", 18),
-    "multiply_by_reciprocal": (TOKENS + " z[1,{T},1]", "r = Reciprocal(z); y = Mul(x, r)", 18),
+    "multiply_by_reciprocal": (TOKENS + " z[1,{T},{D}]", "r = Reciprocal(z); y = Mul(x, r)", 18),
     "clamp_chain": (IMAGE, POINTWISE + "r = Relu(c); y = Min(r, #6)", 18),
     "log_of_softmax": (TOKENS, "p = Softmax(x); y = Log(p)", 18),
     "zero_bias": (IMAGE, "z = Mul(W[{C}], #0); a = Abs(z); y = Conv(x, W[{C},{C},1,1], a)", 18),

@@ -129,7 +129,12 @@ def _is_subtracted(value: Value, op: Op) -> bool:
 
 @rewrites(P("Mul", "x", P("Reciprocal", "y")), P("Mul", "x", P("Div", 1, "y")), since=NUMPY_BROADCASTING)
 def multiply_by_reciprocal(op: Op, build: Rewriter, x: Value, y: Value) -> Value | None:
-    """x * (1 / y) -> x / y."""
+    """x * (1 / y) -> x / y, unless y is broadcast, since a division is slower than a product.
+
+    A square root may be broadcast, since runtimes fuse the division by it into a normalization.
+    """
+    if not same_type(y, op.result) and not y.made_by("Sqrt"):
+        return None
     return build.op("Div", x, y) if op.result.dtype in WIDE_FLOATS else None
 
 

@@ -118,6 +118,12 @@ def test_multiply_by_reciprocal(body, left):
     on(SPECIAL, body, left)
 
 
+@pytest.mark.parametrize(("kind", "left"), [("Exp", "Exp Reciprocal Mul"), ("Sqrt", "Sqrt Div")])
+def test_a_broadcast_reciprocal_stays_unless_it_is_of_a_root(kind, left):
+    body = f"e = {kind}(z)  r = Reciprocal(e)  y = Mul(x, r)"
+    check(f"g (float[n,4] x, float[n,1] z) => (float[n,4] y) {{ {body} }}", left)
+
+
 CLAMPS = [
     "Relu({})",
     "Clip({}, #-1, #1)",
