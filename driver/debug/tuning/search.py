@@ -37,8 +37,8 @@ from .timing import Ratio, compared, peak_memory
 DEFAULT_SECONDS = 120.0
 # Each is tried on top of those that won before it. Rules that pay only together share a row.
 _GROUPS = (
-    ("transposed_conv_by_phases",),
     ("conv_in_two_dimensions",),
+    ("transposed_conv_by_phases",),
     ("conv_in_two_dimensions", "identity_as_depthwise"),
     ("affine_as_depthwise",),
     ("padded_channels",),

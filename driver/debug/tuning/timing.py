@@ -15,8 +15,8 @@ from typing import NamedTuple
 from ..runtime.runner import Feeds, Libraries, Runner
 
 _LEAST_ROUNDS, _MOST_ROUNDS = 5, 200
-# Fast models are timed for at least this long, and a clear outcome needs only so many rounds.
-_SECONDS, _CLEAR_ROUNDS = 1.5, 3
+# Models are timed for at least so long and so many rounds, and for longer while the outcome is not clear.
+_SECONDS, _CLEAR_ROUNDS, _UNCLEAR_SECONDS = 1.5, 3, 10
 # Equal models differ by this much, whatever the rounds say.
 _LEAST_NOISE = 0.005
 _CHILD = """
@@ -55,7 +55,8 @@ def compared(old: Runner, new: Runner, feeds: Feeds, deadline: float) -> Ratio |
         ratios.append(seconds[new] / seconds[old])
         if len(ratios) >= _CLEAR_ROUNDS and time.monotonic() - start > _SECONDS:
             found = _summary(ratios)
-            if len(ratios) >= _LEAST_ROUNDS or abs(found.share - 1) > 3 * found.noise:
+            is_enough = len(ratios) >= _LEAST_ROUNDS and time.monotonic() - start > _UNCLEAR_SECONDS
+            if is_enough or found.noise == _LEAST_NOISE or abs(found.share - 1) > 3 * found.noise:
                 break
     return _summary(ratios) if len(ratios) >= _CLEAR_ROUNDS else None
 
