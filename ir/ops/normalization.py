@@ -12,7 +12,7 @@ import numpy as np
 from ..graph.module import Module
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import ABSENT, Value
-from ..types.dtypes import Array, DType
+from ..types.dtypes import FLOATS, Array, DType
 from ..types.value_types import TensorType
 from .base.axes import normal_axes
 from .base.axis_map import AxisMap, along_last_axes, by_equation, every_axis, mapped, rebuilt
@@ -323,6 +323,7 @@ def layer_norm(
     x: Array, scale: Array, bias: Any = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Deferred]:
     axis = one_axis(axis, x.ndim)
+    supported(stash_type in FLOATS, "its stash_type is no type of floats")
     statistics = x.shape[:axis] + (1,) * (x.ndim - axis), DType(stash_type).numpy
 
     def compute() -> list[Any]:

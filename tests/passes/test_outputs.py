@@ -60,3 +60,9 @@ def test_initializers_are_written_in_the_order_of_their_first_use():
         <float[2] c = {1,2}, float[2] a = {3,4}, float[2] b = {5,6}>
         { i = Identity(x)  p = Pow(i, a)  q = Mod<fmod=1>(p, b)  r = Max(q, c)  y = Sub(r, a) }""")
     assert [each.name for each in onnxlathe.optimize(model).graph.initializer] == ["a", "b", "c"]
+
+
+def test_a_stash_type_without_meaning_is_left_alone():
+    text = """g (float[2,2] x) => (float[2,2] y) <float[2] s = {1,1}, float[2] b = {-1,1}>
+        { i = Identity(x)  y = LayerNormalization<stash_type=0>(i, s, b) }"""
+    check(text, "LayerNormalization")
