@@ -7,7 +7,7 @@ import pytest
 import onnxlathe
 from onnxlathe.cli.plugins import load_plugins
 from onnxlathe.passes.options import Options
-from onnxlathe.passes.pipeline import FLOAT16, available
+from onnxlathe.passes.pipeline import RETYPINGS, available
 
 _PLUGINS = pytest.StashKey[dict]()
 
@@ -31,7 +31,7 @@ def pytest_configure(config):
 def _pass_names(config):
     """Those of a default run and of the plugins. The others run only with an option of their own."""
     passes = available(Options.of(config.stash[_PLUGINS]), lowering=False)
-    return [each.name for each in passes if each is not FLOAT16]
+    return [each.name for each in passes if each not in RETYPINGS]
 
 
 def pytest_generate_tests(metafunc):
