@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -144,7 +145,8 @@ class Reshape(_Reshaping):
                 raise ShapeError(f"{list(x.shape)} cannot be reshaped to {sizes}")
         elif x.shape is not None and len(sizes) == len(target) - 1:
             total, rest, position = product(x.shape), product(sizes), found.index(None)
-            if rest != 0 and (target[position] == -1 or is_positive(rest)):
+            is_solved = target[position] == -1 and (not self.allow_zero or _zeros_cancel(x.shape, sizes))
+            if rest != 0 and (is_solved or is_positive(rest)):
                 if isinstance(total, int) and isinstance(rest, int) and total % rest:
                     raise ShapeError(f"{list(x.shape)} cannot be reshaped to {list(target)}")
                 found[position] = floordiv(total, rest)
@@ -178,8 +180,17 @@ class Reshape(_Reshaping):
         return build.op("Reshape", x, target)
 
 
+def _zeros_cancel(source: Shape, others: Sequence[Dim]) -> bool:
+    """Whether a -1 beside these dimensions is the quotient of the sizes, even if one of them is 0.
+
+    With `allowzero`, onnxruntime then solves it from the dimensions that are not 0.
+    """
+    given, taken = (Counter(dim for dim in dims if not is_positive(dim)) for dims in (source, others))
+    return not taken or given == taken
+
+
 def _solved_beside_zeros(build: RawBuilder, x: Value, target: Value) -> Value:
-    """With `allowzero`, onnxruntime solves a -1 beside a 0 from the dimensions that are not 0."""
+    """The target with onnxruntime's number in place of a -1 that stands beside a 0."""
 
     def without_zeros(sizes: Value) -> Value:
         return build.op("ReduceProd", build.op("Where", build.op("Equal", sizes, 0), 1, sizes))

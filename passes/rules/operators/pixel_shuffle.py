@@ -31,16 +31,6 @@ def _is_image(x: Value) -> bool:
     return x.dtype == DType.FLOAT and x.rank == 4
 
 
-def _solves_beside_zero(op: Op) -> bool:
-    """With `allowzero`, onnxruntime solves a -1 beside a 0 from the dimensions that are not 0."""
-    target = Reshape(op).target or ()
-    return (
-        Reshape(op).allow_zero
-        and -1 in target
-        and not all(size == -1 or is_positive(size) for size in target)
-    )
-
-
 def _essence(shape: Shape, perm: Sequence[int]) -> tuple[list[Dim], list[int]]:
     """The result's shape and the permutation, with axes of dimension 1 dropped and adjacent axes merged."""
     axes = [axis for axis in range(len(shape)) if shape[axis] != 1]
@@ -72,7 +62,7 @@ def _block(deep: Dim, shallow: Dim) -> int | None:
 @rewrites(_SHUFFLE, exact=True, since=5)
 def depth_to_space(op: Op, build: Rewriter, x: Value, split: Op, move: Op) -> Value | None:
     """Reshape, Transpose and Reshape that spread channels over blocks of pixels -> DepthToSpace."""
-    if not _is_image(x) or op.result.rank != 4 or _solves_beside_zero(split) or _solves_beside_zero(op):
+    if not _is_image(x) or op.result.rank != 4:
         return None
     (n, deep, h, w), shape = known_shape(x), known_shape(op.result)
     if (side := _block(deep, c := shape[1])) is None:
@@ -94,7 +84,7 @@ def depth_to_space(op: Op, build: Rewriter, x: Value, split: Op, move: Op) -> Va
 @rewrites(_SHUFFLE, exact=True, since=5)
 def space_to_depth(op: Op, build: Rewriter, x: Value, split: Op, move: Op) -> Value | None:
     """Reshape, Transpose and Reshape that gather blocks of pixels into channels -> SpaceToDepth."""
-    if not _is_image(x) or op.result.rank != 4 or _solves_beside_zero(split) or _solves_beside_zero(op):
+    if not _is_image(x) or op.result.rank != 4:
         return None
     (n, c, height, width), (batch, deep, h, w) = known_shape(x), known_shape(op.result)
     if batch != n or (side := _block(deep, c)) is None:
