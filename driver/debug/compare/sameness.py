@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -61,6 +62,10 @@ class _Probe(Mixed):
             results = super().compute(op, [self._wide(op, at, data) for at, data in enumerate(operands)])
             self.exhausts_float64 |= not has_trait(op, _EXACT) and _is_exhausted(operands, results)
             return results
+        if op.kind == "InstanceNormalization" and math.prod(operands[0].shape[2:]) == 1:
+            # The op subtracts a mean, which as an operand must be able to move apart from the one pixel.
+            twice = self._nudged(np.repeat(operands[0], 2, -1)).astype(np.float64)
+            return [super().compute(op, [twice, *operands[1:]])[0][..., :1].astype(operands[0].dtype)]
         if not has_trait(op, _EXACT) and op.kind != "Where" and op not in self._cone:
             # An exponent that is no longer whole would give NaN.
             count = 1 if op.kind == "Pow" else len(operands)

@@ -238,3 +238,14 @@ def test_a_kernel_that_cannot_be_stopped_ends_the_child():
         [{"x": np.ones((4096, 4096), np.float32)}], 0.01
     )
     assert isinstance(outcome, worker.Hang)
+
+
+@pytest.mark.parametrize(("bias", "failed"), [(0.03, []), (0.031, ["into_bias"])])
+def test_a_normalization_of_one_pixel_rounds_as_its_subtraction_does(bias, failed):
+    @rewrites(P("Add", P("InstanceNormalization", "x", "scale", "_"), "_"))
+    def into_bias(op, build, x, scale):
+        return build.op("InstanceNormalization", x, scale, np.float32([bias]))
+
+    constants = "float[1] s = {1}, float[1] z = {0}, float b = {0.03}"
+    body = "i = InstanceNormalization(x, s, z) y = Add(i, b)"
+    assert blamed(graph(body, "float[n,1,1] x", constants, "float[n,1,1]"), into_bias) == failed
