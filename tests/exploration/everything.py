@@ -7,6 +7,7 @@ import argparse
 import logging
 import sys
 import time
+from collections import Counter
 
 from exploration.cases import in_turns, recorded
 
@@ -17,7 +18,8 @@ from onnxlathe.testing import explore
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recording", help="the file of cases, which is made if it does not exist")
-    parser.add_argument("--tries", type=int, default=300, help="variants of each case")
+    parser.add_argument("--tries", type=int, default=300, help="variants of each rule, shared by its cases")
+    parser.add_argument("--least", type=int, default=20, help="the fewest variants of one case")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rules", nargs="+", help="explore only these")
     parser.add_argument("--start", type=int, default=0, help="resume at this case")
@@ -25,11 +27,12 @@ def main():
     pairs = in_turns(recorded(arguments.recording), arguments.seed)
     pairs = [(rule, case) for rule, case in pairs if rule in (arguments.rules or [rule])]
     logging.disable()
-    faults = 0
+    faults, counts = 0, Counter(rule for rule, _ in pairs)
     for number, (rule, case) in list(enumerate(pairs))[arguments.start :]:
         started, seed = time.monotonic(), arguments.seed + number
+        tries = max(arguments.least, arguments.tries // counts[rule])
         try:
-            outcome = explore(case.model, fires=rule, seed=seed, tries=arguments.tries, **case.options)
+            outcome = explore(case.model, fires=rule, seed=seed, tries=tries, **case.options)
         except AssertionError as fault:
             outcome, faults = f"FAULT with {case.options}\n{fault}\n", faults + 1
         except OptionError as refusal:
