@@ -275,7 +275,13 @@ class Reference:
             largest = max(largest, verdict.difference or 0.0)
         agreement = f"largest difference {largest:.2g}" if largest else "equal outputs"
         detail = f"{agreement} on {plural(len(self.cases), 'set')} of {self._origin} inputs"
-        return Verdict("passed", "; ".join([detail, *self._skipped]), None, largest, self._skipped)
+        skipped = self._skipped
+        if runner.unrounded is not None:
+            doubt = f"float16 was not rounded as on a GPU, so an overflow would not show: {runner.unrounded}"
+            if not self._is_half:
+                return Verdict("not checked", doubt)
+            skipped += (doubt,)
+        return Verdict("passed", "; ".join([detail, *skipped]), None, largest, skipped)
 
     def _compare_case(self, runner: Runner, feeds: Feeds, expected: Feeds) -> Verdict:
         try:

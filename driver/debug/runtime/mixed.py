@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from ...passes.interpret.calls import user_entry
 from ...passes.interpret.data import decoded, encoded
 from ...passes.interpret.interpreter import CannotRun, Interpreter, NoKernel
 from ...passes.rule import Kernel
-from .runner import Feeds, Libraries, Model, RunError, Runner, is_finite
+from .runner import Feeds, Libraries, Loaded, Model, RunError, Runner, is_finite, is_random, session_options
 from .worker import Session
 
 
@@ -36,42 +35,71 @@ class Mixed(Interpreter):
         try:
             return super().compute(op, operands)
         except NoKernel as lack:
-            pairs = zip(op.operands, operands, strict=True)
-            if not all(value is ABSENT or isinstance(data, np.ndarray) for value, data in pairs):
-                raise
-            types = [None if data is None else TensorType(dtype_of(data.dtype)) for data in operands]
-            try:
-                session = Session(Encoder(alone(op, types)).model().to_bytes(), self._custom_ops)
-            except RunError:
-                raise lack from None
+            return self._handed_over(op, operands, lack)
+
+    def _handed_over(self, op: Op, operands: list[Any], lack: CannotRun) -> list[Any]:
+        """onnxruntime's results. `lack` is raised if it cannot take the op either."""
+        pairs = zip(op.operands, operands, strict=True)
+        if not all(value is ABSENT or isinstance(data, np.ndarray) for value, data in pairs):
+            raise lack
+        types = [None if data is None else TensorType(dtype_of(data.dtype)) for data in operands]
+        try:
+            run = self._session(op, Encoder(alone(op, types)).model().to_bytes())
+        except RunError:
+            raise lack from None
         feeds = {f"i{at}": decoded(data) for at, data in enumerate(operands) if data is not None}
         try:
-            found = map(encoded, session.run(feeds))
+            found = map(encoded, run(feeds))
         except RunError as failure:
             raise CannotRun(f"{op.label} fails: {failure}") from None
         return [None if result.name == "" else next(found) for result in op.results]
 
+    def _session(self, op: Op, model: bytes) -> Callable[[Feeds], Iterable[Any]]:
+        return Session(model, self._custom_ops).run
+
 
 class _Rounding(Mixed):
-    """`overflow` names the first op of a run that made an infinity in float16 from finite operands."""
+    """Runs what onnxruntime has run. Each result has its declared type, whichever of the two computes it.
+
+    `overflow` names the first op of a run that made an infinity in float16 from finite operands.
+    """
 
     max_trips = None
     overflow: str | None = None
 
+    def __init__(self, module: Module, kernels: Sequence[Kernel], custom_ops: Libraries) -> None:
+        super().__init__(module, kernels, custom_ops)
+        # A random op keeps its session, and so draws the numbers that it draws in a session of the model.
+        self._drawing: dict[Op, Loaded] = {}
+
     def compute(self, op: Op, operands: list[Any]) -> list[Any]:
-        results = super().compute(op, operands)
+        try:
+            if is_random(op):
+                raise CannotRun(f"{op.label} is random")
+            results = Interpreter.compute(self, op, operands)
+        except CannotRun as lack:  # onnxruntime also accepts operands that the specification does not
+            results = self._handed_over(op, operands, lack)
         halves = [data for data in results if isinstance(data, np.ndarray) and data.dtype == np.float16]
         if self.overflow is None and operands and not is_finite(halves) and is_finite(operands):
             self.overflow = op.label
         return results
+
+    def _session(self, op: Op, model: bytes) -> Callable[[Feeds], Iterable[Any]]:
+        if not is_random(op):
+            return super()._session(op, model)
+        if op not in self._drawing:
+            self._drawing[op] = Loaded(model, session_options(None, optimized=False))
+        return lambda feeds: self._drawing[op].run(feeds).values()
 
 
 class MixedRunner(Runner):
     """A runner that turns to the interpreter if onnxruntime lacks an op that has one of these kernels.
 
     onnxruntime computes most float16 ops in float32. So a model with such ops must run there, but gets its
-    outputs from the interpreter, which rounds each result as a GPU does.
+    outputs from the interpreter, which rounds each result as a GPU does. `unrounded` says why that failed.
     """
+
+    unrounded: str | None = None
 
     def __init__(
         self,
@@ -85,7 +113,7 @@ class MixedRunner(Runner):
         self._interpreter: Mixed | None = None
         super().__init__(model, scratch, custom_ops, **flags)
         self.is_half = computes_in_float16(self.module)
-        rounds = self.is_half and not flags.get("optimized") and not self.is_random
+        rounds = self.is_half and not flags.get("optimized")
         self._rounding = _Rounding(self.module, kernels, custom_ops) if rounds else None
 
     @property
@@ -105,9 +133,10 @@ class MixedRunner(Runner):
         outputs = super()._run(feeds, options) if self._interpreter is None else self._interpreter.run(feeds)
         if self._rounding is not None:
             self._rounding.overflow = None
-            # onnxruntime accepts some operands that the specification and the interpreter do not.
-            with contextlib.suppress(CannotRun):
+            try:
                 return self._rounding.run(feeds)
+            except CannotRun as failure:
+                self.unrounded = str(failure)
         return outputs
 
 

@@ -20,6 +20,7 @@ from ...frontend.loader import read
 from ...ir.errors import Error, OptionError
 from ...ir.graph.coercion import make_attribute
 from ...ir.graph.module import Module, files_read
+from ...ir.graph.op import Op
 from ...ir.ops.kinds import RANDOM
 from ...ir.ops.randomness import Dropout
 from ...ir.types.dtypes import Array, DType
@@ -275,14 +276,14 @@ def as_file(model: Model, folder: str, name: str = "model.onnx") -> str:
     return path
 
 
+def is_random(op: Op) -> bool:
+    is_inert = op.kind == "Dropout" and (op.version < 12 or Dropout(op).is_deterministic)
+    return op.kind in RANDOM and not is_inert
+
+
 def _seed(module: Module) -> bool:
     """Give each random op a seed, and tell whether there is any."""
-    random = [
-        op
-        for op in module.walk()
-        if op.kind in RANDOM
-        and (op.kind != "Dropout" or (op.version >= 12 and not Dropout(op).is_deterministic))
-    ]
+    random = list(filter(is_random, module.walk()))
     for op in random:
         op.attributes.setdefault("seed", make_attribute(1 if op.kind == "Dropout" else 1.0))
     return bool(random)
