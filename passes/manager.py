@@ -26,7 +26,7 @@ from .rewrite.review import Review
 from .rewrite.run import RuleFailure, Run
 from .rewrite.worklist import Worklist
 from .rule import Pass, Rule
-from .rules.operators.attention_assumptions import Assumptions
+from .rules.operators.attention_assumptions import Assumptions, assumed_at
 
 # Each round is linear in the graph. Real models settle in two or three.
 _MAX_ROUNDS = 64
@@ -226,9 +226,10 @@ class PassManager:
         self._settle()
         self._enforce()
         if not run.exhausted:
+            assumptions = assumed_at(module, target)
             lower_opset(module, target)
             self._start()
-            run.count_rewrite(LOWER, Rewrite(run.count + 1, LOWER, None))
+            run.count_rewrite(LOWER, Rewrite(run.count + 1, LOWER, None, assumptions=assumptions))
 
     def _decompose(self) -> None:
         for pass_ in self._choice.lowering:

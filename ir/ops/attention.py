@@ -12,7 +12,7 @@ from ..dims.expressions import Dim, floordiv, product
 from ..graph.op import Op
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import ABSENT, Value
-from ..types.dtypes import Array, DType
+from ..types.dtypes import INTEGERS, Array, DType
 from ..types.value_types import Shape
 from .base.axes import last_two_swapped
 from .base.axis_map import AxisMap, by_equation, rebuilt
@@ -72,8 +72,15 @@ class Attention(Operator):
 
     @property
     def has_runtime_kernel(self) -> bool:
+        return self.has_kernel_at(self.op.version)
+
+    def has_kernel_at(self, opset: int) -> bool:
         """Whether onnxruntime computes it with a kernel, and not by the operator's function body."""
-        return self.op.version < _BODY_SINCE
+        dtype = self.query.dtype
+        has_types = dtype in (DType.FLOAT, DType.FLOAT16) and (
+            self.mask is ABSENT or self.mask.dtype in (DType.BOOL, dtype)
+        )
+        return has_types and opset < _BODY_SINCE
 
     @property
     def _covers_keys(self) -> bool:
@@ -145,7 +152,9 @@ class Attention(Operator):
             )
         scale = op.attr("scale") or known(static_size(q, 3) or None, "the size of its heads") ** -0.5
         keys = build.op("Transpose", _repeated(build, k, q), perm=last_two_swapped(4))
-        raw = capped = build.op("MatMul", scaled(build, q, scale), keys)
+        # A scale above 1 comes last, so that the queries do not overflow by it.
+        before, after = (scale, 1) if abs(scale) <= 1 else (1, scale)
+        raw = capped = scaled(build, build.op("MatMul", scaled(build, q, before), keys), after)
         if self.softcap > 0:
             capped = scaled(build, build.op("Tanh", build.op("Div", raw, self.softcap)), self.softcap)
         bias = self._bias(build, q, k)
@@ -163,13 +172,17 @@ class Attention(Operator):
         bias = _hiding(build, mask, None, dtype) if dtype_of(mask) == DType.BOOL else cast(build, mask, dtype)
         if self.op.version < _PADDED_MASK_SINCE or self._covers_keys:
             return bias
+        require(dtype_of(mask) not in INTEGERS, "its mask of integers may be shorter than its keys")
         missing = build.op("Sub", size_of(build, k, [2]), size_of(build, mask, [-1]))
         pads = build.op("Concat", [0] * (2 * rank_of(mask) - 1), missing, axis=0)
         return build.op("Pad", bias, pads, -math.inf)
 
     def _bias(self, build: RawBuilder, q: Value, k: Value) -> Value | None:
         """What is added to the scores, which is -inf where a query does not see a key."""
-        bias = None if self.mask is ABSENT else self._mask_bias(build, k)
+        mask = None if self.mask is ABSENT else self._mask_bias(build, k)
+        # The function body adds the mask last, so a NaN in it shows even where a key is hidden.
+        is_selected = self.has_runtime_kernel or self.mask.dtype == DType.BOOL
+        bias, last = (mask, None) if is_selected else (None, mask)
         keys, queries = _positions(build, k), build.op("Unsqueeze", _positions(build, q), axes=[1])
         if self.past_key is not ABSENT:
             queries = build.op("Add", queries, size_of(build, self.past_key, 2))
@@ -182,7 +195,7 @@ class Attention(Operator):
             if reach >= 0:
                 visible = build.op(comparison, keys, build.op(step, queries, reach + 1))
                 bias = _hiding(build, visible, bias, q.dtype)
-        return bias
+        return build.op("Add", bias, last) if bias and last else bias or last
 
     def _weights(self, build: RawBuilder, scores: Value, bias: Value | None) -> Value:
         wide = cast(build, scores, DType(self.op.attr("softmax_precision") or scores.dtype))
@@ -309,6 +322,7 @@ def attention(
     def compute() -> list[Any]:
         all_keys, all_values = (in_floats(x).repeat(heads // x.shape[1], 1) for x in (k, v))
         raw = in_floats(q) @ all_keys.swapaxes(2, 3) * (scale or width**-0.5)
+        raw = in_floats(raw.astype(q.dtype))  # the specification keeps the scores in the operands' type
         capped = np.tanh(raw / softcap) * softcap if softcap > 0 else raw
         ahead = np.arange(keys) - (np.arange(queries)[:, None] + first)
         hidden = np.arange(keys) >= (keys if lengths is None else lengths.reshape(-1, 1, 1, 1))

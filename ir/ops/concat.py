@@ -69,6 +69,18 @@ class Concat(Operator):
         """The axis, and the sizes of the operands along it, if none is empty."""
         return _sections(op_axis(self.op), self.op.result, self.op.operands)
 
+    @property
+    def may_leave_gap(self) -> bool:
+        """Whether an operand may be empty and yet be given room along the axis, which nothing then fills.
+
+        onnxruntime allows that, since it does not compare the other dimensions of an empty operand.
+        """
+        axis, shapes = op_axis(self.op), {part.shape for part in self.op.operands}
+        if axis is None or None in shapes:
+            return self.op.result.rank != 1
+        columns = zip(*(with_axis(shape or (), axis) for shape in shapes), strict=False)
+        return any(len(set(sizes)) > 1 and not all(map(is_positive, sizes)) for sizes in columns)
+
     def infer(self) -> Inferred:
         parts, axis = self.op.operands, self.axis
         try:
@@ -212,11 +224,15 @@ class Split(Operator):
             bounds = [[end] for end in itertools.accumulate(sizes, initial=0)]
         else:
             require(build.opset >= SLICE_OPERANDS_SINCE, "its sizes are not known")
-            if (given := self.op.argument("split")) is ABSENT:
+            given = self.op.argument("split")
+            if is_filled(given):
+                widths = [build.op("Gather", given, [index]) for index in range(count)]
+            else:
                 size = size_of(build, x, [known_axis(x, axis) if x.shape else axis])
                 widths = [build.op("Div", build.op("Add", size, count - 1), count)] * count
-            else:
-                widths = [build.op("Gather", given, [index]) for index in range(count)]
+                if given is not ABSENT:  # onnxruntime takes an empty list of sizes for none
+                    both = build.op("Concat", given, *widths, axis=0)
+                    widths = [build.op("Gather", both, [index]) for index in range(count)]
             bounds = [[0], *itertools.accumulate(widths, lambda a, b: build.op("Add", a, b))]
         require(len(bounds) == count + 1, "its sizes do not fit its results")
         return [build.op("Slice", x, starts=a, ends=b, axes=[axis]) for a, b in itertools.pairwise(bounds)]

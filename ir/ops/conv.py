@@ -183,6 +183,8 @@ class ConvTranspose(RegularConvolution, ConvolutionByInput):
     def transposed_conv_as_conv(self, build: RawBuilder) -> Value:
         """ConvTranspose(x, w) -> Conv(x with zeros between its elements, w reversed)."""
         window, x, count = self.explicit_window, self.x, len(self.window.kernel)
+        constant = self.op.operands[1].tensor
+        require(constant is None or constant.is_finite(), "a weight times 0 would give NaN")
         weight = self.grouped_weight(build)
         weight = build.op("Reshape", weight, shape=[-1, *known_shape(weight)[2:]])
         pads = [0] * 2 * count

@@ -139,6 +139,10 @@ class Range(Operator):
                 return TensorType(dtype, (max(math.ceil(wide), 0),))
         return TensorType(dtype, (unknown(),))
 
+    def specified_operands(self, build: RawBuilder) -> list[Value]:
+        """onnxruntime also takes a vector of one element for a scalar."""
+        return [build.op("Squeeze", x, axes=[0]) if x.rank == 1 else x for x in self.op.operands]
+
 
 @kernel("Range", exact=ieee)
 def arange(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Deferred:

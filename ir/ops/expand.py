@@ -84,6 +84,8 @@ class Expand(Operator):
         """Expand(x, shape) -> Tile(x), if it is known by how much each axis grows."""
         x, shape = self.x, known(self.op.result.shape, "its shape")
         sizes = known(constant_expansion(known(x.shape, "its rank"), shape), "its shape")
+        pairs = zip(with_rank(x.shape or (), len(sizes)), sizes, strict=True)
+        require(all(1 in pair for pair in pairs), "it is not known whether an axis grows")
         if added := len(sizes) - rank_of(x):
             x = build.op("Unsqueeze", x, axes=list(range(added)))
         return build.op("Tile", x, build.constant(sizes, DType.INT64)) if sizes else x

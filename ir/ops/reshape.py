@@ -115,6 +115,16 @@ class Reshape(_Reshaping):
             return False
         return self.target is None or not all(entry == -1 or is_positive(entry) for entry in self.target)
 
+    def solves_alike(self, source: Shape | None) -> bool:
+        """Whether a -1 beside a 0, if there may be one, gives the same for an operand of this other shape."""
+        target = self.target
+        if target is not None and (
+            all(at_least(entry, 0) for entry in target) or all(n == -1 or is_positive(n) for n in target)
+        ):
+            return True
+        own = self.x.shape
+        return source is not None and own is not None and _maybe_zero(source) == _maybe_zero(own)
+
     def sizes(self, source: Shape | None) -> list[Dim | None]:
         """The dimension that each entry gives for an operand of this shape, in the runs that succeed.
 
@@ -185,8 +195,11 @@ def _zeros_cancel(source: Shape, others: Sequence[Dim]) -> bool:
 
     With `allowzero`, onnxruntime then solves it from the dimensions that are not 0.
     """
-    given, taken = (Counter(dim for dim in dims if not is_positive(dim)) for dims in (source, others))
-    return not taken or given == taken
+    return not (taken := _maybe_zero(others)) or _maybe_zero(source) == taken
+
+
+def _maybe_zero(dims: Sequence[Dim]) -> Counter[Dim]:
+    return Counter(dim for dim in dims if not is_positive(dim))
 
 
 def _solved_beside_zeros(build: RawBuilder, x: Value, target: Value) -> Value:

@@ -66,6 +66,9 @@ class GridSample(Operator):
             at = build.op("Mul", build.op("Mul", at, 0.5), last)
         else:
             at = build.op("Mul", build.op("Sub", build.op("Mul", at, size), 1), 0.5)
+        # onnxruntime reads the near edge for a position that is NaN or too large for an index.
+        is_index = build.op("Less", build.op("Abs", at), 2.0**62)
+        at = build.op("Where", is_index, at, 0 if self.aligns_corners else -0.5)
         if is_nearest:
             return [self._tap(build, build.op("Round", at), last, None)]
         low = build.op("Floor", at)
@@ -82,7 +85,7 @@ class GridSample(Operator):
             period = build.op("Mul", build.op("Add", last, repeat), 2)
             at = build.op("Sub", at, build.op("Mul", build.op("Floor", build.op("Div", at, period)), period))
             at = build.op("Min", at, build.op("Sub", build.op("Sub", period, at), repeat))
-        # This is false for NaN, so every index is in range.
+        # This is false for the NaN that reflecting a single pixel gives.
         is_inside = build.op(
             "And", build.op("Greater", at, -1), build.op("Less", at, build.op("Add", last, 1))
         )

@@ -1,4 +1,4 @@
-"""Softmax, LogSoftmax and Hardmax: each row is normalized on its own."""
+"""Softmax, LogSoftmax and Hardmax, which normalize each row on its own, and the loss that follows them."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from ..types.dtypes import Array
 from .base.axis_map import AxisMap, along_axis, along_last_axes
 from .base.construction import known_axis, narrowed, rank_of, widened
 from .base.conversion import Earlier, Editor, Steps, goes_below
+from .base.facts import Inferred, like
 from .base.kernels import Deferred, is_float, one_axis
 from .base.marks import decomposition, lowers_from, raises_to
 from .base.operator import Operator, kernel, operator
@@ -131,3 +132,11 @@ def _kernels(kind: str, function: Callable[[Array, int], Any]) -> None:
 _kernels("Softmax", lambda x, axis: np.exp(_log_softmax(x, axis)))
 _kernels("LogSoftmax", _log_softmax)
 _kernels("Hardmax", _hardmax)
+
+
+@operator("NegativeLogLikelihoodLoss")
+class NegativeLogLikelihoodLoss(Operator):
+    def infer(self) -> Inferred:
+        """The shape is that of the targets, which onnxruntime allows to be fewer than the rows."""
+        x, targets = self.op.operands[:2]
+        return like(x, targets.shape if self.op.attr("reduction") == "none" else ())

@@ -176,6 +176,10 @@ class Tensor:
             return windows.read(storage, self.dtype.numpy, self.shape, window)
         return windows.select(self.array(), window)
 
+    def is_finite(self) -> bool:
+        """Whether no element is NaN or infinite. It reads them all."""
+        return all(np.isfinite(block).all() for _, block in self.reshaped(self.shape or (1,)).row_blocks())
+
     def row_blocks(self) -> Iterator[tuple[slice, Array]]:
         """`(rows, self.array()[rows])` for a few positions of axis 0 at a time, and at least one."""
         count, width = self.shape[0], max(math.prod(self.shape[1:]), 1)

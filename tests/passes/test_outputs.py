@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import check, parse
+from harness import check, op_types, parse
 
 import onnxlathe
 
@@ -60,6 +60,12 @@ def test_initializers_are_written_in_the_order_of_their_first_use():
         <float[2] c = {1,2}, float[2] a = {3,4}, float[2] b = {5,6}>
         { i = Identity(x)  p = Pow(i, a)  q = Mod<fmod=1>(p, b)  r = Max(q, c)  y = Sub(r, a) }""")
     assert [each.name for each in onnxlathe.optimize(model).graph.initializer] == ["a", "b", "c"]
+
+
+def test_a_saturate_without_meaning_is_left_alone():
+    """onnxruntime then writes no result at all, so there are no values to compare."""
+    text = "g (float[2] x, float16[1] like) => (float16[2] y) { y = CastLike<saturate=2>(x, like) }"
+    assert op_types(onnxlathe.optimize(parse(text, 25))) == ["CastLike"]
 
 
 def test_a_stash_type_without_meaning_is_left_alone():

@@ -66,12 +66,13 @@ def _signed(noise: Array) -> Array:
 
 ORDINARY = Style(lambda noise: noise, _indices)
 _TAME = Style(lambda noise: np.abs(noise) + 0.5, np.zeros_like)
+_LARGE = Style(lambda noise: noise * 100, _signed)
 # The first ones are those that a large fragment gets.
 _STYLES = (
     Style(np.zeros_like, np.zeros_like),
     Style(lambda noise: _sparse(noise, math.nan), _indices, is_gentle=False),
     Style(lambda noise: np.rint(noise * 3) / 2, lambda noise: np.abs(noise * 3), is_shared=True),
-    Style(lambda noise: noise * 100, _signed),
+    _LARGE,
     Style(lambda noise: -np.abs(noise), lambda noise: -1 - np.abs(noise * 2)),
     Style(lambda noise: np.abs(noise) + 0.5, np.ones_like),
     Style(lambda noise: _sparse(noise, math.inf, -math.inf), _signed, is_gentle=False),
@@ -162,6 +163,8 @@ class Trials:
     def _styles(self) -> list[Style]:
         nodes, free = self._fragment.nodes, self.free.values()
         styles = [style for style in _STYLES if style.is_gentle or not self._is_gentle] if free else []
+        if self._is_gentle and any(value.dtype == DType.FLOAT16 for value in free):
+            styles.remove(_LARGE)  # a sum of their products is infinite
         is_arithmetic = all(has_trait(node.op, Trait.UNARY | Trait.BROADCASTS) for node in nodes)
         return styles + [_LARGE_INTEGERS] * (is_arithmetic and any(v.dtype in INTEGERS for v in free))
 

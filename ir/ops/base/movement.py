@@ -55,6 +55,7 @@ def padding_origins(mode: str, before: int, size: int, cut: int = 0) -> Callable
 
 def spread(build: RawBuilder, listed: Value, axes: Sequence[int], others: Value, length: int) -> Value:
     """The vector `others`, with the elements of `listed` at the positions `axes`."""
+    require(listed.rank in (1, None), "a list of its arguments is not a vector")
     picks = [length + axes.index(axis) if axis in axes else axis for axis in range(length)]
     return build.op("Gather", build.op("Concat", others, listed, axis=0), build.constant(picks, DType.INT64))
 

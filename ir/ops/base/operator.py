@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from ...dims.expressions import Dim
 from ...graph.op import Op, is_opaque
+from ...graph.raw_builder import RawBuilder
 from ...graph.schemas import first_opset
 from ...graph.value import ABSENT, Value
 from .axes import normal_axes
@@ -80,6 +81,10 @@ class Operator:
     def implied(self) -> dict[str, Any]:
         """The arguments whose defaults the schema does not state, since they depend on the operands."""
         return {}
+
+    def specified_operands(self, build: RawBuilder) -> list[Value]:
+        """The operands as the specification wants them, where a runtime accepts more."""
+        return list(self.op.operands)
 
     def infer(self) -> Inferred:
         """The facts of the results. `NotImplemented` leaves them to onnx's inference."""

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+
 from ....ir.graph.builder import Builder
 from ....ir.graph.copier import Cloner
 from ....ir.graph.module import Module
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value, store
+from ....ir.ops.base.operator import operator_of
 from ....ir.ops.base.refusal import require
 from ...rewrite.rewriter import Rewriter
 from .rule import decomposes
@@ -25,15 +28,17 @@ def function_body(op: Op, build: Rewriter) -> list[Value] | None:
         return None
     # The body may be written for an earlier opset, so it is converted in a module of its own.
     scratch = Module.empty(opset=function.opsets[""])
-    inputs = {
-        x: Builder(scratch).input(f"x{k}", x.type) for k, x in enumerate(op.operands) if x is not ABSENT
-    }
-    arguments = {param: inputs.get(op.operand(k), ABSENT) for k, param in enumerate(function.body.params)}
+    operands = operator_of(op).specified_operands(build)
+    inputs = {x: Builder(scratch).input(f"x{k}", x.type) for k, x in enumerate(operands) if x is not ABSENT}
+    given = itertools.chain(operands, itertools.repeat(ABSENT))
+    arguments = {param: inputs.get(x, ABSENT) for param, x in zip(function.body.params, given, strict=False)}
     cloner = Cloner(arguments, "", function.defaults | op.attributes)
     outputs = cloner.body(function.body, scratch.graph.terminator)
     require(len(outputs) >= len(op.results), "its function lacks one of its results")
     for output in outputs[: len(op.results)]:
         Builder(scratch).output(output)
+    has_scan = any(inner.kind == "Scan" for inner in scratch.walk())
+    require(not has_scan or None not in (x.rank for x in inputs), "onnxruntime needs the ranks for a Scan")
     raise_opset(scratch, op.version)
 
     before, prefix = op.prev, f"{op.name or op.result.name or op.op_type}/"[-64:]

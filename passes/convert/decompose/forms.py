@@ -16,7 +16,7 @@ from ....ir.ops.base.construction import dtype_of, rank_of, rebuild, size_of, st
 from ....ir.ops.base.operator import op_axis
 from ....ir.ops.base.positive import has_pixels
 from ....ir.ops.base.refusal import known, require
-from ....ir.ops.concat import Split
+from ....ir.ops.concat import Concat, Split
 from ....ir.ops.einsum import Einsum
 from ....ir.ops.kinds import MEASURING
 from ....ir.ops.normalization import InstanceNormalization
@@ -190,6 +190,7 @@ def concat_as_padded_sum(op: Op, build: Rewriter) -> Value | None:
     """Concat(a, b) of channels -> Pad(a) + Pad(b), with zeros in the place of the other images."""
     if not _is(op, "dynamic Concat"):
         return None
+    require(not Concat(op).may_leave_gap, "an operand may be empty where another is not")
     # OpenCV would then load the model, and compute with the sizes that it assumed.
     require(not build.table(_reads_shapes, build.module), "the model computes with its dynamic dimensions")
     ends = [0, *itertools.accumulate(static_size(x, 1) or 0 for x in op.operands)]

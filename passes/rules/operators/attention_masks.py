@@ -176,6 +176,9 @@ def plan_mask(steps: Sequence[Masking], q: Value, v: Value, dtype: DType, *, gua
     limit = _HIDING[dtype] if shows_a_key or (len(steps) == 1 and dtype == DType.FLOAT) else _ABSORBING[dtype]
     if not all(_is_at_most(step.others[-1], limit) for step in steps if step.op.kind == "Where"):
         return "the mask's fill value is not a constant low enough to hide every score when added"
+    constants = (step.others[0].tensor for step in steps if step.op.kind == "Add")
+    if guarded and any(mask is not None and not (mask.array() < math.inf).all() for mask in constants):
+        return "the mask makes a score NaN or infinite, which only the source turns into zeros"
     switch = _switch(steps[0]) if len(steps) == 1 else None
     # onnxruntime adds the lowest float for False, which in float16 is not low enough to absorb a score.
     condition = switch[0] if switch and switch[1] and guarded and dtype == DType.FLOAT else None

@@ -214,9 +214,9 @@ def attention_packed_heads(op: Op, build: Rewriter) -> bool:
     sources = [found for i in range(3) if (found := _before_split(op.operands[i], scaling[i]))]
     if len(sources) < 3:
         return False
-    # onnxruntime runs other types by the operator's function body, which splits the heads with a -1.
-    is_safe = op.result.dtype in (DType.FLOAT, DType.FLOAT16) or all(map(is_filled, op.operands[:3]))
-    if not is_safe and not _assumes_filled(build, "only with separate heads may this type be empty"):
+    # The operator's function body splits the heads with a -1.
+    is_safe = Attention(op).has_runtime_kernel or all(map(is_filled, op.operands[:3]))
+    if not is_safe and not _assumes_filled(build, "only with separate heads may this op have empty operands"):
         return False
     attributes: dict[str, object] = {**op.attributes, "q_num_heads": q_heads, "kv_num_heads": kv_heads}
     if (factor := sources[0][0].factor * sources[1][0].factor) != 1:

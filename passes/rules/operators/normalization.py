@@ -90,7 +90,8 @@ def _per_channel(norm: Normalized) -> tuple[int, ...] | None:
 
 def _is_safe_instance(norm: Normalized, build: Rewriter) -> bool:
     """Whether x is an input, or the normalized axes are provably not empty, as after a convolution."""
-    if is_model_input(norm.x) or all(is_positive(known_shape(norm.x)[axis]) for axis in norm.axes):
+    is_given = is_model_input(norm.x) and norm.x.dtype == DType.FLOAT  # onnxruntime casts a float16 one
+    if is_given or all(is_positive(known_shape(norm.x)[axis]) for axis in norm.axes):
         return True
     build.refuse("onnxruntime's InstanceNormalization crashes on a computed image that has no pixels")
     return False

@@ -144,7 +144,7 @@ def partial_rotary_embedding(op: Op, build: Rewriter, head: Value, tail: Value, 
     if front is None or back is None or front[0] is not back[0]:
         return None
     count, every = len(front[1]), range(width(front[0]) or 0)
-    if not count or len(every) % 2 or (front[1], back[1]) != (every[:count], every[count:]):
+    if not count or count % 2 or len(every) % 2 or (front[1], back[1]) != (every[:count], every[count:]):
         return None
     attributes = {**rotate.attributes, "rotary_embedding_dim": count}
     return build.op("RotaryEmbedding", front[0], *rotate.operands[1:], **attributes)

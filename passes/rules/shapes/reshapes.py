@@ -36,7 +36,8 @@ def _with_same_target(op: Op, source: Value, build: Rewriter) -> Value | None:
     reshape = Reshape(op)
     target = reshape.target
     if not reshape.may_copy:
-        return build.op("Reshape", source, op.operands[1], **op.attributes)
+        is_alike = reshape.solves_alike(source.shape)
+        return build.op("Reshape", source, op.operands[1], **op.attributes) if is_alike else None
     if target is None or op.result.shape is None:
         return None
     if reshape.gives(source.shape, op.result.shape):

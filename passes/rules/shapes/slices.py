@@ -7,6 +7,7 @@ from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import dimension
 from ....ir.ops.base.operator import op_axis, operator_of
+from ....ir.ops.concat import Concat
 from ....ir.ops.gather import Gather
 from ....ir.ops.kinds import RESHAPES
 from ....ir.ops.pad import Pad
@@ -180,10 +181,14 @@ def _same_axis(a: Op, b: Op) -> bool:
     return first == second or bool(rank and first % rank == second % rank)
 
 
+def _can_splice(inner: Op, outer: Op) -> bool:
+    return _same_axis(inner, outer) and not Concat(inner).may_leave_gap
+
+
 def _is_absorbed(value: Value, outer: Op) -> bool:
     """A wide Concat is not absorbed, or each link of a growing chain would copy all operands before it."""
     inner = value.private_producer("Concat")
-    return inner is not None and len(inner.operands) <= _MAX_SIBLINGS and _same_axis(inner, outer)
+    return inner is not None and len(inner.operands) <= _MAX_SIBLINGS and _can_splice(inner, outer)
 
 
 @rule("Concat", exact=True, since=4)
@@ -210,7 +215,7 @@ def repeated_concat(op: Op, build: Rewriter) -> Value | None:
         return None
     for value in op.operands:
         inner = value.made_by("Concat")
-        if inner is None or value.kept or inner.region is not op.region or not _same_axis(inner, op):
+        if inner is None or value.kept or inner.region is not op.region or not _can_splice(inner, op):
             continue
         parts = [part for x in op.operands for part in (inner.operands if x is value else [x])]
         if len(value.uses) == op.operands.count(value) > 1 and len(parts) <= _MAX_REPEATED:

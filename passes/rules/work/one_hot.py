@@ -73,7 +73,7 @@ def one_hot_product(op: Op, build: Rewriter) -> Value | None:
         build.refuse("the weight has other users, or the new weight would exceed the size budget")
         return None
     weight = made.kernel.tensor(dtype, transposed=True)
-    if not all(np.isfinite(block).all() for _, block in weight.row_blocks()):
+    if not weight.is_finite():
         build.refuse("a weight is not finite, so its product with 0 is not 0")
         return None
     table = concatenated([weight, Tensor.of(np.zeros((1, width)), dtype)], 0)

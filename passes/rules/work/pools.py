@@ -45,7 +45,12 @@ def layer_after_pooling(op: Op, build: Rewriter) -> Value | None:
     if touches_quantizer(layer.op.operands, [op.result]):
         build.refuse(QUANTIZED)
         return None
-    is_scaled = (bias is not ABSENT or addend is not ABSENT) and not _keeps_bias(op, layer, axes)
+    may_be_empty = _may_be_empty(layer, axes)
+    terms = [term.tensor for term in (bias, addend) if term is not ABSENT]
+    if may_be_empty and not all(term is not None and term.is_finite() for term in [*terms, layer.weight]):
+        build.refuse("there may be no positions, and a weight or bias that is not finite would then give NaN")
+        return None
+    is_scaled = bool(terms) and (may_be_empty or not keeps_constants(op))
     if is_scaled and (op.kind not in REDUCTIONS or as_layer(layer.op).beta != 1):
         build.refuse("the bias would contribute a different amount")
         return None
@@ -72,11 +77,10 @@ def _layer_behind(value: Value) -> tuple[Pointwise | None, Value]:
     return None, ABSENT
 
 
-def _keeps_bias(pool: Op, layer: Pointwise, axes: Sequence[int]) -> bool:
+def _may_be_empty(layer: Pointwise, axes: Sequence[int]) -> bool:
     """A mean over no positions contains no bias. A convolution does not run on an empty image."""
     shape = known_shape(layer.op.result)
-    may_be_empty = (axis for axis in axes if layer.op.kind != "Conv" or axis < layer.axis)
-    return keeps_constants(pool) and all(at_least(shape[axis], 1) for axis in may_be_empty)
+    return not all(at_least(shape[axis], 1) for axis in axes if layer.op.kind != "Conv" or axis < layer.axis)
 
 
 def _bias_factor(build: Rewriter, reduction: Op, x: Value, axes: Sequence[int]) -> Value:

@@ -303,3 +303,11 @@ def test_an_empty_front_is_no_partial_rotation():
     """A rotary_embedding_dim of 0 would mean all of x."""
     source = partial(PARTIAL.replace("i4", "i0"), "2,2,3,4", 0)
     assert op_types(onnxlathe.optimize(source, passes="operators")) == op_types(source)
+
+
+def test_an_odd_width_is_not_made_partial():
+    """onnxruntime leaves the last element unwritten, so there are no values to compare."""
+    source = """g (float[b,2,s,6] x, float[b,s,2] cos, float[b,s,2] sin) => (float[b,2,s,6] y)
+        <int64[2] sizes = {5,1}> {
+        a, z = Split<axis=3>(x, sizes) r = RotaryEmbedding(a, cos, sin) y = Concat<axis=3>(r, z) }"""
+    assert op_types(onnxlathe.optimize(parse(source, 23))) == ["Split", "RotaryEmbedding", "Concat"]

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from harness import MAX, check, fired_on_malformed, in_branch, typed, untyped
 from layer_models import across_branch, model
@@ -245,3 +246,11 @@ def test_a_slice_that_only_strided_slices_read(step, end, left):
     body = f"""r = Slice(x, @[0], @[9], @[0], @[2]); a = Slice(r, @[0], @[{end}], @[1], @[{step}])
         b = Slice(r, {second}, @[1], @[{step}]); y = Mul(a, b)"""
     check(model("x[4,4]", body), left)
+
+
+def test_a_concat_that_may_leave_a_gap_is_not_absorbed():
+    """For x[0, 4] and z[4, 0], the inner result is not empty, and so gives the outer one its shape."""
+    source = """g (float[n,4] x, float[m,k] z) => (float[?,?] y) {
+        a = Concat<axis = 0>(x, z) y = Concat<axis = 0>(z, a) }"""
+    feeds = {"x": np.ones((2, 4), np.float32), "z": np.ones((3, 4), np.float32)}
+    check(source, stays="concat_chain", feeds=feeds)

@@ -68,3 +68,13 @@ def test_layer_stays_before_pooling(inputs, body):
 def test_weight_with_a_batch_axis_adds_no_axis_to_the_result():
     source = model("x[3,500,8]", "c = MatMul(x, W[1,8,16]); y = ReduceMean<keepdims=0>(c, @[1])")
     check(source, "ReduceMean MatMul Squeeze", fires="layer_after_pooling")
+
+
+@pytest.mark.parametrize(("weight", "bias"), [("inf", "1"), ("1", "inf")])
+@pytest.mark.parametrize("positions", ["s", "5"])
+def test_an_infinite_layer_moves_only_if_there_are_positions(weight, bias, positions):
+    source = f"""g (float[n,{positions},2] x) => (float[n,2] y)
+        <float[2,2] w = {{{weight},1,1,1}}, float[2] b = {{{bias},1}}, int64[1] axes = {{1}}> {{
+        m = MatMul(x, w) c = Add(m, b) y = ReduceSum<keepdims=0>(c, axes) }}"""
+    feeds = {"x": np.ones((3, 0 if positions == "s" else 5, 2), np.float32)}
+    check(source, feeds=feeds, **{"stays" if positions == "s" else "fires": "layer_after_pooling"})

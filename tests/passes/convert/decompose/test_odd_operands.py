@@ -1,0 +1,108 @@
+"""Decompositions on operands at the edge of what onnxruntime accepts."""
+
+import numpy as np
+import pytest
+from harness import assert_equivalent, check, op_types, parse
+
+import onnxlathe
+
+
+def _ones(*shape, dtype=np.float32):
+    return np.ones(shape, dtype)
+
+
+def test_split_takes_an_empty_list_of_sizes_for_none():
+    model = "g (float[12] x, int64[n] sizes) => (float[?] a, float[?] b) { a, b = Split(x, sizes) }"
+    x = np.arange(12, dtype=np.float32)
+    feeds = [{"x": x, "sizes": np.array(sizes, np.int64)} for sizes in ([], [5, 7])]
+    assert "Split" not in op_types(check(model, avoid_ops=["Split"], feeds=feeds))
+
+
+def test_range_of_vectors_becomes_a_loop_of_scalars():
+    model = "g (float[1] n) => (float[?] y) <float zero = {0}, float one = {1}> { y = Range(zero, n, one) }"
+    assert "Loop" in op_types(check(model, target_opset=10, feeds={"n": 3 * _ones(1)}))
+
+
+def test_a_short_mask_of_integers_is_padded_as_onnxruntime_does():
+    model = "g (float[1,2,5,4] x, int8[5,3] m) => (float[1,2,5,4] y) { y = Attention(x, x, x, m) }"
+    assert "Attention" not in op_types(check(model, opset=25, avoid_ops=["Attention"]))
+
+
+def test_float16_scores_overflow_alike_before_and_after():
+    model = "g (float16[2,3,4,8] x, float16[2,3,6,8] k) => (float16[2,3,4,8] y) { y = Attention(x, k, k) }"
+    assert "Attention" not in op_types(check(model, opset=25, avoid_ops=["Attention"]))
+
+
+@pytest.mark.parametrize("form", ["align_corners=0", "align_corners=1", 'mode="nearest"'])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_grid_sample_at_positions_that_are_no_index(form, padding):
+    model = f"""g (float[1,1,2,2] x, float[1,1,4,2] at) => (float[1,1,1,4] y) {{
+        y = GridSample<{form}, padding_mode="{padding}">(x, at) }}"""
+    at = np.array([[[[np.nan, 0], [np.inf, 0.3], [0.3, -np.inf], [1e30, 0]]]], np.float32)
+    feeds = {"x": np.array([[[[1, 2], [3, 4]]]], np.float32), "at": at}
+    result = onnxlathe.optimize(source := parse(model, 22), avoid_ops=["GridSample"])
+    assert_equivalent(source, result, feeds)
+
+
+@pytest.mark.parametrize("opset", [23, 25])
+def test_attention_shows_a_hidden_nan_of_its_mask_as_onnxruntime_does(opset):
+    model = """g (float[1,1,2,4] x, float[2,2] m) => (float[1,1,2,4] y) {
+        y = Attention<is_causal=1>(x, x, x, m) }"""
+    feeds = {"x": _ones(1, 1, 2, 4), "m": np.array([[0, np.nan], [0, 0]], np.float32)}
+    assert "Attention" not in op_types(check(model, opset=opset, avoid_ops=["Attention"], feeds=feeds))
+
+
+def test_a_huge_scale_of_attention_does_not_overflow_the_queries():
+    model = """g (float[1,1,2,4] q, float[1,1,2,4] k) => (float[1,1,2,4] y) {
+        y = Attention<scale=1e30, softcap=3.0>(q, k, k) }"""
+    feeds = {"q": 1e10 * _ones(1, 1, 2, 4), "k": np.array([[[[0, 1e-9, 0, 0], [0, 0, 0, 0]]]], np.float32)}
+    assert "Attention" not in op_types(check(model, opset=23, avoid_ops=["Attention"], feeds=feeds))
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "reason"),
+    [
+        (
+            "g (bool[3,n,6] x) => (bool[3,2,6] y) <int64[2] to = {2,1}> { y = Expand(x, to) }",
+            {"only_ops": ["Tile"]},
+            "cannot replace Expand",
+        ),
+        (
+            """g (float[1,1,3] x) => (float[1,1,?] y) <float[1,1,2] w = {inf,1}> {
+                y = ConvTranspose<strides=[3]>(x, w) }""",
+            {"avoid_ops": ["ConvTranspose"]},
+            "would give NaN",
+        ),
+        (
+            "g (int32 n) => (float[?] y) { y = HammingWindow<periodic=2>(n) }",
+            {"avoid_ops": ["HammingWindow"]},
+            "HammingWindow",
+        ),
+    ],
+)
+def test_what_cannot_be_decomposed_rightly_is_refused(model, options, reason):
+    with pytest.raises(onnxlathe.OptionError, match=reason):
+        onnxlathe.optimize(parse(model, 25), **options)
+
+
+def test_a_function_with_a_scan_needs_the_ranks_of_its_operands():
+    model = """g (float[2,4,32] x, float[2,4,4] b, int64[r] shape) => (float[2,4,8,8] state) {
+        beta = Reshape(b, shape)
+        y, state = LinearAttention<kv_num_heads=4, q_num_heads=4>(x, x, x, "", x, beta) }"""
+    with pytest.raises(onnxlathe.OptionError, match="ranks for a Scan"):
+        onnxlathe.optimize(parse(model, 27), target_opset=26)
+
+
+@pytest.mark.parametrize(("batch", "is_assumed"), [("b", True), ("2", False)])
+def test_lowering_attention_to_the_kernel_says_what_it_assumes(batch, is_assumed, caplog):
+    model = f"g (float[{batch},2,3,4] x) => (float[{batch},2,3,4] y) {{ y = Attention(x, x, x) }}"
+    assert op_types(onnxlathe.optimize(parse(model, 25), target_opset=23)) == ["Attention"]
+    assert ("no dimension is 0" in caplog.text) == is_assumed
+
+
+def test_scales_that_are_no_vector_keep_their_axes(tmp_path):
+    model = """g (float[1,4,6,6] x) => (float[1,4,12,12] y) <float[1,1,1,2] s = {2,2}> {
+        y = Resize<axes=[2,3]>(x, "", s) }"""
+    (target := tmp_path / "strict.json").write_text('{"forbid": ["Resize with axes"]}')
+    with pytest.raises(onnxlathe.OptionError, match="not a vector"):
+        onnxlathe.optimize(parse(model), target=target)
