@@ -297,6 +297,8 @@ class PassManager:
         # Inlining starts from the main graph, which then has no call left.
         for worklist in self._worklists[:1] if pass_.inlines else self._live_worklists():
             worklist.run(self._active, pass_.rules, growing=pass_.inlines)
+        if pass_.inlines:
+            ports.keep_overwritten(self._module)
         self._faults.hold(self._live_worklists())
 
     def _run_function(self, pass_: Pass) -> None:

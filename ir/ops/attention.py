@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dims.expressions import Dim, floordiv, product
+from ..dims.expressions import Dim, at_least, floordiv, product
 from ..graph.op import Op
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import ABSENT, Value
@@ -92,6 +92,12 @@ class Attention(Operator):
         return len(lengths) == len(shapes) and mask is not None and mask[-1:] == (sum(lengths),)
 
     @property
+    def _pairs_keys_with_values(self) -> bool:
+        """Whether it is known that a single value does not stand for several keys."""
+        keys, values = (known(x.shape, "its rank")[-2] for x in (self.key, self.value))
+        return keys == values or at_least(values, 2)
+
+    @property
     def _hiding_limit(self) -> float | None:
         """The number below which onnxruntime's kernel hides a key, if the mask may hold a finite one."""
         mask = self.mask
@@ -150,6 +156,9 @@ class Attention(Operator):
                 build.op("Concat", self.past_key, k, axis=2),
                 build.op("Concat", self.past_value, v, axis=2),
             )
+        if not self.has_runtime_kernel:
+            is_plain = op.attr("scale") != 0 and self._pairs_keys_with_values
+            require(is_plain, "its function takes a scale of 0 as it is, and broadcasts the values")
         scale = op.attr("scale") or known(static_size(q, 3) or None, "the size of its heads") ** -0.5
         keys = build.op("Transpose", _repeated(build, k, q), perm=last_two_swapped(4))
         # A scale above 1 comes last, so that the queries do not overflow by it.

@@ -186,11 +186,15 @@ class GroupNormalization(Normalization):
 
 @operator("BatchNormalization")
 class BatchNormalization(Normalization, Trainable):
-    traits = Trait.ROUNDS_FREELY
+    traits = Trait.ROUNDS_FREELY | Trait.OVERWRITES
 
     @property
     def is_training(self) -> bool:
         return len(self.op.results) != 1 or bool(self.op.attr("training_mode"))
+
+    @property
+    def overwritten(self) -> list[Value]:
+        return self.op.operands[3:5] if self.is_training else []
 
     @property
     def is_affine(self) -> bool:

@@ -14,6 +14,7 @@ from .base.conversion import Earlier, Editor, Steps
 from .base.marks import decomposition, lowers_from, raises_to
 from .base.operator import Operator, Stated, Uncounted, operator
 from .base.refusal import require
+from .base.reshape_plan import reshaped_exactly
 
 _NEW_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 _OLD_COORDINATES = {"coordinate_transformation_mode": "output_half_pixel"}
@@ -41,14 +42,19 @@ class GridSample(Operator):
         require(mode in ("linear", "bilinear", "nearest"), f"its mode is {mode}")
         require(rank_of(self.x) == 4 and dtype_of(self.x) in FLOATS, "it does not sample images of floats")
         x, grid = widened(build, self.x), self.op.operands[1]
-        grid, pixels = cast(build, grid, x.dtype), build.op("Reshape", x, shape=[0, 0, -1])
-        shape = build.op("Concat", size_of(build, x, [0, 1]), size_of(build, grid, [1, 2]), axis=0)
+        grid, planes = cast(build, grid, x.dtype), size_of(build, x, [0, 1])
+
+        def flattened(image: Value) -> Value:
+            count = build.op("Mul", size_of(build, image, [2]), size_of(build, image, [3]))
+            return reshaped_exactly(build, image, build.op("Concat", planes, count, axis=0), 3, build.opset)
+
+        pixels, shape = flattened(x), build.op("Concat", planes, size_of(build, grid, [1, 2]), axis=0)
         rows, columns = (self._taps(build, x, grid, axis, mode == "nearest") for axis in (2, 3))
         terms = []
         for row, column in itertools.product(rows, columns):
             index = build.op("Add", build.op("Mul", row.place, size_of(build, x, 3)), column.place)
-            index = build.op("Reshape", build.op("Expand", index, shape), shape=[0, 0, -1])
-            term = build.op("Reshape", build.op("GatherElements", pixels, index, axis=2), shape)
+            term = build.op("GatherElements", pixels, flattened(build.op("Expand", index, shape)), axis=2)
+            term = reshaped_exactly(build, term, shape, 4, build.opset)
             if self.padding == "zeros":
                 term = build.op("Where", build.op("And", row.is_inside, column.is_inside), term, 0)
             if row.weight is not None:

@@ -13,8 +13,10 @@ from ...ir.errors import OptionError
 from ...ir.graph.builder import tensor_type
 from ...ir.graph.module import Module
 from ...ir.graph.region import Port, Region, input_dims, required_inputs
-from ...ir.graph.value import Value, declared_type, keep_type, set_declared, stated_shape, store
+from ...ir.graph.value import ABSENT, Value, declared_type, keep_type, set_declared, stated_shape, store
 from ...ir.ops.base.lattice import contradicts
+from ...ir.ops.base.operator import has_trait, operator_of
+from ...ir.ops.base.traits import Trait
 from ...ir.tensors.tensor import Tensor
 from ...ir.types.value_types import Declaration, TensorType, Type, map_shapes, rank_only, retyped
 from ...ir.wire import fields
@@ -54,6 +56,7 @@ def prepare(module: Module, options: Options) -> None:
     for region in module.regions():
         region.value_info = None
         _mark_kept(region, module, kept)
+    keep_overwritten(module)
     module.normalized, module.imports, module.value_info_mode = True, [], options.value_info
 
 
@@ -76,6 +79,14 @@ def _mark_kept(region: Region, module: Module, kept: set[Value]) -> None:
             keep_type(value)
         if value.name in module.pinned and value.producer is None:
             store(value, "tensor", None)  # training may update it, and an annotation needs it to stay in use
+
+
+def keep_overwritten(module: Module) -> None:
+    """A value that an op updates in place must not become one with its equals."""
+    for op in module.walk():
+        if has_trait(op, Trait.OVERWRITES):
+            for value in operator_of(op).overwritten:
+                value.kept = value is not ABSENT
 
 
 def _checked_shapes(given: object) -> dict[str, Sequence[int | str | None]]:

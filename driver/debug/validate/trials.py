@@ -66,6 +66,7 @@ def _signed(noise: Array) -> Array:
 
 ORDINARY = Style(lambda noise: noise, _indices)
 _TAME = Style(lambda noise: np.abs(noise) + 0.5, np.zeros_like)
+_TRUE = Style(_TAME.floats, np.ones_like)
 _LARGE = Style(lambda noise: noise * 100, _signed)
 # The first ones are those that a large fragment gets.
 _STYLES = (
@@ -74,7 +75,7 @@ _STYLES = (
     Style(lambda noise: np.rint(noise * 3) / 2, lambda noise: np.abs(noise * 3), is_shared=True),
     _LARGE,
     Style(lambda noise: -np.abs(noise), lambda noise: -1 - np.abs(noise * 2)),
-    Style(lambda noise: np.abs(noise) + 0.5, np.ones_like),
+    _TRUE,
     Style(lambda noise: _sparse(noise, math.inf, -math.inf), _signed, is_gentle=False),
     Style(lambda noise: noise * 1e-3, lambda noise: noise * 100),
     Style(lambda noise: noise * 1e30, _signed, is_gentle=False),
@@ -125,6 +126,8 @@ class Trials:
                     yield trial._replace(rank=rank)
                     if any(value.dtype in INTEGERS and value.contents is None for value in self._facts):
                         yield trial._replace(rank=rank, style=_TAME)
+                    if any(value.dtype == DType.BOOL for value in self.free.values()):
+                        yield trial._replace(rank=rank, style=_TRUE)
 
     def others(self, first: Trial) -> list[Trial]:
         """Other values at these sizes, and other sizes, as far as the budget goes."""

@@ -78,6 +78,11 @@ class Operator:
         """Whether equal operands give equal results, regions aside. That is not assumed of a vendor op."""
         return first_opset(self.op.kind) is not None and not has_trait(self.op, Trait.RANDOM)
 
+    @property
+    def overwritten(self) -> list[Value]:
+        """The operands that onnxruntime updates in place. See `Trait.OVERWRITES`."""
+        return []
+
     def implied(self) -> dict[str, Any]:
         """The arguments whose defaults the schema does not state, since they depend on the operands."""
         return {}

@@ -74,3 +74,5 @@ class Trait(enum.Flag):
     READS_PART = enum.auto()
     # Adds up positions with equal weights.
     SUMS = enum.auto()
+    # onnxruntime may write a result over an operand.
+    OVERWRITES = enum.auto()

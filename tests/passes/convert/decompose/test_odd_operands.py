@@ -100,9 +100,24 @@ def test_lowering_attention_to_the_kernel_says_what_it_assumes(batch, is_assumed
     assert ("no dimension is 0" in caplog.text) == is_assumed
 
 
-def test_scales_that_are_no_vector_keep_their_axes(tmp_path):
+def test_scales_that_are_no_vector_are_not_spread(tmp_path):
     model = """g (float[1,4,6,6] x) => (float[1,4,12,12] y) <float[1,1,1,2] s = {2,2}> {
         y = Resize<axes=[2,3]>(x, "", s) }"""
     (target := tmp_path / "strict.json").write_text('{"forbid": ["Resize with axes"]}')
-    with pytest.raises(onnxlathe.OptionError, match="not a vector"):
-        onnxlathe.optimize(parse(model), target=target)
+    check(model, target=target, stays="resize_without_axes")
+
+
+def test_grid_sample_of_empty_tensors():
+    model = "g (float[n,c,3,3] x, float[n,h,w,2] at) => (float[n,c,h,w] y) { y = GridSample(x, at) }"
+    sizes = [(1, 0, 2, 2), (0, 2, 2, 2), (1, 2, 2, 0), (2, 3, 4, 5)]
+    feeds = [{"x": _ones(n, c, 3, 3), "at": _ones(n, h, w, 2)} for n, c, h, w in sizes]
+    result = onnxlathe.optimize(source := parse(model, 22), avoid_ops=["GridSample"])
+    assert_equivalent(source, result, feeds)
+
+
+@pytest.mark.parametrize(("length", "form"), [("n", ""), ("3", "<scale=0.0>")])
+def test_attention_that_only_its_function_describes(length, form):
+    model = f"""g (float[1,2,3,4] x, float[1,2,{length},4] v) => (float[1,2,3,4] y) {{
+        y = Attention{form}(x, x, v) }}"""
+    x = np.arange(24, dtype=np.float32).reshape(1, 2, 3, 4) / 9
+    check(model, opset=25, avoid_ops=["Attention"], fires="function_body", feeds={"x": x, "v": x})
