@@ -91,7 +91,8 @@ def _is_doubtful(op: Op, root: Region) -> bool:
     if op.region is not root or op.version < CORRECTED_SINCE:
         return True
     if op.kind in POOLS:
-        return Window.of(op).ceil_mode
+        window = Window.of(op)
+        return window.ceil_mode or (window.auto_pad != "NOTSET" and any(window.pads))
     return op.kind == "PRelu" and op.result.shape != op.operands[0].shape
 
 

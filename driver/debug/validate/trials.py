@@ -238,7 +238,7 @@ def _values(dtype: DType, shape: tuple[int, ...], style: Style, seed: int) -> Ar
         if dtype == DType.STRING:
             data = np.array(["a", "b", "c d"]).take((noise * 9).astype(int), mode="wrap")
         elif dtype == DType.BOOL:
-            data = np.array([start % 2]) if count == 1 else style.floats(noise) > 0
+            data = np.array([start % 2 or style is _TRUE]) if count == 1 else style.floats(noise) > 0
         elif dtype in FLOATS or "float" in dtype.numpy_name:
             data = style.floats(noise)
             if dtype.bits <= 16 and dtype != DType.BFLOAT16:
