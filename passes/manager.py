@@ -26,7 +26,7 @@ from .rewrite.review import Review
 from .rewrite.run import RuleFailure, Run
 from .rewrite.worklist import Worklist
 from .rule import Pass, Rule
-from .rules.operators.attention_assumptions import Assumptions, assumed_at
+from .rules.operators.attention_assumptions import Assumptions
 
 # Each round is linear in the graph. Real models settle in two or three.
 _MAX_ROUNDS = 64
@@ -151,7 +151,9 @@ class PassManager:
             from .convert.opset.higher import raise_opset
 
             # For a lower target, this only gives the functions and the main graph one opset.
-            raise_opset(module, max(options.target_opset, highest_opset(module)))
+            opset = max(options.target_opset, highest_opset(module))
+            self._assumptions.converting(module, opset)
+            raise_opset(module, opset)
         if options.input_values:
             fixed_inputs.fix_inputs(module.graph, options.input_values)
         if options.batch is not None:
@@ -226,7 +228,7 @@ class PassManager:
         self._settle()
         self._enforce()
         if not run.exhausted:
-            assumptions = assumed_at(module, target)
+            assumptions = self._assumptions.converting(module, target)
             lower_opset(module, target)
             self._start()
             run.count_rewrite(LOWER, Rewrite(run.count + 1, LOWER, None, assumptions=assumptions))

@@ -231,6 +231,8 @@ def disputed_attribute(op: Checked) -> str | None:
             return name
         if name == "softmax_precision" and number not in (0, *FLOATS):
             return name
+        if name == "p" and number <= 0:
+            return name
         if name == "stash_type" and number not in FLOATS:
             return name
     return None

@@ -75,12 +75,14 @@ class Attention(Operator):
         return self.has_kernel_at(self.op.version)
 
     def has_kernel_at(self, opset: int) -> bool:
-        """Whether onnxruntime computes it with a kernel, and not by the operator's function body."""
-        dtype = self.query.dtype
-        has_types = dtype in (DType.FLOAT, DType.FLOAT16) and (
-            self.mask is ABSENT or self.mask.dtype in (DType.BOOL, dtype)
-        )
-        return has_types and opset < _BODY_SINCE
+        """Whether onnxruntime computes it with a kernel, and not by its function. An unknown type will do."""
+        dtype, unknown = self.query.dtype, DType.UNDEFINED
+        takes_mask = self.mask.dtype in (DType.BOOL, dtype, unknown) or dtype == unknown
+        return dtype in (DType.FLOAT, DType.FLOAT16, unknown) and takes_mask and opset < _BODY_SINCE
+
+    @property
+    def may_hide_keys(self) -> bool:
+        return self.mask is not ABSENT or self.lengths is not ABSENT or max(self.ahead, self.behind) >= 0
 
     @property
     def _covers_keys(self) -> bool:
@@ -159,6 +161,7 @@ class Attention(Operator):
         if not self.has_runtime_kernel:
             is_plain = op.attr("scale") != 0 and self._pairs_keys_with_values
             require(is_plain, "its function takes a scale of 0 as it is, and broadcasts the values")
+            require(self.mask.dtype not in INTEGERS, "its function computes in the integers of the mask")
         scale = op.attr("scale") or known(static_size(q, 3) or None, "the size of its heads") ** -0.5
         keys = build.op("Transpose", _repeated(build, k, q), perm=last_two_swapped(4))
         # A scale above 1 comes last, so that the queries do not overflow by it.
@@ -181,7 +184,6 @@ class Attention(Operator):
         bias = _hiding(build, mask, None, dtype) if dtype_of(mask) == DType.BOOL else cast(build, mask, dtype)
         if self.op.version < _PADDED_MASK_SINCE or self._covers_keys:
             return bias
-        require(dtype_of(mask) not in INTEGERS, "its mask of integers may be shorter than its keys")
         missing = build.op("Sub", size_of(build, k, [2]), size_of(build, mask, [-1]))
         pads = build.op("Concat", [0] * (2 * rank_of(mask) - 1), missing, axis=0)
         return build.op("Pad", bias, pads, -math.inf)
@@ -237,6 +239,10 @@ class Attention(Operator):
     @lowers_from(_BODY_SINCE)
     def no_lowest_number(self, form: Earlier) -> None:
         require(self._hiding_limit is None, "that tells the lowest number in a mask from -inf")
+
+    @lowers_from(_BODY_SINCE)
+    def positive_scale(self, form: Earlier) -> None:
+        require(self.op.attr("scale", 1) > 0, "whose scale is not positive")
 
     @lowers_from(_PADDED_MASK_SINCE)
     @lowers_from(_BODY_SINCE)

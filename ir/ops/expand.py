@@ -17,6 +17,7 @@ from ..types.dtypes import FLOATS, Array, DType
 from ..types.value_types import Shape, static, with_rank
 from .base.axis_map import ADDED, AxisMap, Layout, Rebuild, every_axis, from_right, mapped, rebuilt
 from .base.construction import dtype_of, rank_of, static_size
+from .base.conversion import Earlier
 from .base.facts import (
     Inferred,
     ShapeError,
@@ -30,7 +31,7 @@ from .base.facts import (
     unknowns,
 )
 from .base.kernels import Deferred, ints
-from .base.marks import decomposition, retired
+from .base.marks import decomposition, lowers_from, retired
 from .base.movement import SELECTION, moves, padding_origins, patched, view_of
 from .base.operator import Operator, operator
 from .base.refusal import known, require
@@ -78,6 +79,10 @@ class Expand(Operator):
                     "Mul", x, build.constant(np.ones([size] + [1] * (len(sizes) - axis - 1)), x.dtype)
                 )
         return x
+
+    @lowers_from(13)
+    def vector_of_sizes(self, form: Earlier) -> None:
+        require(self.op.operand(1).rank in (1, None), "whose shape is not a vector")
 
     @decomposition(exact=True, needs="Tile")
     def expand_as_tile(self, build: RawBuilder) -> Value:

@@ -1,4 +1,4 @@
-"""Telling the user what was assumed in order to form Attention under a target opset."""
+"""Telling the user what was assumed in order to form or convert Attention under a target opset."""
 
 from __future__ import annotations
 
@@ -10,16 +10,10 @@ from ....ir.ops.base.positive import is_filled
 from ...observer import Observer, Rewrite
 
 NO_EMPTY_TENSOR, NO_MASKED_NAN = "no dimension is 0", "no masked score is NaN or infinite"
+_NO_HIDDEN_NAN = "nothing that it hides is NaN or infinite"
 # The attribute that marks the log record, which the command shows in its summary.
 MARK = "is_assumption"
 _log = logging.getLogger("onnxlathe")
-
-
-def assumed_at(module: Module, opset: int) -> list[str]:
-    """What lowering the opset assumes, if it takes an Attention from its function body to the kernel."""
-    found = (Attention(op) for op in module.walk() if op.kind == "Attention")
-    moved = (each for each in found if each.has_kernel_at(opset) and not each.has_runtime_kernel)
-    return [NO_EMPTY_TENSOR] * any(not (is_filled(each.query) and is_filled(each.value)) for each in moved)
 
 
 class Assumptions(Observer):
@@ -27,11 +21,27 @@ class Assumptions(Observer):
 
     def __init__(self) -> None:
         self._made: set[str] = set()
+        self._converted: set[str] = set()
 
     def rewritten(self, rewrite: Rewrite, module: Module) -> None:
-        self._made.update(rewrite.assumptions)
+        self._made.update(rewrite.assumptions if rewrite.op is not None else ())
+
+    def converting(self, module: Module, opset: int) -> list[str]:
+        """Note what it assumes to take an Attention from onnxruntime's kernel to its function, or back."""
+        found = (Attention(op) for op in module.walk() if op.kind == "Attention")
+        moved = [each for each in found if each.has_kernel_at(opset) != each.has_runtime_kernel]
+        made = [_NO_HIDDEN_NAN] * any(each.may_hide_keys for each in moved)
+        to_kernel = (each for each in moved if each.has_kernel_at(opset))
+        made += [NO_EMPTY_TENSOR] * any(
+            not (is_filled(each.query) and is_filled(each.value)) for each in to_kernel
+        )
+        self._converted.update(made)
+        return made
 
     def warn(self, module: Module) -> None:
         if self._made and any(op.kind == "Attention" for op in module.walk()):
             message = "Attention was formed on the assumption that %s; --skip attention avoids that"
             _log.warning(message, " and that ".join(sorted(self._made)), extra={MARK: True})
+        if unsaid := self._converted - self._made:
+            message = "Attention was converted on the assumption that %s"
+            _log.warning(message, " and that ".join(sorted(unsaid)), extra={MARK: True})

@@ -215,7 +215,7 @@ def attention_packed_heads(op: Op, build: Rewriter) -> bool:
     if len(sources) < 3:
         return False
     # The operator's function body splits the heads with a -1.
-    is_safe = Attention(op).has_runtime_kernel or all(map(is_filled, op.operands[:3]))
+    is_safe = (op.result.dtype and Attention(op).has_runtime_kernel) or all(map(is_filled, op.operands[:3]))
     if not is_safe and not _assumes_filled(build, "only with separate heads may this op have empty operands"):
         return False
     attributes: dict[str, object] = {**op.attributes, "q_num_heads": q_heads, "kv_num_heads": kv_heads}

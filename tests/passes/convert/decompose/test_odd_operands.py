@@ -74,6 +74,11 @@ def test_a_huge_scale_of_attention_does_not_overflow_the_queries():
             "would give NaN",
         ),
         (
+            "g (float[3,1] x) => (float[2,3,1] y) <int64[1,3] to = {2,1,1}> { y = Expand(x, to) }",
+            {"target_opset": 11, "only_ops": ["Expand"]},
+            "not a vector",
+        ),
+        (
             "g (int32 n) => (float[?] y) { y = HammingWindow<periodic=2>(n) }",
             {"avoid_ops": ["HammingWindow"]},
             "HammingWindow",
@@ -121,3 +126,22 @@ def test_attention_that_only_its_function_describes(length, form):
         y = Attention{form}(x, x, v) }}"""
     x = np.arange(24, dtype=np.float32).reshape(1, 2, 3, 4) / 9
     check(model, opset=25, avoid_ops=["Attention"], fires="function_body", feeds={"x": x, "v": x})
+
+
+@pytest.mark.parametrize(("opset", "target", "is_assumed"), [(23, 25, True), (25, 24, True), (23, 24, False)])
+def test_converting_a_masked_attention_says_what_it_assumes(opset, target, is_assumed, caplog):
+    model = "g (float[1,2,3,4] x, bool[3,3] m) => (float[1,2,3,4] y) { y = Attention(x, x, x, m) }"
+    onnxlathe.optimize(parse(model, opset), target_opset=target)
+    assert ("converted on the assumption that nothing that it hides" in caplog.text) == is_assumed
+
+
+def test_a_causal_mask_of_integers_is_left_to_the_function():
+    model = (
+        "g (float[2,2,3,8] x, uint8[3,3] m) => (float[2,2,3,8] y) { y = Attention<is_causal=1>(x, x, x, m) }"
+    )
+    check(model, opset=24, avoid_ops=["Attention"], fires="function_body")
+
+
+def test_a_scale_that_the_kernel_refuses_is_not_lowered_to_it():
+    model = "g (float[1,2,3,4] x) => (float[1,2,3,4] y) { y = Attention<scale=0.0>(x, x, x) }"
+    assert "Attention" not in op_types(check(model, opset=25, target_opset=24))

@@ -159,3 +159,9 @@ def test_an_integer_convolution_pads_with_its_zero_point(value, zero_point, left
 def test_a_pad_passes_ops_that_leave_its_axes_whole(moves, fires):
     source = model("x[n,6,2]", f"p = Pad(x, @[0,2,0,0,0,0]); {moves}; y = Conv(t, W[2,2,1,3])")
     check(source, **{"fires" if fires else "stays": "pad_into_window"})
+
+
+def test_zeros_count_in_a_norm_of_negative_order():
+    text = """g (float[1,1,4] x) => (float[1,1,?] y) <int64[6] pads = {0,0,1,0,0,1}> {
+        p = Pad(x, pads) y = LpPool<kernel_shape=[3], p=-2>(p) }"""
+    check(text, stays="pad_into_window")
