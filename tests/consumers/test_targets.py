@@ -86,6 +86,12 @@ SAMPLES = {
     "RotaryEmbedding": lambda: sample(
         23, "y = RotaryEmbedding(x, c, s)", weight("c", 1, 6, 3), weight("s", 1, 6, 3)
     ),
+    "exact Gelu": lambda: sample(20, "a = Abs(x)  l = Sub(c, a)  y = Gelu(l)", "float c = {-2.5}"),
+    "Erf plus one": lambda: sample(
+        17,
+        "a = Abs(x)  l = Sub(c, a)  d = Div(l, r)  e = Erf(d)  p = Add(e, one)  m = Mul(l, p)  y = Mul(m, h)",
+        *("float c = {-2.5}", "float r = {1.4142135}", "float one = {1}", "float h = {0.5}"),
+    ),
     "Mish": lambda: sample(18, "y = Mish(x)"),
     "Swish": lambda: sample(24, "y = Swish(x)"),
     "Loop": lambda: sample(17, LOOP, "int64 n = {5}", "bool c = {1}", inputs="float[5,3,4] x, float[3,4] z"),

@@ -11,7 +11,8 @@ import numpy as np
 from ....ir.graph.module import Module
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
-from ....ir.ops.base.axes import inverse
+from ....ir.ops.base.axes import either_order, inverse
+from ....ir.ops.base.constants import number
 from ....ir.ops.base.construction import dtype_of, rank_of, rebuild, size_of, static_size
 from ....ir.ops.base.operator import op_axis
 from ....ir.ops.base.positive import has_pixels
@@ -96,6 +97,10 @@ def _has_constant_condition(op: Op) -> bool:
     return op.operands[0].is_constant and any(x.tensor is None for x in op.operands)
 
 
+def _shifted_erf(op: Op) -> Value | None:
+    return next((x for x, other in either_order(op) if x.made_by("Erf") and number(other) == 1), None)
+
+
 # A default run is not held to the forms that are added here, so they cost it no check.
 NAMED_FORMS = FORMS | {
     "cropping Pad": Form("Pad", "OpenCV, tract and MNN fail on negative pads", _crops),
@@ -122,6 +127,8 @@ NAMED_FORMS = FORMS | {
     "slopes off channels": Form(
         "PRelu", "OpenCV and MNN apply the slopes to the channels", _has_slopes_off_channels
     ),
+    "exact Gelu": Form("Gelu", "MNN approximates it", lambda op: op.attr("approximate") != "tanh"),
+    "Erf plus one": Form("Add", "MNN takes it for part of a Gelu, which it approximates", _shifted_erf),
     "Einsum with ellipsis": Form("Einsum", "tract may miscompute it", lambda op: Einsum(op).has_ellipsis),
 }
 
@@ -183,6 +190,15 @@ def groups_by_channel_means(op: Op, build: Rewriter) -> Value | None:
 
 def _reads_shapes(module: Module) -> bool:
     return any(op.kind in MEASURING for op in module.walk())
+
+
+@decomposes("Add", exact=True)
+def shifted_erf_as_difference(op: Op, build: Rewriter) -> Value | None:
+    """Erf(x) + 1 -> Erf(x) - (-1), which a runtime does not take for part of a Gelu."""
+    if (erf := _shifted_erf(op)) is None:
+        return None
+    (one,) = (operand for operand in op.operands if operand is not erf)
+    return build.op("Sub", erf, build.op("Neg", one))
 
 
 @decomposes("Concat")

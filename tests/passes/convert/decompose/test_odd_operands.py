@@ -144,4 +144,4 @@ def test_a_causal_mask_of_integers_is_left_to_the_function():
 
 def test_a_scale_that_the_kernel_refuses_is_not_lowered_to_it():
     model = "g (float[1,2,3,4] x) => (float[1,2,3,4] y) { y = Attention<scale=0.0>(x, x, x) }"
-    assert "Attention" not in op_types(check(model, opset=25, target_opset=24))
+    check(model, opset=25, target_opset=24, fires="function_body")
