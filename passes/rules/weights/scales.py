@@ -7,14 +7,11 @@ BatchNormalization, and Mul, Div, Add and Sub with a constant, are all affine ma
 
 from __future__ import annotations
 
-import math
-
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.activations import HardSigmoid
 from ....ir.ops.base.constants import number
 from ....ir.ops.base.history import NUMPY_BROADCASTING
-from ....ir.ops.linear import as_layer
 from ....ir.types.dtypes import DType
 from ...rewrite.patterns import P, rewrites
 from ...rewrite.portability import introduces
@@ -44,8 +41,6 @@ def zero_bias(op: Op, build: Rewriter) -> bool:
 
     It also removes other zero biases, and a recurrent layer's zero initial state.
     """
-    if op.kind == "Gemm" and not math.isfinite(as_layer(op).beta):
-        return False
     zeros = [index for index in _ZERO_BY_DEFAULT[op.kind] if number(op.operand(index)) == 0]
     # Runtimes fuse a LayerNormalization with its neighbours only if it has a bias.
     if not zeros or (op.kind == "LayerNormalization" and op.operands[2].is_constant):

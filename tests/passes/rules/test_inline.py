@@ -73,3 +73,11 @@ def test_a_cast_to_the_type_of_a_parameter_stays_in_a_function():
 def test_an_omitted_result_of_a_call_is_not_computed():
     source = calling('"", y = local.f(x)', "f (v) => (r, s) { r = Sin(v) s = Cos(v) }")
     assert harness.op_types(onnxlathe.optimize(source)) == ["Cos"]
+
+
+def test_a_call_with_too_many_operands_is_kept():
+    text = """<ir_version: 10, opset_import: ["": 18, "f": 1]>
+        g (float[2] x) => (float[2] y) { y = f.Twice(x, x) }
+        <domain: "f", opset_import: ["": 18]> Twice (a) => (b) { b = Add(a, a) }"""
+    result = onnxlathe.optimize(harness.parse(text))
+    assert [node.op_type for node in result.graph.node] == ["Twice"]

@@ -158,3 +158,71 @@ def test_rows_as_gemm():
 @pytest.mark.parametrize(("x", "bias"), [("float[2,5,4]", (3,)), ("float[n,5,4]", (5, 3))])
 def test_a_product_stays(x, bias):
     check(model(x, "float[?,5,3]", "m = MatMul(x, w) y = Add(m, b)", w=(4, 3), b=bias), stays="rows_as_gemm")
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "y", "body", "weights"),
+    [
+        (
+            "attention_by_heads",
+            "float[1,2,512,2]",
+            "float[1,2,512,2]",
+            "s = MatMul(x, w) p = Softmax(s) y = MatMul(p, x)",
+            {"w": (2, 512)},
+        ),
+        (
+            "rows_as_gemm",
+            "float[n,s,4]",
+            "float[n,s,4]",
+            "m = MatMul(x, w) y = Add(m, b)",
+            {"w": (1, 4, 4), "b": (4,)},
+        ),
+        (
+            "rows_as_gemm",
+            "float[n,s,4]",
+            "float[n,s,4]",
+            "m = MatMul(x, w) a = Add(m, b) y = Mul(a, a)",
+            {"w": (4, 4), "b": (4,)},
+        ),
+    ],
+)
+def test_products_that_keep_their_form(name, x, y, body, weights):
+    check(model(x, y, body, **weights), stays=name)
+
+
+def test_a_product_with_another_signal_stays_in_one_dimension():
+    body = "a = Conv<pads=[1,1]>(x, w) s = CumSum(x, axis) y = Mul(a, s)"
+    source = model(SIGNAL, SIGNAL, f"axis = Constant<value_int=2>() {body}", w=(16, 16, 3))
+    assert fires("conv_in_two_dimensions", source)[-2:] == ["CumSum", "Mul"]
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "y", "body", "weights"),
+    [
+        (
+            "padded_channels",
+            "float[n,17,3,4]",
+            "float[n,64,3,4]",
+            "y = Conv<pads=[1,1,1,1]>(x, w)",
+            {"w": (64, 17, 3, 3)},
+        ),
+        (
+            "transposed_conv_by_phases",
+            SIGNAL,
+            "float[n,16,20]",
+            """a = ConvTranspose<strides=[2]>(x, w) s = Sin(x) b = ConvTranspose<strides=[2]>(s, w)
+            y = Add(a, b)""",
+            {"w": (16, 16, 4)},
+        ),
+    ],
+)
+def test_a_form_keeps_to_the_size_budget(name, x, y, body, weights):
+    check(model(x, y, body, **weights), stays=name, size_threshold=0)
+
+
+def test_a_shared_constant_keeps_its_op_in_one_dimension():
+    body = "a = Conv<pads=[1,1]>(x, w) m = Max(a, c) s = Min(x, c) y = Concat<axis=0>(m, s)"
+    source = model(SIGNAL, "float[?,16,9]", body, w=(16, 16, 3), c=(16, 9))
+    result = onnxlathe.optimize(source, enable="conv_in_two_dimensions", size_threshold=256)
+    assert op_types(result)[:4] == ["Unsqueeze", "Conv", "Squeeze", "Max"]
+    assert_equivalent(source, result)

@@ -316,3 +316,8 @@ def test_an_integer_quotient_is_no_reciprocal():
 )
 def test_extremum_chain(body, left):
     check(model("x[2,3] z[3]", body), left)
+
+
+def test_a_choice_between_true_and_false_is_its_condition():
+    text = "g (bool[n] c) => (bool[n] y) <bool t = {1}, bool f = {0}> { w = Where(c, t, f) y = Not(w) }"
+    check_by_reference(parse(text), "Not")

@@ -148,3 +148,12 @@ def test_constant_state_that_is_also_a_row():
 def test_a_single_trip_may_return_one_value_as_state_and_as_a_row():
     body = loop("i1, go, x", "s2 = Sin(s) r2 = Identity(s2)", "y, w", rows="r")
     check(graph(body, "float[3] y, float[1,3] w"), "Sin Unsqueeze", fires="single_trip")
+
+
+@pytest.mark.parametrize(("perm", "is_hoisted"), [("<perm=[1,0]>", True), ("<perm=[0,2,1]>", False)])
+def test_a_transpose_is_hoisted_only_if_it_fits_its_operand(perm, is_hoisted):
+    text = f"""g (int64 n, float[2,2] x, float[2,2] z) => (float[2,2] y) {{
+        y = Loop(n, "", z) <body = b (int64 i, bool c, float[2,2] s) => (bool d, float[2,2] next) {{
+            d = Identity(c) t = Transpose{perm}(x) next = Add(s, t) }}> }}"""
+    result = check(text) if is_hoisted else onnxlathe.optimize(harness.parse(text))
+    assert (result.graph.node[0].op_type == "Transpose") == is_hoisted

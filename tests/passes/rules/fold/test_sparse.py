@@ -128,3 +128,24 @@ def test_a_sparse_initializer_stays_for_a_custom_op():
     model.graph.node[0].domain = "my.ops"
     model.opset_import.append(onnx.helper.make_opsetid("my.ops", 1))
     assert len(onnxlathe.optimize(model).graph.sparse_initializer) == 1
+
+
+def test_a_sparse_tensor_whose_data_is_missing_is_kept():
+    values = numpy_helper.from_array(np.ones(1, np.float32), "s")
+    onnx.external_data_helper.set_external_data(values, "missing.bin")
+    values.ClearField("raw_data")
+    sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(np.array([1])), [3])
+    source = parse("g (float[3] x) => (float[3] y) { y = Add(x, s) }")
+    source.graph.sparse_initializer.append(sparse)
+    assert len(onnxlathe.optimize(source).graph.sparse_initializer) == 1
+
+
+def test_a_loop_that_reads_missing_data_is_not_folded():
+    source = parse("""g () => (float[2] y) <int64 n = {3}, float[2] z = {0,0}> {
+        y = Loop(n, "", z) <body = b (int64 i, bool c, float[2] s) => (bool d, float[2] next) {
+            d = Identity(c) next = Add(s, w) }> }""")
+    weight = numpy_helper.from_array(np.ones(2, np.float32), "w")
+    onnx.external_data_helper.set_external_data(weight, "missing.bin")
+    weight.ClearField("raw_data")
+    source.graph.initializer.append(weight)
+    assert "Loop" in op_types(onnxlathe.optimize(source))

@@ -456,3 +456,19 @@ def test_key_lengths_stay_with_their_heads():
     text = model(BROADCAST + 'y = Attention(q, k, v, "", "", "", n)', ONE_HEAD + ", int64[2] n")
     given = make_feeds(parse(text), 0) | {"n": np.array([2, 3])}
     check(text, opset=24, stays="attention_grouped_heads", feeds=[given])
+
+
+HALF_SCORES = "t = Transpose<perm=[0,1,3,2]>(k) r = MatMul(q, t)"
+
+
+def test_a_mask_that_is_cast_from_integers():
+    text = f"""g (float16[1,2,3,4] q, float16[1,2,3,4] k, uint8[3,3] i) => (float16[1,2,3,4] y) {{
+        {HALF_SCORES} b = Cast<to=10>(i) m = Add(r, b) p = Softmax(m) y = MatMul(p, k) }}"""
+    check(text, fires="attention", opset=23)
+
+
+def test_a_mask_in_a_narrower_type_than_the_values():
+    text = f"""g (float16[1,2,3,4] q, float16[1,2,3,4] k, float16[3,3] b, float[1,2,3,4] v)
+        => (float[1,2,3,4] y) {{
+        {HALF_SCORES} m = Add(r, b) w = Cast<to=1>(m) p = Softmax(w) y = MatMul(p, v) }}"""
+    assert "Attention" not in op_types(check(text, opset=23))

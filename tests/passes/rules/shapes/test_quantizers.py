@@ -54,3 +54,10 @@ def test_a_transpose_folds_into_quantized_weights():
 )
 def test_a_transpose_stays_unless_it_vanishes(body):
     check(model(body), stays="transpose_across_quantizers")
+
+
+@pytest.mark.parametrize(("inputs", "constants"), [(", float s", ""), ("", "<float16 s = {11878}>")])
+def test_a_repeated_pair_needs_a_constant_scale_of_float32(inputs, constants):
+    text = f"""g (uint8[4] q{inputs}) => (uint8[4] y) {constants} {{
+        d = DequantizeLinear(q, s) y = QuantizeLinear(d, s) }}"""
+    check(text, stays="repeated_quantization", opset=21)

@@ -142,3 +142,14 @@ def test_guards_of_adapters():
         "a = MatMul(x, W1[64,64]); d = MatMul(x, W[64,2]); u = MatMul(d, W[2,64]); s = Add(a, u); t = Tanh(s)"
     )
     check(model("x[n,m,64]", f"{tied}; y = MatMul(t, W1[64,64])"), stays=RULE)
+
+
+def test_a_factor_before_a_layer_is_carried_into_the_sum():
+    body = "h = Mul(x, #0.5); a = MatMul(h, W[64,64]); b = MatMul(x, W[64,64]); y = Add(a, b)"
+    check(model("x[n,64]", body), "MatMul", passes=["parallel_layers"], fires="parallel_layers")
+
+
+def test_a_sum_without_merged_terms_is_kept_whole():
+    others = "s = Sin(x); c = Cos(x); t = Add(s, c)"
+    body = f"{others}; a = MatMul(x, W[64,64]); b = MatMul(x, W[64,64]); u = Add(t, a); y = Add(u, b)"
+    check(model("x[n,64]", body), "Sin Cos Add Gemm", fires="parallel_layers")

@@ -54,3 +54,9 @@ def test_matrices(x, body, left):
 )
 def test_reorderings_that_stay(body):
     check(model("x[n,4,4]", body), stays=RULE)
+
+
+def test_channels_that_are_picked_one_by_one():
+    picks = "; ".join(f"g{k} = Gather<axis=1>(x, @{k}); u{k} = Unsqueeze(g{k}, @[1])" for k in range(3))
+    source = model("x[n,3,4,4]", f"{picks}; c = Concat<axis=1>(u2, u0, u1); y = Conv(c, W[4,3,1,1])")
+    check(source, "Conv", passes=["permutation_into_weights"], fires="permutation_into_weights")

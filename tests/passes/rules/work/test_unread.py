@@ -256,3 +256,12 @@ def test_a_chain_of_slices_is_rebuilt_once():
 
 def test_a_saving_that_is_smaller_than_the_cost_of_an_added_op():
     check(model("x[1,8,16]", f"{LAYER}; {FIRST}"), stays=RULE)
+
+
+@pytest.mark.parametrize(("narrow", "wide"), [((0, 1), (0, 2)), ((-1, 2**31), (-2, 2**31))])
+def test_two_spans_of_a_dynamic_axis_are_read_from_one(narrow, wide):
+    a, b = (f"Slice(r, @[{start}], @[{end}], @[0])" for start, end in (narrow, wide))
+    body = f"m = MatMul(x, W[256,256]); r = Relu(m); a = {a}; b = {b}; y = Concat<axis=0>(a, b)"
+    source = model("x[n,256]", body)
+    feeds = [{"x": np.random.default_rng(0).random((n, 256), np.float32)} for n in (0, 1, 2, 9)]
+    check(source, fires="unread_elements", feeds=feeds)

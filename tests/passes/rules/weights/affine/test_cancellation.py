@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from harness import check
+from harness import check, op_types
 from layer_models import model
+
+import onnxlathe
 
 ROWS, IMAGE = "x[2,2]", "x[1,2,2]"
 EYE = "e = Reshape(#[1,0,0,1], @[2,2]); k = Reshape(e, @[2,2,1]); o = Reshape(#[1,1], @[2,1,1])"
@@ -200,3 +202,9 @@ def test_a_mean_is_subtracted_before_a_tiny_deviation_divides(inputs, body):
 def test_a_scale_does_not_enter_a_difference_that_is_magnified(rest):
     body = f"t = Transpose(x); u = Mul(x, #0.5); v = Mul(t, #0.5); a = Sub(u, v); b = Mul(a, #0.7); {rest}"
     on(ROWS, NEAR_ONE, body)
+
+
+def test_an_error_that_passes_very_many_ops_counts_as_magnified():
+    chain = "; ".join(f"s{k + 1} = Sin(s{k})" for k in range(99))
+    source = model("x[n,4]", f"a = Sub(#1, x); s0 = Add(a, #1e-8); {chain}; y = MatMul(s99, W[4,4])")
+    assert op_types(onnxlathe.optimize(source))[:2] == ["Sub", "Add"]
