@@ -209,8 +209,8 @@ class PassManager:
         module, run, late = self._module, self._run, self._choice.late
         if run.exhausted:
             return
-        free_kept_ops(module, self._options, self._restrictions)
         self._kernels.begin(module)
+        free_kept_ops(module, self._options, self._restrictions)
         self._start()
         before = run.count
         self._decompose()

@@ -1,7 +1,8 @@
 """The regression cases, each a small model in a file.
 
 On those in `keep` a tempting rewrite is wrong, and those in `shrink` must get smaller. On those in `portable`
-a rewrite that is off by default would trouble another runtime, so tests/consumers runs them too.
+a rewrite that is off by default would trouble another runtime, so tests/consumers runs them too. Each one
+in `guards` is a reduced variant of a firing case, which makes one guard object.
 """
 
 import harness
@@ -52,7 +53,7 @@ def test_case(path, exact):
         for each in feeds:
             harness.assert_same(*(ReferenceEvaluator(side).run(None, each) for side in (model, result)))
     else:
-        result = harness.check(model, feeds=feeds, **options)
+        result = harness.check(model, feeds=feeds, stays=" ".join(headers.get("stays", ())), **options)
     assert _interface(result) == _interface(model)
     assert result.ByteSize() <= (headers.get("max-bytes") or model.ByteSize() + 4096)
     if not exact and (most := headers.get("max-ops")) is not None:

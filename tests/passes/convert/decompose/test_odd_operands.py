@@ -145,3 +145,8 @@ def test_a_causal_mask_of_integers_is_left_to_the_function():
 def test_a_scale_that_the_kernel_refuses_is_not_lowered_to_it():
     model = "g (float[1,2,3,4] x) => (float[1,2,3,4] y) { y = Attention<scale=0.0>(x, x, x) }"
     check(model, opset=25, target_opset=24, fires="function_body")
+
+
+def test_a_kept_op_that_would_lose_its_kernel_is_decomposed():
+    model = "g (int32[3] x, int32[3] s) => (int32[3] y) { p = PRelu(x, s) y = Neg(p) }"
+    assert "PRelu" not in op_types(check(model, opset=16, target_opset=9, keep=["p"]))
