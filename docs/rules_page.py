@@ -4,7 +4,7 @@ from pathlib import Path
 
 from onnxlathe.ir.graph.schemas import first_opset
 from onnxlathe.passes.convert.decompose.table import LOWERING
-from onnxlathe.passes.pipeline import FLOAT16, PASSES, SETTLE, SETTLE_DOC
+from onnxlathe.passes.pipeline import PASSES, RETYPINGS, SETTLE, SETTLE_DOC
 from onnxlathe.passes.rule import REGION
 
 PAGE = Path(__file__).with_name("rules.md")
@@ -85,8 +85,9 @@ def page():
             )
         lines.append("")
     lines += [f"## {SETTLE}\n", f"{SETTLE_DOC}\n"]
-    last = f"{escaped(FLOAT16.doc)} It runs last, and [Deploying](deploying.md#float16) describes it.\n"
-    return "\n".join([*lines, f"## {FLOAT16.name}\n", last])
+    for each in RETYPINGS:
+        lines += [f"## {each.name}\n", f"{escaped(each.doc)} [Deploying](deploying.md) describes it.\n"]
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":

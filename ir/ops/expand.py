@@ -70,6 +70,7 @@ class Expand(Operator):
         if dtype_of(x) not in (*FLOATS, DType.INT32, DType.INT64):
             return None
         if x.shape is None or shape is None or (sizes := constant_expansion(x.shape, shape)) is None:
+            require(self.op.operands[1].rank in (1, None), "its shape is not a vector")
             return build.op(
                 "Mul", x, build.op("ConstantOfShape", self.op.operands[1], value=Tensor.of([1], x.dtype))
             )

@@ -169,7 +169,7 @@ class Pad(Operator):
             )
         sizes = [
             build.constant([count], DType.INT64) if k == axis else size_of(build, x, [k])
-            for k in every_axis(x)
+            for k in range(rank_of(x))
         ]
         if (value := self.op.argument("value")) is ABSENT:
             value = build.constant("" if x.dtype == DType.STRING else self.value, dtype_of(x))

@@ -109,15 +109,16 @@ class Pool(Windowed):
         window = known(
             self.plain_window or (Window(*stated[:4]) if stated.auto_pad == "NOTSET" else None), "its window"
         )
-        channels, count = known(static_size(x, 1), "the number of its channels"), len(window.kernel)
+        channels, count = known(static_size(x, 1) or None, "the number of its channels"), len(window.kernel)
         require(not window.pads_by_size and min(window.pads) >= 0, "its padding is not known")
-        pads, factors = list(window.pads), []
+        pads, factors, spare = list(window.pads), [], []
         for axis, (taps, stride) in enumerate(zip(window.kernel, window.strides, strict=True)):
             before, after = window.padding(axis)
             size = known(x.shape, "its rank")[axis + 2]
-            require(
-                stride == 1 or at_least(size + before + after, window.extent(axis)), "its window may not fit"
-            )
+            if not at_least(size + before + after, window.extent(axis)):
+                # A pool gives no positions for an image that is one too short, and a Conv fails.
+                require(stride == 1, "its window may not fit")
+                spare.append(axis + 2)
             if stated.ceil_mode or (before + after and not self.counts_padding):
                 size, positions = (known(static_size(v, axis + 2), "its shape") for v in (x, self.op.result))
                 places = (
@@ -136,7 +137,11 @@ class Pool(Windowed):
         weight = build.constant(
             np.full((channels, 1, *window.kernel), 1 / math.prod(window.kernel)), dtype_of(x)
         )
+        for axis in spare:
+            pads[axis - 2 + count] += 1
         y = build.op("Conv", x, weight, group=channels, **window._replace(pads=tuple(pads)).attributes)
+        if spare:
+            y = build.op("Slice", y, starts=[0] * len(spare), ends=[-1] * len(spare), axes=spare)
         return functools.reduce(
             lambda y, factor: build.op("Mul", y, build.constant(factor, x.dtype)), factors, y
         )

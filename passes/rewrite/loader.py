@@ -16,6 +16,7 @@ from collections.abc import Hashable, Iterator
 import attrs
 
 from ...ir.dims.expressions import Dim, differ, named, symbol_name, unknown
+from ...ir.graph.control import Iteration
 from ...ir.graph.op import Op, is_opaque
 from ...ir.graph.raw_builder import RawBuilder
 from ...ir.graph.region import Region
@@ -71,10 +72,12 @@ def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> boo
 
 
 def _refused_as_declared(root: Region, inference: Inference) -> Iterator[Op]:
-    """The loader believes the declared shapes of a body's parameters, which need not be true."""
+    """The loader believes what a body declares for its parameters, and a Scan's initial shapes."""
     for body in root.regions():
         params = body.params if body is not root else ()
-        believed = {param: sharpest(declared_type(param), param.type) for param in params}
+        scan = Iteration.of(body.parent) if body.parent and body.parent.kind == "Scan" else None
+        first = {state.param: state.initial for state in scan.states} if scan else {}
+        believed = {param: sharpest(declared_type(param), first.get(param, param).type) for param in params}
         if any(_numbers(type_) != _numbers(param.type) for param, type_ in believed.items()):
             yield from inference.failures_given(believed, body.ops)
 

@@ -38,6 +38,8 @@ def transposed_conv_by_phases(op: Op, build: Rewriter) -> Value | None:
     weight, x = layer.constant_weight, layer.x
     if weight is None or len(weight.shape) != 3 or layer.groups != 1 or x.dtype != DType.FLOAT:
         return None
+    if layer.bias is not ABSENT and layer.bias.rank != 1:
+        return None
     try:
         window = layer.explicit_window
     except Refusal:

@@ -226,3 +226,10 @@ def test_a_shared_constant_keeps_its_op_in_one_dimension():
     result = onnxlathe.optimize(source, enable="conv_in_two_dimensions", size_threshold=256)
     assert op_types(result)[:4] == ["Unsqueeze", "Conv", "Squeeze", "Max"]
     assert_equivalent(source, result)
+
+
+def test_a_bias_that_is_no_vector_keeps_its_transposed_conv():
+    source = model(SIGNAL, "float[n,16,18]", "y = ConvTranspose<strides=[2]>(x, w, k)", w=(16, 16, 2))
+    stats = onnxlathe.debug.Stats()
+    result = onnxlathe.optimize(source, enable="transposed_conv_by_phases", observers=[stats])
+    assert op_types(result) == ["ConvTranspose"] and not stats.to_dict()["refused"]

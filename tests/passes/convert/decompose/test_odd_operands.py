@@ -150,3 +150,27 @@ def test_a_scale_that_the_kernel_refuses_is_not_lowered_to_it():
 def test_a_kept_op_that_would_lose_its_kernel_is_decomposed():
     model = "g (int32[3] x, int32[3] s) => (int32[3] y) { p = PRelu(x, s) y = Neg(p) }"
     assert "PRelu" not in op_types(check(model, opset=16, target_opset=9, keep=["p"]))
+
+
+def test_a_pool_of_an_image_that_is_one_too_short_is_empty():
+    model = "g (float[n,3,h,4] x) => (float[n,3,?,3] y) { y = AveragePool<kernel_shape=[2,2]>(x) }"
+    feeds = [{"x": _ones(2, 3, height, 4).cumsum(2)} for height in (1, 2, 5)]
+    assert op_types(check(model, avoid_ops=["AveragePool"], feeds=feeds)) == ["Conv", "Slice"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "stays"),
+    [
+        ("Pad", "y = Pad(u, pads)", "pad_as_concat"),
+        ("Expand", "y = Expand(u, three)", "expand_as_product"),
+        ("AveragePool", "y = AveragePool<kernel_shape=[1]>(none)", "average_pool_as_conv"),
+    ],
+)
+def test_an_unknown_rank_or_no_channels(kind, body, stays, tmp_path):
+    model = f"""g (float[3] x, int64[r] s, float[0,0,2] none) => (float[?] z)
+        <int64[2] pads = {{1,2}}, int64 three = {{3}}, int64[1] flat = {{-1}}> {{
+        u = Reshape(x, s) {body} z = Reshape(y, flat) }}"""
+    (target := tmp_path / "mild.json").write_text(f'{{"avoid": ["{kind}"]}}')
+    check(
+        model, target=target, stays=stays, feeds={"x": _ones(3), "s": np.array([3]), "none": _ones(0, 0, 2)}
+    )
