@@ -81,6 +81,7 @@ class Activation(Unary):
         op, x = self.op, widened(build, self.x)
         alpha = op.attr("alpha", 1.6732632423543772 if op.kind == "Selu" else 1)
         gamma = op.attr("gamma", 1.0507009873554805 if op.kind == "Selu" else 1)
+        require(op.kind != "Celu" or alpha != 0, "its alpha is 0")
         power = build.op("Exp", build.op("Div", x, alpha) if op.kind == "Celu" else x)
         y = build.op("Where", build.op("Less", x, 0), scaled(build, build.op("Sub", power, 1), alpha), x)
         return narrowed(build, scaled(build, y, gamma), op.result)

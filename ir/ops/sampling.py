@@ -1,4 +1,4 @@
-"""GridSample and RoiAlign: they read an image at computed coordinates."""
+"""GridSample and RoiAlign, which read an image at computed coordinates, and AffineGrid."""
 
 from __future__ import annotations
 
@@ -9,17 +9,47 @@ from typing import NamedTuple
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import Value
 from ..types.dtypes import FLOATS, DType
-from .base.construction import cast, dtype_of, narrowed, rank_of, size_of, widened
+from .base.construction import cast, dtype_of, narrowed, rank_of, size_of, static_size, widened
 from .base.conversion import Earlier, Editor, Steps
 from .base.marks import decomposition, lowers_from, raises_to
 from .base.operator import Operator, Stated, Uncounted, operator
-from .base.refusal import require
+from .base.refusal import known, require
 from .base.reshape_plan import reshaped_exactly
 
 _NEW_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 _OLD_COORDINATES = {"coordinate_transformation_mode": "output_half_pixel"}
 
-operator("AffineGrid")(Uncounted)
+
+@operator("AffineGrid")
+class AffineGrid(Uncounted):
+    aligns_corners = Stated("align_corners", False)
+
+    @decomposition(needs="Range")
+    def affine_grid_as_sum(self, build: RawBuilder) -> Value:
+        """AffineGrid(theta, size) -> the last column of theta, plus each other one times its coordinates."""
+        theta, sizes = widened(build, self.x), self.op.operands[1]
+        count = known(static_size(theta, 1) or None, "its number of axes")
+
+        def column(index: int) -> Value:
+            picked = build.op("Gather", theta, build.constant(index, DType.INT64), axis=2)
+            return build.op("Unsqueeze", picked, axes=list(range(1, count + 1)))
+
+        y = column(count)
+        for index in range(count):
+            size = build.op("Gather", sizes, build.constant(count + 1 - index, DType.INT64))
+            at = self._coordinates(build, cast(build, size, theta.dtype))
+            at = build.op("Unsqueeze", at, axes=list(range(1, index + 2)))
+            y = build.op("Add", y, build.op("Mul", column(index), at))
+        return narrowed(build, y, self.op.result)
+
+    def _coordinates(self, build: RawBuilder, size: Value) -> Value:
+        """From -1 to 1. One aligned position is at 1, as in onnxruntime."""
+        zero, one = (build.constant(number, size.dtype) for number in (0, 1))
+        doubled, last = build.op("Mul", build.op("Range", zero, size, one), 2), build.op("Sub", size, 1)
+        if self.aligns_corners:
+            left = build.op("Sub", build.op("Mul", last, 2), doubled)
+            return build.op("Sub", one, build.op("Div", left, build.op("Max", last, 1)))
+        return build.op("Div", build.op("Sub", doubled, last), size)
 
 
 class _Tap(NamedTuple):

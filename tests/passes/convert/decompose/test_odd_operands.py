@@ -174,3 +174,21 @@ def test_an_unknown_rank_or_no_channels(kind, body, stays, tmp_path):
     check(
         model, target=target, stays=stays, feeds={"x": _ones(3), "s": np.array([3]), "none": _ones(0, 0, 2)}
     )
+
+
+@pytest.mark.parametrize("aligned", [0, 1])
+@pytest.mark.parametrize("sizes", [[2, 3, 1, 4], [2, 3, 5, 1], [2, 1, 3, 1, 2]])
+def test_an_affine_grid_with_an_axis_of_one_position(aligned, sizes):
+    count = len(sizes) - 2
+    model = f"""g (float[2,{count},{count + 1}] theta, int64[{count + 2}] sizes)
+        => (float[{"?," * (count + 1)}?] y) {{ y = AffineGrid<align_corners={aligned}>(theta, sizes) }}"""
+    feeds = {
+        "theta": np.random.default_rng(0).random((2, count, count + 1), np.float32),
+        "sizes": np.array(sizes),
+    }
+    check(model, opset=20, avoid_ops=["AffineGrid"], fires="affine_grid_as_sum", feeds=feeds)
+
+
+def test_celu_with_an_alpha_of_zero_is_left_to_its_function():
+    model = parse("g (float[3] x) => (float[3] y) { y = Celu<alpha=0.0>(x) }")
+    assert "Where" not in op_types(onnxlathe.optimize(model, avoid_ops=["Celu"]))
