@@ -109,18 +109,21 @@ class Reshape(_Reshaping):
         return self.target.index(-1)
 
     @property
+    def _may_hold_zero(self) -> bool:
+        return self.target is None or not all(entry == -1 or is_positive(entry) for entry in self.target)
+
+    @property
+    def _may_solve(self) -> bool:
+        return self.target is None or not all(at_least(entry, 0) for entry in self.target)
+
+    @property
     def may_copy(self) -> bool:
         """Whether an entry may be a 0 that copies a dimension of the operand."""
-        if self.allow_zero:
-            return False
-        return self.target is None or not all(entry == -1 or is_positive(entry) for entry in self.target)
+        return not self.allow_zero and self._may_hold_zero
 
     def solves_alike(self, source: Shape | None) -> bool:
         """Whether a -1 beside a 0, if there may be one, gives the same for an operand of this other shape."""
-        target = self.target
-        if target is not None and (
-            all(at_least(entry, 0) for entry in target) or all(n == -1 or is_positive(n) for n in target)
-        ):
+        if not (self._may_solve and self._may_hold_zero):
             return True
         own = self.x.shape
         return source is not None and own is not None and _maybe_zero(source) == _maybe_zero(own)
@@ -180,12 +183,10 @@ class Reshape(_Reshaping):
         """
         if not self.allow_zero:
             return None
-        (x, target), entries = self.op.operands, self.target
-        may_solve = entries is None or not all(at_least(entry, 0) for entry in entries)
-        is_filled_target = entries is not None and all(entry == -1 or is_positive(entry) for entry in entries)
-        if may_solve and not is_filled_target:
+        x, target = self.op.operands
+        if self._may_hold_zero and self._may_solve:
             target = _solved_beside_zeros(build, x, target)
-        if not is_filled_target and (may_solve or not self.gives(x.shape, entries or ())):
+        if self._may_hold_zero and (self._may_solve or not self.gives(x.shape, self.target or ())):
             x = with_zeros_of(build, x, target, static_size(self.op.operands[1], 0))
         return build.op("Reshape", x, target)
 
