@@ -1,24 +1,16 @@
-"""The entry point: it runs one command, and turns every failure into one line."""
+"""The entry point: it reads the command line, and gives the exit status."""
 
 from __future__ import annotations
 
-import argparse
 import atexit
-import contextlib
 import gc
-import importlib
 import io
-import logging
 import os
-import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
-from ..ir.collector import collector_paused
 from .arguments import parse
 
-# A command's module is imported when it runs, so that `--help` does not wait for NumPy.
 # As a shell reports them: 128 and the number of the signal.
 _INTERRUPTED, _CLOSED_PIPE = 130, 141
 
@@ -31,7 +23,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
-            return _run(parse(sys.argv[1:] if argv is None else argv))
+            args = parse(sys.argv[1:] if argv is None else argv)
+            from .dispatch import dispatch  # `--help` has ended by now, and did not wait for this
+
+            return dispatch(args)
         except SystemExit as stop:
             return stop.code if isinstance(stop.code, int) else 1
         finally:
@@ -46,79 +41,3 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _CLOSED_PIPE
         print(f"onnxlathe: error: cannot write the output ({failure.strerror})", file=sys.stderr)
         return 1
-
-
-def _run(args: argparse.Namespace) -> int:
-    try:
-        # A search drops a module after each run, and only the collector frees those.
-        with _warnings_shown(), _tidy_on_kill(), collector_paused():
-            if args.command in ("bisect", "reduce"):
-                gc.enable()
-            run: Callable[..., int] = importlib.import_module(f".commands.{args.command}", __package__).run
-            if "-" not in (args.input, vars(args).get("other"), vars(args).get("destination")):
-                return run(args)
-            from .streams import standard_streams
-
-            with standard_streams(args):
-                return run(args)
-    except Exception as failure:
-        if isinstance(failure, OSError) and failure.filename is None:
-            raise  # from writing to stdout
-        if args.traceback:
-            sys.excepthook(type(failure), failure, failure.__traceback__)
-        _say("error", _message(failure, args))
-        return 1
-
-
-def _message(failure: Exception, args: argparse.Namespace) -> str:
-    from ..ir.errors import Error
-
-    if isinstance(failure, Error):
-        return str(failure)
-    if isinstance(failure, MemoryError):
-        return f"{args.input}: out of memory; free some, or lower --size-threshold"
-    if isinstance(failure, OSError):
-        return f"{failure.filename}: {failure.strerror or failure}; check the path and the disk"
-    return f"{args.input}: internal {type(failure).__name__}: {failure}; please report it, with --traceback"
-
-
-def _say(level: str, message: str) -> None:
-    from ..ir.errors import printable
-
-    print(f"onnxlathe: {level}: {printable(message)}", file=sys.stderr)
-
-
-class _Warnings(logging.Handler):
-    """Says each warning once, however often the model is read or a rule is tried."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self._said: set[str] = set()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self._said:
-            self._said.add(message)
-            _say("warning", message)
-
-
-@contextlib.contextmanager
-def _warnings_shown() -> Iterator[None]:
-    log, handler = logging.getLogger("onnxlathe"), _Warnings()
-    log.addHandler(handler)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
-
-
-@contextlib.contextmanager
-def _tidy_on_kill() -> Iterator[None]:
-    """SIGTERM unwinds like Ctrl-C, so that temporary files are removed."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

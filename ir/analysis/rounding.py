@@ -16,7 +16,7 @@ from ..types.dtypes import FLOATS, DType
 from ..types.value_types import TensorType
 
 
-def _may_round(value: Value) -> bool:
+def may_round(value: Value) -> bool:
     """A sequence, or a value of unknown type, may hold floats."""
     return value is not ABSENT and (value.dtype in FLOATS or not value.dtype)
 
@@ -34,7 +34,7 @@ def step_operands(op: Op) -> Sequence[Value]:
         operands = operands[1:3]  # the scales, which give the sizes
     elif op.kind == "OneHot":
         operands = operands[:2]
-    return [operand for operand in operands if _may_round(operand)]
+    return [operand for operand in operands if may_round(operand)]
 
 
 class RoundingCone:
@@ -63,7 +63,7 @@ class RoundingCone:
         pending = list(values)
         while pending:
             value = pending.pop()
-            if value not in self.values and _may_round(value) and not value.is_constant:
+            if value not in self.values and may_round(value) and not value.is_constant:
                 self.values.add(value)
                 pending += self._sources(value)
 

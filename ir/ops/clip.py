@@ -55,6 +55,10 @@ class Clip(Elementwise):
         """The lower and the upper bound, or None for one not known. Where they cross, the upper one wins."""
         return self.low, self.high
 
+    @property
+    def caps_infinity(self) -> bool:
+        return any(bound is not None and _FLOAT_MAX <= abs(bound) < math.inf for bound in self.bounds)
+
     def _bound(self, name: str, end: int) -> float | None:
         if (operand := self.op.argument(name)) is not ABSENT:
             return number(operand)

@@ -25,6 +25,7 @@ ROUNDING_ALIKE = frozenset(having(Trait.ROUNDS_ALIKE)) | MOVEMENT
 PICKING = frozenset(having(Trait.PICKS)) | MOVEMENT
 SATURATING = frozenset(having(Trait.SATURATES))
 MAGNIFYING = frozenset(having(Trait.MAGNIFIES))
+PERIODIC = frozenset(having(Trait.PERIODIC))
 BIASED = frozenset(having(Trait.ADDS_BIAS))
 AVERAGING = frozenset(having(Trait.AVERAGES))
 STEPS = frozenset(having(Trait.STEPS))

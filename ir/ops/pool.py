@@ -48,6 +48,11 @@ class Pool(Windowed):
         return "Global" in self.op.op_type
 
     @property
+    def caps_infinity(self) -> bool:
+        """A window without a number gives the lowest finite float."""
+        return "Max" in self.op.op_type
+
+    @property
     def counts_padding(self) -> bool:
         """Whether an average counts the padding, as zeros."""
         return bool(self.op.attr("count_include_pad"))

@@ -27,8 +27,10 @@ from .base.traits import Trait
 _ERF_STEPS, _ERF_END = 4096, 6
 
 
-@operator("Asinh Atan BitwiseNot Cosh Exp Expm1 Sinh Tan")
-@operator("Cos Erf Sin Tanh", Trait.SATURATES)
+@operator("Asinh Atan BitwiseNot Cosh Exp Expm1 Sinh")
+@operator("Erf Tanh", Trait.SATURATES)
+@operator("Cos Sin", Trait.SATURATES | Trait.PERIODIC)
+@operator("Tan", Trait.PERIODIC)
 @operator("Acos Acosh Asin Atanh Log Log1p Reciprocal", Trait.MAGNIFIES)
 @operator("Sqrt", Trait.MAGNIFIES | Trait.ROUNDS_ALIKE)
 @operator("Round Sign", Trait.STEPS)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
+from collections.abc import Iterator
 
 from ...ir.dims.expressions import INT64_MAX, Dim, Symbol, named, substitute, symbol_name, symbols, unknown
 from ...ir.errors import OptionError, printable
@@ -37,7 +39,7 @@ class Inference:
         self._module, self._root = module, root
         self._strict = bool(options.input_shapes)
         self._custom = {each.kind: each for each in options.shapes}
-        self._forget = False
+        self._forget = self._loops_run = False
         self._named: dict[str, Dim] = {}
         # Cleared when one declared shape proves stale, which makes the rest suspect.
         self._trust_declared = trust_declared and not options.input_shapes
@@ -111,6 +113,8 @@ class Inference:
             regions.infer_regions(op, self)
         for result, facts in zip(op.results, self._facts(op), strict=True):
             self.assign(result, facts)
+        if self._loops_run and op.regions:
+            regions.stack_rows(op, self)
 
     def update(self, op: Op) -> list[Value]:
         """Infer an op again, and return the results about which more is now known. No fact is lost."""
@@ -135,19 +139,27 @@ class Inference:
 
     def failures_given(self, types: dict[Value, Type | None], ops: list[Op]) -> dict[Op, ShapeError]:
         """Those of the ops that could not run if some values had other types. No fact changes."""
+        with self.supposing(types, ops):
+            return {op: self.failures[op] for op in ops if op in self.failures}
+
+    @contextlib.contextmanager
+    def supposing(
+        self, types: dict[Value, Type | None], ops: list[Op], *, loops_run: bool = False
+    ) -> Iterator[None]:
+        """Within this block, the ops have the facts that follow if some values have other types."""
         values = [*types, *(result for op in ops for result in op.results)]
         values += [v for op in ops for outer in op.regions for r in outer.regions() for v in r.values()]
         saved = [(value.type, value.contents, value.fill) for value in values]
-        state = self.failures, self._strict, self._trust_declared
-        self.failures, self._strict = {}, False
+        state = self.failures, self._strict, self._trust_declared, self._loops_run
+        self.failures, self._strict, self._loops_run = {}, False, loops_run
         try:
             for value, type_ in types.items():
                 store(value, "type", type_)
             for op in ops:
                 self.infer(op)
-            return {op: self.failures[op] for op in ops if op in self.failures}
+            yield
         finally:
-            self.failures, self._strict, self._trust_declared = state
+            self.failures, self._strict, self._trust_declared, self._loops_run = state
             for value, (type_, contents, fill) in zip(values, saved, strict=True):
                 store(value, "type", type_)
                 value.contents, value.fill = contents, fill

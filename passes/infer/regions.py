@@ -9,7 +9,7 @@ from ...ir.graph.control import Iteration, Rows
 from ...ir.graph.op import Op
 from ...ir.graph.region import Region
 from ...ir.graph.value import Value, declared_type
-from ...ir.ops.base.facts import Facts, like
+from ...ir.ops.base.facts import Facts, like, unknowns
 from ...ir.types.dtypes import DType
 from ...ir.types.value_types import OptionalType, SequenceType, TensorType, Type, shapeless, with_axis
 
@@ -55,6 +55,22 @@ def infer_regions(op: Op, inference: Engine) -> None:
         if types == before:
             break
     inference.loop_depth -= 1
+
+
+def unranked_rows(op: Op) -> list[Rows]:
+    """What a loop stacks has no rank if the loop may not run, even if a row has one."""
+    loop = Iteration.of(op)
+    return (
+        [rows for rows in loop.stacked if rows.whole.shape is None and rows.row.shape is not None]
+        if loop
+        else []
+    )
+
+
+def stack_rows(op: Op, inference: Engine) -> None:
+    """Give those results the rank that they have if the loop runs."""
+    for whole, row, _ in unranked_rows(op):
+        inference.assign(whole, Facts(like(row, unknowns(len(row.shape or ()) + 1))))
 
 
 def _as_declared(initial: Type | None, param: Value) -> Type | None:

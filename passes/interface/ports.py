@@ -11,11 +11,9 @@ import numpy as np
 from ...ir.dims.expressions import Dim, names_a_size, symbols
 from ...ir.errors import OptionError
 from ...ir.graph.builder import tensor_type
-from ...ir.graph.control import Iteration
 from ...ir.graph.module import Module
 from ...ir.graph.region import Port, Region, input_dims, required_inputs
 from ...ir.graph.value import ABSENT, Value, declared_type, keep_type, set_declared, stated_shape, store
-from ...ir.ops.base.facts import unknowns
 from ...ir.ops.base.lattice import contradicts
 from ...ir.ops.base.operator import has_trait, operator_of
 from ...ir.ops.base.traits import Trait
@@ -170,7 +168,7 @@ def finish(module: Module, options: Options, *, has_fault: bool) -> None:
                 inferred = param.declared.type if is_main else param.type
                 param.declared = _corrected(param.declared, inferred, reshaped and not is_main)
         region.ports = [
-            Port(port.name, port.declared and _corrected(port.declared, _loaded_type(value), reshaped))
+            Port(port.name, port.declared and _corrected(port.declared, value.type, reshaped))
             for port, value in zip(region.ports, region.outputs, strict=True)
         ]
 
@@ -183,13 +181,6 @@ def finish(module: Module, options: Options, *, has_fault: bool) -> None:
         Port(port.name, port.declared and _sharpened(port.declared, value, inputs))
         for port, value in zip(graph.ports, graph.outputs, strict=True)
     ]
-
-
-def _loaded_type(value: Value) -> Type | None:
-    """We give no rank to what a loop stacks if it may not run. A loader adds one axis to that of a row."""
-    loop = Iteration.of(value.producer) if value.shape is None and value.producer else None
-    rank = next((rows.row.rank for rows in loop.stacked if rows.whole is value), None) if loop else None
-    return value.type if rank is None else TensorType(value.dtype, unknowns(rank + 1))
 
 
 def _sharpened(declared: Declaration, value: Value, inputs: set[Dim]) -> Declaration:

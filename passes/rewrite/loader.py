@@ -19,15 +19,16 @@ from ...ir.dims.expressions import Dim, differ, named, symbol_name, unknown
 from ...ir.graph.control import Iteration
 from ...ir.graph.op import Op, is_opaque
 from ...ir.graph.raw_builder import RawBuilder
-from ...ir.graph.region import Region
+from ...ir.graph.region import Port, Region
 from ...ir.graph.value import ABSENT, Value, declared_type, store
 from ...ir.ops.base.lattice import sharpest
 from ...ir.ops.kinds import POOLS, UNARY
 from ...ir.ops.pool import Pool
 from ...ir.ops.windows import Window
 from ...ir.types.dtypes import NATIVE, DType
-from ...ir.types.value_types import Declaration, TensorType, Type, declared_shape, retyped
+from ...ir.types.value_types import Declaration, TensorType, Type, declared_shape, rank_only, retyped
 from ..infer.engine import Inference
+from ..infer.regions import unranked_rows
 
 # Before this opset, onnx's inference is no longer corrected, and it wants one shape from both branches of an
 # If.
@@ -42,6 +43,7 @@ def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> boo
 
     Returns whether anything is hidden, which inferred declarations would then give away.
     """
+    _correct_ranks(root, inference)
     hidden = {op: range(len(op.operands)) for op in [*refused, *_refused_as_declared(root, inference)]}
     names, answers = _own_names(root), dict[Hashable, list[Type | None] | None]()
     for op in root.walk():
@@ -69,6 +71,22 @@ def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> boo
             if _can_hide(op.operands[index]):
                 op.raw_set_operand(index, _hide(op.operands[index], op, f"hidden_{next(numbers)}"))
     return bool(hidden)
+
+
+def _correct_ranks(root: Region, inference: Inference) -> None:
+    """The loader takes every loop to run, so it may see that an output's declared rank is false."""
+    if not any(unranked_rows(op) for region in root.regions() if (op := region.parent)):
+        return
+
+    def corrected(port: Port, output: Value) -> Port:
+        said = declared_shape(port.declared)
+        if port.declared is None or said is None or output.rank in (None, len(said)):
+            return port
+        return Port(port.name, retyped(port.declared, rank_only(output.type)))
+
+    with inference.supposing({}, root.ops, loops_run=True):
+        for region in root.regions():
+            region.ports = list(map(corrected, region.ports, region.outputs))
 
 
 def _refused_as_declared(root: Region, inference: Inference) -> Iterator[Op]:

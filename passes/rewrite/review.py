@@ -6,13 +6,16 @@ import functools
 from collections.abc import Iterable, Iterator
 
 from ...ir.analysis.effects import computes_packed_weights
+from ...ir.analysis.followers import Followers
 from ...ir.analysis.rounding import RoundingCone, step_operands
 from ...ir.graph.captures import reads
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op, ops_inside
 from ...ir.graph.schemas import violation
 from ...ir.graph.value import Value
-from ...ir.ops.kinds import MOVEMENT, ROUNDING_ALIKE
+from ...ir.ops.base.operator import operator_of
+from ...ir.ops.base.traits import Trait
+from ...ir.ops.kinds import MOVEMENT, PERIODIC, ROUNDING_ALIKE
 from ...ir.types.dtypes import FLOATS, DType
 from ..options import Options
 from ..rule import Rule
@@ -39,7 +42,12 @@ class Review:
 
     def refresh(self) -> None:
         """Recompute which values feed a step. Without inferred types, any value may be a float."""
-        self.cone = RoundingCone(self._module)
+        self.cone, self._followers = RoundingCone(self._module), Followers(self._module.graph)
+        ops = () if PERIODIC.isdisjoint(self._kinds) else self._module.graph.walk()
+        self._has_huge_angles = any(operator_of(op).caps_infinity and self._is_angle(op) for op in ops)
+
+    def _is_angle(self, op: Op) -> bool:
+        return self._followers.lead_to(op, Trait.PERIODIC)
 
     @functools.cached_property
     def _newest(self) -> int:
@@ -68,6 +76,8 @@ class Review:
             return objection
         if (self._options.exact or self.cone.values) and (objection := self._rounding(rule, change, view)):
             return objection
+        if self._has_huge_angles and (change.rounds or not rule.exact) and any(map(self._is_angle, view.old)):
+            return "a Sin, Cos or Tan may get the largest float, whose last bit then decides the result"
         if not rule.is_built_in:
             return None
         # Removing a loop saves the overhead of its iterations, which the cost does not count.

@@ -116,6 +116,11 @@ class Operator:
         """Whether a runtime may give other results, or crash, on a transposed or sliced operand."""
         return False
 
+    @property
+    def caps_infinity(self) -> bool:
+        """Whether onnxruntime may give the largest finite float, with its sign, for an infinite operand."""
+        return False
+
     def multiply_adds(self) -> Dim | None:
         """For one run, or None if that is not known. A missing fact may raise ValueError or IndexError."""
         return None if is_opaque(self.op) or self.op.domain not in ("", "ai.onnx.ml") else 0

@@ -45,6 +45,8 @@ class Trait(enum.Flag):
     SATURATES = enum.auto()
     # A small difference in the first operand may become a large one in the result.
     MAGNIFIES = enum.auto()
+    # Repeats with a period, so the last bit of a huge operand decides the result.
+    PERIODIC = enum.auto()
     # The third operand is a bias, which is added last.
     ADDS_BIAS = enum.auto()
     # May take a weighted mean, so a shift passes through, but the sum then rounds at the shift's magnitude.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ....ir.graph.op import Op
-from ....ir.ops.kinds import LAYERS, NORMALIZATIONS, QUANTIZERS, RANDOM, RECURRENT
+from ....ir.ops.kinds import LAYERS, NORMALIZATIONS, PERIODIC, QUANTIZERS, RANDOM, RECURRENT
 from ....ir.ops.scatter import Scatter
 from ....ir.types.dtypes import DType
 from ..retyping.units import Narrowing
@@ -32,7 +32,7 @@ POLES = {
     "BatchNormalization": 4,
 }
 # The operand that is an angle or a position, whose absolute error counts however large it is.
-POSITIONS = {"Cos": 0, "Sin": 0, "Tan": 0, "GridSample": 1, "MaxRoiPool": 1, "RoiAlign": 1}
+POSITIONS = {**dict.fromkeys(PERIODIC, 0), "GridSample": 1, "MaxRoiPool": 1, "RoiAlign": 1}
 
 _SQUARES_INSIDE = "GlobalLpPool LRN LpPool ReduceL2 ReduceSumSquare DFT STFT"
 _EXPONENTIALS_INSIDE = (

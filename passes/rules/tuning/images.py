@@ -118,7 +118,7 @@ def padded_channels(op: Op, build: Rewriter) -> list[Value] | None:
         return None
     first = x.private_producer("Conv")
     constants = [] if first is None else [operand.tensor for operand in first.operands[1:]]
-    widens = _plain_weight(first, 4) is not None and all(constants) and not needs_its_nans(op.result, build)
+    widens = _plain_weight(first, 4) is not None and all(constants) and not needs_its_nans(op, build)
     grown = weight.nbytes + weight.nbytes // weight.shape[1] * extra
     if widens:
         grown += sum(each.nbytes + each.nbytes // weight.shape[1] * extra for each in constants if each)

@@ -135,7 +135,7 @@ def layer_chain(op: Op, build: Rewriter) -> Value | None:
     if moves and not first.window.is_pointwise and not second.window.is_pointwise:
         return None
     made = first.then(second, limit=first.kernel.size + second.kernel.size)
-    if made is None or needs_its_nans(op.result, build):
+    if made is None or needs_its_nans(op, build):
         return None
     # The layer with a window stays in its place. Otherwise the layout ops get the narrower tensor.
     going, inputs, outputs = [start, *between, op], made.kernel.inputs, made.kernel.outputs

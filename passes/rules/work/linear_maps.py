@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
+from ....ir.analysis.followers import Followers
 from ....ir.analysis.quantizers import is_quantized
-from ....ir.graph.op import Op, ops_inside
-from ....ir.graph.region import Region
+from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import broadcasts_into
-from ....ir.ops.base.operator import has_trait
 from ....ir.ops.base.traits import Trait
 from ....ir.ops.conv import Conv
 from ....ir.ops.linear import as_layer
@@ -32,7 +31,6 @@ from .kernels import Kernel
 LINEAR_KINDS = ("Conv", "Gemm", "MatMul")
 # The multiplications that the product of two weights may take.
 _MAX_PRODUCT = 1 << 35
-_MAX_FOLLOWERS = 96
 
 
 @attrs.frozen(eq=False)
@@ -151,33 +149,12 @@ def private_op(value: Value) -> Op | None:
     return value.private_producer(op.kind) if op is not None and len(op.results) == 1 else None
 
 
-def _ignores_nan(ops: Iterable[Op]) -> bool:
-    return any(has_trait(op, Trait.IGNORES_NAN) for op in ops)
-
-
-def _any_ignores_nan(root: Region) -> bool:
-    return _ignores_nan(root.walk())
-
-
-def needs_its_nans(value: Value, build: Rewriter) -> bool:
-    """Whether an op before the next layer would pass over a NaN in the value, but not over an infinity.
+def needs_its_nans(op: Op, build: Rewriter) -> bool:
+    """Whether a later op would pass over a NaN in the op's result, but not over an infinity.
 
     Two layers make NaN of an infinity whose terms have both signs, and their merged weights keep it infinite.
     """
-    if not build.table(_any_ignores_nan, build.root):
-        return False
-    seen: set[Op] = set()
-    pending = [value]
-    while pending and len(seen) <= _MAX_FOLLOWERS:
-        for user in pending.pop().users:
-            holder = user.region.parent if user.is_terminator and user.region else user
-            if holder is None or holder in seen or has_trait(holder, Trait.WEIGHS | Trait.NORMALIZES):
-                continue
-            if _ignores_nan([holder, *ops_inside(holder)]):
-                return True
-            seen.add(holder)
-            pending += holder.results
-    return bool(pending)
+    return build.table(Followers, build.root).lead_to(op, Trait.IGNORES_NAN)
 
 
 def build_layer(build: Rewriter, made: LinearMap, x: Value, going: Sequence[Op]) -> Value | None:

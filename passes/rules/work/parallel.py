@@ -224,7 +224,7 @@ def parallel_layers(op: Op, build: Rewriter) -> Value | None:
         if len(terms) < 2 or not any(map(_weights, terms)) or is_quantized(op):
             continue
         found = _merged(terms, op.result, is_whole=len(by_source) == 1)
-        if found is None or needs_its_nans(op.result, build):
+        if found is None or needs_its_nans(op, build):
             continue
         made, chosen = found
         merged = build_layer(build, made, x, [stage for term in chosen for stage in term.stages])

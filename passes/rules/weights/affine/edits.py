@@ -20,7 +20,7 @@ from .....ir.types.dtypes import Array
 from ....rewrite.budget import released_bytes
 from ....rewrite.rewriter import Rewriter
 from .cancellation import can_defer, can_distribute, can_round, can_scale, can_shift
-from .growth import SPREADS, spreads
+from .growth import SPREADS, may_be_huge, spreads
 from .maps import Affine, is_power_of_two, is_within_range
 
 # For other constants, such as embeddings, saving one op is not worth rewriting more bytes than this.
@@ -85,6 +85,14 @@ def _keeps_precision(edit: Edit, root: Op) -> bool:
     return all(can_round(adder, last) for adder in (root, *sums))
 
 
+def _overflows_huge_input(edit: Edit, root: Op) -> bool:
+    """Larger weights overflow on the largest float. Quantizers still expect BatchNormalization folded."""
+    op, weights = edit.op, edit.maps.get(1)
+    if weights is None or op.kind not in LAYERS or root.order < op.order or root.kind == "BatchNormalization":
+        return False
+    return may_be_huge(op.operands[0]) and bool((np.abs(weights.scale) > 1).any())
+
+
 def _spreads_weights(edit: Edit, root: Op) -> bool:
     factors = (change for index, change in edit.maps.items() if index < 2 and edit.op.operand(index).tensor)
     return any(spreads(edit.op, change.scale, root) for change in factors)
@@ -145,6 +153,9 @@ def carry_out(build: Rewriter, root: Op, edits: Sequence[Edit], moved: dict[Valu
     """
     if any(_spreads_weights(edit, root) for edit in edits):
         build.refuse(SPREADS, root)
+        return False
+    if any(_overflows_huge_input(edit, root) for edit in edits):
+        build.refuse("the layer may read the largest float, which a Clip or pool gives for infinity", root)
         return False
     if not all(_keeps_precision(edit, root) for edit in edits):
         build.refuse("merging the constants would lose precision through cancellation", root)

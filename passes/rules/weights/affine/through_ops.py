@@ -51,9 +51,7 @@ def _commutes(op: Op, affine: Affine) -> bool:
         case "Relu" | "LeakyRelu":
             return bool((affine.scale > 0).all()) and not affine.shifts
         case "MaxPool" | "GlobalMaxPool":
-            # onnxruntime gives the lowest finite float for a window without a number, and a scale would
-            # change it.
-            return not affine.scales
+            return not affine.scales  # see `caps_infinity`
         case "AveragePool" | "GlobalAveragePool":
             return not affine.shifts or keeps_constants(op)
         case "Resize":

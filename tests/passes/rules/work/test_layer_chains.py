@@ -86,13 +86,19 @@ CHAIN = "a = Conv(x, W[6,4,1]); b = Conv(a, W[2,6,1]); "
 
 
 @pytest.mark.parametrize(
-    "after", ["y = GlobalMaxPool(b)", "r = Relu(b); y = MaxPool<kernel_shape=[2]>(r)", "y = ReduceMin(b)"]
+    "after",
+    [
+        "r = Relu(b); c = Conv(r, W[2,2,3]); y = GlobalMaxPool(c)",
+        "y = GlobalMaxPool(b)",
+        "r = Relu(b); y = MaxPool<kernel_shape=[2]>(r)",
+        "y = ReduceMin(b)",
+    ],
 )
 def test_not_before_an_op_that_passes_over_nan(after):
     """Two layers make NaN of an infinity, where the merged one would give an infinity that wins."""
     check(model("x[n,4,5]", CHAIN + after), stays=RULE)
 
 
-def test_a_pool_behind_another_layer_is_no_obstacle():
-    after = "r = Relu(b); c = Conv(r, W[2,2,3]); y = GlobalMaxPool(c)"
-    check(model("x[n,4,5]", CHAIN + after), fires=RULE)
+@pytest.mark.parametrize("after", ["n = LayerNormalization(b, W[5])", "s = Shape(b); n = Expand(#1, s)"])
+def test_a_pool_that_no_infinity_reaches_is_no_obstacle(after):
+    check(model("x[n,4,5]", f"{CHAIN}{after}; p = GlobalMaxPool(n); y = Add(b, p)"), fires=RULE)

@@ -39,3 +39,29 @@ def test_extreme_values_keep_their_results(body, x, z):
 )
 def test_a_harmless_scale_moves(body, left):
     check(model("x[2,2] z[2,2]", body), left)
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("c = GlobalMaxPool(x); p = Conv(c, W[8,3,1,1]); y = Mul(p, #-1.82)", "GlobalMaxPool Conv Mul"),
+        ("c = GlobalMaxPool(x); p = Conv(c, W[8,3,1,1]); y = Mul(p, #-0.99)", "GlobalMaxPool Conv"),
+        ("c = Clip(x, #1); p = Conv(c, W[8,3,1,1]); y = Mul(p, #1.82)", "Clip Conv Mul"),
+        ("c = Clip(x, #1, #6); p = Conv(c, W[8,3,1,1]); y = Mul(p, #1.82)", "Clip Conv"),
+        (
+            "c = Clip(x, #1); f = Flatten(c); p = MatMul(f, W[3,8]); y = Mul(p, #1.82)",
+            "Clip Flatten MatMul Mul",
+        ),
+        ("c = Clip(x, #1); s = Mul(c, #0.3); p = Conv(s, W[8,3,1,1]); y = Sin(p)", "Clip Mul Conv Sin"),
+        ("c = Clip(x, #1); s = Mul(c, #0.3); p = Conv(s, W[8,3,1,1]); y = Tanh(p)", "Clip Conv Tanh"),
+        ("c = Clip(x, #1); p = Conv(c, W[8,3,1,1]); s = Mul(p, #0.3); y = Cos(s)", "Clip Conv Mul Cos"),
+        (
+            "c = Clip(x, #1); p = Conv(c, W[8,3,1,1]); q = Conv(p, W[2,8,1,1]); y = Sin(q)",
+            "Clip Conv Conv Sin",
+        ),
+        ("c = Abs(x); p = Conv(c, W[8,3,1,1]); s = Mul(p, #0.3); y = Cos(s)", "Abs Conv Cos"),
+    ],
+)
+def test_a_layer_that_may_read_the_largest_float(body, left):
+    x = np.float32([[-np.inf, np.nan, np.nan], [np.inf, 1, -2], [0.5, 1, -2]]).reshape(3, 3, 1, 1)
+    check(model("x[3,3,1,1]", body), left, feeds={"x": x})
