@@ -2,80 +2,20 @@
 
     cd tests && python -m exploration.guards /tmp/cases.pickle --sample 100
 
-A guard is one term of the condition of `if a or b: return None`, or of `x if a and b else None`. It is
-*needed* if a recorded case goes wrong without it and not with it. `explore` gets only
+A guard is *needed* if a recorded case goes wrong without it and not with it. `explore` gets only
 cases on which the rule fires. A guard without which the rule raises is counted apart.
 """
 
 import argparse
-import ast
 import collections
 import contextlib
 import functools
-import importlib.machinery
 import logging
 import random
 from unittest import mock
 
 from exploration.cases import recorded
-
-
-class Guards:
-    """Each instrumented term calls this with its value, and with the value at which it stops the rule."""
-
-    def __init__(self):
-        self.disabled, self.passed, self.objected = None, set(), set()
-
-    def __call__(self, guard, value, stops):
-        if bool(value) != stops:
-            self.passed.add(guard)
-            return value
-        self.objected.add(guard)
-        return not stops if guard == self.disabled else value
-
-
-GUARDS = Guards()
-
-
-class Instrument(ast.NodeTransformer):
-    def __init__(self, module):
-        self._module = module.removeprefix("onnxlathe.passes.rules.")
-
-    def visit_If(self, node):
-        self.generic_visit(node)
-        if isinstance(node.body[-1], ast.Return) and _is_refusal(node.body[-1].value):
-            node.test = self._terms(node.test, stops=True)
-        return node
-
-    def visit_Return(self, node):
-        if isinstance(choice := node.value, ast.IfExp) and _is_refusal(choice.orelse):
-            choice.test = self._terms(choice.test, stops=False)
-        return node
-
-    def _terms(self, test, stops):
-        if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.Or if stops else ast.And):
-            return ast.BoolOp(test.op, [self._terms(term, stops) for term in test.values])
-        name = f"{self._module}:{test.lineno} {ast.unparse(test)}"
-        return ast.Call(ast.Name("_guard", ast.Load()), [ast.Constant(name), test, ast.Constant(stops)], [])
-
-
-def _is_refusal(node):
-    return isinstance(node, ast.Constant) and (node.value is None or node.value is False)
-
-
-def instrument_rules():
-    """This must come before onnxlathe is imported."""
-    loader = importlib.machinery.SourceFileLoader
-    plain = loader.exec_module
-
-    def exec_module(self, module):
-        if not self.name.startswith("onnxlathe.passes.rules."):
-            return plain(self, module)
-        tree = Instrument(self.name).visit(ast.parse(self.get_source(self.name)))
-        module._guard = GUARDS
-        return exec(compile(ast.fix_missing_locations(tree), self.path, "exec"), vars(module))
-
-    loader.exec_module = exec_module
+from exploration.instrument import GUARDS, instrument_rules
 
 
 def survey(cases):
