@@ -155,8 +155,7 @@ def _set_tensor(value: Value, data: Any) -> None:
         watch(op)
         op.attributes = {"value": Attribute(Kind.TENSOR, tensor)}
         outdate_results(op, _doubt(value, tensor))
-        store(value, "type", TensorType(tensor.dtype, tensor.shape))
-        store(value, "tensor", tensor)
+        value.make_constant(tensor)
     elif op is not None:
         raise OptionError(f"{op.label} computes this value; use `replace_uses(build.constant(...))`")
     elif home is not None and (value.is_constant or value not in home.params):

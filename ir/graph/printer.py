@@ -242,7 +242,7 @@ def _tail(name: str) -> str:
 
 def _is_inline(value: Value) -> bool:
     tensor = value.tensor
-    return tensor is not None and value.is_constant and tensor.size <= INLINE_ELEMENTS and tensor.readable
+    return tensor is not None and value.is_constant and tensor.size <= INLINE_ELEMENTS
 
 
 def _note_of(module: Module) -> notes.Note:

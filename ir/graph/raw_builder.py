@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import OptionError
 from ..tensors.tensor import Tensor
 from ..types.dtypes import DType
-from ..types.value_types import Declaration, TensorType, Type
+from ..types.value_types import Declaration, Type
 from .attributes import MOVED, TYPED_LIKE_DATA, Attribute
 from .coercion import make_attribute, operand_type, tensor_of
 from .doubts import Draft
@@ -62,7 +62,8 @@ class RawBuilder:
     def constant(self, data: Any, dtype: DType | None = None, *, name: str | None = None) -> Value:
         """A constant from a `Tensor`, an array, a list or a scalar."""
         tensor = data if isinstance(data, Tensor) else Tensor.of(data, dtype)
-        value = Value(name, TensorType(tensor.dtype, tensor.shape), tensor=tensor)
+        value = Value(name)
+        value.make_constant(tensor)
         self.region.add_initializer(value, tensor)
         return value
 

@@ -51,7 +51,7 @@ class Value(Part):
     type: Type | None = None
     producer: Op | None = None
     uses: dict[tuple[Op, int], None] = field(init=False)
-    # The contents, where they are the same in every run.
+    # The contents, where they are the same in every run and can be read.
     if TYPE_CHECKING:
 
         @property

@@ -107,7 +107,7 @@ class Attention(Operator):
             return None
         lowest = mask.dtype.numpy.type(finite_range(mask.dtype)[0])
         may_hold = bounds_of(mask)[0] <= lowest
-        if (tensor := mask.tensor) is not None and tensor.readable:
+        if (tensor := mask.tensor) is not None:
             may_hold = (tensor.array() == lowest).any()
         return float(np.nextafter(lowest, np.zeros_like(lowest))) if may_hold else None
 

@@ -166,7 +166,7 @@ def bounds_of(value: Value, depth: int = _DEPTH) -> tuple[float, float]:
     """Bounds on the elements that are not NaN."""
     op, tensor, dtype = value.producer, value.tensor, value.dtype
     least, most = (0, 1) if dtype == DType.BOOL else INTEGER_RANGES.get(dtype, (-math.inf, math.inf))
-    if tensor is not None and tensor.readable and tensor.size and dtype != DType.STRING:
+    if tensor is not None and tensor.size and dtype != DType.STRING:
         low, high = float(tensor.array().min()), float(tensor.array().max())
         return (least, most) if math.isnan(low) else (low, high)
     if op is None or not depth:

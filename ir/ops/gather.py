@@ -74,7 +74,7 @@ class Gather(Operator):
     def indices_from_front(self, form: Earlier) -> None:
         """Negative indices were not specified, though runtimes took them. Constant ones are rewritten."""
         tensor, size = self.op.operands[1].tensor, dimension(self.x, self.axis)
-        if tensor is not None and tensor.readable and isinstance(size, int) and (tensor.array() < 0).any():
+        if tensor is not None and isinstance(size, int) and (tensor.array() < 0).any():
             form.operands[1] = loose_constant(
                 tensor.array() + (tensor.array() < 0).astype(tensor.dtype.numpy) * size
             )

@@ -138,7 +138,7 @@ class Resize(Operator):
 
     def _listed_scales(self) -> Sequence[float] | None:
         tensor = self.scales_operand.tensor
-        if tensor is None or not tensor.readable or tensor.nbytes > SMALL:
+        if tensor is None or tensor.nbytes > SMALL:
             return self.op.attr("scales") or None
         return list(tensor.array().ravel().tolist()) or None
 

@@ -50,7 +50,7 @@ class Scatter(Operator):
         """
         x, indices, updates = self.op.operands
         require(self.overwrites, "it has a reduction")
-        require(indices.tensor is not None and indices.tensor.readable, "its indices are computed")
+        require(indices.tensor is not None, "its indices are computed")
         assert indices.tensor is not None
         shape, given = known(static(x.shape), "its shape"), indices.tensor.array()
         depth = given.shape[-1]

@@ -28,9 +28,10 @@ class Transpose(Operator):
     def perm(self) -> tuple[int, ...] | None:
         """The order of the axes, which is the reverse one by default. None if it is unknown or invalid."""
         perm: tuple[int, ...] | None = self.op.attr("perm")
+        rank = self.x.rank
         if perm is None:
-            return None if self.x.rank is None else tuple(reversed(range(self.x.rank)))
-        return perm if sorted(perm) == list(range(len(perm))) else None
+            return None if rank is None else tuple(reversed(range(rank)))
+        return perm if sorted(perm) == list(range(len(perm) if rank is None else rank)) else None
 
     def implied(self) -> dict[str, Any]:
         return {"perm": self.perm} if self.perm is not None else {}
@@ -44,11 +45,11 @@ class Transpose(Operator):
         return [axis for _, run in sorted(zip(perm, runs, strict=True)) for axis in run]
 
     def infer(self) -> Inferred:
-        x, perm = self.op.operands[0], self.perm
+        x, perm, stated = self.op.operands[0], self.perm, self.op.attr("perm")
+        if stated is not None and x.rank not in (None, len(stated)):
+            raise RankError(f"perm {list(stated)} does not fit rank {x.rank}")
         if perm is None or x.shape is None:
             return moved(x, None if perm is None else unknowns(len(perm)))
-        if len(perm) != len(x.shape):
-            raise RankError(f"perm {list(perm)} does not fit rank {len(x.shape)}")
         shape, items = [x.shape[axis] for axis in perm], x.elements()
         return moved(x, shape, items and list(as_array(x, items).transpose(perm).flat))
 

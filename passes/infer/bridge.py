@@ -20,10 +20,11 @@ from ...ir.graph.cutout import alone
 from ...ir.graph.module import Function
 from ...ir.graph.op import Op, full_name
 from ...ir.graph.schemas import since_opset
-from ...ir.graph.value import ABSENT, Value
-from ...ir.tensors.tensor import SMALL, Tensor
+from ...ir.graph.value import ABSENT
+from ...ir.ops.base.constants import known_tensor
+from ...ir.tensors.tensor import SMALL
 from ...ir.types.encoding import TypeWriter, is_complete
-from ...ir.types.value_types import Type, map_shapes, static
+from ...ir.types.value_types import Type, map_shapes
 
 _NEWEST_IR = onnx.IR_VERSION
 # The tests compare this onnx with onnxruntime. The evaluators of earlier ones compute some forms wrongly.
@@ -81,7 +82,7 @@ def infer_types(op: Op, *, strict: bool = False) -> list[Type | None] | None:
     for index, operand in enumerate(op.operands):
         if (type_ := map_shapes(operand.type, lambda shape: tuple(map(rename, shape)))) is not None:
             types[f"i{index}"] = onnx.TypeProto.FromString(writer.type(type_))
-        if (tensor := _small_tensor(operand)) is not None:
+        if (tensor := known_tensor(operand)) is not None and tensor.nbytes <= SMALL:
             data[f"i{index}"] = onnx.TensorProto.FromString(tensor_message(tensor).to_bytes())
     model = single_op_model(op)
     try:
@@ -99,13 +100,6 @@ def infer_types(op: Op, *, strict: bool = False) -> list[Type | None] | None:
 
     inferred = (reader.type(found[name]) if name in found else None for name in model.graph.node[0].output)
     return [map_shapes(type_, lambda shape: tuple(map(restore, shape))) for type_ in inferred]
-
-
-def _small_tensor(value: Value) -> Tensor | None:
-    if value.tensor is not None:
-        return value.tensor if value.tensor.nbytes <= SMALL else None
-    numbers, shape = static(value.contents), static(value.shape)
-    return None if numbers is None or shape is None else Tensor.of(numbers, value.dtype).reshaped(shape)
 
 
 def defining_function(op: Op) -> Function | None:

@@ -6,8 +6,9 @@ import numpy as np
 
 from ...graph.value import Value
 from ...tensors.recipe import Recipe
-from ...tensors.tensor import SMALL
+from ...tensors.tensor import SMALL, Tensor
 from ...types.dtypes import NATIVE, Array, DType
+from ...types.value_types import static
 
 
 def uniform(value: Value) -> Array | None:
@@ -41,3 +42,10 @@ def number(value: Value) -> int | float | None:
     if value.dtype == DType.BFLOAT16:
         return float(element)
     return element.item() if value.dtype in NATIVE else None
+
+
+def known_tensor(value: Value) -> Tensor | None:
+    """The value's tensor, or one of its tracked elements if all of them are numbers."""
+    if value.tensor is not None or (numbers := static(value.contents)) is None:
+        return value.tensor
+    return Tensor.of(numbers, value.dtype).reshaped(static(value.shape) or ())

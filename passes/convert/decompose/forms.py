@@ -14,6 +14,7 @@ from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import either_order, inverse
 from ....ir.ops.base.constants import number
 from ....ir.ops.base.construction import dtype_of, rank_of, rebuild, size_of, static_size
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import op_axis
 from ....ir.ops.base.positive import has_pixels
 from ....ir.ops.base.refusal import known, require
@@ -68,10 +69,10 @@ def _grouped_image(op: Op) -> tuple[Value, Op] | None:
     if norm is None or (first := norm.operands[0].made_by("Reshape")) is None:
         return None
     x, grouped = first.operands[0], first.result.shape or ()
-    if x.shape is None or x.rank != 4 or x.shape != op.result.shape or static(x.shape[2:]):
+    if x.rank != 4 or (image := known_shape(x)) != op.result.shape or static(image[2:]):
         return None
-    counts = static((x.shape[1], *grouped[1:2]))
-    is_grouped = grouped[:1] == x.shape[:1] and counts and counts[1] and not counts[0] % counts[1]
+    counts = static((image[1], *grouped[1:2]))
+    is_grouped = grouped[:1] == image[:1] and counts and counts[1] and not counts[0] % counts[1]
     return (x, norm) if is_grouped else None
 
 
@@ -218,10 +219,9 @@ def concat_as_padded_sum(op: Op, build: Rewriter) -> Value | None:
 @decomposes("Where", exact=True)
 def condition_from_floats(op: Op, build: Rewriter) -> list[Value] | None:
     """Where(c, a, b) -> Where(Cast(c'), a, b), where the constant c' holds c as floats."""
-    condition = op.operands[0].tensor
-    if not _is(op, "constant condition") or condition is None or not condition.readable:
+    if not _is(op, "constant condition"):
         return None
-    numbers = build.constant(condition.array(), DType.FLOAT)
+    numbers = build.constant(known(op.operands[0].tensor, "its condition").array(), DType.FLOAT)
     return rebuild(build, op, [build.op("Cast", numbers, to=int(DType.BOOL)), *op.operands[1:]])
 
 
@@ -231,9 +231,7 @@ def bias_as_difference(op: Op, build: Rewriter) -> Value | None:
     if not _is(op, "bias after activation"):
         return None
     x, bias = sorted(op.operands, key=lambda operand: operand.tensor is not None)
-    require(bias.tensor is not None and bias.tensor.readable, "its bias cannot be read")
-    assert bias.tensor is not None
-    return build.op("Sub", x, build.constant(-bias.tensor.array(), bias.dtype))
+    return build.op("Sub", x, build.constant(-known(bias.tensor, "its bias").array(), bias.dtype))
 
 
 @decomposes("AveragePool", "LpPool")

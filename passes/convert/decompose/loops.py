@@ -11,6 +11,7 @@ from ....ir.graph.control import Iteration, Rows
 from ....ir.graph.copier import Cloner
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, MAX_ELEMENTS, Value
+from ....ir.ops.base.constants import known_tensor
 from ....ir.ops.base.construction import dtype_of, static_size
 from ....ir.ops.base.refusal import Refusal, known, require
 from ....ir.types.dtypes import NATIVE, DType
@@ -19,7 +20,6 @@ from ...rewrite.rewriter import Rewriter
 from ...rewrite.trips import Trips
 from ...rules.fold.constants import entry_for
 from ...rules.fold.evaluation import Evaluation
-from ...rules.fold.static_shapes import known_tensor
 from .rule import decomposes
 
 # For one loop, and for all loops of a run together.

@@ -97,7 +97,7 @@ def _runs(order: list[int], wanted: list[int]) -> list[list[int]]:
 @decomposes("Expand", exact=True)
 def expand_in_steps(op: Op, build: Rewriter) -> Value | None:
     """Splits an Expand above --max-rank into one for each axis that grows."""
-    if (limit := _limit(op, build)) is None or limit < 3:
+    if _limit(op, build) is None:
         return None
     shape = known(op.result.shape, "its shape")
     return _in_shape(build, _expanded(build, op.operands[0], shape), shape)
@@ -109,6 +109,7 @@ def _expanded(build: Rewriter, x: Value, shape: Shape) -> Value:
     sizes = [*[1] * (len(shape) - len(own)), *own]
     for axis, size in enumerate(shape):
         if sizes[axis] != size:
+            require((build.options.max_rank or 0) >= 3, "repeating along an axis takes a rank of 3")
             require(sizes[axis] == 1 and isinstance(size, int), _DYNAMIC)
             rows = _in_shape(build, x, [product(sizes[:axis]), 1, product(sizes[axis + 1 :])])
             x, sizes[axis] = build.op("Expand", rows, [1, size, 1]), size

@@ -82,7 +82,7 @@ def _sets(
 
 def _table_of(op: Op) -> Tensor | None:
     table = op.operands[0].tensor if op.kind == "Gather" else None
-    return table if table is not None and table.readable and Gather(op).axis == 0 else None
+    return table if Gather(op).axis == 0 else None
 
 
 def _is_too_large(value: Value) -> bool:

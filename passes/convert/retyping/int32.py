@@ -100,7 +100,7 @@ class _Bounds:
         return low >= _LEAST and high <= _MOST
 
     def _interval(self, value: Value) -> Interval | None:
-        if value.tensor is not None and value.tensor.readable:
+        if value.tensor is not None:
             return _extremes(value.tensor)
         if value.fill is not None:
             return value.fill.item(), value.fill.item()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.construction import rebuild
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.reshape_plan import reshape_plan
 from ....ir.ops.kinds import RESHAPES, UNARY
 from ...rewrite.patterns import P, rewrites
@@ -45,8 +46,9 @@ def reshapes_around_matmul(op: Op, build: Rewriter, a: Value, b: Value, product:
     if split is None or merged is None:
         return None
     for outer, inner in [(a, product.operands[0]), (b, product.operands[1]), (op.result, product.result)]:
-        if outer.shape is None or inner.shape is None or min(len(outer.shape), len(inner.shape)) < 3:
+        shape = known_shape(inner)
+        if outer.shape is None or min(len(outer.shape), len(shape)) < 3:
             return None
-        if outer.shape != split[:-2] + inner.shape[-2:] or inner.shape[:-2] != merged[:-2]:
+        if outer.shape != split[:-2] + shape[-2:] or shape[:-2] != merged[:-2]:
             return None
     return rebuild(build, product, [a, b])

@@ -8,6 +8,7 @@ from ....ir.graph.attributes import REDUCTIONS
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.construction import rebuild
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.kinds import ARG_REDUCTIONS, RESHAPES
 from ....ir.ops.reductions import ArgReduce, Reduce, reduced
 from ....ir.types.dtypes import FLOATS, WIDE_FLOATS
@@ -50,15 +51,15 @@ def reduction_chain(op: Op, build: Rewriter, x: Value, first: Op) -> Value | Non
     inner, outer, keeps = Reduce(first).axes, Reduce(op).axes, Reduce(op).keeps_dims
     if op.kind != first.kind or not inner or not outer or keeps != Reduce(first).keeps_dims:
         return None
-    if x.shape is None or Reduce(first).keeps_layout:
+    if Reduce(first).keeps_layout:
         return None
     # A mean of integers is rounded at each step, and so is a sum of narrow floats.
     is_sum = op.kind in ("ReduceSum", "ReduceMean")
     if is_sum and x.dtype not in WIDE_FLOATS and (x.dtype in FLOATS or op.kind == "ReduceMean"):
         return None
-    left = [axis for axis in range(len(x.shape)) if keeps or axis not in inner]
+    left = [axis for axis in range(len(known_shape(x))) if keeps or axis not in inner]
     axes = sorted({*inner, *(left[axis] for axis in outer)})
-    block = static(x.shape[axes[0] :])
+    block = static(known_shape(x)[axes[0] :])
     is_small = is_sum and block is not None and math.prod(block) <= _SMALL_BLOCK
     if axes[0] == 0 or (axes[-1] - axes[0] >= len(axes) and not is_small):
         return None

@@ -98,7 +98,7 @@ def _perm_of(op: Op | None, seed: Op) -> tuple[int, ...] | None:
     if op is None or op.kind != "Transpose" or op.region is not seed.region or op.result.kept:
         return None
     perm = Transpose(op).perm
-    return perm if perm is not None and len(perm) == op.operands[0].rank == op.result.rank else None
+    return perm if perm is not None and op.operands[0].rank is not None else None
 
 
 def _member(op: Op, value: Value, order: Order, seed: Op, build: Rewriter) -> _Member | None:
@@ -233,7 +233,7 @@ class _Relayout:
         return _arranged(shape, own), tuple(None if axis is None else own.index(axis) for axis in order)
 
     def _is_folded(self, value: Value) -> bool:
-        return value.tensor is not None and value.tensor.readable and value not in self._orders
+        return value.tensor is not None and value not in self._orders
 
     @property
     def gain(self) -> int:

@@ -53,8 +53,9 @@ def constant_condition(op: Op, build: Rewriter) -> list[Value] | None:
 @rule("If", exact=True)
 def only_viable_branch(op: Op, build: Rewriter) -> list[Value] | None:
     """Replaces an If with one branch, if the other returns a rank that makes a later op fail."""
-    if all(result.shape is not None for result in op.results) or not is_branch(op) or build.inference is None:
+    if all(result.shape is not None for result in op.results) or not is_branch(op):
         return None
+    assert build.inference is not None
     first, second = op.regions
     pairs = zip(first.outputs, second.outputs, strict=True)
     if all(a.rank is None or b.rank is None or a.rank == b.rank for a, b in pairs):

@@ -50,7 +50,7 @@ def _cannot_fail(op: Op) -> bool:
     if op.kind in UNARY:
         return op.operands[0].dtype in NATIVE
     if op.kind == "Transpose":
-        return len(Transpose(op).perm or ()) == op.operands[0].rank
+        return Transpose(op).perm is not None and op.operands[0].rank is not None
     if op.kind in BROADCASTING and (op.result.dtype in FLOATS or not has_trait(op, Trait.DIVIDES)):
         shapes = [operand.shape for operand in op.operands]
         return any(all(broadcasts_into(shape, largest) for shape in shapes) for largest in shapes)

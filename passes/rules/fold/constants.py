@@ -10,6 +10,7 @@ from ....ir.analysis.effects import is_deterministic
 from ....ir.errors import Error, printable
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.constants import known_tensor
 from ....ir.ops.base.kernels import Kernel
 from ....ir.ops.base.refusal import Refusal
 from ....ir.ops.kinds import QUANTIZERS
@@ -22,7 +23,6 @@ from .evaluation import Evaluation, OverBudget
 from .intervals import is_unrounded
 from .limits import ledger_of
 from .reference import reference_entry
-from .static_shapes import known_tensor
 
 _log = logging.getLogger("onnxlathe")
 

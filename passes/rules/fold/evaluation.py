@@ -36,7 +36,6 @@ class Evaluation:
         self._op, self._entry, self._build = op, entry, build
         self._operands = [operand.tensor for operand in op.operands]
         self._sources = [tensor for tensor in self._operands if tensor is not None]
-        require(all(tensor.readable for tensor in self._sources), "an operand's data is not available")
         self._operand_bytes = sum(tensor.nbytes for tensor in self._sources)
         self._keywords = keywords_of(op) | ({"outputs": len(op.results)} if entry.counted else {})
 

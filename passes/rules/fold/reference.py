@@ -16,7 +16,7 @@ from .limits import MAX_REFERENCE_ELEMENTS, MAX_REFERENCE_WORK, MAX_WORK
 
 def reference_entry(op: Op) -> Kernel | None:
     allowed = ALLOWED.get(op.kind)
-    if allowed is None or op.version < allowed.since:
+    if allowed is None:
         return None
     # The operands are read only once they have proved small enough, and the evaluator runs only once.
     results = functools.cache(lambda: _evaluate(op, allowed))

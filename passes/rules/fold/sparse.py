@@ -45,7 +45,7 @@ def sparse_to_dense(op: Op, build: Rewriter) -> Value | list[Value] | None:
         return None
     indices, shape, values, default = op.operands
     tensors, failed = [operand.tensor for operand in op.operands], ledger_of(build).failed
-    if failed.get(op) == tensors or not all(tensor.readable for tensor in tensors if tensor):
+    if failed.get(op) == tensors:
         return None
     empty = (indices.shape or ())[:1] == (0,)
     try:

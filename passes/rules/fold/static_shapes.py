@@ -4,18 +4,11 @@ from __future__ import annotations
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
+from ....ir.ops.base.constants import known_tensor
 from ....ir.ops.kinds import SHAPE_ARITHMETIC
-from ....ir.tensors.tensor import Tensor
 from ....ir.types.value_types import static
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-
-
-def known_tensor(value: Value) -> Tensor | None:
-    numbers, shape = static(value.contents), static(value.shape)
-    if numbers is None or shape is None or not value.uses:
-        return None
-    return Tensor.of(numbers, value.dtype).reshaped(shape)
 
 
 @rule(*SHAPE_ARITHMETIC, exact=True)
@@ -23,7 +16,7 @@ def known_elements(op: Op, build: Rewriter) -> list[Value] | None:
     """Folds a static part of a Shape or Size to a constant, and any arithmetic or comparison on it."""
     if len(op.results) == 1 and static(op.results[0].contents) is None:
         return None
-    tensors = [known_tensor(result) for result in op.results]
+    tensors = [known_tensor(result) if result.uses else None for result in op.results]
     if not any(tensors) or not build.affords(sum(tensor.nbytes for tensor in tensors if tensor), [op]):
         return None
     return [ABSENT if tensor is None else build.constant(tensor) for tensor in tensors]

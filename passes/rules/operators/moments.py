@@ -179,7 +179,7 @@ def spans(parameter: Value | None, x: Value, axes: tuple[int, ...]) -> bool:
     """Whether a scale or shift is absent, or has one element for each position along just these axes."""
     if parameter is None:
         return True
-    if x.shape is None or (shape := static(parameter.shape)) is None:
+    if (shape := static(parameter.shape)) is None:
         return False
-    padded = with_rank(shape, len(x.shape))
-    return padded == tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
+    wanted = tuple(size if axis in axes else 1 for axis, size in enumerate(known_shape(x)))
+    return with_rank(shape, len(wanted)) == wanted

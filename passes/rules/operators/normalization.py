@@ -137,7 +137,7 @@ def instance_normalization(op: Op, build: Rewriter) -> bool:
 def _grouped_image(norm: Normalized) -> tuple[Value, Op] | None:
     """The channels-last tensor whose groups of channels are normalized, and the op that joins them again."""
     split, join, shape = norm.x.made_by(*RESHAPES), norm.value.private_user(*RESHAPES), known_shape(norm.x)
-    if split is None or join is None or len(shape) < 4:
+    if split is None or join is None:
         return None
     if norm.axes != (*range(1, len(shape) - 2), len(shape) - 1):
         return None

@@ -46,7 +46,7 @@ def _essence(shape: Shape, perm: Sequence[int]) -> tuple[list[Dim], list[int]]:
 def _moves_as(move: Op, shape: Shape, perm: Sequence[int]) -> bool:
     """Whether a Transpose orders the elements as the given permutation of the given shape would."""
     own, order = move.operands[0].shape, Transpose(move).perm
-    if own is None or order is None or len(order) != len(own):
+    if own is None or order is None:
         return False
     return _essence(own, order) == _essence(shape, perm)
 

@@ -39,9 +39,9 @@ def _size(shape: Shape, axis: int) -> object:
 
 def _key(found: Rotation) -> tuple[object, ...] | None:
     """A key that is equal for rotations that can share their tables."""
-    axis, shape = _length_axis(found), found.value.shape
-    if axis is None or shape is None:
+    if (axis := _length_axis(found)) is None:
         return None
+    shape = known_shape(found.value)
     extent = len(shape), axis, shape[0], shape[axis]
     return found.cos, found.sin, found.interleaved, found.doubled, found.value.region, extent
 

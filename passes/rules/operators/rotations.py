@@ -10,6 +10,7 @@ from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import either_order
 from ....ir.ops.base.construction import static_size
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import op_axis
 from ....ir.ops.kinds import RESHAPES, UNARY
 from ....ir.ops.slice import Slice
@@ -89,7 +90,7 @@ def _column(value: Value) -> tuple[Value, int] | None:
     else:
         cut = part(op.operands[0]) if (op := value.made_by(*RESHAPES)) else None
         found = (cut[0], cut[1][0]) if cut and len(cut[1]) == 1 else None
-    return found if found and value.shape is not None and found[0].shape == (*value.shape, 2) else None
+    return found if found and (known_shape(found[0])[:-1], width(found[0])) == (value.shape, 2) else None
 
 
 def _unbound(first: Value, second: Value) -> Value | None:

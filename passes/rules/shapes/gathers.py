@@ -26,7 +26,7 @@ _MAX_PARTS = 256
 def concat_of_gathers(op: Op, build: Rewriter) -> Value | None:
     """Concat(Gather(x, i), Gather(x, j)) -> Gather(x, Concat(i, j)), along an axis of the indices."""
     gathers = [gather for operand in op.operands if (gather := operand.private_producer("Gather"))]
-    if len(gathers) != len(op.operands) or len(gathers) < 2:
+    if len(gathers) != len(op.operands):
         return None
     x, first = gathers[0].operands
     axis, joined = op_axis(gathers[0]), op_axis(op)

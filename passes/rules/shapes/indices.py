@@ -6,6 +6,7 @@ from ....ir.analysis.ramps import Ramp, coordinates, counting, ramp, summed
 from ....ir.dims.expressions import at_least, product
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value, store
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.history import ALLOW_ZERO_SINCE, SLICE_OPERANDS_SINCE
 from ....ir.ops.base.operator import op_axis
 from ....ir.ops.base.positive import is_positive
@@ -48,7 +49,7 @@ def gather_in_order(op: Op, build: Rewriter) -> Value | None:
     """
     x, indices = op.operands
     axis = op_axis(op)
-    if axis is None or x.shape is None or indices.shape is None or product(indices.shape) != x.shape[axis]:
+    if axis is None or indices.shape is None or product(indices.shape) != known_shape(x)[axis]:
         return None
     return _reshaped(build, x, op.result.shape) if ramp(indices) == counting(indices.shape) else None
 

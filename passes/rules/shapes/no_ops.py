@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ....ir.graph.op import Op
 from ....ir.graph.value import TRACKED_TYPES, Value
-from ....ir.ops.base.axes import same_type
+from ....ir.ops.base.axes import dimension, same_type
 from ....ir.ops.base.constants import number
 from ....ir.ops.base.facts import broadcast_shapes
 from ....ir.ops.base.positive import is_filled
@@ -33,9 +33,9 @@ def same_shape(op: Op, build: Rewriter) -> Value | None:
 def whole_slice(op: Op, build: Rewriter) -> Value | None:
     """Slice(x) -> x, if it takes every element in order."""
     x, cut = op.operands[0], Slice(op).windows
-    if cut is None or x.shape is None or not same_type(x, op.result):
+    if cut is None or not same_type(x, op.result):
         return None
-    return x if all(window.step > 0 or x.shape[axis] == 1 for axis, window in cut.items()) else None
+    return x if all(window.step > 0 or dimension(x, axis) == 1 for axis, window in cut.items()) else None
 
 
 @rule("Gather", exact=True)
@@ -84,7 +84,7 @@ def reduce_single_element(op: Op, build: Rewriter) -> Value | None:
     The result is squeezed if the op drops those axes.
     """
     x, axes = op.operands[0], Reduce(op).axes
-    if axes is None or x.shape is None or any(x.shape[axis] != 1 for axis in axes):
+    if axes is None or any(dimension(x, axis) != 1 for axis in axes):
         return None
     return x if Reduce(op).keeps_dims or not axes else build.op("Squeeze", x, axes=axes)
 

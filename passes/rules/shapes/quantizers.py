@@ -41,15 +41,13 @@ def repeated_quantization(op: Op, build: Rewriter, q: Value, inner: Op) -> Value
         return None
     if scale.size != 1 and (op_axis(op) is None or op_axis(op) != op_axis(inner)):
         return None
-    return (
-        q if scale.readable and ((_SCALES[0] < scale.array()) & (scale.array() < _SCALES[1])).all() else None
-    )
+    return q if ((_SCALES[0] < scale.array()) & (scale.array() < _SCALES[1])).all() else None
 
 
 def _are_equal(a: Value, b: Value) -> bool:
     if a is b or a.tensor is None or b.tensor is None or max(a.tensor.nbytes, b.tensor.nbytes) > SMALL:
         return a is b
-    return a.tensor.readable and b.tensor.readable and np.array_equal(a.tensor.array(), b.tensor.array())
+    return np.array_equal(a.tensor.array(), b.tensor.array())
 
 
 @rule("Transpose", exact=True)
@@ -59,19 +57,22 @@ def transpose_across_quantizers(op: Op, build: Rewriter) -> Value | None:
     That is so if x is a constant, or the result of the inverse Transpose. Either quantizer may be missing.
     """
     x, perm = op.operands[0], Transpose(op).perm
+    if perm is None:
+        return None
     chain: list[tuple[Op, Rebuild]] = []
     while (quantizer := x.made_by("QuantizeLinear", "DequantizeLinear")) and len(chain) < _MAX_QUANTIZERS:
-        axes = axis_map(quantizer)
-        layout = axes.permuted(perm) if axes and perm and len(perm) == x.rank else None
-        if not x.sole_user or not axes or not layout or not (planned := axes.plan(layout)):
+        if not x.sole_user or not (axes := axis_map(quantizer)):
             return None
+        layout = axes.permuted(perm)
+        planned = layout and axes.plan(layout)
+        assert planned, "a quantizer works in any order of the axes"
         chain.append((quantizer, planned))
         x = quantizer.operands[0]
-    if not chain or perm is None:
+    if not chain:
         return None
     if (earlier := x.made_by("Transpose")) and Transpose(earlier).perm == tuple(inverse(perm)):
         y = earlier.operands[0]
-    elif x.tensor is not None and x.tensor.readable and x.is_constant and x.sole_user:
+    elif x.tensor is not None and x.is_constant and x.sole_user:
         y = build.constant(permuted(x.tensor, perm))
     else:
         return None

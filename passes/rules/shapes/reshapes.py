@@ -26,7 +26,7 @@ def keeps_order(op: Op) -> bool:
     if op.kind != "Transpose":
         return op.kind in RESHAPES
     shape, perm = op.operands[0].shape, Transpose(op).perm
-    return shape is not None and perm is not None and len(perm) == len(shape) and moves_only_ones(shape, perm)
+    return shape is not None and perm is not None and moves_only_ones(shape, perm)
 
 
 def _with_same_target(op: Op, source: Value, build: Rewriter) -> Value | None:

@@ -6,6 +6,7 @@ from ....ir.dims.expressions import INT64_MAX, MAX_SIZE, Dim, at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import dimension
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import op_axis, operator_of
 from ....ir.ops.concat import Concat
 from ....ir.ops.gather import Gather
@@ -40,10 +41,11 @@ def constant_slice_bounds(op: Op, build: Rewriter) -> Value | None:
     """x[n - 2 : n] -> x[-2:], where n is the dimension of that axis."""
     found = Slice(op)
     x, cut = found.x, found.windows
-    if cut is None or x.shape is None or found.constant_windows or any(w.step < 0 for w in cut.values()):
+    if cut is None or found.constant_windows or any(window.step < 0 for window in cut.values()):
         return None
+    shape = known_shape(x)
     fixed = {
-        axis: AxisSlice(_from_end(start, x.shape[axis], False), _from_end(end, x.shape[axis], True), step)
+        axis: AxisSlice(_from_end(start, shape[axis], False), _from_end(end, shape[axis], True), step)
         for axis, (start, end, step) in cut.items()
     }
     return sliced(build, x, fixed) if fixed and all(static(window) for window in fixed.values()) else None
@@ -58,7 +60,8 @@ def _composed(first: AxisSlice, second: AxisSlice, size: Dim) -> AxisSlice | Non
         start = outer[0] + inner[0] * first.step
         return AxisSlice(start, start + inner[1] * step, step) if inner[1] != 0 else AxisSlice(0, 0, 1)
     bounds = static((first.start, first.end, second.start, second.end))
-    if bounds is None or first.step != 1 or min(bounds[0], bounds[2]) < 0:
+    assert bounds is not None
+    if first.step != 1 or min(bounds[0], bounds[2]) < 0:
         return None
     a, b, c, d = (max(min(bound, MAX_SIZE), -MAX_SIZE) for bound in bounds)
     if d == MAX_SIZE:
@@ -85,10 +88,10 @@ def slice_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
     if not inner.result.sole_user and not _is_sliced_with_steps(inner.result):
         return None
     first, second = Slice(inner).constant_windows, Slice(op).constant_windows
-    if not first or not second or (shape := x.shape) is None:
+    if not first or not second:
         return None
     for axis, window in second.items():
-        merged = _composed(first[axis], window, shape[axis]) if axis in first else window
+        merged = _composed(first[axis], window, known_shape(x)[axis]) if axis in first else window
         if merged is None:
             return None
         first[axis] = merged
@@ -132,7 +135,7 @@ def slices_to_split(op: Op, build: Rewriter) -> bool:
     x = op.operands[0]
     kinds = ("Slice", "Gather") if x.contents is None else ("Slice",)
     run = _run(op) if 1 < len(x.uses) <= _MAX_SIBLINGS and op.kind in kinds else None
-    if run is None or run.first != 0 or x.shape is None or not isinstance(x.shape[run.axis], int):
+    if run is None or run.first != 0 or not isinstance(dimension(x, run.axis), int):
         return False
     by_start: dict[Dim, tuple[Op, Dim]] = {0: (op, run.length)}
     for user, index in x.uses:
@@ -145,7 +148,7 @@ def slices_to_split(op: Op, build: Rewriter) -> bool:
         parts.append(by_start[offset][0])
         sizes.append(size)
         offset += size
-    if len(parts) < 2 or offset != x.shape[run.axis]:
+    if len(parts) < 2 or offset != dimension(x, run.axis):
         return False
     build.at(min(parts, key=lambda part: part.order))
     values = build.multi("Split", len(parts), x, split=sizes, axis=run.axis)

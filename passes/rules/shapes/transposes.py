@@ -54,7 +54,7 @@ def neutral_transpose(op: Op, build: Rewriter) -> Value | None:
 def transpose_chain(op: Op, build: Rewriter, x: Value, inner: Op) -> Value | None:
     """Transpose(Transpose(x, p), q) -> Transpose(x, p[q]), or x if the two cancel."""
     first, second = Transpose(inner).perm, Transpose(op).perm
-    if first is None or second is None or len(first) != len(second):
+    if first is None or second is None:
         return None
     return transposed(build, x, [first[axis] for axis in second])
 
@@ -87,7 +87,7 @@ def factor_without_unit_axes(op: Op, build: Rewriter, x: Value, first: Op, middl
     Exporters write an einsum in this form. The reshapes around the product can then cancel.
     """
     shape, perm = first.result.shape, Transpose(middle).perm
-    if shape is None or perm is None or len(perm) != len(shape) or not op.result.private_user("MatMul"):
+    if shape is None or perm is None or not op.result.private_user("MatMul"):
         return None
     ones = [axis for axis in range(1, len(shape)) if shape[axis] == 1][: max(len(shape) - _HEADS_RANK, 0)]
     axes = [axis for axis in range(len(shape)) if axis not in ones]

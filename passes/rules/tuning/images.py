@@ -35,7 +35,7 @@ _MAX_USERS = 16
 
 def _plain_weight(op: Op | None, rank: int) -> Tensor | None:
     """The weights of a Conv of float32 without groups."""
-    if op is None or op.kind != "Conv" or op.result.dtype != DType.FLOAT or Convolution(op).groups != 1:
+    if op is None or op.result.dtype != DType.FLOAT or Convolution(op).groups != 1:
         return None
     weight = Convolution(op).constant_weight
     return weight if weight is not None and len(weight.shape) == rank else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, TypeAlias
 
 from ....ir.dims.expressions import Dim
@@ -84,11 +85,9 @@ def _attributes(op: Op, pad: Pad, pads: tuple[int, ...], fill: float) -> dict[st
     if op.kind == "Conv":
         return attributes
     # A pool refuses an image without pixels, even if its own padding fills it.
-    if x.shape is None or pad.widths is None:
+    if x.shape is None:
         return None
-    if not all(
-        is_positive(size) for size, width in zip(x.shape, pad.widths, strict=False) if width != (0, 0)
-    ):
+    if not all(map(is_positive, itertools.compress(x.shape, map(any, pad.widths or ())))):
         return None
     # With ceil_mode, a last window that starts in the padding is dropped, but not one in the data.
     if window.ceil_mode and any(stride != 1 for stride in window.strides):

@@ -89,7 +89,7 @@ class _Heads(NamedTuple):
 def _repeated_heads(value: Value, opset: int) -> _Heads | None:
     start, steps = _steps_to(value)
     rank = value.rank or 0
-    if start.shape is None or len(start.shape) != rank:
+    if start.shape is None:
         return None
     # PyTorch's dynamo exporter hides the Transpose of the keys between two Reshapes.
     for perm in (None, last_two_swapped(rank)):

@@ -48,7 +48,7 @@ def _moves(ops: Sequence[Op], axis: int, channels: int) -> list[_Move] | None:
         if (found := axis_map(op)) is None:
             return None
         label = (found.operands[0] or ())[axis]
-        if label in found.mixed or label not in found.results[0]:
+        if label in found.mixed:
             return None
         moves.append(_Move(op, axis, found.results[0].index(label)))
         axis = moves[-1].after
@@ -123,9 +123,10 @@ def layer_chain(op: Op, build: Rewriter) -> Value | None:
     if (found := _behind(op.operands[0])) is None:
         return None
     (start, between), x = found, found[0].operands[0]
-    first, second, rank, last_rank = layer_of(start), layer_of(op), start.result.rank, op.operands[0].rank
-    if first is None or second is None or not rank or not last_rank:
+    first, second = layer_of(start), layer_of(op)
+    if first is None or second is None or not (rank := start.result.rank):
         return None
+    last_rank = len(known_shape(op.operands[0]))
     first, layouts = _with_affine_maps(first, between)
     if any(layout.kind not in _LAYOUTS for layout in layouts):
         return None

@@ -135,7 +135,7 @@ def _concatenated(op: Op, cut: Cut) -> Narrowed | None:
 
 def _by_axis_map(op: Op, value: Value, cut: Cut, merges: bool) -> Narrowed | None:
     axes = Attention(op).axis_map(sees_all=True) if _is_last_query(op, value, cut) else axis_map(op)
-    if axes is None or op.result.shape is None:
+    if axes is None:
         return None
     labels, shape = axes.results[op.results.index(value)], known_shape(value)
     label, size = labels[cut.axis], shape[cut.axis]
@@ -207,20 +207,18 @@ def _regrouped(axes: AxisMap, label: int, part: Part) -> Part | None:
         return None
     elements = (part.places[:, None] * after + np.arange(after)).ravel()
     found = Positions.among(elements // before)
-    return found if isinstance(outer, int) and len(found.places) * before == len(elements) else None
+    return found if len(found.places) * before == len(elements) else None
 
 
 def _is_last_query(op: Op, value: Value, cut: Cut) -> bool:
     """With as many queries as new keys, causal attention hides no key from the last query."""
     if op.kind != "Attention" or not Attention(op).is_causal or value is not op.result:
         return False
-    query, key, values = map(op.operand, range(3))
-    if query.shape is None or key.shape is None or value.rank is None or values.rank != value.rank:
+    if any(x.rank != value.rank for x in op.operands[:3]) or cut.axis + 2 != value.rank:
         return False
-    queries = query.shape[-2:-1]
-    if not queries or queries != key.shape[-2:-1] or cut.axis != value.rank - 2:
-        return False
-    return cut.part == (Positions(np.array([queries[0] - 1])) if isinstance(queries[0], int) else Span(-1, 0))
+    queries, keys = (known_shape(x)[-2] for x in op.operands[:2])
+    last = Positions(np.array([queries - 1])) if isinstance(queries, int) else Span(-1, 0)
+    return queries == keys and cut.part == last
 
 
 def _leaves_fast_kernel(op: Op, cut: Cut) -> bool:

@@ -73,7 +73,7 @@ def layer_through_concat(op: Op, build: Rewriter) -> Value | None:
             moving[index] = found
         else:
             build.refuse(_SLOWER)
-    if not moving or concat.region is not op.region:
+    if not moving:
         return None
     sources = [moved.x for moved in moving.values()]
     if touches_quantizer([*sources, *concat.operands, *op.operands], [op.result]):

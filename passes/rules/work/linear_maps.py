@@ -54,7 +54,7 @@ class LinearMap:
     def mapped(self, affine: Affine, rank: int | None) -> LinearMap | None:
         """The map followed by a per-channel scale and shift."""
         by_channel = affine.along(self.axis, rank)
-        if by_channel is None or by_channel.shape not in ((), self.bias.shape):
+        if by_channel is None:
             return None
         bias = self.bias * by_channel.scale + by_channel.shift
         if not can_cancel(bias):

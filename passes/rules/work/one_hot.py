@@ -9,6 +9,7 @@ import numpy as np
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import either_order
+from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import operator_of
 from ....ir.tensors.tensor import Tensor
 from ....ir.tensors.weights import concatenated
@@ -37,15 +38,15 @@ def _hot(x: Value, depth: int) -> _Hot | None:
         if x.dtype.bits < 16 and x.dtype not in (DType.BOOL, DType.INT8, DType.UINT8):
             return None
         x = cast.operands[0]
-    if not x.shape or x.shape[-1] != depth:
+    if (shape := known_shape(x))[-1] != depth:
         return None
-    if (op := x.private_producer("OneHot")) and operator_of(op).axis in (-1, len(x.shape) - 1):
+    if (op := x.private_producer("OneHot")) and operator_of(op).axis in (-1, len(shape) - 1):
         values = op.operands[2].tensor
         is_plain = values is not None and values.shape == (2,) and values.array().tolist() == [0, 1]
         return _Hot(op.operands[0], wraps=True, has_axis=False) if is_plain else None
     for indices, places in either_order(x.private_producer("Equal")):
         tensor = places.tensor
-        if tensor is None or tensor.size != depth or indices.shape != (*x.shape[:-1], 1):
+        if tensor is None or tensor.size != depth or indices.shape != (*shape[:-1], 1):
             continue
         if np.array_equal(tensor.array().ravel(), np.arange(depth)):
             return _Hot(indices, wraps=False, has_axis=True)

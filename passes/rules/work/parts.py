@@ -68,8 +68,10 @@ class Span:
 
     @staticmethod
     def of(window: AxisSlice) -> Span | None:
+        """The window must be constant."""
         start, end, step = window
-        if step != 1 or not isinstance(start, int) or not isinstance(end, int):
+        assert isinstance(start, int) and isinstance(end, int)
+        if step != 1:
             return None
         if -MAX_SIZE < start < 0 and end >= MAX_SIZE:
             return Span(start, 0)

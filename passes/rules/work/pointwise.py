@@ -8,7 +8,6 @@ from typing import NamedTuple
 from ....ir.graph.op import Op
 from ....ir.ops.base.axis_map import AxisMap
 from ....ir.ops.base.operator import axis_map
-from ....ir.ops.kinds import LAYERS
 from ....ir.ops.linear import as_layer
 from ....ir.tensors.tensor import Tensor
 from ....ir.types.dtypes import DType
@@ -31,7 +30,7 @@ class Pointwise(NamedTuple):
 
     @staticmethod
     def of(op: Op | None) -> Pointwise | None:
-        if op is None or op.kind not in LAYERS or op.result.dtype not in (DType.FLOAT, DType.DOUBLE):
+        if op is None or op.result.dtype not in (DType.FLOAT, DType.DOUBLE):
             return None
         weight = as_layer(op).constant_weight
         if weight is None or (found := axis_map(op)) is None:
@@ -47,8 +46,9 @@ class Pointwise(NamedTuple):
         if any(varies(found, index, positions) for index in range(1, len(op.operands))):
             return None
         inputs, outputs = found.layout.source[axis], found.layout.shape[axis]
-        if not isinstance(inputs, int) or not isinstance(outputs, int):
+        if not isinstance(inputs, int):
             return None
+        assert isinstance(outputs, int), "the weight is constant"
         summed = (k for k, label in enumerate(found.operands[1] or ()) if label in found.mixed)
         return Pointwise(op, weight, axis, inputs, outputs, next(summed, None))
 

@@ -79,8 +79,7 @@ def _constant_places(indices: Value, size: Dim) -> Array | None:
     """The indices as numbers. One that depends on the dimension of the axis is counted from the end."""
     if indices.tensor is not None:
         return indices.tensor.array().astype(np.int64) if indices.tensor.size <= _MAX_PLACES else None
-    elements, shape = indices.elements(), static(indices.shape)
-    if elements is None or shape is None:
+    if (elements := indices.elements()) is None:
         return None
     places = static(tuple(index if isinstance(index, int) else index - size for index in elements))
     if places is None or any(new >= 0 for old, new in zip(elements, places, strict=True) if old != new):
@@ -89,7 +88,7 @@ def _constant_places(indices: Value, size: Dim) -> Array | None:
         isinstance(index, int) or at_least(index, -1 if index == size - 1 else 0) for index in elements
     ):
         return None
-    return np.array(places, np.int64).reshape(shape)
+    return np.array(places, np.int64).reshape(static(indices.shape) or ())
 
 
 def _gather(op: Op, axis: int, size: Dim) -> Selection | None:

@@ -60,7 +60,7 @@ def _is_overtaken(op: Op, axis: int, build: Rewriter) -> bool:
 def _cut_tensor(value: Value, cut: Cut) -> Tensor | None:
     """The part of a constant, which is read only when it is written."""
     tensor = value.tensor
-    if tensor is None or not tensor.readable or not isinstance(cut.part, Positions):
+    if tensor is None or not isinstance(cut.part, Positions):
         return None
     return taken(tensor, cut.axis, cut.part.places)
 

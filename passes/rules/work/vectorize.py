@@ -79,7 +79,7 @@ def _in_batch(found: AxisMap, varying: Sequence[int], trips: Dim) -> Rebuild | N
     """An op of fixed rank, such as Conv or Gemm, with the iterations merged into its batch axis."""
     op, source, shape = found.op, found.layout.source, found.layout.shape
     batch = (found.operands[0] or ())[:1]
-    if list(varying) != [0] or not batch or batch[0] in found.mixed or len(op.results) != 1:
+    if list(varying) != [0] or found.mixed.issuperset(batch) or len(op.results) != 1:
         return None
     if found.results[0][:1] != batch or source[0] != shape[0]:
         return None
@@ -173,9 +173,9 @@ def vectorize_loop(op: Op, build: Rewriter) -> list[Value] | None:
         return None
     trips = trip_count(op) if op.kind == "Loop" else None
     scanned = loop.scanned if trips is None else _picked_rows(loop.body, trips)
-    if not scanned or not all(map(_has_axes, [*scanned, *loop.stacked])) or not scanned[0].whole.shape:
+    if not scanned or not all(map(_has_axes, [*scanned, *loop.stacked])):
         return None
-    trips, rows = scanned[0].whole.shape[scanned[0].axis], {source.row for source in scanned}
+    trips, rows = known_shape(scanned[0].whole)[scanned[0].axis], {source.row for source in scanned}
     ops, flips = _needed(loop, rows), _directions(op, len(scanned), len(loop.stacked))
     if flips is None or trips == 0 or (plans := _plans(ops, loop, rows, trips)) is None:
         return None

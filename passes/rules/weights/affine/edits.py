@@ -11,12 +11,14 @@ import numpy as np
 
 from .....ir.graph.op import Op
 from .....ir.graph.value import ABSENT, Value, store
+from .....ir.ops.base.axes import broadcasts_into
 from .....ir.ops.base.construction import rebuild
 from .....ir.ops.kinds import LAYERS
 from .....ir.ops.linear import as_layer
 from .....ir.tensors import pieces
 from .....ir.tensors.tensor import SMALL, Tensor
 from .....ir.types.dtypes import Array
+from .....ir.types.value_types import with_rank
 from ....rewrite.budget import released_bytes
 from ....rewrite.rewriter import Rewriter
 from .cancellation import can_defer, can_distribute, can_round, can_scale, can_shift
@@ -55,7 +57,9 @@ def can_map(op: Op, index: int, affine: Affine) -> bool:
     tensor = op.operand(index).tensor
     if tensor is None or not tensor.size:
         return False
-    if math.prod(np.broadcast_shapes(tensor.shape, affine.shape)) > max(tensor.size, math.prod(affine.shape)):
+    rank = max(len(tensor.shape), len(affine.shape))
+    own, its = with_rank(tensor.shape, rank), with_rank(affine.shape, rank)
+    if not broadcasts_into(own, its) and not broadcasts_into(its, own):
         return False
     # A trained layer's weights are nowhere near overflow, so they are not read to see that.
     if op.kind in LAYERS and index < 2 and tensor.nbytes > SMALL:

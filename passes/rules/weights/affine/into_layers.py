@@ -9,6 +9,7 @@ import numpy as np
 
 from .....ir.graph.op import Op
 from .....ir.graph.value import ABSENT
+from .....ir.ops.base.axes import broadcasts_into
 from .....ir.ops.conv import Conv
 from .....ir.ops.linear import Layer, as_layer
 from .....ir.ops.matmul import MatrixProduct
@@ -54,7 +55,8 @@ def after_convolution(op: Op, affine: Affine) -> Edit | None:
         return None
     scale = _on_kernel(layer, weight, channels.scale, layer.output_axis)
     bias = bias_change(op, channels, (layer.channels(weight, layer.output_axis),))
-    if scale is None or bias is None:
+    assert scale is not None, "the map fits the result, whose channels are those of the weight"
+    if bias is None:
         return None
     return Edit(op, {1: Affine(scale), **bias}, gain=channels.scale)
 
@@ -143,7 +145,7 @@ def after_normalization(op: Op, affine: Affine) -> Edit | None:
     gamma = op.operands[1].tensor
     if tail is None or gamma is None or (op.kind == "RMSNormalization" and tail.shifts):
         return None
-    if np.broadcast_shapes(gamma.shape, tail.shape) != gamma.shape:
+    if not broadcasts_into(tail.shape, gamma.shape):
         return None
     if any(operand.dtype != op.result.dtype for operand in op.operands[1:3] if operand is not ABSENT):
         return None

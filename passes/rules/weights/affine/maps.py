@@ -100,7 +100,8 @@ class Affine:
         """The coefficients as vectors, if they change along no other axis."""
         if not self.shape:
             return self
-        if rank is None or self.varying(rank) != {axis % rank}:
+        assert rank is not None, "coefficients with axes are read only against a known shape"
+        if self.varying(rank) != {axis % rank}:
             return None
         return Affine(self.scale.ravel(), self.shift.ravel())
 
@@ -122,9 +123,10 @@ def coefficients(value: Value) -> Array | None:
 
 def _batch_norm(op: Op) -> Affine | None:
     norm, rank, parameters = BatchNormalization(op), op.operands[0].rank, op.operands[1:]
-    gamma, beta, mean, variance = map(coefficients, parameters)
-    if gamma is None or beta is None or mean is None or variance is None:
+    vectors = [vector for vector in map(coefficients, parameters) if vector is not None]
+    if len(vectors) != 4:
         return None
+    gamma, beta, mean, variance = vectors
     if rank is None or rank < 2 or not norm.is_affine or len({vector.shape for vector in parameters}) > 1:
         return None
     scale = gamma / np.sqrt(variance + norm.epsilon)

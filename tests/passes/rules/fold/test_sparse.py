@@ -149,3 +149,34 @@ def test_a_loop_that_reads_missing_data_is_not_folded():
     weight.ClearField("raw_data")
     source.graph.initializer.append(weight)
     assert "Loop" in op_types(onnxlathe.optimize(source))
+
+
+@pytest.mark.parametrize("untyped", [None, 0, 1, 2])
+def test_a_sparse_to_dense_is_expanded_only_if_its_types_are_known(untyped):
+    operands = ["indices", "shape", "values", "fill"]
+    targets = ["0,1", "1", "0"]
+    before = "u = my.Unknown(fill)"
+    if untyped is not None:
+        target = targets[untyped]
+        before += f" t = Constant<value_ints = [{target}]>() r = Reshape<allowzero=1>(u, t)"
+        operands[untyped] = "r"
+    text = f"""<ir_version: 10, opset_import: ["": 18, "my": 1, "{TENSORFLOW}": 1]>
+        g (int64[0,1] indices, int64[1] shape, float[0] values, float fill) => (float[?] y)
+        {{ {before} y = {TENSORFLOW}.SparseToDense({", ".join(operands)}) }}"""
+    assert ("Expand" in op_types(onnxlathe.optimize(parse(text)))) == (untyped is None)
+
+
+def test_sparse_forms_with_a_second_result_stay():
+    dense, constant = (
+        one_op(KIND, [0], [3], np.float32([1]), np.float32(0)),
+        with_sparse("constant", [1, 5], 2),
+    )
+    for source in (dense, constant):
+        source.graph.node[0].output.append("second")
+        assert onnxlathe.optimize(source).graph.node[0].op_type == source.graph.node[0].op_type
+
+
+def test_a_sparse_initializer_that_is_a_sparse_output_stays():
+    source = with_sparse("initializer", [1, 5], 2)
+    source.graph.output.append(helper.make_sparse_tensor_value_info("w", onnx.TensorProto.FLOAT, [2, 3]))
+    assert len(onnxlathe.optimize(source).graph.sparse_initializer) == 1

@@ -1,6 +1,8 @@
 import pytest
-from harness import check, typed
+from harness import check, parse, typed
 from layer_models import model
+
+import onnxlathe
 
 
 @pytest.mark.parametrize(
@@ -57,3 +59,15 @@ def test_a_rounding_mode_that_the_type_does_not_use():
     source = typed('y = CastLike<round_mode="down">(x, i0)', opset=24)
     check(source, "Cast", fires="cast_like_known_type")
     check(source, "Cast", fires="cast_like_as_cast", avoid_ops="CastLike", skip="cast_like_known_type")
+
+
+def test_a_fill_whose_data_is_missing_is_not_cast():
+    source = parse(
+        "g (int64[1] s) => (double[?] y) { c = ConstantOfShape<value = float[1] {1}>(s) y = Cast<to=11>(c) }"
+    )
+    fill = source.graph.node[0].attribute[0].t
+    fill.ClearField("float_data")
+    fill.data_location = fill.EXTERNAL
+    fill.external_data.add(key="location", value="missing.bin")
+    module = onnxlathe.optimize(onnxlathe.lower(source))
+    assert [op.op_type for op in module.walk()] == ["ConstantOfShape", "Cast"]

@@ -102,3 +102,8 @@ def test_not_before_an_op_that_passes_over_nan(after):
 @pytest.mark.parametrize("after", ["n = LayerNormalization(b, W[5])", "s = Shape(b); n = Expand(#1, s)"])
 def test_a_pool_that_no_infinity_reaches_is_no_obstacle(after):
     check(model("x[n,4,5]", f"{CHAIN}{after}; p = GlobalMaxPool(n); y = Add(b, p)"), fires=RULE)
+
+
+def test_a_product_that_takes_too_long_is_not_formed(monkeypatch):
+    monkeypatch.setattr("onnxlathe.passes.rules.work.linear_maps._MAX_PRODUCT", 40)
+    check(model("x[n,4,5]", CHAIN + "y = Relu(b)"), stays=RULE)
