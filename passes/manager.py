@@ -26,7 +26,7 @@ from .rewrite.review import Review
 from .rewrite.run import RuleFailure, Run
 from .rewrite.worklist import Worklist
 from .rule import Pass, Rule
-from .rules.operators.attention_assumptions import Assumptions
+from .rules.operators.assumptions import Assumptions
 
 # Each round is linear in the graph. Real models settle in two or three.
 _MAX_ROUNDS = 64

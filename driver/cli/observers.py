@@ -15,7 +15,7 @@ from ..passes.choice import check_names
 from ..passes.observer import Observer
 from ..passes.options import Options
 from ..passes.pipeline import PREPARE, plain
-from ..passes.rules.operators.attention_assumptions import MARK
+from ..passes.rules.operators.assumptions import MARK
 from ..tables import plural
 from . import settings, values
 from .terminal import Highlighted

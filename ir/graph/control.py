@@ -11,6 +11,8 @@ from .op import Op
 from .region import Region
 from .value import ABSENT, Value
 
+# Before this opset, every operand of a Scan had a batch axis.
+SCAN_WITHOUT_BATCH = 9
 # The attributes of a Scan that have an element for each scan output.
 PER_SCAN_OUTPUT = ("scan_output_axes", "scan_output_directions")
 
@@ -33,13 +35,15 @@ def state_count(op: Op) -> int:
     """The number of values that an op carries between iterations, even while its body is being edited."""
     if op.kind == "Loop":
         return len(op.operands) - state_offsets(op)[0]
-    is_scan = op.kind == "Scan" and op.version > 8
+    is_scan = op.kind == "Scan" and op.version >= SCAN_WITHOUT_BATCH
     return len(op.operands) - int(op.attr("num_scan_inputs", 0)) if is_scan else 0
 
 
 def loop_states(op: Op) -> list[State] | None:
     """None unless the op is a well-formed Loop, or a well-formed Scan without the batch axis of opset 8."""
-    is_scan = op.kind == "Scan" and op.version > 8 and isinstance(op.attr("num_scan_inputs"), int)
+    is_scan = (
+        op.kind == "Scan" and op.version >= SCAN_WITHOUT_BATCH and isinstance(op.attr("num_scan_inputs"), int)
+    )
     if len(op.regions) != 1 or not (is_scan or (op.kind == "Loop" and op.regions[0].outputs)):
         return None
     body, (first_operand, first_output) = op.regions[0], state_offsets(op)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..dims.expressions import Dim, Symbol, symbols, unknown
-from ..graph.control import Iteration, is_branch, runs_once, taken_branch, trip_count
+from ..graph.control import SCAN_WITHOUT_BATCH, Iteration, is_branch, runs_once, taken_branch, trip_count
 from ..graph.op import Op
 from ..graph.value import ABSENT, Value
 from ..types.value_types import OptionalType, TensorType, Type, map_shapes, shapeless
@@ -69,7 +69,7 @@ class Loop(Forwarding):
         axes = [*form.literal("scan_input_axes", ()), *form.literal("scan_output_axes", ())]
         require(min(axes, default=0) >= 0, "with a negative axis")
 
-    @raises_to(9, only="Scan")
+    @raises_to(SCAN_WITHOUT_BATCH, only="Scan")
     def scan_without_batch(self, edit: Editor) -> Steps:
         """Every operand had a batch axis, which an outer Scan now walks."""
         require(self.x is ABSENT, "it has sequence lengths")

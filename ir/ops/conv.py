@@ -10,7 +10,7 @@ import numpy as np
 
 from ..dims.expressions import MAX_SIZE, Dim, product, unknown
 from ..graph.raw_builder import RawBuilder
-from ..graph.value import Value
+from ..graph.value import ABSENT, Value
 from ..types.dtypes import Array
 from ..types.value_types import Shape, TensorType, static
 from .base.axis_map import AxisMap, by_equation, rebuilt
@@ -181,12 +181,15 @@ class ConvTranspose(RegularConvolution, ConvolutionByInput):
 
     @decomposition(needs="Conv")
     def transposed_conv_as_conv(self, build: RawBuilder) -> Value:
-        """ConvTranspose(x, w) -> Conv(x with zeros between its elements, w reversed)."""
+        """ConvTranspose(x, w) -> Conv(x with zeros between its elements, w reversed).
+
+        A weight that may not be finite must meet no such zero, so each of its taps gets a Conv of its own.
+        """
         window, x, count = self.explicit_window, self.x, len(self.window.kernel)
-        constant = self.op.operands[1].tensor
-        require(constant is None or constant.is_finite(), "a weight times 0 would give NaN")
         weight = self.grouped_weight(build)
         weight = build.op("Reshape", weight, shape=[-1, *known_shape(weight)[2:]])
+        if (constant := self.weight.tensor) is None or not constant.is_finite():
+            return self._sum_of_taps(build, weight, window)
         pads = [0] * 2 * count
         for axis, stride in enumerate(window.strides):
             weight, x = reversed_along(build, weight, axis + 2), _spread(build, x, axis + 2, stride)
@@ -198,6 +201,23 @@ class ConvTranspose(RegularConvolution, ConvolutionByInput):
             pads[axis::count] = max(before, 0), max(after, 0)
         form = {"kernel_shape": window.kernel, "dilations": window.dilations, "pads": pads}
         return build.op("Conv", x, weight, self.op.operand(2), group=self.groups, name=self.op.name, **form)
+
+    def _sum_of_taps(self, build: RawBuilder, weight: Value, window: Window) -> Value:
+        axes, terms = [2 + axis for axis in range(len(window.kernel))], []
+        for tap in np.ndindex(window.kernel):
+            own = build.op("Slice", weight, starts=list(tap), ends=[at + 1 for at in tap], axes=axes)
+            y = build.op("Conv", self.x, own, group=self.groups, kernel_shape=[1] * len(axes))
+            for axis, stride in zip(axes, window.strides, strict=True):
+                y = _spread(build, y, axis, stride)
+            before = np.multiply(tap, window.dilations)
+            after = np.subtract(window.kernel, 1) * window.dilations - before + self.output_padding
+            terms.append(build.op("Pad", y, pads=[0, 0, *before.tolist(), 0, 0, *after.tolist()]))
+        starts, ends = window.pads[: len(axes)], np.add(window.pads[len(axes) :], window.strides) - 1
+        y = build.op("Sum", *terms)
+        y = build.op("Slice", y, starts=starts, ends=[-end or MAX_SIZE for end in ends.tolist()], axes=axes)
+        if self.bias is ABSENT:
+            return y
+        return build.op("Add", y, build.op("Reshape", self.bias, shape=[-1, *[1] * len(axes)]))
 
 
 def _spread(build: RawBuilder, x: Value, axis: int, stride: int) -> Value:

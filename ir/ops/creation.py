@@ -18,7 +18,7 @@ from .base.facts import Facts, Inferred, element_count, elements, fitted, given_
 from .base.kernels import Deferred, common_type, ieee, ints, is_float, widened
 from .base.marks import decomposition, lowers_from
 from .base.movement import moves, view_of
-from .base.operator import Operator, kernel, operator
+from .base.operator import OnScalars, Operator, kernel, operator
 from .base.refusal import require
 from .base.traits import Trait
 
@@ -118,7 +118,7 @@ def eye_like(x: Array, *, dtype: int | None = None, k: int = 0) -> Deferred:
 
 
 @operator("Range", Trait.TRACKED | Trait.STEPS | Trait.WIDENS)
-class Range(Operator):
+class Range(OnScalars):
     def infer(self) -> Inferred:
         operands = self.op.operands
         dtype = operands[0].dtype or operands[1].dtype
@@ -138,10 +138,6 @@ class Range(Operator):
             if math.isfinite(narrow) and math.isfinite(wide) and math.ceil(narrow) == math.ceil(wide):
                 return TensorType(dtype, (max(math.ceil(wide), 0),))
         return TensorType(dtype, (unknown(),))
-
-    def specified_operands(self, build: RawBuilder) -> list[Value]:
-        """onnxruntime also takes a vector of one element for a scalar."""
-        return [build.op("Squeeze", x, axes=[0]) if x.rank == 1 else x for x in self.op.operands]
 
 
 @kernel("Range", exact=ieee)

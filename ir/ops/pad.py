@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..dims.expressions import MAX_SIZE, Dim
+from ..dims.expressions import MAX_SIZE, Dim, at_least
 from ..graph.raw_builder import RawBuilder
 from ..graph.value import ABSENT, Value
 from ..tensors import pieces, windows
 from ..tensors.tensor import Tensor
 from ..tensors.windows import Window
 from ..types.dtypes import Array, DType
-from ..types.value_types import static
+from ..types.value_types import static, with_axis
 from .base.axes import normal_axes
 from .base.axis_map import ADDED, AxisMap, Layout, Rebuild, along_last_axes, every_axis, mapped, rebuilt
 from .base.constants import number
@@ -26,6 +26,7 @@ from .base.kernels import Deferred, distinct_axes, ints
 from .base.marks import decomposition, lowers_from, retired
 from .base.movement import moves, padding_origins, spread_pairs
 from .base.operator import Operator, Stated, operator
+from .base.positive import is_positive
 from .base.refusal import known, require
 from .base.traits import Trait
 
@@ -162,11 +163,16 @@ class Pad(Operator):
         if self.mode == "edge":
             return build.op("Gather", x, [edge] * count, axis=axis)
         if self.mode == "reflect":
-            size = known(x.shape, "its rank")[axis]
+            shape = known(x.shape, "its rank")
+            size = shape[axis]
             require(not isinstance(size, int) or count < size, "its pads are longer than the data")
-            return build.op(
-                "Gather", x, [edge - (k + 1) if edge else count - k for k in range(count)], axis=axis
+            places = build.constant(
+                [edge - (k + 1) if edge else count - k for k in range(count)], DType.INT64
             )
+            # onnxruntime does not check that the border fits an empty tensor, but checks a Gather's indices.
+            if not at_least(size, count + 1) and not all(map(is_positive, with_axis(shape, axis))):
+                places = build.op("Mod", places, size_of(build, x, axis))
+            return build.op("Gather", x, places, axis=axis)
         sizes = [
             build.constant([count], DType.INT64) if k == axis else size_of(build, x, [k])
             for k in range(rank_of(x))

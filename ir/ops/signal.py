@@ -13,7 +13,7 @@ from .base.conversion import Earlier, Editor, Steps
 from .base.facts import Inferred, elements, like, unknowns
 from .base.kernels import Deferred, eager, in_floats
 from .base.marks import lowers_from, raises_to
-from .base.operator import Operator, Uncounted, kernel, operator
+from .base.operator import OnScalars, Uncounted, kernel, operator
 from .base.refusal import require
 from .base.traits import Trait
 
@@ -58,8 +58,11 @@ class STFT(Uncounted):
         return like(signal, (signal.shape[0], floordiv(signal.shape[1] - frame, step[0]) + 1, bins, 2))
 
 
+operator("BlackmanWindow HannWindow")(OnScalars)
+
+
 @operator("HammingWindow")
-class HammingWindow(Operator):
+class HammingWindow(OnScalars):
     @raises_to(29)
     def state_old_coefficients(self, edit: Editor) -> Steps:
         return edit.pin(_OLD_HAMMING)

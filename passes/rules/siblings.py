@@ -212,7 +212,7 @@ def transpose_before_split(op: Op, build: Rewriter) -> bool:
     perms = {Transpose(user).perm for user in users}
     if not 1 < len(users) == len(op.results) or len(perms) > 1 or (perm := perms.pop()) is None:
         return False
-    if (found := Split(op).sections) is None or found[0] not in perm:
+    if (found := Split(op).sections) is None:
         return False
     whole = build.op("Transpose", op.operands[0], perm=perm)
     _split_into(build, whole, perm.index(found[0]), found[1], [user.result for user in users])

@@ -133,6 +133,13 @@ class Uncounted(Operator):
         return None
 
 
+class OnScalars(Operator):
+    """An operator whose operands are scalars, for which onnxruntime also takes any tensor of one element."""
+
+    def specified_operands(self, build: RawBuilder) -> list[Value]:
+        return [x if x.rank == 0 else build.op("Squeeze", x) for x in self.op.operands]
+
+
 class Definition(NamedTuple):
     """All that is known of one operator. Among its kernels, the latest `since` comes first."""
 

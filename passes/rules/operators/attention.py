@@ -21,7 +21,7 @@ from ....ir.types.value_types import static
 from ...rewrite.portability import introduces
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .attention_assumptions import NO_EMPTY_TENSOR, NO_MASKED_NAN
+from .assumptions import NO_EMPTY_TENSOR, NO_MASKED_NAN
 from .attention_masks import Mask, Masking, plan_mask
 from .formulas import build_before, is_safe_factor, position, replace_result, scaled
 from .layouts import View, earliest

@@ -16,7 +16,7 @@ from ....ir.types.dtypes import DType
 from ....ir.types.value_types import with_axis
 from ...rewrite.rewriter import Rewriter
 from ...rule import rule
-from .attention_assumptions import NO_EMPTY_TENSOR, NO_MASKED_NAN
+from .assumptions import NO_EMPTY_TENSOR, NO_MASKED_NAN
 from .attention_masks import causal_diagonal
 from .formulas import replace_result
 from .layouts import View, earliest, ordered, sizes_of

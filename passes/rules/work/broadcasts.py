@@ -89,8 +89,6 @@ class _Heads(NamedTuple):
 def _repeated_heads(value: Value, opset: int) -> _Heads | None:
     start, steps = _steps_to(value)
     rank = value.rank or 0
-    if start.shape is None:
-        return None
     # PyTorch's dynamo exporter hides the Transpose of the keys between two Reshapes.
     for perm in (None, last_two_swapped(rank)):
         order = perm or range(rank)
@@ -98,7 +96,7 @@ def _repeated_heads(value: Value, opset: int) -> _Heads | None:
         copy = views[0].source.producer if views else None
         if copy is None or (repeat := Repeat.of(copy)) is None:
             continue
-        shape, axis = [start.shape[at] for at in order], _order_after(steps, order)[-3]
+        shape, axis = [known_shape(start)[at] for at in order], _order_after(steps, order)[-3]
         heads = shape[axis]
         if not isinstance(heads, int) or heads % repeat.times or product(shape[axis + 1 :]) != repeat.block:
             continue

@@ -124,9 +124,9 @@ def layer_chain(op: Op, build: Rewriter) -> Value | None:
         return None
     (start, between), x = found, found[0].operands[0]
     first, second = layer_of(start), layer_of(op)
-    if first is None or second is None or not (rank := start.result.rank):
+    if first is None or second is None:
         return None
-    last_rank = len(known_shape(op.operands[0]))
+    rank, last_rank = len(known_shape(start.result)), len(known_shape(op.operands[0]))
     first, layouts = _with_affine_maps(first, between)
     if any(layout.kind not in _LAYOUTS for layout in layouts):
         return None

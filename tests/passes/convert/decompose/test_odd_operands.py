@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from harness import assert_equivalent, check, op_types, parse
+from layer_models import feeding, model
 
 import onnxlathe
 
@@ -66,12 +67,6 @@ def test_a_huge_scale_of_attention_does_not_overflow_the_queries():
             "g (bool[3,n,6] x) => (bool[3,2,6] y) <int64[2] to = {2,1}> { y = Expand(x, to) }",
             {"only_ops": ["Tile"]},
             "cannot replace Expand",
-        ),
-        (
-            """g (float[1,1,3] x) => (float[1,1,?] y) <float[1,1,2] w = {inf,1}> {
-                y = ConvTranspose<strides=[3]>(x, w) }""",
-            {"avoid_ops": ["ConvTranspose"]},
-            "would give NaN",
         ),
         (
             "g (float[3,1] x) => (float[2,3,1] y) <int64[1,3] to = {2,1,1}> { y = Expand(x, to) }",
@@ -192,3 +187,36 @@ def test_an_affine_grid_with_an_axis_of_one_position(aligned, sizes):
 def test_celu_with_an_alpha_of_zero_is_left_to_its_function():
     model = parse("g (float[3] x) => (float[3] y) { y = Celu<alpha=0.0>(x) }")
     assert "Where" not in op_types(onnxlathe.optimize(model, avoid_ops=["Celu"]))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "attributes"),
+    [
+        ("x[2,4,3] w[4,3,3] b[3]", "strides=[2], pads=[1,0], output_padding=[1]"),
+        ("x[1,4,3,2] w[4,2,2,3] b[4]", "group=2, strides=[1,3], dilations=[2,1], pads=[0,1,2,1]"),
+    ],
+)
+@pytest.mark.parametrize("bias", ["", ", b"])
+def test_a_computed_weight_of_a_transposed_conv_may_be_infinite(inputs, attributes, bias):
+    source = model(inputs, f"y = ConvTranspose<{attributes}>(x, w{bias})")
+    (feeds,) = feeding(source)
+    feeds["w"].flat[1] = np.inf
+    check(source, feeds=feeds, avoid_ops=["ConvTranspose"], size_threshold=1 << 20)
+
+
+def test_a_constant_weight_of_a_transposed_conv_may_be_infinite():
+    text = """g (float[1,1,3] x) => (float[1,1,?] y) <float[1,1,2] w = {inf,1}> {
+        y = ConvTranspose<strides=[3]>(x, w) }"""
+    check(text, avoid_ops=["ConvTranspose"])
+
+
+def test_a_reflected_border_need_not_fit_an_empty_tensor():
+    source = model("x[n,t]", 'y = Pad<mode="reflect">(x, @[0,3,0,2])')
+    feeds = [{"x": np.arange(n * t, dtype=np.float32).reshape(n, t)} for n, t in [(2, 4), (0, 2)]]
+    check(source, feeds=feeds, avoid_ops=["Pad"])
+
+
+@pytest.mark.parametrize("kind", ["BlackmanWindow", "HammingWindow", "HannWindow"])
+def test_the_size_of_a_window_may_be_any_tensor_of_one_element(kind):
+    source = parse(f"g (int32[1,1] x) => (float[?] y) {{ y = {kind}(x) }}")
+    check(source, feeds={"x": np.int32([[5]])}, avoid_ops=[kind])

@@ -393,3 +393,11 @@ def test_a_nearest_resize_with_computed_scales(scales):
 def test_the_default_axes_of_mean_variance_normalization():
     model = parse(graph("y = MeanVarianceNormalization(x)"), 11)
     assert_equivalent(model, raised(model, 13))
+
+
+@pytest.mark.parametrize(("length", "is_said"), [("3", False), ("t", True)])
+def test_converting_a_scan_says_if_it_assumes_a_row(caplog, length, is_said):
+    text = f"""g (float[1,{length},2] x) => (float[1,?,2] y) {{
+        y = Scan<num_scan_inputs=1, body = b (float[2] row) => (float[2] out) {{ out = Neg(row) }}>(, x) }}"""
+    onnxlathe.optimize(parse(text, 8), target_opset=9)
+    assert ("Scan was converted on the assumption that no dimension is 0" in caplog.text) == is_said

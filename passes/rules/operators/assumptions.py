@@ -1,0 +1,61 @@
+"""Telling the user what was assumed in order to form Attention, or to convert an op, under a target opset."""
+
+from __future__ import annotations
+
+import logging
+
+from ....ir.graph.control import SCAN_WITHOUT_BATCH
+from ....ir.graph.module import Module
+from ....ir.ops.attention import Attention
+from ....ir.ops.base.positive import is_filled
+from ...observer import Observer, Rewrite
+
+NO_EMPTY_TENSOR, NO_MASKED_NAN = "no dimension is 0", "no masked score is NaN or infinite"
+_NO_HIDDEN_NAN = "nothing that it hides is NaN or infinite"
+# The attribute that marks the log record, which the command shows in its summary.
+MARK = "is_assumption"
+_log = logging.getLogger("onnxlathe")
+
+
+class Assumptions(Observer):
+    """Those of one run. An assumption counts only once the review has accepted the op that needs it."""
+
+    def __init__(self) -> None:
+        self._made: set[str] = set()
+        self._converted: dict[str, list[str]] = {}
+
+    def rewritten(self, rewrite: Rewrite, module: Module) -> None:
+        self._made.update(rewrite.assumptions if rewrite.op is not None else ())
+
+    def converting(self, module: Module, opset: int) -> list[str]:
+        """Note what the conversion assumes, where onnxruntime runs an op differently at the other opset."""
+        made = {"Attention": _for_attention(module, opset), "Scan": _for_scan(module, opset)}
+        self._converted |= {kind: found for kind, found in made.items() if found}
+        return [assumption for found in made.values() for assumption in found]
+
+    def warn(self, module: Module) -> None:
+        if self._made and any(op.kind == "Attention" for op in module.walk()):
+            message = "Attention was formed on the assumption that %s; --skip attention avoids that"
+            _log.warning(message, " and that ".join(sorted(self._made)), extra={MARK: True})
+        for kind, made in self._converted.items():
+            if unsaid := sorted(set(made) - self._made):
+                message = "%s was converted on the assumption that %s"
+                _log.warning(message, kind, " and that ".join(unsaid), extra={MARK: True})
+
+
+def _for_attention(module: Module, opset: int) -> list[str]:
+    """An Attention may go from onnxruntime's kernel to its function, or back."""
+    found = (Attention(op) for op in module.walk() if op.kind == "Attention")
+    moved = [each for each in found if each.has_kernel_at(opset) != each.has_runtime_kernel]
+    made = [_NO_HIDDEN_NAN] * any(each.may_hide_keys for each in moved)
+    to_kernel = (each for each in moved if each.has_kernel_at(opset))
+    made += [NO_EMPTY_TENSOR] * any(
+        not (is_filled(each.query) and is_filled(each.value)) for each in to_kernel
+    )
+    return made
+
+
+def _for_scan(module: Module, opset: int) -> list[str]:
+    """Only the Scan of opset 8 takes an empty sequence."""
+    old = (op for op in module.walk() if op.kind == "Scan" and op.version < SCAN_WITHOUT_BATCH <= opset)
+    return [NO_EMPTY_TENSOR] * any(not is_filled(op.operands[-1]) for op in old)
