@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, cast, overload
 
 from .backend.emission import require_module
-from .frontend.loader import load, lower
+from .frontend.loader import load, lower, read
 from .ir.collector import collector_paused
 from .ir.errors import OptionError
 from .ir.graph.module import Module
@@ -15,7 +15,7 @@ from .ir.graph.op import Op
 from .output import emit
 from .passes.interface.calls import CallInference
 from .passes.manager import PassManager
-from .passes.options import Options
+from .passes.options import Options, as_tuple
 from .passes.rule import Kernel, ShapeFunction
 
 if TYPE_CHECKING:
@@ -77,10 +77,8 @@ def run(
 
     if not isinstance(feeds, Mapping):
         raise OptionError("`feeds` must map the names of the inputs to arrays")
-    given = load(model) if isinstance(model, str | os.PathLike) else model
-    module = given if isinstance(given, Module) else lower(given)
-    names = [keep] if isinstance(keep, str) else list(keep)
-    return Interpreter(module, Options.of({"kernels": kernels}).kernels).run(feeds, names)
+    module = model if isinstance(model, Module) else read(model)
+    return Interpreter(module, Options.of({"kernels": kernels}).kernels).run(feeds, as_tuple(keep))
 
 
 def evaluate(op: Op, *arrays: Any, kernels: Kernel | Iterable[Kernel] = ()) -> list[Any]:

@@ -6,20 +6,20 @@ docs/testing.md is the manual. A failure is an AssertionError, so any test runne
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
 import attrs
-import onnx
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import ModelProto
 
 from .api import optimize
 from .debug.compare.agreement import Tolerance
 from .debug.inputs.small import TRIALS, make_feeds
-from .debug.inputs.text import parse
+from .debug.inputs.text import as_model, nodes, parse
 from .debug.runtime.mixed import Mixed, needs_kernels
 from .debug.runtime.runner import on_inputs, onnxruntime, session
 from .debug.search.exploration import explore
+from .debug.search.reduction import invalidity
 from .debug.validate.validator import Validate
 from .frontend.loader import lower
 from .ir.errors import OptionError
@@ -88,9 +88,7 @@ def check(
     that must not; each is a string of words. With `expect` or `fires`, the model is also optimized
     with some of its inner tensors kept. The options are those of `optimize`. Returns the result.
     """
-    source = parse(model, opset) if isinstance(model, str) else model
-    if not isinstance(source, ModelProto):
-        raise OptionError(f"expected text or a ModelProto and got {type(model).__name__}; use `emit`")
+    source = as_model(model, opset)
     options.setdefault("enable", (stays or "").split())  # or a rule that is off would stay for no reason
     chosen = Options.of(options)
     wanted, unwanted = _rules(fires, chosen), _rules(stays, chosen)
@@ -183,14 +181,6 @@ class Fired(Observer):
         return f"the rules that fired: {', '.join(dict.fromkeys(self.rules)) or 'none'}"
 
 
-def nodes(body: GraphProto | onnx.FunctionProto) -> Iterator[NodeProto]:
-    for node in body.node:
-        yield node
-        for attribute in node.attribute:
-            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from nodes(graph)
-
-
 def _require(holds: bool, message: str) -> None:
     """Not an `assert`, which `python -O` would drop."""
     if not holds:
@@ -221,10 +211,7 @@ def _loaded(model: ModelProto, role: str, kernels: Sequence[Kernel]) -> Callable
 
 
 def _require_valid(result: ModelProto) -> None:
-    try:
-        onnx.checker.check_model(result, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as failure:
-        raise AssertionError(f"onnx's checker rejects the result: {failure}") from None
+    _require(not (cause := invalidity(result)), f"onnx's checker rejects the result: {cause}")
 
 
 def _inner_tensors(model: ModelProto) -> list[str]:

@@ -44,7 +44,7 @@ def _flag(group: str, words: str, help: str) -> dict[str, Usage]:
     return {"usage": Usage(group, metavar or None, form or "text", help)}
 
 
-def _items(given: Any) -> tuple[Any, ...]:
+def as_tuple(given: Any) -> tuple[Any, ...]:
     """A single name or object is treated as a list of one. Type checkers read the converters below."""
     if given is None:
         return ()
@@ -52,27 +52,27 @@ def _items(given: Any) -> tuple[Any, ...]:
 
 
 def _rules(given: Rule | Pass | Iterable[Rule | Pass] | None) -> tuple[Rule | Pass, ...]:
-    return _items(given)
+    return as_tuple(given)
 
 
 def _kernels(given: Kernel | Iterable[Kernel] | None) -> tuple[Kernel, ...]:
-    return _items(given)
+    return as_tuple(given)
 
 
 def _shapes(given: ShapeFunction | Iterable[ShapeFunction] | None) -> tuple[ShapeFunction, ...]:
-    return _items(given)
+    return as_tuple(given)
 
 
 def _observers(given: Observer | Iterable[Observer] | None) -> tuple[Observer, ...]:
-    return _items(given)
+    return as_tuple(given)
 
 
 def _names(given: str | Iterable[str] | None) -> tuple[str, ...]:
-    return _items(given)
+    return as_tuple(given)
 
 
 def _chosen_names(given: str | Iterable[str] | None) -> tuple[str, ...] | None:
-    return None if given is None else _items(given)
+    return None if given is None else as_tuple(given)
 
 
 def _number_or_name(given: int | str | None) -> int | str | None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..backend.files import check_destination
-from ..ir.graph.module import Module, files_read
+from ..ir.graph.module import Module
 from ..ir.graph.op import Op
 from ..passes.choice import check_names
 from ..passes.observer import Observer
@@ -106,8 +106,8 @@ class Watchers:
             self.observers.append(dumps)
 
     def _check_report(self) -> None:
-        needed = [self._args.destination, *(file.path for file in files_read(self._module))]
-        settings.refuse_overwrite(self._args.report, "the report", needed)
+        args = self._args
+        settings.refuse_overwrite(args, "the report", [args.report], settings.model_files(args, self._module))
 
     def write_report(self) -> None:
         if self._report is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -11,7 +12,7 @@ from ..api import infer, optimize
 from ..backend.identity import same_file
 from ..frontend.loader import load
 from ..ir.errors import OptionError
-from ..ir.graph.module import Module
+from ..ir.graph.module import Module, files_read
 from ..ir.graph.region import required_inputs
 from ..passes.options import USAGES
 from . import values
@@ -77,7 +78,17 @@ def load_to_view(args: argparse.Namespace) -> Module:
     return infer(module)
 
 
-def refuse_overwrite(path: str, what: str, needed: Iterable[str | None]) -> None:
-    """A by-product must not take the place of a file that the command reads or writes."""
-    if any(same_file(path, each) for each in needed if each):
-        raise OptionError(f"{path}: {what} would replace a file that is needed; give it another path")
+def refuse_overwrite(
+    args: argparse.Namespace, what: str, paths: Iterable[str], others: Iterable[str]
+) -> None:
+    """A by-product must not take the place of a file that the flags name, or of one of the `others`."""
+    lists = (vars(args).get(flag) for flag in ("sample_data", "test_data", "plugin", "custom_ops"))
+    named = [path for given in lists for path in given or ()] + [vars(args).get("target")]
+    for path, needed in itertools.product(paths, filter(None, [*named, *others])):
+        if same_file(path, needed):
+            raise OptionError(f"{path}: {what} would replace a file that is needed; give it another path")
+
+
+def model_files(args: argparse.Namespace, module: Module) -> list[str]:
+    """Those that the module reads, and the path of the result."""
+    return [*(file.path for file in files_read(module)), vars(args).get("destination") or ""]

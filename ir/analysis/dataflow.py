@@ -1,12 +1,14 @@
-"""A NetworkX graph of the dependencies between values, and the queries that use it."""
+"""The dependencies between values, and the queries that use them."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..errors import ModelError
 from ..graph.captures import reads
+from ..graph.closure import closure
 from ..graph.control import is_branch, loop_states, state_offsets
 from ..graph.op import Op
 from ..graph.region import Region
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 _CYCLE_SHOWN = 10
 
 
-def _needs(op: Op) -> Iterator[tuple[object, object]]:
+def dependencies(op: Op) -> Iterator[tuple[object, object]]:
     """Edges from an op or value to everything that it depends on."""
     for result in op.results:
         yield result, op
@@ -39,14 +41,11 @@ def _needs(op: Op) -> Iterator[tuple[object, object]]:
 
 
 def needed_by(roots: Iterable[object], ops: Iterable[Op]) -> set[Any]:
-    """The ops and values that the roots need, among `ops` and their operands."""
-    import networkx as nx
-
-    graph: nx.DiGraph[Any] = nx.DiGraph()
-    graph.add_node("outputs")
-    graph.add_edges_from(("outputs", root) for root in roots)
-    graph.add_edges_from(edge for op in ops for edge in _needs(op))
-    return set(nx.descendants(graph, "outputs")) - {ABSENT}
+    """The ops and values that the roots need. Rules ask this, so it must not import NetworkX."""
+    needs = defaultdict[object, list[object]](list)
+    for item, needed in (edge for op in ops for edge in dependencies(op)):
+        needs[item].append(needed)
+    return set(closure(roots, needs.__getitem__)) - {ABSENT}
 
 
 def sort_region(region: Region) -> None:

@@ -9,8 +9,8 @@ import attrs
 from ..graph.module import Module
 from ..graph.op import Op
 from ..graph.region import Region
-from ..graph.value import Value, stored_data
-from .dataflow import needed_by
+from ..graph.value import ABSENT, Value, stored_data
+from .dataflow import dependencies
 from .memory import Lifetime, lifetimes, peak_of, with_sizes
 
 
@@ -45,7 +45,13 @@ def liveness(module: Module) -> Liveness:
     A captured value lives until the last op that captures it ends. Sizes come from the types
     that values have now: `onnxlathe.infer` fills them in.
     """
-    needed = needed_by((output for root in module.roots for output in root.outputs), module.walk())
+    import networkx as nx
+
+    graph: nx.DiGraph[object] = nx.DiGraph()
+    graph.add_node("outputs")
+    graph.add_edges_from(edge for op in module.walk() for edge in dependencies(op))
+    graph.add_edges_from(("outputs", output) for root in module.roots for output in root.outputs)
+    needed = nx.descendants(graph, "outputs") - {ABSENT}
     live = frozenset(item for item in needed if isinstance(item, Value))
     ops = frozenset(item for item in needed if isinstance(item, Op))
     ranges: dict[Value, tuple[int, int]] = {}

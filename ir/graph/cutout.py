@@ -11,8 +11,9 @@ from ..dims.expressions import Dim, dim_text, named, symbols
 from ..types.encoding import is_complete
 from ..types.value_types import Declaration, TensorType, Type, map_shapes, rank_only
 from .captures import outside_reads, reads
+from .closure import closure
 from .copier import Cloner
-from .module import Module, ir_version_for, opsets_of
+from .module import Module, called_by, ir_version_for, opsets_of
 from .op import Op
 from .region import Port, Region
 from .value import ABSENT, Value, store, stored_data
@@ -39,15 +40,11 @@ class Cutout(NamedTuple):
     @staticmethod
     def needed_for(outputs: Sequence[Value], is_given: Callable[[Value], bool] = lambda _: False) -> Cutout:
         """The ops that compute the outputs, without those that only compute values which are given."""
-        ops, pending = set[Op](), list(outputs)
-        while pending:
-            if (
-                (op := (value := pending.pop()).producer) is not None
-                and op not in ops
-                and not is_given(value)
-            ):
-                ops.add(op)
-                pending += reads(op)
+
+        def makers(values: Iterable[Value]) -> list[Op]:
+            return [value.producer for value in values if value.producer and not is_given(value)]
+
+        ops = closure(makers(outputs), lambda op: makers(reads(op)))
         return Cutout(sorted(ops, key=lambda op: op.order), list(outputs))
 
     @property
@@ -92,11 +89,8 @@ class Cutout(NamedTuple):
         for port, output in reversed(list(zip(graph.ports, graph.outputs, strict=True))):
             if output.producer is not None:
                 store(output, "name", port.name)
-        calls = graph.walk() if source.functions else []
-        while calls:
-            if (function := source.callee(calls.pop())) is not None and function.key not in made.functions:
-                made.functions[function.key] = copy.deepcopy(function)
-                calls += function.body.walk()
+        for function in called_by(graph.walk(), source.functions):
+            made.functions[function.key] = copy.deepcopy(function)
         return made
 
 

@@ -12,7 +12,8 @@ from ..errors import ModelError, OptionError
 from ..tensors.storage import SourceFile
 from ..tensors.tensor import Tensor
 from ..wire import fields
-from .attributes import STRUCTURED_KINDS, Attribute, Kind, items_in
+from .attributes import STRUCTURED_KINDS, Attribute, Kind, items_in, regions_in
+from .closure import closure
 from .doubts import Draft
 from .members import Part, Table
 from .metadata import Field, Metadata
@@ -307,6 +308,21 @@ def calls_among(ops: Iterable[Op], module: Module) -> dict[Function, list[Op]]:
             if (function := module.callee(op)) is not None:
                 calls.setdefault(function, []).append(op)
     return calls
+
+
+def called_by(ops: Iterable[Op], functions: Mapping[FunctionKey, Function]) -> list[Function]:
+    """Those of the functions that the ops call, directly or not."""
+
+    def callees(callers: Iterable[Op]) -> Iterator[Function]:
+        keys = ((op.domain, op.op_type, op.overload or "") for op in callers)
+        return (functions[key] for key in keys if key in functions)
+
+    def inner(function: Function) -> Iterator[Function]:
+        return callees(
+            op for region in [function.body, *regions_in(function.defaults)] for op in region.walk()
+        )
+
+    return closure(callees(ops), inner) if functions else []
 
 
 def stored_tensors(module: Module) -> Iterator[Tensor]:

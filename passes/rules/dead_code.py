@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ...ir.analysis.dataflow import needed_by
-from ...ir.graph.attributes import regions_in
 from ...ir.graph.control import is_branch, loop_states, raw_remove_results
+from ...ir.graph.module import called_by
 from ...ir.graph.op import Op
-from ...ir.graph.region import Region
 from ...ir.graph.schemas import schema_of
 from ..rewrite.rewriter import Rewriter
 from ..rewrite.sweep import is_dead
@@ -102,13 +101,7 @@ def unused_functions(op: Op, build: Rewriter) -> bool:
     module = build.module
     if not module.functions or op.region is not module.graph:
         return False
-    called = set()
-    pending: list[Region] = [module.graph]
-    while pending:
-        for function in map(module.callee, pending.pop().walk()):
-            if function is not None and function not in called:
-                called.add(function)
-                pending += [function.body, *regions_in(function.defaults)]
+    called = set(called_by(module.graph.walk(), module.functions))
     unused = [key for key, f in module.functions.items() if f not in called and f.name not in module.pinned]
     for key in unused:
         del module.functions[key]

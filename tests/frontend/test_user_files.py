@@ -139,3 +139,12 @@ def test_reading_and_writing_do_not_import_onnx(tmp_path):
         assert onnxlathe.emit(onnxlathe.lower(onnx.load("out.onnx"))) == onnx.load("m.onnx")
     """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+def test_removing_a_result_of_a_loop_does_not_import_networkx(tmp_path):
+    text = """g (float[3,2] x, float[2] z) => (float[3,2] y) {
+        last, y = Scan<num_scan_inputs=1, body = b (s, row) => (next, out) {
+            next = Neg(s) out = Abs(row) }>(z, x) }"""
+    onnx.save(parse(text), tmp_path / "m.onnx")
+    code = "import sys, onnxlathe; onnxlathe.optimize('m.onnx'); assert 'networkx' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

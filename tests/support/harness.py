@@ -8,11 +8,11 @@ import pytest
 
 import onnxlathe
 from onnxlathe.debug.inputs.small import make_feeds
+from onnxlathe.debug.inputs.text import nodes as nodes
 from onnxlathe.debug.runtime.runner import session
 from onnxlathe.testing import Fired, check, parse
 from onnxlathe.testing import assert_equivalent as assert_equivalent
 from onnxlathe.testing import assert_same as assert_same
-from onnxlathe.testing import nodes as nodes
 from onnxlathe.testing import op_types as op_types
 
 MAX = 2**63 - 1

@@ -12,7 +12,7 @@ from ...debug import Culprit, bisect
 from ...debug.search.reproducer import inputs_path
 from ...frontend.loader import load
 from ...ir.errors import printable
-from ...ir.graph.module import Module, files_read
+from ...ir.graph.module import Module
 from ...passes.observer import Observer, Rewrite
 from .. import settings
 from ..terminal import Bar, print_json
@@ -22,13 +22,12 @@ class _Guard(Observer):
     """Keeps the reproducer off the files that the run reads, to which a plugin adds by inlining a model."""
 
     def __init__(self, args: argparse.Namespace, path: str) -> None:
-        self._given = [*(args.test_data or ()), *(args.plugin or ()), *(args.custom_ops or ())]
-        self._path, self._borrowed = path, 0
+        self._args, self._paths, self._borrowed = args, (path, inputs_path(path)), 0
 
     def check(self, module: Module) -> None:
-        needed = [*(file.path for file in files_read(module)), *self._given]
-        for written in (self._path, inputs_path(self._path)):
-            settings.refuse_overwrite(written, "the reproducer", needed)
+        settings.refuse_overwrite(
+            self._args, "the reproducer", self._paths, settings.model_files(self._args, module)
+        )
 
     def rewritten(self, rewrite: Rewrite, module: Module) -> None:
         if len(module.borrowed) != self._borrowed:

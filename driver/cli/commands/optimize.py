@@ -16,7 +16,7 @@ from ...backend.files import check_destination, chosen_data_path, write_files
 from ...backend.layout import as_ir_text
 from ...frontend.loader import load
 from ...ir.errors import RuleError, printable
-from ...ir.graph.module import Module, files_read
+from ...ir.graph.module import Module
 from ...ir.graph.value import ABSENT, TRACKED_TYPES
 from ...passes.manager import PassManager
 from ...passes.options import Options
@@ -44,9 +44,8 @@ def run(args: argparse.Namespace) -> int:
     if destination is not None:
         check_destination(destination)
         if args.data_file is not None:
-            needed = [*settings.samples(args), *(args.plugin or ()), *(args.custom_ops or ()), args.report]
             data_path = chosen_data_path(module, destination, args.data_file)
-            settings.refuse_overwrite(data_path, "the data file", needed)
+            settings.refuse_overwrite(args, "the data file", [data_path], [args.report])
     options, tuning = settings.options(args, module), None
     if args.tune:
         from ..tuning import as_data, as_text, tuned
@@ -113,9 +112,9 @@ def _blame(args: argparse.Namespace, module: Module, failure: Failure) -> None:
     remedy = "please report it" if failure.rule == INFERENCE else f"avoid it with --skip {failure.rule}"
     print(f"onnxlathe: error: {failure.summary}; {printable(remedy)}", file=sys.stderr)
     path = str(Path(args.destination or "").parent / f"{Path(args.input).stem}.repro.onnx")
-    given = [args.destination, *settings.samples(args), *(args.plugin or ()), *(args.custom_ops or ())]
-    for written in (path, inputs_path(path)):
-        settings.refuse_overwrite(written, "the reproducer", [*given, *(f.path for f in files_read(module))])
+    settings.refuse_overwrite(
+        args, "the reproducer", (path, inputs_path(path)), settings.model_files(args, module)
+    )
     files = filter(None, [path, write_reproducer(failure.model, failure.inputs, path)])
     print(printable(f"onnxlathe: wrote the reproducer {' and '.join(files)}"), file=sys.stderr)
 

@@ -11,7 +11,7 @@ from ...debug import reduce
 from ...debug.search.reproducer import inputs_path
 from ...frontend.loader import load
 from ...ir.errors import printable
-from ...ir.graph.module import Module, files_read
+from ...ir.graph.module import Module
 from ...tables import operators, plural
 from .. import settings
 from ..terminal import Bar, print_json
@@ -19,9 +19,8 @@ from ..terminal import Bar, print_json
 
 def run(args: argparse.Namespace) -> int:
     module, path = load(args.input), args.output or f"{Path(args.input).stem}.reduced.onnx"
-    needed = [*(file.path for file in files_read(module)), *(args.test_data or ())]
-    for written in (path, inputs_path(path))[: 1 + bool(args.test_data)]:
-        settings.refuse_overwrite(written, "the reduced model", needed)
+    written = (path, inputs_path(path))[: 1 + bool(args.test_data)]
+    settings.refuse_overwrite(args, "the reduced model", written, settings.model_files(args, module))
     before = len(module.walk())
     with Bar(True) as bar:
 

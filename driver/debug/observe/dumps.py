@@ -16,6 +16,7 @@ from ...backend.layout import Layout, as_ir_text, read_at_load
 from ...ir.errors import OptionError, SaveError, printable
 from ...ir.graph.module import Module, files_read
 from ...passes.observer import Observer, Rewrite
+from ...passes.options import as_tuple
 from ...passes.pipeline import plain
 from ...tables import plural
 from .changes import History
@@ -48,7 +49,7 @@ class Dumps(Observer):
         self._to = Path(to) if isinstance(to, str | os.PathLike) else to
         if format != "text" and not isinstance(self._to, Path):
             raise OptionError(f"{format} dumps are files; give a folder with --dump-dir")
-        self._after = None if after is None else {*map(plain, [after] if isinstance(after, str) else after)}
+        self._after = None if after is None else {*map(plain, as_tuple(after))}
         self._changed, self._format = changed, format
         self._short_names = short_names
 

@@ -25,6 +25,7 @@ from ...ir.ops.kinds import RANDOM
 from ...ir.ops.randomness import Dropout
 from ...ir.types.dtypes import Array, DType
 from ...output import save
+from ...passes.options import as_tuple
 from ...tables import abridged
 from .narrow import from_runtime, is_narrow, is_narrow_array, to_runtime, widened
 
@@ -143,11 +144,7 @@ class Runner(Loaded):
         pooled: bool = True,
         threads: int = 0,
     ) -> None:
-        options = session_options(custom_ops, optimized)
-        if not optimized:
-            # Packed weights take another path through GEMM, so folding one would change the rounding.
-            options.add_session_config_entry("session.disable_prepacking", "1")
-        options.enable_cpu_mem_arena, options.intra_op_num_threads = pooled, threads
+        options = session_options(custom_ops, optimized, threads, packs=optimized, pooled=pooled)
         if threads:
             # The threads of a session that waits for its turn must not take the processor.
             options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -233,23 +230,30 @@ def session(model: ModelProto | str | os.PathLike[str]) -> Any:
 
     Unlike a `Runner`, it gets the model without our reader and writer, and it packs weights as a user's does.
     """
-    options = session_options(None, optimized=False)
-    options.intra_op_num_threads = 1
     source = os.fspath(model) if isinstance(model, str | os.PathLike) else model.SerializeToString()
-    return _started(source, options)
+    return _started(source, session_options(None, optimized=False, threads=1))
 
 
 def _started(source: str | bytes, options: Any) -> Any:
     return onnxruntime().InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=0)
 
 
-def session_options(custom_ops: Libraries, optimized: bool) -> Any:
+def session_options(
+    custom_ops: Libraries, optimized: bool, threads: int = 0, *, packs: bool = True, pooled: bool = True
+) -> Any:
     runtime = onnxruntime()
     options = runtime.SessionOptions()
-    options.log_severity_level = 4
+    options.log_severity_level, options.intra_op_num_threads, options.enable_cpu_mem_arena = (
+        4,
+        threads,
+        pooled,
+    )
+    if not packs:
+        # Packed weights take another path through GEMM, so folding one would change the rounding.
+        options.add_session_config_entry("session.disable_prepacking", "1")
     if not optimized:
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    for library in [custom_ops] if isinstance(custom_ops, str | os.PathLike) else custom_ops or ():
+    for library in as_tuple(custom_ops):
         if not os.path.isfile(library):
             raise OptionError(f"{os.fspath(library)}: no such file; check the path of the custom-op library")
         try:

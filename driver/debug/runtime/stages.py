@@ -11,6 +11,7 @@ import numpy as np
 
 from ...ir.analysis.effects import is_deterministic
 from ...ir.graph.captures import reads
+from ...ir.graph.closure import closure
 from ...ir.graph.cutout import Cutout
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
@@ -119,10 +120,9 @@ class Stage:
 
     def inputs_of(self, output: Value) -> list[Value]:
         """The inputs that an output depends on."""
-        needed = {output}
-        for op in reversed(self._ops):
-            if not needed.isdisjoint(op.results):
-                needed.update(reads(op))
+        needed = closure(
+            [output], lambda value: reads(op) if (op := value.producer) and op in self._ops else ()
+        )
         return [value for value in self.inputs if value in needed]
 
     @contextlib.contextmanager

@@ -135,19 +135,13 @@ def serve() -> None:
         answer: object
         try:
             if request.source is not None:
-                sessions[request.kept[-1]] = _load(request.source, request.custom_ops)
+                options = session_options(request.custom_ops, False, 1, packs=False, pooled=False)
+                sessions[request.kept[-1]] = Loaded(request.source, options)
             answer = [_run(sessions[request.kept[-1]], feeds, request.seconds) for feeds in request.feeds]
         except Error as failure:
             answer = failure
         pickle.dump(answer, answers, 5)
         answers.flush()
-
-
-def _load(source: str | bytes, custom_ops: Libraries) -> Loaded:
-    options = session_options(custom_ops, optimized=False)
-    options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    return Loaded(source, options)
 
 
 def _run(session: Loaded, feeds: Feeds, seconds: float) -> list[Any] | RunError:

@@ -18,6 +18,7 @@ from ...ir.graph.op import Op
 from ...ir.graph.printer import Line, Printer
 from ...ir.graph.verifier import verify
 from ...passes.observer import Observer, Rewrite
+from ...passes.options import as_tuple
 from ...passes.rewrite.run import RuleFailure
 from ...tables import before_and_after, plural
 from ..compare.commands import CommandJudge
@@ -180,8 +181,7 @@ class _Search:
     reference_for: Callable[[Any, TestData, dict[str, Any]], Judge]
 
     def _optimized(self, limit: int | None, *observers: Observer) -> Module:
-        given = self.options.get("observers") or ()
-        watching = [*([given] if isinstance(given, Observer) else given), *observers]
+        watching = [*as_tuple(self.options.get("observers")), *observers]
         changed: dict[str, Any] = {"rewrite_limit": limit, "observers": watching, "verify_each": False}
         return optimize(module_of(self.source), **self.options | changed)
 

@@ -26,7 +26,7 @@ from ..compare.adapters import ADAPTED, RETYPING, given_among
 from ..compare.agreement import Tolerance
 from ..compare.rounding import PROBES, is_float, nudged
 from ..inputs.small import TRIALS, make_feeds
-from ..inputs.text import parse
+from ..inputs.text import as_model
 from ..runtime.runner import Feeds, RunError, arrays_in, on_inputs
 from ..runtime.worker import Session
 from ..validate.validator import Validate
@@ -65,9 +65,7 @@ def explore(
     `fires` names the rule, and the options are those of `optimize`. A failure is an AssertionError that
     shows a reduced counterexample.
     """
-    source = parse(model, opset) if isinstance(model, str) else model
-    if not isinstance(source, ModelProto):
-        raise OptionError(f"expected text or a ModelProto and got {type(model).__name__}; use `emit`")
+    source = as_model(model, opset)
     judge = _Judge(source, fires, options)
     judge.optimized(source, [log := _Log()])
     if not judge.rules or not judge.rules <= log.fired:

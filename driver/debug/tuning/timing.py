@@ -12,6 +12,7 @@ import sys
 import time
 from typing import NamedTuple
 
+from ...passes.options import as_tuple
 from ..runtime.runner import Feeds, Libraries, Runner
 
 _LEAST_ROUNDS, _MOST_ROUNDS = 5, 200
@@ -70,8 +71,7 @@ def _summary(ratios: list[float]) -> Ratio:
 
 def peak_memory(path: str, feeds: Feeds, threads: int, custom_ops: Libraries) -> int | None:
     """The KiB that a fresh process needs to load and run a model, where the system tells that."""
-    libraries = [custom_ops] if isinstance(custom_ops, str | os.PathLike) else custom_ops or ()
-    given = pickle.dumps((path, feeds, threads, list(map(os.path.abspath, libraries))))
+    given = pickle.dumps((path, feeds, threads, list(map(os.path.abspath, as_tuple(custom_ops)))))
     # Without the working folder on the path, as `-c` would put it.
     words = [sys.executable, "-c", f"import sys; sys.path.pop(0){_CHILD}"]
     with contextlib.suppress(ValueError):

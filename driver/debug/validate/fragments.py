@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...ir.graph.attributes import map_regions, regions_in
 from ...ir.graph.captures import reads
-from ...ir.graph.module import Function, FunctionKey, Module, ir_version_for
+from ...ir.graph.module import Function, FunctionKey, Module, called_by, ir_version_for
 from ...ir.graph.op import Op
 from ...ir.graph.region import Port, Region
 from ...ir.graph.value import ABSENT, Value
@@ -87,15 +87,10 @@ class Fragment:
             graph.add_initializer(values[value], data)
         _copy(side.records, found, values, graph)
         graph.raw_set_outputs([values[root] for root in side.roots], _ports(len(side.roots)))
-        called = graph.walk() if side.functions else []
-        while called:
-            op = called.pop()
-            key = op.domain, op.op_type, op.overload or ""
-            if key in side.functions and key not in model.functions:
-                model.functions[key] = side.functions[key]
-                for domain, version in side.functions[key].opsets.items():
-                    model.opsets.setdefault(domain, version)
-                called += side.functions[key].body.walk()
+        for function in called_by(graph.walk(), side.functions):
+            model.functions[function.key] = function
+            for domain, version in function.opsets.items():
+                model.opsets.setdefault(domain, version)
         return model
 
     @functools.cached_property

@@ -6,8 +6,9 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from ....ir.errors import OptionError
+from ....ir.graph.closure import closure
 from ....ir.graph.module import Module
-from ....ir.graph.op import Op
+from ....ir.graph.op import Op, ops_inside
 from ....ir.graph.schemas import first_opset
 from ....ir.graph.value import Value
 from ...observer import Observer, Rewrite, listening
@@ -61,16 +62,12 @@ class Float16(Observer):
 
     def _all_kept(self, module: Module) -> set[Op]:
         """With the ops in their regions, and in the functions that they call."""
-        kept: set[Op] = set()
-        pending = [op for op in module.walk() if op in self._kept or self._is_named(op)]
-        while pending:
-            if (op := pending.pop()) not in kept:
-                kept.add(op)
-                function = module.callee(op)
-                pending += [
-                    nested for inner in ([function.body] if function else op.regions) for nested in inner.ops
-                ]
-        return kept
+
+        def inside(op: Op) -> list[Op]:
+            function = module.callee(op)
+            return function.body.walk() if function else ops_inside(op)
+
+        return set(closure((op for op in module.walk() if op in self._kept or self._is_named(op)), inside))
 
     def convert(self, module: Module) -> None:
         roots = infer_through_calls(module, self._options)

@@ -13,7 +13,7 @@ from ....ir.ops.base.constants import number
 from ....ir.ops.base.construction import rebuild
 from ....ir.ops.base.operator import axis_map
 from ....ir.ops.base.positive import is_positive
-from ....ir.ops.clip import clamp_of
+from ....ir.ops.clip import bounds_of
 from ....ir.ops.kinds import POOLS, RESHAPES
 from ....ir.ops.pad import Pad
 from ....ir.ops.pool import Pool
@@ -60,12 +60,6 @@ def _spatial_pads(widths: Widths | None) -> tuple[int, ...] | None:
     return None if pads is None or min(pads, default=0) < 0 else pads
 
 
-def _lowest(x: Value) -> float:
-    """A lower bound on the elements of an integer tensor."""
-    clamp = clamp_of(x.producer) if x.producer else None
-    return clamp.low if clamp else INTEGER_RANGES[x.dtype][0]
-
-
 def _attributes(op: Op, pad: Pad, pads: tuple[int, ...], fill: float) -> dict[str, Any] | None:
     """The attributes that make the op's own padding equivalent to the Pad."""
     has_window = op.kind in ("Conv", "ConvInteger") or (op.kind in POOLS and not Pool(op).is_global)
@@ -80,7 +74,7 @@ def _attributes(op: Op, pad: Pad, pads: tuple[int, ...], fill: float) -> dict[st
     if op.kind == "ConvInteger":  # which pads with its zero point
         return attributes if fill == (0 if op.operand(2) is ABSENT else number(op.operands[2])) else None
     # Whether a NaN wins in a window of floats depends on the elements beside it, padding included.
-    if not (x.dtype in INTEGER_RANGES and fill <= _lowest(x) if op.kind == "MaxPool" else fill == 0):
+    if not (x.dtype in INTEGER_RANGES and fill <= bounds_of(x)[0] if op.kind == "MaxPool" else fill == 0):
         return None
     if op.kind == "Conv":
         return attributes

@@ -287,3 +287,18 @@ def test_value_info(cli):
 def test_a_by_product_does_not_replace_the_source_under_another_name(cli):
     os.link("model.onnx", "other.html")
     assert "would replace a file that is needed" in cli("model.onnx --report other.html", 1).err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "model.onnx --report model.repro.npz --test-data model.repro.npz",
+        "bisect model.onnx --float16 --sample-data model.repro.npz",
+    ],
+)
+def test_a_by_product_does_not_replace_a_file_that_a_flag_names(cli, line):
+    with open("model.repro.npz", "wb") as file:
+        file.write(b"mine")
+    assert "would replace a file that is needed" in cli(line, 1).err
+    with open("model.repro.npz", "rb") as file:
+        assert file.read() == b"mine"
