@@ -38,9 +38,9 @@ _CHOICES = {
 }
 # Runtimes read a flag other than 0 and 1 in different ways, and no formula holds for an infinite coefficient.
 _FLAGS = frozenset(
-    """align_corners allowzero antialias ceil_mode count_include_pad exclude_outside exclusive fmod
+    """align_corners allowzero antialias batch_axis ceil_mode count_include_pad exclude_outside exclusive fmod
     interleaved is_causal keepdims largest noop_with_empty_axes periodic reverse saturate select_last_index
-    transA transB upper""".split()
+    sorted time_axis transA transB upper""".split()
 )
 _COEFFICIENTS = frozenset("alpha beta bias epsilon gamma lambd scale softcap".split())
 

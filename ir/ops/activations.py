@@ -184,6 +184,10 @@ class PRelu(Leaky):
         is_one_sided = self.op.version < NUMPY_BROADCASTING
         return like(x, x.shape if is_one_sided else broadcast_shapes([x.shape, slope.shape]))
 
+    @property
+    def is_irregular(self) -> bool:
+        return self.op.result.shape != self.x.shape
+
     def faults(self) -> Faults:
         return broadcast_faults(self.op, 1)
 

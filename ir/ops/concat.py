@@ -164,6 +164,12 @@ class Split(Operator):
         """The axis, and the sizes of the results along it, if none is empty."""
         return _sections(op_axis(self.op), self.x, self.op.results)
 
+    @property
+    def is_irregular(self) -> bool:
+        sizes = self.op.operand(1)
+        is_unstated = sizes is ABSENT and self.op.version >= _COUNTED_PARTS_SINCE and not self.is_counted
+        return is_unstated or sizes.shape == (0,) or super().is_irregular
+
     def section_of(self, part: Value) -> tuple[int, int, int] | None:
         """The axis, start and length of one result."""
         if (found := self.sections) is None:

@@ -14,18 +14,11 @@ from ..graph.value import ABSENT, Value
 from ..types.dtypes import Array
 from ..types.value_types import Shape, TensorType, static
 from .base.axis_map import AxisMap, by_equation, rebuilt
-from .base.construction import rank_of, reversed_along, size_of
+from .base.construction import narrowed, rank_of, reversed_along, size_of, widened
 from .base.conversion import Earlier
 from .base.facts import Inferred, RankError, known_shape, sized, unify, unknowns
 from .base.faults import channel_faults, shapes_differ
-from .base.kernels import (
-    ALL,
-    Deferred,
-    as_int32,
-    common_type,
-    eager,
-    in_floats,
-)
+from .base.kernels import ALL, Deferred, as_int32, common_type, eager, in_floats
 from .base.marks import decomposition, lowers_from
 from .base.operator import kernel, operator
 from .base.refusal import known, require, supported
@@ -53,6 +46,11 @@ class Convolution(Layer, Windowed):
     def plain_window(self) -> Window | None:
         weights = self.weight.shape
         return super().plain_window if weights is None or weights[2:] == self.window.kernel else None
+
+    @property
+    def is_irregular(self) -> bool:
+        crops = min(self.op.attr("pads") or [0]) < 0
+        return crops or "output_shape" in self.op.attributes or super().is_irregular
 
     def result_shape(self, image: Shape | None) -> Shape | None:
         weights = self.weight.shape
@@ -153,7 +151,9 @@ class ConvTranspose(RegularConvolution, ConvolutionByInput):
 
     def spatial_sizes(self, sizes: Shape) -> list[Dim]:
         fixed = self.op.attr("output_shape")
-        return list(fixed[-len(sizes) :]) if fixed else super().spatial_sizes(sizes)
+        if not fixed:
+            return super().spatial_sizes(sizes)
+        return [size if size >= 0 else unknown() for size in fixed[-len(sizes) :]]
 
     def _positions(self, window: Window, axis: int, size: Dim) -> Dim:
         if window.pads_by_size:  # runtimes disagree on the size that this gives
@@ -176,6 +176,7 @@ class ConvTranspose(RegularConvolution, ConvolutionByInput):
     def grouped_weight(self, build: RawBuilder) -> Value:
         """The weights in the shape [groups, outputs, inputs, *kernel]."""
         inputs, outputs, *taps = known(static(self.weight.shape), "the shape of its weights")
+        require(inputs and outputs, "it has no channels")
         grouped = build.op("Reshape", self.weight, shape=[self.groups, inputs // self.groups, outputs, *taps])
         return build.op("Transpose", grouped, perm=[0, 2, 1, *range(3, len(taps) + 3)])
 
@@ -204,9 +205,10 @@ class ConvTranspose(RegularConvolution, ConvolutionByInput):
 
     def _sum_of_taps(self, build: RawBuilder, weight: Value, window: Window) -> Value:
         axes, terms = [2 + axis for axis in range(len(window.kernel))], []
+        x, weight = widened(build, self.x), widened(build, weight)
         for tap in np.ndindex(window.kernel):
             own = build.op("Slice", weight, starts=list(tap), ends=[at + 1 for at in tap], axes=axes)
-            y = build.op("Conv", self.x, own, group=self.groups, kernel_shape=[1] * len(axes))
+            y = build.op("Conv", x, own, group=self.groups, kernel_shape=[1] * len(axes))
             for axis, stride in zip(axes, window.strides, strict=True):
                 y = _spread(build, y, axis, stride)
             before = np.multiply(tap, window.dilations)
@@ -215,9 +217,10 @@ class ConvTranspose(RegularConvolution, ConvolutionByInput):
         starts, ends = window.pads[: len(axes)], np.add(window.pads[len(axes) :], window.strides) - 1
         y = build.op("Sum", *terms)
         y = build.op("Slice", y, starts=starts, ends=[-end or MAX_SIZE for end in ends.tolist()], axes=axes)
-        if self.bias is ABSENT:
-            return y
-        return build.op("Add", y, build.op("Reshape", self.bias, shape=[-1, *[1] * len(axes)]))
+        if self.bias is not ABSENT:
+            bias = build.op("Reshape", widened(build, self.bias), shape=[-1, *[1] * len(axes)])
+            y = build.op("Add", y, bias)
+        return narrowed(build, y, self.op.result)
 
 
 def _spread(build: RawBuilder, x: Value, axis: int, stride: int) -> Value:

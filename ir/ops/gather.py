@@ -110,6 +110,10 @@ class GatherND(Operator):
 
 @operator("NonZero", Trait.STEPS)
 class NonZero(Operator):
+    @property
+    def is_miscounted(self) -> bool:
+        return self.x.rank == 0
+
     def infer(self) -> Inferred:
         return TensorType(DType.INT64, (self.op.operands[0].rank or unknown(), unknown()))
 

@@ -209,7 +209,7 @@ def matmul(a: Array, b: Array) -> Deferred:
     return Deferred(shape, dtype, lambda: np.matmul(widened(a), widened(b)), False, work)
 
 
-@kernel("Gemm", data=3)
+@kernel("Gemm", since=_BATCHED_GEMM_SINCE, data=3)
 def gemm(
     a: Array,
     b: Array,
@@ -231,6 +231,12 @@ def gemm(
         return product if c is None or not beta else product + beta * widened(np.broadcast_to(c, plan.shape))
 
     return plan._replace(compute=compute)
+
+
+@kernel("Gemm", data=3)
+def gemm_of_matrices(a: Array, *others: Array, **attributes: Any) -> Deferred:
+    supported(a.ndim == 2, "only onnxruntime takes a vector for a matrix")
+    return gemm(a, *others, **attributes)
 
 
 @kernel("MatMulInteger")

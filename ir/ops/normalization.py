@@ -153,6 +153,7 @@ class InstanceNormalization(Normalization):
 @operator("GroupNormalization", Trait.KEEPS_TYPE)
 class GroupNormalization(Normalization):
     equation = "n ... -> n ..."
+    is_irregular = True  # its function broadcasts the scale and the bias
 
     @decomposition()
     def group_norm_as_instance_norm(self, build: RawBuilder) -> Value:

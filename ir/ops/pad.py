@@ -38,6 +38,10 @@ class Pad(Operator):
     mode = Stated("mode", "constant")
 
     @property
+    def is_irregular(self) -> bool:
+        return self.op.operand(3).dtype == DType.INT32 or super().is_irregular
+
+    @property
     def names_axes(self) -> bool:
         return self.op.has("axes")
 

@@ -71,9 +71,16 @@ class Pool(Windowed):
         return not window.ceil_mode or not (window.padded_axes or window.skips_elements)
 
     @property
+    def is_irregular(self) -> bool:
+        window = self.window
+        return window.ceil_mode or (window.auto_pad != "NOTSET" and any(window.pads)) or super().is_irregular
+
+    @property
     def is_miscounted(self) -> bool:
-        """Whether the specification of its opset provably counts a last window that runtimes leave out."""
+        """onnxruntime leaves out a last window in the padding, and the dilation when it pads by itself."""
         window, image, result = self.window, self.x.shape, self.op.result.shape
+        if window.pads_by_size and window.is_dilated:
+            return image is not None
         if self.op.version >= _NO_WINDOW_IN_PADDING_SINCE or not window.ceil_mode or not image or not result:
             return False
         return any(

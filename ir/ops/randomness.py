@@ -48,6 +48,10 @@ class Dropout(Trainable):
             return bool(self.op.attr("is_test", 0))
         return self.op.operand(2) is ABSENT or self.op.operand(2).elements() == (0,)
 
+    @property
+    def is_irregular(self) -> bool:
+        return any(x.rank for x in self.op.operands[1:])
+
     def infer(self) -> Inferred:
         x = self.op.operands[0]
         return [like(x, x.shape), TensorType(DType.BOOL if self.op.version >= 10 else x.dtype, x.shape)]

@@ -128,7 +128,8 @@ def _recurrent_kernel(kind: str, step: Callable[..., list[Array]], defaults: lis
         bias, lengths, first_h, first_c, peepholes = optional + (None,) * (5 - len(optional))
         backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
         names = [name.lower() for name in activations] or defaults * len(backwards)
-        supported(not any(others.values()) and {*names} <= {*_ACTIVATIONS}, "it clips, or has unusual gates")
+        is_plain = "clip" not in others and not any(others.values())
+        supported(is_plain and {*names} <= {*_ACTIVATIONS}, "it clips, or has unusual gates")
         x = x.swapaxes(0, 1) if layout else x
         (steps, batch, _), (count, gates, hidden) = x.shape, r.shape
         require(

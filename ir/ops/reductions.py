@@ -20,7 +20,7 @@ from .base.axes import normal_axes
 from .base.axis_map import AxisMap, Layout, Rebuild, every_axis, mapped, rebuilt
 from .base.construction import cast, dtype_of, narrowed, rebuild, reversed_along, size_of, widened
 from .base.conversion import Editor, Steps
-from .base.facts import Facts, Inferred, axis_of, check_axes, fitted, like, unknowns
+from .base.facts import Facts, Inferred, ShapeError, check_axes, fitted, like, unknowns
 from .base.kernels import Deferred, Predicate, distinct_axes, integral, never, one_axis, ordered, whole
 from .base.marks import decomposition, raises_to
 from .base.operator import Operator, Stated, has_trait, kernel, operator
@@ -54,6 +54,11 @@ class Reduction(Operator):
         """The axes that it reduces, counted from the front and in order; None if they are not known."""
         counted = normal_axes(self.stated_axes, self.x.rank)
         return None if counted is None else tuple(sorted(counted))
+
+    def _check_axes(self) -> None:
+        if self.x.rank == 0 and self.stated_axes:  # onnxruntime then ignores them
+            raise ShapeError("a scalar has no axes", is_certain=False)
+        check_axes(self.stated_axes, self.x.rank)
 
     def along(self, axes: list[int]) -> Rebuild:
         return rebuilt(self.op, axes=axes)
@@ -102,7 +107,7 @@ class Reduce(Reduction):
     def infer(self) -> Inferred:
         x, axes, combine = self.op.operands[0], self.axes, _ON_ELEMENTS.get(self.op.kind)
         if x.shape is None or axes is None:
-            check_axes(self.stated_axes, x.rank)
+            self._check_axes()
             return like(x, unknowns(x.rank) if self.keeps_dims else None)
         type_ = like(x, reduced(x.shape, axes, self.keeps_dims))
         if combine is not None and len(axes) == x.rank and (items := x.elements()):
@@ -199,9 +204,10 @@ class ArgReduce(Reduction):
         return rebuilt(self.op, axis=axes[0])
 
     def infer(self) -> Inferred:
+        self._check_axes()
         shape = self.op.operands[0].shape
         if shape is not None:
-            shape = reduced(shape, [axis_of(self.axis, len(shape))], self.keeps_dims)
+            shape = reduced(shape, [self.axis % len(shape)], self.keeps_dims)
         return TensorType(DType.INT64, shape)
 
     @decomposition(exact=True, keeps_operator=True)

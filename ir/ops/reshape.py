@@ -292,6 +292,10 @@ class Squeeze(_Reshaping):
         """The axes of the operand that the op names, counted from the front."""
         return normal_axes(self.op.ints("axes"), self.x.rank)
 
+    @property
+    def is_miscounted(self) -> bool:
+        return self.op.operand(1).shape == (0,) and 1 in (self.x.shape or ())
+
     def infer(self) -> Inferred:
         x, axes = self.op.operands[0], self.op.ints("axes")
         # With an empty list of axes, onnxruntime squeezes every axis and the specification none.

@@ -171,9 +171,7 @@ class Resize(Operator):
 
     @property
     def keeps_layout(self) -> bool:
-        """A NaN spreads to its neighbour in the next sample or channel."""
-        if self.x.dtype not in FLOATS:
-            return False
+        """A NaN spreads to the next sample or channel, and an integer's last bit depends on having one."""
         return any(axis < 2 for axis in {*self.interpolated_axes} - {*(self.resampled_axes or ())})
 
     def axis_map(self) -> AxisMap | None:

@@ -47,6 +47,13 @@ class DFT(Uncounted):
 class STFT(Uncounted):
     equation = "n ... -> n ..."
 
+    @property
+    def is_irregular(self) -> bool:
+        """Exporters write a real signal without its last axis, and onnxruntime's loader accepts that."""
+        signal, step, window, length = map(self.op.operand, range(4))
+        is_real = signal.shape is None or signal.shape[2:] in ((), (1,))
+        return not is_real or window.rank not in (None, 1) or bool(step.rank or length.rank)
+
     def infer(self) -> Inferred:
         op, signal = self.op, self.x
         step = elements(op.operands[1])

@@ -136,6 +136,8 @@ _kernels("Hardmax", _hardmax)
 
 @operator("NegativeLogLikelihoodLoss")
 class NegativeLogLikelihoodLoss(Operator):
+    is_irregular = True
+
     def infer(self) -> Inferred:
         """The shape is that of the targets, which onnxruntime allows to be fewer than the rows."""
         x, targets = self.op.operands[:2]

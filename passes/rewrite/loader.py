@@ -17,14 +17,15 @@ import attrs
 
 from ...ir.dims.expressions import Dim, differ, named, symbol_name, unknown
 from ...ir.graph.control import Iteration
+from ...ir.graph.module import opsets_of
 from ...ir.graph.op import Op, is_opaque
 from ...ir.graph.raw_builder import RawBuilder
 from ...ir.graph.region import Port, Region
 from ...ir.graph.value import ABSENT, Value, declared_type, store
+from ...ir.ops.base.history import NUMPY_BROADCASTING
 from ...ir.ops.base.lattice import sharpest
-from ...ir.ops.kinds import POOLS, UNARY
-from ...ir.ops.pool import Pool
-from ...ir.ops.windows import Window
+from ...ir.ops.base.operator import has_own_inference, operator_of
+from ...ir.ops.kinds import UNARY
 from ...ir.types.dtypes import NATIVE, DType
 from ...ir.types.value_types import Declaration, TensorType, Type, declared_shape, rank_only, retyped
 from ..infer.engine import Inference
@@ -47,11 +48,12 @@ def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> boo
     hidden = {op: range(len(op.operands)) for op in [*refused, *_refused_as_declared(root, inference)]}
     names, answers = _own_names(root), dict[Hashable, list[Type | None] | None]()
     for op in root.walk():
-        if op in hidden or op in inference.failures or not _is_doubtful(op, root):
+        if op in hidden or op in inference.failures:
             continue
         # Releases of onnx differ here, and the loader's need not be the one that is installed.
-        if op.kind in POOLS and Pool(op).is_miscounted:
+        if operator_of(op).is_miscounted:
             hidden[op] = range(1)
+        if op in hidden or not _is_doubtful(op, root):
             continue
         if (question := _question(op)) not in answers:
             from ..infer.bridge import infer_types
@@ -107,14 +109,12 @@ def _numbers(type_: Type | None) -> list[int | None] | None:
 
 def _is_doubtful(op: Op, root: Region) -> bool:
     """Importing onnx takes longer than most runs, so it is not asked where the tests show that it agrees."""
-    if op.domain or op.regions or not op.operands or op.kind in UNARY or is_opaque(op):
+    if op.regions or not op.operands or op.kind in UNARY or is_opaque(op):
         return False
-    if op.region is not root or op.version < CORRECTED_SINCE:
-        return True
-    if op.kind in POOLS:
-        window = Window.of(op)
-        return window.ceil_mode or (window.auto_pad != "NOTSET" and any(window.pads))
-    return op.kind == "PRelu" and op.result.shape != op.operands[0].shape
+    if not has_own_inference(op):  # then onnx is imported already
+        return op.domain in ("", "ai.onnx.ml") and opsets_of(root).get("", 0) >= NUMPY_BROADCASTING
+    is_unproven = op.region is not root or op.version < CORRECTED_SINCE
+    return not op.domain and (is_unproven or operator_of(op).is_irregular)
 
 
 def _question(op: Op) -> Hashable:

@@ -8,6 +8,7 @@ from ...ir.errors import ModelError
 from ...ir.graph.op import Op
 from ...ir.graph.region import Region
 from ...ir.graph.value import Value
+from ...ir.ops.base.facts import UnknownRank
 from ..infer.engine import Inference
 from ..observer import Rewrite
 from ..rule import REGION, Outcome, Rule
@@ -112,10 +113,13 @@ class Worklist:
                     build.refuse(f"{MISTAKE}{mistake}")
                     fired = False
             except Exception as failure:
-                self._conclude(None, accepted=False)
-                if isinstance(failure, ModelError):  # weights that cannot be read are no fault of the rule
-                    raise
-                raise RuleFailure(rule.name, op, run.count + 1, failure) from failure
+                if not (isinstance(failure, UnknownRank) and rule.is_built_in and self._can_undo(op)):
+                    self._conclude(None, accepted=False)
+                    if isinstance(failure, ModelError):  # unreadable weights are no fault of the rule
+                        raise
+                    raise RuleFailure(rule.name, op, run.count + 1, failure) from failure
+                build.refuse(str(failure))
+                fired = False
             change = build.change
             if fired and self._can_undo(op) and (objection := run.review.of_change(rule, change)):
                 build.refuse(objection)

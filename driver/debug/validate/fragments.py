@@ -56,7 +56,8 @@ class Fragment:
         """The old side also runs the ops that follow, since a rule may assume that those do not fail."""
         (old, new), reached = self.sides, set(self.sides[1].roots)
         region = getattr(old.records.get(old.roots[0]), "region", None)
-        users = [user for value in new.roots for user in value.users if user.region is region]
+        holders = (user.ancestor_in(region) for value in new.roots for user in value.users)
+        users = [user for user in holders if user is not None and not user.is_terminator]
         followers: list[Op] = []
         op = min(users, key=lambda user: user.order, default=None)
         while op is not None and not op.is_terminator and len(followers) < _MAX_FOLLOWERS:

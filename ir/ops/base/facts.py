@@ -51,6 +51,10 @@ class RankError(ShapeError):
     """The op cannot run on operands of these ranks, whatever their dimensions."""
 
 
+class UnknownRank(ValueError):
+    """A built-in rule that raises this does not fire. Facts reach the ops after a rewrite only in turn."""
+
+
 # Facts or a type for the first result, or a list with one for each.
 Inferred: TypeAlias = Facts | Type | list[Any] | None
 
@@ -68,9 +72,8 @@ def moved(value: Value, shape: Sequence[Dim] | None, contents: Sequence[Dim] | N
 
 
 def known_shape(value: Value) -> Shape:
-    """Raises ValueError if the rank is unknown."""
     if value.shape is None:
-        raise ValueError("the rank is unknown")
+        raise UnknownRank("the rank is unknown")
     return value.shape
 
 

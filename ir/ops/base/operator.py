@@ -9,6 +9,7 @@ from ...dims.expressions import Dim
 from ...graph.op import Op, is_opaque
 from ...graph.raw_builder import RawBuilder
 from ...graph.schemas import first_opset
+from ...graph.sizes import sizing_operands
 from ...graph.value import ABSENT, Value
 from .axes import normal_axes
 from .axis_map import AxisMap, along_axis, by_equation
@@ -121,6 +122,20 @@ class Operator:
         """Whether onnxruntime may give the largest finite float, with its sign, for an infinite operand."""
         return False
 
+    @property
+    def is_irregular(self) -> bool:
+        """Whether onnx's inference may reject or misjudge the op, although onnxruntime runs it."""
+        if any(attribute.value == () for attribute in self.op.attributes.values()):
+            return True
+        arguments = sizing_operands(self.op)
+        tensors = (value for value in [*self.op.operands, *self.op.results] if value not in arguments)
+        return any(x.rank not in (None, 1) for x in arguments) or any(0 in (x.shape or ()) for x in tensors)
+
+    @property
+    def is_miscounted(self) -> bool:
+        """Whether the specification provably gives the result another shape than onnxruntime does."""
+        return False
+
     def multiply_adds(self) -> Dim | None:
         """For one run, or None if that is not known. A missing fact may raise ValueError or IndexError."""
         return None if is_opaque(self.op) or self.op.domain not in ("", "ai.onnx.ml") else 0
@@ -135,6 +150,10 @@ class Uncounted(Operator):
 
 class OnScalars(Operator):
     """An operator whose operands are scalars, for which onnxruntime also takes any tensor of one element."""
+
+    @property
+    def is_irregular(self) -> bool:
+        return any(x.rank for x in self.op.operands)
 
     def specified_operands(self, build: RawBuilder) -> list[Value]:
         return [x if x.rank == 0 else build.op("Squeeze", x) for x in self.op.operands]

@@ -154,7 +154,7 @@ def needs_its_nans(op: Op, build: Rewriter) -> bool:
 
     Two layers make NaN of an infinity whose terms have both signs, and their merged weights keep it infinite.
     """
-    return build.table(Followers, build.root).lead_to(op, Trait.IGNORES_NAN)
+    return build.table(Followers, build.root).lead_to(op, Trait.IGNORES_NAN | Trait.LOCATES)
 
 
 def build_layer(build: Rewriter, made: LinearMap, x: Value, going: Sequence[Op]) -> Value | None:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from harness import check, op_types, parse
+from harness import assert_equivalent, check, op_types, parse
 
 import onnxlathe
 
@@ -113,3 +113,74 @@ def test_an_einsum_that_stretches_its_first_operand_stays_valid():
         e = Einsum <equation = "ij,ij->i"> (a, b) y = Neg(e)
     }"""
     check(model, "Einsum Neg")
+
+
+def revealing(constant, node, opset=20):
+    """A model in which only the passes make `k` a constant of a known rank."""
+    return parse(
+        f"""g (float[3,4] x, float[3,4,1] signal, float[1] z) => (float[?] y)
+            <{constant}, int64[1] flat = {{-1}}, int64 one = {{1}}, float far = {{9e3}},
+            int64[4] pads = {{1,2,0,1}}> {{
+            s = Shape(c) r = Shape(s) a = Abs(r) t = Reshape(s, a) k = Reshape(c, t)
+            {node} f = Cast<to=1>(w) u = Reshape(f, flat) y = Add(u, z) }}""",
+        opset,
+    )
+
+
+@pytest.mark.parametrize(
+    ("constant", "node"),
+    [
+        ("float[1] c = {1}", "w = Range(k, far, k)"),
+        ("int64[1,4] c = {1,0,0,2}", "w = Pad(x, k)"),
+        ("int32[2] c = {1,0}", "w = Pad(x, pads, , k)"),
+        ("int64 c = {4}", "w = Expand(x, k)"),
+        ("int64[1,2] c = {3,4}", "w = Expand(z, k)"),
+        ("int64[1] c = {9000}", "w = HannWindow(k)"),
+        ("int64[1] c = {4}", "w = DFT(signal, k)"),
+        ("int64[1] c = {2}", "w = STFT(signal, one, , k)"),
+        ("int64[0] c = {}", "w, v = Split<axis=1>(x, k)"),
+        ("int64[1] c = {0}", "w, v = TopK(x, k)"),
+        ("float[1] c = {0}", "b = Greater(far, far) h = Not(b) w = Dropout(x, k, h)"),
+    ],
+)
+def test_an_argument_that_only_the_runtime_accepts(constant, node):
+    opset = 13 if "Split" in node else 20
+    source = revealing(constant, node, opset)
+    assert_equivalent(source, onnxlathe.optimize(source))
+
+
+@pytest.mark.parametrize(
+    ("shape", "node"),
+    [
+        ("", "w = ArgMax(r)"),
+        ("", "w = ReduceMax<axes=[1]>(r)"),
+        ("", "w = NonZero(r)"),
+        ("[1,3]", "e = Constant<value=int64[0] {}>() q = Squeeze(r, e) w = Concat<axis=0>(q, q)"),
+        ("[1,1,5]", "w = MaxPool<kernel_shape=[2], strides: ints = []>(r)"),
+        ("[1,1,5]", 'w = MaxPool<kernel_shape=[3], strides=[2], dilations=[2], auto_pad="SAME_UPPER">(r)'),
+        ("[1,1,5]", "k = Constant<value=float[1,1,2] {1,2}>() w = Conv<pads=[-1,0]>(r, k)"),
+    ],
+)
+def test_a_shape_that_only_the_runtime_accepts(shape, node):
+    source = parse(
+        f"""g (float{shape} x) => (float[?] y) <int64[1] flat = {{-1}}> {{
+            s = Shape(x) n = Shape(s) a = Abs(n) t = Reshape(s, a) r = Reshape(x, t)
+            {node} f = Cast<to=1>(w) y = Reshape(f, flat) }}""",
+        17,
+    )
+    result = onnxlathe.optimize(source)
+    assert_equivalent(source, result)
+    assert "Abs" in op_types(result)
+
+
+def test_a_branch_that_reduces_a_scalar_can_run():
+    check("""g (float x, int64[n] sizes, bool c) => (float y) <int64[1] axes = {1}> {
+        y = If(c) <then_branch = a () => (float p) { p = Neg(x) },
+            else_branch = b () => (float q) { s = Shape(x) n = Shape(s) k = Abs(n) t = Reshape(s, k)
+                r = Reshape(x, t) q = ReduceSum(r, axes) }> }""")
+
+
+def test_a_gemm_of_a_constant_vector_gives_a_matrix():
+    check("""g (float[1] x) => (float[?,?] y) <float[2] v = {1,2}, float[2,3] w = {1,2,3,4,5,6}> {
+        s = Shape(v) n = Shape(s) k = Abs(n) t = Reshape(s, k) a = Reshape(v, t)
+        p = Gemm(a, w) y = Add(p, x) }""")

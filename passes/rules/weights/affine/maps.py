@@ -100,8 +100,7 @@ class Affine:
         """The coefficients as vectors, if they change along no other axis."""
         if not self.shape:
             return self
-        assert rank is not None, "coefficients with axes are read only against a known shape"
-        if self.varying(rank) != {axis % rank}:
+        if rank is None or self.varying(rank) != {axis % rank}:
             return None
         return Affine(self.scale.ravel(), self.shift.ravel())
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from harness import parse, run
+from harness import check, parse, run
 
 import onnxlathe
 from onnxlathe import P, rewrites, rule
@@ -127,6 +127,29 @@ def test_float16_is_really_rounded():
 def test_a_rule_may_rely_on_the_ops_before_it():
     validate = validated(graph("a = Relu(x) b = Transpose(a) y = Abs(b)"), no_abs, passes="no_abs")
     assert (validate.held, validate.failures, validate.unchecked) == (2, [], {})
+
+
+@pytest.mark.parametrize(
+    ("output", "reader"),
+    [
+        (", float[?] v", "u = Unsqueeze(v, axis)"),
+        (
+            "",
+            """u = If(f) <then_branch = c () => (a) { a = Unsqueeze(v, axis) },
+            else_branch = d () => (b) { b = Unsqueeze(v, axis) }>""",
+        ),
+    ],
+)
+def test_a_rule_may_rely_on_the_ops_after_it(output, reader):
+    text = f"""g (bool e, bool f, float[k,3] q) => (float[?,?] y{output}) <int64[1] axis = {{0}}> {{
+        v = If(e) <then_branch = t () => (p) {{ p = Squeeze(q, axis) }},
+            else_branch = s () => (r) {{ r = Identity(q) }}>
+        {reader} y = Gemm<transB=1>(u, u) }}"""
+    check(
+        text,
+        fires="only_viable_branch",
+        feeds={"e": np.array(True), "f": np.array(True), "q": np.ones((1, 3), "f")},
+    )
 
 
 def test_a_failure_has_inputs_that_show_it():

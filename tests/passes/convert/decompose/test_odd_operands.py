@@ -220,3 +220,10 @@ def test_a_reflected_border_need_not_fit_an_empty_tensor():
 def test_the_size_of_a_window_may_be_any_tensor_of_one_element(kind):
     source = parse(f"g (int32[1,1] x) => (float[?] y) {{ y = {kind}(x) }}")
     check(source, feeds={"x": np.int32([[5]])}, avoid_ops=[kind])
+
+
+def test_the_taps_of_a_transposed_conv_in_float16_are_summed_in_float32():
+    text = "g (float16[1,1,2] x, float16[1,1,2] w) => (float16[1,1,3] y) { y = ConvTranspose(x, w) }"
+    feeds = {"x": np.float16([[[300, 300]]]), "w": np.float16([[[300, -300]]])}
+    result = check(text, feeds=feeds, avoid_ops=["ConvTranspose"])
+    assert onnxlathe.run(result, feeds)["y"][0, 0, 1] == 0
