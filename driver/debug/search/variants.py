@@ -47,7 +47,7 @@ def variants(parents: list[ModelProto], seed: int, draws: int) -> Iterator[Model
             with np.errstate(all="ignore"):
                 for vary in random.choices(_VARIATIONS, k=random.choice((1, 1, 2)) if draw else 0):
                     vary(variant)
-        except (_Inapplicable, onnx.shape_inference.InferenceError):
+        except (_Inapplicable, onnx.shape_inference.InferenceError, ValueError):
             continue
         if (key := variant.model.SerializeToString()) not in seen:
             seen.add(key)
@@ -219,17 +219,18 @@ def _rank(variant: _Variant) -> None:
             del dims[0 if is_first else -1]
 
 
-def _unknown_rank(variant: _Variant) -> None:
-    """An operand is reshaped to its own shape, through a bound that the caller could override."""
+def _unknown_shape(variant: _Variant) -> None:
+    """An operand is reshaped to its own shape, whose length or entries the caller could override."""
     nodes = variant.graph.node
     index = variant.pick([index for index, node in enumerate(nodes) if node.input])
     operand, hidden = variant.pick(nodes[index].input), variant.name("hidden")
-    start, end = variant.add_constant([0]), variant.add_constant([8])
-    variant.add_input(end, TensorProto.INT64, [1])
+    kind, numbers = variant.pick([("Slice", [0, 8]), ("Mul", [1])])
+    arguments = [variant.add_constant([number]) for number in numbers]
+    variant.add_input(arguments[-1], TensorProto.INT64, [1])
     for node in nodes[index:]:
         node.input[:] = [hidden if name == operand else name for name in node.input]
     nodes.insert(index, helper.make_node("Shape", [operand], [f"{hidden}_shape"]))
-    nodes.insert(index + 1, helper.make_node("Slice", [f"{hidden}_shape", start, end], [f"{hidden}_dims"]))
+    nodes.insert(index + 1, helper.make_node(kind, [f"{hidden}_shape", *arguments], [f"{hidden}_dims"]))
     nodes.insert(index + 2, helper.make_node("Reshape", [operand, f"{hidden}_dims"], [hidden]))
 
 
@@ -288,7 +289,7 @@ def _defaults(variant: _Variant) -> None:
     node = variant.pick([node for node in all_nodes(variant.graph) if node.attribute and node.input])
     retain(node.attribute, lambda attribute: attribute.HasField("g"))
     if variant.toss():
-        _unknown_rank(variant)
+        _unknown_shape(variant)
 
 
 def _other_mode(variant: _Variant) -> None:
@@ -364,7 +365,8 @@ def _constant_shape(variant: _Variant) -> None:
     shape, axis = list(data.shape), variant.random.randrange(data.ndim or 1)
     resized = [*shape[:axis], size, *shape[axis + 1 :]]
     padded = [1] * variant.pick(range(1, 5)) + shape
-    shape = variant.pick([[], shape[1:], shape[::-1], [*shape, 1], [size, *shape], resized, resized, padded])
+    reordered, extended = [[], shape[1:], shape[::-1], [0, *shape[1:]]], [[*shape, 1], [size, *shape], padded]
+    shape = variant.pick([*reordered, *extended, resized, resized])
     changed = np.resize(data, shape)
     if changed.size > data.size and variant.toss():
         changed = changed + np.arange(changed.size).reshape(shape) % 3
@@ -385,11 +387,9 @@ def _longer_lists(variant: _Variant) -> None:
 def _groups(variant: _Variant) -> None:
     """A layer is split into groups, with weights that fit them."""
     known = constants(variant.model)
-    layers = [node for node in all_nodes(variant.graph) if node.op_type == "Conv" and node.input[1:2]]
-    node = variant.pick(
-        [node for node in layers if node.input[1] in known and len(known[node.input[1]].dims) > 1]
-    )
-    weight = numpy_helper.to_array(known[node.input[1]])
+    layers = [node for node in all_nodes(variant.graph) if "group" in variant.schema(node).attributes]
+    node = variant.pick([node for node in layers if node.input[1:] and node.input[1] in known])
+    weight = np.atleast_2d(numpy_helper.to_array(known[node.input[1]]))
     count = variant.pick([2, weight.shape[1] or 1])
     node.input[1] = variant.add_constant(weight[:, : weight.shape[1] // count])
     retain(node.attribute, lambda attribute: attribute.name != "group")
@@ -420,7 +420,8 @@ def _constant_as_input(variant: _Variant) -> None:
 def _operands(variant: _Variant) -> None:
     """A node's operands are reordered, or it loses one, or it reads another value."""
     node = variant.node()
-    names = [info.name for info in variant.graph.input] + list(constants(variant.model))
+    names = [info.name for graph in graphs(variant.graph) for info in graph.input]
+    names += constants(variant.model)
     for earlier in all_nodes(variant.graph):
         if earlier is node:
             break
@@ -435,14 +436,29 @@ def _operands(variant: _Variant) -> None:
 
 
 def _op_between(variant: _Variant) -> None:
-    """One use of a value reads its negation, so two operands that were the same are no longer."""
-    nodes = variant.graph.node
-    index, position = variant.pick(
-        [(index, at) for index, node in enumerate(nodes) for at in range(len(node.input))]
-    )
-    negation = helper.make_node("Neg", [nodes[index].input[position]], [variant.name("negated")])
-    nodes[index].input[position] = negation.output[0]
-    nodes.insert(index, negation)
+    """One use of a value reads its negation or magnitude, so operands that were the same are no longer."""
+    graph = variant.pick(list(graphs(variant.graph)))
+    uses = [(index, at) for index, node in enumerate(graph.node) for at in range(len(node.input))]
+    index, position = variant.pick(uses)
+    operands, name = graph.node[index].input, variant.name("between")
+    between = helper.make_node(variant.pick(["Neg", "Abs"]), [operands[position]], [name])
+    operands[position] = name
+    graph.node.insert(index, between)
+
+
+def _twin(variant: _Variant) -> None:
+    """A node is repeated, and sometimes the copy gets another constant. Its result becomes an output."""
+    twin = variant.graph.node.add()
+    twin.CopyFrom(variant.pick([node for node in variant.graph.node if node.input]))
+    twin.output[:] = [f"{variant.name('twin')}_{at}" for at in range(len(twin.output))]
+    twin.ClearField("name")
+    variant.graph.output.add(name=twin.output[0])
+    if variant.toss():
+        known = constants(variant.model)
+        position = variant.pick([at for at, name in enumerate(twin.input) if name in known])
+        data = numpy_helper.to_array(known[twin.input[position]])
+        changed = np.reshape(variant.near_all(data.ravel().tolist()), data.shape)
+        twin.input[position] = variant.add_constant(changed.astype(data.dtype))
 
 
 def _unrelated_operand(variant: _Variant) -> None:
@@ -516,7 +532,8 @@ def _branch(variant: _Variant) -> None:
 _VARIATIONS = (
     *[_attribute, _constant_values] * 3,
     *[_one_dimension, _constant_shape, _element_type, _operands, _magnitudes, _unrelated_operand] * 2,
-    *[_equal_dimensions, _rank, _unknown_rank, _opset, _constant_as_input, _constant_as_dimension],
+    *[_unknown_shape, _constant_as_input, _op_between] * 2,
+    *[_equal_dimensions, _rank, _opset, _constant_as_dimension, _twin],
     *[_longer_lists, _groups, _dynamic_size, _defaults, _other_mode, _unbounded],
-    *[_op_between, _optional_operand, _operator, _second_user, _sensitive_user, _branch],
+    *[_optional_operand, _operator, _second_user, _sensitive_user, _branch],
 )

@@ -34,6 +34,8 @@ IMAGE = "x[1,4,h,w]"
         ("dynamic groups", IMAGE, GROUPS.replace("Reshape(n, s)", "Reshape(n, @[1,4,1,-1])"), False),
         ("dynamic Concat", f"{IMAGE} z[1,2,p,q]", POOLED, True),
         ("dynamic Concat", f"{IMAGE} z[1,2,h,w]", POOLED, False),
+        ("dynamic Concat", f"{IMAGE} z[1,c,p,q]", POOLED, False),
+        ("dynamic Concat", "x[1,4,h] z[1,2,p]", POOLED, False),
         ("dynamic Concat", f"float16 {IMAGE} float16 z[1,2,p,q]", POOLED, False),
     ],
 )
