@@ -80,3 +80,11 @@ def test_a_rule_that_loses_a_deliberate_rounding_is_found():
     case = "g (float[n] x) => (float[n] y) <float a = {2}, float b = {3}> { s = Add(x, a) y = Sub(s, b) }"
     with pytest.raises(AssertionError, match="cancel_constants is wrong"):
         explore(case, fires="cancel_constants", rules=cancel_constants, passes=["cancel_constants"])
+
+
+def test_a_variant_on_which_onnx_raises_is_dropped(monkeypatch):
+    def failing(*_, **__):
+        raise ValueError("vector::reserve")
+
+    monkeypatch.setattr("onnx.shape_inference.infer_shapes", failing)
+    assert len(list(variants([parse(POWER)], 0, 200))) > 50
