@@ -12,11 +12,14 @@ import onnx
 from onnx import ModelProto, numpy_helper
 
 from ...api import optimize
+from ...api import run as interpret
 from ...frontend.loader import lower
 from ...ir.errors import Error, OptionError
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
+from ...ir.types.value_types import TensorType
 from ...output import emit
+from ...passes.interpret.single_op import NoKernel
 from ...passes.observer import Observer, Rewrite
 from ...passes.options import Options
 from ...passes.pipeline import plain
@@ -172,6 +175,8 @@ class _Judge:
     def report(self, model: ModelProto, fault: _Fault, keep: Sequence[str]) -> str:
         def still_fails(sample: Sample) -> bool:
             nonlocal fault
+            if not all(isinstance(param.type, TensorType) for param in sample.module.graph.params):
+                return False  # a cut made an input of a sequence, and only tensors are generated
             runs = self.runs(candidate := emit(sample.module))
             found = self.verdict(candidate, runs, keep)[1] if runs else None
             if found is None or found.rule != fault.rule:
@@ -228,9 +233,24 @@ def _drift(source: ModelProto, result: ModelProto, run: _Run) -> str | None:
             continue
         gap = Tolerance().differ(want, got)[1]
         limit = (_HALF_DRIFT if is_half else _DRIFT) * max(float(np.abs(want).max(initial=0)), 1)
-        if gap is not None and gap > limit and gap > _NOISE * _noise(source, run, info.name):
+        if gap is None or gap <= limit or not _is_ordinary(source, feeds):
+            continue
+        if gap > _NOISE * _noise(source, run, info.name):
             return f"output '{info.name}' differs by {gap:.3g}{on_inputs(feeds, ' on')}"
     return None
+
+
+def _is_ordinary(source: ModelProto, feeds: Feeds) -> bool:
+    """Whether the specification defines the run, and no tensor is empty.
+
+    Otherwise onnxruntime may leave an output unwritten, which then differs by chance.
+    """
+    names = [name for node in source.graph.node for name in node.output if name]
+    try:
+        values = interpret(source, feeds, keep=names)
+    except Error as failure:
+        return isinstance(failure, NoKernel)
+    return all(array.size for array in arrays_in([*feeds.values(), *values.values()]))
 
 
 def _noise(source: ModelProto, run: _Run, name: str) -> float:

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 from harness import op_types, parse
 
 import onnxlathe
+from onnxlathe.debug.search.exploration import _is_ordinary
 from onnxlathe.debug.search.variants import variants
 from onnxlathe.testing import check, explore
 
@@ -88,3 +90,23 @@ def test_a_variant_on_which_onnx_raises_is_dropped(monkeypatch):
 
     monkeypatch.setattr("onnx.shape_inference.infer_shapes", failing)
     assert len(list(variants([parse(POWER)], 0, 200))) > 50
+
+
+def test_a_fault_in_a_case_with_a_sequence_is_reported():
+    @onnxlathe.rule("SequenceAt")
+    def first_element(op, build):
+        made = op.operands[0].made_by("SequenceConstruct")
+        return made and made.operands[0]
+
+    case = """g (float[n] x, float[n] z) => (float[n] y) <int64 at = {1}> {
+        a = Neg(x) s = SequenceConstruct(a, z) t = SequenceAt(s, at) y = Abs(t) }"""
+    with pytest.raises(AssertionError, match="first_element is wrong"):
+        explore(case, fires="first_element", rules=first_element, passes=["first_element"])
+
+
+def test_an_output_that_onnxruntime_leaves_unwritten_is_not_compared():
+    source = parse("""g (float[n,2] x, float[m,1] z) => (float[?,?] y) {
+        s = SequenceConstruct(x, z) y = ConcatFromSequence<axis=1>(s) }""")
+    feeds = {"x": np.ones((0, 2), np.float32), "z": np.ones((3, 1), np.float32)}
+    assert not _is_ordinary(source, feeds)
+    assert _is_ordinary(source, feeds | {"x": np.ones((3, 2), np.float32)})
