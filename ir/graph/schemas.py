@@ -37,10 +37,14 @@ _CHOICES = {
     **{(kind, "reduction"): "none add mul max min" for kind in ("ScatterElements", "ScatterND")},
 }
 # Runtimes read a flag other than 0 and 1 in different ways, and no formula holds for an infinite coefficient.
-_FLAGS = frozenset(
-    """align_corners allowzero antialias batch_axis ceil_mode count_include_pad exclude_outside exclusive fmod
-    interleaved is_causal keepdims largest noop_with_empty_axes periodic reverse saturate select_last_index
-    sorted time_axis transA transB upper""".split()
+# These flags decide the shape of a result.
+SIZING_FLAGS = frozenset(
+    """allowzero batch_axis ceil_mode inverse keepdims noop_with_empty_axes onesided time_axis transA
+    transB""".split()
+)
+_FLAGS = SIZING_FLAGS | frozenset(
+    """align_corners antialias count_include_pad exclude_outside exclusive fmod interleaved is_causal largest
+    periodic reverse saturate select_last_index sorted upper""".split()
 )
 _COEFFICIENTS = frozenset("alpha beta bias epsilon gamma lambd scale softcap".split())
 
@@ -231,7 +235,7 @@ def disputed_attribute(op: Checked) -> str | None:
             return name
         if name == "softmax_precision" and number not in (0, *FLOATS):
             return name
-        if name == "p" and number <= 0:
+        if name in ("p", "num_outputs") and number <= 0:
             return name
         if name == "stash_type" and number not in FLOATS:
             return name

@@ -1,4 +1,4 @@
-"""Softmax, LogSoftmax and Hardmax, which normalize each row on its own, and the loss that follows them."""
+"""Softmax, LogSoftmax and Hardmax, which normalize each row on its own, and the losses that follow them."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..dims.expressions import at_least
+from ..dims.expressions import at_least, differ
 from ..graph.op import is_opaque
 from ..graph.raw_builder import RawBuilder
-from ..graph.value import Value
+from ..graph.value import ABSENT, Value
 from ..types.dtypes import Array
 from .base.axis_map import AxisMap, along_axis, along_last_axes
 from .base.construction import known_axis, narrowed, rank_of, widened
@@ -134,11 +134,19 @@ _kernels("LogSoftmax", _log_softmax)
 _kernels("Hardmax", _hardmax)
 
 
-@operator("NegativeLogLikelihoodLoss")
-class NegativeLogLikelihoodLoss(Operator):
+@operator("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
+class Loss(Operator):
+    """onnxruntime allows fewer targets than rows, and broadcasts weights that are no vector."""
+
     is_irregular = True
 
+    @property
+    def is_miscounted(self) -> bool:
+        scores, targets = self.x.shape, self.op.operands[1].shape
+        misfits = scores and targets and any(map(differ, (scores[0], *scores[2:]), targets))
+        return bool(misfits) or self.op.operand(2).rank not in (None, 1)
+
     def infer(self) -> Inferred:
-        """The shape is that of the targets, which onnxruntime allows to be fewer than the rows."""
-        x, targets = self.op.operands[:2]
-        return like(x, targets.shape if self.op.attr("reduction") == "none" else ())
+        x, targets, weights = map(self.op.operand, range(3))
+        shape = targets.shape if weights is ABSENT or weights.rank == 1 else None
+        return [like(x, shape if self.op.attr("reduction") == "none" else ()), like(x, x.shape)]

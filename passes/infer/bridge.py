@@ -93,6 +93,8 @@ def infer_types(op: Op, *, strict: bool = False) -> list[Type | None] | None:
         return None if IS_COMPARED or strict else []
     except (onnx.checker.ValidationError, onnx.defs.SchemaError, KeyError):
         return []
+    if strict and any(dim.dim_value < 0 for type_ in found.values() for dim in type_.tensor_type.shape.dim):
+        return None
     reader, back = TypeReader(), {name: dim for dim, name in names.items()}
 
     def restore(dim: Dim) -> Dim:

@@ -24,12 +24,11 @@ class _Believing(Inference):
 
 
 def declare_scan_ranks(module: Module) -> None:
-    bodies = [region for region in module.graph.regions() if _lacks_rank(region)]
-    if not bodies:
-        return
-    with _Believing(module, module.graph, Options()).supposing({}, module.graph.ops, loops_run=True):
-        for body in bodies:
-            body.ports = list(map(_with_rank, body.ports, body.outputs))
+    for root in module.roots:
+        if bodies := list(filter(_lacks_rank, root.regions())):
+            with _Believing(module, root, Options()).supposing({}, root.ops, loops_run=True):
+                for body in bodies:
+                    body.ports = list(map(_with_rank, body.ports, body.outputs))
 
 
 def _lacks_rank(region: Region) -> bool:

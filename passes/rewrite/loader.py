@@ -21,10 +21,11 @@ from ...ir.graph.module import opsets_of
 from ...ir.graph.op import Op, is_opaque
 from ...ir.graph.raw_builder import RawBuilder
 from ...ir.graph.region import Port, Region
+from ...ir.graph.schemas import disputed_attribute
 from ...ir.graph.value import ABSENT, Value, declared_type, store
 from ...ir.ops.base.history import NUMPY_BROADCASTING
 from ...ir.ops.base.lattice import sharpest
-from ...ir.ops.base.operator import has_own_inference, operator_of
+from ...ir.ops.base.operator import Operator, has_own_inference, operator_of
 from ...ir.ops.kinds import UNARY
 from ...ir.types.dtypes import NATIVE, DType
 from ...ir.types.value_types import Declaration, TensorType, Type, declared_shape, rank_only, retyped
@@ -51,9 +52,9 @@ def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> boo
         if op in hidden or op in inference.failures:
             continue
         # Releases of onnx differ here, and the loader's need not be the one that is installed.
-        if operator_of(op).is_miscounted:
+        if (reader := operator_of(op)).is_miscounted:
             hidden[op] = range(1)
-        if op in hidden or not _is_doubtful(op, root):
+        if op in hidden or not _is_doubtful(reader, root):
             continue
         if (question := _question(op)) not in answers:
             from ..infer.bridge import infer_types
@@ -107,14 +108,17 @@ def _numbers(type_: Type | None) -> list[int | None] | None:
     return None if shape is None else [size if isinstance(size, int) else None for size in shape]
 
 
-def _is_doubtful(op: Op, root: Region) -> bool:
+def _is_doubtful(reader: Operator, root: Region) -> bool:
     """Importing onnx takes longer than most runs, so it is not asked where the tests show that it agrees."""
-    if op.regions or not op.operands or op.kind in UNARY or is_opaque(op):
+    op = reader.op
+    if op.regions or not op.operands or op.kind in UNARY:
         return False
+    if is_opaque(op):
+        return not op.domain and disputed_attribute(op) is not None
     if not has_own_inference(op):  # then onnx is imported already
         return op.domain in ("", "ai.onnx.ml") and opsets_of(root).get("", 0) >= NUMPY_BROADCASTING
     is_unproven = op.region is not root or op.version < CORRECTED_SINCE
-    return not op.domain and (is_unproven or operator_of(op).is_irregular)
+    return not op.domain and (is_unproven or reader.is_irregular)
 
 
 def _question(op: Op) -> Hashable:

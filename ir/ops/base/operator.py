@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from ...dims.expressions import Dim
 from ...graph.op import Op, is_opaque
 from ...graph.raw_builder import RawBuilder
-from ...graph.schemas import first_opset
+from ...graph.schemas import SIZING_FLAGS, disputed_attribute, first_opset
 from ...graph.sizes import sizing_operands
 from ...graph.value import ABSENT, Value
 from .axes import normal_axes
@@ -133,8 +133,11 @@ class Operator:
 
     @property
     def is_miscounted(self) -> bool:
-        """Whether the specification provably gives the result another shape than onnxruntime does."""
-        return False
+        """Whether the specification provably gives the result another shape than onnxruntime does.
+
+        onnx and onnxruntime also disagree on whether a flag of 2 is set, which makes an op opaque.
+        """
+        return is_opaque(self.op) and not self.op.domain and disputed_attribute(self.op) in SIZING_FLAGS
 
     def multiply_adds(self) -> Dim | None:
         """For one run, or None if that is not known. A missing fact may raise ValueError or IndexError."""

@@ -140,6 +140,7 @@ def revealing(constant, node, opset=20):
         ("int64[1] c = {2}", "w = STFT(signal, one, , k)"),
         ("int64[0] c = {}", "w, v = Split<axis=1>(x, k)"),
         ("int64[1] c = {0}", "w, v = TopK(x, k)"),
+        ("int64[2] c = {-1,-1}", "p = CenterCropPad(x, k) w = Concat<axis=0>(p, p)"),
         ("float[1] c = {0}", "b = Greater(far, far) h = Not(b) w = Dropout(x, k, h)"),
     ],
 )
@@ -159,14 +160,19 @@ def test_an_argument_that_only_the_runtime_accepts(constant, node):
         ("[1,1,5]", "w = MaxPool<kernel_shape=[2], strides: ints = []>(r)"),
         ("[1,1,5]", 'w = MaxPool<kernel_shape=[3], strides=[2], dilations=[2], auto_pad="SAME_UPPER">(r)'),
         ("[1,1,5]", "k = Constant<value=float[1,1,2] {1,2}>() w = Conv<pads=[-1,0]>(r, k)"),
+        ("[1,1,5]", "p = AveragePool<kernel_shape=[2], strides=[2], ceil_mode=2>(r) w = Add(p, pair)"),
+        ("[2]", "k = Constant<value=float[1,2] {1,2}>() w = Gemm<transB=2>(r, k)"),
+        ("[4]", "w, v = Split<num_outputs=-1>(r)"),
+        ("[1,8,1]", "k = Constant<value=int64 {4}>() w = STFT<onesided=2>(r, k, , k)"),
+        ("[3,2]", 'k = Constant<value=int64[1] {1}>() w = SoftmaxCrossEntropyLoss<reduction="none">(r, k)'),
     ],
 )
 def test_a_shape_that_only_the_runtime_accepts(shape, node):
     source = parse(
-        f"""g (float{shape} x) => (float[?] y) <int64[1] flat = {{-1}}> {{
+        f"""g (float{shape} x) => (float[?] y) <int64[1] flat = {{-1}}, float[2] pair = {{1,2}}> {{
             s = Shape(x) n = Shape(s) a = Abs(n) t = Reshape(s, a) r = Reshape(x, t)
             {node} f = Cast<to=1>(w) y = Reshape(f, flat) }}""",
-        17,
+        18 if "num_outputs" in node else 17,
     )
     result = onnxlathe.optimize(source)
     assert_equivalent(source, result)
@@ -184,3 +190,9 @@ def test_a_gemm_of_a_constant_vector_gives_a_matrix():
     check("""g (float[1] x) => (float[?,?] y) <float[2] v = {1,2}, float[2,3] w = {1,2,3,4,5,6}> {
         s = Shape(v) n = Shape(s) k = Abs(n) t = Reshape(s, k) a = Reshape(v, t)
         p = Gemm(a, w) y = Add(p, x) }""")
+
+
+def test_a_loss_with_a_column_of_weights_has_the_shape_that_it_runs_with():
+    check("""g (float[2,3] x, float[3,1] w) => (int64[?] y) <int64[2] t = {0,1}> {
+        s = Shape(w) n = Shape(s) a = Abs(n) k = Reshape(s, a) r = Reshape(w, k)
+        loss = SoftmaxCrossEntropyLoss<reduction="none">(x, t, r) y = Shape(loss) }""")
