@@ -102,6 +102,14 @@ class Softmax(Operator):
         form.update(axis=axis % len(shape) if shape else axis)
 
 
+def _softmax(x: Array, axis: int) -> Any:
+    """In place, since attention's scores are large and x is a copy."""
+    x -= x.max(axis, keepdims=True)
+    np.exp(x, out=x)
+    x /= x.sum(axis, keepdims=True)
+    return x
+
+
 def _log_softmax(x: Array, axis: int) -> Any:
     shifted = x - x.max(axis, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
@@ -129,7 +137,7 @@ def _kernels(kind: str, function: Callable[[Array, int], Any]) -> None:
         return Deferred(x.shape, x.dtype, lambda: checked(x.reshape(rows, -1), 1).reshape(x.shape), False)
 
 
-_kernels("Softmax", lambda x, axis: np.exp(_log_softmax(x, axis)))
+_kernels("Softmax", _softmax)
 _kernels("LogSoftmax", _log_softmax)
 _kernels("Hardmax", _hardmax)
 

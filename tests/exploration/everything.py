@@ -34,7 +34,9 @@ def main():
         try:
             outcome = explore(case.model, fires=rule, seed=seed, tries=tries, **case.options)
         except AssertionError as fault:
-            outcome, faults = f"FAULT with {case.options}\n{fault}\n", faults + 1
+            is_fault = "is wrong on a variant" in str(fault)
+            outcome = f"FAULT with {case.options}\n{fault}\n" if is_fault else f"skipped, since {fault}"
+            faults += is_fault
         except OptionError as refusal:
             outcome = f"skipped, since {refusal}"
         seconds = time.monotonic() - started

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...ir.graph.module import Module
 from ...ir.graph.region import required_inputs
+from ...ir.types.dtypes import FLOATS
 from ...passes.inputs.sizes import Goal, Planner, Shapes
 from ...passes.inputs.values import ALL_ONES, TAMEST, NoInputs, generated, tensor_type
 from ..runtime.narrow import widened
@@ -90,6 +91,8 @@ class Generator:
                 raise
             except RunError as failure:
                 failures.append(str(failure))
+                if tameness == 0 and self._sizes_are_at_fault(goal, shapes, failures[0]):
+                    break
                 continue
             if is_plausible(outputs):
                 self._tameness = tameness
@@ -99,6 +102,16 @@ class Generator:
         if not running:
             raise RunError(failures[0])
         return running[0]
+
+    def _sizes_are_at_fault(self, goal: Goal, shapes: Shapes, cause: str) -> bool:
+        """Whether a model of floats alone fails in the same way on the tamest values."""
+        if goal.is_large or not all(param.dtype in FLOATS for param in self._params):
+            return False
+        try:
+            self._run(generated(self._params, shapes, goal.seed, TAMEST), None)
+        except RunError as failure:
+            return str(failure) == cause
+        return False
 
     def _levels(self, goal: Goal) -> Sequence[int]:
         """A large run is expensive, so it starts at the level where the small ones ended."""

@@ -243,11 +243,9 @@ def session_options(
 ) -> Any:
     runtime = onnxruntime()
     options = runtime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads, options.enable_cpu_mem_arena = (
-        4,
-        threads,
-        pooled,
-    )
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
+    options.enable_cpu_mem_arena = pooled
     if not packs:
         # Packed weights take another path through GEMM, so folding one would change the rounding.
         options.add_session_config_entry("session.disable_prepacking", "1")

@@ -19,12 +19,14 @@ from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.types.value_types import TensorType
 from ...output import emit
+from ...passes.compose.parts import typed_copy
 from ...passes.interpret.single_op import NoKernel
 from ...passes.observer import Observer, Rewrite
 from ...passes.options import Options
 from ...passes.pipeline import plain
 from ...passes.rewrite.run import RuleFailure
 from ...passes.rewrite.worklist import MISTAKE
+from ...passes.rules.operators.assumptions import Assumptions
 from ..compare.adapters import ADAPTED, RETYPING, given_among
 from ..compare.agreement import Tolerance
 from ..compare.rounding import PROBES, is_float, nudged
@@ -165,6 +167,8 @@ class _Judge:
             return False, None
         if validate.failures:
             return True, _Fault(validate.failures[0].rule, str(validate.failures[0]))
+        if opset := self._options.get("target_opset"):  # raising it is no rewrite
+            log.has_assumptions |= bool(Assumptions().converting(typed_copy(lower(model)), opset))
         # A rule that announces an assumption may fail where a dimension is 0.
         cause = _breakage(result, [] if log.has_assumptions else runs)
         if cause is None and not log.has_assumptions and not given_among(self._options, *ADAPTED, *RETYPING):

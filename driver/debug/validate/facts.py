@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,6 +30,8 @@ class _Witness(Mixed):
 
     def attempt(self, feeds: Feeds, seconds: float | None = None) -> Feeds:
         self._numbers: dict[Atom, Dim] = {}
+        # Many values share their dimensions, and those deep in a model are long expressions.
+        self._number_of = functools.cache(lambda dim: number_of(dim, self._numbers))
         self.contradiction: tuple[Value, str] | None = None
         try:
             self.run(feeds)
@@ -68,9 +71,10 @@ class _Witness(Mixed):
             symbol = dim.atom if isinstance(dim, Expr) else None
             if isinstance(symbol, Symbol) and symbol.origin and symbol.origin[0] is value:
                 self._numbers[symbol] = number = int(number)
+                self._number_of.cache_clear()
                 if not symbol.low <= number <= symbol.high:
                     return False
-        return all(number_of(dim, self._numbers) in (None, n) for dim, n in zip(dims, numbers, strict=True))
+        return all(self._number_of(dim) in (None, n) for dim, n in zip(dims, numbers, strict=True))
 
 
 def false_fact(module: Module, kernels: Sequence[Kernel], custom_ops: Libraries) -> tuple[str, Feeds] | None:

@@ -35,7 +35,7 @@ from ..runtime.runner import (
 )
 from ..runtime.worker import Session
 from .fragments import Fragment
-from .trials import Trials
+from .trials import Trial, Trials
 
 # A fragment is widened by this many levels of producers in turn, and up to this many ops.
 _LEVELS, _MAX_OPS = (1, 1, 2, 4, 8, 16, 32), 512
@@ -70,6 +70,8 @@ class Judge:
         self._held: set[Hashable] = set()
         # For a value that was replaced before any had a type, the one that has its facts.
         self.heirs: dict[Value, Value] = {}
+        # The results whose facts may follow from ops that a rewrite has since replaced.
+        self.rewritten: set[Value] = set()
 
     def facts_of(self, value: Value) -> Value:
         while value in self.heirs:
@@ -91,9 +93,16 @@ class Judge:
             first, obstacle = first or found, None
         if first is None or obstacle is not None or len(wider.nodes) > _MAX_OPS:
             raise obstacle or Unchecked("it differs only on inputs that the ops before it may rule out")
-        for longer in _widened(wider.with_users()):
-            with contextlib.suppress(Unchecked):
-                return self._compare(longer, first.feeds, is_gentle) and first
+        return self._in_context(first, wider, is_gentle)
+
+    def _in_context(self, first: Mismatch, fragment: Fragment, is_gentle: bool) -> Mismatch | None:
+        """A rule may assume that the model runs, so the ops that follow and earlier facts rule inputs out."""
+        for longer in _widened(fragment.with_users()):
+            try:
+                return self._compare(longer, first.feeds, is_gentle, self.rewritten) and first
+            except Unchecked as reason:
+                if isinstance(reason, _NoInputs) and longer.inputs == fragment.inputs:
+                    raise
         return first
 
     def _key(self, fragment: Fragment, trials: Trials) -> Hashable:
@@ -107,8 +116,10 @@ class Judge:
         is_passed_on = all(data in old or (isinstance(data, Tensor) and data.nbytes <= SMALL) for data in new)
         return *map(tuple, fragment.terms(self._terms, large)), trials.signature()
 
-    def _compare(self, fragment: Fragment, hard: Feeds, is_gentle: bool) -> Mismatch | None:
-        """`hard` are the inputs on which a narrower fragment differed."""
+    def _compare(
+        self, fragment: Fragment, hard: Feeds, is_gentle: bool, trusted: Collection[Value] = ()
+    ) -> Mismatch | None:
+        """`hard` are the inputs on which a narrower fragment differed. See `_cases` for `trusted`."""
         if fragment.is_trivial:
             return None
         facts = list(map(self.facts_of, fragment.inputs))
@@ -123,7 +134,7 @@ class Judge:
         with contextlib.ExitStack() as stack:
             types = [shapeless(value.type) for value in facts]
             old = Runnable(fragment.module(0, types), self._kernels, self._custom_ops, stack)
-            cases = _cases(old, trials, hard)
+            cases = _cases(old, trials, hard, trusted)
             new = Runnable(fragment.module(1, types), self._kernels, self._custom_ops, stack)
             if new.rejection and not old.rejection and not is_unsupported(new.rejection):
                 return Mismatch(
@@ -134,7 +145,7 @@ class Judge:
         if found is None and any(value.dtype == DType.FLOAT16 for op in ops for value in op.results):
             # Where even onnxruntime overflows, a kernel of ours that is wider inside shows nothing.
             found = self._in_real_float16(old, new, [feeds for feeds, wanted in cases if is_finite(wanted)])
-        if found is None:
+        if found is None and not trusted:
             self._held.add(key)
         return found and Mismatch(*found, fragment)
 
@@ -212,17 +223,27 @@ def _encoded(module: Module, stack: contextlib.ExitStack) -> str | bytes:
     return path
 
 
-def _cases(old: Runnable, trials: Trials, hard: Feeds) -> list[tuple[Feeds, list[Any]]]:
-    """Inputs with the old ops' outputs, ordinary ones first. An input on which they fail proves nothing."""
-    for trial in trials.first():
-        feeds = trials.feeds(trial)
-        if not isinstance(outputs := old.run_all([feeds])[0], Error):
+def _cases(
+    old: Runnable, trials: Trials, hard: Feeds, trusted: Collection[Value]
+) -> list[tuple[Feeds, list[Any]]]:
+    """Inputs with the old ops' outputs, ordinary ones first.
+
+    An input proves nothing if the old ops fail on it, or give a `trusted` value another shape than it has.
+    """
+
+    def counts(trial: Trial, outputs: Any) -> bool:
+        return not isinstance(outputs, Error) and trials.fits(trial, outputs, trusted)
+
+    for first in trials.first():
+        feeds = trials.feeds(first)
+        if counts(first, outputs := old.run_all([feeds])[0]):
             break
     else:
         raise _NoInputs("no inputs were found on which the old ops run")
-    others = [*map(trials.feeds, trials.others(trial)), *_carried(hard, feeds, trials.free)]
-    pairs = [(feeds, outputs), *zip(others, old.run_all(others), strict=True)]
-    return [(feeds, outputs) for feeds, outputs in pairs if not isinstance(outputs, Error)]
+    others = [(trial, trials.feeds(trial)) for trial in trials.others(first)]
+    others += [(first, carried) for carried in _carried(hard, feeds, trials.free)]
+    runs = zip(others, old.run_all([given for _, given in others]), strict=True)
+    return [(feeds, outputs), *((given, found) for (trial, given), found in runs if counts(trial, found))]
 
 
 def _carried(hard: Feeds, ordinary: Feeds, free: Collection[str]) -> Iterator[Feeds]:

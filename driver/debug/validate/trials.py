@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -210,6 +210,13 @@ class Trials:
         sizes = [number_of(dim, trial.numbers) for dim in type_.shape]
         known = tuple(size for size in sizes if size is not None and size >= 0)
         return known if len(known) == len(sizes) else None
+
+    def fits(self, trial: Trial, outputs: Sequence[Any], values: Collection[Value]) -> bool:
+        """Whether those outputs of the old ops that are among the values have their inferred shapes."""
+        pairs = zip(self._fragment.sides[0].roots, outputs, strict=True)
+        shapes = [(root.shape, data.shape) for root, data in pairs if root in values and root.shape]
+        sizes = (pair for known, found in shapes for pair in zip(known, found, strict=False))
+        return all(number_of(dim, trial.numbers) in (None, size) for dim, size in sizes)
 
     def feeds(self, trial: Trial) -> Feeds:
         return {f"in{at}": self._data(value, value.type, trial, at) for at, value in enumerate(self._facts)}

@@ -90,6 +90,7 @@ class Validate(Observer):
         self._opset, self._functions = module.opsets.get("", 18), dict(module.functions)
 
     def inferred(self, module: Module) -> None:
+        self._judge.rewritten.clear()
         waiting, self._waiting = self._waiting, None
         if waiting is None:
             return
@@ -112,6 +113,7 @@ class Validate(Observer):
         touched += [inner for op in rewrite.created for inner in ops_inside(op)]
         if not self._claim(rewrite, Cut(self._shadow, rewrite, touched), module):
             self.dead_code += 1
+        self._judge.rewritten.update(result for op in touched for result in op.results)
         if self._waiting is not None:
             self._judge.heirs.update(rewrite.replaced)
 

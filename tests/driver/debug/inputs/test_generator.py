@@ -179,3 +179,16 @@ def test_given_narrow_inputs_keep_their_values(tmp_path, type_, stored):
     np.savez(tmp_path / "data.npz", **data)
     given = Reference(model, [data, tmp_path / "data.npz"]).cases
     assert [outputs["y"].tolist() for _, outputs in given] == [[-3, 0, 6]] * 2
+
+
+def test_sizes_that_fail_are_not_tried_with_every_kind_of_floats():
+    model = parse("g (float[n] x) => (float[?,2] y) <int64[2] s = {-1,2}> { y = Reshape(x, s) }")
+    tried = []
+    with Runner(model) as runner:
+
+        def run(feeds, seconds):
+            tried.append(feeds["x"].shape)
+            return runner.run(feeds, seconds)
+
+        feeds, _ = generator.Generator(onnxlathe.infer(runner.module), run).first_case()
+    assert feeds["x"].size % 2 == 0 and tried.count(tried[0]) == 2

@@ -272,3 +272,24 @@ def test_a_normalization_of_one_pixel_rounds_as_its_subtraction_does(bias, faile
     constants = "float[1] s = {1}, float[1] z = {0}, float b = {0.03}"
     body = "i = InstanceNormalization(x, s, z) y = Add(i, b)"
     assert blamed(graph(body, "float[n,1,1] x", constants, "float[n,1,1]"), into_bias) == failed
+
+
+def test_an_input_that_the_replaced_ops_ruled_out_is_no_failure():
+    """The source runs only if m is 1, which its first rewrite leaves in the facts alone."""
+    source = parse("""g (float[4,n,m,2] x) => (float[4,n,3] y)
+        <int64[2] rows = {-1,2}, float[2,3] w = {1,2,3,4,5,6}, int64[1] three = {3}> {
+        f = Reshape(x, rows) g = MatMul(f, w) s = Shape<end=2>(x) t = Concat<axis=0>(s, three)
+        y = Reshape<allowzero=1>(g, t) }""")
+    onnxlathe.optimize(source, observers=[validate := Validate(), fired := onnxlathe.testing.Fired()])
+    assert "flattened_gemm_to_matmul" in fired.rules and not validate.failures
+
+
+def test_an_input_that_the_following_ops_rule_out_is_no_failure():
+    source = parse("""g (float[k,3] q, int64[r] sizes) => (float[?,?] y)
+        <int64[1] one = {1}, int64[1] axis = {0}> {
+        h = Reshape(q, sizes) t = Shape<end=1>(h) e = Equal(t, one)
+        v = If(e) <then_branch = a () => (p) { p = Squeeze(q, axis) },
+            else_branch = b () => (s) { s = Identity(q) }>
+        u = Unsqueeze(v, axis) y = Gemm<transB=1>(u, u) }""")
+    onnxlathe.optimize(source, observers=[validate := Validate(), fired := onnxlathe.testing.Fired()])
+    assert "only_viable_branch" in fired.rules and not validate.failures
