@@ -68,7 +68,7 @@ class PassManager:
             if options.keep_float32:
                 self._run.on_rewrite.append(conversion)
         self._assumptions = Assumptions()
-        if options.target_opset is not None:
+        if options.target_opset is not None or options.target is not None:
             self._run.on_rewrite.append(self._assumptions)
         self._worklists: list[Worklist] = []
         self._active: list[Rule] = []
@@ -139,7 +139,7 @@ class PassManager:
                 from .convert.opset.gaps import warn_of_missing_kernels
 
                 warn_of_missing_kernels(module, source_opset)
-                self._assumptions.warn(module)
+            self._assumptions.warn(module)
             if module.source_size is not None and module.size_limit is None:
                 module.size_limit = module.source_size + self._run.budget.total
             for observer in options.observers:

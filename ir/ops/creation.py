@@ -13,6 +13,7 @@ from ..graph.value import TRACKED_TYPES, Value
 from ..tensors.tensor import Tensor
 from ..types.dtypes import Array, DType
 from ..types.value_types import TensorType
+from .base.construction import cast
 from .base.conversion import Earlier
 from .base.facts import Facts, Inferred, element_count, elements, fitted, given_shape
 from .base.kernels import Deferred, common_type, ieee, ints, is_float, widened
@@ -138,6 +139,27 @@ class Range(OnScalars):
             if math.isfinite(narrow) and math.isfinite(wide) and math.ceil(narrow) == math.ceil(wide):
                 return TensorType(dtype, (max(math.ceil(wide), 0),))
         return TensorType(dtype, (unknown(),))
+
+    @decomposition(needs="Loop", exact=True)
+    def range_as_loop(self, build: RawBuilder) -> Value | None:
+        """A Range of floats -> a Loop that adds the step, as often as float64 says.
+
+        onnx's function counts in float32, where 0.3 / 0.1 is 3, and onnxruntime makes 4 elements.
+        """
+        if (dtype := self.op.result.dtype) not in (DType.FLOAT, DType.DOUBLE):
+            return None
+        start, _, step = operands = self.specified_operands(build)
+        first, last, stride = (cast(build, x, DType.DOUBLE) for x in operands)
+        count = cast(
+            build, build.op("Ceil", build.op("Div", build.op("Sub", last, first), stride)), DType.INT64
+        )
+        trip = build.subgraph("trip")
+        trip.input("index", TensorType(DType.INT64, ()))
+        trip.output(trip.input("going", TensorType(DType.BOOL, ())))
+        current = trip.input("current", TensorType(dtype, ()))
+        trip.output(trip.op("Add", current, step))
+        trip.output(current)
+        return build.multi("Loop", 2, count, build.constant(True), start, body=trip.region)[1]
 
 
 @kernel("Range", exact=ieee)

@@ -225,6 +225,9 @@ class Resize(Operator):
         x, rank, axes = self.x, rank_of(self.x), known(self.axes, "the list of its axes")
         roi, scales, sizes = ABSENT, self.scales_operand, self.sizes_operand
         if self.crops:
+            require(
+                self.op.operands[1].shape == (2 * len(axes),), "its roi may not have a pair for each axis"
+            )
             whole = build.constant([0] * rank + [1] * rank, dtype_of(self.op.operand(1)))
             roi = spread_pairs(build, self.op.operands[1], axes, whole, rank)
         if sizes is ABSENT:

@@ -268,13 +268,16 @@ class Inference:
 
 
 def _bounded(facts: Facts) -> Facts:
-    """A chain of ops can double a rank or square a dimension at each step, but no real tensor does."""
+    """A chain of ops can double a rank or square a dimension at each step, but no real tensor does.
+
+    Nor has one a negative size, as an op that cannot run may give.
+    """
     type_ = facts.type
     if type(type_) is TensorType and type_.shape:
         if len(type_.shape) > MAX_RANK:
             return Facts(TensorType(type_.dtype), tensor=facts.tensor)
         for dim in type_.shape:
-            if isinstance(dim, int) and dim > INT64_MAX:
+            if isinstance(dim, int) and not 0 <= dim <= INT64_MAX:
                 return Facts(TensorType(type_.dtype))
     return facts
 

@@ -16,7 +16,7 @@ from ....ir.ops.base.constants import number
 from ....ir.ops.base.construction import dtype_of, rank_of, rebuild, size_of, static_size
 from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import op_axis
-from ....ir.ops.base.positive import has_pixels
+from ....ir.ops.base.positive import has_pixels, is_filled
 from ....ir.ops.base.refusal import known, require
 from ....ir.ops.concat import Concat, Split
 from ....ir.ops.einsum import Einsum
@@ -28,9 +28,10 @@ from ....ir.ops.recurrent import Recurrent
 from ....ir.ops.resize import Resize
 from ....ir.ops.softmax import Softmax
 from ....ir.types.dtypes import DType
-from ....ir.types.value_types import static
+from ....ir.types.value_types import static, with_axis
 from ...rewrite.portability import FORMS, Form
 from ...rewrite.rewriter import Rewriter
+from ...rules.operators.assumptions import NO_EMPTY_TENSOR
 from .rule import decomposes
 
 _MAX_BEFORE = 48
@@ -210,6 +211,9 @@ def concat_as_padded_sum(op: Op, build: Rewriter) -> Value | None:
     require(not Concat(op).may_leave_gap, "an operand may be empty where another is not")
     # OpenCV would then load the model, and compute with the sizes that it assumed.
     require(not build.table(_reads_shapes, build.module), "the model computes with its dynamic dimensions")
+    # onnxruntime concatenates an empty batch of images whatever their sizes.
+    if len({with_axis(x.shape or (), 1) for x in op.operands}) > 1 and not all(map(is_filled, op.operands)):
+        build.change.assumptions.append(NO_EMPTY_TENSOR)
     ends = [0, *itertools.accumulate(static_size(x, 1) or 0 for x in op.operands)]
     spans = zip(op.operands, itertools.pairwise(ends), strict=True)
     parts = [build.op("Pad", x, pads=[0, start, 0, 0, 0, ends[-1] - end, 0, 0]) for x, (start, end) in spans]

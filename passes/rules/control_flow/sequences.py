@@ -8,6 +8,7 @@ from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.axes import dimension
 from ....ir.ops.base.operator import op_axis
+from ....ir.ops.base.positive import is_filled
 from ....ir.ops.base.reshape_plan import reshape_plan
 from ....ir.ops.sequences import ConcatFromSequence, SplitToSequence
 from ....ir.types.dtypes import DType
@@ -124,7 +125,10 @@ def concat_known_sequence(op: Op, build: Rewriter) -> Value | None:
     if not ConcatFromSequence(op).new_axes:
         return build.op("Concat", *items, axis=axis)
     shape = items[0].shape
-    if shape is not None and (at := axis % (len(shape) + 1)) < len(shape):
+    if any(item is not items[0] and (shape is None or item.rank != len(shape)) for item in items):
+        return None  # onnxruntime stacks empty elements of any shape, and Concat needs one rank
+    are_alike = all(item.shape == shape for item in items) or all(map(is_filled, items))
+    if are_alike and shape is not None and (at := axis % (len(shape) + 1)) < len(shape):
         joined = with_axis(shape, at, shape[at] * len(items))
         if plan := reshape_plan(joined, (*shape[:at], len(items), *shape[at:]), build.opset):
             return plan(build, build.op("Concat", *items, axis=at))

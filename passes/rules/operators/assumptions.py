@@ -1,4 +1,4 @@
-"""Telling the user what was assumed in order to form Attention, or to convert an op, under a target opset."""
+"""Telling the user what was assumed in order to form Attention, or to convert an op, under a target."""
 
 from __future__ import annotations
 
@@ -25,7 +25,12 @@ class Assumptions(Observer):
         self._converted: dict[str, list[str]] = {}
 
     def rewritten(self, rewrite: Rewrite, module: Module) -> None:
-        self._made.update(rewrite.assumptions if rewrite.op is not None else ())
+        if rewrite.op is None or not rewrite.assumptions:
+            return
+        if any(op.kind == "Attention" for op in [*rewrite.created, *rewrite.edited]):
+            self._made.update(rewrite.assumptions)
+        else:
+            self._converted.setdefault(rewrite.op.op_type, []).extend(rewrite.assumptions)
 
     def converting(self, module: Module, opset: int) -> list[str]:
         """Note what the conversion assumes, where onnxruntime runs an op differently at the other opset."""

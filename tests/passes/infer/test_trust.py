@@ -63,3 +63,8 @@ def test_a_bug_in_inference_is_not_taken_for_a_malformed_op(monkeypatch, bug):
     monkeypatch.setattr(Activation, "infer", broken)
     with pytest.raises(bug, match="ours"):
         onnxlathe.optimize(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"))
+
+
+def test_a_negative_scale_gives_no_negative_size():
+    source = parse("""g (float[1,4] x) => (float[?,?] y) <float[2] s = {1,-2}> { y = Resize(x, "", s) }""")
+    assert onnxlathe.infer(onnxlathe.lower(source)).graph.outputs[0].shape is None

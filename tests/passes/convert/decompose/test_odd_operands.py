@@ -227,3 +227,27 @@ def test_the_taps_of_a_transposed_conv_in_float16_are_summed_in_float32():
     feeds = {"x": np.float16([[[300, 300]]]), "w": np.float16([[[300, -300]]])}
     result = check(text, feeds=feeds, avoid_ops=["ConvTranspose"])
     assert onnxlathe.run(result, feeds)["y"][0, 0, 1] == 0
+
+
+@pytest.mark.parametrize("ends", [(0, 0.3, 0.1), (-101325, 0.001, 1), (2, 1, 1), (1, -1, -0.3), (1, 1, 2)])
+def test_a_range_of_floats_keeps_its_count(ends):
+    model = "g (float a, float b, float c) => (float[?] y) { y = Range(a, b, c) }"
+    feeds = {name: np.array(number, np.float32) for name, number in zip("abc", ends, strict=True)}
+    assert_equivalent(source := parse(model), onnxlathe.optimize(source, target_opset=10), feeds)
+
+
+def test_a_roi_for_all_axes_is_not_spread():
+    model = """g (float[1,1,8,8] x, float[8] roi) => (float[1,1,3,3] y) <int64[2] sizes = {3,3}> {
+        y = Resize<axes=[3,2], coordinate_transformation_mode="tf_crop_and_resize">(x, roi, "", sizes) }"""
+    with pytest.raises(onnxlathe.OptionError, match="Resize"):
+        onnxlathe.optimize(parse(model, 19), target_opset=13)
+
+
+@pytest.mark.parametrize(("batch", "is_assumed"), [("n", True), ("1", False)])
+def test_a_concat_as_a_sum_says_what_it_assumes(batch, is_assumed, caplog, tmp_path):
+    model = f"""g (float[{batch},1,h,w] x) => (float[?,2,?,?] y) <float[1,1,1,1] k = {{2}}> {{
+        a = GlobalAveragePool(x) c = Sub(x, a) p = Conv<strides=[2,2]>(c, k)
+        y = Concat<axis=1>(p, c) }}"""
+    (target := tmp_path / "strict.json").write_text('{"forbid": ["dynamic Concat"]}')
+    assert "Concat" not in op_types(onnxlathe.optimize(parse(model), target=target))
+    assert ("Concat was converted on the assumption that no dimension is 0" in caplog.text) == is_assumed

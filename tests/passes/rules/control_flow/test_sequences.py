@@ -81,11 +81,25 @@ def test_an_unknown_chunk_stays(body):
     check(typed(body), stays="known_element")
 
 
-@pytest.mark.parametrize("item", ["a = Squeeze(x)", "a = Transpose<perm = [1,0,2]>(x)", "a = Sin(x)"])
+@pytest.mark.parametrize("item", ["a = Transpose<perm = [1,0,2]>(x)", "a = Sin(x)"])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_stacking_tensors_of_dynamic_shape(item, axis):
     body = f"""{item} b = Neg(a) s = SequenceConstruct(a, b)
         y = ConcatFromSequence<axis = {axis}, new_axis = 1>(s)"""
+    check(typed(body, "float[n,k,6]"), fires="concat_known_sequence")
+
+
+@pytest.mark.parametrize(("second", "shape", "outcome"), [("p", (0,), "stays"), ("p,q", (4, 0), "fires")])
+def test_stacking_empty_tensors_of_different_shapes(second, shape, outcome):
+    model = f"""g (float[n,3] a, float[{second}] b) => (float[?,?,?] y) {{
+        s = SequenceConstruct(a, b) y = ConcatFromSequence<axis = 0, new_axis = 1>(s) }}"""
+    feeds = {"a": np.ones((0, 3), np.float32), "b": np.ones(shape, np.float32)}
+    check(model, feeds=feeds, **{outcome: "concat_known_sequence"})
+
+
+def test_stacking_one_tensor_of_unknown_rank():
+    body = """a = Squeeze(x) s = SequenceConstruct(a, a)
+        t = ConcatFromSequence<axis = 0, new_axis = 1>(s) y = Size(t)"""
     check(typed(body, "float[n,k,6]"), fires="concat_known_sequence")
 
 
