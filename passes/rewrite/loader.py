@@ -24,11 +24,19 @@ from ...ir.graph.region import Port, Region
 from ...ir.graph.schemas import disputed_attribute
 from ...ir.graph.value import ABSENT, Value, declared_type, store
 from ...ir.ops.base.history import NUMPY_BROADCASTING
-from ...ir.ops.base.lattice import sharpest
+from ...ir.ops.base.lattice import contradicts, sharpest
 from ...ir.ops.base.operator import Operator, has_own_inference, operator_of
 from ...ir.ops.kinds import UNARY
 from ...ir.types.dtypes import NATIVE, DType
-from ...ir.types.value_types import Declaration, TensorType, Type, declared_shape, rank_only, retyped
+from ...ir.types.value_types import (
+    Declaration,
+    TensorType,
+    Type,
+    declared_shape,
+    innermost,
+    rank_only,
+    retyped,
+)
 from ..infer.engine import Inference
 from ..infer.regions import unranked_rows
 
@@ -98,13 +106,19 @@ def _refused_as_declared(root: Region, inference: Inference) -> Iterator[Op]:
         params = body.params if body is not root else ()
         scan = Iteration.of(body.parent) if body.parent and body.parent.kind == "Scan" else None
         first = {state.param: state.initial for state in scan.states} if scan else {}
-        believed = {param: sharpest(declared_type(param), first.get(param, param).type) for param in params}
+        believed = {param: sharpest(_as_written(param), first.get(param, param).type) for param in params}
         if any(_numbers(type_) != _numbers(param.type) for param, type_ in believed.items()):
             yield from inference.failures_given(believed, body.ops)
 
 
+def _as_written(param: Value) -> Type | None:
+    """A declaration that inference contradicts is corrected before the loader sees it."""
+    declared = declared_type(param)
+    return param.type if contradicts(declared, param.type) else declared
+
+
 def _numbers(type_: Type | None) -> list[int | None] | None:
-    shape = type_.shape if isinstance(type_, TensorType) else None
+    shape = inner.shape if isinstance(inner := innermost(type_), TensorType) else None
     return None if shape is None else [size if isinstance(size, int) else None for size in shape]
 
 

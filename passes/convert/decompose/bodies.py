@@ -11,6 +11,7 @@ from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value, store
 from ....ir.ops.base.operator import operator_of
 from ....ir.ops.base.refusal import require
+from ....ir.types.dtypes import FLOATS
 from ...rewrite.rewriter import Rewriter
 from .rule import decomposes
 
@@ -26,6 +27,8 @@ def function_body(op: Op, build: Rewriter) -> list[Value] | None:
     require(not has_outdated_body(op), f"only a function of onnx could replace it, and {NEEDS_NEWER_ONNX}")
     if (function := defining_function(op)) is None:
         return None
+    is_truncated = op.has("output_datatype") and op.result.dtype not in FLOATS
+    require(not is_truncated, "its function rounds in float32 before it truncates to integers")
     # The body may be written for an earlier opset, so it is converted in a module of its own.
     scratch = Module.empty(opset=function.opsets[""])
     operands = operator_of(op).specified_operands(build)

@@ -196,3 +196,16 @@ def test_a_loss_with_a_column_of_weights_has_the_shape_that_it_runs_with():
     check("""g (float[2,3] x, float[3,1] w) => (int64[?] y) <int64[2] t = {0,1}> {
         s = Shape(w) n = Shape(s) a = Abs(n) k = Reshape(s, a) r = Reshape(w, k)
         loss = SoftmaxCrossEntropyLoss<reduction="none">(x, t, r) y = Shape(loss) }""")
+
+
+@pytest.mark.parametrize(
+    ("wrap", "unwrap", "state"),
+    [("Neg", "Abs", "float[3]"), ("Optional", "OptionalGetElement", "optional(float[3])")],
+)
+def test_a_corrected_declaration_shows_no_fault_of_a_loop_that_never_runs(wrap, unwrap, state):
+    source = parse(f"""g (float[4] x, int64 n, float[3] z) => (float[?] y) <bool go = {{1}}> {{
+        first = {wrap}(x)
+        w, y = Loop(n, go, first, z) <body = b (int64 i, bool c, {state} s, float[3] u) => (d, t, v) {{
+            a = {unwrap}(s) v = Sub(u, a) t = {wrap}(a) d = Identity(c) }}> }}""")
+    feeds = {"x": np.ones(4, np.float32), "n": np.array(0), "z": np.ones(3, np.float32)}
+    assert_equivalent(source, onnxlathe.optimize(source), feeds)

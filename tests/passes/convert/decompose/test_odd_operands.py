@@ -251,3 +251,9 @@ def test_a_concat_as_a_sum_says_what_it_assumes(batch, is_assumed, caplog, tmp_p
     (target := tmp_path / "strict.json").write_text('{"forbid": ["dynamic Concat"]}')
     assert "Concat" not in op_types(onnxlathe.optimize(parse(model), target=target))
     assert ("Concat was converted on the assumption that no dimension is 0" in caplog.text) == is_assumed
+
+
+def test_a_window_of_integers_is_not_decomposed():
+    model = "g (int32 n) => (uint8[?] y) { y = BlackmanWindow<output_datatype=2>(n) }"
+    with pytest.raises(onnxlathe.OptionError, match="truncates"):
+        onnxlathe.optimize(parse(model), target_opset=16)
