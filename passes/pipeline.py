@@ -11,7 +11,7 @@ from .options import Options
 from .rule import Off, Pass, Rule, Stage, rules_in
 from .rules import dead_code, inline, shape_values, siblings
 from .rules.algebra import arithmetic, layout, reductions, relayout
-from .rules.cleanup import duplicates, identities
+from .rules.cleanup import ceil_mode, duplicates, identities
 from .rules.control_flow import branches, constant_loops, loops, sequences
 from .rules.fold import constants, sparse, static_shapes, steps
 from .rules.operators import (
@@ -83,7 +83,7 @@ CLEARING = (
     Pass(
         "cleanup",
         "Remove ops that change nothing, and merge duplicate ops and constants.",
-        rules_in(identities, duplicates),
+        rules_in(identities, duplicates, ceil_mode),
     ),
     Pass(
         "control-flow",

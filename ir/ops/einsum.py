@@ -69,17 +69,24 @@ class Einsum(Operator):
         ranks = [operand.rank for operand in self.op.operands]
         return None if None in ranks else self.labels([rank or 0 for rank in ranks])
 
-    def infer(self) -> Inferred:
+    def _sizes(self) -> list[list[Shape]] | None:
+        """For each axis of the result, the dimensions that the operands have for it."""
         if (found := self._terms()) is None:
-            return like(self.op.operands[0], None)
+            return None
         sizes: dict[str, list[Shape]] = {}
         for term, operand in zip(found[0], self.op.operands, strict=True):
             for letter, size in zip(term, operand.shape or [unknown() for _ in term], strict=True):
                 sizes.setdefault(letter, []).append((size,))
-        # onnx takes each dimension from its first operand, and its checker rejects a model that declares
-        # another.
-        stretched = {letter for letter, (head, *rest) in sizes.items() if head == (1,) and set(rest) - {head}}
-        shapes = (None if letter in stretched else broadcast_shapes(sizes[letter]) for letter in found[1])
+        return [sizes[letter] for letter in found[1]]
+
+    @property
+    def is_miscounted(self) -> bool:
+        return any(map(_is_stretched, self._sizes() or ()))
+
+    def infer(self) -> Inferred:
+        if (axes := self._sizes()) is None:
+            return like(self.x, None)
+        shapes = (None if _is_stretched(sizes) else broadcast_shapes(sizes) for sizes in axes)
         return like(self.x, [shape[0] if shape else unknown() for shape in shapes])
 
     def axis_map(self) -> AxisMap | None:
@@ -118,6 +125,11 @@ class Einsum(Operator):
                 build, result, term, [*output, *(k for later in others for k in later.labels)]
             )
         return _arranged(build, _summed(build, result, output), output)
+
+
+def _is_stretched(sizes: list[Shape]) -> bool:
+    """onnx takes each dimension from its first operand, and its checker rejects any other declaration."""
+    return sizes[0] == (1,) and len(set(sizes)) > 1
 
 
 def _labels(text: str, rank: int) -> list[str]:

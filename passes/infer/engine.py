@@ -135,7 +135,8 @@ class Inference:
             ops.append(following)
             following = following.next
         types = {result: value.type for result, value in zip(op.results, results, strict=True)}
-        return any(isinstance(failure, RankError) for failure in self.failures_given(types, ops).values())
+        failures = self.failures_given(types, ops).values()
+        return any(isinstance(failure, RankError) and failure.is_certain for failure in failures)
 
     def failures_given(self, types: dict[Value, Type | None], ops: list[Op]) -> dict[Op, ShapeError]:
         """Those of the ops that could not run if some values had other types. No fact changes."""

@@ -100,15 +100,25 @@ def _correct_ranks(root: Region, inference: Inference) -> None:
             region.ports = list(map(corrected, region.ports, region.outputs))
 
 
-def _refused_as_declared(root: Region, inference: Inference) -> Iterator[Op]:
+def _refused_as_declared(root: Region, inference: Inference) -> list[Op]:
     """The loader believes what a body declares for its parameters, and a Scan's initial shapes."""
+    refused: list[Op] = []
     for body in root.regions():
         params = body.params if body is not root else ()
         scan = Iteration.of(body.parent) if body.parent and body.parent.kind == "Scan" else None
         first = {state.param: state.initial for state in scan.states} if scan else {}
         believed = {param: sharpest(_as_written(param), first.get(param, param).type) for param in params}
         if any(_numbers(type_) != _numbers(param.type) for param, type_ in believed.items()):
-            yield from inference.failures_given(believed, body.ops)
+            from ..infer.bridge import infer_types
+
+            with inference.supposing(believed, body.ops):
+                refused += [
+                    op
+                    for op in body.walk()
+                    if op in inference.failures
+                    or (_is_doubtful(operator_of(op), root) and infer_types(op, strict=True) is None)
+                ]
+    return refused
 
 
 def _as_written(param: Value) -> Type | None:
@@ -128,7 +138,7 @@ def _is_doubtful(reader: Operator, root: Region) -> bool:
     if op.regions or not op.operands or op.kind in UNARY:
         return False
     if is_opaque(op):
-        return not op.domain and disputed_attribute(op) is not None
+        return not op.domain and (op.region is not root or disputed_attribute(op) is not None)
     if not has_own_inference(op):  # then onnx is imported already
         return op.domain in ("", "ai.onnx.ml") and opsets_of(root).get("", 0) >= NUMPY_BROADCASTING
     is_unproven = op.region is not root or op.version < CORRECTED_SINCE

@@ -20,7 +20,7 @@ def pooled(kind, opset):
 
 @pytest.mark.parametrize("kind", ["MaxPool", "AveragePool", "LpPool"])
 def test_a_wrong_number_is_hidden(kind):
-    assert op_types(check(pooled(kind, 18))).count("Shape") == 2
+    assert op_types(check(pooled(kind, 18), skip="miscounted_ceil_mode")).count("Shape") == 2
 
 
 def test_nothing_is_hidden_where_onnx_is_right():
@@ -112,7 +112,7 @@ def test_an_einsum_that_stretches_its_first_operand_stays_valid():
     model = """g (float[1, 4] a, float[9, 4] b) => (float[?] y) {
         e = Einsum <equation = "ij,ij->i"> (a, b) y = Neg(e)
     }"""
-    check(model, "Einsum Neg")
+    assert op_types(check(model))[-3:] == ["Reshape", "Einsum", "Neg"]
 
 
 def revealing(constant, node, opset=20):
@@ -208,4 +208,22 @@ def test_a_corrected_declaration_shows_no_fault_of_a_loop_that_never_runs(wrap, 
         w, y = Loop(n, go, first, z) <body = b (int64 i, bool c, {state} s, float[3] u) => (d, t, v) {{
             a = {unwrap}(s) v = Sub(u, a) t = {wrap}(a) d = Identity(c) }}> }}""")
     feeds = {"x": np.ones(4, np.float32), "n": np.array(0), "z": np.ones(3, np.float32)}
+    assert_equivalent(source, onnxlathe.optimize(source), feeds)
+
+
+def test_a_fault_that_only_onnx_finds_from_what_a_body_declares():
+    source = parse("""g (float x, int64 n, float[2,2] z) => (float[?,?] y) <bool go = {1}> {
+        w, y = Loop(n, go, x, z) <body = b (int64 i, bool c, float[3,1] s, float[3] u) => (d, t, v) {
+            t = Neg(s) v = MatMul(u, s) d = Identity(c) }> }""")
+    feeds = {"x": np.ones((), np.float32), "n": np.array(0), "z": np.ones((2, 2), np.float32)}
+    assert_equivalent(source, onnxlathe.optimize(source), feeds)
+
+
+@pytest.mark.parametrize(("shape", "taken"), [([1], True), ([3, 1], False)])
+def test_an_einsum_in_a_branch_that_stretches_or_does_not_fit(shape, taken):
+    source = parse(f"""g (float[4] x, float{shape} z, bool c) => (float[?] y) {{
+        s = Shape(x) n = Shape(s) a = Abs(n) t = Reshape(s, a) r = Reshape(x, t)
+        y = If(c) <then_branch = a () => (p) {{ p = Einsum<equation="i,i->i">(z, r) }},
+            else_branch = b () => (q) {{ q = Neg(r) }}> }}""")
+    feeds = {"x": np.ones(4, np.float32), "z": np.ones(shape, np.float32), "c": np.array(taken)}
     assert_equivalent(source, onnxlathe.optimize(source), feeds)

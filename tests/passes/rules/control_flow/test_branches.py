@@ -107,3 +107,11 @@ def test_a_branch_stays_that_onnxruntime_runs_against_the_specification():
     branch = """e = Slice(r, a, a, a) w = Transpose(r) j = Concat <axis = 0> (e, w)
         p = ReduceMax <keepdims = 0> (j, a)"""
     assert "If" in op_types(onnxlathe.optimize(parse(_with_branch(branch))))
+
+
+def test_a_branch_stays_if_onnxruntime_takes_its_vector_for_a_matrix():
+    model = """g (float[3,3] z, bool c) => (float[?,?] y) <int64 zero = {0}> {
+        e = If(c) <then_branch = a () => (p) { p = Gather<axis=1>(z, zero) },
+            else_branch = b () => (q) { q = Neg(z) }>
+        y = Gemm(e, z) }"""
+    check(model, stays="only_viable_branch")
