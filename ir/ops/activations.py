@@ -188,6 +188,11 @@ class PRelu(Leaky):
     def is_irregular(self) -> bool:
         return self.op.result.shape != self.x.shape
 
+    @property
+    def is_miscounted(self) -> bool:
+        given, made = (reversed(value.shape or ()) for value in (self.x, self.op.result))
+        return any(size == 1 != new for size, new in zip(given, made, strict=False))
+
     def faults(self) -> Faults:
         return broadcast_faults(self.op, 1)
 

@@ -163,12 +163,14 @@ def finish(module: Module, options: Options, *, has_fault: bool) -> None:
     reshaped = bool(options.input_shapes)
     for region in module.graph.regions():
         is_main = region is module.graph
+        # What a body declares of its outputs may rest on what it declares of its parameters.
+        is_stale = not is_main and any(contradicts(declared_type(each), each.type) for each in region.params)
         for param in region.params:
             if param.declared is not None:
                 inferred = param.declared.type if is_main else param.type
                 param.declared = _corrected(param.declared, inferred, reshaped and not is_main)
         region.ports = [
-            Port(port.name, port.declared and _corrected(port.declared, value.type, reshaped))
+            Port(port.name, port.declared and _corrected(port.declared, value.type, reshaped or is_stale))
             for port, value in zip(region.ports, region.outputs, strict=True)
         ]
 

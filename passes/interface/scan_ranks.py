@@ -16,10 +16,10 @@ from ..options import Options
 
 
 class _Believing(Inference):
-    """Takes a value's declared rank where none can be inferred, as the loader does."""
+    """Takes a value's declared shape where none can be inferred, as the loader does."""
 
     def assign(self, value: Value, facts: Facts) -> None:
-        said = rank_only(value.declared.type) if value.declared else None
+        said = value.declared.type if value.declared else None
         super().assign(value, facts._replace(type=sharpest(facts.type, said)))
 
 

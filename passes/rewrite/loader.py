@@ -24,7 +24,7 @@ from ...ir.graph.region import Port, Region
 from ...ir.graph.schemas import disputed_attribute
 from ...ir.graph.value import ABSENT, Value, declared_type, store
 from ...ir.ops.base.history import NUMPY_BROADCASTING
-from ...ir.ops.base.lattice import contradicts, sharpest
+from ...ir.ops.base.lattice import cannot_be, contradicts, sharpest
 from ...ir.ops.base.operator import Operator, has_own_inference, operator_of
 from ...ir.ops.kinds import UNARY
 from ...ir.types.dtypes import NATIVE, DType
@@ -104,21 +104,27 @@ def _refused_as_declared(root: Region, inference: Inference) -> list[Op]:
     """The loader believes what a body declares for its parameters, and a Scan's initial shapes."""
     refused: list[Op] = []
     for body in root.regions():
-        params = body.params if body is not root else ()
-        scan = Iteration.of(body.parent) if body.parent and body.parent.kind == "Scan" else None
-        first = {state.param: state.initial for state in scan.states} if scan else {}
-        believed = {param: sharpest(_as_written(param), first.get(param, param).type) for param in params}
+        if (parent := body.parent) is None:
+            continue
+        scan = Iteration.of(parent) if parent.kind == "Scan" else None
+        states = scan.states if scan else []
+        if any(cannot_be(state.following.type, state.initial.type) for state in states):
+            refused.append(parent)
+        first = {state.param: state.initial for state in states}
+        believed = {
+            param: sharpest(_as_written(param), first.get(param, param).type) for param in body.params
+        }
         if any(_numbers(type_) != _numbers(param.type) for param, type_ in believed.items()):
-            from ..infer.bridge import infer_types
-
             with inference.supposing(believed, body.ops):
-                refused += [
-                    op
-                    for op in body.walk()
-                    if op in inference.failures
-                    or (_is_doubtful(operator_of(op), root) and infer_types(op, strict=True) is None)
-                ]
+                refused += [op for op in body.walk() if op in inference.failures or _misleads(op, root)]
     return refused
+
+
+def _misleads(op: Op, root: Region) -> bool:
+    from ..infer.bridge import infer_types
+
+    reader = operator_of(op)
+    return reader.is_miscounted or (_is_doubtful(reader, root) and infer_types(op, strict=True) is None)
 
 
 def _as_written(param: Value) -> Type | None:

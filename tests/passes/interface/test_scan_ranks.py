@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from harness import check, parse
+from harness import assert_equivalent, check, parse
 from onnx import helper
+
+import onnxlathe
 
 FEEDS = {"z": np.ones(4, np.float32), "sizes": np.array([4]), "x": np.ones((3, 4), np.float32)}
 
@@ -37,3 +39,22 @@ def test_a_scan_in_a_function_that_is_kept():
             e, y = Scan(q, x) <num_scan_inputs=1, body = b (float[4] s, float[4] r) => (t, u) {
                 t = Identity(s) u = Neg(s) }> }""")
     check(source, feeds=FEEDS, keep_functions=True)
+
+
+@pytest.mark.parametrize(("output", "node"), [("u", "Squeeze(r)"), ("float[3] u", "Concat<axis=0>(r, s)")])
+def test_an_output_that_follows_from_a_size_that_only_a_parameter_declares(output, node):
+    source = parse(f"""g (float[3] z, float[n,k] x) => (float[?,?] y) {{
+        e, y = Scan(z, x) <num_scan_inputs=1, body = b (float[3] s, float[3] r) => (t, {output}) {{
+            t = Identity(r) u = {node} }}> }}""")
+    feeds = {"z": np.ones(3, np.float32), "x": np.ones((2, 3), np.float32)}
+    assert_equivalent(source, onnxlathe.optimize(source), feeds)
+
+
+def test_a_state_that_changes_its_rank():
+    source = parse("""g (float[1] z, float[3] x) => (float[?] y) {
+        s = Shape(z) n = Shape(s) a = Abs(n) k = Reshape(s, a) q = Reshape(z, k)
+        e, all = Scan(q, x) <num_scan_inputs=1, body = b (float[] old, float[] r) => (t, u) {
+            t = Identity(r) u = Identity(r) }>
+        y = Mul(e, all) }""")
+    feeds = {"z": np.ones(1, np.float32), "x": np.arange(3, dtype=np.float32)}
+    assert_equivalent(source, onnxlathe.optimize(source), feeds)

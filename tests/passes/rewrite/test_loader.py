@@ -227,3 +227,10 @@ def test_an_einsum_in_a_branch_that_stretches_or_does_not_fit(shape, taken):
             else_branch = b () => (q) {{ q = Neg(r) }}> }}""")
     feeds = {"x": np.ones(4, np.float32), "z": np.ones(shape, np.float32), "c": np.array(taken)}
     assert_equivalent(source, onnxlathe.optimize(source), feeds)
+
+
+def test_a_slope_of_a_dynamic_size_that_enlarges_its_input_in_a_branch():
+    check("""g (float[1] x, float[k] z, bool c) => (float[?] y) {
+        s = Shape(x) n = Shape(s) a = Abs(n) t = Reshape(s, a) r = Reshape(x, t)
+        y = If(c) <then_branch = a () => (p) { p = PRelu(r, z) },
+            else_branch = b () => (q) { q = Neg(z) }> }""")
