@@ -44,6 +44,11 @@ def conv(x):
 # The inputs, the ops, the opset, and the outputs if there are more than y.
 MODELS = {
     "add_zero": (TOKENS, "a = Add(x, #0); y = Tanh(a)", 18),
+    "miscounted_ceil_mode": (
+        IMAGE,
+        "p = MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[0,0,1,1], ceil_mode=1>(x); y = Tanh(p)",
+        18,
+    ),
     "reduce_single_element": (TOKENS, "a = ReduceSum(x, @[0]); y = Tanh(a)", 18),
     "layer_normalization": (
         TOKENS,
