@@ -33,6 +33,8 @@ class Generator:
         # The level of values that the model last accepted.
         self._tameness = 0
         self._used: list[Shapes] = []
+        # The failures that milder values did not cure.
+        self._incurable: set[str] = set()
         self.skipped: list[str] = []
         # The first case on which the model gave NaN or infinity, if it then got milder inputs.
         self.non_finite: list[Case] = []
@@ -107,11 +109,12 @@ class Generator:
         """Whether a model of floats alone fails in the same way on the tamest values."""
         if goal.is_large or not all(param.dtype in FLOATS for param in self._params):
             return False
-        try:
-            self._run(generated(self._params, shapes, goal.seed, TAMEST), None)
-        except RunError as failure:
-            return str(failure) == cause
-        return False
+        if cause not in self._incurable:
+            try:
+                self._run(generated(self._params, shapes, goal.seed, TAMEST), None)
+            except RunError as failure:
+                self._incurable.add(str(failure))
+        return cause in self._incurable
 
     def _levels(self, goal: Goal) -> Sequence[int]:
         """A large run is expensive, so it starts at the level where the small ones ended."""

@@ -145,9 +145,6 @@ class Runner(Loaded):
         threads: int = 0,
     ) -> None:
         options = session_options(custom_ops, optimized, threads, packs=optimized, pooled=pooled)
-        if threads:
-            # The threads of a session that waits for its turn must not take the processor.
-            options.add_session_config_entry("session.force_spinning_stop", "1")
         with contextlib.ExitStack() as stack:
             folder = stack.enter_context(scratch_folder(scratch))
             path = as_file(model, folder)
@@ -246,6 +243,8 @@ def session_options(
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
     options.enable_cpu_mem_arena = pooled
+    # The threads of a session that waits for its turn must not take the processor.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     if not packs:
         # Packed weights take another path through GEMM, so folding one would change the rounding.
         options.add_session_config_entry("session.disable_prepacking", "1")

@@ -39,6 +39,7 @@ class _Request(NamedTuple):
     kept: list[int]
     source: str | bytes | None
     custom_ops: Libraries
+    threads: int
     feeds: list[Feeds]
     seconds: float
 
@@ -73,8 +74,9 @@ class _Child:
             if is_loaded := session.number in self._kept:
                 self._kept.remove(session.number)
             source, kept = None if is_loaded else session.source, [*self._kept, session.number][-_KEPT:]
+            request = _Request(kept, source, session.custom_ops, session.threads, feeds, seconds)
             try:
-                pickle.dump(_Request(kept, source, session.custom_ops, feeds, seconds), process.stdin, 5)
+                pickle.dump(request, process.stdin, 5)
                 process.stdin.flush()
                 answer = pickle.load(process.stdout)
             except (OSError, EOFError, pickle.UnpicklingError):
@@ -103,10 +105,10 @@ def warm_up() -> None:
 
 
 class Session:
-    """A model in the child, on one thread and with the runtime's own optimizer off."""
+    """A model in the child, with the runtime's own optimizer off. With 0 `threads`, the runtime chooses."""
 
-    def __init__(self, source: str | bytes, custom_ops: Libraries = None) -> None:
-        self.source, self.custom_ops, self.number = source, custom_ops, next(_numbers)
+    def __init__(self, source: str | bytes, custom_ops: Libraries = None, threads: int = 1) -> None:
+        self.source, self.custom_ops, self.threads, self.number = source, custom_ops, threads, next(_numbers)
         _child.ask(self, [], 0)
 
     def run(self, feeds: Feeds) -> list[Any]:
@@ -135,20 +137,26 @@ def serve() -> None:
         answer: object
         try:
             if request.source is not None:
-                options = session_options(request.custom_ops, False, 1, packs=False, pooled=False)
+                options = session_options(
+                    request.custom_ops, False, request.threads, packs=False, pooled=False
+                )
                 sessions[request.kept[-1]] = Loaded(request.source, options)
-            answer = [_run(sessions[request.kept[-1]], feeds, request.seconds) for feeds in request.feeds]
+            answer = [_run(sessions[request.kept[-1]], feeds, request) for feeds in request.feeds]
         except Error as failure:
             answer = failure
         pickle.dump(answer, answers, 5)
         answers.flush()
 
 
-def _run(session: Loaded, feeds: Feeds, seconds: float) -> list[Any] | RunError:
-    """onnxruntime heeds the limit only between ops, so a kernel that never returns ends the process."""
-    faulthandler.dump_traceback_later(2 * seconds, exit=True)
+def _run(session: Loaded, feeds: Feeds, request: _Request) -> list[Any] | RunError:
+    """onnxruntime heeds a limit only between ops, so a kernel that never returns ends the process.
+
+    Setting that limit takes as long as a small run. Several runs do without it, and are repeated one by one
+    if the process ends.
+    """
+    faulthandler.dump_traceback_later(2 * request.seconds, exit=True)
     try:
-        return list(session.run(feeds, seconds).values())
+        return list(session.run(feeds, request.seconds if len(request.feeds) == 1 else None).values())
     except RunError as failure:
         return failure
     finally:

@@ -32,7 +32,7 @@ from ..compare.agreement import Tolerance
 from ..compare.rounding import PROBES, is_float, nudged
 from ..inputs.small import TRIALS, make_feeds
 from ..inputs.text import as_model
-from ..runtime.runner import Feeds, RunError, arrays_in, on_inputs
+from ..runtime.runner import Feeds, RunError, TooSlow, arrays_in, on_inputs
 from ..runtime.worker import Session
 from ..validate.validator import Validate
 from .reduction import Reducer, Sample, invalidity
@@ -147,7 +147,10 @@ class _Judge:
                 if name in feeds and (feeds[name].shape, feeds[name].dtype) == (data.shape, data.dtype):
                     feeds[name] = data
             trials.append(feeds)
-        answers = zip(trials, session.run_all(trials, _SECONDS), strict=True)
+        first = session.run_all(trials[:1], _SECONDS)
+        if isinstance(first[0], TooSlow):
+            return []
+        answers = zip(trials, first + session.run_all(trials[1:], _SECONDS), strict=True)
         return [_Run(feeds, outputs) for feeds, outputs in answers if not isinstance(outputs, RunError)]
 
     def verdict(self, model: ModelProto, runs: list[_Run], keep: Sequence[str]) -> tuple[bool, _Fault | None]:

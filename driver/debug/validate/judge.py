@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -133,9 +134,16 @@ class Judge:
             return None
         with contextlib.ExitStack() as stack:
             types = [shapeless(value.type) for value in facts]
-            old = Runnable(fragment.module(0, types), self._kernels, self._custom_ops, stack)
+            runnable = functools.partial(
+                Runnable,
+                kernels=self._kernels,
+                custom_ops=self._custom_ops,
+                stack=stack,
+                is_large=trials.is_large,
+            )
+            old = runnable(fragment.module(0, types))
             cases = _cases(old, trials, hard, trusted)
-            new = Runnable(fragment.module(1, types), self._kernels, self._custom_ops, stack)
+            new = runnable(fragment.module(1, types))
             if new.rejection and not old.rejection and not is_unsupported(new.rejection):
                 return Mismatch(
                     f"onnxruntime cannot load the new ops: {new.rejection}", cases[0][0], fragment
@@ -177,10 +185,16 @@ class Judge:
 
 
 class Runnable:
-    """A module in onnxruntime or, if that rejects it, in our interpreter."""
+    """A module in onnxruntime or, if that rejects it, in our interpreter. A large one gets all threads."""
 
     def __init__(
-        self, module: Module, kernels: Sequence[Kernel], custom_ops: Libraries, stack: contextlib.ExitStack
+        self,
+        module: Module,
+        kernels: Sequence[Kernel],
+        custom_ops: Libraries,
+        stack: contextlib.ExitStack,
+        *,
+        is_large: bool,
     ) -> None:
         self.module, self.rejection = module, ""
         self._interpreter = Mixed(module, kernels, custom_ops)
@@ -188,7 +202,7 @@ class Runnable:
         if not module.graph.ops:
             return
         try:
-            self._session = Session(_encoded(module, stack), custom_ops)
+            self._session = Session(_encoded(module, stack), custom_ops, 0 if is_large else 1)
         except RunError as failure:
             self.rejection = str(failure)
 

@@ -22,6 +22,8 @@ from ..runtime.runner import Feeds
 from .fragments import Fragment
 
 _PRIMES = (3, 2, 5, 7)
+# In elements of the inputs and weights. The time of a larger fragment goes into its arithmetic.
+_LARGE_FRAGMENT = 1 << 18
 # For a fragment that runs at none of the small sizes.
 _ROUND = (4, 8, 12, 16, 32, 64, 96, 256)
 _MAX_ROUND_ELEMENTS = 1 << 22
@@ -105,6 +107,18 @@ class Trials:
         found = (symbol for value in facts for dim in _dims(value) for symbol in symbols(dim))
         self._symbols = list(dict.fromkeys(found))
 
+    @functools.cached_property
+    def is_large(self) -> bool:
+        size = self._size(self._at(itertools.cycle(_PRIMES))) or 0
+        return size + self._weights > _LARGE_FRAGMENT
+
+    @property
+    def _weights(self) -> int:
+        return sum(data.size for found in self._fragment.walks for data in _dense(found.constants.values()))
+
+    def _at(self, sizes: Iterator[int]) -> Trial:
+        return Trial(self._within_bounds(dict(zip(self._symbols, sizes, strict=False))), _RANKS[0])
+
     def signature(self) -> Hashable:
         """All that the trials depend on, apart from the ops."""
         names = {symbol: f"s{index}" for index, symbol in enumerate(self._symbols)}
@@ -118,9 +132,10 @@ class Trials:
 
     def first(self) -> Iterator[Trial]:
         """Ordinary inputs, to find sizes at which the fragment runs at all."""
-        ladder = [itertools.cycle(_PRIMES), *map(itertools.repeat, (2, 1, *_ROUND))]
+        primes = sorted(_PRIMES) if self.is_large else _PRIMES
+        ladder = [itertools.cycle(primes), *map(itertools.repeat, (2, 1, *_ROUND))]
         for index, sizes in enumerate(ladder if self._symbols else ladder[:1]):
-            trial = Trial(self._within_bounds(dict(zip(self._symbols, sizes, strict=False))), _RANKS[0])
+            trial = self._at(sizes)
             for rank in _RANKS if self._has_unknown_rank and index < 2 else _RANKS[:1]:
                 if (size := self._size(trial)) is not None and (not index or size <= _MAX_ROUND_ELEMENTS):
                     yield trial._replace(rank=rank)
@@ -142,10 +157,7 @@ class Trials:
                 seen.add(repr(trial[:2]))
                 trials.append(trial)
         mixed = [trial for pair in itertools.zip_longest(styles, trials) for trial in pair if trial]
-        weights = sum(
-            data.size for found in self._fragment.walks for data in _dense(found.constants.values())
-        )
-        return mixed[: max(_BUDGET // (size + weights // 8 + 1), _LEAST_TRIALS)]
+        return mixed[: max(_BUDGET // (size + self._weights // 8 + 1), _LEAST_TRIALS)]
 
     @property
     def _has_unknown_rank(self) -> bool:
@@ -252,7 +264,7 @@ def _values(dtype: DType, shape: tuple[int, ...], style: Style, seed: int) -> Ar
                 data = np.where(np.isfinite(data) & (np.abs(data) > _HUGE_HALF), noise * _HUGE_HALF, data)
         else:
             data = np.trunc(style.integers(noise)).clip(*INTEGER_RANGES.get(dtype, (0, 1)))
-        return np.asarray(data.astype(dtype.numpy).reshape(shape))
+        return np.asarray(data.astype(dtype.numpy, copy=False).reshape(shape))
 
 
 def _dense(tensors: Any) -> Iterator[Tensor]:
