@@ -18,7 +18,7 @@ from .convert.decompose.outputs import copy_outputs
 from .convert.demands import KernelWish, free_kept_ops, lower_target, opset_for, restrictions_of
 from .interface import adapters, fixed_inputs, ports
 from .interface.declarations import redeclare
-from .interface.scan_ranks import declare_scan_ranks
+from .interface.scan_shapes import pin_scan_shapes
 from .observer import Rewrite, listening
 from .options import Options
 from .pipeline import CLEARING, FLOAT16, FLOAT32, INLINE, INT32, LOWER, PREPARE, SETTLE
@@ -281,7 +281,7 @@ class PassManager:
 
     def _infer(self) -> None:
         if not self._has_facts:
-            declare_scan_ranks(self._module)
+            pin_scan_shapes(self._module)
         for worklist in self._live_worklists():
             worklist.infer(forget_constants=not self._has_facts)
         self._has_facts = True

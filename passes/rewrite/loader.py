@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterator
+from typing import TypeAlias
 
 import attrs
 
@@ -45,7 +46,26 @@ from ..infer.regions import unranked_rows
 CORRECTED_SINCE = 11
 # tract reads a name that starts with `unk__` as no name, and refuses any other that it cannot derive.
 _OWN_NAME = "unk__own_{}"
-_HIDING = ("Reshape", "Reshape", "Abs")
+_HIDING = ("Reshape", "Reshape", "Transpose")
+# For each op, the positions of the operands to hide.
+_Hidden: TypeAlias = dict[Op, range]
+
+
+class _Loader:
+    """Asks onnx once about each kind of doubtful op."""
+
+    def __init__(self, root: Region) -> None:
+        self._root, self._answers = root, dict[Hashable, list[Type | None] | None]()
+
+    def types(self, op: Op) -> list[Type | None] | None:
+        """What onnx infers for the results. None if it rejects the op, and empty if it need not be asked."""
+        if not _is_doubtful(operator_of(op), self._root):
+            return []
+        if (question := _question(op)) not in self._answers:
+            from ..infer.bridge import infer_types
+
+            self._answers[question] = infer_types(op, strict=True)
+        return self._answers[question]
 
 
 def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> bool:
@@ -54,21 +74,16 @@ def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> boo
     Returns whether anything is hidden, which inferred declarations would then give away.
     """
     _correct_ranks(root, inference)
-    hidden = {op: range(len(op.operands)) for op in [*refused, *_refused_as_declared(root, inference)]}
-    names, answers = _own_names(root), dict[Hashable, list[Type | None] | None]()
+    names, loader = _own_names(root), _Loader(root)
+    hidden = _refused_as_declared(root, inference, loader) | {op: range(len(op.operands)) for op in refused}
     for op in root.walk():
         if op in hidden or op in inference.failures:
             continue
         # Releases of onnx differ here, and the loader's need not be the one that is installed.
-        if (reader := operator_of(op)).is_miscounted:
+        if operator_of(op).is_miscounted:
             hidden[op] = range(1)
-        if op in hidden or not _is_doubtful(reader, root):
             continue
-        if (question := _question(op)) not in answers:
-            from ..infer.bridge import infer_types
-
-            answers[question] = infer_types(op, strict=True)
-        if (types := answers[question]) is None:
+        if (types := loader.types(op)) is None:
             hidden[op] = range(len(op.operands))
             continue
         for result, believed in zip(op.results, types, strict=False):
@@ -100,31 +115,27 @@ def _correct_ranks(root: Region, inference: Inference) -> None:
             region.ports = list(map(corrected, region.ports, region.outputs))
 
 
-def _refused_as_declared(root: Region, inference: Inference) -> list[Op]:
+def _refused_as_declared(root: Region, inference: Inference, loader: _Loader) -> _Hidden:
     """The loader believes what a body declares for its parameters, and a Scan's initial shapes."""
-    refused: list[Op] = []
+    hidden: _Hidden = {}
     for body in root.regions():
         if (parent := body.parent) is None:
             continue
         scan = Iteration.of(parent) if parent.kind == "Scan" else None
         states = scan.states if scan else []
         if any(cannot_be(state.following.type, state.initial.type) for state in states):
-            refused.append(parent)
+            # The shapes of the scanned operands may be all that tells onnxruntime those of the new states.
+            hidden[parent] = range(len(states))
         first = {state.param: state.initial for state in states}
         believed = {
             param: sharpest(_as_written(param), first.get(param, param).type) for param in body.params
         }
         if any(_numbers(type_) != _numbers(param.type) for param, type_ in believed.items()):
             with inference.supposing(believed, body.ops):
-                refused += [op for op in body.walk() if op in inference.failures or _misleads(op, root)]
-    return refused
-
-
-def _misleads(op: Op, root: Region) -> bool:
-    from ..infer.bridge import infer_types
-
-    reader = operator_of(op)
-    return reader.is_miscounted or (_is_doubtful(reader, root) and infer_types(op, strict=True) is None)
+                for op in body.walk():
+                    if op in inference.failures or operator_of(op).is_miscounted or loader.types(op) is None:
+                        hidden[op] = range(len(op.operands))
+    return hidden
 
 
 def _as_written(param: Value) -> Type | None:
@@ -232,7 +243,11 @@ def _switch(op: Op) -> Value | None:
 
 
 def _hide(x: Value, reader: Op, name: str) -> Value:
-    """Reshape(x, Reshape(s, Abs(Shape(s)))) for s = Shape(x). That is x, but onnx cannot tell its rank."""
+    """Reshape(x, Reshape(s, Transpose(Shape(s)))) for s = Shape(x).
+
+    That is x, but onnx cannot tell its rank, since it follows no numbers through a Transpose. The other
+    runtimes fold these ops. With Abs in its place, OpenCV would refuse them.
+    """
     build = RawBuilder(reader)
     before = reader.prev
     shape = build.op("Shape", x)
@@ -241,7 +256,7 @@ def _hide(x: Value, reader: Op, name: str) -> Value:
         # A runtime that folds constants while it loads cannot fold this 0.
         number = build.op("Cast", switch, to=DType.INT64)
         rank = build.op("Add", rank, build.op("Sub", number, number))
-    same = build.op("Reshape", x, build.op("Reshape", shape, build.op("Abs", rank)))
+    same = build.op("Reshape", x, build.op("Reshape", shape, build.op("Transpose", rank, perm=[0])))
     # A second run removes these ops and adds them again, and must then give them the same names.
     steps = itertools.count()
     while (before := before.next) is not reader:

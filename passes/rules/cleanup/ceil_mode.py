@@ -16,7 +16,7 @@ from ...rule import rule
 def miscounted_ceil_mode(op: Op, build: Rewriter) -> list[Value] | None:
     """Replaces `ceil_mode` with padding, where onnx counts a last window that onnxruntime leaves out.
 
-    Otherwise the image's shape would have to be hidden from the loader, and OpenCV would refuse that.
+    Otherwise the image's shape would have to be hidden from the loader, which takes five ops.
     """
     pool = Pool(op)
     window = pool.window

@@ -176,7 +176,7 @@ def test_a_shape_that_only_the_runtime_accepts(shape, node):
     )
     result = onnxlathe.optimize(source)
     assert_equivalent(source, result)
-    assert "Abs" in op_types(result)
+    assert "Transpose" in op_types(result)
 
 
 def test_a_branch_that_reduces_a_scalar_can_run():

@@ -58,3 +58,21 @@ def test_a_state_that_changes_its_rank():
         y = Mul(e, all) }""")
     feeds = {"z": np.ones(1, np.float32), "x": np.arange(3, dtype=np.float32)}
     assert_equivalent(source, onnxlathe.optimize(source), feeds)
+
+
+@pytest.mark.parametrize("length", [1, 3])
+@pytest.mark.parametrize("row", ["PRelu(u, s)", "Squeeze(s, none)"])
+def test_a_result_keeps_the_rank_that_the_loader_gave_it(length, row):
+    source = parse(f"""g (float[1] x, float[{length}] z) => (float[] y) <int64[0] none = {{}}> {{
+        w, y = Scan(x, z) <num_scan_inputs = 1, body = b (float[1] s, float u) => (t, v) {{
+            t = Neg(s) v = {row} }}> }}""")
+    validate = onnxlathe.debug.Validate()
+    assert_equivalent(source, onnxlathe.optimize(source, observers=[validate]))
+    assert not validate.failures
+
+
+def test_a_scalar_state_that_becomes_a_vector():
+    source = parse("""g (float x, float[3,1] z) => (float[] y) {
+        s = Shape(x) n = Shape(s) a = Abs(n) k = Reshape(s, a) p = Reshape(x, k)
+        y = Scan(p, z) <num_scan_inputs = 1, body = b (float[] r, float[] u) => (t) { t = Identity(u) }> }""")
+    assert_equivalent(source, onnxlathe.optimize(source))
