@@ -15,7 +15,8 @@ from .ir.graph.op import Op
 from .output import emit
 from .passes.interface.calls import CallInference
 from .passes.manager import PassManager
-from .passes.options import Options, as_tuple
+from .passes.option_table import as_tuple
+from .passes.options import Options
 from .passes.rule import Kernel, ShapeFunction
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..passes.options import DEBUGGING, INTERFACE, OUTPUT, REWRITES, USAGES, VALUE_INFO_MODES
+from ..passes.option_table import DEBUGGING, INTERFACE, OUTPUT, REWRITES, USAGES, VALUE_INFO_MODES
 from . import values
 
 

@@ -14,7 +14,7 @@ from ..frontend.loader import load
 from ..ir.errors import OptionError
 from ..ir.graph.module import Module, files_read
 from ..ir.graph.region import required_inputs
-from ..passes.options import USAGES
+from ..passes.option_table import USAGES
 from . import values
 from .plugins import load_plugins
 

@@ -23,7 +23,7 @@ from ..options import Options
 
 
 class _Believing(Inference):
-    """Takes a value's declared shape where none can be inferred, as the loader does, and shares its errors."""
+    """Takes a declared shape where none can be inferred, as the loader does, and shares its errors."""
 
     has_erred = False
 

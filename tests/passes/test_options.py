@@ -6,7 +6,8 @@ import sys
 import attrs
 
 from onnxlathe.cli.flags import COMMANDS
-from onnxlathe.passes.options import USAGES, Options
+from onnxlathe.passes.option_table import USAGES
+from onnxlathe.passes.options import Options
 
 
 def test_every_option_with_a_usage_is_a_flag():
@@ -21,6 +22,6 @@ def test_every_option_with_a_usage_is_a_flag():
     }
 
 
-def test_the_flags_need_no_numpy():
-    code = "import sys, onnxlathe.cli.arguments; assert 'numpy' not in sys.modules"
+def test_the_flags_need_neither_numpy_nor_attrs():
+    code = "import sys, onnxlathe.cli.arguments; assert not {'numpy', 'attr'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -16,7 +16,7 @@ from ...backend.layout import Layout, as_ir_text, read_at_load
 from ...ir.errors import OptionError, SaveError, printable
 from ...ir.graph.module import Module, files_read
 from ...passes.observer import Observer, Rewrite
-from ...passes.options import as_tuple
+from ...passes.option_table import as_tuple
 from ...passes.pipeline import plain
 from ...tables import plural
 from .changes import History

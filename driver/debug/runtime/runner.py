@@ -25,7 +25,7 @@ from ...ir.ops.kinds import RANDOM
 from ...ir.ops.randomness import Dropout
 from ...ir.types.dtypes import Array, DType
 from ...output import save
-from ...passes.options import as_tuple
+from ...passes.option_table import as_tuple
 from ...tables import abridged
 from .narrow import from_runtime, is_narrow, is_narrow_array, to_runtime, widened
 

@@ -18,7 +18,7 @@ from ...ir.graph.op import Op
 from ...ir.graph.printer import Line, Printer
 from ...ir.graph.verifier import verify
 from ...passes.observer import Observer, Rewrite
-from ...passes.options import as_tuple
+from ...passes.option_table import as_tuple
 from ...passes.rewrite.run import RuleFailure
 from ...tables import before_and_after, plural
 from ..compare.commands import CommandJudge

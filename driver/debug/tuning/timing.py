@@ -12,7 +12,7 @@ import sys
 import time
 from typing import NamedTuple
 
-from ...passes.options import as_tuple
+from ...passes.option_table import as_tuple
 from ..runtime.runner import Feeds, Libraries, Runner
 
 _LEAST_ROUNDS, _MOST_ROUNDS = 5, 200
