@@ -15,7 +15,7 @@ from ...ir.graph.region import Port, Region
 from ...ir.graph.value import Value
 from ...ir.ops.base.facts import Facts
 from ...ir.ops.base.lattice import sharpest
-from ...ir.ops.base.operator import has_own_inference
+from ...ir.ops.base.operator import operator_of
 from ...ir.types.dtypes import DType
 from ...ir.types.value_types import Shape, TensorType, declared_shape, rank_only, retyped, static
 from ..infer.engine import Inference
@@ -33,7 +33,8 @@ class _Believing(Inference):
 
     def infer(self, op: Op) -> None:
         super().infer(op)
-        if op.region and _is_scanned(op.region) and not op.regions and has_own_inference(op):
+        reader = operator_of(op)
+        if op.region and _is_scanned(op.region) and (reader.is_miscounted or reader.is_irregular):
             from ..infer.bridge import infer_types
 
             for result, believed in zip(op.results, infer_types(op) or (), strict=False):

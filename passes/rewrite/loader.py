@@ -10,6 +10,7 @@ of each doubtful op of the finished model, and its answer is compared with our o
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Hashable, Iterator
 from typing import TypeAlias
@@ -123,18 +124,18 @@ def _refused_as_declared(root: Region, inference: Inference, loader: _Loader) ->
             continue
         scan = Iteration.of(parent) if parent.kind == "Scan" else None
         states = scan.states if scan else []
-        if any(cannot_be(state.following.type, state.initial.type) for state in states):
-            # The shapes of the scanned operands may be all that tells onnxruntime those of the new states.
-            hidden[parent] = range(len(states))
         first = {state.param: state.initial for state in states}
         believed = {
             param: sharpest(_as_written(param), first.get(param, param).type) for param in body.params
         }
-        if any(_numbers(type_) != _numbers(param.type) for param, type_ in believed.items()):
-            with inference.supposing(believed, body.ops):
-                for op in body.walk():
-                    if op in inference.failures or operator_of(op).is_miscounted or loader.types(op) is None:
-                        hidden[op] = range(len(op.operands))
+        differs = any(_numbers(type_) != _numbers(param.type) for param, type_ in believed.items())
+        with inference.supposing(believed, body.ops) if differs else contextlib.nullcontext():
+            if any(cannot_be(state.following.type, state.initial.type) for state in states):
+                # The scanned operands stay visible, since onnxruntime may need them for the states' shapes.
+                hidden[parent] = range(len(states))
+            for op in body.walk() if differs else ():
+                if op in inference.failures or operator_of(op).is_miscounted or loader.types(op) is None:
+                    hidden[op] = range(len(op.operands))
     return hidden
 
 

@@ -1,6 +1,10 @@
 """onnxruntime runs a Scan only if its loader knows the rank of each output of the body."""
 
+import subprocess
+import sys
+
 import numpy as np
+import onnx
 import pytest
 from harness import assert_equivalent, check, parse
 from onnx import helper
@@ -71,8 +75,20 @@ def test_a_result_keeps_the_rank_that_the_loader_gave_it(length, row):
     assert not validate.failures
 
 
-def test_a_scalar_state_that_becomes_a_vector():
-    source = parse("""g (float x, float[3,1] z) => (float[] y) {
+@pytest.mark.parametrize(
+    ("shape", "state", "step"), [("", "[]", "Identity(u)"), ("[1]", "[1]", "Squeeze(r)")]
+)
+def test_a_state_of_one_element_that_changes_its_rank(shape, state, step):
+    source = parse(f"""g (float{shape} x, float[3,1] z) => (float[] w, float[] y) {{
         s = Shape(x) n = Shape(s) a = Abs(n) k = Reshape(s, a) p = Reshape(x, k)
-        y = Scan(p, z) <num_scan_inputs = 1, body = b (float[] r, float[] u) => (t) { t = Identity(u) }> }""")
+        w, y = Scan(p, z) <num_scan_inputs = 1, body = b (float{state} r, float[] u) => (t, v) {{
+            t = {step} v = Neg(u) }}> }}""")
     assert_equivalent(source, onnxlathe.optimize(source))
+
+
+def test_an_ordinary_scan_does_not_import_onnx(tmp_path):
+    source = parse("""g (float[3,4] z) => (float[3,4] y) {
+        y = Scan(z) <num_scan_inputs = 1, body = b (float[4] u) => (float[4] v) { v = Mul(u, u) }> }""")
+    onnx.save(source, path := tmp_path / "m.onnx")
+    code = "import sys, onnxlathe; onnxlathe.optimize(sys.argv[1]); assert 'onnx' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, path], check=True)
