@@ -1,7 +1,7 @@
 """Writing down what the loader infers for a Scan body's outputs, since onnxruntime allocates by that.
 
-A source may leave the ranks to that inference, which believes declarations that the passes drop. For a few
-ops it gives a wrong rank, and the Scan's results then have that one.
+A source may leave the ranks to that inference, which believes declarations that the passes drop or correct.
+Where it finds a wrong rank and the elements still fit, the Scan's results have that rank.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.graph.raw_builder import RawBuilder
 from ...ir.graph.region import Port, Region
-from ...ir.graph.value import Value
+from ...ir.graph.value import Value, store
 from ...ir.ops.base.facts import Facts
 from ...ir.ops.base.lattice import sharpest
 from ...ir.ops.base.operator import operator_of
@@ -23,56 +23,65 @@ from ..options import Options
 
 
 class _Believing(Inference):
-    """Takes a declared shape where none can be inferred, as the loader does, and shares its errors."""
-
-    has_erred = False
+    """Takes a value's declared shape where none can be inferred, as the loader does."""
 
     def assign(self, value: Value, facts: Facts) -> None:
         said = value.declared.type if value.declared else None
         super().assign(value, facts._replace(type=sharpest(facts.type, said)))
 
+
+class _Erring(_Believing):
+    """Also shares the loader's errors within a Scan. It did not see what contradicts a parameter's rank."""
+
+    def assign(self, value: Value, facts: Facts) -> None:
+        said = declared_shape(value.declared)
+        super().assign(value, facts)
+        if value.producer is None and _is_scanned(value.home) and _has_other_rank(value.shape, said):
+            super().assign(value, Facts(TensorType(value.dtype, said)))
+
     def infer(self, op: Op) -> None:
         super().infer(op)
-        reader = operator_of(op)
-        if op.region and _is_scanned(op.region) and (reader.is_miscounted or reader.is_irregular):
+        if _is_scanned(op.region) and ((reader := operator_of(op)).is_miscounted or reader.is_irregular):
             from ..infer.bridge import infer_types
 
             for result, believed in zip(op.results, infer_types(op) or (), strict=False):
-                if isinstance(believed, TensorType) and _is_reshaped(result.shape, believed.shape):
-                    self.assign(result, Facts(believed))
-                    self.has_erred = True
+                self.assign(result, Facts(believed))
 
 
-def _is_scanned(region: Region) -> bool:
-    return region.parent is not None and region.parent.kind == "Scan"
+def _is_scanned(region: Region | None) -> bool:
+    return region is not None and region.parent is not None and region.parent.kind == "Scan"
 
 
-def _is_reshaped(shape: Shape | None, believed: Shape | None) -> bool:
-    """With another number of elements, the Scan fails."""
-    old, new = static(shape), static(believed)
-    if new is None or old is None:
-        return new is not None and shape is None
-    return old != new and math.prod(old) == math.prod(new)
+def _has_other_rank(shape: Shape | None, other: Shape | None) -> bool:
+    return shape is not None and other is not None and len(shape) != len(other)
 
 
 def pin_scan_shapes(module: Module) -> None:
     for root in module.roots:
-        if bodies := list(filter(_is_scanned, root.regions())):
-            loader = _Believing(module, root, Options())
-            with loader.supposing({}, root.ops, loops_run=True):
-                for body in bodies:
-                    body.ports = list(map(_with_rank, body.ports, body.outputs))
-                    if loader.has_erred:
-                        _reshape_outputs(body)
+        if not (bodies := list(filter(_is_scanned, root.regions()))):
+            continue
+        with _Erring(module, root, Options()).supposing({}, root.ops, loops_run=True):
+            believed = {output: static(output.shape) for body in bodies for output in body.outputs}
+        with _Believing(module, root, Options()).supposing({}, root.ops, loops_run=True):
+            for body in bodies:
+                for index, output in enumerate(body.outputs):
+                    if (shape := believed[output]) is not None and _is_reshaped(output.shape, shape):
+                        body.terminator.raw_set_operand(index, _reshaped(output, shape, body))
+                body.ports = list(map(_with_rank, body.ports, body.outputs))
 
 
-def _reshape_outputs(body: Region) -> None:
+def _reshaped(output: Value, shape: tuple[int, ...], body: Region) -> Value:
     build = RawBuilder(body.terminator)
-    for index, output in enumerate(body.outputs):
-        if (shape := static(output.shape)) is not None and all(shape):
-            body.terminator.raw_set_operand(
-                index, build.op("Reshape", output, build.constant(shape, DType.INT64))
-            )
+    same = build.op("Reshape", output, build.constant(shape, DType.INT64))
+    store(same, "type", TensorType(output.dtype, shape))
+    return same
+
+
+def _is_reshaped(real: Shape | None, believed: tuple[int, ...]) -> bool:
+    """With another number of elements, the Scan fails."""
+    sizes = static(real)
+    fits = all(believed) and (sizes is None or math.prod(sizes) == math.prod(believed))
+    return fits and (real is None or len(real) != len(believed))
 
 
 def _with_rank(port: Port, output: Value) -> Port:

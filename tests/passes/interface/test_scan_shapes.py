@@ -92,3 +92,19 @@ def test_an_ordinary_scan_does_not_import_onnx(tmp_path):
     onnx.save(source, path := tmp_path / "m.onnx")
     code = "import sys, onnxlathe; onnxlathe.optimize(sys.argv[1]); assert 'onnx' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, path], check=True)
+
+
+@pytest.mark.parametrize(("given", "declared"), [("[1]", ""), ("", "[1]")])
+def test_a_result_keeps_the_rank_that_a_false_declaration_gave_it(given, declared):
+    source = parse(f"""g (float{given} x, float[3] z) => (float[] y) {{
+        s = Shape(x) n = Shape(s) a = Abs(n) k = Reshape(s, a) p = Reshape(x, k)
+        w, e = Scan(p, z) <num_scan_inputs = 1, body = b (float{declared} r, float u) => (t, v) {{
+            t = Abs(r) v = Sub(u, r) }}>
+        y = Sub(e, z) }}""")
+    assert_equivalent(source, onnxlathe.optimize(source))
+
+
+def test_a_false_rank_with_other_elements_is_corrected():
+    text = """g (float[3,4] z) => (float[3,4] y) {{
+        y = Scan(z) <num_scan_inputs = 1, body = b (float{} u) => (v) {{ v = Neg(u) }}> }}"""
+    assert_equivalent(parse(text.format("[4]")), onnxlathe.optimize(parse(text.format("[2,4]"))))
