@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import math
 
+from ...ir.dims.expressions import differ
+from ...ir.graph.control import state_count
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.graph.raw_builder import RawBuilder
@@ -61,13 +63,23 @@ def pin_scan_shapes(module: Module) -> None:
         if not (bodies := list(filter(_is_scanned, root.regions()))):
             continue
         with _Erring(module, root, Options()).supposing({}, root.ops, loops_run=True):
-            believed = {output: static(output.shape) for body in bodies for output in body.outputs}
+            believed = {body: _stacked_shapes(body) for body in bodies}
         with _Believing(module, root, Options()).supposing({}, root.ops, loops_run=True):
             for body in bodies:
-                for index, output in enumerate(body.outputs):
-                    if (shape := believed[output]) is not None and _is_reshaped(output.shape, shape):
+                for index, shape in believed[body].items():
+                    if shape is not None and _is_reshaped((output := body.outputs[index]).shape, shape):
                         body.terminator.raw_set_operand(index, _reshaped(output, shape, body))
                 body.ports = list(map(_with_rank, body.ports, body.outputs))
+
+
+def _stacked_shapes(body: Region) -> dict[int, tuple[int, ...] | None]:
+    """By position among the outputs. A state is not allocated ahead, and so keeps its real shape."""
+    assert body.parent is not None
+    shapes = {}
+    for index in range(state_count(body.parent), len(body.outputs)):
+        said, found = declared_shape(body.ports[index].declared), body.outputs[index].shape
+        shapes[index] = static(said if _has_other_rank(found, said) else found)
+    return shapes
 
 
 def _reshaped(output: Value, shape: tuple[int, ...], body: Region) -> Value:
@@ -85,7 +97,10 @@ def _is_reshaped(real: Shape | None, believed: tuple[int, ...]) -> bool:
 
 
 def _with_rank(port: Port, output: Value) -> Port:
-    is_known = isinstance(output.type, TensorType) and output.dtype and output.shape is not None
-    if declared_shape(port.declared) is not None or not is_known:
+    """A declaration stays, unless it has a size that the loader finds to be false."""
+    said = declared_shape(port.declared)
+    if not isinstance(output.type, TensorType) or not output.dtype or output.shape is None:
+        return port
+    if said is not None and (len(said) != len(output.shape) or not any(map(differ, said, output.shape))):
         return port
     return Port(port.name, retyped(port.declared, rank_only(output.type)))

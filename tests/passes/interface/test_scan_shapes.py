@@ -108,3 +108,21 @@ def test_a_false_rank_with_other_elements_is_corrected():
     text = """g (float[3,4] z) => (float[3,4] y) {{
         y = Scan(z) <num_scan_inputs = 1, body = b (float{} u) => (v) {{ v = Neg(u) }}> }}"""
     assert_equivalent(parse(text.format("[4]")), onnxlathe.optimize(parse(text.format("[2,4]"))))
+
+
+@pytest.mark.parametrize(
+    ("given", "body"),
+    [
+        ("[1]", "(float r, float[] u) => (t, v) { t = Abs(r) v = Neg(u) }"),
+        ("", "(float[] r, float[] u) => (float t, float[1] v) { t = ReduceMax(r, axes) v = Sub(r, r) }"),
+        ("[m]", "(float[3] r, float[] u) => (t, float[3] v) { t = Identity(r) v = Concat<axis=0>(u, r) }"),
+    ],
+)
+def test_other_false_declarations(given, body):
+    source = parse(f"""g (float{given} x, float[3,1] z) => (float[] w, float[] y) <int64[1] axes = {{0}}> {{
+        s = Shape(x) n = Shape(s) a = Abs(n) k = Reshape(s, a) p = Reshape(x, k)
+        w, y = Scan(p, z) <num_scan_inputs = 1, body = b {body}> }}""")
+    shape = {"": (), "[1]": (1,), "[m]": (3,)}[given]
+    assert_equivalent(
+        source, onnxlathe.optimize(source), {"x": np.ones(shape, "f"), "z": np.ones((3, 1), "f")}
+    )
