@@ -13,7 +13,7 @@ from ..graph.value import TRACKED_TYPES, Value
 from ..tensors.tensor import Tensor
 from ..types.dtypes import Array, DType
 from ..types.value_types import TensorType
-from .base.construction import cast
+from .base.construction import cast, counted_trip
 from .base.conversion import Earlier
 from .base.facts import Facts, Inferred, element_count, elements, fitted, given_shape
 from .base.kernels import Deferred, common_type, ieee, ints, is_float, widened
@@ -153,9 +153,7 @@ class Range(OnScalars):
         count = cast(
             build, build.op("Ceil", build.op("Div", build.op("Sub", last, first), stride)), DType.INT64
         )
-        trip = build.subgraph("trip")
-        trip.input("index", TensorType(DType.INT64, ()))
-        trip.output(trip.input("going", TensorType(DType.BOOL, ())))
+        trip, _ = counted_trip(build)
         current = trip.input("current", TensorType(dtype, ()))
         trip.output(trip.op("Add", current, step))
         trip.output(current)

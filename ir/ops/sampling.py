@@ -13,7 +13,7 @@ from .base.construction import cast, dtype_of, narrowed, rank_of, size_of, stati
 from .base.conversion import Earlier, Editor, Steps
 from .base.marks import decomposition, lowers_from, raises_to
 from .base.operator import Operator, Stated, Uncounted, operator
-from .base.refusal import known, require
+from .base.refusal import Refusal, known, require
 from .base.reshape_plan import reshaped_exactly
 
 _NEW_MODES = {"bilinear": "linear", "bicubic": "cubic"}
@@ -28,7 +28,10 @@ class AffineGrid(Uncounted):
     def affine_grid_as_sum(self, build: RawBuilder) -> Value:
         """AffineGrid(theta, size) -> the last column of theta, plus each other one times its coordinates."""
         theta, sizes = widened(build, self.x), self.op.operands[1]
-        count = known(static_size(theta, 1) or None, "its number of axes")
+        length = static_size(sizes, 0)
+        count = known(static_size(theta, 1) or (length and length - 2) or None, "its number of axes")
+        fits = static_size(theta, 2) in (None, count + 1) and length in (None, count + 2) and count > 0
+        require(fits, "its matrices do not fit its size")
 
         def column(index: int) -> Value:
             picked = build.op("Gather", theta, build.constant(index, DType.INT64), axis=2)
@@ -41,6 +44,9 @@ class AffineGrid(Uncounted):
             at = build.op("Unsqueeze", at, axes=list(range(1, index + 2)))
             y = build.op("Add", y, build.op("Mul", column(index), at))
         return narrowed(build, y, self.op.result)
+
+    def specified_operands(self, build: RawBuilder) -> list[Value]:
+        raise Refusal("its function fails on a batch of one")
 
     def _coordinates(self, build: RawBuilder, size: Value) -> Value:
         """From -1 to 1. One aligned position is at 1, as in onnxruntime."""

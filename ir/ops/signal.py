@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..dims.expressions import floordiv
-from ..graph.value import ABSENT
-from ..types.dtypes import Array, DType
+from ..graph.raw_builder import RawBuilder
+from ..graph.value import ABSENT, Value
+from ..types.dtypes import FLOATS, Array, DType
 from .base.conversion import Earlier, Editor, Steps
 from .base.facts import Inferred, elements, like, unknowns
 from .base.kernels import Deferred, eager, in_floats
@@ -65,11 +66,16 @@ class STFT(Uncounted):
         return like(signal, (signal.shape[0], floordiv(signal.shape[1] - frame, step[0]) + 1, bins, 2))
 
 
-operator("BlackmanWindow HannWindow")(OnScalars)
+@operator("BlackmanWindow HannWindow")
+class CosineWindow(OnScalars):
+    def specified_operands(self, build: RawBuilder) -> list[Value]:
+        is_float = self.op.attr("output_datatype", DType.FLOAT) in FLOATS
+        require(is_float, "its function rounds in float32 before it truncates to integers")
+        return super().specified_operands(build)
 
 
 @operator("HammingWindow")
-class HammingWindow(OnScalars):
+class HammingWindow(CosineWindow):
     @raises_to(29)
     def state_old_coefficients(self, edit: Editor) -> Steps:
         return edit.pin(_OLD_HAMMING)

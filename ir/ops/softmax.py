@@ -154,6 +154,9 @@ class Loss(Operator):
         misfits = scores and targets and any(map(differ, (scores[0], *scores[2:]), targets))
         return bool(misfits) or self.op.operand(2).rank not in (None, 1)
 
+    def specified_operands(self, build: RawBuilder) -> list[Value]:
+        return [widened(build, x) for x in self.op.operands]
+
     def infer(self) -> Inferred:
         x, targets, weights = map(self.op.operand, range(3))
         shape = targets.shape if weights is ABSENT or weights.rank == 1 else None

@@ -104,8 +104,11 @@ def infer_types(op: Op, *, strict: bool = False) -> list[Type | None] | None:
     return [map_shapes(type_, lambda shape: tuple(map(restore, shape))) for type_ in inferred]
 
 
-def defining_function(op: Op) -> Function | None:
-    """The function that defines a standard op, in the op's opset or an earlier one, with all defaults."""
+def defining_function(op: Op, given: list[Type | None]) -> Function | None:
+    """The function that defines a standard op for operands of these types, with all defaults.
+
+    It is written for the op's opset or an earlier one.
+    """
     if (schema := _schema(op)) is None:
         return None
     fixed, dependent = schema.function_opset_versions, schema.context_dependent_function_opset_versions
@@ -116,7 +119,7 @@ def defining_function(op: Op) -> Function | None:
         encoded = schema.get_function_with_opset_version(version)
     elif all(operand is ABSENT or is_complete(operand.type) for operand in op.operands):
         node, writer = single_op_model(op).graph.node[0].SerializeToString(), TypeWriter()
-        types = [b"" if each.type is None else writer.type(each.type) for each in op.operands]
+        types = [b"" if type_ is None else writer.type(type_) for type_ in given]
         try:
             encoded = schema.get_context_dependent_function_with_opset_version(version, node, types)
         except (ValueError, RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):

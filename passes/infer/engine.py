@@ -135,13 +135,9 @@ class Inference:
             ops.append(following)
             following = following.next
         types = {result: value.type for result, value in zip(op.results, results, strict=True)}
-        failures = self.failures_given(types, ops).values()
-        return any(isinstance(failure, RankError) and failure.is_certain for failure in failures)
-
-    def failures_given(self, types: dict[Value, Type | None], ops: list[Op]) -> dict[Op, ShapeError]:
-        """Those of the ops that could not run if some values had other types. No fact changes."""
         with self.supposing(types, ops):
-            return {op: self.failures[op] for op in ops if op in self.failures}
+            failures = list(map(self.failures.get, ops))
+        return any(isinstance(failure, RankError) and failure.is_certain for failure in failures)
 
     @contextlib.contextmanager
     def supposing(

@@ -230,9 +230,12 @@ def _drift(source: ModelProto, result: ModelProto, run: _Run) -> str | None:
     """How the result loses digits on ordinary inputs.
 
     The validator allows for the rounding of every op. That also excuses a rewrite of `(x + 2**23) - 2**23`,
-    whose rounding is its purpose, so here only the inputs are moved.
+    whose rounding is its purpose, so here only the inputs are moved. Without a float input, nothing shows
+    how far rounding may move an output.
     """
     feeds, wanted = run
+    if not any(map(is_float, feeds.values())):
+        return None
     is_half = any(array.itemsize < 4 for array in arrays_in([*feeds.values(), wanted]) if is_float(array))
     outputs = Session(result.SerializeToString()).run(feeds)
     for info, want, got in zip(source.graph.output, wanted, outputs, strict=False):

@@ -10,6 +10,7 @@ from ...graph.op import Op
 from ...graph.raw_builder import RawBuilder
 from ...graph.value import Value, store
 from ...types.dtypes import DType
+from ...types.value_types import TensorType
 from .axes import normal_axes
 from .refusal import known
 
@@ -84,3 +85,11 @@ def narrowed(build: RawBuilder, y: Value, like: Value) -> Value:
 
 def scaled(build: RawBuilder, x: Value, factor: float) -> Value:
     return x if factor == 1 else build.op("Mul", x, factor)
+
+
+def counted_trip(build: RawBuilder) -> tuple[RawBuilder, Value]:
+    """A builder for the body of a Loop that only its count ends, and the number of the iteration."""
+    trip = build.subgraph("trip")
+    index = trip.input("index", TensorType(DType.INT64, ()))
+    trip.output(trip.input("going", TensorType(DType.BOOL, ())))
+    return trip, index

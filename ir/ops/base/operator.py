@@ -89,7 +89,7 @@ class Operator:
         return {}
 
     def specified_operands(self, build: RawBuilder) -> list[Value]:
-        """The operands as the specification wants them, where a runtime accepts more."""
+        """The operands as the function that defines the op needs them. It may raise a `Refusal`."""
         return list(self.op.operands)
 
     def infer(self) -> Inferred:

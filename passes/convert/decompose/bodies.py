@@ -9,9 +9,9 @@ from ....ir.graph.copier import Cloner
 from ....ir.graph.module import Module
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value, store
+from ....ir.ops.base.construction import narrowed
 from ....ir.ops.base.operator import operator_of
 from ....ir.ops.base.refusal import require
-from ....ir.types.dtypes import FLOATS
 from ...rewrite.rewriter import Rewriter
 from .rule import decomposes
 
@@ -25,13 +25,12 @@ def function_body(op: Op, build: Rewriter) -> list[Value] | None:
     from ..opset.higher import raise_opset
 
     require(not has_outdated_body(op), f"only a function of onnx could replace it, and {NEEDS_NEWER_ONNX}")
-    if (function := defining_function(op)) is None:
+    operands = operator_of(op).specified_operands(build)
+    types = [new.type or old.type for new, old in zip(operands, op.operands, strict=True)]
+    if (function := defining_function(op, types)) is None:
         return None
-    is_truncated = op.has("output_datatype") and op.result.dtype not in FLOATS
-    require(not is_truncated, "its function rounds in float32 before it truncates to integers")
     # The body may be written for an earlier opset, so it is converted in a module of its own.
     scratch = Module.empty(opset=function.opsets[""])
-    operands = operator_of(op).specified_operands(build)
     inputs = {x: Builder(scratch).input(f"x{k}", x.type) for k, x in enumerate(operands) if x is not ABSENT}
     given = itertools.chain(operands, itertools.repeat(ABSENT))
     arguments = {param: inputs.get(x, ABSENT) for param, x in zip(function.body.params, given, strict=False)}
@@ -52,4 +51,6 @@ def function_body(op: Op, build: Rewriter) -> list[Value] | None:
     for result in results:
         if result.producer in build.change.created:
             store(result, "name", None)  # it takes the name that users know
+    if operands and operands[0].dtype != op.operands[0].dtype:
+        return [narrowed(build, new, old) for new, old in zip(results, op.results, strict=True)]
     return results

@@ -12,7 +12,7 @@ from ....ir.graph.copier import Cloner
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, MAX_ELEMENTS, Value
 from ....ir.ops.base.constants import known_tensor
-from ....ir.ops.base.construction import dtype_of, static_size
+from ....ir.ops.base.construction import counted_trip, dtype_of, static_size
 from ....ir.ops.base.refusal import Refusal, known, require
 from ....ir.types.dtypes import NATIVE, DType
 from ....ir.types.value_types import SequenceType, TensorType, static
@@ -129,12 +129,11 @@ def unroll_scan(op: Op, build: Rewriter) -> list[Value]:
 @decomposes("SequenceMap", exact=True)
 def sequence_map_as_loop(op: Op, build: Rewriter) -> list[Value]:
     """SequenceMap(sequence, ...) -> a Loop that runs the body on each element and appends its results."""
-    body, trip = op.regions[0], build.subgraph("trip")
+    body = op.regions[0]
     require(all(operand.type for operand in op.operands), "the types of its operands are not known")
     fits = (len(body.params), len(body.outputs)) == (len(op.operands), len(op.results))
     require(fits, "its body does not fit its operands and results")
-    index = trip.input("index", TensorType(DType.INT64, ()))
-    trip.output(trip.input("going", TensorType(DType.BOOL, ())))
+    trip, index = counted_trip(build)
     dtypes = [dtype_of(output) for output in body.outputs]
     lists = [trip.input(f"list{k}", SequenceType(TensorType(dtype))) for k, dtype in enumerate(dtypes)]
     items = [trip.op("SequenceAt", x, index) if isinstance(x.type, SequenceType) else x for x in op.operands]

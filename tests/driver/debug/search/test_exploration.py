@@ -110,3 +110,8 @@ def test_an_output_that_onnxruntime_leaves_unwritten_is_not_compared():
     feeds = {"x": np.ones((0, 2), np.float32), "z": np.ones((3, 1), np.float32)}
     assert not _is_ordinary(source, feeds)
     assert _is_ordinary(source, feeds | {"x": np.ones((3, 2), np.float32)})
+
+
+def test_rounding_is_left_to_the_validator_without_a_float_input():
+    model = "g (int32 n) => (float[?] y) { w = BlackmanWindow(n) y = Floor(w) }"
+    assert explore(model, fires="function_body", avoid_ops=["BlackmanWindow"], tries=10).fired

@@ -1,8 +1,9 @@
 """Decompositions on operands at the edge of what onnxruntime accepts."""
 
 import numpy as np
+import onnx
 import pytest
-from harness import assert_equivalent, check, op_types, parse
+from harness import assert_equivalent, check, op_types, parse, run
 from layer_models import feeding, model
 
 import onnxlathe
@@ -257,3 +258,35 @@ def test_a_window_of_integers_is_not_decomposed():
     model = "g (int32 n) => (uint8[?] y) { y = BlackmanWindow<output_datatype=2>(n) }"
     with pytest.raises(onnxlathe.OptionError, match="truncates"):
         onnxlathe.optimize(parse(model), target_opset=16)
+
+
+@pytest.mark.parametrize("kind", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
+@pytest.mark.parametrize("attributes", ["", "<ignore_index=1>"])
+def test_a_float16_loss_is_summed_in_float32(kind, attributes):
+    model = f"""g (float16[4,2] x, int64[4] t, float16[2] w) => (float16 y) {{
+        y = {kind}{attributes}(x, t, w) }}"""
+    feeds = {"x": np.float16([[-2, 1]] * 4), "t": np.zeros(4, np.int64), "w": np.float16([3e4, 1])}
+    result = onnxlathe.optimize(parse(model), avoid_ops=kind)
+    onnx.checker.check_model(result, full_check=True)
+    wanted = 2 if kind.startswith("Negative") else np.log1p(np.exp(3))
+    np.testing.assert_allclose(onnxlathe.run(result, feeds)["y"], wanted, rtol=1e-3)
+    np.testing.assert_allclose(run(result, feeds)[0], wanted, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("theta", "length", "cause"),
+    [("2,3,4", "4", "fit"), ("2,2,2", "4", "fit"), ("n,r,c", "1", "fit"), ("n,r,c", "k", "number of axes")],
+)
+def test_an_affine_grid_that_is_not_decomposed(theta, length, cause):
+    model = f"g (float[{theta}] theta, int64[{length}] size) => (float[] y) {{ y = AffineGrid(theta, size) }}"
+    with pytest.raises(onnxlathe.OptionError, match=cause):
+        onnxlathe.optimize(parse(model, 20), avoid_ops="AffineGrid")
+
+
+@pytest.mark.parametrize("size", [[1, 3, 4, 5], [1, 1, 2, 3, 4]])
+def test_an_affine_grid_of_one_sample_and_matrices_of_unknown_shape(size):
+    rank = len(size)
+    model = f"""g (float[n,r,c] theta, int64[{rank}] size) => (float[{",".join("?" * rank)}] y) {{
+        y = AffineGrid(theta, size) }}"""
+    feeds = {"theta": _ones(1, rank - 2, rank - 1), "size": np.array(size)}
+    check(model, opset=20, avoid_ops="AffineGrid", feeds=feeds)
