@@ -27,6 +27,8 @@ _LARGE_FRAGMENT = 1 << 18
 # For a fragment that runs at none of the small sizes.
 _ROUND = (4, 8, 12, 16, 32, 64, 96, 256)
 _MAX_ROUND_ELEMENTS = 1 << 22
+# Several sets of inputs and outputs are in memory at once.
+_MAX_FIRST_ELEMENTS = 1 << 27
 _RANKS = (2, 1, 3, 0, 4)
 _MAX_SYMBOLS, _MAX_CONSTANTS, _LARGEST_CONSTANT = 4, 2, 600
 # In elements of the inputs: of one trial at sizes that could be smaller, and of all trials together.
@@ -113,6 +115,10 @@ class Trials:
         return size + self._weights > _LARGE_FRAGMENT
 
     @property
+    def is_too_large(self) -> bool:
+        return (self._size(self._at(itertools.repeat(1))) or 0) > _MAX_FIRST_ELEMENTS
+
+    @property
     def _weights(self) -> int:
         return sum(data.size for found in self._fragment.walks for data in _dense(found.constants.values()))
 
@@ -137,7 +143,8 @@ class Trials:
         for index, sizes in enumerate(ladder if self._symbols else ladder[:1]):
             trial = self._at(sizes)
             for rank in _RANKS if self._has_unknown_rank and index < 2 else _RANKS[:1]:
-                if (size := self._size(trial)) is not None and (not index or size <= _MAX_ROUND_ELEMENTS):
+                limit = _MAX_FIRST_ELEMENTS if index < 3 else _MAX_ROUND_ELEMENTS
+                if (size := self._size(trial)) is not None and size <= limit:
                     yield trial._replace(rank=rank)
                     if any(value.dtype in INTEGERS and value.contents is None for value in self._facts):
                         yield trial._replace(rank=rank, style=_TAME)

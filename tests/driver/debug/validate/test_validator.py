@@ -293,3 +293,11 @@ def test_an_input_that_the_following_ops_rule_out_is_no_failure():
         u = Unsqueeze(v, axis) y = Gemm<transB=1>(u, u) }""")
     onnxlathe.optimize(source, observers=[validate := Validate(), fired := onnxlathe.testing.Fired()])
     assert "only_viable_branch" in fired.rules and not validate.failures
+
+
+def test_tensors_that_do_not_fit_in_memory_are_unchecked():
+    source = parse("""g (float[1,1] x) => (float y) <int64[2] sizes = {1000000, 1000000}> {
+        e = Expand(x, sizes) s = Sin(e) a = Neg(s) b = Neg(a) y = ReduceSum<keepdims=0>(b) }""")
+    validate = onnxlathe.debug.Validate()
+    onnxlathe.optimize(source, observers=[validate], passes=["shapes", "algebra"])
+    assert not validate.failures and validate.unchecked["its inputs have too many elements"]
