@@ -21,6 +21,7 @@ from .base.faults import channel_faults, shapes_differ
 from .base.kernels import ALL, Deferred, as_int32, common_type, eager, in_floats
 from .base.marks import decomposition, lowers_from
 from .base.operator import kernel, operator
+from .base.positive import is_positive
 from .base.refusal import known, require, supported
 from .base.taps import Taps
 from .base.traits import Trait
@@ -206,9 +207,15 @@ class ConvTranspose(RegularConvolution, ConvolutionByInput):
     def _sum_of_taps(self, build: RawBuilder, weight: Value, window: Window) -> Value:
         axes, terms = [2 + axis for axis in range(len(window.kernel))], []
         x, weight = widened(build, self.x), widened(build, weight)
+        # A Conv refuses an empty image, so it pads an axis that may be empty by one element.
+        extra = [int(not is_positive(size)) for size in known_shape(self.x)[2:]]
+        form = {"kernel_shape": [1] * len(axes), "pads": [0] * len(axes) + extra if any(extra) else None}
         for tap in np.ndindex(window.kernel):
             own = build.op("Slice", weight, starts=list(tap), ends=[at + 1 for at in tap], axes=axes)
-            y = build.op("Conv", x, own, group=self.groups, kernel_shape=[1] * len(axes))
+            y = build.op("Conv", x, own, group=self.groups, **form)
+            if any(extra):
+                limits = [-count or MAX_SIZE for count in extra]
+                y = build.op("Slice", y, starts=[0] * len(axes), ends=limits, axes=axes)
             for axis, stride in zip(axes, window.strides, strict=True):
                 y = _spread(build, y, axis, stride)
             before = np.multiply(tap, window.dilations)

@@ -220,10 +220,19 @@ def _rank(variant: _Variant) -> None:
 
 
 def _unknown_shape(variant: _Variant) -> None:
-    """An operand is reshaped to its own shape, whose length or entries the caller could override."""
+    """One operand of a node, or each input of the model, loses its shape."""
     nodes = variant.graph.node
-    index = variant.pick([index for index, node in enumerate(nodes) if node.input])
-    operand, hidden = variant.pick(nodes[index].input), variant.name("hidden")
+    if variant.random.random() < 0.25:
+        for name in [info.name for info in variant.graph.input]:
+            _hide(variant, name, 0)
+    else:
+        index = variant.pick([index for index, node in enumerate(nodes) if node.input])
+        _hide(variant, variant.pick(nodes[index].input), index)
+
+
+def _hide(variant: _Variant, operand: str, index: int) -> None:
+    """From a node on, it is reshaped to its own shape, whose length or entries the caller may override."""
+    nodes, hidden = variant.graph.node, variant.name("hidden")
     kind, numbers = variant.pick([("Slice", [0, 8]), ("Mul", [1])])
     arguments = [variant.add_constant([number]) for number in numbers]
     variant.add_input(arguments[-1], TensorProto.INT64, [1])
@@ -317,6 +326,20 @@ def _unbounded(variant: _Variant) -> None:
         dims = known[variant.pick([name for name in node.input[1:] if name in known])].dims
         number = variant.pick([2**63 - 1, 2**63 - 1, 2**31 - 1, -(2**63)])
         node.input[position : position + 1] = [variant.add_constant(np.full(dims, number))]
+
+
+def _named_axes(variant: _Variant) -> None:
+    """A Pad names some of its axes, in any order, and lists the amounts of those alone."""
+    known = constants(variant.model)
+    node = variant.pick([n for n in all_nodes(variant.graph) if n.op_type == "Pad" and n.input[1:]])
+    amounts = numpy_helper.to_array(known[variant.pick(sorted(known.keys() & node.input[1:2]))]).reshape(
+        2, -1
+    )
+    count = amounts.shape[1]
+    axes = variant.random.sample(range(count), variant.pick(range(1, count + 1)))
+    value = node.input[2:3] or [""]
+    node.input[1:] = [variant.add_constant(amounts[:, axes].ravel()), *value, variant.add_constant(axes)]
+    variant.opset().version = max(variant.opset().version, 18)
 
 
 def _opset(variant: _Variant) -> None:
@@ -436,12 +459,14 @@ def _operands(variant: _Variant) -> None:
 
 
 def _op_between(variant: _Variant) -> None:
-    """One use of a value reads its negation or magnitude, so operands that were the same are no longer."""
+    """One use of a value reads a function of it, so operands that were the same or constant are no longer."""
     graph = variant.pick(list(graphs(variant.graph)))
     uses = [(index, at) for index, node in enumerate(graph.node) for at in range(len(node.input))]
     index, position = variant.pick(uses)
     operands, name = graph.node[index].input, variant.name("between")
-    between = helper.make_node(variant.pick(["Neg", "Abs"]), [operands[position]], [name])
+    kind = variant.pick(["Neg", "Abs", "Add", "Mul"])
+    others = [variant.pick(variant.graph.input).name] if kind in ("Add", "Mul") else []
+    between = helper.make_node(kind, [operands[position], *others], [name])
     operands[position] = name
     graph.node.insert(index, between)
 
@@ -532,8 +557,9 @@ def _branch(variant: _Variant) -> None:
 _VARIATIONS = (
     *[_attribute, _constant_values] * 3,
     *[_one_dimension, _constant_shape, _element_type, _operands, _magnitudes, _unrelated_operand] * 2,
-    *[_unknown_shape, _constant_as_input, _op_between] * 2,
+    *[_unknown_shape, _op_between] * 3,
+    *[_constant_as_input] * 2,
     *[_equal_dimensions, _rank, _opset, _constant_as_dimension, _twin],
-    *[_longer_lists, _groups, _dynamic_size, _defaults, _other_mode, _unbounded],
+    *[_longer_lists, _groups, _dynamic_size, _defaults, _other_mode, _unbounded, _named_axes],
     *[_optional_operand, _operator, _second_user, _sensitive_user, _branch],
 )

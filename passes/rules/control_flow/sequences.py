@@ -56,7 +56,7 @@ def _chunk_ends(split: Op) -> list[int] | None:
     sizes = (1,) if given is ABSENT else static(given.elements())
     if shape is None or (axis := op_axis(split)) is None or not sizes:
         return None
-    if given.rank == 1:
+    if given.rank:
         return list(itertools.accumulate(sizes))
     total = shape[axis]
     if not isinstance(total, int) or sizes[0] < 1 or total > sizes[0] * _MAX_LENGTH:

@@ -38,6 +38,17 @@ def cast_to_same_type(op: Op, build: Rewriter) -> Value | None:
     return x if x.dtype == op.result.dtype and x.dtype in _NUMBERS | {DType.STRING} else None
 
 
+@rule("Cast", exact=True)
+def unused_saturation(op: Op, build: Rewriter) -> Value | None:
+    """Removes `saturate=0` from a Cast to a type that never saturates.
+
+    onnxruntime refuses such a Cast, unless it happens to merge it with one of its own.
+    """
+    if op.attr("saturate") != 0 or op.result.dtype not in _NUMBERS:
+        return None
+    return build.op("Cast", op.operands[0], to=op.result.dtype)
+
+
 @rule("CastLike", exact=True)
 def cast_like_known_type(op: Op, build: Rewriter) -> Value | None:
     """CastLike(x, y) -> Cast(x), if the type of y is known."""

@@ -290,3 +290,11 @@ def test_an_affine_grid_of_one_sample_and_matrices_of_unknown_shape(size):
         y = AffineGrid(theta, size) }}"""
     feeds = {"theta": _ones(1, rank - 2, rank - 1), "size": np.array(size)}
     check(model, opset=20, avoid_ops="AffineGrid", feeds=feeds)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_transposed_conv_of_an_empty_image_by_a_computed_weight(stride):
+    model = f"""g (float[1,1,2,n] x, float[1,2,3,3] w) => (float[?,?,?,?] y) {{
+        y = ConvTranspose<strides=[{stride},{stride}]>(x, w) }}"""
+    feeds = [{"x": _ones(1, 1, 2, width), "w": _ones(1, 2, 3, 3)} for width in (3, 0)]
+    assert_equivalent(source := parse(model), onnxlathe.optimize(source, avoid_ops="ConvTranspose"), feeds)

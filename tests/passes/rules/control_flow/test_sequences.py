@@ -149,3 +149,9 @@ def test_split_by_computed_sizes(sizes, read, fires):
     data = np.arange(6, dtype="f").reshape(3, 2)
     feeds = [{"x": data, "k": np.array(k, sizes[:5]), "j": np.array(1)} for k in ([1, 2], [0, 3])]
     check(source, feeds=feeds, **{"fires" if fires else "stays": "split_by_computed_sizes"})
+
+
+def test_a_matrix_of_sizes_is_a_list():
+    model = """g (float[3] x) => (float[?] y) <int64[1,2] sizes = {1,2}, int64 i = {1}> {
+        s = SplitToSequence(x, sizes) y = SequenceAt(s, i) }"""
+    harness.assert_equivalent(source := harness.parse(model), onnxlathe.optimize(source))

@@ -1,5 +1,5 @@
 import pytest
-from harness import check, parse, typed
+from harness import assert_equivalent, check, parse, typed
 from layer_models import model
 
 import onnxlathe
@@ -71,3 +71,16 @@ def test_a_fill_whose_data_is_missing_is_not_cast():
     fill.external_data.add(key="location", value="missing.bin")
     module = onnxlathe.optimize(onnxlathe.lower(source))
     assert [op.op_type for op in module.walk()] == ["ConstantOfShape", "Cast"]
+
+
+def test_a_cast_to_float16_loses_its_saturate():
+    model = """g (float16[3] x, bool[3] m) => (float16[3] y) {
+        b = Cast<to=10, saturate=0>(m) s = Sin(x) y = Add(s, b) }"""
+    assert_equivalent(source := parse(model, 19), result := onnxlathe.optimize(source))
+    assert [attribute.name for attribute in result.graph.node[0].attribute] == ["to"]
+
+
+@pytest.mark.parametrize("cast", ["to=17, saturate=0", "to=10"])
+def test_other_casts_keep_their_attributes(cast):
+    model = f"g (float[3] x) => (float[3] y) {{ n = Cast<{cast}>(x) y = Cast<to=1>(n) }}"
+    check(model, "Cast Cast", opset=19, stays="unused_saturation")

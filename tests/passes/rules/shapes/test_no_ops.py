@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
-from harness import MAX, check, fired_on_malformed, typed, untyped
+from harness import MAX, check, fired_on_malformed, parse, run, typed, untyped
+
+import onnxlathe
 
 
 @pytest.mark.parametrize(
@@ -130,3 +132,10 @@ def test_a_divisor_of_zero_stays_expanded_to_nothing(kind):
     model = f"g (int64[n] x, int64[1] d) => (int64[?] y) {{ s = Shape(x) e = Expand(d, s) y = {kind}(x, e) }}"
     check(model, stays="implied_expand", feeds=[{"x": np.zeros(0, np.int64), "d": np.array([0])}])
     check(model.replace("[n]", "[2]"), kind, feeds=[{"x": np.array([7, 8]), "d": np.array([3])}])
+
+
+def test_an_empty_first_part_gives_its_dimensions_to_an_empty_result():
+    model = "g (float[m,0,3] e, float[n,4,3] x) => (float[?,?,?] y) { y = Concat<axis=1>(e, x) }"
+    feeds = {"e": np.ones((2, 0, 3), "f"), "x": np.ones((0, 4, 3), "f")}
+    assert run(onnxlathe.optimize(parse(model)), feeds)[0].shape == (2, 4, 3)
+    check(model.replace("[n,", "[2,"), fires="empty_parts")
