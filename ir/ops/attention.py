@@ -314,7 +314,7 @@ def attention(
     q_num_heads: int = 0,
     kv_num_heads: int = 0,
     qk_matmul_output_mode: int = 0,
-    scale: float = 0,
+    scale: float | None = None,
     softcap: float = 0,
     softmax_precision: int = 0,
     left_window_size: int = -1,
@@ -333,6 +333,7 @@ def attention(
     hides = is_causal or lengths is not None or (mask is not None and mask.dtype == bool)
     is_disputed = {0: softcap, 2: hides}.get(qk_matmul_output_mode)
     supported(outputs < 4 or not is_disputed, "runtimes disagree on its scores")
+    supported(scale != 0, "runtimes disagree on a scale of 0")
 
     def compute() -> list[Any]:
         all_keys, all_values = (in_floats(x).repeat(heads // x.shape[1], 1) for x in (k, v))

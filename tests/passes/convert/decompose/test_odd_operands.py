@@ -138,8 +138,9 @@ def test_a_causal_mask_of_integers_is_left_to_the_function():
     check(model, opset=24, avoid_ops=["Attention"], fires="function_body")
 
 
-def test_a_scale_that_the_kernel_refuses_is_not_lowered_to_it():
-    model = "g (float[1,2,3,4] x) => (float[1,2,3,4] y) { y = Attention<scale=0.0>(x, x, x) }"
+@pytest.mark.parametrize("dtype", ["float", "float16"])
+def test_a_scale_that_the_kernel_refuses_is_not_lowered_to_it(dtype):
+    model = f"g ({dtype}[1,2,3,4] x) => ({dtype}[1,2,3,4] y) {{ y = Attention<scale=0.0>(x, x, x) }}"
     check(model, opset=25, target_opset=24, fires="function_body")
 
 
