@@ -43,7 +43,8 @@ class _Erring(_Believing):
 
     def infer(self, op: Op) -> None:
         super().infer(op)
-        if _is_scanned(op.region) and ((reader := operator_of(op)).is_miscounted or reader.is_irregular):
+        reader = operator_of(op)
+        if _is_scanned(op.region) and not op.regions and (reader.is_miscounted or reader.is_irregular):
             from ..infer.bridge import infer_types
 
             for result, believed in zip(op.results, infer_types(op) or (), strict=False):

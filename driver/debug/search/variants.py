@@ -332,9 +332,8 @@ def _named_axes(variant: _Variant) -> None:
     """A Pad names some of its axes, in any order, and lists the amounts of those alone."""
     known = constants(variant.model)
     node = variant.pick([n for n in all_nodes(variant.graph) if n.op_type == "Pad" and n.input[1:]])
-    amounts = numpy_helper.to_array(known[variant.pick(sorted(known.keys() & node.input[1:2]))]).reshape(
-        2, -1
-    )
+    name = variant.pick([name for name in node.input[1:2] if name in known])
+    amounts = numpy_helper.to_array(known[name]).reshape(2, -1)
     count = amounts.shape[1]
     axes = variant.random.sample(range(count), variant.pick(range(1, count + 1)))
     value = node.input[2:3] or [""]

@@ -39,9 +39,8 @@ class _Witness(Mixed):
             raise RunError(str(failure)) from None
         if self.contradiction is not None:  # our kernels take some operands that onnxruntime does not
             with contextlib.ExitStack() as stack:
-                (outcome,) = Runnable(
-                    self.module, self.kernels, self._custom_ops, stack, is_large=True
-                ).run_all([feeds])
+                whole = Runnable(self.module, self.kernels, self._custom_ops, stack, is_large=True)
+                (outcome,) = whole.run_all([feeds])
             if isinstance(outcome, RunError):
                 raise outcome
         return {}
