@@ -79,7 +79,8 @@ def _stacked_shapes(body: Region) -> dict[int, tuple[int, ...] | None]:
     shapes = {}
     for index in range(state_count(body.parent), len(body.outputs)):
         said, found = declared_shape(body.ports[index].declared), body.outputs[index].shape
-        shapes[index] = static(said if _has_other_rank(found, said) else found)
+        # Some writers declare a scalar where they do not know the shape.
+        shapes[index] = static(said if said and _has_other_rank(found, said) else found)
     return shapes
 
 
@@ -91,10 +92,11 @@ def _reshaped(output: Value, shape: tuple[int, ...], body: Region) -> Value:
 
 
 def _is_reshaped(real: Shape | None, believed: tuple[int, ...]) -> bool:
-    """With another number of elements, the Scan fails."""
+    """The Reshape would fail on another number of elements, where other runtimes run the source."""
+    if real is None:
+        return all(believed)
     sizes = static(real)
-    fits = all(believed) and (sizes is None or math.prod(sizes) == math.prod(believed))
-    return fits and (real is None or len(real) != len(believed))
+    return sizes is not None and len(sizes) != len(believed) and math.prod(sizes) == math.prod(believed) > 0
 
 
 def _with_rank(port: Port, output: Value) -> Port:

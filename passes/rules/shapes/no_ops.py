@@ -69,9 +69,8 @@ def empty_parts(op: Op, build: Rewriter) -> Value | None:
     axis = Concat(op).axis
     parts = [part for part in op.operands if not part.shape or part.shape[axis % len(part.shape)] != 0]
     if op.operands[0] not in parts and Concat(op).may_leave_gap and not any(map(is_filled, parts)):
-        parts.insert(
-            0, op.operands[0]
-        )  # if all are empty, onnxruntime takes the first one's other dimensions
+        # If all are empty, onnxruntime takes the first one's other dimensions.
+        parts.insert(0, op.operands[0])
     return build.op("Concat", *parts, axis=axis) if 0 < len(parts) < len(op.operands) else None
 
 

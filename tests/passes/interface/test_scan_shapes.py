@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from harness import assert_equivalent, check, parse
+from harness import assert_equivalent, check, parse, run
 from onnx import helper
 
 import onnxlathe
@@ -126,3 +126,11 @@ def test_other_false_declarations(given, body):
     assert_equivalent(
         source, onnxlathe.optimize(source), {"x": np.ones(shape, "f"), "z": np.ones((3, 1), "f")}
     )
+
+
+@pytest.mark.parametrize(("width", "declared", "size"), [("k", "", 4), ("1", "", 1), ("k", "[1,1]", 4)])
+def test_a_loosely_declared_row_keeps_its_real_shape(width, declared, size):
+    source = parse(f"""g (float[3,{width}] z) => (float[?,?] y) {{
+        y = Scan(z) <num_scan_inputs = 1, body = b (float[] u) => (float{declared} v) {{ v = Neg(u) }}> }}""")
+    z = np.arange(3 * size, dtype=np.float32).reshape(3, size)
+    np.testing.assert_array_equal(run(onnxlathe.optimize(source), {"z": z})[0], -z, strict=True)
