@@ -141,6 +141,12 @@ class Iteration(NamedTuple):
             return None
         return Iteration(body, states, scanned, stacked)
 
+    @property
+    def has_disputed_rows(self) -> bool:
+        """Whether only a declaration gives a row its shape, which some runtimes then stack it in."""
+        pairs = zip(self.body.ports, self.body.outputs, strict=True)
+        return any(port.declared and port.declared.is_binding and row.shape is None for port, row in pairs)
+
 
 def _rows(wholes: list[Value], rows: list[Value], axes: tuple[int, ...] | None) -> list[Rows] | None:
     axes = axes or (0,) * len(wholes)

@@ -1,10 +1,13 @@
 """Taking one op to onnx, for its shape inference, its reference evaluator or its defining function.
 
+Only for what the loader believes of a Scan is the whole model taken there.
+
 The installed onnx may be older than the op, and then answers for an earlier definition without a word.
 """
 
 from __future__ import annotations
 
+import contextlib
 import re
 from typing import Any
 
@@ -17,14 +20,16 @@ from ...frontend.declarations import TypeReader
 from ...frontend.loader import lower
 from ...ir.dims.expressions import Dim, named, unknown
 from ...ir.graph.cutout import alone
-from ...ir.graph.module import Function
+from ...ir.graph.module import Function, Module
 from ...ir.graph.op import Op, full_name
+from ...ir.graph.raw_builder import RawBuilder
+from ...ir.graph.region import Port, Region
 from ...ir.graph.schemas import since_opset
 from ...ir.graph.value import ABSENT
 from ...ir.ops.base.constants import known_tensor
 from ...ir.tensors.tensor import SMALL
 from ...ir.types.encoding import TypeWriter, is_complete
-from ...ir.types.value_types import Type, map_shapes
+from ...ir.types.value_types import Declaration, Type, map_shapes
 
 _NEWEST_IR = onnx.IR_VERSION
 # The tests compare this onnx with onnxruntime. The evaluators of earlier ones compute some forms wrongly.
@@ -102,6 +107,35 @@ def infer_types(op: Op, *, strict: bool = False) -> list[Type | None] | None:
 
     inferred = (reader.type(found[name]) if name in found else None for name in model.graph.node[0].output)
     return [map_shapes(type_, lambda shape: tuple(map(restore, shape))) for type_ in inferred]
+
+
+def _show_as_loaded(region: Region) -> None:
+    """A loader sees the source's value_info and, unlike onnx alone, the constants of outer regions."""
+    returned = set(region.outputs)
+    results = (result for op in region.ops for result in op.results if result not in returned)
+    region.value_info = [(result, result.declared) for result in results if result.declared]
+    for op in region.ops:
+        for index, operand in enumerate(op.operands):
+            if operand.region is not region and operand.is_constant and operand.tensor is not None:
+                op.raw_set_operand(index, RawBuilder(op).constant(operand.tensor))
+
+
+def infer_outputs(module: Module, bodies: list[Region]) -> list[list[Type | None]]:
+    """What onnx infers for the outputs of these regions, from all declarations but their own.
+
+    It gives None where an op before has failed, and within functions. No large weight is read.
+    """
+    position = {region: index for index, region in enumerate(module.regions())}
+    regions = list((draft := module.copy()).regions())
+    for region in regions:
+        _show_as_loaded(region)
+    for twin in (regions[position[body]] for body in bodies):
+        twin.ports = [Port(port.name, Declaration(None)) for port in twin.ports]
+    encoder = Encoder(draft, lambda tensor: {"location": ""} if tensor.nbytes > SMALL else None)
+    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        regions = list(lower(onnx.shape_inference.infer_shapes(encoder.model().to_bytes())).regions())
+    twins = (regions[position[body]] for body in bodies)
+    return [[port.declared.type if port.declared else None for port in twin.ports] for twin in twins]
 
 
 def defining_function(op: Op, given: list[Type | None]) -> Function | None:

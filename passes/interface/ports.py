@@ -218,7 +218,7 @@ def _with_numbers(message: bytes, path: tuple[int, ...], dims: Iterator[Dim]) ->
 
 def _corrected(declared: Declaration, inferred: Type | None, outdated: bool) -> Declaration:
     said = declared.type
-    if outdated or contradicts(said, inferred):
+    if (outdated and not declared.is_binding) or contradicts(said, inferred):
         if isinstance(said, TensorType) and (not isinstance(inferred, TensorType) or inferred.shape is None):
             inferred = rank_only(said)
         if isinstance(said, TensorType) and isinstance(inferred, TensorType):

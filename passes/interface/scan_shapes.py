@@ -1,102 +1,151 @@
 """Writing down what the loader infers for a Scan body's outputs, since onnxruntime allocates by that.
 
 A source may leave the ranks to that inference, which believes declarations that the passes drop or correct.
-Where it finds a wrong rank and the elements still fit, the Scan's results have that rank.
+Where it finds a wrong rank for a row of one element, onnxruntime stacks the rows with that rank, and other
+runtimes with the real one. Such a row is declared as it was believed, and hidden from all inference.
 """
 
 from __future__ import annotations
 
-import math
+import itertools
+from typing import NamedTuple
 
-from ...ir.dims.expressions import differ
+import attrs
+
+from ...ir.dims.expressions import differ, unknown
 from ...ir.graph.control import state_count
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.graph.raw_builder import RawBuilder
 from ...ir.graph.region import Port, Region
-from ...ir.graph.value import Value, store
+from ...ir.graph.value import Value, set_declared
 from ...ir.ops.base.facts import Facts
-from ...ir.ops.base.lattice import sharpest
+from ...ir.ops.base.lattice import cannot_be, join, sharpest
 from ...ir.ops.base.operator import operator_of
-from ...ir.types.dtypes import DType
-from ...ir.types.value_types import Shape, TensorType, declared_shape, rank_only, retyped, static
+from ...ir.types.dtypes import NATIVE
+from ...ir.types.value_types import TensorType, Type, declared_shape, rank_only, retyped
 from ..infer.engine import Inference
 from ..options import Options
+from ..rewrite.loader import hide
 
 
 class _Believing(Inference):
     """Takes a value's declared shape where none can be inferred, as the loader does."""
 
+    # Whether the loader may come to other shapes, so that it is worth importing onnx to ask.
+    has_doubts = False
+
     def assign(self, value: Value, facts: Facts) -> None:
         said = value.declared.type if value.declared else None
+        self.has_doubts |= cannot_be(said, facts.type)
         super().assign(value, facts._replace(type=sharpest(facts.type, said)))
-
-
-class _Erring(_Believing):
-    """Also shares the loader's errors within a Scan. It did not see what contradicts a parameter's rank."""
-
-    def assign(self, value: Value, facts: Facts) -> None:
-        said = declared_shape(value.declared)
-        super().assign(value, facts)
-        if value.producer is None and _is_scanned(value.home) and _has_other_rank(value.shape, said):
-            super().assign(value, Facts(TensorType(value.dtype, said)))
 
     def infer(self, op: Op) -> None:
         super().infer(op)
         reader = operator_of(op)
-        if _is_scanned(op.region) and not op.regions and (reader.is_miscounted or reader.is_irregular):
-            from ..infer.bridge import infer_types
-
-            for result, believed in zip(op.results, infer_types(op) or (), strict=False):
-                self.assign(result, Facts(believed))
+        self.has_doubts |= reader.is_miscounted or reader.is_irregular
 
 
-def _is_scanned(region: Region | None) -> bool:
-    return region is not None and region.parent is not None and region.parent.kind == "Scan"
+class _Belief(NamedTuple):
+    """What the loader takes an output's type to be, and whether it finds a shape without its declaration."""
 
-
-def _has_other_rank(shape: Shape | None, other: Shape | None) -> bool:
-    return shape is not None and other is not None and len(shape) != len(other)
+    type: TensorType
+    is_inferred: bool
 
 
 def pin_scan_shapes(module: Module) -> None:
+    numbers = itertools.count()
     for root in module.roots:
-        if not (bodies := list(filter(_is_scanned, root.regions()))):
+        if not (bodies := _scan_bodies(root)):
             continue
-        with _Erring(module, root, Options()).supposing({}, root.ops, loops_run=True):
-            believed = {body: _stacked_shapes(body) for body in bodies}
-        with _Believing(module, root, Options()).supposing({}, root.ops, loops_run=True):
-            for body in bodies:
-                for index, shape in believed[body].items():
-                    if shape is not None and _is_reshaped((output := body.outputs[index]).shape, shape):
-                        body.terminator.raw_set_operand(index, _reshaped(output, shape, body))
+        with (inference := _Believing(module, root, Options())).supposing({}, root.ops, loops_run=True):
+            is_doubtful = inference.has_doubts or any(map(_has_false_port, bodies))
+            loaded = _as_loaded(module, root, bodies) if is_doubtful else {}
+            for body in (body for body in bodies if body not in loaded):
                 body.ports = list(map(_with_rank, body.ports, body.outputs))
+        with Inference(module, root, Options()).supposing({}, root.ops if loaded else [], loops_run=True):
+            for body, beliefs in loaded.items():
+                for index, (believed, is_inferred) in enumerate(beliefs):
+                    is_hidden = index in _stacked(body) and _is_misjudged(body.outputs[index], believed)
+                    if is_hidden:
+                        _hide_row(body, index, f"hidden_row_{next(numbers)}", is_inferred=is_inferred)
+                    body.ports[index] = _declaring(body.ports[index], believed, is_binding=is_hidden)
 
 
-def _stacked_shapes(body: Region) -> dict[int, tuple[int, ...] | None]:
-    """By position among the outputs. A state is not allocated ahead, and so keeps its real shape."""
+def _scan_bodies(root: Region) -> list[Region]:
+    return [region for region in root.regions() if region.parent is not None and region.parent.kind == "Scan"]
+
+
+def _stacked(body: Region) -> range:
+    """Positions among the outputs. A state is not allocated ahead, and so keeps its real shape."""
     assert body.parent is not None
-    shapes = {}
-    for index in range(state_count(body.parent), len(body.outputs)):
-        said, found = declared_shape(body.ports[index].declared), body.outputs[index].shape
-        # Some writers declare a scalar where they do not know the shape.
-        shapes[index] = static(said if said and _has_other_rank(found, said) else found)
-    return shapes
+    return range(state_count(body.parent), len(body.outputs))
 
 
-def _reshaped(output: Value, shape: tuple[int, ...], body: Region) -> Value:
-    build = RawBuilder(body.terminator)
-    same = build.op("Reshape", output, build.constant(shape, DType.INT64))
-    store(same, "type", TensorType(output.dtype, shape))
-    return same
+def _said(port: Port) -> Type | None:
+    return port.declared.type if port.declared else None
 
 
-def _is_reshaped(real: Shape | None, believed: tuple[int, ...]) -> bool:
-    """The Reshape would fail on another number of elements, where other runtimes run the source."""
-    if real is None:
-        return all(believed)
-    sizes = static(real)
-    return sizes is not None and len(sizes) != len(believed) and math.prod(sizes) == math.prod(believed) > 0
+def _has_false_port(body: Region) -> bool:
+    """Whether an output's declaration contradicts its value, or the initial value of its state."""
+    assert body.parent is not None
+    initial = body.parent.operands[: state_count(body.parent)]
+    pairs = [*zip(body.ports, body.outputs, strict=True), *zip(body.ports, initial, strict=False)]
+    return any(cannot_be(_said(port), value.type) for port, value in pairs)
+
+
+def _as_loaded(module: Module, root: Region, bodies: list[Region]) -> dict[Region, list[_Belief]]:
+    """The beliefs about all outputs of each body that onnxruntime runs."""
+    from ..infer.bridge import infer_outputs
+
+    loaded = {}
+    for body, seen in zip(bodies, infer_outputs(module, bodies), strict=True):
+        beliefs = list(filter(None, map(_belief, map(_said, body.ports), seen)))
+        # onnx writes nothing into a function, so there the declarations alone count.
+        if len(beliefs) == len(seen) and (None not in seen or root is not module.graph):
+            loaded[body] = beliefs
+    return loaded
+
+
+def _belief(said: Type | None, seen: Type | None) -> _Belief | None:
+    """onnxruntime forgets the dimensions in which the two differ, and refuses an output without a rank."""
+    type_ = join(said, seen) if cannot_be(said, seen) else sharpest(said, seen)
+    if not isinstance(type_, TensorType) or type_.shape is None:
+        return None
+    return _Belief(type_, isinstance(seen, TensorType) and seen.shape is not None)
+
+
+def _is_misjudged(row: Value, believed: TensorType) -> bool:
+    """onnxruntime accepts another shape than it believes only between a scalar and one element."""
+    if row.dtype not in NATIVE or any(size != 1 for size in believed.shape or ()):
+        return False
+    if row.shape is None:
+        return True
+    return bool(row.shape) != bool(believed.shape) and not any(differ(size, 1) for size in row.shape)
+
+
+def _hide_row(body: Region, index: int, name: str, *, is_inferred: bool) -> None:
+    row, op = body.outputs[index], body.terminator.prev
+    if row.shape is None and is_inferred:
+        # A Shape fails on a value that onnxruntime misjudges. Only our own inference has to be stopped here.
+        hidden = RawBuilder(body.terminator).op("Identity", row)
+    else:
+        hidden = hide(row, body.terminator, name)
+    while (op := op.next) is not body.terminator:
+        op.make_opaque()
+    set_declared(hidden, TensorType(row.dtype))
+    body.terminator.raw_set_operand(index, hidden)
+
+
+def _declaring(port: Port, believed: TensorType, *, is_binding: bool) -> Port:
+    """onnx makes up names for the dimensions that it does not know, so only its numbers are written."""
+    shape = tuple(size if isinstance(size, int) else unknown() for size in believed.shape or ())
+    said = declared_shape(port.declared)
+    if said is not None and not is_binding:
+        if all(old == new for old, new in zip(said, shape, strict=True) if isinstance(old, int)):
+            return port
+    declared = retyped(port.declared, TensorType(believed.dtype, shape))
+    return Port(port.name, attrs.evolve(declared, is_binding=is_binding))
 
 
 def _with_rank(port: Port, output: Value) -> Port:

@@ -18,7 +18,7 @@ from typing import TypeAlias
 import attrs
 
 from ...ir.dims.expressions import Dim, differ, named, symbol_name, unknown
-from ...ir.graph.control import Iteration
+from ...ir.graph.control import Iteration, State
 from ...ir.graph.module import opsets_of
 from ...ir.graph.op import Op, is_opaque
 from ...ir.graph.raw_builder import RawBuilder
@@ -96,7 +96,7 @@ def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> boo
     for op, positions in hidden.items():
         for index in positions:
             if _can_hide(op.operands[index]):
-                op.raw_set_operand(index, _hide(op.operands[index], op, f"hidden_{next(numbers)}"))
+                op.raw_set_operand(index, hide(op.operands[index], op, f"hidden_{next(numbers)}"))
     return bool(hidden)
 
 
@@ -126,11 +126,12 @@ def _refused_as_declared(root: Region, inference: Inference, loader: _Loader) ->
         states = scan.states if scan else []
         first = {state.param: state.initial for state in states}
         believed = {
-            param: sharpest(_as_written(param), first.get(param, param).type) for param in body.params
+            param: sharpest(_as_written(declared_type(param), param), first.get(param, param).type)
+            for param in body.params
         }
         differs = any(_numbers(type_) != _numbers(param.type) for param, type_ in believed.items())
         with inference.supposing(believed, body.ops) if differs else contextlib.nullcontext():
-            if any(cannot_be(state.following.type, state.initial.type) for state in states):
+            if any(map(_seems_to_change, states, body.ports)):
                 # The scanned operands stay visible, since onnxruntime may need them for the states' shapes.
                 hidden[parent] = range(len(states))
             for op in body.walk() if differs else ():
@@ -139,10 +140,17 @@ def _refused_as_declared(root: Region, inference: Inference, loader: _Loader) ->
     return hidden
 
 
-def _as_written(param: Value) -> Type | None:
+def _seems_to_change(state: State, port: Port) -> bool:
+    """The loader wants a Scan's state to keep its initial shape, also by what the body declares of it."""
+    initial, param, following, _ = state
+    returned = _as_written(port.declared.type if port.declared else None, following)
+    later = following.type, returned, _as_written(declared_type(param), param)
+    return any(cannot_be(type_, initial.type) for type_ in later)
+
+
+def _as_written(declared: Type | None, value: Value) -> Type | None:
     """A declaration that inference contradicts is corrected before the loader sees it."""
-    declared = declared_type(param)
-    return param.type if contradicts(declared, param.type) else declared
+    return value.type if contradicts(declared, value.type) else declared
 
 
 def _numbers(type_: Type | None) -> list[int | None] | None:
@@ -243,7 +251,7 @@ def _switch(op: Op) -> Value | None:
     return None
 
 
-def _hide(x: Value, reader: Op, name: str) -> Value:
+def hide(x: Value, reader: Op, name: str) -> Value:
     """Reshape(x, Reshape(s, Transpose(Shape(s)))) for s = Shape(x).
 
     That is x, but onnx cannot tell its rank, since it follows no numbers through a Transpose. The other

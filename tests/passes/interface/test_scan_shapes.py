@@ -8,6 +8,7 @@ import onnx
 import pytest
 from harness import assert_equivalent, check, parse, run
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
 import onnxlathe
 
@@ -134,3 +135,71 @@ def test_a_loosely_declared_row_keeps_its_real_shape(width, declared, size):
         y = Scan(z) <num_scan_inputs = 1, body = b (float[] u) => (float{declared} v) {{ v = Neg(u) }}> }}""")
     z = np.arange(3 * size, dtype=np.float32).reshape(3, size)
     np.testing.assert_array_equal(run(onnxlathe.optimize(source), {"z": z})[0], -z, strict=True)
+
+
+HIDDEN = "s = Shape(x) n = Shape(s) a = Abs(n) k = Reshape(s, a) p = Reshape(x, k)"
+
+
+def falsely_declared(width, length, row=""):
+    """The loader cannot see that a row is a vector."""
+    return parse(f"""g (float[{width}] x, float[{length}] z) => (float[] y) {{ {HIDDEN}
+        w, y = Scan(p, z) <num_scan_inputs = 1, body = b (float[] r, float u) => (float[?] t, float{row} v) {{
+            t = Abs(r) v = Sub(r, u) }}> }}""")
+
+
+@pytest.mark.parametrize("length", [1, 3])
+@pytest.mark.parametrize(("width", "size"), [("1", 1), ("m", 1), ("m", 4)])
+def test_each_runtime_keeps_its_reading_of_a_false_declaration(width, size, length):
+    source = falsely_declared(width, length)
+    result = onnxlathe.optimize(source)
+    feeds = {"x": np.ones(size, "f"), "z": np.arange(length, dtype="f")}
+    rows = np.ones((length, size), "f") - feeds["z"][:, None]
+    np.testing.assert_array_equal(ReferenceEvaluator(result).run(None, feeds)[0], rows, strict=True)
+    if size == 1:
+        np.testing.assert_array_equal(run(source, feeds)[0], rows[:, 0], strict=True)
+        np.testing.assert_array_equal(run(result, feeds)[0], rows[:, 0], strict=True)
+    assert onnxlathe.optimize(result) == result
+
+
+def test_a_false_size_of_a_state_that_only_the_loader_corrects():
+    source = parse("""g (float[3] x, float[2] z) => (float[] y) <int64[0] none = {}> {
+        w, y = Scan(x, z) <num_scan_inputs = 1, body = b (float[] r, float u) => (float[1] t, v) {
+            t = Squeeze(r, none) v = Abs(r) }> }""")
+    assert_equivalent(source, onnxlathe.optimize(source))
+
+
+@pytest.mark.parametrize(("size", "row"), [(4, ""), (1, "[1,1]"), (4, "[1,4]")])
+def test_a_hidden_falsehood_on_which_onnxruntime_fails_is_corrected(size, row):
+    feeds = {"x": np.ones(size, "f"), "z": np.zeros(3, "f")}
+    (found,) = run(onnxlathe.optimize(falsely_declared(size, 3, row)), feeds)
+    np.testing.assert_array_equal(found, np.ones((3, size), "f"), strict=True)
+
+
+def test_a_scan_with_disputed_rows_is_not_unrolled():
+    with pytest.raises(onnxlathe.Error, match="runtimes disagree"):
+        onnxlathe.optimize(falsely_declared("1", 3), avoid_ops=["Scan"])
+
+
+@pytest.mark.parametrize("body", ["(float[1] u) => (float[1,1] v)", "(float[1,1] u) => (v)"])
+def test_a_declaration_that_the_loader_sees_to_be_false_is_corrected(body):
+    source = parse(f"""g (float[3,1] z) => (float[?,?] y) {{
+        y = Scan(z) <num_scan_inputs = 1, body = b {body} {{ v = Neg(u) }}> }}""")
+    z = np.arange(3, dtype=np.float32).reshape(3, 1)
+    np.testing.assert_array_equal(run(onnxlathe.optimize(source), {"z": z})[0], -z, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("given", "body"),
+    [
+        ("Neg(x)", "(float[] r, float u) => (t, float[j] v) { t = Squeeze(r, none) v = Abs(r) }"),
+        ("Neg(x)", "(float[] r, float u) => (float[3] t, v) { t = Squeeze(r, none) v = Abs(r) }"),
+        ("Neg(p)", "(float[1,1] r, float u) => (t, v) { t = Squeeze(r, none) v = Neg(u) }"),
+        ("Neg(p)", "(float[] r, float u) => (float[1,1] t, v) { t = Squeeze(r, none) v = Neg(u) }"),
+        ("Neg(p)", "(float r, float u) => (t, v) { t = Abs(u) v = Abs(r) }"),
+    ],
+)
+@pytest.mark.parametrize("length", [1, 3])
+def test_a_state_whose_rank_nothing_infers(given, body, length):
+    source = parse(f"""g (float[1] x, float[{length}] z) => (float[] y) <int64[0] none = {{}}> {{ {HIDDEN}
+        q = {given} w, y = Scan(q, z) <num_scan_inputs = 1, body = b {body}> }}""")
+    assert_equivalent(source, onnxlathe.optimize(source))
