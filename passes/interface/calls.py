@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...ir.graph.copier import Cloner
 from ...ir.graph.module import Function, calls_among
-from ...ir.graph.op import Op, is_opaque
+from ...ir.graph.op import Op
 from ...ir.graph.region import Region
 from ...ir.graph.value import ABSENT, Value
 from ...ir.ops.base.facts import Facts, Inferred, ShapeError
@@ -36,16 +36,16 @@ class CallInference(Inference):
                 self.assign(param, Facts(*given.pop()) if len(given) == 1 else Facts(None))
             self.region(function.body)
 
-    def _call(self, op: Op) -> Inferred:
+    def _undescribed(self, op: Op) -> Inferred:
         if self._depth == 0:
             self._room = _MAX_OPS_IN_CALL
         if (function := self._module.callee(op)) is not None and self._room > 0:
             return self._through(op, function)
-        was_opaque = is_opaque(op)
-        inferred = super()._call(op)
-        if is_opaque(op) and not was_opaque:
-            self.failures[op] = ShapeError("its attributes do not fit its operands")
-        return inferred
+        return super()._undescribed(op)
+
+    def _set_aside(self, malformed: Op) -> None:
+        super()._set_aside(malformed)
+        self.failures[malformed] = ShapeError("its attributes do not fit its operands")
 
     def _through(self, call: Op, function: Function) -> Inferred:
         scratch = Region()
