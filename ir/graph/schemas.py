@@ -9,7 +9,7 @@ import functools
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ..types.dtypes import FLOATS, DType
@@ -46,7 +46,15 @@ _FLAGS = SIZING_FLAGS | frozenset(
     """align_corners antialias count_include_pad exclude_outside exclusive fmod interleaved is_causal largest
     periodic reverse saturate select_last_index sorted upper""".split()
 )
-_COEFFICIENTS = frozenset("alpha beta bias epsilon gamma lambd scale softcap".split())
+_COEFFICIENTS = "alpha beta bias epsilon gamma lambd scale softcap".split()
+# For the attributes of which runtimes accept more than the specification does, what that allows.
+_MEANINGFUL: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(_FLAGS, lambda number: number in (0, 1)),
+    **dict.fromkeys(_COEFFICIENTS, lambda number: not isinstance(number, float) or math.isfinite(number)),
+    **dict.fromkeys(("p", "num_outputs"), lambda number: not number <= 0),
+    "softmax_precision": lambda number: number in (0, *FLOATS),
+    "stash_type": lambda number: number in FLOATS,
+}
 
 
 class Checked(Protocol):
@@ -228,16 +236,7 @@ def choice_fault(op: Checked) -> str | None:
 def disputed_attribute(op: Checked) -> str | None:
     """The name of a number that the specification gives no meaning, although a runtime may accept it."""
     for name, attribute in op.attributes.items():
-        number = attribute.value
-        if name in _FLAGS and number not in (0, 1):
-            return name
-        if name in _COEFFICIENTS and isinstance(number, float) and not math.isfinite(number):
-            return name
-        if name == "softmax_precision" and number not in (0, *FLOATS):
-            return name
-        if name in ("p", "num_outputs") and number <= 0:
-            return name
-        if name == "stash_type" and number not in FLOATS:
+        if name in _MEANINGFUL and not _MEANINGFUL[name](attribute.value):
             return name
     return None
 

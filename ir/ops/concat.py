@@ -75,9 +75,11 @@ class Concat(Operator):
 
         onnxruntime allows that, since it does not compare the other dimensions of an empty operand.
         """
+        if self.op.result.rank == 1:
+            return False
         axis, shapes = op_axis(self.op), {part.shape for part in self.op.operands}
         if axis is None or None in shapes:
-            return self.op.result.rank != 1
+            return True
         columns = zip(*(with_axis(shape or (), axis) for shape in shapes), strict=False)
         return any(len(set(sizes)) > 1 and not all(map(is_positive, sizes)) for sizes in columns)
 
@@ -121,16 +123,16 @@ def joined(parts: Sequence[Value], axis: int) -> TensorType:
         if len(shapes) == len(parts)
         else unknown()
     )
-    # An operand that adds nothing along the axis may have any other dimensions, as a dummy cache does.
-    adding = [shape for shape in counts if is_positive(shape[axis]) and 0 not in shape]
     is_complete = len(shapes) == len(parts)
 
     def common(index: int) -> Dim:
-        sizes = columns[index]
+        sizes: tuple[Dim, ...] = columns[index]
+        if is_complete and len(set(sizes)) == 1:
+            return sizes[0]
         functools.reduce(unify, sizes)  # a runtime refuses to load operands that it sees to differ
-        if adding:
-            return functools.reduce(unify, (shape[index] for shape in adding))
-        return sizes[0] if is_complete and len(set(sizes)) == 1 else unknown()
+        # An operand that adds nothing along the axis may have any other dimensions, as a dummy cache does.
+        adding = [shape[index] for shape in counts if is_positive(shape[axis]) and 0 not in shape]
+        return functools.reduce(unify, adding) if adding else unknown()
 
     return like(first, [length if index == axis else common(index) for index in range(len(columns))])
 

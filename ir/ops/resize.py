@@ -66,8 +66,8 @@ class Resize(Operator):
     @property
     def rank(self) -> int | None:
         """The rank of x, which the number of scales also tells."""
-        if self.x.rank is not None or self.names_axes:
-            return self.x.rank
+        if (rank := self.x.rank) is not None or self.names_axes:
+            return rank
         listed = self._listed_scales()
         return None if listed is None else len(listed)
 
@@ -144,8 +144,7 @@ class Resize(Operator):
 
     def _spread(self, listed: Sequence[_T] | None, others: Sequence[_T]) -> tuple[_T, ...] | None:
         """The values listed for the named axes, with `others` for the remaining axes."""
-        axes = self.axes
-        if listed is None or axes is None or len(listed) != len(axes):
+        if listed is None or (axes := self.axes) is None or len(listed) != len(axes):
             return None
         named = dict(zip(axes, listed, strict=True))
         return tuple(named.get(axis, other) for axis, other in enumerate(others))

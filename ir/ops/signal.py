@@ -68,9 +68,12 @@ class STFT(Uncounted):
 
 @operator("BlackmanWindow HannWindow")
 class CosineWindow(OnScalars):
+    @property
+    def gives_floats(self) -> bool:
+        return self.op.attr("output_datatype", DType.FLOAT) in FLOATS
+
     def specified_operands(self, build: RawBuilder) -> list[Value]:
-        is_float = self.op.attr("output_datatype", DType.FLOAT) in FLOATS
-        require(is_float, "its function rounds in float32 before it truncates to integers")
+        require(self.gives_floats, "its function rounds in float32 before it truncates to integers")
         return super().specified_operands(build)
 
 

@@ -45,12 +45,16 @@ class Transpose(Operator):
         return [axis for _, run in sorted(zip(perm, runs, strict=True)) for axis in run]
 
     def infer(self) -> Inferred:
-        x, perm, stated = self.op.operands[0], self.perm, self.op.attr("perm")
-        if stated is not None and x.rank not in (None, len(stated)):
+        x, perm = self.op.operands[0], self.perm
+        if (
+            perm is None
+            and (stated := self.op.attr("perm")) is not None
+            and x.rank not in (None, len(stated))
+        ):
             raise RankError(f"perm {list(stated)} does not fit rank {x.rank}")
-        if perm is None or x.shape is None:
+        if perm is None or (given := x.shape) is None:
             return moved(x, None if perm is None else unknowns(len(perm)))
-        shape, items = [x.shape[axis] for axis in perm], x.elements()
+        shape, items = [given[axis] for axis in perm], x.elements()
         return moved(x, shape, items and list(as_array(x, items).transpose(perm).flat))
 
     def axis_map(self) -> AxisMap | None:

@@ -133,6 +133,8 @@ class Tensor:
     @property
     def readable(self) -> bool:
         """Whether `array` works: the data is available, and NumPy supports its type and rank."""
+        if self._array is not None:
+            return True
         return self.is_at_hand and self.dtype.has_numpy and len(self.shape) <= _MAX_ARRAY_RANK
 
     @property

@@ -98,8 +98,8 @@ class Inference:
             store(value, "tensor", facts.tensor)
         elif value.tensor is not None:
             store(value, "type", TensorType(value.tensor.dtype, value.tensor.shape))
-        if shape := value.shape:
-            claim(value, shape)
+        if type(type_ := value.type) is TensorType and type_.shape:
+            claim(value, type_.shape)
         if facts.contents is not None:
             claim(value, facts.contents, -MAX_ELEMENTS)
 
@@ -111,8 +111,8 @@ class Inference:
         """Infer an op and its regions from nothing but its operands."""
         if op.regions:
             regions.infer_regions(op, self)
-        for result, facts in zip(op.results, self._facts(op), strict=True):
-            self.assign(result, facts)
+        for index, facts in enumerate(self._facts(op)):
+            self.assign(op.results[index], facts)
         if self._loops_run and op.regions:
             regions.stack_rows(op, self)
 
@@ -165,7 +165,9 @@ class Inference:
         inferred = self._call(op)
         if len(op.results) == 1 and op.results[0].declared is None:
             if type(inferred) is TensorType:
-                return [_bounded(Facts(inferred))]
+                # Most ops pass on the type of another op's result, which has been checked.
+                is_checked = op.operands and inferred is op.operands[0].type and op.operands[0].producer
+                return [Facts(inferred) if is_checked else _bounded(Facts(inferred))]
             if type(inferred) is Facts and inferred.type is not None:
                 return [_bounded(inferred)]
         items: list[Facts | Type | None] = inferred if isinstance(inferred, list) else [inferred]

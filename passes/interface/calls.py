@@ -24,7 +24,7 @@ class CallInference(Inference):
         """Infer the main graph, and each function from the facts on which all its calls agree."""
         module = self._module
         self.run(forget_constants=True)
-        calls = calls_among(module.walk(), module)
+        calls = calls_among(module.walk() if module.functions else [], module)
         for function in reversed(module.call_order()):
             self._forget = True
             for position, param in enumerate(function.body.params):

@@ -141,9 +141,9 @@ def _declaring(port: Port, believed: TensorType, *, is_binding: bool) -> Port:
     """onnx makes up names for the dimensions that it does not know, so only its numbers are written."""
     shape = tuple(size if isinstance(size, int) else unknown() for size in believed.shape or ())
     said = declared_shape(port.declared)
-    if said is not None and not is_binding:
-        if all(old == new for old, new in zip(said, shape, strict=True) if isinstance(old, int)):
-            return port
+    numbers = (old == new for old, new in zip(said or (), shape, strict=False) if isinstance(old, int))
+    if said is not None and not is_binding and all(numbers):
+        return port
     declared = retyped(port.declared, TensorType(believed.dtype, shape))
     return Port(port.name, attrs.evolve(declared, is_binding=is_binding))
 

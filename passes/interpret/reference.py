@@ -16,7 +16,8 @@ from ...ir.graph.value import ABSENT, Value
 from ...ir.ops.base.kernels import Predicate, always, is_float
 from ...ir.ops.base.refusal import Refusal, require
 from ...ir.ops.cast import Cast
-from ...ir.types.dtypes import FLOATS, INTEGERS, NATIVE, Array, DType
+from ...ir.ops.signal import CosineWindow
+from ...ir.types.dtypes import INTEGERS, NATIVE, Array, DType
 from ...ir.types.value_types import static
 from .data import decoded, encoded
 
@@ -75,7 +76,7 @@ def _defined_cast(op: Op) -> bool:
 
 
 def _gives_floats(op: Op) -> bool:
-    return op.attr("output_datatype", DType.FLOAT) in FLOATS
+    return CosineWindow(op).gives_floats
 
 
 def _labels_in_range(op: Op) -> bool:

@@ -172,10 +172,9 @@ def _is_doubtful(reader: Operator, root: Region) -> bool:
 
 
 def _question(op: Op) -> Hashable:
-    """Equal for ops of which onnx says the same."""
-    attributes = [(name, attribute.value) for name, attribute in op.attributes.items()]
+    """Equal for ops of which onnx says the same. The frontend makes one object of equal attributes."""
     operands = [(operand.type, operand.tensor, operand.contents) for operand in op.operands]
-    return op.kind, len(op.results), *attributes, *operands
+    return op.kind, len(op.results), *op.attributes.items(), *operands
 
 
 def _has_wrong_number(result: Value, believed: Type | None) -> bool:

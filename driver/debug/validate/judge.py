@@ -130,10 +130,10 @@ class Judge:
         if any(has_trait(op, Trait.RANDOM) and not operator_of(op).is_deterministic for op in ops):
             raise Unchecked("it has a random op")
         trials = Trials(fragment, facts, is_gentle=is_gentle)
-        if trials.is_too_large:
-            raise Unchecked("its inputs have too many elements")
         if (key := self._key(fragment, trials)) in self._held and not hard:
             return None
+        if trials.is_too_large:
+            raise Unchecked("its inputs have too many elements")
         with contextlib.ExitStack() as stack:
             types = [shapeless(value.type) for value in facts]
             runnable = functools.partial(

@@ -54,8 +54,13 @@ class Elementwise(Operator):
     def fill(self) -> Array | None:
         """The one element of the result, if all operands are uniform and every runtime gives the same."""
         op = self.op
-        if op.attributes or not any(x.fill is not None and x.tensor is None for x in op.operands):
-            return None
+        for operand in op.operands:  # a generator would cost a tenth of the inference
+            if operand.fill is not None and operand.tensor is None:
+                return None if op.attributes else self._from_fills()
+        return None
+
+    def _from_fills(self) -> Array | None:
+        op = self.op
         fills = [uniform(x) if x.tensor is not None and x.tensor.size == 1 else x.fill for x in op.operands]
         entry = next((each for each in definition_of(op.kind).kernels if each.since <= op.version), None)
         if (
@@ -72,8 +77,11 @@ class Elementwise(Operator):
         return None
 
     def facts(self, type_: TensorType) -> Inferred:
-        found = tracked(self.on_elements.get(self.op.kind), self.op.operands, type_)
-        return Facts(type_, fill=fill) if found is type_ and (fill := self.fill()) is not None else found
+        if type_.dtype in TRACKED_TYPES:
+            found = tracked(self.on_elements.get(self.op.kind), self.op.operands, type_)
+            if found is not type_:
+                return found
+        return type_ if (fill := self.fill()) is None else Facts(type_, fill=fill)
 
 
 class Unary(Elementwise):
@@ -97,8 +105,11 @@ class Broadcasting(Elementwise):
         operands = self.op.operands
         if self.op.version < NUMPY_BROADCASTING:
             return TensorType(self.dtype, operands[0].shape)
-        type_ = TensorType(self.dtype, broadcast_shapes([operand.shape for operand in operands]))
-        return self.facts(type_)
+        dtype, shape = self.dtype, broadcast_shapes([operand.shape for operand in operands])
+        first = operands[0].type
+        if type(first) is TensorType and first.shape == shape and first.dtype == dtype:
+            return self.facts(first)
+        return self.facts(TensorType(dtype, shape))
 
     @raises_to(NUMPY_BROADCASTING, needs_facts=True, only="Add And Div Equal Greater Less Mul Or Pow Sub Xor")
     def broadcast_like_numpy(self, edit: Editor) -> Steps:

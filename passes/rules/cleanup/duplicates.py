@@ -85,6 +85,8 @@ def duplicate_constants(op: Op, build: Rewriter) -> bool:
 
 def _attribute_key(attribute: Attribute, numbers: dict[Value, int]) -> Hashable:
     kind = attribute.kind
+    if attribute.encoded is not None and len(attribute.encoded) > SMALL:
+        return attribute  # the frontend makes one object of equal attributes
     if kind in (Kind.FLOAT, Kind.FLOATS):
         return struct.pack(f"{len(attribute.items)}d", *attribute.items)  # 0.0 and -0.0 differ
     if kind == Kind.TENSOR and (tensor := attribute.value) and isinstance(tensor.storage, bytes | tuple):

@@ -62,9 +62,9 @@ def _gathered(op: Op, rank: int) -> _Picks | None:
 
 def _sliced(op: Op) -> _Picks | None:
     cut = Slice(op)
-    if cut.windows is None or len(cut.windows) != 1:
+    if (windows := cut.windows) is None or len(windows) != 1:
         return None
-    ((axis, window),) = cut.windows.items()
+    ((axis, window),) = windows.items()
     count = _channels(cut.x, axis)
     span = static(window.span(count)) if count else None
     return None if span is None else _Picks(cut.x, axis, span[0] + window.step * np.arange(span[1]), (op,))
