@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from ..dims.expressions import Dim, at_least, maximum
 from .coercion import make_attribute
-from .op import Op
+from .op import Op, is_opaque
 from .region import Region
 from .value import ABSENT, Value
 
@@ -143,9 +143,10 @@ class Iteration(NamedTuple):
 
     @property
     def has_disputed_rows(self) -> bool:
-        """Whether only a declaration gives a row its shape, which some runtimes then stack it in."""
+        """Whether a row is hidden behind an opaque op, so that a runtime stacks it as its port declares."""
         pairs = zip(self.body.ports, self.body.outputs, strict=True)
-        return any(port.declared and port.declared.is_binding and row.shape is None for port, row in pairs)
+        makers = (row.producer for port, row in pairs if port.declared and port.declared.is_binding)
+        return any(op is not None and is_opaque(op) for op in makers)
 
 
 def _rows(wholes: list[Value], rows: list[Value], axes: tuple[int, ...] | None) -> list[Rows] | None:

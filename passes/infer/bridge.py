@@ -113,7 +113,7 @@ def _show_as_loaded(region: Region) -> None:
     """A loader sees the source's value_info and, unlike onnx alone, the constants of outer regions."""
     returned = set(region.outputs)
     results = (result for op in region.ops for result in op.results if result not in returned)
-    region.value_info = [(result, result.declared) for result in results if result.declared]
+    region.value_info = [(each, each.declared) for each in results if each.declared and each.declared.encoded]
     for op in region.ops:
         for index, operand in enumerate(op.operands):
             if operand.region is not region and operand.is_constant and operand.tensor is not None:

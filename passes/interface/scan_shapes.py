@@ -13,7 +13,7 @@ from typing import NamedTuple
 import attrs
 
 from ...ir.dims.expressions import differ, unknown
-from ...ir.graph.control import state_count
+from ...ir.graph.control import Iteration, state_count
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.graph.raw_builder import RawBuilder
@@ -73,7 +73,14 @@ def pin_scan_shapes(module: Module) -> None:
 
 
 def _scan_bodies(root: Region) -> list[Region]:
-    return [region for region in root.regions() if region.parent is not None and region.parent.kind == "Scan"]
+    """A body whose rows an earlier run has hidden stays as it is."""
+    scans = [op for op in root.walk() if op.kind == "Scan"]
+    return [body for op in scans if not _is_pinned(op) for body in op.regions]
+
+
+def _is_pinned(scan: Op) -> bool:
+    loop = Iteration.of(scan)
+    return loop is not None and loop.has_disputed_rows
 
 
 def _stacked(body: Region) -> range:

@@ -78,6 +78,8 @@ def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> boo
     names, loader = _own_names(root), _Loader(root)
     hidden = _refused_as_declared(root, inference, loader) | {op: range(len(op.operands)) for op in refused}
     for op in root.walk():
+        if op.kind == "Scan":
+            hidden |= dict.fromkeys(_refuted_rows(op), range(1))
         if op in hidden or op in inference.failures:
             continue
         # Releases of onnx differ here, and the loader's need not be the one that is installed.
@@ -138,6 +140,15 @@ def _refused_as_declared(root: Region, inference: Inference, loader: _Loader) ->
                 if op in inference.failures or operator_of(op).is_miscounted or loader.types(op) is None:
                     hidden[op] = range(len(op.operands))
     return hidden
+
+
+def _refuted_rows(scan: Op) -> Iterator[Op]:
+    """The ops that pass on a disputed row whose real shape has come to light since it was declared."""
+    for body in scan.regions:
+        for port, row in zip(body.ports, body.outputs, strict=True):
+            op, said = row.made_by("?Identity"), port.declared
+            if op is not None and said is not None and cannot_be(said.type, op.operands[0].type):
+                yield op
 
 
 def _seems_to_change(state: State, port: Port) -> bool:

@@ -203,3 +203,26 @@ def test_a_state_whose_rank_nothing_infers(given, body, length):
     source = parse(f"""g (float[1] x, float[{length}] z) => (float[] y) <int64[0] none = {{}}> {{ {HIDDEN}
         q = {given} w, y = Scan(q, z) <num_scan_inputs = 1, body = b {body}> }}""")
     assert_equivalent(source, onnxlathe.optimize(source))
+
+
+@pytest.mark.parametrize("before", ["infer", "optimize", "text", "input_shapes"])
+def test_a_disputed_row_after_earlier_steps(before, tmp_path):
+    source = falsely_declared("1", 3)
+    module, options = onnxlathe.lower(source), {}
+    if before == "input_shapes":
+        options = {"input_shapes": {"x": [1]}}
+    else:
+        (onnxlathe.infer if before == "infer" else onnxlathe.optimize)(module)
+    if before == "text":
+        onnxlathe.save(module, path := tmp_path / "m.lir")
+        module = onnxlathe.load(path)
+    onnxlathe.optimize(module, **options)
+    assert_equivalent(source, onnxlathe.emit(module))
+    assert len(module.walk()) == len(onnxlathe.optimize(onnxlathe.lower(source)).walk())
+
+
+def test_a_disputed_row_whose_shape_a_conversion_reveals():
+    source = parse("""g (float[1] x, float[3] z) => (float[] y) <int64[0] none = {}> {
+        w, y = Scan(x, z) <num_scan_inputs = 1, body = b (float[1] s, float u) => (t, v) {
+            t = Neg(s) v = Squeeze(s, none) }> }""")
+    assert_equivalent(source, onnxlathe.optimize(source, target_opset=11))
