@@ -126,7 +126,11 @@ class Reshape(_Reshaping):
         if not (self._may_solve and self._may_hold_zero):
             return True
         own = self.x.shape
-        return source is not None and own is not None and _maybe_zero(source) == _maybe_zero(own)
+        if source is None or own is None or _maybe_zero(source) != _maybe_zero(own):
+            return False
+        # Two empty tensors have as many elements, whatever their other dimensions are.
+        first, second = (product(list(filter(is_positive, shape))) for shape in (source, own))
+        return first == second or not _maybe_zero(own)
 
     def sizes(self, source: Shape | None) -> list[Dim | None]:
         """The dimension that each entry gives for an operand of this shape, in the runs that succeed.

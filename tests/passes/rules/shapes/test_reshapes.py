@@ -104,6 +104,23 @@ def test_a_minus_one_is_not_put_beside_a_size_that_may_be_zero():
     assert all(-1 not in onnx.numpy_helper.to_array(tensor) for tensor in result.graph.initializer)
 
 
+@pytest.mark.parametrize(
+    ("shape", "first"),
+    [
+        ("3,4,0", "a = Flatten(x)"),
+        (
+            "n,4",
+            "s = Shape<end=1>(x) w = Constant<value_ints=[2]>() k = Concat<axis=0>(s, w) a = Reshape(x, k)",
+        ),
+    ],
+)
+def test_a_minus_one_beside_a_zero_depends_on_the_other_dimensions_of_an_empty_operand(shape, first):
+    model = f"""g (float[{shape}] x, int64[1] j) => (float[?,?] y) <int64[1] rest = {{-1}}> {{
+        {first} t = Concat<axis=0>(j, rest) y = Reshape<allowzero=1>(a, t) }}"""
+    x = np.ones((3, 4, 0) if "0" in shape else (0, 4), np.float32)
+    check(model, stays="reshape_chain", feeds={"x": x, "j": np.int64([0])})
+
+
 def test_a_target_is_not_reused_where_a_zero_in_it_would_copy_a_positive_dimension():
     model = """g (float[a,b] x, int64[1] all) => (float[?,?] y) <int64[2] swap = {1, 0}> {
         flat = Reshape(x, all) same = Transpose<perm = [0]>(flat)
