@@ -64,6 +64,8 @@ def layer_through_concat(op: Op, build: Rewriter) -> Value | None:
     layer, cut = Pointwise.of(op), Concat(concat).sections
     if layer is None or layer.weight_axis is None or cut is None or cut[0] != layer.axis:
         return None
+    if Concat(concat).may_leave_gap:
+        return None
     moving: dict[int, Enlargement] = {}
     for index, part in enumerate(concat.operands):
         if (found := _enlargement(layer, part)) is None:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from harness import check
+from harness import check, run
 from layer_models import model
 
 import onnxlathe
@@ -122,6 +122,14 @@ JOINED = "c = Concat<axis=1>(u, z); y = Conv(c, W[4,37,1,1], W[4])"
 )
 def test_layer_through_concat(inputs, body, left):
     check(model(inputs, body), left, fires="layer_through_concat")
+
+
+def test_an_empty_operand_of_another_batch_size():
+    """The Concat leaves its channels unwritten, so only the shape is defined."""
+    body = "u = Expand(x, @[1,9,1]); c = Concat<axis=-1>(z, u); y = MatMul(c, W[35,4])"
+    feeds = {"x": np.ones((2, 1, 32), np.float32), "z": np.ones((0, 9, 3), np.float32)}
+    result = onnxlathe.optimize(model("x[n,1,32] z[m,9,3]", body))
+    assert run(result, feeds)[0].shape == (2, 9, 4)
 
 
 def test_sizes_from_another_feature_map():
