@@ -51,7 +51,7 @@ _COEFFICIENTS = "alpha beta bias epsilon gamma lambd scale softcap".split()
 _MEANINGFUL: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(_FLAGS, lambda number: number in (0, 1)),
     **dict.fromkeys(_COEFFICIENTS, lambda number: not isinstance(number, float) or math.isfinite(number)),
-    **dict.fromkeys(("p", "num_outputs"), lambda number: not number <= 0),
+    **dict.fromkeys(("p", "num_outputs"), lambda number: number > 0),
     "softmax_precision": lambda number: number in (0, *FLOATS),
     "stash_type": lambda number: number in FLOATS,
 }

@@ -46,11 +46,8 @@ class Transpose(Operator):
 
     def infer(self) -> Inferred:
         x, perm = self.op.operands[0], self.perm
-        if (
-            perm is None
-            and (stated := self.op.attr("perm")) is not None
-            and x.rank not in (None, len(stated))
-        ):
+        stated = self.op.attr("perm") if perm is None else None
+        if stated is not None and x.rank not in (None, len(stated)):
             raise RankError(f"perm {list(stated)} does not fit rank {x.rank}")
         if perm is None or (given := x.shape) is None:
             return moved(x, None if perm is None else unknowns(len(perm)))

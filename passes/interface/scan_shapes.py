@@ -8,7 +8,6 @@ runtimes with the real one. Such a row is declared as it was believed, and hidde
 from __future__ import annotations
 
 import itertools
-from typing import NamedTuple
 
 import attrs
 
@@ -18,7 +17,7 @@ from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.graph.raw_builder import RawBuilder
 from ...ir.graph.region import Port, Region
-from ...ir.graph.value import Value, set_declared
+from ...ir.graph.value import Value, set_declared, store
 from ...ir.ops.base.facts import Facts
 from ...ir.ops.base.lattice import cannot_be, join, sharpest
 from ...ir.ops.base.operator import operator_of
@@ -26,7 +25,6 @@ from ...ir.types.dtypes import NATIVE
 from ...ir.types.value_types import TensorType, Type, declared_shape, rank_only, retyped
 from ..infer.engine import Inference
 from ..options import Options
-from ..rewrite.loader import hide
 
 
 class _Believing(Inference):
@@ -43,14 +41,9 @@ class _Believing(Inference):
     def infer(self, op: Op) -> None:
         super().infer(op)
         reader = operator_of(op)
-        self.has_doubts |= reader.is_miscounted or reader.is_irregular
-
-
-class _Belief(NamedTuple):
-    """What the loader takes an output's type to be, and whether it finds a shape without its declaration."""
-
-    type: TensorType
-    is_inferred: bool
+        self.has_doubts = (
+            self.has_doubts or op in self.failures or reader.is_miscounted or reader.is_irregular
+        )
 
 
 def pin_scan_shapes(module: Module) -> None:
@@ -64,16 +57,16 @@ def pin_scan_shapes(module: Module) -> None:
             for body in (body for body in bodies if body not in loaded):
                 body.ports = list(map(_with_rank, body.ports, body.outputs))
         with Inference(module, root, Options()).supposing({}, root.ops if loaded else [], loops_run=True):
-            for body, beliefs in loaded.items():
-                for index, (believed, is_inferred) in enumerate(beliefs):
-                    is_hidden = index in _stacked(body) and _is_misjudged(body.outputs[index], believed)
-                    if is_hidden:
-                        _hide_row(body, index, f"hidden_row_{next(numbers)}", is_inferred=is_inferred)
-                    body.ports[index] = _declaring(body.ports[index], believed, is_binding=is_hidden)
+            for body, types in loaded.items():
+                for index, believed in enumerate(types):
+                    is_disputed = index in _stacked(body) and _is_misjudged(body.outputs[index], believed)
+                    if is_disputed:
+                        _seal(body, index, f"sealed_{next(numbers)}")
+                    body.ports[index] = _declaring(body.ports[index], believed, is_binding=is_disputed)
 
 
 def _scan_bodies(root: Region) -> list[Region]:
-    """A body whose rows an earlier run has hidden stays as it is."""
+    """A body whose rows an earlier run has sealed stays as it is."""
     scans = [op for op in root.walk() if op.kind == "Scan"]
     return [body for op in scans if not _is_pinned(op) for body in op.regions]
 
@@ -101,8 +94,8 @@ def _has_false_port(body: Region) -> bool:
     return any(cannot_be(_said(port), value.type) for port, value in pairs)
 
 
-def _as_loaded(module: Module, root: Region, bodies: list[Region]) -> dict[Region, list[_Belief]]:
-    """The beliefs about all outputs of each body that onnxruntime runs."""
+def _as_loaded(module: Module, root: Region, bodies: list[Region]) -> dict[Region, list[TensorType]]:
+    """The types that onnxruntime believes the outputs to have, for each body that it runs."""
     from ..infer.bridge import infer_outputs
 
     loaded = {}
@@ -114,12 +107,10 @@ def _as_loaded(module: Module, root: Region, bodies: list[Region]) -> dict[Regio
     return loaded
 
 
-def _belief(said: Type | None, seen: Type | None) -> _Belief | None:
+def _belief(said: Type | None, seen: Type | None) -> TensorType | None:
     """onnxruntime forgets the dimensions in which the two differ, and refuses an output without a rank."""
     type_ = join(said, seen) if cannot_be(said, seen) else sharpest(said, seen)
-    if not isinstance(type_, TensorType) or type_.shape is None:
-        return None
-    return _Belief(type_, isinstance(seen, TensorType) and seen.shape is not None)
+    return type_ if isinstance(type_, TensorType) and type_.shape is not None else None
 
 
 def _is_misjudged(row: Value, believed: TensorType) -> bool:
@@ -131,17 +122,14 @@ def _is_misjudged(row: Value, believed: TensorType) -> bool:
     return bool(row.shape) != bool(believed.shape) and not any(differ(size, 1) for size in row.shape)
 
 
-def _hide_row(body: Region, index: int, name: str, *, is_inferred: bool) -> None:
-    row, op = body.outputs[index], body.terminator.prev
-    if row.shape is None and is_inferred:
-        # A Shape fails on a value that onnxruntime misjudges. Only our own inference has to be stopped here.
-        hidden = RawBuilder(body.terminator).op("Identity", row)
-    else:
-        hidden = hide(row, body.terminator, name)
-    while (op := op.next) is not body.terminator:
-        op.make_opaque()
-    set_declared(hidden, TensorType(row.dtype))
-    body.terminator.raw_set_operand(index, hidden)
+def _seal(body: Region, index: int, name: str) -> None:
+    """Keep inference and the rules from the row. It is hidden from the loader at the end, if need be."""
+    row = body.outputs[index]
+    same = RawBuilder(body.terminator).op("Identity", row)
+    body.terminator.prev.make_opaque()
+    store(same, "name", name)  # a second run seals the row anew, and must give the same name
+    set_declared(same, TensorType(row.dtype))
+    body.terminator.raw_set_operand(index, same)
 
 
 def _declaring(port: Port, believed: TensorType, *, is_binding: bool) -> Port:

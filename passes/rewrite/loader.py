@@ -78,8 +78,6 @@ def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> boo
     names, loader = _own_names(root), _Loader(root)
     hidden = _refused_as_declared(root, inference, loader) | {op: range(len(op.operands)) for op in refused}
     for op in root.walk():
-        if op.kind == "Scan":
-            hidden |= dict.fromkeys(_refuted_rows(op), range(1))
         if op in hidden or op in inference.failures:
             continue
         # Releases of onnx differ here, and the loader's need not be the one that is installed.
@@ -98,7 +96,7 @@ def satisfy_loader(root: Region, inference: Inference, refused: list[Op]) -> boo
     for op, positions in hidden.items():
         for index in positions:
             if _can_hide(op.operands[index]):
-                op.raw_set_operand(index, hide(op.operands[index], op, f"hidden_{next(numbers)}"))
+                op.raw_set_operand(index, _hide(op.operands[index], op, f"hidden_{next(numbers)}"))
     return bool(hidden)
 
 
@@ -125,6 +123,7 @@ def _refused_as_declared(root: Region, inference: Inference, loader: _Loader) ->
         if (parent := body.parent) is None:
             continue
         scan = Iteration.of(parent) if parent.kind == "Scan" else None
+        hidden |= dict.fromkeys(_refuted_rows(body), range(1))
         states = scan.states if scan else []
         first = {state.param: state.initial for state in states}
         believed = {
@@ -133,7 +132,7 @@ def _refused_as_declared(root: Region, inference: Inference, loader: _Loader) ->
         }
         differs = any(_numbers(type_) != _numbers(param.type) for param, type_ in believed.items())
         with inference.supposing(believed, body.ops) if differs else contextlib.nullcontext():
-            if any(map(_seems_to_change, states, body.ports)):
+            if any(map(_seems_to_change, states, body.ports)) or (differs and _refuted_rows(body)):
                 # The scanned operands stay visible, since onnxruntime may need them for the states' shapes.
                 hidden[parent] = range(len(states))
             for op in body.walk() if differs else ():
@@ -142,13 +141,12 @@ def _refused_as_declared(root: Region, inference: Inference, loader: _Loader) ->
     return hidden
 
 
-def _refuted_rows(scan: Op) -> Iterator[Op]:
-    """The ops that pass on a disputed row whose real shape has come to light since it was declared."""
-    for body in scan.regions:
-        for port, row in zip(body.ports, body.outputs, strict=True):
-            op, said = row.made_by("?Identity"), port.declared
-            if op is not None and said is not None and cannot_be(said.type, op.operands[0].type):
-                yield op
+def _refuted_rows(body: Region) -> list[Op]:
+    """The ops that seal a Scan's disputed rows, where the row is known not to be as it is declared."""
+    seals = zip(body.ports, (row.made_by("?Identity") for row in body.outputs), strict=True)
+    return [
+        op for port, op in seals if op and port.declared and cannot_be(port.declared.type, op.operand(0).type)
+    ]
 
 
 def _seems_to_change(state: State, port: Port) -> bool:
@@ -261,7 +259,7 @@ def _switch(op: Op) -> Value | None:
     return None
 
 
-def hide(x: Value, reader: Op, name: str) -> Value:
+def _hide(x: Value, reader: Op, name: str) -> Value:
     """Reshape(x, Reshape(s, Transpose(Shape(s)))) for s = Shape(x).
 
     That is x, but onnx cannot tell its rank, since it follows no numbers through a Transpose. The other

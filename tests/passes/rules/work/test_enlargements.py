@@ -128,7 +128,7 @@ def test_an_empty_operand_of_another_batch_size():
     """The Concat leaves its channels unwritten, so only the shape is defined."""
     body = "u = Expand(x, @[1,9,1]); c = Concat<axis=-1>(z, u); y = MatMul(c, W[35,4])"
     feeds = {"x": np.ones((2, 1, 32), np.float32), "z": np.ones((0, 9, 3), np.float32)}
-    result = onnxlathe.optimize(model("x[n,1,32] z[m,9,3]", body))
+    result = onnxlathe.optimize(model("x[n,1,32] z[0,9,3]", body))
     assert run(result, feeds)[0].shape == (2, 9, 4)
 
 
