@@ -169,10 +169,10 @@ def finish(module: Module, options: Options, *, has_fault: bool) -> None:
             if param.declared is not None:
                 inferred = param.declared.type if is_main else param.type
                 param.declared = _corrected(param.declared, inferred, reshaped and not is_main)
-        region.ports = [
-            Port(port.name, port.declared and _corrected(port.declared, value.type, reshaped or is_stale))
-            for port, value in zip(region.ports, region.outputs, strict=True)
-        ]
+        for index, (port, value) in enumerate(zip(region.ports, region.outputs, strict=True)):
+            if (declared := port.declared) is not None:
+                outdated = reshaped or (is_stale and not declared.is_binding)
+                region.ports[index] = Port(port.name, _corrected(declared, value.type, outdated))
 
     if has_fault:
         module.value_info_mode = "none"
@@ -218,7 +218,7 @@ def _with_numbers(message: bytes, path: tuple[int, ...], dims: Iterator[Dim]) ->
 
 def _corrected(declared: Declaration, inferred: Type | None, outdated: bool) -> Declaration:
     said = declared.type
-    if (outdated and not declared.is_binding) or contradicts(said, inferred):
+    if outdated or contradicts(said, inferred):
         if isinstance(said, TensorType) and (not isinstance(inferred, TensorType) or inferred.shape is None):
             inferred = rank_only(said)
         if isinstance(said, TensorType) and isinstance(inferred, TensorType):

@@ -59,8 +59,8 @@ def pin_scan_shapes(module: Module) -> None:
         with Inference(module, root, Options()).supposing({}, root.ops if loaded else [], loops_run=True):
             for body, types in loaded.items():
                 for index, believed in enumerate(types):
-                    is_disputed = index in _stacked(body) and _is_misjudged(body.outputs[index], believed)
-                    if is_disputed:
+                    is_disputed = _is_misjudged(body.outputs[index], believed)
+                    if is_disputed and index in _stacked(body):
                         _seal(body, index, f"sealed_{next(numbers)}")
                     body.ports[index] = _declaring(body.ports[index], believed, is_binding=is_disputed)
 

@@ -226,3 +226,10 @@ def test_a_disputed_row_whose_shape_a_conversion_reveals():
         w, y = Scan(x, z) <num_scan_inputs = 1, body = b (float[1] s, float u) => (t, v) {
             t = Neg(s) v = Squeeze(s, none) }> }""")
     assert_equivalent(source, onnxlathe.optimize(source, target_opset=11))
+
+
+def test_a_state_keeps_its_believed_shape_when_another_parameter_is_corrected():
+    source = parse(f"""g (float x, float[?,?] z) => (float[] w, float[] y) <int64[0] none = {{}}> {{ {HIDDEN}
+        w, y = Scan(p, z) <num_scan_inputs = 1, body = b (float[1,1] r, float[1] u) => (t, v) {{
+            t = Squeeze(r, none) v = Abs(r) }}> }}""")
+    assert_equivalent(source, onnxlathe.optimize(source), {"x": np.ones((), "f"), "z": np.ones((3, 3), "f")})
