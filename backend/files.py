@@ -5,12 +5,11 @@ from __future__ import annotations
 import errno
 import gc
 import itertools
-import logging
 import os
 import re
 
 from ..ir.collector import collector_paused
-from ..ir.errors import OptionError, SaveError
+from ..ir.errors import OptionError, SaveError, warn
 from ..ir.graph.module import Module, stored_tensors
 from ..ir.tensors.storage import FileSpan, SourceFile, Unresolved, link_chain
 from ..ir.tensors.tensor import Tensor
@@ -23,7 +22,6 @@ from .lock import folder_locked
 from .message import Message
 from .staged_file import Progress, discard, staged
 
-_log = logging.getLogger("onnxlathe")
 # onnx.load goes by the extension, so a file with one of these must be text.
 _TEXT_FORMS = {
     **dict.fromkeys((".json", ".onnxjson"), "json"),
@@ -144,7 +142,7 @@ def _as_text(module: Module, form: str, path: str) -> Message:
     import onnx.serialization
 
     if form == "onnxtxt":
-        _log.warning("ONNX's text syntax drops some metadata and may round numbers; keep a .onnx file too")
+        warn("ONNX's text syntax drops some metadata and may round numbers; keep a .onnx file too")
     model, serializer = emit(module), onnx.serialization.registry.get(form)
     try:
         text = serializer.serialize_proto(model)

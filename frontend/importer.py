@@ -7,13 +7,12 @@ Repeated fields are read as `field[:]`, which takes half as long as iterating ov
 
 from __future__ import annotations
 
-import logging
 import sys
 from collections.abc import Iterable, Iterator, MutableSequence
 from typing import TYPE_CHECKING, Any
 
 from ..ir.analysis.dataflow import sort_region
-from ..ir.errors import ModelError
+from ..ir.errors import ModelError, warn
 from ..ir.graph.attributes import ELEMENT_KINDS, FIELDS, REGION_KINDS, STRUCTURED_KINDS, Attribute, Kind
 from ..ir.graph.module import MAX_NESTING, Function, Import, Module
 from ..ir.graph.op import NEWEST_OPSET, Op, domain_key
@@ -29,7 +28,6 @@ from .tensors import TensorReader
 if TYPE_CHECKING:
     from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto
 
-_log = logging.getLogger("onnxlathe")
 _REMEDY = "export the model again"
 _KINDS = {int(kind): kind for kind in Kind}
 
@@ -59,7 +57,7 @@ class Importer:
             )
         self._opsets = opsets if imports else {"": 1}
         if opsets.get("", 0) > NEWEST_OPSET:
-            _log.warning("opset %d is newer than %d, so its ops are left unchanged", opsets[""], NEWEST_OPSET)
+            warn(f"opset {opsets['']} is newer than {NEWEST_OPSET}, so its ops are left unchanged")
         module = Module(self._graph(proto.graph), opsets, proto.ir_version, imports=imports)
         for function in map(self._function, proto.functions):
             if module.functions.setdefault(function.key, function) is not function:

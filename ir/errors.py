@@ -1,4 +1,6 @@
-"""The errors that onnxlathe raises, and the escaping that keeps a message on one line."""
+"""The errors and warnings of onnxlathe, and the escaping that keeps a message on one line."""
+
+from collections.abc import Mapping
 
 
 def printable(text: str) -> str:
@@ -6,6 +8,14 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def warn(message: str, *, is_debug: bool = False, extra: Mapping[str, object] | None = None) -> None:
+    """Log one line to the logger `onnxlathe`. Most runs have none, and need not import `logging`."""
+    import logging
+
+    level = logging.DEBUG if is_debug else logging.WARNING
+    logging.getLogger("onnxlathe").log(level, printable(message), extra=extra, stacklevel=2)
 
 
 class Error(Exception):

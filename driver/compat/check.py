@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
 
-from ..ir.errors import Error
+from ..ir.errors import Error, warn
 from ..ir.graph.module import Module
 from ..ir.graph.region import required_inputs
 from .arguments import Path, Shapes
@@ -17,7 +16,6 @@ from .arguments import Path, Shapes
 if TYPE_CHECKING:
     from ..debug.compare.reference import Reference
 
-_log = logging.getLogger("onnxlathe")
 FILLS: dict[str, Callable[[Any], Any]] = {
     "ones": np.ones_like,
     "zeros": np.zeros_like,
@@ -43,7 +41,7 @@ class Check:
         if verdict.status == "not checked":
             raise Error(f"the check cannot be made: {verdict.detail}")
         if not verdict:
-            _log.warning("check %s", verdict)
+            warn(f"check {verdict}")
         return bool(verdict)
 
     def _prepared(self, source: Module, options: Mapping[str, Any]) -> Reference:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 from collections.abc import Iterator
 
 from ...ir.dims.expressions import INT64_MAX, Dim, Symbol, named, substitute, symbol_name, symbols, unknown
-from ...ir.errors import OptionError, printable
+from ...ir.errors import OptionError, warn
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op, is_opaque, is_standard
 from ...ir.graph.region import Region, input_symbols
@@ -23,7 +22,6 @@ from . import regions
 from .bounds import raise_lower_bounds
 from .custom import custom_types
 
-_log = logging.getLogger("onnxlathe")
 # What an attribute's value can make an inference function raise, such as too few strides or one of zero.
 _BAD_VALUE = (IndexError, KeyError, ValueError, ZeroDivisionError)
 _EARLY = 100
@@ -201,7 +199,7 @@ class Inference:
             fault = violation(op) or (repr(failure) if isinstance(failure, _BAD_VALUE) else None)
             if fault is None:
                 raise
-            _log.debug("%s", printable(f"{op.label} is malformed and is left unchanged: {fault}"))
+            warn(f"{op.label} is malformed and is left unchanged: {fault}", is_debug=True)
             self._set_aside(op)
         return None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fnmatch
-import logging
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
@@ -13,7 +12,7 @@ import numpy as np
 
 from ...ir.dims.expressions import MAX_SIZE, names_a_size, symbol_name
 from ...ir.dims.formulas import LONGEST_FORMULA, formula
-from ...ir.errors import OptionError, printable
+from ...ir.errors import OptionError, warn
 from ...ir.graph.coercion import tensor_of
 from ...ir.graph.region import Region, required_inputs
 from ...ir.graph.value import Value, stated_shape
@@ -23,7 +22,6 @@ from ...ir.types.value_types import Shape, may_be_equal, static, with_rank
 from ..options import Options
 
 T = TypeVar("T")
-_log = logging.getLogger("onnxlathe")
 
 
 def resolved(graph: Region, options: Options) -> Options:
@@ -78,10 +76,9 @@ def _by_dims(graph: Region, dims: Mapping[str, int | str]) -> dict[str, Any]:
         for axis, name in enumerate(map(symbol_name, shape)):
             is_followed = name and name not in sizes and new[param][axis] != name
             if is_followed and _is_label(param, axis, shapes, new):
-                _log.warning(
-                    "dimension '%s' may not be the formula that its name suggests, so it is left unchanged; "
-                    "set it with --dims",
-                    printable(str(name)),
+                warn(
+                    f"dimension '{name}' may not be the formula that its name suggests, so it is left "
+                    "unchanged; set it with --dims"
                 )
                 new[param][axis] = name
     old = {

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
-from ...ir.errors import OptionError, printable
+from ...ir.errors import OptionError, warn
 from ...ir.graph.op import Op
 
 # Says why an op is not allowed, or returns None. It may judge by the operator, or by its form and types.
 Predicate: TypeAlias = Callable[[Op], str | None]
 _LABELS_SHOWN = 5
-_log = logging.getLogger("onnxlathe")
 
 
 class Restrictions:
@@ -61,7 +59,7 @@ class Restrictions:
     def warn(self, ops: Iterable[Op]) -> None:
         """Name the ops which fail a wish."""
         if listed := self._offenders(ops, self._wishes):
-            _log.warning("cannot replace %s; the target may not run the result", printable(listed))
+            warn(f"cannot replace {listed}; the target may not run the result")
 
     def _offenders(self, ops: Iterable[Op], predicates: Sequence[Predicate]) -> str:
         """Their labels, grouped by their reason."""

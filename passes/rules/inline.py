@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import logging
-
+from ...ir.errors import warn
 from ...ir.graph.attributes import REGION_KINDS
 from ...ir.graph.copier import Cloner
 from ...ir.graph.module import MAX_NESTING, Function, Module
@@ -14,7 +13,6 @@ from ...ir.graph.value import Value, store
 from ..rewrite.rewriter import Rewriter
 from ..rule import rule
 
-_log = logging.getLogger("onnxlathe")
 # Nested calls that double at each level can expand to more ops than fit in memory.
 MAX_INLINED_OPS = 500_000
 
@@ -28,7 +26,7 @@ class _Sizes:
             self.of[function] = self._region(function.body, module)
         self.too_many = self._region(module.graph, module)[0] > len(module.walk()) + MAX_INLINED_OPS
         if self.too_many:
-            _log.warning("inlining would add more than %d ops, so the functions are kept", MAX_INLINED_OPS)
+            warn(f"inlining would add more than {MAX_INLINED_OPS} ops, so the functions are kept")
 
     def _region(self, region: Region, module: Module) -> tuple[int, int]:
         count = depth = 0

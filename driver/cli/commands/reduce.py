@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import logging
 import os
 from pathlib import Path
 
 from ...debug import reduce
 from ...debug.search.reproducer import inputs_path
 from ...frontend.loader import load
-from ...ir.errors import printable
+from ...ir.errors import printable, warn
 from ...ir.graph.module import Module
 from ...tables import operators, plural
 from .. import settings
@@ -32,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
         reduced = reduce(module, args.judge, output=path, progress=show, **given)
     data = inputs_path(path) if args.test_data and os.path.exists(inputs_path(path)) else None
     if args.test_data and data is None:
-        logging.getLogger("onnxlathe").warning("the values of the new inputs cannot be computed or stored")
+        warn("the values of the new inputs cannot be computed or stored")
     kinds = operators(reduced)
     if args.json:
         print_json({"input": args.input, "written": path, "test_data": data, "operators": kinds})

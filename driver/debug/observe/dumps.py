@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -13,7 +12,7 @@ from typing import TextIO
 
 from ...backend.encoder import Encoder
 from ...backend.layout import Layout, as_ir_text, read_at_load
-from ...ir.errors import OptionError, SaveError, printable
+from ...ir.errors import OptionError, SaveError, printable, warn
 from ...ir.graph.module import Module, files_read
 from ...passes.observer import Observer, Rewrite
 from ...passes.option_table import as_tuple
@@ -21,7 +20,6 @@ from ...passes.pipeline import plain
 from ...tables import plural
 from .changes import History
 
-_log = logging.getLogger("onnxlathe")
 _WEIGHTS = "dump-weights.data"
 _DUMP = re.compile(rf"\d{{3}}-(source|after-[\w-]+)\.(txt|diff|onnx|lir)|{re.escape(_WEIGHTS)}")
 
@@ -80,9 +78,7 @@ class Dumps(Observer):
 
     def finished(self, module: Module) -> None:
         for name in sorted(self._unseen):
-            _log.warning(
-                "nothing was dumped for '%s': no such pass ran, and no such rule fired", printable(name)
-            )
+            warn(f"nothing was dumped for '{name}': no such pass ran, and no such rule fired")
 
     def _dump(self, title: str, module: Module, diff: list[str] | None) -> None:
         stem = f"{self._number:03}-" + re.sub(r"[^\w-]", "-", title, flags=re.ASCII)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping, Sequence
 
-from ....ir.errors import OptionError
+from ....ir.errors import OptionError, warn
 from ....ir.graph.closure import closure
 from ....ir.graph.module import Module
 from ....ir.graph.op import Op, ops_inside
@@ -22,7 +21,6 @@ from .hazards import Hazards, Reason
 from .measuring import measured_sizes
 from .operators import HALVING, is_float32
 
-_log = logging.getLogger("onnxlathe")
 # Before it, Cast names its type by a string.
 _LEAST_OPSET = 6
 # The bytes from which halving a constant is worth a Cast.
@@ -83,7 +81,7 @@ class Float16(Observer):
         for observer in listening(options.observers, "chose_float32"):
             observer.chose_float32(_left(ops, barred, chosen), origin)
         if not chosen and not stored:
-            _log.warning(
+            warn(
                 "no float32 op of this model can be converted to float16 safely and usefully, so "
                 "none is converted"
             )

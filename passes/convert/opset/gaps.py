@@ -9,14 +9,12 @@ from __future__ import annotations
 import functools
 import itertools
 import json
-import logging
 from pathlib import Path
 
+from ....ir.errors import warn
 from ....ir.graph.module import Module
 from ....ir.graph.op import Op
 from ....ir.types.dtypes import DType
-
-_log = logging.getLogger("onnxlathe")
 
 OLDEST_IN_RUNTIME, NEWEST_IN_RUNTIME = 7, 28
 
@@ -72,16 +70,11 @@ def warn_of_missing_kernels(module: Module, source: int) -> None:
     if target <= source:
         return
     if source <= NEWEST_IN_RUNTIME < target:
-        _log.warning(
-            "onnxruntime cannot load a model of opset %d; choose a target opset of at most %d to "
-            "run it there",
-            target,
-            NEWEST_IN_RUNTIME,
+        warn(
+            f"onnxruntime cannot load a model of opset {target}; choose a target opset of at most "
+            f"{NEWEST_IN_RUNTIME} to run it there"
         )
     lost = [op for op in module.walk() if not module.callee(op) and is_lost(op, source, target)]
     for fault, op in {missing_kernel(op, target): op for op in lost}.items():
-        _log.warning(
-            "%s, so it cannot load the result; choose the target opset %d to run it there",
-            fault,
-            max(opset for opset in range(source, target) if runs_at(op, opset)),
-        )
+        newest = max(opset for opset in range(source, target) if runs_at(op, opset))
+        warn(f"{fault}, so it cannot load the result; choose the target opset {newest} to run it there")

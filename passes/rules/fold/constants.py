@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import logging
-
 import numpy as np
 
 from ....ir.analysis.effects import is_deterministic
-from ....ir.errors import Error, printable
+from ....ir.errors import Error, warn
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value
 from ....ir.ops.base.constants import known_tensor
@@ -23,8 +21,6 @@ from .evaluation import Evaluation, OverBudget
 from .intervals import is_unrounded
 from .limits import ledger_of
 from .reference import reference_entry
-
-_log = logging.getLogger("onnxlathe")
 
 
 @rule("Constant", exact=True)
@@ -67,7 +63,7 @@ def _fold(op: Op, build: Rewriter) -> list[Value] | None:
         return None
     tensors = [result.tensor if is_used(result) else None for result in op.results]
     if own or any(tensor is None and is_used(v) for v, tensor in zip(op.results, tensors, strict=True)):
-        tensors = _evaluate(op, entry, build, warn=own is not None)
+        tensors = _evaluate(op, entry, build, is_own=own is not None)
     return commit(op, tensors, build) if tensors else None
 
 
@@ -83,7 +79,7 @@ def commit(op: Op, tensors: list[Tensor | None], build: Rewriter) -> list[Value]
     return None
 
 
-def _evaluate(op: Op, entry: Kernel, build: Rewriter, *, warn: bool) -> list[Tensor | None]:
+def _evaluate(op: Op, entry: Kernel, build: Rewriter, *, is_own: bool) -> list[Tensor | None]:
     failed, operands = ledger_of(build).failed, [operand.tensor for operand in op.operands]
     if failed.get(op) == operands:
         return []
@@ -98,10 +94,10 @@ def _evaluate(op: Op, entry: Kernel, build: Rewriter, *, warn: bool) -> list[Ten
     # A malformed op can fail in many ways, and may be in a branch that never runs.
     except Exception as failure:
         reason = str(failure) if isinstance(failure, Refusal) else f"its kernel raised {failure!r}"
-        warn = warn and not isinstance(failure, Declined)
+        is_expected = not is_own or isinstance(failure, Declined)
     failed[op] = operands
     build.refuse(reason)
-    _log.log(logging.WARNING if warn else logging.DEBUG, "%s", printable(f"{op.label} stays: {reason}"))
+    warn(f"{op.label} stays: {reason}", is_debug=is_expected)
     return []
 
 

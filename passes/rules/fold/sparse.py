@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 import math
 
 import numpy as np
 
-from ....ir.errors import printable
+from ....ir.errors import warn
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.refusal import Refusal, require
@@ -22,7 +21,6 @@ from .constants import commit
 from .evaluation import OverBudget
 from .limits import MAX_GROWTH_BYTES, MAX_INTERMEDIATE_BYTES, ledger_of
 
-_log = logging.getLogger("onnxlathe")
 _INDEX_TYPES = (DType.INT32, DType.INT64)
 
 
@@ -55,7 +53,7 @@ def sparse_to_dense(op: Op, build: Rewriter) -> Value | list[Value] | None:
         dense = None
     except Refusal as refusal:
         if op not in failed:
-            _log.warning("%s", printable(f"{op.label} is left unchanged: {refusal}"))
+            warn(f"{op.label} is left unchanged: {refusal}")
         failed[op] = tensors
         build.refuse(str(refusal))
         return None

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import logging
-
+from ....ir.errors import warn
 from ....ir.graph.control import SCAN_WITHOUT_BATCH
 from ....ir.graph.module import Module
 from ....ir.ops.attention import Attention
@@ -14,7 +13,6 @@ NO_EMPTY_TENSOR, NO_MASKED_NAN = "no dimension is 0", "no masked score is NaN or
 _NO_HIDDEN_NAN = "nothing that it hides is NaN or infinite"
 # The attribute that marks the log record, which the command shows in its summary.
 MARK = "is_assumption"
-_log = logging.getLogger("onnxlathe")
 
 
 class Assumptions(Observer):
@@ -40,12 +38,14 @@ class Assumptions(Observer):
 
     def warn(self, module: Module) -> None:
         if self._made and any(op.kind == "Attention" for op in module.walk()):
-            message = "Attention was formed on the assumption that %s; --skip attention avoids that"
-            _log.warning(message, " and that ".join(sorted(self._made)), extra={MARK: True})
+            _announce("Attention was formed", self._made, "; --skip attention avoids that")
         for kind, made in self._converted.items():
-            if unsaid := sorted(set(made) - self._made):
-                message = "%s was converted on the assumption that %s"
-                _log.warning(message, kind, " and that ".join(unsaid), extra={MARK: True})
+            if unsaid := set(made) - self._made:
+                _announce(f"{kind} was converted", unsaid)
+
+
+def _announce(event: str, made: set[str], remedy: str = "") -> None:
+    warn(f"{event} on the assumption that {' and that '.join(sorted(made))}{remedy}", extra={MARK: True})
 
 
 def _for_attention(module: Module, opset: int) -> list[str]:
