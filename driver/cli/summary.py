@@ -24,8 +24,7 @@ def interface(module: Module) -> dict[str, Any]:
     ]
     outputs = []
     for port, value in zip(graph.ports, graph.outputs, strict=True):
-        declared = port.declared.type if port.declared else None
-        type_ = value.type if getattr(declared, "shape", None) is None and value.type else declared
+        type_ = value.type if getattr(port.type, "shape", None) is None and value.type else port.type
         outputs.append({"name": port.name, "type": printer.type(type_)})
     opsets = {domain or "ai.onnx": version for domain, version in module.opsets.items()}
     return {"ir_version": module.ir_version, "opsets": opsets, "inputs": inputs, "outputs": outputs}

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeVar
 from ..dims.expressions import Dim, at_least, maximum
 from .coercion import make_attribute
 from .op import Op, is_opaque
-from .region import Region
+from .region import Port, Region
 from .value import ABSENT, Value
 
 # Before this opset, every operand of a Scan had a batch axis.
@@ -142,11 +142,11 @@ class Iteration(NamedTuple):
         return Iteration(body, states, scanned, stacked)
 
     @property
-    def has_disputed_rows(self) -> bool:
-        """Whether a row is hidden behind an opaque op, so that a runtime stacks it as its port declares."""
-        pairs = zip(self.body.ports, self.body.outputs, strict=True)
-        makers = (row.producer for port, row in pairs if port.declared and port.declared.is_binding)
-        return any(op is not None and is_opaque(op) for op in makers)
+    def seals(self) -> list[tuple[Port, Op]]:
+        """The opaque ops that hide disputed rows, so that a runtime stacks each as its port declares."""
+        pairs = zip(self.body.ports, (row.producer for row in self.body.outputs), strict=True)
+        bound = ((port, op) for port, op in pairs if port.declared and port.declared.is_binding)
+        return [(port, op) for port, op in bound if op is not None and is_opaque(op)]
 
 
 def _rows(wholes: list[Value], rows: list[Value], axes: tuple[int, ...] | None) -> list[Rows] | None:

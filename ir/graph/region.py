@@ -28,6 +28,10 @@ class Port:
     name: str | None = None
     declared: Declaration | None = None
 
+    @property
+    def type(self) -> Type | None:
+        return self.declared.type if self.declared else None
+
 
 class Initializers(Table[Value, Tensor | SparseTensor]):
     """The data of a region's constants and of its inputs' defaults."""

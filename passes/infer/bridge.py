@@ -123,7 +123,7 @@ def _show_as_loaded(region: Region) -> None:
 def infer_outputs(module: Module, bodies: list[Region]) -> list[list[Type | None]]:
     """What onnx infers for the outputs of these regions, from all declarations but their own.
 
-    It gives None where an op before has failed, and within functions. No large weight is read.
+    It gives None where an op before has failed. The regions are in the main graph. No large weight is read.
     """
     position = {region: index for index, region in enumerate(module.regions())}
     regions = list((draft := module.copy()).regions())
@@ -134,8 +134,7 @@ def infer_outputs(module: Module, bodies: list[Region]) -> list[list[Type | None
     encoder = Encoder(draft, lambda tensor: {"location": ""} if tensor.nbytes > SMALL else None)
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         regions = list(lower(onnx.shape_inference.infer_shapes(encoder.model().to_bytes())).regions())
-    twins = (regions[position[body]] for body in bodies)
-    return [[port.declared.type if port.declared else None for port in twin.ports] for twin in twins]
+    return [[port.type for port in regions[position[body]].ports] for body in bodies]
 
 
 def defining_function(op: Op, given: list[Type | None]) -> Function | None:

@@ -188,7 +188,12 @@ class Inference:
                 raise ValueError(f"its {name} has no meaning")
             if (inferred := operator_of(op).infer()) is not NotImplemented:
                 return inferred
-            return self._undescribed(op)
+            if not is_opaque(op) and (not op.domain or op.domain.startswith("ai.onnx.ml")) and not op.regions:
+                from .bridge import infer_types
+
+                if (types := infer_types(op)) is None and op.region is not self._root:
+                    raise ShapeError("onnx's inference rejects it", is_certain=False)
+                return types
         except ShapeError as failure:
             if self._strict and op.region is self._module.graph:
                 remedy = "give other shapes"
@@ -202,16 +207,6 @@ class Inference:
             warn(f"{op.label} is malformed and is left unchanged: {fault}", is_debug=True)
             self._set_aside(op)
         return None
-
-    def _undescribed(self, op: Op) -> Inferred:
-        """The facts of an op whose operator has no inference."""
-        if is_opaque(op) or op.regions or (op.domain and not op.domain.startswith("ai.onnx.ml")):
-            return None
-        from .bridge import infer_types
-
-        if (types := infer_types(op)) is None and op.region is not self._root:
-            raise ShapeError("onnx's inference rejects it", is_certain=False)
-        return types
 
     def _set_aside(self, malformed: Op) -> None:
         malformed.make_opaque()

@@ -36,12 +36,12 @@ class CallInference(Inference):
                 self.assign(param, Facts(*given.pop()) if len(given) == 1 else Facts(None))
             self.region(function.body)
 
-    def _undescribed(self, op: Op) -> Inferred:
+    def _call(self, op: Op) -> Inferred:
         if self._depth == 0:
             self._room = _MAX_OPS_IN_CALL
         if (function := self._module.callee(op)) is not None and self._room > 0:
             return self._through(op, function)
-        return super()._undescribed(op)
+        return super()._call(op)
 
     def _set_aside(self, malformed: Op) -> None:
         super()._set_aside(malformed)

@@ -56,7 +56,9 @@ def pin_scan_shapes(module: Module) -> None:
             loaded = _as_loaded(module, root, bodies) if is_doubtful else {}
             for body in (body for body in bodies if body not in loaded):
                 body.ports = list(map(_with_rank, body.ports, body.outputs))
-        with Inference(module, root, Options()).supposing({}, root.ops if loaded else [], loops_run=True):
+        if not loaded:
+            continue
+        with Inference(module, root, Options()).supposing({}, root.ops, loops_run=True):
             for body, types in loaded.items():
                 for index, believed in enumerate(types):
                     is_disputed = _is_misjudged(body.outputs[index], believed)
@@ -73,7 +75,7 @@ def _scan_bodies(root: Region) -> list[Region]:
 
 def _is_pinned(scan: Op) -> bool:
     loop = Iteration.of(scan)
-    return loop is not None and loop.has_disputed_rows
+    return loop is not None and bool(loop.seals)
 
 
 def _stacked(body: Region) -> range:
@@ -82,27 +84,26 @@ def _stacked(body: Region) -> range:
     return range(state_count(body.parent), len(body.outputs))
 
 
-def _said(port: Port) -> Type | None:
-    return port.declared.type if port.declared else None
-
-
 def _has_false_port(body: Region) -> bool:
     """Whether an output's declaration contradicts its value, or the initial value of its state."""
     assert body.parent is not None
     initial = body.parent.operands[: state_count(body.parent)]
     pairs = [*zip(body.ports, body.outputs, strict=True), *zip(body.ports, initial, strict=False)]
-    return any(cannot_be(_said(port), value.type) for port, value in pairs)
+    return any(cannot_be(port.type, value.type) for port, value in pairs)
 
 
 def _as_loaded(module: Module, root: Region, bodies: list[Region]) -> dict[Region, list[TensorType]]:
     """The types that onnxruntime believes the outputs to have, for each body that it runs."""
-    from ..infer.bridge import infer_outputs
+    # onnx writes nothing into a function, so there the declarations alone count.
+    seen: list[list[Type | None]] = [[None] * len(body.ports) for body in bodies]
+    if root is module.graph:
+        from ..infer.bridge import infer_outputs
 
+        seen = infer_outputs(module, bodies)
     loaded = {}
-    for body, seen in zip(bodies, infer_outputs(module, bodies), strict=True):
-        beliefs = list(filter(None, map(_belief, map(_said, body.ports), seen)))
-        # onnx writes nothing into a function, so there the declarations alone count.
-        if len(beliefs) == len(seen) and (None not in seen or root is not module.graph):
+    for body, types in zip(bodies, seen, strict=True):
+        beliefs = list(filter(None, map(_belief, (port.type for port in body.ports), types)))
+        if len(beliefs) == len(types) and (None not in types or root is not module.graph):
             loaded[body] = beliefs
     return loaded
 

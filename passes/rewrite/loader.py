@@ -123,7 +123,7 @@ def _refused_as_declared(root: Region, inference: Inference, loader: _Loader) ->
         if (parent := body.parent) is None:
             continue
         scan = Iteration.of(parent) if parent.kind == "Scan" else None
-        hidden |= dict.fromkeys(_refuted_rows(body), range(1))
+        hidden |= dict.fromkeys(_refuted_rows(scan), range(1))
         states = scan.states if scan else []
         first = {state.param: state.initial for state in states}
         believed = {
@@ -132,7 +132,7 @@ def _refused_as_declared(root: Region, inference: Inference, loader: _Loader) ->
         }
         differs = any(_numbers(type_) != _numbers(param.type) for param, type_ in believed.items())
         with inference.supposing(believed, body.ops) if differs else contextlib.nullcontext():
-            if any(map(_seems_to_change, states, body.ports)) or (differs and _refuted_rows(body)):
+            if any(map(_seems_to_change, states, body.ports)) or (differs and _refuted_rows(scan)):
                 # The scanned operands stay visible, since onnxruntime may need them for the states' shapes.
                 hidden[parent] = range(len(states))
             for op in body.walk() if differs else ():
@@ -141,19 +141,16 @@ def _refused_as_declared(root: Region, inference: Inference, loader: _Loader) ->
     return hidden
 
 
-def _refuted_rows(body: Region) -> list[Op]:
+def _refuted_rows(scan: Iteration | None) -> list[Op]:
     """The ops that seal a Scan's disputed rows, where the row is known not to be as it is declared."""
-    seals = zip(body.ports, (row.made_by("?Identity") for row in body.outputs), strict=True)
-    return [
-        op for port, op in seals if op and port.declared and cannot_be(port.declared.type, op.operand(0).type)
-    ]
+    seals = scan.seals if scan else []
+    return [op for port, op in seals if op.op_type == "Identity" and cannot_be(port.type, op.operand(0).type)]
 
 
 def _seems_to_change(state: State, port: Port) -> bool:
     """The loader wants a Scan's state to keep its initial shape, also by what the body declares of it."""
     initial, param, following, _ = state
-    returned = _as_written(port.declared.type if port.declared else None, following)
-    later = following.type, returned, _as_written(declared_type(param), param)
+    later = following.type, _as_written(port.type, following), _as_written(declared_type(param), param)
     return any(cannot_be(type_, initial.type) for type_ in later)
 
 

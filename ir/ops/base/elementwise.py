@@ -77,11 +77,8 @@ class Elementwise(Operator):
         return None
 
     def facts(self, type_: TensorType) -> Inferred:
-        if type_.dtype in TRACKED_TYPES:
-            found = tracked(self.on_elements.get(self.op.kind), self.op.operands, type_)
-            if found is not type_:
-                return found
-        return type_ if (fill := self.fill()) is None else Facts(type_, fill=fill)
+        found = tracked(self.on_elements.get(self.op.kind), self.op.operands, type_)
+        return found if found is not type_ or (fill := self.fill()) is None else Facts(type_, fill=fill)
 
 
 class Unary(Elementwise):

@@ -118,7 +118,7 @@ def _first_trip(op: Op, loop: Iteration, build: Rewriter) -> list[Value] | None:
             return None
         counter, going = np.zeros(shapes[0] or (), np.int64), np.ones(shapes[1] or (), bool)
         return [build.constant(counter, DType.INT64), build.constant(going), *initial]
-    if scan_length(op) != 1 or loop.has_disputed_rows:
+    if scan_length(op) != 1 or loop.seals:
         return None
     return [*initial, *(build.op("Squeeze", rows.whole, axes=[rows.axis]) for rows in loop.scanned)]
 

@@ -169,7 +169,7 @@ def _read_as_dense(value: Value) -> bool:
     if value.kept or not value.uses:
         return False
     for user, index in value.uses:
-        declared = user.region.ports[index].declared if user.is_terminator and user.region else None
-        if user.domain or (declared is not None and isinstance(declared.type, SparseTensorType)):
+        declared = user.region.ports[index].type if user.is_terminator and user.region else None
+        if user.domain or isinstance(declared, SparseTensorType):
             return False
     return True
