@@ -11,12 +11,12 @@ from ..types.dtypes import DType
 from ..types.value_types import Declaration, TensorType, Type
 from .attributes import MOVED, TYPED_LIKE_DATA, Attribute, regions_in
 from .coercion import attribute_for, make_attribute, tensor_of
-from .doubts import Doubt, Draft, edits_of, take_edits, typed
+from .doubts import Doubt, edits_of, take_edits, typed
 from .module import Function, Module, Opsets
 from .op import Op
 from .raw_builder import RawBuilder
 from .region import Region
-from .schemas import schema_of, unknown_keyword, unknown_operator, violation
+from .schemas import Draft, schema_of, unknown_keyword, unknown_operator, violation
 from .value import ABSENT, Value
 
 

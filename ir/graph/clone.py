@@ -8,10 +8,11 @@ from typing import Any
 from ..errors import OptionError
 from .builder import Builder
 from .copier import Cloner
-from .doubts import Doubt, Draft, doubt_between, outdate_results, outdate_uses, take_edits
+from .doubts import Doubt, doubt_between, outdate_results, outdate_uses, take_edits
 from .edits import check_values
 from .op import Op, is_standard, ops_inside
 from .region import Port
+from .schemas import Draft
 from .value import ABSENT, Value
 
 

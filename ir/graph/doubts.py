@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import attrs
 
 from ..types.dtypes import DType
 from ..types.value_types import TensorType, Type, rank_only, shapeless
-from .attributes import Attribute
 from .op import Op, is_standard
 from .region import Region
-from .schemas import Checked, schema_of, violation
+from .schemas import Checked, Draft, schema_of, violation
 from .value import ABSENT, Value, set_declared, store
 
 
@@ -217,17 +216,6 @@ def type_source(value: Value) -> DType | list[Value]:
     if op.kind in ("Constant", "ConstantOfShape") and op.attr("value") is not None:
         return DType(getattr(op.attr("value"), "dtype", 0))
     return schema.only_type(formal.variable) or schema.sharing(formal.variable, op.operands)
-
-
-class Draft(NamedTuple):
-    """An op as it would be, to hold against its schema before anything changes."""
-
-    kind: str
-    op_type: str
-    version: int
-    operands: Sequence[Value]
-    results: Sequence[Value]
-    attributes: dict[str, Attribute]
 
 
 def typed(op: Checked) -> Draft:

@@ -12,12 +12,12 @@ from .builder import Builder, check_regions
 from .captures import reads
 from .coercion import attribute_for
 from .control import PER_SCAN_OUTPUT, raw_remove_results, state_count, state_offsets
-from .doubts import Doubt, Draft, doubt_between, edits_of, outdate_results, outdate_uses, watch
+from .doubts import Doubt, doubt_between, edits_of, outdate_results, outdate_uses, watch
 from .members import View
 from .module import Module, opsets_of
 from .op import Op, domain_key, has_references, kind_of
 from .region import Port, Region
-from .schemas import attribute_fault, schema_of, unknown_operator, violation
+from .schemas import Draft, attribute_fault, schema_of, unknown_operator, violation
 from .value import ABSENT, Value, keep_type, store
 
 

@@ -14,12 +14,11 @@ from ..tensors.tensor import Tensor
 from ..wire import fields
 from .attributes import STRUCTURED_KINDS, Attribute, Kind, items_in, regions_in
 from .closure import closure
-from .doubts import Draft
 from .members import Part, Table
 from .metadata import Field, Metadata
 from .op import Op, domain_key
 from .region import Region
-from .schemas import changes_meaning, schema_of, violation
+from .schemas import Draft, changes_meaning, schema_of, violation
 from .value import Value, store
 
 FunctionKey: TypeAlias = tuple[str, str, str]

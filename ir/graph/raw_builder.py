@@ -11,11 +11,10 @@ from ..types.dtypes import DType
 from ..types.value_types import Declaration, Type
 from .attributes import MOVED, TYPED_LIKE_DATA, Attribute
 from .coercion import make_attribute, operand_type, tensor_of
-from .doubts import Draft
 from .module import Module, opsets_of
 from .op import Op, kind_of
 from .region import Port, Region
-from .schemas import first_opset, schema_of
+from .schemas import Draft, first_opset, schema_of
 from .value import ABSENT, Value, store
 
 

@@ -10,12 +10,12 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, TypeAlias
 
 from ..types.dtypes import FLOATS, DType
 from ..types.value_types import TensorType
 from .attributes import ELEMENT_KINDS, MOVED, Attribute, Kind
-from .op import NEWEST_OPSET
+from .op import NEWEST_OPSET, Op
 from .value import ABSENT, Value
 
 # onnx's definitions give these only in prose. An empty operator stands for all that have the attribute.
@@ -57,21 +57,18 @@ _MEANINGFUL: dict[str, Callable[[Any], bool]] = {
 }
 
 
-class Checked(Protocol):
-    """What can be checked against a schema: an op, or the draft of one."""
+class Draft(NamedTuple):
+    """An op as it would be, to hold against its schema before anything changes."""
 
-    @property
-    def kind(self) -> str: ...
-    @property
-    def op_type(self) -> str: ...
-    @property
-    def version(self) -> int: ...
-    @property
-    def operands(self) -> Sequence[Value]: ...
-    @property
-    def results(self) -> Sequence[Value]: ...
-    @property
-    def attributes(self) -> dict[str, Attribute]: ...
+    kind: str
+    op_type: str
+    version: int
+    operands: Sequence[Value]
+    results: Sequence[Value]
+    attributes: dict[str, Attribute]
+
+
+Checked: TypeAlias = Op | Draft
 
 
 class Formal(NamedTuple):

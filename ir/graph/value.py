@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import define, field
 
-from ..dims.expressions import Dim, symbols
+from ..dims.expressions import Dim, product, symbols
 from ..tensors.tensor import SparseTensor, Tensor
 from ..types.dtypes import INTEGERS, Array, DType
 from ..types.value_types import Declaration, Shape, TensorType, Type, retyped
@@ -131,9 +131,7 @@ class Value(Part):
         shape, bits = self.shape, self.dtype.bits
         if shape is None or not bits or self.dtype == DType.STRING:
             return None
-        count: Dim = 1
-        for dim in shape:
-            count = count * dim
+        count = product(shape)
         return count * (bits // 8) if bits >= 8 else (count * bits + 7) // 8
 
     @property

@@ -105,7 +105,7 @@ def constant_of_shape(shape: Array, *, value: Array | None = None) -> Deferred:
 
 
 @operator("EyeLike", Trait.ROUNDS_FREELY)
-class EyeLike(Operator):
+class ShapedLike(Operator):
     def infer(self) -> Inferred:
         x = self.op.operands[0]
         return TensorType(DType(self.op.attr("dtype", x.dtype)), x.shape)

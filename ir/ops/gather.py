@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import attrs
 import numpy as np
 
 from ..dims.expressions import Dim, unknown
@@ -93,7 +92,7 @@ class GatherElements(Operator):
         if found is None:
             return None
         sizes = enumerate(zip(found.layout.source, found.layout.shape, strict=True))
-        return attrs.evolve(found, mixed=found.mixed | {label for label, (a, b) in sizes if a != b})
+        return found._replace(mixed=found.mixed | {label for label, (a, b) in sizes if a != b})
 
 
 @operator("GatherND", Trait.READS_PART)

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import attrs
 import numpy as np
 
 from ..dims.expressions import Dim, broadcast, product, unknown
@@ -147,7 +146,7 @@ class MatMul(MatrixProduct):
 
         result = batch + (m,) * (a.rank > 1) + (n,) * (b.rank > 1)
         found = mapped(op, [first, second, None, zero_point], [result], [k], plan, runs=[(k, n)])
-        return found and attrs.evolve(found, stretched=frozenset((0, 1, 3)))
+        return found and found._replace(stretched=frozenset((0, 1, 3)))
 
 
 @operator("Gemm", _FLOAT_LAYER | Trait.ADDS_BIAS)

@@ -14,16 +14,11 @@ from .base.marks import lowers_from, raises_to
 from .base.operator import Operator, kernel, operator
 from .base.refusal import require
 from .base.traits import Trait
+from .creation import ShapedLike
 
 operator("Multinomial RandomNormal RandomUniform", Trait.RANDOM)(Operator)
-
-
-@operator("RandomNormalLike RandomUniformLike", Trait.RANDOM | Trait.ROUNDS_FREELY)
-@operator("Bernoulli", Trait.RANDOM)
-class RandomLike(Operator):
-    def infer(self) -> Inferred:
-        x = self.op.operands[0]
-        return TensorType(DType(self.op.attr("dtype", x.dtype)), x.shape)
+operator("RandomNormalLike RandomUniformLike", Trait.RANDOM | Trait.ROUNDS_FREELY)(ShapedLike)
+operator("Bernoulli", Trait.RANDOM)(ShapedLike)
 
 
 class Trainable(Operator):

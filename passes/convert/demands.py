@@ -13,7 +13,6 @@ from ...ir.graph.schemas import first_opset, unknown_operator
 from ...ir.graph.value import Value, store
 from ..options import Options
 from ..rewrite.restrictions import Predicate, Restrictions
-from .decompose.forms import NAMED_FORMS, PASSING_FORMS
 
 if TYPE_CHECKING:
     from .targets.target import Target
@@ -109,6 +108,8 @@ def _above_rank(limit: int, op: Op) -> str | None:
 
 def _unwanted_by(target: Target, reasons: Mapping[str, str], lowering: KernelWish) -> Predicate:
     """The keys of `reasons` are operators and the names of forms."""
+    from .decompose.forms import NAMED_FORMS, PASSING_FORMS
+
     by_kind: dict[str, list[str]] = {}
     for name in reasons:
         by_kind.setdefault(NAMED_FORMS[name].kind if name in NAMED_FORMS else name, []).append(name)

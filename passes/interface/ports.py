@@ -22,7 +22,6 @@ from ...ir.types.value_types import Declaration, TensorType, Type, map_shapes, r
 from ...ir.wire import fields
 from ...ir.wire.codec import LENGTH, bytes_field, int_field, split, without_fields
 from ..options import Options
-from .cuts import cut
 from .stale_sizes import check_new_shapes
 
 _DIM = fields.TensorShapeDimension
@@ -39,6 +38,8 @@ def prepare(module: Module, options: Options) -> None:
     try:
         _set_shapes(module.graph, {name: dims for name, dims in shapes.items() if name not in options.inputs})
         if options.inputs or options.outputs:
+            from .cuts import cut
+
             cut(module, options, {name: dims for name, dims in shapes.items() if name in options.inputs})
             if shapes:  # the cut inferred the calls from the old inputs
                 _forget_stated_shapes(module.graph)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from ...ir.graph.op import Op
-from ...ir.graph.printer import Printer
 from ...ir.graph.raw_builder import RawBuilder
 from ...ir.graph.region import Region
 from ...ir.graph.value import ABSENT, Value, store
@@ -141,6 +140,8 @@ class Rewriter(RawBuilder):
             return
         change = self.change
         if self.inference is not None and cannot_be(new.type, old.type):
+            from ...ir.graph.printer import Printer
+
             was, now = (Printer().type(value.type) for value in (old, new))
             change.misfit = f"it replaces a value of type {was} with one of type {now}"
         is_new = new in change.constants or (new.name is None and new.producer in change.created)

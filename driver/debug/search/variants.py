@@ -174,6 +174,12 @@ def _store(tensor: TensorProto, data: Any) -> None:
     tensor.CopyFrom(numpy_helper.from_array(np.asarray(data), tensor.name))
 
 
+def _set_attribute(node: NodeProto, name: str, value: Any) -> None:
+    retain(node.attribute, lambda attribute: attribute.name != name)
+    if value is not None:
+        node.attribute.append(helper.make_attribute(name, value))
+
+
 def _one_dimension(variant: _Variant) -> None:
     dim = variant.pick([dim for dims in variant.shapes() for dim in dims])
     if variant.toss():
@@ -288,9 +294,7 @@ def _attribute(variant: _Variant) -> None:
     else:
         raise _Inapplicable
     for changed in [node] if variant.toss() else [other for other in nodes if other.op_type == node.op_type]:
-        retain(changed.attribute, lambda attribute: attribute.name != name)
-        if value is not None:
-            changed.attribute.append(helper.make_attribute(name, value))
+        _set_attribute(changed, name, value)
 
 
 def _defaults(variant: _Variant) -> None:
@@ -313,9 +317,7 @@ def _other_mode(variant: _Variant) -> None:
         for name, each in schema.attributes.items()
         if each.type == _Kind.INT and not _NUMBERS.search(name)
     ]
-    name = variant.pick(sorted(flags))
-    retain(node.attribute, lambda attribute: attribute.name != name)
-    node.attribute.append(helper.make_attribute(name, 1))
+    _set_attribute(node, variant.pick(sorted(flags)), 1)
 
 
 def _unbounded(variant: _Variant) -> None:
@@ -414,8 +416,7 @@ def _groups(variant: _Variant) -> None:
     weight = np.atleast_2d(numpy_helper.to_array(known[node.input[1]]))
     count = variant.pick([2, weight.shape[1] or 1])
     node.input[1] = variant.add_constant(weight[:, : weight.shape[1] // count])
-    retain(node.attribute, lambda attribute: attribute.name != "group")
-    node.attribute.append(helper.make_attribute("group", count))
+    _set_attribute(node, "group", count)
 
 
 def _constant_as_dimension(variant: _Variant) -> None:

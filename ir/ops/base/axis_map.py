@@ -6,8 +6,6 @@ import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import attrs
-
 from ...dims.expressions import Dim, product
 from ...graph.op import Op
 from ...graph.raw_builder import RawBuilder
@@ -44,8 +42,7 @@ Rebuild: TypeAlias = Callable[[RawBuilder, Sequence[Value]], list[Value]]
 Planner: TypeAlias = Callable[[Layout], Rebuild | None]
 
 
-@attrs.frozen
-class AxisMap:
+class AxisMap(NamedTuple):
     """Axes with the same label correspond to each other.
 
     Along any label that is not `mixed`, slicing the operands and running the op equals running it and slicing
@@ -59,7 +56,7 @@ class AxisMap:
     # Whether the operands are aligned with the result from the right.
     broadcasts: bool = False
     # For a label that always directly follows others, the first of that run.
-    leaders: Mapping[int, int] = attrs.Factory(dict)
+    leaders: Mapping[int, int] = {}
     # The operands that the op broadcasts, although it does not align them all with the result.
     stretched: frozenset[int] = frozenset()
 
@@ -234,7 +231,7 @@ def by_equation(op: Op, equation: str, plan: Callable[[Layout], Rebuild] | None 
 
     found = mapped(op, operands, results, set(range(next(fresh))) - set(names.values()), in_place)
     stretched = frozenset(index for index, text in enumerate(left) if text.startswith("~"))
-    return found and attrs.evolve(found, stretched=stretched)
+    return found and found._replace(stretched=stretched)
 
 
 def by_first_axis(op: Op, data: Collection[int], *, broadcasts: bool = True) -> AxisMap | None:

@@ -12,9 +12,8 @@ from typing import TypeAlias
 import numpy as np
 
 from ....ir.graph.attributes import MOVED, REDUCTIONS, TYPED_LIKE_DATA, Attribute
-from ....ir.graph.doubts import Draft
 from ....ir.graph.op import Op
-from ....ir.graph.schemas import first_opset, schema_of, violation
+from ....ir.graph.schemas import Draft, first_opset, schema_of, violation
 from ....ir.graph.value import ABSENT
 from ....ir.ops.base.constants import number
 from ....ir.ops.base.conversion import Earlier

@@ -13,6 +13,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -87,8 +88,7 @@ class Masking:
         return [operand for index, operand in enumerate(self.op.operands) if index != self.index]
 
 
-@attrs.frozen
-class _Repair:
+class _Repair(NamedTuple):
     """The adjustment that preserves the values of fully masked rows."""
 
     raises_lowest: bool = False
@@ -116,8 +116,7 @@ class _Repair:
         return build.op("Sub", mask, peak)
 
 
-@attrs.frozen
-class Mask:
+class Mask(NamedTuple):
     """The steps that mask the attention scores, and the adjustments that Attention needs in addition."""
 
     steps: Sequence[Masking]

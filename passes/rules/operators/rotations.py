@@ -12,6 +12,7 @@ from ....ir.ops.base.axes import either_order
 from ....ir.ops.base.construction import static_size
 from ....ir.ops.base.facts import known_shape
 from ....ir.ops.base.operator import op_axis
+from ....ir.ops.concat import Split
 from ....ir.ops.kinds import RESHAPES, UNARY
 from ....ir.ops.slice import Slice
 from ....ir.ops.transpose import Transpose
@@ -60,11 +61,8 @@ def part(value: Value) -> tuple[Value, range] | None:
         return None
     whole = op.operands[0]
     if op.kind == "Split":
-        sizes = static(tuple((result.shape or (0,))[-1] for result in op.results))
-        if sizes is None or not _works_along_last(op, whole):
-            return None
-        index = op.results.index(value)
-        return whole, range(sum(sizes[:index]), sum(sizes[: index + 1]))
+        found = Split(op).section_of(value) if _works_along_last(op, whole) else None
+        return None if found is None else (whole, range(found[1], found[1] + found[2]))
     cut = Slice(op).windows or {}
     window = static(cut.get((whole.rank or 0) - 1)) if len(cut) == 1 else None
     if window is None:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import attrs
-
 from ....ir.dims.expressions import at_least
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, Value, store
@@ -143,7 +141,7 @@ def layer_chain(op: Op, build: Rewriter) -> Value | None:
     if not second.window.is_pointwise or (first.window.is_pointwise and inputs <= outputs):
         window = second.window if first.window.is_pointwise else made.window
         moved = _all_moved(build, moves, x, inputs)
-        result = moved and build_layer(build, attrs.evolve(made, window=window, layer=op), moved, going)
+        result = moved and build_layer(build, made._replace(window=window, layer=op), moved, going)
     else:
         result = _all_moved(build, moves, build_layer(build, made, x, going), outputs)
     addend = addend_of(op)

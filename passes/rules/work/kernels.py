@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-import attrs
 import numpy as np
 
 from ....ir.tensors import windows
@@ -17,8 +17,7 @@ from ....ir.types.dtypes import Array, DType
 _THIN = 4
 
 
-@attrs.frozen(eq=False)
-class Kernel:
+class Kernel(NamedTuple):
     """Weights by output channel, by input channel within its group, and by tap. A matrix has one tap."""
 
     outputs: int
@@ -64,7 +63,7 @@ class Kernel:
         if np.all(scale == 1):
             return self
         factors = np.broadcast_to(np.asarray(scale, np.float64), (self.outputs,))
-        return attrs.evolve(self, read=lambda rows, at: self.read(rows, at) * factors[rows, None, None])
+        return self._replace(read=lambda rows, at: self.read(rows, at) * factors[rows, None, None])
 
     def regrouped(self, groups: int) -> Kernel:
         """The same map in fewer groups, with zeros between the old ones."""
@@ -76,7 +75,7 @@ class Kernel:
             inside = blocks[:, None] == columns // self.width
             return np.where(inside[..., None], self.read(rows, columns % self.width), 0)
 
-        return attrs.evolve(self, groups=groups, read=read)
+        return self._replace(groups=groups, read=read)
 
     def plus(self, others: Sequence[tuple[Kernel, Array]]) -> Kernel:
         """The sum with kernels of as many groups. Each comes with the taps of this one that it covers."""
@@ -88,7 +87,7 @@ class Kernel:
             return total
 
         sources = (*self.sources, *(source for other, _ in others for source in other.sources))
-        return attrs.evolve(self, read=read, sources=sources)
+        return self._replace(read=read, sources=sources)
 
     def then(self, other: Kernel) -> Kernel:
         """The product with the kernel that is applied next.
@@ -115,7 +114,7 @@ class Kernel:
         # Each piece reads a factor again. Counting that keeps nested products from taking exponential time.
         passes = -(-made.size // PIECE)
         sources = [k.sources * (passes if k.size * _THIN > made.size else 1) for k in (self, other)]
-        return attrs.evolve(made, sources=sources[0] + sources[1])
+        return made._replace(sources=sources[0] + sources[1])
 
     def offset(self, shift: Array) -> Array:
         """What a shift of each input channel adds to each output, where no tap reads padding."""

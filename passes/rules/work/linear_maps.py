@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import attrs
 import numpy as np
 
 from ....ir.analysis.followers import Followers
@@ -33,8 +32,7 @@ LINEAR_KINDS = ("Conv", "Gemm", "MatMul")
 _MAX_PRODUCT = 1 << 35
 
 
-@attrs.frozen(eq=False)
-class LinearMap:
+class LinearMap(NamedTuple):
     """`kernel * x + bias`, over axis 1 of an image or, if the window has no axes, over the last axis."""
 
     kernel: Kernel
@@ -59,7 +57,7 @@ class LinearMap:
         bias = self.bias * by_channel.scale + by_channel.shift
         if not can_cancel(bias):
             return None
-        return attrs.evolve(self, kernel=self.kernel.scaled(by_channel.scale), bias=bias)
+        return self._replace(kernel=self.kernel.scaled(by_channel.scale), bias=bias)
 
     def then(self, other: LinearMap, limit: float = math.inf) -> LinearMap | None:
         """The composition of both maps, if its number of weights is within the limit."""
@@ -95,7 +93,7 @@ class LinearMap:
             places = tuple(map(np.array, self.window.places_of(other.window) or ()))
             placed.append((other.kernel.regrouped(self.kernel.groups), windows.offsets(places, strides)))
         bias = self.bias + sum(other.bias for other in others)
-        return attrs.evolve(self, kernel=self.kernel.plus(placed), bias=bias)
+        return self._replace(kernel=self.kernel.plus(placed), bias=bias)
 
 
 def addend_of(op: Op) -> Value:

@@ -129,7 +129,7 @@ def _branch(term: _Term, start: LinearMap | None = None) -> LinearMap | None:
                 return None
             made = stage if made is None else made.then(stage)
             if made is not None:
-                made, factor = attrs.evolve(made, kernel=made.kernel.scaled(factor)), np.ones(())
+                made, factor = made._replace(kernel=made.kernel.scaled(factor)), np.ones(())
         elif made is not None:
             if spreads(made.layer, found[1].scale, op):
                 return None

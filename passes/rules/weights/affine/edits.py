@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import attrs
 import numpy as np
 
 from .....ir.graph.op import Op
@@ -30,13 +29,12 @@ _MAX_TABLE = 1 << 24
 WEIGHTS_OVER_BUDGET = "a weight has other users, or the new weights would exceed the size budget"
 
 
-@attrs.frozen
-class Edit:
+class Edit(NamedTuple):
     """An op with maps applied to some operands, or with other constants or attributes."""
 
     op: Op
-    operands: Mapping[int, Affine | Tensor] = attrs.Factory(dict)
-    attributes: Mapping[str, Any] = attrs.Factory(dict)
+    operands: Mapping[int, Affine | Tensor] = {}
+    attributes: Mapping[str, Any] = {}
     kind: str | None = None
     # The results whose values the edit changes.
     changed: tuple[Value, ...] = ()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import attrs
 import numpy as np
 
 from .....ir.graph.op import Op
@@ -133,7 +132,7 @@ def before_gemm(op: Op, affine: Affine) -> Edit | None:
         return None
     offset = product_offset(op, inner.shift) if inner.shifts else np.zeros(())
     edit = None if offset is None else _gemm(op, inner.scale, 0, Affine(1, offset))
-    return edit and attrs.evolve(edit, early_shift=inner.shift)
+    return edit and edit._replace(early_shift=inner.shift)
 
 
 def after_normalization(op: Op, affine: Affine) -> Edit | None:

@@ -180,7 +180,7 @@ class _Search:
         for edit in _ways(op, [wanted[value][0] if value in wanted else Affine() for value in op.results]):
             rest = {value: entry for value, entry in wanted.items() if value not in changed}
             if self.passes_on(rest, edit) and (edits := self.solve(rest)) is not None:
-                return [*edits, attrs.evolve(edit, changed=changed)]
+                return [*edits, edit._replace(changed=changed)]
         return None
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-import attrs
-
 from .....ir.graph.op import Op
 from .....ir.graph.value import Value
 from .....ir.ops.activations import HardSigmoid
@@ -59,7 +57,7 @@ def _matmul(op: Op, index: int, affine: Affine) -> Passage | None:
     if index or user is None or user.kind not in ("Add", "Sub") or as_affine(user) is None:
         return None
     offset = into_layers.product_offset(op, inner.shift)
-    return None if offset is None else (attrs.evolve(edit, early_shift=inner.shift), Affine(1, offset))
+    return None if offset is None else (edit._replace(early_shift=inner.shift), Affine(1, offset))
 
 
 def _batch_norm(op: Op, affine: Affine) -> Edit | None:
@@ -73,7 +71,7 @@ def _batch_norm(op: Op, affine: Affine) -> Edit | None:
         return edit
     # Runtimes multiply x and the mean apart, so the shift cancels at the size that it has in the result.
     own = as_affine(op)
-    return None if own is None else attrs.evolve(edit, early_shift=channels.shift * own[1].scale.ravel())
+    return None if own is None else edit._replace(early_shift=channels.shift * own[1].scale.ravel())
 
 
 def _hard_sigmoid(op: Op, affine: Affine) -> Edit | None:
@@ -136,7 +134,7 @@ def absorb_downstream(build: Rewriter, root: Op, x: Value, affine: Affine) -> bo
             if not _stays_in_range(user, rest):
                 build.refuse(OVERFLOWS, root)
                 return False
-            edits[user] = edit if rest.is_identity else attrs.evolve(edit, changed=(user.result,))
+            edits[user] = edit if rest.is_identity else edit._replace(changed=(user.result,))
             if not rest.is_identity:
                 pending.append((user.result, rest))
     return carry_out(build, root, list(edits.values()), {root.result: x})
