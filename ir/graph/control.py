@@ -141,12 +141,12 @@ class Iteration(NamedTuple):
             return None
         return Iteration(body, states, scanned, stacked)
 
-    @property
-    def seals(self) -> list[tuple[Port, Op]]:
-        """The opaque ops that hide disputed rows, so that a runtime stacks each as its port declares."""
-        pairs = zip(self.body.ports, (row.producer for row in self.body.outputs), strict=True)
-        bound = ((port, op) for port, op in pairs if port.declared and port.declared.is_binding)
-        return [(port, op) for port, op in bound if op is not None and is_opaque(op)]
+
+def seals(body: Region) -> list[tuple[Port, Op]]:
+    """The opaque ops that hide a Scan's disputed rows, so that a runtime stacks each as its port declares."""
+    pairs = zip(body.ports, (row.producer for row in body.outputs), strict=True)
+    bound = ((port, op) for port, op in pairs if port.declared and port.declared.is_binding)
+    return [(port, op) for port, op in bound if op is not None and is_opaque(op)]
 
 
 def _rows(wholes: list[Value], rows: list[Value], axes: tuple[int, ...] | None) -> list[Rows] | None:

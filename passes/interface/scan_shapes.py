@@ -12,7 +12,7 @@ import itertools
 import attrs
 
 from ...ir.dims.expressions import differ, unknown
-from ...ir.graph.control import Iteration, state_count
+from ...ir.graph.control import Iteration, seals, state_count
 from ...ir.graph.module import Module
 from ...ir.graph.op import Op
 from ...ir.graph.raw_builder import RawBuilder
@@ -75,7 +75,7 @@ def _scan_bodies(root: Region) -> list[Region]:
 
 def _is_pinned(scan: Op) -> bool:
     loop = Iteration.of(scan)
-    return loop is not None and bool(loop.seals)
+    return loop is not None and bool(seals(loop.body))
 
 
 def _stacked(body: Region) -> range:

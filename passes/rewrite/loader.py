@@ -18,7 +18,7 @@ from typing import TypeAlias
 import attrs
 
 from ...ir.dims.expressions import Dim, differ, named, symbol_name, unknown
-from ...ir.graph.control import Iteration, State
+from ...ir.graph.control import Iteration, State, seals
 from ...ir.graph.module import opsets_of
 from ...ir.graph.op import Op, is_opaque
 from ...ir.graph.raw_builder import RawBuilder
@@ -123,7 +123,7 @@ def _refused_as_declared(root: Region, inference: Inference, loader: _Loader) ->
         if (parent := body.parent) is None:
             continue
         scan = Iteration.of(parent) if parent.kind == "Scan" else None
-        hidden |= dict.fromkeys(_refuted_rows(scan), range(1))
+        hidden |= dict.fromkeys(_refuted_rows(body), range(1))
         states = scan.states if scan else []
         first = {state.param: state.initial for state in states}
         believed = {
@@ -132,7 +132,7 @@ def _refused_as_declared(root: Region, inference: Inference, loader: _Loader) ->
         }
         differs = any(_numbers(type_) != _numbers(param.type) for param, type_ in believed.items())
         with inference.supposing(believed, body.ops) if differs else contextlib.nullcontext():
-            if any(map(_seems_to_change, states, body.ports)) or (differs and _refuted_rows(scan)):
+            if any(map(_seems_to_change, states, body.ports)) or (differs and _refuted_rows(body)):
                 # The scanned operands stay visible, since onnxruntime may need them for the states' shapes.
                 hidden[parent] = range(len(states))
             for op in body.walk() if differs else ():
@@ -141,10 +141,10 @@ def _refused_as_declared(root: Region, inference: Inference, loader: _Loader) ->
     return hidden
 
 
-def _refuted_rows(scan: Iteration | None) -> list[Op]:
+def _refuted_rows(body: Region) -> list[Op]:
     """The ops that seal a Scan's disputed rows, where the row is known not to be as it is declared."""
-    seals = scan.seals if scan else []
-    return [op for port, op in seals if op.op_type == "Identity" and cannot_be(port.type, op.operand(0).type)]
+    copies = ((port, op) for port, op in seals(body) if op.op_type == "Identity")
+    return [op for port, op in copies if cannot_be(port.type, op.operand(0).type)]
 
 
 def _seems_to_change(state: State, port: Port) -> bool:

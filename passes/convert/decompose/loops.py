@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ....ir.graph.control import Iteration, Rows
+from ....ir.graph.control import Iteration, Rows, seals
 from ....ir.graph.copier import Cloner
 from ....ir.graph.op import Op
 from ....ir.graph.value import ABSENT, MAX_ELEMENTS, Value
@@ -114,7 +114,7 @@ def unroll_loop(op: Op, build: Rewriter) -> list[Value]:
 def unroll_scan(op: Op, build: Rewriter) -> list[Value]:
     """Replaces a Scan of static length with a copy of its body per row, and a Concat per scan output."""
     trips = _Trips(op, build)
-    require(not trips.loop.seals, "runtimes disagree about the shape of its rows")
+    require(not seals(trips.loop.body), "runtimes disagree about the shape of its rows")
     lengths = (static_size(rows.whole, rows.axis) for rows in trips.loop.scanned)
     length = known(next((size for size in lengths if size is not None), None), "its number of trips")
     trips.require_room(length)

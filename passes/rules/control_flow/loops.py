@@ -6,7 +6,7 @@ import numpy as np
 
 from ....ir.analysis.effects import is_deterministic
 from ....ir.graph.captures import reads
-from ....ir.graph.control import Iteration, runs_once, scan_length, state_offsets, trip_count
+from ....ir.graph.control import Iteration, runs_once, scan_length, seals, state_offsets, trip_count
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import broadcasts_into
@@ -118,7 +118,7 @@ def _first_trip(op: Op, loop: Iteration, build: Rewriter) -> list[Value] | None:
             return None
         counter, going = np.zeros(shapes[0] or (), np.int64), np.ones(shapes[1] or (), bool)
         return [build.constant(counter, DType.INT64), build.constant(going), *initial]
-    if scan_length(op) != 1 or loop.seals:
+    if scan_length(op) != 1 or seals(loop.body):
         return None
     return [*initial, *(build.op("Squeeze", rows.whole, axes=[rows.axis]) for rows in loop.scanned)]
 
