@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ..ir.collector import collector_paused
-from ..ir.errors import OptionError, SaveError, VerifyError
-from ..ir.graph.module import Module
+from ..ir.errors import SaveError, VerifyError
+from ..ir.graph.module import Module, require_module
 from ..ir.graph.verifier import verify
 from ..ir.wire.codec import MAX_MESSAGE
 from .encoder import Encoder
@@ -16,13 +16,6 @@ from .message import Message
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-
-
-def require_module(module: object) -> None:
-    if not isinstance(module, Module):
-        raise OptionError(
-            f"expected a Module and got {type(module).__name__}; get one from `load` or `lower`"
-        )
 
 
 class BrokenModuleError(SaveError, VerifyError):

@@ -6,11 +6,10 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, cast, overload
 
-from .backend.emission import require_module
 from .frontend.loader import load, lower, read
 from .ir.collector import collector_paused
 from .ir.errors import OptionError
-from .ir.graph.module import Module
+from .ir.graph.module import Module, require_module
 from .ir.graph.op import Op
 from .output import emit
 from .passes.interface.calls import CallInference

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from .backend import emission, files
 from .ir.collector import collector_paused
-from .ir.graph.module import Module, has_pending_edits
+from .ir.graph.module import Module, has_pending_edits, require_module
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 
 def _redeclare(module: Module) -> None:
-    emission.require_module(module)
+    require_module(module)
     if has_pending_edits(module):
         from .passes.interface.declarations import redeclare
 

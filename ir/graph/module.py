@@ -332,6 +332,13 @@ def stored_tensors(module: Module) -> Iterator[Tensor]:
         yield from (item for item in items if isinstance(item, Tensor))
 
 
+def require_module(module: object) -> None:
+    if not isinstance(module, Module):
+        raise OptionError(
+            f"expected a Module and got {type(module).__name__}; get one from `load` or `lower`"
+        )
+
+
 def files_read(module: Module) -> list[SourceFile]:
     """The module's own files, and those of the models that were inlined."""
     return [*module.files, *module.borrowed]

@@ -10,7 +10,7 @@ from ...ir.collector import collector_paused
 from ...ir.errors import OptionError
 from ...ir.graph.captures import reads
 from ...ir.graph.cutout import Cutout, Interface
-from ...ir.graph.module import Module
+from ...ir.graph.module import Module, require_module
 from ...ir.graph.op import Op, has_references, ops_inside
 from ...ir.graph.value import Value
 from ...ir.graph.verifier import verify
@@ -44,10 +44,7 @@ def chosen_ops(module: Module, given: Iterable[Op] | Op, verb: str) -> list[Op]:
 
 def typed_copy(module: Module) -> Module:
     """A copy whose types are current."""
-    if not isinstance(module, Module):
-        raise OptionError(
-            f"expected a Module and got {type(module).__name__}; get one from `load` or `lower`"
-        )
+    require_module(module)
     verify(module)
     twin = module.copy()
     CallInference(twin, twin.graph, Options()).run_with_bodies()
