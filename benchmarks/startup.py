@@ -13,7 +13,8 @@ from .corpus import feeds_of, tolerances_of
 from .measure import SOURCE, judge, outputs_of, time_in_turns
 
 TUNED_MODELS = ("kokoro", "minilm", "piper", "ppocr-det", "ppocr-rec", "whisper-torchscript")
-_PROCESSES = 2
+# The same model may peak a quarter higher in one process than in the next.
+_PROCESSES = 6
 _CHILD = """
 import sys, time, numpy, onnxruntime
 options = onnxruntime.SessionOptions()
