@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .ir import importer
+from .ir.lazy import importer
 from .version import __version__
 
 if TYPE_CHECKING:

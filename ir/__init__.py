@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
-import sys
-from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING
 
-from .collector import age_all, collector_paused
+from .lazy import importer
 
 if TYPE_CHECKING:
     from . import analysis
@@ -77,29 +74,6 @@ _HOMES = {
     "graph.value": ("ABSENT", "Value"),
     "graph.verifier": ("verify",),
 }
-
-
-def importer(
-    package: str, homes: Mapping[str, Collection[str]], submodules: Collection[str]
-) -> Callable[[str], object]:
-    """A package's `__getattr__`. It imports a name on first use, so that `--help` needs no NumPy."""
-
-    def imported(module: str) -> object:
-        with collector_paused():
-            found = importlib.import_module(f"{package}.{module}")
-            age_all()
-            return found
-
-    def attribute(name: str) -> object:
-        if name in submodules:
-            return imported(name)
-        for home, names in homes.items():
-            if name in names:
-                vars(sys.modules[package])[name] = found = getattr(imported(home), name)
-                return found
-        raise AttributeError(f"module {package!r} has no attribute {name!r}")
-
-    return attribute
 
 
 # A type checker that saw this would accept any name, a misspelled one too.

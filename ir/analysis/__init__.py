@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from .. import importer
 from ..dims.proofs import at_most
 from ..graph.captures import captures
+from ..lazy import importer
 
 if TYPE_CHECKING:
     from .costs import Cost, OpCost, cost, op_cost
