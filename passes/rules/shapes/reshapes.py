@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ....ir.dims.expressions import product
 from ....ir.graph.op import Op
 from ....ir.graph.value import Value
 from ....ir.ops.base.axes import moves_only_ones
@@ -69,12 +70,17 @@ def reshape_chain(op: Op, build: Rewriter) -> Value | None:
 def constant_reshape_target(op: Op, build: Rewriter) -> Value | None:
     """Reshape(x, computed) -> Reshape(x, constant).
 
-    The constant holds 0 for a dimension that is copied from x, and -1 for the one that remains.
+    The constant holds 0 for a dimension that is copied from x, and -1 for the one that remains or is the only
+    dynamic one.
     """
     x, shape = op.operands[0], op.result.shape
     if op.operands[1].producer is None or shape is None or static(Reshape(op).target) is not None:
         return None
     if (target := constant_target(x.shape, shape, _solved(op))) is not None:
+        # A 0 gives onnxruntime the dimension's name, with which it chooses slower kernels and buffers.
+        is_lone = [size for size in target if size < 1] == [0]
+        if is_lone and x.shape is not None and product(x.shape) == product(shape):
+            target[target.index(0)] = -1
         return build.op("Reshape", x, shape=target)
     plan = reshape_plan(x.shape, shape, build.opset)
     return plan(build, x) if plan else None

@@ -136,7 +136,7 @@ def test_a_refused_fold_is_listed_once_with_its_reason(cli, write):
         (
             "dropped",
             ["inference_dropout", "constant_reshape_target"],
-            "%flat = Reshape(%pooled, i64[2]{0, 2})",
+            "%flat = Reshape(%pooled, i64[2]{-1, 2})",
         ),
         ("doubled", ["constant_condition"], None),
         ("gamma", ["affine_after_weights"], None),

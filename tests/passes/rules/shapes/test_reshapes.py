@@ -97,6 +97,25 @@ def test_stays_in_a_malformed_model(rule, body):
     assert rule not in fired_on_malformed(untyped(body))
 
 
+@pytest.mark.parametrize(
+    ("shape", "kept", "rest", "target"),
+    [
+        ("n,4,6", 1, "[3,8]", [-1, 3, 8]),
+        ("n,k,6", 2, "[2,3]", [0, 0, 2, 3]),
+        # From a -1, nothing would show that the first dimension is n.
+        ("n,k,6", 1, "[3,8]", [0, 3, 8]),
+    ],
+)
+def test_the_only_dynamic_dimension_is_solved_and_not_copied(shape, kept, rest, target):
+    source = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 18]>
+        g (float[{shape}] x) => (float[{",".join("?" * len(target))}] y) {{
+            s = Shape<end = {kept}>(x) c = Constant<value_ints = {rest}>() t = Concat<axis = 0>(s, c)
+            y = Reshape(x, t) }}""")
+    feeds = [{"x": np.arange(n * 24, dtype=np.float32).reshape(n, 4, 6)} for n in (0, 1, 3)]
+    result = check(source, "Reshape", fires="constant_reshape_target", feeds=feeds)
+    assert [onnx.numpy_helper.to_array(tensor).tolist() for tensor in result.graph.initializer] == [target]
+
+
 def test_a_minus_one_is_not_put_beside_a_size_that_may_be_zero():
     body = """s = Shape(x) a = Gather(s, [0]) b = Gather(s, [1]) c = Mul(b, [6])
         t = Concat<axis = 0>(a, [1], c) y = Reshape<allowzero = 1>(x, t)"""
