@@ -1,12 +1,12 @@
 """Without passes, a model comes back as it went in: in memory, through files and through the scanner."""
 
 import struct
-import warnings
 
 import numpy as np
 import onnx
 import pytest
 from harness import parse
+from node_cases import node_cases
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 from sample_files import (
     branch,
@@ -259,10 +259,7 @@ def test_inference_changes_no_declaration():
 
 
 def test_onnx_node_tests():
-    from onnx.backend.test.loader import load_model_tests
-
-    with warnings.catch_warnings(action="ignore"):
-        cases = load_model_tests(kind="node")
+    cases = node_cases()
     assert len(cases) > 2000
     for case in cases:
         module = onnxlathe.lower(case.model)

@@ -1,15 +1,14 @@
 """What `print(module)` shows and what a .lir file holds can be read again."""
 
 import pickle
-import warnings
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from harness import assert_equivalent, nodes, parse
+from node_cases import node_cases
 from onnx import TensorProto, helper, numpy_helper
-from onnx.backend.test.loader import load_model_tests
 
 import onnxlathe
 from onnxlathe import emit, ir, load, lower, save
@@ -68,8 +67,7 @@ def assert_survives(model):
 
 
 def test_all_node_tests_of_onnx_survive(tmp_path):
-    with warnings.catch_warnings(action="ignore"):
-        cases = load_model_tests(kind="node")
+    cases = node_cases()
     assert len(cases) > 2000
     for case in cases:
         module = lower(case.model)

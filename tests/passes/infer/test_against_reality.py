@@ -2,14 +2,13 @@
 
 import logging
 import os
-import warnings
 from pathlib import Path
 
 import harness
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.loader import load_model_tests
+from node_cases import node_cases
 from reality import false_facts
 
 CORPUS = sorted(Path(os.environ.get("ONNXLATHE_CORPUS", "no corpus")).glob("*/model.onnx"))
@@ -24,10 +23,7 @@ def _runs(model, feeds):
 
 
 def _runnable_cases():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        cases = load_model_tests(kind="node")
-    for case in cases:
+    for case in node_cases():
         inputs = case.data_sets[0][0]
         if not all(isinstance(item, np.ndarray | np.generic) for item in inputs):
             continue

@@ -1,14 +1,11 @@
 """onnx's node tests. The interpreter may decline one, but must not compute it wrongly."""
 
-import functools
-import warnings
-
 import numpy as np
 import onnx
 import pytest
 from harness import run
+from node_cases import node_cases
 from onnx import numpy_helper
-from onnx.backend.test.loader import load_model_tests
 
 import onnxlathe
 from onnxlathe.ir.ops.base.operator import OPERATORS
@@ -43,10 +40,8 @@ def assert_close(want, got, name):
         np.testing.assert_allclose(got.astype(float), want.astype(float), *tolerances, err_msg=name)
 
 
-@functools.cache
 def cases():
-    with warnings.catch_warnings(action="ignore"):
-        return [case for case in load_model_tests(kind="node") if "bernoulli" not in case.name]
+    return [case for case in node_cases() if "bernoulli" not in case.name]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,14 +1,12 @@
 """Each decomposition and each lower opset on onnx's node tests, judged by onnxruntime."""
 
-import collections
 import functools
-import warnings
 
 import numpy as np
 import onnx
 import pytest
 from harness import op_types, run
-from onnx.backend.test.loader import load_model_tests
+from node_cases import cases_of
 
 import onnxlathe
 from onnxlathe.passes.convert.decompose.table import LOWERING
@@ -34,21 +32,9 @@ def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-@functools.cache
-def node_tests():
-    with warnings.catch_warnings(action="ignore"):
-        cases = load_model_tests(kind="node")
-    found = collections.defaultdict(list)
-    for case in cases:
-        nodes = case.model.graph.node
-        if (
-            len(nodes) == 1
-            and not nodes[0].domain
-            and nodes[0].op_type not in RANDOM
-            and "training" not in case.name
-        ):
-            found[nodes[0].op_type].append(case)
-    return found
+def comparable_cases(kind):
+    cases = [] if kind in RANDOM else cases_of(kind)
+    return [case for case in cases if not case.model.graph.node[0].domain and "training" not in case.name]
 
 
 def prepared(case):
@@ -86,7 +72,7 @@ def agree(got, wanted):
 def runnable(kind, most=10):
     """Those of a sample of the cases on which onnxruntime gives the expected outputs."""
     found = []
-    for case in sampled(node_tests()[kind], most):
+    for case in sampled(comparable_cases(kind), most):
         model, feeds = prepared(case)
         if model.opset_import[0].version > NEWEST_IN_RUNTIME:
             try:
@@ -172,7 +158,7 @@ def test_lower_opsets(letter):
 
 @pytest.mark.parametrize("kind", [*NEWER, "Gemm", "MeanVarianceNormalization"])
 def test_from_beyond_the_runtime(kind):
-    cases = [(case, *prepared(case)) for case in node_tests()[kind]]
+    cases = [(case, *prepared(case)) for case in comparable_cases(kind)]
     cases = [each for each in cases if next(iter(each[2].values())).dtype == np.float32]
     assert cases
     for case, model, feeds in cases:

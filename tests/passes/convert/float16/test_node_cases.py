@@ -1,11 +1,9 @@
 """Each operator that may be float16 still loads and runs in onnxruntime, on onnx's node tests."""
 
-import warnings
-
 import numpy as np
 import onnx
 from harness import run
-from onnx.backend.test.loader import load_model_tests
+from node_cases import node_cases
 
 import onnxlathe
 from onnxlathe.passes.convert.float16 import choice
@@ -13,8 +11,7 @@ from onnxlathe.passes.convert.float16 import choice
 
 def test_every_converted_node_case_runs(monkeypatch):
     monkeypatch.setattr(choice, "_is_rewarding", lambda unit: True)  # one op is never worth its Casts
-    with warnings.catch_warnings(action="ignore"):
-        cases = [case for case in load_model_tests(kind="node") if "expanded" not in case.name]
+    cases = [case for case in node_cases() if "expanded" not in case.name]
     converted, faults = set(), {}
     for case in cases:
         source, (given, _) = case.model, case.data_sets[0]

@@ -1,34 +1,20 @@
 """The reference evaluator and the kernels of layers against onnxruntime, on node tests and random forms."""
 
-import collections
 import contextlib
-import functools
 import random
-import warnings
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from harness import run
+from node_cases import cases_of
 from onnx import numpy_helper
-from onnx.backend.test.loader import load_model_tests
 from single_op import LAYERS, agrees, folded, one_op, sample
 
 from onnxlathe.passes.interpret.reference import ALLOWED
 
 f32 = np.float32
-
-
-@functools.cache
-def node_tests():
-    with warnings.catch_warnings(action="ignore"):
-        cases = load_model_tests(kind="node")
-    found = collections.defaultdict(list)
-    for case in cases:
-        if len(case.model.graph.node) == 1:
-            found[case.model.graph.node[0].op_type].append(case)
-    return found
 
 
 def as_array(value):
@@ -39,7 +25,7 @@ def as_array(value):
 def test_node_tests(kind):
     """Where onnxruntime lacks the op or its types, the test's own outputs are the judge."""
     count = 0
-    for case in node_tests()[kind]:
+    for case in cases_of(kind):
         model, (inputs, outputs) = (
             onnx.ModelProto.FromString(case.model.SerializeToString()),
             case.data_sets[0],
